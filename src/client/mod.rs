@@ -1,0 +1,1 @@
+//! Network and process I/O, with no actors.

@@ -1,0 +1,13 @@
+//! LLM and MCP workflows as supervised actors.
+
+mod client;
+mod expr;
+mod llm;
+mod mcp;
+mod message;
+mod policy;
+mod secret;
+mod workflow;
+
+pub use message::{Message, Metadata, Payload};
+pub use secret::Secret;

@@ -1,0 +1,1 @@
+//! The wire formats of chat models. No sockets, no clock.

@@ -1,0 +1,1 @@
+//! The messages of the Model Context Protocol. No sockets, no clock.

@@ -1,0 +1,188 @@
+//! What travels between nodes: a payload and its metadata.
+
+use std::any::Any;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value};
+
+/// The JSON body of a [`Message`]. It dereferences to a [`Value`] and is cheap to clone.
+#[derive(Clone)]
+pub struct Payload(Arc<dyn Body>);
+
+/// A payload in whatever form its maker had it. JSON is built only for a reader that needs it.
+pub(crate) trait Body: Any + Send + Sync {
+    fn json(&self) -> &Value;
+
+    fn field(&self, key: &str) -> Option<&Value> {
+        self.json().get(key)
+    }
+}
+
+impl Body for Value {
+    fn json(&self) -> &Value {
+        self
+    }
+}
+
+struct Typed<T> {
+    value: T,
+    json: OnceLock<Value>,
+}
+
+impl<T: Serialize + Send + Sync + 'static> Body for Typed<T> {
+    fn json(&self) -> &Value {
+        self.json.get_or_init(|| serde_json::to_value(&self.value).unwrap_or_default())
+    }
+}
+
+impl Payload {
+    pub(crate) fn from_body(body: impl Body) -> Self {
+        Self(Arc::new(body))
+    }
+
+    /// Keeps `value` as it is, so that [`Payload::into_typed`] can hand it back with no JSON made.
+    pub(crate) fn typed<T: Serialize + Send + Sync + 'static>(value: T) -> Self {
+        Self::from_body(Typed { value, json: OnceLock::new() })
+    }
+
+    pub(crate) fn body<B: Body>(&self) -> Option<&B> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
+
+    pub(crate) fn as_typed<T: Serialize + Send + Sync + 'static>(&self) -> Option<&T> {
+        self.body::<Typed<T>>().map(|typed| &typed.value)
+    }
+
+    pub(crate) fn into_typed<T: Clone + Send + Sync + 'static>(self) -> Option<T> {
+        let any: Arc<dyn Any + Send + Sync> = self.0;
+        let typed = any.downcast::<Typed<T>>().ok()?;
+        Some(Arc::try_unwrap(typed).map_or_else(|shared| shared.value.clone(), |own| own.value))
+    }
+
+    /// The whole payload as JSON.
+    pub fn json(&self) -> &Value {
+        self.0.json()
+    }
+
+    /// One top-level field, which can be much cheaper to get than the whole.
+    pub fn field(&self, key: &str) -> Option<&Value> {
+        self.0.field(key)
+    }
+}
+
+impl Default for Payload {
+    fn default() -> Self {
+        Value::Object(Map::new()).into()
+    }
+}
+
+impl Deref for Payload {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        self.json()
+    }
+}
+
+impl From<Value> for Payload {
+    fn from(value: Value) -> Self {
+        Self::from_body(value)
+    }
+}
+
+impl PartialEq for Payload {
+    fn eq(&self, other: &Self) -> bool {
+        self.json() == other.json()
+    }
+}
+
+impl fmt::Debug for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.json().fmt(f)
+    }
+}
+
+impl Serialize for Payload {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.json().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Payload {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Value::deserialize(deserializer).map(Self::from)
+    }
+}
+
+/// The flat JSON object that rides along with a payload. Copied only when it is changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Map<String, Value>")]
+pub struct Metadata(Arc<Value>);
+
+impl Metadata {
+    /// Sets one key. Dots in `key` do not nest.
+    pub fn insert(&mut self, key: impl Into<String>, value: impl Into<Value>) {
+        if let Value::Object(map) = Arc::make_mut(&mut self.0) {
+            map.insert(key.into(), value.into());
+        }
+    }
+
+    /// Drops every key that `unwanted` picks.
+    pub fn remove_where(&mut self, unwanted: impl Fn(&str) -> bool) {
+        let any = self.0.as_object().is_some_and(|map| map.keys().any(|key| unwanted(key)));
+        if any && let Value::Object(map) = Arc::make_mut(&mut self.0) {
+            map.retain(|key, _| !unwanted(key));
+        }
+    }
+}
+
+impl Default for Metadata {
+    fn default() -> Self {
+        static EMPTY: LazyLock<Metadata> = LazyLock::new(|| Map::new().into());
+        EMPTY.clone()
+    }
+}
+
+impl From<Map<String, Value>> for Metadata {
+    fn from(map: Map<String, Value>) -> Self {
+        Self(Arc::new(Value::Object(map)))
+    }
+}
+
+impl Deref for Metadata {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        &self.0
+    }
+}
+
+/// A payload with its metadata.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    /// The data. Most nodes replace it.
+    pub payload: Payload,
+    /// Facts that outlive the payload. Nodes add to it.
+    pub metadata: Metadata,
+}
+
+impl Message {
+    /// A message with no metadata.
+    pub fn new(payload: impl Into<Payload>) -> Self {
+        Self { payload: payload.into(), metadata: Metadata::default() }
+    }
+
+    /// This message's metadata around another payload.
+    pub fn with_payload(&self, payload: impl Into<Payload>) -> Self {
+        Self { payload: payload.into(), metadata: self.metadata.clone() }
+    }
+}
+
+impl From<Value> for Message {
+    fn from(payload: Value) -> Self {
+        Self::new(payload)
+    }
+}

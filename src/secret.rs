@@ -1,0 +1,148 @@
+//! Secrets: where they come from, and keeping them out of what is shown or stored.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use serde_json::Value;
+
+/// Marks an option's value as the name of a secret.
+pub(crate) const REFERENCE_PREFIX: &str = "decrypted:";
+const MASK: &str = "[redacted]";
+/// Masking anything shorter would garble ordinary words and hide nothing worth guessing.
+const SHORTEST_MASKED: usize = 4;
+
+/// A key or token. It cannot be serialised, and `Debug` does not show it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Secret(Arc<str>);
+
+impl Secret {
+    /// The text itself, for the one place that has to send it.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASK)
+    }
+}
+
+/// Masks each of `secrets` in `text`. Do this before cutting text short, or half a secret remains.
+pub(crate) fn redact<'t, 's>(
+    text: &'t str,
+    secrets: impl IntoIterator<Item = &'s Secret>,
+) -> Cow<'t, str> {
+    let mut text = Cow::Borrowed(text);
+    for secret in secrets.into_iter().map(Secret::expose) {
+        if secret.len() >= SHORTEST_MASKED && text.contains(secret) {
+            text = Cow::Owned(text.replace(secret, MASK));
+        }
+    }
+    text
+}
+
+/// Masks each of `secrets` in every string inside `value`.
+pub(crate) fn redact_json(value: &mut Value, secrets: &[Secret]) {
+    match value {
+        _ if secrets.is_empty() => {}
+        Value::String(text) => {
+            if let Cow::Owned(masked) = redact(text, secrets) {
+                *text = masked;
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| redact_json(item, secrets)),
+        Value::Object(map) => map.values_mut().for_each(|item| redact_json(item, secrets)),
+        _ => {}
+    }
+}
+
+pub(crate) type Resolver = Box<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("Secret not found for key: {key} (set {})", variable_for(key))]
+pub(crate) struct SecretNotFound {
+    key: String,
+}
+
+/// Looks secrets up by name, and remembers what it handed out so that it can be masked later.
+#[derive(Default)]
+pub(crate) struct Secrets {
+    resolvers: Vec<Resolver>,
+    handed_out: RwLock<HashMap<String, Secret>>,
+}
+
+impl Secrets {
+    pub(crate) fn add_resolver(&mut self, resolver: Resolver) {
+        self.resolvers.push(resolver);
+    }
+
+    /// Asks the application's resolvers, then the environment. Nothing is cached, so keys can rotate.
+    pub(crate) fn get(&self, key: &str) -> Result<Secret, SecretNotFound> {
+        match self.resolvers.iter().find_map(|resolver| resolver(key)) {
+            Some(secret) => Ok(self.remember(key, secret)),
+            None => self.env(&variable_for(key)).ok_or_else(|| SecretNotFound { key: key.into() }),
+        }
+    }
+
+    /// An environment variable as a secret. A blank one counts as unset.
+    pub(crate) fn env(&self, variable: &str) -> Option<Secret> {
+        let text = std::env::var(variable).ok()?;
+        let text = text.trim();
+        (!text.is_empty()).then(|| self.remember(variable, text.into()))
+    }
+
+    pub(crate) fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        redact(text, self.handed_out.read().values())
+    }
+
+    fn remember(&self, name: &str, secret: Secret) -> Secret {
+        if self.handed_out.read().get(name) != Some(&secret) {
+            self.handed_out.write().insert(name.into(), secret.clone());
+        }
+        secret
+    }
+}
+
+fn variable_for(key: &str) -> String {
+    let upper = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' };
+    format!("CALLBOARD_SECRET_{}", key.chars().map(upper).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_secret_names_the_variable_to_set() {
+        let missing = Secrets::default().get("crm.api-key").unwrap_err();
+        assert_eq!(
+            missing.to_string(),
+            "Secret not found for key: crm.api-key (set CALLBOARD_SECRET_CRM_API_KEY)"
+        );
+    }
+
+    #[test]
+    fn what_was_handed_out_is_masked() {
+        let mut secrets = Secrets::default();
+        secrets.add_resolver(Box::new(|key| (key == "crm").then(|| "s3cret-value".into())));
+        let secret = secrets.get("crm").unwrap();
+        assert_eq!(format!("{secret:?}"), MASK);
+        assert_eq!(secrets.redact("bad key s3cret-value!"), "bad key [redacted]!");
+    }
+}

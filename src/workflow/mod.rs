@@ -1,0 +1,1 @@
+//! Workflow files: their formats and their checks.
