@@ -7,6 +7,7 @@ mod mcp;
 mod message;
 mod policy;
 mod secret;
+mod suggest;
 mod workflow;
 
 pub use message::{Message, Metadata, Payload};
