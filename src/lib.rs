@@ -7,8 +7,12 @@ mod mcp;
 mod message;
 mod policy;
 mod secret;
+mod settings;
 mod suggest;
+mod text;
 mod workflow;
 
 pub use message::{Message, Metadata, Payload};
 pub use secret::Secret;
+pub use settings::{Settings, SettingsError};
+pub use workflow::Fault;

@@ -1,1 +1,12 @@
 //! Workflow files: their formats and their checks.
+
+pub(crate) mod document;
+pub(crate) mod fault;
+pub(crate) mod graph;
+pub(crate) mod shape;
+
+pub(crate) use document::{Document, read_text};
+pub use fault::Fault;
+pub(crate) use fault::Place;
+pub(crate) use graph::{Graph, NodeFacts, NodeRole, check_graph};
+pub(crate) use shape::{Body, EdgeShape, FileShape, NodeShape, WorkflowShape, read_shape};

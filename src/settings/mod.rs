@@ -1,0 +1,168 @@
+//! Settings that hold for a whole runtime: guards, egress, memory and limits.
+
+mod keys;
+#[cfg(test)]
+mod tests;
+mod toml_text;
+pub(crate) mod values;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use regex::RegexSet;
+use serde_json::Value;
+
+const MIB: usize = 1 << 20;
+
+/// Guards, egress rules, memory and limits for a whole runtime.
+///
+/// ```
+/// let mut settings = callboard::Settings::default();
+/// settings.set("egress.allowed-hosts", ["api.example.com"])?;
+/// settings.set_text("session-memory.ttl=30m")?;
+/// # Ok::<(), callboard::SettingsError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub(crate) llm: LlmSettings,
+    pub(crate) mcp: McpSettings,
+    pub(crate) egress: EgressSettings,
+    pub(crate) memory: MemorySettings,
+    pub(crate) input: InputSettings,
+    pub(crate) store: StoreSettings,
+    pub(crate) limits: Limits,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct LlmSettings {
+    pub(crate) deny_input: Option<RegexSet>,
+    pub(crate) deny_output: Option<RegexSet>,
+    pub(crate) max_input_chars: Option<usize>,
+    /// Requests a minute, above zero, for `openai`, `anthropic` or `ollama`.
+    pub(crate) rate_limits: HashMap<String, f64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct McpSettings {
+    pub(crate) max_argument_bytes: usize,
+    pub(crate) deny_arguments: Option<RegexSet>,
+    /// `None` allows every tool, and an empty list none.
+    pub(crate) allowed_tools: Option<Vec<String>>,
+    pub(crate) allowed_hosts: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct EgressSettings {
+    pub(crate) allowed_hosts: Vec<String>,
+    pub(crate) by_workflow: HashMap<String, Vec<String>>,
+    pub(crate) by_session: HashMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct MemorySettings {
+    /// `None` leaves the choice to the store.
+    pub(crate) max_sessions: Option<usize>,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct InputSettings {
+    pub(crate) routes: HashMap<String, Vec<Tier>>,
+}
+
+/// Who may answer a question, and for how long before it moves on to the next tier.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Tier {
+    pub(crate) responders: Vec<String>,
+    pub(crate) timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StoreSettings {
+    pub(crate) retention: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Limits {
+    pub(crate) file_bytes: usize,
+    pub(crate) nodes: usize,
+    pub(crate) payload_bytes: usize,
+    pub(crate) run_messages: usize,
+}
+
+/// A setting that could not be applied. It never quotes the value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SettingsError {
+    /// There is no such key.
+    #[error("unknown setting '{key}'{hint}")]
+    UnknownKey {
+        /// The key, without any `yukta.` prefix.
+        key: String,
+        /// A "did you mean" remark, or nothing.
+        hint: String,
+    },
+    /// The value does not suit the key.
+    #[error("{key} {problem}")]
+    BadValue {
+        /// The key, without any `yukta.` prefix.
+        key: String,
+        /// What the value should be.
+        problem: String,
+    },
+    /// The text given to [`Settings::set_text`] has no `=`.
+    #[error("a setting must be written KEY=VALUE")]
+    NotAnAssignment,
+    /// A settings file cannot be read, or holds a mistake.
+    #[error("{file}{}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())]
+    File {
+        /// The file's path.
+        file: String,
+        /// The line at fault, counted from 1.
+        line: Option<usize>,
+        /// What is wrong.
+        message: String,
+    },
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            llm: LlmSettings::default(),
+            mcp: McpSettings { max_argument_bytes: 65_536, ..McpSettings::default() },
+            egress: EgressSettings::default(),
+            memory: MemorySettings::default(),
+            input: InputSettings::default(),
+            store: StoreSettings { retention: Duration::from_hours(30 * 24) },
+            limits: Limits {
+                file_bytes: 8 * MIB,
+                nodes: 2_000,
+                payload_bytes: 64 * MIB,
+                run_messages: 1_000_000,
+            },
+        }
+    }
+}
+
+impl Settings {
+    /// Sets one key, such as `llm.rate-limit.openai`. A `yukta.` prefix is accepted.
+    ///
+    /// A number may be given as text, and a list of one as its item. A duration is a number of
+    /// seconds, or text such as `30m` or `PT1H`.
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) -> Result<(), SettingsError> {
+        keys::apply(self, key.strip_prefix("yukta.").unwrap_or(key), &value.into())
+    }
+
+    /// Applies `KEY=VALUE`, where the value is TOML, or else plain text.
+    pub fn set_text(&mut self, assignment: &str) -> Result<(), SettingsError> {
+        let (key, value) = assignment.split_once('=').ok_or(SettingsError::NotAnAssignment)?;
+        self.set(key.trim(), toml_text::value_or_text(value.trim()))
+    }
+
+    /// The defaults, changed by a TOML file whose keys are nested or dotted.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, SettingsError> {
+        toml_text::read(path.as_ref())
+    }
+}

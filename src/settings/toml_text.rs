@@ -1,0 +1,61 @@
+//! Settings written in TOML.
+
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::Value;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+
+use super::{Settings, SettingsError};
+use crate::text;
+
+/// A byte offset into the file, and what is wrong there.
+type Mistake = (usize, String);
+
+pub(super) fn read(path: &Path) -> Result<Settings, SettingsError> {
+    let at =
+        |line, message| SettingsError::File { file: path.display().to_string(), line, message };
+    let mut settings = Settings::default();
+    let source = text::read(path, settings.limits.file_bytes)
+        .map_err(|error| at(Some(error.line()).filter(|line| *line > 0), error.to_string()))?;
+    let source = text::without_bom(&source);
+    DeTable::parse(source)
+        .map_err(|error| invalid(&error))
+        .and_then(|table| apply(&mut settings, "", table.into_inner()))
+        .map_err(|(offset, message)| at(Some(text::line_at(source.as_bytes(), offset)), message))?;
+    Ok(settings)
+}
+
+/// Sets every leaf of `table`. The parser has already bounded its depth.
+fn apply(settings: &mut Settings, prefix: &str, table: DeTable<'_>) -> Result<(), Mistake> {
+    for (name, value) in table {
+        let key = format!("{prefix}{}", name.get_ref());
+        let span = value.span();
+        match value.into_inner() {
+            DeValue::Table(inner) => apply(settings, &format!("{key}."), inner)?,
+            leaf => {
+                let value = to_json(Spanned::new(span, leaf)).map_err(|error| invalid(&error))?;
+                settings
+                    .set(&key, value)
+                    .map_err(|error| (name.span().start, error.to_string()))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Takes the message alone: the error's `Display` would quote the line.
+fn invalid(error: &toml::de::Error) -> Mistake {
+    (error.span().map_or(0, |span| span.start), format!("invalid TOML: {}", error.message()))
+}
+
+fn to_json(value: Spanned<DeValue<'_>>) -> Result<Value, toml::de::Error> {
+    Value::deserialize(ValueDeserializer::from(value))
+}
+
+/// No setting takes a date, so one that looks like a date stays text.
+pub(super) fn value_or_text(text: &str) -> Value {
+    let parsed = DeValue::parse(text).ok().filter(|value| !value.get_ref().is_datetime());
+    parsed.and_then(|value| to_json(value).ok()).unwrap_or_else(|| text.into())
+}

@@ -1,0 +1,53 @@
+//! Text files as editors save them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+/// Why a file could not be read as text.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TextError {
+    #[error("cannot read the file: {0}")]
+    Io(#[from] io::Error),
+    #[error("the file is larger than limits.file-bytes ({0} bytes)")]
+    TooLarge(usize),
+    #[error("the file is UTF-16; save it as UTF-8")]
+    Utf16,
+    #[error("the file is not UTF-8 text; save it as UTF-8")]
+    NotUtf8 { line: usize },
+}
+
+impl TextError {
+    /// The line at fault, or 0 when it is the file as a whole.
+    pub(crate) fn line(&self) -> usize {
+        match self {
+            Self::NotUtf8 { line } => *line,
+            _ => 0,
+        }
+    }
+}
+
+/// Reads a UTF-8 file, stopping as soon as it passes `max_bytes`.
+pub(crate) fn read(path: &Path, max_bytes: usize) -> Result<String, TextError> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take((max_bytes as u64).saturating_add(1)).read_to_end(&mut bytes)?;
+    if bytes.len() > max_bytes {
+        return Err(TextError::TooLarge(max_bytes));
+    }
+    if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] = bytes.as_slice() {
+        return Err(TextError::Utf16);
+    }
+    String::from_utf8(bytes).map_err(|error| TextError::NotUtf8 {
+        line: line_at(error.as_bytes(), error.utf8_error().valid_up_to()),
+    })
+}
+
+/// The text after its byte-order mark, if it has one.
+pub(crate) fn without_bom(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}
+
+/// The line, counted from 1, that holds the byte at `offset`.
+pub(crate) fn line_at(text: &[u8], offset: usize) -> usize {
+    1 + memchr::memchr_iter(b'\n', text.get(..offset).unwrap_or(text)).count()
+}

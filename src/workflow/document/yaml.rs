@@ -1,0 +1,103 @@
+//! YAML documents.
+
+use std::thread;
+
+use serde_json::Value;
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::granit_parser::{Event, Parser};
+use serde_saphyr::{Error, MessageFormatter, NonFiniteFloatPolicy, Options, UserMessageFormatter};
+
+use super::lines::{Lines, Recorder};
+use super::{NESTING_LIMIT, SyntaxError, repeated_key, too_deep};
+
+/// How many keys and values aliases may add: 150 for each of 2,000 nodes.
+const MAX_ALIASED_VALUES: usize = 300_000;
+/// How much text aliases may add.
+const MAX_ALIASED_BYTES: usize = 32 << 20;
+/// At the nesting limit, an unoptimised build of the parser needs more than a thread's usual stack.
+const PARSER_STACK_BYTES: usize = 32 << 20;
+
+pub(super) fn parse(text: &str) -> Result<Value, SyntaxError> {
+    let failed =
+        |cause: &str| SyntaxError { line: 0, message: format!("cannot parse YAML: {cause}") };
+    thread::scope(|scope| {
+        thread::Builder::new()
+            .stack_size(PARSER_STACK_BYTES)
+            .spawn_scoped(scope, || deserialize(text))
+            .map_err(|error| failed(&error.to_string()))?
+            .join()
+            .map_err(|_| failed("the parser panicked"))?
+    })
+}
+
+fn deserialize(text: &str) -> Result<Value, SyntaxError> {
+    serde_saphyr::from_str_with_options(text, options(text.len())).map_err(|error| SyntaxError {
+        line: error.location().and_then(|at| at.line().try_into().ok()).unwrap_or(1),
+        message: explain(&error),
+    })
+}
+
+/// The file's size already bounds what is written out, so only depth and aliases need a budget.
+fn options(file_bytes: usize) -> Options {
+    serde_saphyr::options! {
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        reject_unsupported_tags: true,
+        with_snippet: false,
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_VALUES },
+        budget: serde_saphyr::budget! {
+            max_depth: NESTING_LIMIT - 1,
+            max_total_scalar_bytes: file_bytes.saturating_add(MAX_ALIASED_BYTES),
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_merge_keys: usize::MAX,
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}
+
+fn explain(error: &Error) -> String {
+    match error {
+        Error::AliasError { error, .. } => explain(error),
+        Error::DuplicateMappingKey { key, .. } => repeated_key(key.as_deref().unwrap_or_default()),
+        Error::MultipleDocuments { .. } => {
+            "the file holds several YAML documents (parted by '---'); keep one to a file".to_owned()
+        }
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
+        Error::Budget { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => format!(
+            "YAML aliases expand past the limit of {MAX_ALIASED_VALUES} values or {} MiB",
+            MAX_ALIASED_BYTES >> 20
+        ),
+        // The parser's own texts for these could quote an unquoted secret.
+        Error::UnsupportedTag { .. } | Error::RoboticsTagDisabled { .. } => {
+            "invalid YAML: unknown tag; put text that starts with '!' in quotes".to_owned()
+        }
+        Error::UnknownAnchor { .. } => {
+            "invalid YAML: unknown anchor; put text that starts with '*' in quotes".to_owned()
+        }
+        _ => match UserMessageFormatter.format_message(error) {
+            cause if cause.contains("recursion limit") => too_deep(),
+            cause => format!("invalid YAML: {}", cause.lines().next().unwrap_or_default()),
+        },
+    }
+}
+
+/// Finds the lines of a text that [`parse`] accepted. What an alias brings in has the alias's line.
+pub(super) fn lines(text: &str) -> Lines {
+    let mut recorder = Recorder::default();
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        let line = span.start.line();
+        match event {
+            Event::Scalar { value, .. } => recorder.scalar(line, || value.into_owned()),
+            Event::Alias { .. } => recorder.scalar(line, String::new),
+            Event::MappingStart { .. } => recorder.open_map(line),
+            Event::SequenceStart { .. } => recorder.open_list(line),
+            Event::MappingEnd { .. } | Event::SequenceEnd { .. } => recorder.close(),
+            _ => {}
+        }
+    }
+    recorder.finish()
+}
