@@ -1,13 +1,11 @@
 //! JSON documents.
 
-use std::fmt;
-
-use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::map::Entry;
-use serde_json::{Map, Value};
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::lines::{Lines, Recorder};
-use super::{SyntaxError, repeated_key, too_deep};
+use super::unique_keys::UniqueKeys;
+use super::{SyntaxError, too_deep};
 
 pub(super) fn parse(text: &str) -> Result<Value, SyntaxError> {
     match serde_json::from_str(text) {
@@ -48,7 +46,7 @@ pub(super) fn lines(text: &str) -> Lines {
             b' ' | b'\t' | b'\r' | b',' | b':' => {}
             _ => {
                 let mut tokens =
-                    serde_json::Deserializer::from_slice(rest).into_iter::<de::IgnoredAny>();
+                    serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
                 tokens.next();
                 length = tokens.byte_offset().max(1);
                 let token = rest.get(..length).unwrap_or_default();
@@ -58,66 +56,4 @@ pub(super) fn lines(text: &str) -> Lines {
         rest = rest.get(length..).unwrap_or_default();
     }
     recorder.finish()
-}
-
-/// A value in which no map repeats a key. `Value` alone would keep the last in silence.
-struct UniqueKeys(Value);
-
-impl<'de> Deserialize<'de> for UniqueKeys {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(UniqueKeysVisitor).map(Self)
-    }
-}
-
-struct UniqueKeysVisitor;
-
-impl<'de> Visitor<'de> for UniqueKeysVisitor {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        let mut list = Vec::new();
-        while let Some(UniqueKeys(item)) = items.next_element()? {
-            list.push(item);
-        }
-        Ok(list.into())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let mut map = Map::new();
-        while let Some(key) = entries.next_key::<String>()? {
-            match map.entry(key) {
-                Entry::Vacant(entry) => entry.insert(entries.next_value::<UniqueKeys>()?.0),
-                Entry::Occupied(entry) => return Err(de::Error::custom(repeated_key(entry.key()))),
-            };
-        }
-        Ok(map.into())
-    }
 }

@@ -4,6 +4,7 @@ mod json;
 mod lines;
 #[cfg(test)]
 mod tests;
+mod unique_keys;
 mod yaml;
 
 use std::path::Path;

@@ -32,6 +32,13 @@ fn files_read_the_same_however_they_were_saved() {
 }
 
 #[test]
+fn yaml_scalars_keep_their_meaning() {
+    let long = "123456789012345678901234567890";
+    let list = value("a.yaml", &format!("[True, FALSE, 'true', ~, 1.5, .inf, 2024-01-01, {long}]"));
+    assert_eq!(list, json!([true, false, "true", null, 1.5, ".inf", "2024-01-01", long]));
+}
+
+#[test]
 fn every_key_and_item_has_its_line() {
     let json = "{\"a\": \"}\\\"[\",\n\"b\\u0062\":\n[-1.5e3,\n{\"c\": null,\n\"d\": [true]},\n7]}";
     let yaml = "a: '}\"['\nbb:\n  - -1.5e3\n  - c:\n    d: [true]\n  - 7\n";
@@ -92,6 +99,9 @@ fn a_refusal_names_its_cause_and_line() {
     for (name, text, expected) in [
         ("a.json", "{\"a\": {\"b\": 1,\n\"b\": 2}}", "a.json:2: duplicate key 'b'"),
         ("a.yaml", "a:\n  b: 1\n  b: 2\n", "a.yaml:3: duplicate key 'b'"),
+        ("a.yaml", "a: 1\n7: x\n'7': y", "duplicate key '7'"),
+        ("a.yaml", "a: 1\nprompt: Say: hi", "a.yaml:2: invalid YAML: stray ':'"),
+        ("a.yaml", "config: {prompt: ${payload.q}}", "${...} here needs quotes"),
         ("a.json", " \n", "a.json:1: the file is empty"),
         ("a.yaml", "# nothing\n", "a.yaml:1: the file is empty"),
         ("a.yaml", "a: 1\n---\nb: 2\n", "several YAML documents"),

@@ -8,6 +8,7 @@ use serde_saphyr::granit_parser::{Event, Parser};
 use serde_saphyr::{Error, MessageFormatter, NonFiniteFloatPolicy, Options, UserMessageFormatter};
 
 use super::lines::{Lines, Recorder};
+use super::unique_keys::UniqueKeys;
 use super::{NESTING_LIMIT, SyntaxError, repeated_key, too_deep};
 
 /// How many keys and values aliases may add: 150 for each of 2,000 nodes.
@@ -31,7 +32,8 @@ pub(super) fn parse(text: &str) -> Result<Value, SyntaxError> {
 }
 
 fn deserialize(text: &str) -> Result<Value, SyntaxError> {
-    serde_saphyr::from_str_with_options(text, options(text.len())).map_err(|error| SyntaxError {
+    let parsed = serde_saphyr::from_str_with_options(text, options(text.len()));
+    parsed.map(|UniqueKeys(value)| value).map_err(|error| SyntaxError {
         line: error.location().and_then(|at| at.line().try_into().ok()).unwrap_or(1),
         message: explain(&error),
     })
@@ -80,6 +82,13 @@ fn explain(error: &Error) -> String {
         }
         _ => match UserMessageFormatter.format_message(error) {
             cause if cause.contains("recursion limit") => too_deep(),
+            cause if cause.contains("mapping values are not allowed") => {
+                "invalid YAML: stray ':'; check the indentation, or put the text in quotes"
+                    .to_owned()
+            }
+            cause if cause.contains("expected ','") => {
+                format!("invalid YAML: {cause}; a ${{...}} here needs quotes")
+            }
             cause => format!("invalid YAML: {}", cause.lines().next().unwrap_or_default()),
         },
     }
