@@ -2,6 +2,7 @@
 
 mod client;
 mod expr;
+mod framing;
 mod llm;
 mod mcp;
 mod message;

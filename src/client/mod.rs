@@ -1,1 +1,3 @@
 //! Network and process I/O, with no actors.
+
+pub(crate) mod http;

@@ -1,0 +1,139 @@
+//! Opens a connection: resolve, check the addresses, connect, tunnel, shake hands.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt as _;
+use futures_util::stream::FuturesUnordered;
+use tokio::net::TcpStream;
+use url::Url;
+
+use super::error::describe;
+use super::proxy::{Proxies, Proxy};
+use super::socket::{Socket, Transport};
+use super::target::{peer_of, port_of};
+use super::tls::Trust;
+use super::{HttpError, Target};
+use crate::policy::egress::{Egress, Site};
+
+/// How long one address has to itself before the next is tried beside it (RFC 8305).
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// All that decides how a server is reached.
+pub(super) struct Network {
+    pub(super) egress: Egress,
+    pub(super) proxies: Proxies,
+    pub(super) trust: Trust,
+}
+
+impl Network {
+    pub(super) fn route(&self, target: &Target) -> Result<Route, HttpError> {
+        let url = target.url();
+        self.egress.check_url(url, false)?;
+        Ok(Route {
+            url: url.clone(),
+            peer: target.peer().clone(),
+            egress: self.egress.clone(),
+            proxy: self.proxies.choose(url)?.cloned(),
+            tls: (url.scheme() == "https").then(|| self.trust.clone()),
+        })
+    }
+}
+
+/// The way to one origin.
+pub(super) struct Route {
+    url: Url,
+    peer: Arc<str>,
+    egress: Egress,
+    proxy: Option<Proxy>,
+    tls: Option<Trust>,
+}
+
+impl Route {
+    pub(super) async fn open(&self) -> Result<Socket, HttpError> {
+        let tcp = match &self.proxy {
+            Some(proxy) => self.open_through(proxy).await?,
+            None => self.open_directly().await?,
+        };
+        Ok(Socket::new(match &self.tls {
+            Some(trust) => {
+                Transport::Tls(Box::new(trust.secure(tcp, Site::of(&self.url), &self.peer).await?))
+            }
+            None => Transport::Plain(tcp),
+        }))
+    }
+
+    /// Connects to the very addresses that were checked, so that a second lookup cannot differ.
+    async fn open_directly(&self) -> Result<TcpStream, HttpError> {
+        let failed =
+            |error| HttpError::Connect { peer: self.peer.clone(), cause: describe(&error) };
+        let addresses = resolve(&self.url).await.map_err(failed)?;
+        let host = self.url.host_str().unwrap_or_default();
+        dial(permitted(&self.egress, host, addresses)?).await.map_err(failed)
+    }
+
+    /// The proxy resolves the name, so only it can judge the addresses behind one.
+    async fn open_through(&self, proxy: &Proxy) -> Result<TcpStream, HttpError> {
+        let tunnel = async {
+            let mut tcp = dial(resolve(proxy.url()).await?).await?;
+            let status = proxy.request_tunnel(&mut tcp, &self.peer).await?;
+            io::Result::Ok((tcp, status))
+        };
+        let peer = self.peer.clone();
+        match tunnel.await {
+            Ok((tcp, 200..300)) => Ok(tcp),
+            Ok((_, status)) => Err(HttpError::ProxyRefused { peer, status }),
+            Err(error) => {
+                let cause = format!("proxy {}: {}", peer_of(proxy.url()), describe(&error));
+                Err(HttpError::Connect { peer, cause })
+            }
+        }
+    }
+}
+
+async fn resolve(url: &Url) -> io::Result<Vec<SocketAddr>> {
+    let port = port_of(url);
+    match Site::of(url) {
+        Site::Address(ip) => Ok(vec![SocketAddr::new(ip, port)]),
+        Site::Name(_) => {
+            let name = url.host_str().unwrap_or_default();
+            Ok(tokio::net::lookup_host((name, port)).await?.collect())
+        }
+    }
+}
+
+/// Leaves out refused addresses, and fails only when nothing else is left: a host on the local
+/// network often has a link-local address beside its usual one.
+pub(super) fn permitted(
+    egress: &Egress,
+    host: &str,
+    mut addresses: Vec<SocketAddr>,
+) -> Result<Vec<SocketAddr>, HttpError> {
+    let mut refusal = None;
+    addresses.retain(|address| {
+        egress.check_address(host, address.ip()).map_err(|error| refusal = Some(error)).is_ok()
+    });
+    match refusal {
+        Some(refusal) if addresses.is_empty() => Err(refusal.into()),
+        _ => Ok(addresses),
+    }
+}
+
+/// The first address to answer wins, so that a dead IPv6 route does not use up the timeout.
+pub(super) async fn dial(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    let mut untried = addresses.into_iter();
+    let mut attempts = FuturesUnordered::new();
+    let mut first_failure = None;
+    loop {
+        attempts.extend(untried.next().map(TcpStream::connect));
+        match tokio::time::timeout(HEAD_START, attempts.next()).await {
+            Ok(Some(Ok(tcp))) => return tcp.set_nodelay(true).map(|()| tcp),
+            Ok(Some(Err(error))) => first_failure = first_failure.or(Some(error)),
+            Ok(None) => break,
+            Err(_still_connecting) => {}
+        }
+    }
+    Err(first_failure.unwrap_or_else(|| io::Error::other("the name has no address")))
+}

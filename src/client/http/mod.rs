@@ -1,0 +1,124 @@
+//! The one HTTP client: awc speaking HTTP/1.1 over sockets that this module opens and checks.
+//!
+//! HTTP/2 is never offered: in awc, cancelled streams can take a shared connection down with them.
+
+mod connect;
+mod error;
+mod pools;
+mod proxy;
+mod response;
+mod socket;
+mod target;
+mod tls;
+
+use std::convert::Infallible;
+use std::rc::Rc;
+
+use awc::body::{MessageBody, SizedStream};
+pub(crate) use awc::http::header::{HeaderName, HeaderValue};
+pub(crate) use awc::http::{Method, StatusCode};
+use bytes::Bytes;
+use futures_util::stream;
+
+use self::connect::Network;
+pub(crate) use self::error::HttpError;
+use self::pools::Pools;
+use self::proxy::Proxies;
+pub(crate) use self::response::Response;
+pub(crate) use self::target::Target;
+use self::tls::Trust;
+use crate::policy::egress::Egress;
+
+const MAX_REDIRECTS: usize = 5;
+const SLICE_BYTES: usize = 16 * 1024;
+
+pub(crate) struct Request<'a> {
+    pub(crate) method: Method,
+    pub(crate) target: &'a Target,
+    /// These replace the target's headers of the same name.
+    pub(crate) headers: &'a [(HeaderName, HeaderValue)],
+    pub(crate) body: Bytes,
+    /// A stream is expected, so spend a little CPU on not keeping a copy of a big body.
+    pub(crate) long_lived: bool,
+}
+
+/// One thread's client. Clones share its connections.
+#[derive(Clone)]
+pub(crate) struct Http {
+    pools: Rc<Pools>,
+}
+
+impl Http {
+    /// A client that trusts the system's roots and uses the proxies that the environment names.
+    pub(crate) fn new(egress: Egress) -> Self {
+        let proxies = Proxies::read(|variable| std::env::var(variable).ok());
+        Self::on(Network { egress, proxies, trust: Trust::System })
+    }
+
+    fn on(network: Network) -> Self {
+        Self { pools: Rc::new(Pools::new(network)) }
+    }
+
+    /// Sends `request` and waits for the head of its reply, however long that takes: only
+    /// connecting has a timeout. Dropping the future or the response closes the connection.
+    ///
+    /// A 307 or 308 within the origin is followed. Any other redirect is returned as it came,
+    /// because following it would hand the keys and the prompt to whoever it names.
+    pub(crate) async fn send(&self, request: Request<'_>) -> Result<Response, HttpError> {
+        let response = self.exchange(&request, request.target).await?;
+        if response.redirect().is_none() {
+            return Ok(response);
+        }
+        // Boxed, so that the rare path does not make every call's future bigger.
+        Box::pin(self.follow(&request, response)).await
+    }
+
+    async fn follow(
+        &self,
+        request: &Request<'_>,
+        mut response: Response,
+    ) -> Result<Response, HttpError> {
+        let mut target = request.target.clone();
+        let mut followed = 0;
+        while let Some(next) = response.redirect().and_then(|to| target.within_origin(to)) {
+            if followed == MAX_REDIRECTS {
+                return Err(HttpError::Redirects { peer: target.peer().clone(), limit: followed });
+            }
+            response.drain();
+            response = self.exchange(request, &next).await.map_err(HttpError::after_redirect)?;
+            (target, followed) = (next, followed + 1);
+        }
+        Ok(response)
+    }
+
+    async fn exchange(
+        &self,
+        request: &Request<'_>,
+        target: &Target,
+    ) -> Result<Response, HttpError> {
+        let client = self.pools.client(target)?;
+        let mut call = client.request(request.method.clone(), target.uri()).no_decompress();
+        for (name, value) in target.headers().iter().chain(request.headers) {
+            call.headers_mut().insert(name.clone(), value.clone());
+        }
+        let sending = match request.body.clone() {
+            body if body.is_empty() && request.method != Method::POST => call.send(),
+            body if request.long_lived && body.len() > SLICE_BYTES => call.send_body(sliced(body)),
+            body => call.send_body(body),
+        };
+        match sending.await {
+            Ok(reply) => Response::new(reply, target.peer().clone()),
+            Err(error) => Err(HttpError::from_send(error, target.peer())),
+        }
+    }
+}
+
+/// awc copies what it is handed into a buffer that lives as long as the response. Slices keep
+/// that buffer small.
+fn sliced(body: Bytes) -> impl MessageBody {
+    let size = body.len();
+    let slices = (0..size)
+        .step_by(SLICE_BYTES)
+        .map(move |start| Ok::<_, Infallible>(body.slice(start..size.min(start + SLICE_BYTES))));
+    SizedStream::new(size as u64, stream::iter(slices))
+}

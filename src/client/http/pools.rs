@@ -1,0 +1,92 @@
+//! One awc client for each origin in use, dropped with its sockets once it falls idle.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use actix_tls::connect::{ConnectError, ConnectInfo, Connection};
+use awc::http::Uri;
+use awc::{Client, Connector};
+
+use super::connect::{Network, Route};
+use super::{HttpError, Target};
+
+/// For resolving, connecting, the proxy and TLS together.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Long enough to span an agent's pauses, and shorter than most NAT gateways' memory.
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(90);
+/// Bounds how long a change in DNS goes unnoticed. A running call is never cut.
+const LIFETIME: Duration = Duration::from_secs(30 * 60);
+
+pub(super) struct Pools {
+    network: Network,
+    by_origin: RefCell<BTreeMap<String, Pool>>,
+}
+
+struct Pool {
+    client: Client,
+    used_since_sweep: bool,
+}
+
+impl Pools {
+    pub(super) fn new(network: Network) -> Self {
+        Self { network, by_origin: RefCell::default() }
+    }
+
+    pub(super) fn client(self: &Rc<Self>, target: &Target) -> Result<Client, HttpError> {
+        let mut by_origin = self.by_origin.borrow_mut();
+        if let Some(pool) = by_origin.get_mut(target.origin()) {
+            pool.used_since_sweep = true;
+            return Ok(pool.client.clone());
+        }
+        let client = client_for(self.network.route(target)?);
+        if by_origin.is_empty() {
+            actix_rt::spawn(sweep_until_empty(Rc::downgrade(self)));
+        }
+        let pool = Pool { client: client.clone(), used_since_sweep: true };
+        by_origin.insert(target.origin().into(), pool);
+        Ok(client)
+    }
+}
+
+/// awc looks at an idle socket only when its host is next called, which may be never.
+async fn sweep_until_empty(pools: Weak<Pools>) {
+    loop {
+        tokio::time::sleep(KEEP_ALIVE).await;
+        let Some(pools) = pools.upgrade() else { return };
+        let mut by_origin = pools.by_origin.borrow_mut();
+        by_origin.retain(|_, pool| std::mem::take(&mut pool.used_since_sweep));
+        if by_origin.is_empty() {
+            return;
+        }
+    }
+}
+
+fn client_for(route: Route) -> Client {
+    let route = Rc::new(route);
+    let open = actix_service::fn_service(move |info: ConnectInfo<Uri>| {
+        let route = route.clone();
+        // Boxed, or awc would allocate room for a TLS handshake on every call.
+        Box::pin(async move {
+            match route.open().await {
+                Ok(socket) => Ok(Connection::new(info.request().clone(), socket)),
+                Err(error) => Err(ConnectError::Io(io::Error::other(error))),
+            }
+        })
+    });
+    let connector = Connector::new()
+        .connector(open)
+        .timeout(CONNECT_TIMEOUT)
+        // No limit: the nodes' mailboxes already bound the calls in flight.
+        .limit(0)
+        .conn_keep_alive(KEEP_ALIVE)
+        .conn_lifetime(LIFETIME);
+    Client::builder()
+        .connector(connector)
+        .disable_timeout()
+        .disable_redirects()
+        .no_default_headers()
+        .finish()
+}

@@ -1,0 +1,128 @@
+//! A reply whose head has arrived.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use awc::SendClientRequest;
+use awc::http::StatusCode;
+use awc::http::header::{self, AsHeaderName};
+use bytes::{Bytes, BytesMut};
+use futures_util::{FutureExt as _, StreamExt as _, TryFuture};
+
+use super::HttpError;
+
+const DRAIN_TIME: Duration = Duration::from_secs(1);
+const DRAIN_BYTES: usize = 64 * 1024;
+
+/// Not named outright: the type changes when an application turns on awc's compression features.
+type Reply = <SendClientRequest as TryFuture>::Ok;
+
+/// Dropping it before its body has ended closes the connection.
+pub(crate) struct Response {
+    reply: Reply,
+    peer: Arc<str>,
+    /// How the body ended. awc must not be polled after that.
+    end: Option<Result<(), HttpError>>,
+}
+
+impl Response {
+    pub(super) fn new(reply: Reply, peer: Arc<str>) -> Result<Self, HttpError> {
+        let response = Self { reply, peer, end: None };
+        let encoding = response.text_of(header::CONTENT_ENCODING).unwrap_or_default();
+        let compressed = !encoding.is_empty() && !encoding.eq_ignore_ascii_case("identity");
+        // A failure's status is worth having even when its body cannot be read.
+        if compressed && response.status().is_success() {
+            let cause = "it is compressed, and only uncompressed replies are accepted".into();
+            return Err(HttpError::Unreadable { peer: response.peer, cause });
+        }
+        Ok(response)
+    }
+
+    pub(crate) fn status(&self) -> StatusCode {
+        self.reply.status()
+    }
+
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.text_of(name)
+    }
+
+    /// The content type without its parameters, in the case that the server used.
+    pub(crate) fn media_type(&self) -> Option<&str> {
+        self.text_of(header::CONTENT_TYPE)?.split(';').next().map(str::trim)
+    }
+
+    /// The next piece of the body, or `None` at its end. A body cut short is an error.
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, HttpError> {
+        let end = match &self.end {
+            Some(end) => end,
+            None => match self.reply.next().await {
+                Some(Ok(chunk)) => return Ok(Some(chunk)),
+                Some(Err(error)) => {
+                    self.end.insert(Err(HttpError::from_payload(error, &self.peer)))
+                }
+                None => self.end.insert(Ok(())),
+            },
+        };
+        end.clone().map(|()| None)
+    }
+
+    /// The whole body. One that arrives in a single piece is not copied.
+    pub(crate) async fn body(&mut self, limit: usize) -> Result<Bytes, HttpError> {
+        let declared = self.text_of(header::CONTENT_LENGTH).and_then(|size| size.parse().ok());
+        self.check_size(declared.unwrap_or(0), limit)?;
+        let first = self.chunk().await?.unwrap_or_default();
+        self.check_size(first.len(), limit)?;
+        let mut joined = BytesMut::new();
+        while let Some(chunk) = self.chunk().await? {
+            if joined.is_empty() {
+                joined.extend_from_slice(&first);
+            }
+            self.check_size(joined.len() + chunk.len(), limit)?;
+            joined.extend_from_slice(&chunk);
+        }
+        Ok(if joined.is_empty() { first } else { joined.freeze() })
+    }
+
+    /// Reads on to the end, briefly and in the background, so that the connection is reused.
+    pub(crate) fn drain(mut self) {
+        if self.discard().now_or_never().is_none() {
+            actix_rt::spawn(async move { tokio::time::timeout(DRAIN_TIME, self.discard()).await });
+        }
+    }
+
+    /// Where a redirect that keeps the method and body points.
+    pub(super) fn redirect(&self) -> Option<&str> {
+        match self.status() {
+            StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => {
+                self.text_of(header::LOCATION)
+            }
+            _ => None,
+        }
+    }
+
+    async fn discard(&mut self) {
+        let mut discarded = 0;
+        while discarded < DRAIN_BYTES
+            && let Ok(Some(chunk)) = self.chunk().await
+        {
+            discarded += chunk.len();
+        }
+    }
+
+    fn text_of(&self, name: impl AsHeaderName) -> Option<&str> {
+        self.reply.headers().get(name)?.to_str().ok()
+    }
+
+    fn check_size(&self, size: usize, limit: usize) -> Result<(), HttpError> {
+        if size > limit {
+            return Err(HttpError::TooLarge { peer: self.peer.clone(), limit });
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Response {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Response({} from {})", self.status(), self.peer)
+    }
+}
