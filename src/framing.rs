@@ -225,3 +225,6 @@ fn recycle(buffer: &mut Vec<u8>) {
     buffer.clear();
     buffer.shrink_to(KEPT_CAPACITY);
 }
+
+#[cfg(test)]
+mod tests;

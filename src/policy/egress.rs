@@ -201,3 +201,6 @@ impl Hosts {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

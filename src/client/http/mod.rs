@@ -9,6 +9,8 @@ mod proxy;
 mod response;
 mod socket;
 mod target;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::convert::Infallible;
