@@ -13,6 +13,7 @@ mod suggest;
 mod text;
 mod workflow;
 
+pub use llm::{Action, Api, Provider, Role, TokenUsage, UnknownName};
 pub use message::{Message, Metadata, Payload};
 pub use secret::Secret;
 pub use settings::{Settings, SettingsError};

@@ -1,3 +1,4 @@
 //! Network and process I/O, with no actors.
 
+pub(crate) mod chat;
 pub(crate) mod http;

@@ -1,1 +1,29 @@
-//! The wire formats of chat models. No sockets, no clock.
+//! Chat models' wire formats as pure codecs: a request to bytes, and bytes to a completion.
+
+mod actions;
+mod calls;
+mod decoder;
+mod digest;
+mod failure;
+mod names;
+mod provider;
+mod reasoning;
+mod reply;
+mod request;
+mod route;
+mod schema;
+mod tools;
+mod turn;
+mod wire;
+
+pub(crate) use actions::{ActionFilter, extract_actions};
+pub(crate) use decoder::Decoder;
+pub(crate) use failure::{ProviderError, ReplyError};
+pub use provider::{Api, Provider, UnknownName};
+pub use reply::TokenUsage;
+pub(crate) use reply::{Completion, Delta};
+pub(crate) use request::{ChatRequest, RequestError};
+pub(crate) use route::{Route, RouteError};
+pub(crate) use tools::{Tool, ToolSet, parse_tools};
+pub(crate) use turn::Turn;
+pub use turn::{Action, Role};

@@ -1,0 +1,175 @@
+//! One attempt at a model call: the codecs of [`crate::llm`] over the HTTP client.
+
+use std::cell::Cell;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+
+use super::http::{Http, HttpError, Method, Request, Response, Target};
+use crate::llm::{
+    Api, ChatRequest, Completion, Decoder, Delta, Provider, ProviderError, ReplyError,
+    RequestError, Route, RouteError, TokenUsage,
+};
+use crate::secret::Secret;
+
+/// How much of an error's body is read in search of its message.
+const ERROR_BODY_BYTES: usize = 64 * 1024;
+/// A longer `Retry-After` is a server's mistake, and could overflow a deadline.
+const LONGEST_HINT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// Displays as the bare cause, with the endpoint's secrets masked.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ChatError {
+    #[error(transparent)]
+    Route(#[from] RouteError),
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error(transparent)]
+    Http(#[from] HttpError),
+    #[error("{error}")]
+    Reply { error: ReplyError, retry_after: Option<Duration> },
+}
+
+impl ChatError {
+    /// Whether the same request may well succeed later.
+    pub(crate) fn is_transient(&self) -> bool {
+        match self {
+            Self::Route(_) | Self::Request(_) => false,
+            Self::Http(error) => error.is_transient(),
+            Self::Reply { error, .. } => error.is_transient(),
+        }
+    }
+
+    /// How long the server asked to be left alone.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Reply { retry_after, .. } => *retry_after,
+            _ => None,
+        }
+    }
+}
+
+/// A model server and the way to talk to it. Build one and reuse it.
+#[derive(Clone, Debug)]
+pub(crate) struct ChatEndpoint {
+    route: Route,
+    target: Target,
+}
+
+impl ChatEndpoint {
+    pub(crate) fn new(
+        provider: Provider,
+        api: Option<Api>,
+        base_url: Option<&str>,
+    ) -> Result<Self, ChatError> {
+        let (route, url) = Route::new(provider, api, base_url)?;
+        let mut target = Target::new(url)?;
+        for (name, value) in route.headers() {
+            target.header(name, value)?;
+        }
+        Ok(Self { route, target })
+    }
+
+    /// The variable that may supply the key; there is one only on the provider's own host.
+    pub(crate) fn default_key_variable(&self) -> Option<&'static str> {
+        self.route.default_key_variable()
+    }
+
+    /// Sends `key` in the provider's usual header. A gateway that wants another gets it through
+    /// [`Self::target_mut`].
+    pub(crate) fn authorize(&mut self, key: Secret) -> Result<(), ChatError> {
+        let (name, scheme) = self.route.key_header();
+        self.target.header(name, &format!("{scheme}{}", key.expose()))?;
+        self.target.conceal(key);
+        Ok(())
+    }
+
+    pub(crate) fn target(&self) -> &Target {
+        &self.target
+    }
+
+    pub(crate) fn target_mut(&mut self) -> &mut Target {
+        &mut self.target
+    }
+
+    pub(crate) fn encode(&self, request: &ChatRequest<'_>) -> Result<Bytes, ChatError> {
+        Ok(request.encode(&self.route)?.into())
+    }
+
+    /// Sends `body`, which is `request` encoded, once and with no timeout.
+    ///
+    /// `spent` is kept current, so that a caller who gets an error or drops the future knows what
+    /// to charge: zero if nothing can have been billed, or else the reported usage or an estimate.
+    /// A reply that comes whole is given to `on_delta` too.
+    pub(crate) async fn send(
+        &self,
+        http: &Http,
+        request: &ChatRequest<'_>,
+        body: Bytes,
+        max_reply_bytes: usize,
+        spent: &Cell<TokenUsage>,
+        mut on_delta: impl FnMut(Delta<'_>),
+    ) -> Result<Completion, ChatError> {
+        let request_bytes = body.len();
+        spent.set(Decoder::usage_before_reply(request_bytes));
+        let (target, long_lived) = (&self.target, request.stream);
+        let post = Request { method: Method::POST, target, headers: &[], body, long_lived };
+        let mut response = http.send(post).await.inspect_err(|error| {
+            if error.never_sent() {
+                spent.take();
+            }
+        })?;
+        if !response.status().is_success() {
+            spent.take();
+            return Err(self.refusal(response).await);
+        }
+        let mut decoder =
+            Decoder::new(&self.route, response.media_type(), request_bytes, max_reply_bytes);
+        loop {
+            let chunk = response.chunk().await?;
+            let decoded = match &chunk {
+                Some(bytes) => decoder.feed(bytes, &mut on_delta),
+                None => decoder.end_of_body(&mut on_delta),
+            };
+            spent.set(decoder.usage());
+            decoded.map_err(|error| self.failure(error, None))?;
+            if chunk.is_none() || decoder.has_ended() {
+                break;
+            }
+        }
+        response.drain();
+        decoder.complete(&self.route, request).map_err(|error| self.failure(error, None))
+    }
+
+    async fn refusal(&self, mut response: Response) -> ChatError {
+        let retry_after = retry_hint(|name| response.header(name), SystemTime::now());
+        let should_retry = response.header("x-should-retry").and_then(|flag| flag.parse().ok());
+        // The status decides even when the body breaks off.
+        let mut body = Vec::new();
+        while body.len() < ERROR_BODY_BYTES
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            body.extend_from_slice(&chunk);
+        }
+        let status = Some(response.status().as_u16());
+        let error = ProviderError::new(status, &String::from_utf8_lossy(&body), should_retry);
+        self.failure(ReplyError::Provider(error), retry_after)
+    }
+
+    fn failure(&self, error: ReplyError, retry_after: Option<Duration>) -> ChatError {
+        ChatError::Reply { error: error.masked(self.target.secrets()), retry_after }
+    }
+}
+
+/// The first usable of `retry-after-ms`, `Retry-After` in seconds and `Retry-After` as a date.
+fn retry_hint<'h>(header: impl Fn(&str) -> Option<&'h str>, now: SystemTime) -> Option<Duration> {
+    let span = |name, per_second: f64| {
+        Duration::try_from_secs_f64(header(name)?.trim().parse::<f64>().ok()? / per_second).ok()
+    };
+    let until_date =
+        || httpdate::parse_http_date(header("retry-after")?).ok()?.duration_since(now).ok();
+    [span("retry-after-ms", 1000.0), span("retry-after", 1.0), until_date()]
+        .into_iter()
+        .flatten()
+        .find(|wait| !wait.is_zero() && *wait <= LONGEST_HINT)
+}

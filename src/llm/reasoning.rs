@@ -1,0 +1,59 @@
+//! Opaque reasoning, and the rule for when it may be sent back.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::digest::Digest;
+use super::wire::Format;
+use super::{ChatRequest, Route, Turn};
+
+/// What a provider wants to see again beside a turn. Only its wire format understands `data`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Reasoning {
+    source: Digest,
+    data: Value,
+}
+
+/// Walks a history and tells which turns' reasoning is valid in this request.
+///
+/// Reasoning belongs to one endpoint and model. Anthropic's signatures also cover the system
+/// prompt, the tools and every earlier turn, so there a trimmed or edited history sheds its
+/// thinking instead of being refused.
+pub(super) struct Lineage {
+    source: Digest,
+    covers_history: bool,
+}
+
+impl Lineage {
+    pub(super) fn new(route: &Route, request: &ChatRequest<'_>) -> Self {
+        let mut source = route.endpoint.and(request.model);
+        let covers_history = route.format == Format::Anthropic;
+        if covers_history {
+            source = source.and(request.system().unwrap_or_default());
+            if let Some(tools) = request.offered(route.format) {
+                source = source.and_digest(tools.digest());
+            }
+        }
+        Self { source, covers_history }
+    }
+
+    /// Steps past `turn`, giving its reasoning if that may be sent.
+    pub(super) fn pass<'t>(&mut self, turn: &'t Turn) -> Option<&'t Value> {
+        let valid = turn.reasoning().filter(|reasoning| reasoning.source == self.source);
+        if self.covers_history {
+            self.source = self.source.and_digest(turn.digest()).and([valid.is_some().into()]);
+        }
+        valid.map(|reasoning| &reasoning.data)
+    }
+}
+
+impl Reasoning {
+    /// Marks `data` as made in answer to `request`.
+    pub(super) fn answering(route: &Route, request: &ChatRequest<'_>, data: Value) -> Self {
+        let mut lineage = Lineage::new(route, request);
+        for turn in request.turns {
+            lineage.pass(turn);
+        }
+        Self { source: lineage.source, data }
+    }
+}

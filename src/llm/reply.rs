@@ -1,0 +1,152 @@
+//! A model's reply in no provider's terms: while it arrives, and once it is whole.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::calls::Calls;
+use super::names::Names;
+use super::reasoning::Reasoning;
+use super::{ReplyError, Turn};
+
+pub(super) const STOP: &str = "stop";
+pub(super) const LENGTH: &str = "length";
+pub(super) const TOOL_CALLS: &str = "tool_calls";
+pub(super) const CONTENT_FILTER: &str = "content_filter";
+const BYTES_PER_TOKEN: usize = 4;
+
+/// The tokens that a model call used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenUsage {
+    /// The prompt's tokens, cached ones included.
+    pub input_tokens: u64,
+    /// The reply's tokens, reasoning included.
+    pub output_tokens: u64,
+}
+
+/// More of a reply that is still arriving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Delta<'a> {
+    Text(&'a str),
+    Reasoning(&'a str),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Completion {
+    /// The assistant's turn: its raw text, its native calls and its opaque reasoning.
+    pub(crate) turn: Arc<Turn>,
+    /// Estimated where the provider reported none, and so never zero.
+    pub(crate) usage: TokenUsage,
+    /// `stop`, `length`, `tool_calls`, `content_filter`, or else the provider's own word.
+    pub(crate) finish_reason: String,
+    pub(crate) model: Option<String>,
+}
+
+/// What has arrived so far. Each wire format fills it in; the rules for judging it are all here.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub(super) text: String,
+    /// The readable part of the reasoning.
+    pub(super) thoughts: String,
+    pub(super) refusal: String,
+    pub(super) calls: Calls,
+    /// Whether the format's end signal has come.
+    pub(super) ended: bool,
+    finish_reason: Option<String>,
+    model: Option<String>,
+    reported: TokenUsage,
+}
+
+impl Draft {
+    /// Counts are totals so far, so the latest wins. A zero is a placeholder, never a count.
+    pub(super) fn report_usage(&mut self, input: Option<f64>, output: Option<f64>) {
+        let count = |tokens: Option<f64>| tokens.map(|n| n as u64).filter(|&n| n > 0);
+        self.reported.input_tokens = count(input).unwrap_or(self.reported.input_tokens);
+        self.reported.output_tokens = count(output).unwrap_or(self.reported.output_tokens);
+    }
+
+    pub(super) fn report_model(&mut self, model: &str) {
+        if self.model.is_none() && !model.is_empty() {
+            self.model = Some(model.into());
+        }
+    }
+
+    /// Takes any provider's word for why the model stopped. An empty one means that it has not.
+    pub(super) fn report_finish(&mut self, reason: &str) -> Result<(), ReplyError> {
+        let reason = match reason {
+            "" => return Ok(()),
+            "error" | "schema_enforcement_failed" => return Err(ReplyError::Voided(reason.into())),
+            "end_turn" | "stop_sequence" | "eos_token" | "eos" => STOP,
+            "tool_use" | "function_call" => TOOL_CALLS,
+            "max_tokens" | "max_output_tokens" => LENGTH,
+            "model_context_window_exceeded" | "model_length" => LENGTH,
+            "refusal" => CONTENT_FILTER,
+            other => other,
+        };
+        // A later chunk's routine `stop` must not hide that the reply was cut.
+        if !self.was_cut() {
+            self.finish_reason = Some(reason.into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_finish_reason(&self) -> bool {
+        self.finish_reason.is_some()
+    }
+
+    /// Whether a limit or a filter stopped the model.
+    pub(super) fn was_cut(&self) -> bool {
+        matches!(self.finish_reason.as_deref(), Some(LENGTH | CONTENT_FILTER))
+    }
+
+    /// What was reported, with estimates for the rest.
+    pub(super) fn usage(&self, request_bytes: usize) -> TokenUsage {
+        let estimate = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN).max(1) as u64;
+        let output = || {
+            let arguments: usize = self.calls.iter().map(|call| call.arguments.len()).sum();
+            estimate(self.text.len() + self.thoughts.len() + self.refusal.len() + arguments)
+        };
+        let TokenUsage { input_tokens, output_tokens } = self.reported;
+        let is_final = output_tokens > 0 && (self.ended || self.has_finish_reason());
+        TokenUsage {
+            input_tokens: if input_tokens > 0 { input_tokens } else { estimate(request_bytes) },
+            output_tokens: if is_final { output_tokens } else { output_tokens.max(output()) },
+        }
+    }
+
+    /// Judges the reply once its body has ended.
+    pub(super) fn complete(
+        self,
+        usage: TokenUsage,
+        names: Option<&Names>,
+        reasoning: Option<Reasoning>,
+    ) -> Result<Completion, ReplyError> {
+        let was_cut = self.was_cut();
+        let reason = self.finish_reason.unwrap_or_else(|| STOP.into());
+        if !self.ended {
+            return Err(ReplyError::Incomplete);
+        }
+        if !self.refusal.is_empty() {
+            return Err(ReplyError::Refused(self.refusal));
+        }
+        // A call that was cut can look whole, or look like a call without arguments.
+        if was_cut && !self.calls.is_empty() {
+            return Err(ReplyError::CutCall(reason));
+        }
+        if reason == CONTENT_FILTER && self.text.trim().is_empty() {
+            return Err(ReplyError::Refused("a content filter withheld the answer".into()));
+        }
+        // Servers mislabel both ways, so the calls themselves decide.
+        let finish_reason = match (self.calls.is_empty(), reason.as_str()) {
+            (false, _) => TOOL_CALLS.into(),
+            (true, TOOL_CALLS) => STOP.into(),
+            (true, _) => reason,
+        };
+        // Reasoning that was cut may lack its signature, and would then be refused.
+        let turn = Turn::assistant_with_actions(self.text, self.calls.into_actions(names)?)
+            .with_reasoning(reasoning.filter(|_| !was_cut));
+        Ok(Completion { turn: Arc::new(turn), usage, finish_reason, model: self.model })
+    }
+}

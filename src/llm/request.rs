@@ -1,0 +1,203 @@
+//! A model call in no provider's terms, and the parts of encoding it that all formats share.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::names::Names;
+use super::reasoning::Lineage;
+use super::tools::Offer;
+use super::turn::Encoding;
+use super::wire::{Format, TurnView, json};
+use super::{Route, ToolSet, Turn};
+
+/// Room for the fields of a request that do not grow with it.
+const FIXED_FIELDS_BYTES: usize = 320;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ChatRequest<'a> {
+    pub(crate) model: &'a str,
+    pub(crate) system: Option<&'a str>,
+    pub(crate) turns: &'a [Arc<Turn>],
+    pub(crate) tools: Option<&'a ToolSet>,
+    pub(crate) temperature: Option<f64>,
+    pub(crate) max_tokens: Option<u64>,
+    pub(crate) output_schema: Option<&'a Value>,
+    /// Laid over the request: objects merge key by key, and a null removes a key.
+    pub(crate) extra_body: Option<&'a Map<String, Value>>,
+    pub(crate) stream: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RequestError {
+    #[error("temperature must be a finite number, got: {0}")]
+    Temperature(f64),
+}
+
+impl<'a> ChatRequest<'a> {
+    pub(crate) fn encode(&self, route: &Route) -> Result<Vec<u8>, RequestError> {
+        if let Some(temperature) = self.temperature.filter(|number| !number.is_finite()) {
+            return Err(RequestError::Temperature(temperature));
+        }
+        let mut body = Body::new(route, self);
+        body.field("model", self.model);
+        body.field("stream", self.stream);
+        if let Some(tools) = self.offered(route.format) {
+            body.raw("tools", |out| out.extend_from_slice(&tools.bytes));
+        }
+        route.format.write_request(&mut body, route, self);
+        Ok(body.finish())
+    }
+
+    /// The system prompt, unless it is blank.
+    pub(super) fn system(&self) -> Option<&'a str> {
+        self.system.filter(|system| !system.trim().is_empty())
+    }
+
+    /// The tools, unless there are none: providers refuse an empty list.
+    pub(super) fn offered(&self, format: Format) -> Option<&'a Offer> {
+        self.tools.filter(|set| !set.tools().is_empty()).map(|set| set.offer(format))
+    }
+
+    pub(super) fn extra(&self, key: &str) -> Option<&'a Value> {
+        self.extra_body?.get(key)
+    }
+}
+
+/// Writes the turns of one request, in order.
+pub(super) struct History<'a> {
+    format: Format,
+    names: Option<&'a Names>,
+    /// Absent when no turn has reasoning, which spares the fingerprints.
+    lineage: Option<Lineage>,
+}
+
+impl<'a> History<'a> {
+    pub(super) fn new(route: &Route, request: &ChatRequest<'a>) -> Self {
+        let has_reasoning = request.turns.iter().any(|turn| turn.reasoning().is_some());
+        Self {
+            format: route.format,
+            names: request.offered(route.format).map(|offer| &offer.names),
+            lineage: has_reasoning.then(|| Lineage::new(route, request)),
+        }
+    }
+
+    pub(super) fn write(&mut self, out: &mut Vec<u8>, turn: &Turn) {
+        let Self { format, names, .. } = *self;
+        let reasoning = self.lineage.as_mut().and_then(|lineage| lineage.pass(turn));
+        let view = TurnView { format, turn, reasoning, names };
+        let mentions_tools = !turn.actions().is_empty() || turn.tool_name().is_some();
+        if mentions_tools && names.is_some_and(|names| !names.are_usual()) {
+            return view.write(out);
+        }
+        let encoding = Encoding { format, with_reasoning: reasoning.is_some() };
+        turn.write(out, encoding, |out| view.write(out));
+    }
+
+    pub(super) fn write_all(mut self, out: &mut Vec<u8>, turns: &[Arc<Turn>]) {
+        for turn in turns {
+            self.write(out, turn);
+        }
+    }
+}
+
+/// The request's top-level object. Each key is written once, and `extra_body` has the last word.
+pub(super) struct Body<'a> {
+    out: Vec<u8>,
+    /// The entries of `extra_body` that no field has met yet.
+    extra: Vec<(&'a String, &'a Value)>,
+}
+
+impl<'a> Body<'a> {
+    fn new(route: &Route, request: &ChatRequest<'a>) -> Self {
+        let turns: usize = request.turns.iter().map(|turn| turn.size_hint()).sum();
+        let tools = request.offered(route.format).map_or(0, |offer| offer.bytes.len());
+        let system = request.system.map_or(0, |text| text.len() + text.len() / 16);
+        // Anthropic wraps tool results in messages, outside the turns' own bytes.
+        let rest = FIXED_FIELDS_BYTES + request.model.len() + 16 * request.turns.len();
+        let mut out = Vec::with_capacity(turns + tools + system + rest);
+        out.push(b'{');
+        Self { out, extra: request.extra_body.into_iter().flatten().collect() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.out.len()
+    }
+
+    pub(super) fn field(&mut self, key: &str, value: impl Serialize) {
+        match self.take_extra(key) {
+            None => self.entry(key, &value),
+            Some(extra) => {
+                let mut merged = serde_json::to_value(value).unwrap_or_default();
+                overlay(&mut merged, extra);
+                self.entry_unless_null(key, &merged);
+            }
+        }
+    }
+
+    /// Writes the field if it is set. Providers differ on nulls, so none is ever sent.
+    pub(super) fn optional(&mut self, key: &str, value: Option<impl Serialize>) {
+        if let Some(value) = value {
+            self.field(key, value);
+        }
+    }
+
+    /// Writes a list whose items `write` appends.
+    pub(super) fn list(&mut self, key: &str, write: impl FnOnce(&mut Vec<u8>)) {
+        self.raw(key, |out| {
+            out.push(b'[');
+            write(out);
+            json::close(out, b"]");
+        });
+    }
+
+    fn raw(&mut self, key: &str, write: impl FnOnce(&mut Vec<u8>)) {
+        if let Some(extra) = self.take_extra(key) {
+            return self.entry_unless_null(key, extra);
+        }
+        json::key(&mut self.out, key);
+        write(&mut self.out);
+        self.out.push(b',');
+    }
+
+    fn finish(mut self) -> Vec<u8> {
+        for (key, value) in std::mem::take(&mut self.extra) {
+            self.entry_unless_null(key, value);
+        }
+        json::close(&mut self.out, b"}");
+        self.out
+    }
+
+    fn take_extra(&mut self, key: &str) -> Option<&'a Value> {
+        let position = self.extra.iter().position(|(name, _)| *name == key)?;
+        Some(self.extra.remove(position).1)
+    }
+
+    fn entry(&mut self, key: &str, value: &impl Serialize) {
+        json::key(&mut self.out, key);
+        json::item(&mut self.out, value);
+    }
+
+    fn entry_unless_null(&mut self, key: &str, value: &Value) {
+        if !value.is_null() {
+            self.entry(key, value);
+        }
+    }
+}
+
+/// Recurses only as deep as the objects that the codecs themselves write.
+fn overlay(base: &mut Value, extra: &Value) {
+    match (base, extra) {
+        (Value::Object(base), Value::Object(extra)) => {
+            for (key, value) in extra {
+                if value.is_null() {
+                    base.shift_remove(key);
+                } else {
+                    overlay(base.entry(key).or_insert(Value::Null), value);
+                }
+            }
+        }
+        (base, extra) => *base = extra.clone(),
+    }
+}

@@ -1,0 +1,105 @@
+//! The tools offered to a model.
+
+use std::collections::HashSet;
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::digest::Digest;
+use super::names::Names;
+use super::schema;
+use super::turn::text_at;
+use super::wire::{Format, json};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Tool {
+    pub(crate) name: String,
+    pub(crate) description: String,
+    pub(crate) input_schema: Value,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ToolsError {
+    #[error("tools must be a list of {{name, description, inputSchema}}")]
+    NotAList,
+    #[error("every tool needs a name: {0:.200}")]
+    Nameless(String),
+    #[error("two tools are named '{0}'")]
+    Duplicate(String),
+}
+
+/// Reads the `tools` option. Null means no tools.
+pub(crate) fn parse_tools(option: &Value) -> Result<Vec<Tool>, ToolsError> {
+    let tools: Vec<Tool> = match option {
+        Value::Null => Vec::new(),
+        Value::Array(entries) => entries.iter().map(parse_tool).collect::<Result<_, _>>()?,
+        _ => return Err(ToolsError::NotAList),
+    };
+    let mut seen = HashSet::new();
+    match tools.iter().find(|tool| !seen.insert(&tool.name)) {
+        Some(twin) => Err(ToolsError::Duplicate(twin.name.clone())),
+        None => Ok(tools),
+    }
+}
+
+fn parse_tool(entry: &Value) -> Result<Tool, ToolsError> {
+    let fields = entry.as_object().ok_or(ToolsError::NotAList)?;
+    let name = fields.get("name").and_then(Value::as_str).filter(|name| !name.trim().is_empty());
+    Ok(Tool {
+        name: name.ok_or_else(|| ToolsError::Nameless(entry.to_string()))?.into(),
+        description: text_at(fields, "description").unwrap_or_default(),
+        input_schema: match fields.get("inputSchema") {
+            None | Some(Value::Null) => serde_json::json!({ "type": "object", "properties": {} }),
+            Some(schema @ Value::Object(_)) => schema.clone(),
+            Some(_) => return Err(ToolsError::NotAList),
+        },
+    })
+}
+
+/// A list of tools that is encoded once for each wire format that it is offered in.
+#[derive(Debug)]
+pub(crate) struct ToolSet {
+    tools: Vec<Tool>,
+    offers: [OnceLock<Offer>; Format::COUNT],
+}
+
+/// A [`ToolSet`] in one wire format.
+#[derive(Debug)]
+pub(super) struct Offer {
+    pub(super) names: Names,
+    /// The JSON array.
+    pub(super) bytes: Vec<u8>,
+    digest: OnceLock<Digest>,
+}
+
+impl ToolSet {
+    pub(crate) fn new(tools: Vec<Tool>) -> Self {
+        Self { tools, offers: Default::default() }
+    }
+
+    pub(crate) fn tools(&self) -> &[Tool] {
+        &self.tools
+    }
+
+    pub(super) fn offer(&self, format: Format) -> &Offer {
+        self.offers[format as usize].get_or_init(|| {
+            let names = Names::new(format, self.tools.iter().map(|tool| tool.name.as_str()));
+            let mut bytes = vec![b'['];
+            for tool in &self.tools {
+                let name = names.on_wire(format, &tool.name);
+                let schema = schema::with_object_root(&tool.input_schema);
+                format.write_tool(&mut bytes, &name, &tool.description, &schema);
+            }
+            json::close(&mut bytes, b"]");
+            Offer { names, bytes, digest: OnceLock::new() }
+        })
+    }
+}
+
+impl Offer {
+    pub(super) fn digest(&self) -> Digest {
+        *self.digest.get_or_init(|| Digest::of(&self.bytes))
+    }
+}

@@ -1,0 +1,237 @@
+//! One message of a conversation, in no provider's terms.
+
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::digest::Digest;
+use super::reasoning::Reasoning;
+use super::wire::Format;
+
+/// Who a turn is from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// The person or program that asks.
+    User,
+    /// The model.
+    Assistant,
+    /// A tool, answering one of the model's calls.
+    Tool,
+}
+
+/// A model's request to run a tool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Action {
+    /// The tool's name as it was offered, whatever it had to be called on the wire.
+    pub tool: String,
+    /// A JSON object.
+    pub arguments: Value,
+    /// Pairs the call with its result.
+    pub id: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TurnError {
+    #[error("every entry of messages must be a map of {{role, content}}")]
+    NotAMap,
+    #[error("actions in messages must be a list of {{tool, arguments, id}}")]
+    ActionsNotAList,
+    #[error("the arguments of '{0}' in messages must be a JSON object")]
+    Arguments(String),
+}
+
+/// A turn never changes, so it keeps its wire encoding: a growing history encodes each turn once.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Turn {
+    role: Role,
+    #[serde(default)]
+    content: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    actions: Vec<Action>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_call_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_name: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_error: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning: Option<Reasoning>,
+    #[serde(skip)]
+    encoded: OnceLock<(Encoding, Box<[u8]>)>,
+    #[serde(skip)]
+    digest: OnceLock<Digest>,
+}
+
+/// All that a turn's bytes depend on, besides the turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Encoding {
+    pub(super) format: Format,
+    pub(super) with_reasoning: bool,
+}
+
+impl Turn {
+    pub(crate) fn user(content: String) -> Self {
+        Self::new(Role::User, content, Vec::new())
+    }
+
+    pub(crate) fn assistant(content: String) -> Self {
+        Self::assistant_with_actions(content, Vec::new())
+    }
+
+    pub(crate) fn assistant_with_actions(content: String, actions: Vec<Action>) -> Self {
+        Self::new(Role::Assistant, content, actions)
+    }
+
+    pub(crate) fn tool_result(call: &Action, content: String, is_error: bool) -> Self {
+        Self {
+            tool_call_id: Some(call.id.clone()),
+            tool_name: Some(call.tool.clone()),
+            is_error,
+            ..Self::new(Role::Tool, content, Vec::new())
+        }
+    }
+
+    /// Reads an entry of the `messages` option. Such entries are often message data, so none can
+    /// pose as the system prompt (an unknown role is the user's) or bring reasoning along.
+    pub(crate) fn from_json(entry: &Value) -> Result<Self, TurnError> {
+        let entry = entry.as_object().ok_or(TurnError::NotAMap)?;
+        let content = text_at(entry, "content").unwrap_or_default();
+        let role = entry.get("role").and_then(Value::as_str).unwrap_or_default();
+        Ok(if role.eq_ignore_ascii_case("assistant") {
+            Self::assistant_with_actions(content, read_actions(entry.get("actions"))?)
+        } else if role.eq_ignore_ascii_case("tool") {
+            Self {
+                tool_call_id: text_at(entry, "toolCallId"),
+                tool_name: text_at(entry, "toolName"),
+                is_error: entry.get("isError") == Some(&Value::Bool(true)),
+                ..Self::new(Role::Tool, content, Vec::new())
+            }
+        } else {
+            Self::user(content)
+        })
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.role
+    }
+
+    pub(crate) fn content(&self) -> &str {
+        &self.content
+    }
+
+    pub(crate) fn actions(&self) -> &[Action] {
+        &self.actions
+    }
+
+    pub(crate) fn without_reasoning(&self) -> Self {
+        Self {
+            tool_call_id: self.tool_call_id.clone(),
+            tool_name: self.tool_name.clone(),
+            is_error: self.is_error,
+            ..Self::new(self.role, self.content.clone(), self.actions.clone())
+        }
+    }
+
+    pub(super) fn with_reasoning(self, reasoning: Option<Reasoning>) -> Self {
+        Self { reasoning, ..self }
+    }
+
+    pub(super) fn reasoning(&self) -> Option<&Reasoning> {
+        self.reasoning.as_ref()
+    }
+
+    pub(super) fn tool_call_id(&self) -> &str {
+        self.tool_call_id.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn tool_name(&self) -> Option<&str> {
+        self.tool_name.as_deref()
+    }
+
+    pub(super) fn is_error(&self) -> bool {
+        self.is_error
+    }
+
+    /// Appends the turn's bytes, calling `encode` unless they were kept from an earlier request.
+    pub(super) fn write(
+        &self,
+        out: &mut Vec<u8>,
+        how: Encoding,
+        encode: impl FnOnce(&mut Vec<u8>),
+    ) {
+        match self.encoded.get() {
+            Some((kept, bytes)) if *kept == how => out.extend_from_slice(bytes),
+            _ => {
+                let start = out.len();
+                encode(out);
+                self.encoded.get_or_init(|| (how, out[start..].into()));
+            }
+        }
+    }
+
+    /// About how many bytes [`Self::write`] appends.
+    pub(super) fn size_hint(&self) -> usize {
+        match self.encoded.get() {
+            Some((_, bytes)) => bytes.len(),
+            None => self.content.len() + self.content.len() / 16 + 64 + 256 * self.actions.len(),
+        }
+    }
+
+    /// A fingerprint of everything but the reasoning.
+    pub(super) fn digest(&self) -> Digest {
+        *self.digest.get_or_init(|| {
+            let own = Digest::of([self.role as u8, self.is_error.into()]);
+            self.actions
+                .iter()
+                .fold(own.and(&self.content).and(self.tool_call_id()), |all, call| {
+                    all.and(&call.id).and(&call.tool).and(call.arguments.to_string())
+                })
+        })
+    }
+
+    fn new(role: Role, content: String, actions: Vec<Action>) -> Self {
+        Self {
+            role,
+            content,
+            actions,
+            tool_call_id: None,
+            tool_name: None,
+            is_error: false,
+            reasoning: None,
+            encoded: OnceLock::new(),
+            digest: OnceLock::new(),
+        }
+    }
+}
+
+/// A string as it is and any other value as JSON text; nothing for null.
+pub(super) fn text_at(map: &Map<String, Value>, key: &str) -> Option<String> {
+    match map.get(key)? {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()),
+        other => Some(other.to_string()),
+    }
+}
+
+/// Reads `{tool, arguments?, id?}`. Nothing, when the value names no tool.
+pub(super) fn read_action(entry: &Value) -> Option<Result<Action, TurnError>> {
+    let entry = entry.as_object()?;
+    let tool = entry.get("tool")?.as_str().filter(|tool| !tool.is_empty())?.to_owned();
+    let arguments = match entry.get("arguments") {
+        None | Some(Value::Null) => Value::Object(Map::new()),
+        Some(object @ Value::Object(_)) => object.clone(),
+        Some(_) => return Some(Err(TurnError::Arguments(tool))),
+    };
+    Some(Ok(Action { tool, arguments, id: text_at(entry, "id").unwrap_or_default() }))
+}
+
+fn read_actions(actions: Option<&Value>) -> Result<Vec<Action>, TurnError> {
+    match actions {
+        None | Some(Value::Null) => Ok(Vec::new()),
+        Some(Value::Array(entries)) => entries.iter().filter_map(read_action).collect(),
+        Some(_) => Err(TurnError::ActionsNotAList),
+    }
+}

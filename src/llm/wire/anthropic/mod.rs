@@ -1,0 +1,4 @@
+//! Anthropic Messages.
+
+pub(super) mod reply;
+pub(super) mod request;

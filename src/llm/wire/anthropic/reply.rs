@@ -1,0 +1,255 @@
+use std::ops::Range;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::request::text_block;
+use crate::llm::ReplyError;
+use crate::llm::calls::Piece;
+use crate::llm::reply::Draft;
+use crate::llm::wire::Reader;
+use crate::llm::wire::json::{Text, event_type, parse, text};
+
+/// A whole reply, the `message` of `message_start` or the `delta` of `message_delta`.
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    model: Option<Text<'a>>,
+    #[serde(borrow)]
+    content: Option<Vec<&'a RawValue>>,
+    #[serde(borrow)]
+    stop_reason: Option<Text<'a>>,
+    stop_details: Option<Value>,
+    usage: Option<Usage>,
+    error: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct MessageEvent<'a> {
+    #[serde(borrow, alias = "delta")]
+    message: Option<Message<'a>>,
+    usage: Option<Usage>,
+}
+
+#[derive(Deserialize)]
+struct Usage {
+    input_tokens: Option<f64>,
+    cache_creation_input_tokens: Option<f64>,
+    cache_read_input_tokens: Option<f64>,
+    output_tokens: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct BlockEvent<'a> {
+    index: Option<u64>,
+    #[serde(borrow)]
+    content_block: Option<&'a RawValue>,
+    #[serde(borrow)]
+    delta: Option<BlockDelta<'a>>,
+}
+
+#[derive(Deserialize)]
+struct BlockStart<'a> {
+    #[serde(borrow)]
+    r#type: Option<Text<'a>>,
+    #[serde(borrow)]
+    text: Option<Text<'a>>,
+    #[serde(borrow)]
+    thinking: Option<Text<'a>>,
+    #[serde(borrow)]
+    id: Option<Text<'a>>,
+    #[serde(borrow)]
+    name: Option<Text<'a>>,
+    #[serde(borrow)]
+    input: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct BlockDelta<'a> {
+    #[serde(borrow)]
+    r#type: Option<Text<'a>>,
+    #[serde(borrow)]
+    text: Option<Text<'a>>,
+    #[serde(borrow)]
+    partial_json: Option<Text<'a>>,
+    #[serde(borrow)]
+    thinking: Option<Text<'a>>,
+    #[serde(borrow)]
+    signature: Option<Text<'a>>,
+}
+
+enum Block {
+    /// Its place in the draft's text.
+    Text(Range<usize>),
+    /// Its place among the draft's calls.
+    Call(usize),
+    /// Thinking, or the work of a tool that the server runs itself.
+    Opaque { fields: Map<String, Value>, input: String },
+}
+
+#[derive(Default)]
+pub(in crate::llm::wire) struct AnthropicReader {
+    blocks: Vec<(Option<u64>, Block)>,
+    /// Fresh, cache-writing and cache-reading input tokens. Each is reported on its own.
+    input_tokens: [f64; 3],
+}
+
+impl Reader for AnthropicReader {
+    fn event(&mut self, draft: &mut Draft, name: &str, data: &str) -> Result<(), ReplyError> {
+        match &*event_type(name, data)? {
+            "content_block_start" | "content_block_delta" => {
+                let BlockEvent { index, content_block, delta } = parse(data)?;
+                content_block.map_or(Ok(()), |block| self.open(draft, index, block))?;
+                delta.map_or(Ok(()), |delta| self.extend(draft, index, &delta))
+            }
+            "message_start" | "message_delta" => {
+                let MessageEvent { message, usage } = parse(data)?;
+                self.count(draft, usage);
+                message.map_or(Ok(()), |message| self.add(draft, message))
+            }
+            "message_stop" => {
+                draft.ended = true;
+                Ok(())
+            }
+            "error" => Err(ReplyError::reported(data)),
+            _ => Ok(()),
+        }
+    }
+
+    fn whole(&mut self, draft: &mut Draft, body: &str) -> Result<(), ReplyError> {
+        let message: Message<'_> = parse(body)?;
+        if message.error.is_some() {
+            return Err(ReplyError::reported(body));
+        }
+        if message.content.is_none() && message.stop_reason.is_none() {
+            return Err(ReplyError::unexpected(body, "no content"));
+        }
+        draft.ended = true;
+        self.add(draft, message)
+    }
+
+    fn into_reasoning(self: Box<Self>, draft: &Draft) -> Option<Value> {
+        let has_opaque = self.blocks.iter().any(|(_, it)| matches!(it, Block::Opaque { .. }));
+        let kept = self.blocks.into_iter().filter_map(|(_, block)| block.into_kept(&draft.text));
+        has_opaque.then(|| kept.collect())
+    }
+}
+
+impl AnthropicReader {
+    fn add(&mut self, draft: &mut Draft, message: Message<'_>) -> Result<(), ReplyError> {
+        draft.report_model(text(&message.model));
+        self.count(draft, message.usage);
+        for block in message.content.into_iter().flatten() {
+            self.open(draft, None, block)?;
+        }
+        let reason = text(&message.stop_reason);
+        if reason == "refusal" && draft.text.trim().is_empty() {
+            let details = message.stop_details.unwrap_or_default();
+            draft.refusal.extend(details["explanation"].as_str().or(details["category"].as_str()));
+        }
+        draft.report_finish(reason)
+    }
+
+    fn count(&mut self, draft: &mut Draft, usage: Option<Usage>) {
+        let Some(usage) = usage else { return };
+        let reported =
+            [usage.input_tokens, usage.cache_creation_input_tokens, usage.cache_read_input_tokens];
+        for (known, reported) in self.input_tokens.iter_mut().zip(reported) {
+            *known = reported.unwrap_or(*known);
+        }
+        draft.report_usage(Some(self.input_tokens.iter().sum()), usage.output_tokens);
+    }
+
+    fn open(
+        &mut self,
+        draft: &mut Draft,
+        index: Option<u64>,
+        block: &RawValue,
+    ) -> Result<(), ReplyError> {
+        let start: BlockStart<'_> = parse(block.get())?;
+        let block = match text(&start.r#type) {
+            "text" => Block::Text(append_text(draft, text(&start.text))),
+            "tool_use" => {
+                let position = draft.calls.len();
+                let (id, name) = (text(&start.id), text(&start.name));
+                let call = draft.calls.start(&Piece { id, name, ..Piece::default() })?;
+                call.opening = start.input.map_or("", RawValue::get).into();
+                Block::Call(position)
+            }
+            _ => {
+                draft.thoughts.push_str(text(&start.thinking));
+                Block::Opaque { fields: parse(block.get())?, input: String::new() }
+            }
+        };
+        self.blocks.push((index, block));
+        Ok(())
+    }
+
+    fn extend(
+        &mut self,
+        draft: &mut Draft,
+        index: Option<u64>,
+        delta: &BlockDelta<'_>,
+    ) -> Result<(), ReplyError> {
+        let block = self.blocks.iter_mut().rev().find(|(at, _)| index.is_none() || *at == index);
+        match (text(&delta.r#type), block.map(|(_, block)| block)) {
+            ("text_delta", Some(Block::Text(range))) => {
+                range.end = append_text(draft, text(&delta.text)).end;
+            }
+            ("text_delta", _) => {
+                self.blocks.push((index, Block::Text(append_text(draft, text(&delta.text)))));
+            }
+            ("input_json_delta", Some(Block::Call(position))) => {
+                if let Some(call) = draft.calls.get_mut(*position) {
+                    call.arguments.push_str(text(&delta.partial_json));
+                }
+            }
+            ("input_json_delta", Some(Block::Opaque { input, .. })) => {
+                input.push_str(text(&delta.partial_json));
+            }
+            ("input_json_delta", _) => {
+                return Err(ReplyError::Malformed("tool input came outside any call".into()));
+            }
+            ("thinking_delta", Some(Block::Opaque { fields, .. })) => {
+                draft.thoughts.push_str(text(&delta.thinking));
+                append_field(fields, "thinking", text(&delta.thinking));
+            }
+            ("signature_delta", Some(Block::Opaque { fields, .. })) => {
+                append_field(fields, "signature", text(&delta.signature));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Block {
+    /// The block as it goes back. A call is only a null, since the turn's actions hold it.
+    fn into_kept(self, all_text: &str) -> Option<Value> {
+        match self {
+            Self::Text(range) => text_block(all_text.get(range)?),
+            Self::Call(_) => Some(Value::Null),
+            Self::Opaque { mut fields, input } => {
+                if let Ok(input) = serde_json::from_str(&input) {
+                    fields.insert("input".into(), input);
+                }
+                Some(fields.into())
+            }
+        }
+    }
+}
+
+fn append_text(draft: &mut Draft, piece: &str) -> Range<usize> {
+    let start = draft.text.len();
+    draft.text.push_str(piece);
+    start..draft.text.len()
+}
+
+fn append_field(fields: &mut Map<String, Value>, key: &str, piece: &str) {
+    match fields.get_mut(key) {
+        Some(Value::String(text)) => text.push_str(piece),
+        _ => drop(fields.insert(key.into(), piece.into())),
+    }
+}

@@ -1,0 +1,100 @@
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::llm::names::spell;
+use crate::llm::request::{Body, History};
+use crate::llm::wire::{Format, Function, TurnView, json};
+use crate::llm::{Action, ChatRequest, Role, Route, schema};
+
+/// The API demands a limit. This one leaves room for thinking, and needs no stream.
+const DEFAULT_MAX_TOKENS: u64 = 8192;
+
+pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &ChatRequest<'_>) {
+    body.field("max_tokens", request.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
+    body.optional("system", request.system());
+    body.list("messages", |out| write_messages(out, route, request));
+    body.optional("temperature", request.temperature);
+    body.optional("output_config", request.output_schema.map(output_config));
+}
+
+/// Neighbouring tool results are blocks of one user message.
+fn write_messages(out: &mut Vec<u8>, route: &Route, request: &ChatRequest<'_>) {
+    let mut history = History::new(route, request);
+    for run in request.turns.chunk_by(|a, b| a.role() == b.role()) {
+        let are_results = run.first().is_some_and(|turn| turn.role() == Role::Tool);
+        if are_results {
+            out.extend_from_slice(br#"{"role":"user","content":["#);
+        }
+        for turn in run {
+            history.write(out, turn);
+        }
+        if are_results {
+            json::close(out, b"]},");
+        }
+    }
+}
+
+fn output_config(schema: &Value) -> Value {
+    json!({ "format": { "type": "json_schema", "schema": schema::closed_and_described(schema) } })
+}
+
+pub(in crate::llm::wire) fn write_tool(out: &mut Vec<u8>, function: Function<'_>) {
+    #[derive(Serialize)]
+    struct Tool<'a> {
+        name: &'a str,
+        description: &'a str,
+        input_schema: &'a Value,
+    }
+    let Function { name, description, parameters: input_schema } = function;
+    json::item(out, &Tool { name, description, input_schema });
+}
+
+/// Blank text is left out everywhere, because the API refuses it.
+pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
+    if view.turn.role() == Role::Tool {
+        json::item(out, &result_block(view));
+    } else if !view.is_plain() {
+        json::item(out, &json!({ "role": "assistant", "content": assistant_blocks(view) }));
+    } else if !view.turn.content().trim().is_empty() {
+        view.write_plain(out);
+    }
+}
+
+fn result_block(TurnView { turn, .. }: TurnView<'_>) -> Value {
+    let id = wire_id(turn.tool_call_id());
+    let mut block = json!({ "type": "tool_result", "tool_use_id": id, "content": turn.content() });
+    if turn.is_error() {
+        block["is_error"] = true.into();
+    }
+    block
+}
+
+/// The blocks in their original order. In the kept ones, a null stands for the next call.
+fn assistant_blocks(view: TurnView<'_>) -> Vec<Value> {
+    let mut calls = view.turn.actions().iter().map(|action| call_block(view, action));
+    let mut blocks = match view.kept_parts() {
+        Some(kept) => {
+            let restore = |it: &Value| if it.is_null() { calls.next() } else { Some(it.clone()) };
+            kept.iter().filter_map(restore).collect()
+        }
+        None => Vec::from_iter(text_block(view.turn.content())),
+    };
+    blocks.extend(calls);
+    blocks
+}
+
+pub(super) fn text_block(text: &str) -> Option<Value> {
+    (!text.trim().is_empty()).then(|| json!({ "type": "text", "text": text }))
+}
+
+fn call_block<'a>(view: TurnView<'a>, action: &'a Action) -> Value {
+    let (id, name) = (wire_id(&action.id), view.wire_name(&action.tool));
+    json!({ "type": "tool_use", "id": id, "name": name, "input": action.arguments })
+}
+
+/// Ids follow the rule for names, which those made by other providers may break.
+fn wire_id(id: &str) -> Cow<'_, str> {
+    spell(Format::Anthropic, id)
+}

@@ -1,0 +1,254 @@
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::llm::ReplyError;
+use crate::llm::calls::Piece;
+use crate::llm::reply::Draft;
+use crate::llm::wire::Reader;
+use crate::llm::wire::json::{Text, parse, text};
+
+/// A whole reply, or one chunk of a stream.
+#[derive(Deserialize)]
+struct Chunk<'a> {
+    #[serde(borrow)]
+    model: Option<Text<'a>>,
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
+    usage: Option<Usage>,
+    x_groq: Option<Groq>,
+    error: Option<IgnoredAny>,
+    /// Only an error has a message at this level.
+    message: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Groq {
+    usage: Option<Usage>,
+}
+
+#[derive(Deserialize)]
+struct Usage {
+    prompt_tokens: Option<f64>,
+    completion_tokens: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct Choice<'a> {
+    index: Option<u64>,
+    #[serde(borrow)]
+    delta: Option<Message<'a>>,
+    #[serde(borrow)]
+    message: Option<Box<Message<'a>>>,
+    #[serde(borrow)]
+    finish_reason: Option<Text<'a>>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    content: Option<Content<'a>>,
+    #[serde(borrow)]
+    refusal: Option<Text<'a>>,
+    #[serde(borrow)]
+    reasoning: Option<Text<'a>>,
+    #[serde(borrow)]
+    reasoning_content: Option<Text<'a>>,
+    reasoning_details: Option<Vec<Value>>,
+    #[serde(borrow)]
+    tool_calls: Option<Vec<ToolCall<'a>>>,
+}
+
+/// A call or a piece of one, in the shape that Ollama shares.
+#[derive(Deserialize)]
+pub(in crate::llm::wire) struct ToolCall<'a> {
+    index: Option<u64>,
+    #[serde(borrow)]
+    id: Option<Text<'a>>,
+    #[serde(borrow)]
+    function: Option<Function<'a>>,
+    extra_content: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Function<'a> {
+    #[serde(borrow)]
+    name: Option<Text<'a>>,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+}
+
+impl ToolCall<'_> {
+    pub(in crate::llm::wire) fn piece(&self) -> Piece<'_> {
+        let function = self.function.as_ref();
+        Piece {
+            index: self.index,
+            id: text(&self.id),
+            name: function.map_or("", |function| text(&function.name)),
+            arguments: function.and_then(|function| function.arguments),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(in crate::llm::wire) struct ChatReader {
+    has_choice: bool,
+    /// Reasoning that came as `reasoning_content` goes back under that name, even when empty.
+    has_reasoning_content: bool,
+    reasoning_details: Vec<Value>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Arrival {
+    Streamed,
+    Whole,
+}
+
+impl Reader for ChatReader {
+    fn event(&mut self, draft: &mut Draft, name: &str, data: &str) -> Result<(), ReplyError> {
+        if data == "[DONE]" {
+            draft.ended = true;
+            return if self.has_choice { Ok(()) } else { Err(ReplyError::Incomplete) };
+        }
+        let is_foreign = !matches!(name, "" | "message") && !data.starts_with('{');
+        if is_foreign { Ok(()) } else { self.read(draft, data, Arrival::Streamed) }
+    }
+
+    fn whole(&mut self, draft: &mut Draft, body: &str) -> Result<(), ReplyError> {
+        self.read(draft, body, Arrival::Whole)?;
+        draft.ended = true;
+        if self.has_choice { Ok(()) } else { Err(ReplyError::unexpected(body, "no choices")) }
+    }
+
+    /// Some servers never send `[DONE]`.
+    fn end_of_body(&mut self, draft: &mut Draft) {
+        draft.ended |= draft.has_finish_reason();
+    }
+
+    fn into_reasoning(self: Box<Self>, draft: &Draft) -> Option<Value> {
+        let content = self.has_reasoning_content.then_some(&draft.thoughts);
+        let details = Some(self.reasoning_details).filter(|details| !details.is_empty());
+        let signatures = || draft.calls.iter().map(|call| &call.signature);
+        (content.is_some() || details.is_some() || signatures().any(Option::is_some)).then(|| {
+            let signatures: Vec<_> = signatures().collect();
+            json!({
+                "reasoning_content": content,
+                "reasoning_details": details,
+                "signatures": signatures,
+            })
+        })
+    }
+}
+
+impl ChatReader {
+    fn read(&mut self, draft: &mut Draft, data: &str, arrival: Arrival) -> Result<(), ReplyError> {
+        let chunk: Chunk<'_> = parse(data)?;
+        if let Some(usage) = chunk.usage.or(chunk.x_groq.and_then(|groq| groq.usage)) {
+            draft.report_usage(usage.prompt_tokens, usage.completion_tokens);
+        }
+        if chunk.error.is_some() || (chunk.message.is_some() && chunk.choices.is_none()) {
+            return Err(ReplyError::reported(data));
+        }
+        draft.report_model(text(&chunk.model));
+        let is_first = |choice: &Choice<'_>| arrival == Arrival::Whole || choice.index < Some(1);
+        let Some(choice) = chunk.choices.into_iter().flatten().find(is_first) else {
+            return Ok(());
+        };
+        if let Some(error) = choice.error {
+            return Err(ReplyError::reported(error.get()));
+        }
+        self.has_choice = true;
+        // A stream's `message` may repeat what its deltas have said.
+        let is_news =
+            arrival == Arrival::Whole || (draft.text.is_empty() && draft.calls.is_empty());
+        match (choice.delta, choice.message) {
+            (None, Some(message)) if is_news => self.add(draft, *message, Arrival::Whole)?,
+            (_, Some(message)) if arrival == Arrival::Whole => {
+                self.add(draft, *message, arrival)?
+            }
+            (Some(delta), _) => self.add(draft, delta, arrival)?,
+            (None, _) => {}
+        }
+        draft.report_finish(text(&choice.finish_reason))
+    }
+
+    fn add(
+        &mut self,
+        draft: &mut Draft,
+        message: Message<'_>,
+        arrival: Arrival,
+    ) -> Result<(), ReplyError> {
+        match message.content {
+            Some(Content::Text(piece)) => draft.text.push_str(&piece),
+            Some(Content::Parts(parts)) => parts.iter().for_each(|part| add_part(draft, part)),
+            None => {}
+        }
+        draft.refusal.push_str(text(&message.refusal));
+        self.has_reasoning_content |= message.reasoning_content.is_some();
+        // Some servers send the same words under both names.
+        let thought = message.reasoning_content.filter(|it| !it.is_empty()).or(message.reasoning);
+        draft.thoughts.push_str(text(&thought));
+        self.reasoning_details.extend(message.reasoning_details.into_iter().flatten());
+        for part in message.tool_calls.into_iter().flatten() {
+            let call = match arrival {
+                Arrival::Streamed => draft.calls.merge(&part.piece())?,
+                Arrival::Whole => draft.calls.start(&part.piece())?,
+            };
+            call.signature = part.extra_content.or(call.signature.take());
+        }
+        Ok(())
+    }
+}
+
+fn add_part(draft: &mut Draft, part: &Value) {
+    match part["type"].as_str() {
+        Some("text") | None => draft.text.extend(part["text"].as_str()),
+        Some("refusal") => draft.refusal.extend(part["refusal"].as_str()),
+        Some("thinking") => {
+            let inner = part["thinking"].as_array().into_iter().flatten().map(|it| &it["text"]);
+            draft.thoughts.extend(inner.chain([&part["thinking"]]).filter_map(Value::as_str));
+        }
+        Some(_) => {}
+    }
+}
+
+/// Deserialised by hand, because `#[serde(untagged)]` would buffer every piece of text.
+enum Content<'a> {
+    Text(Cow<'a, str>),
+    Parts(Vec<Value>),
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Content<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ContentVisitor)
+    }
+}
+
+struct ContentVisitor;
+
+impl<'de> Visitor<'de> for ContentVisitor {
+    type Value = Content<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text or a list of parts")
+    }
+
+    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
+        Ok(Content::Text(text.into()))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(Content::Text(text.to_owned().into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, parts: A) -> Result<Self::Value, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(parts)).map(Content::Parts)
+    }
+}

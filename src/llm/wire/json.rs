@@ -1,0 +1,70 @@
+//! JSON without a tree in between: appended straight to a buffer, and read by borrowing.
+
+use std::borrow::Cow;
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+
+use crate::llm::ReplyError;
+
+/// Appends `value` and a comma, so that encoded items can be joined by copying alone.
+pub(in crate::llm) fn item(out: &mut Vec<u8>, value: &impl Serialize) {
+    append(out, value, b',');
+}
+
+pub(in crate::llm) fn key(out: &mut Vec<u8>, name: &str) {
+    append(out, &name, b':');
+}
+
+/// Ends a list or object of [`item`]s.
+pub(in crate::llm) fn close(out: &mut Vec<u8>, ending: &[u8]) {
+    out.pop_if(|last| *last == b',');
+    out.extend_from_slice(ending);
+}
+
+fn append(out: &mut Vec<u8>, value: &impl Serialize, separator: u8) {
+    let written = serde_json::to_writer(&mut *out, value);
+    debug_assert!(written.is_ok(), "a Vec takes every write, and all keys here are strings");
+    out.push(separator);
+}
+
+pub(in crate::llm) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, ReplyError> {
+    serde_json::from_str(json).map_err(|why| ReplyError::unexpected(json, why))
+}
+
+/// An event's name or, where a gateway has dropped that, the `type` in its data.
+pub(super) fn event_type<'a>(name: &'a str, data: &'a str) -> Result<Cow<'a, str>, ReplyError> {
+    #[derive(Deserialize)]
+    struct Typed<'a> {
+        #[serde(borrow)]
+        r#type: Option<Text<'a>>,
+        error: Option<serde::de::IgnoredAny>,
+    }
+    if !matches!(name, "" | "message") {
+        return Ok(name.into());
+    }
+    if data == "[DONE]" {
+        return Ok(data.into());
+    }
+    Ok(match parse(data)? {
+        Typed { error: Some(_), .. } => "error".into(),
+        Typed { r#type, .. } => r#type.unwrap_or_default().0,
+    })
+}
+
+/// A string that is borrowed unless it has escapes. A bare `Option<Cow>` would always allocate.
+#[derive(Default, Deserialize)]
+pub(in crate::llm) struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Reads a missing or null string as an empty one.
+pub(super) fn text<'t>(field: &'t Option<Text<'_>>) -> &'t str {
+    field.as_deref().unwrap_or_default()
+}

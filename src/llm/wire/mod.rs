@@ -1,0 +1,157 @@
+//! The four wire formats. Each has a `request` module that writes and a `reply` module that reads.
+
+mod anthropic;
+mod chat;
+pub(super) mod json;
+mod ollama;
+mod responses;
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::names::{Names, spell};
+use super::reply::Draft;
+use super::request::Body;
+use super::{ChatRequest, ReplyError, Route, Turn};
+
+/// OpenAI's formats want a name for the schema of a structured answer.
+const OUTPUT_NAME: &str = "output";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Format {
+    /// OpenAI Chat Completions.
+    Chat,
+    /// OpenAI Responses.
+    Responses,
+    Anthropic,
+    Ollama,
+}
+
+impl Format {
+    pub(super) const COUNT: usize = 4;
+
+    /// Writes all of the request but `model`, `stream` and `tools`, which every format shares.
+    pub(super) fn write_request(
+        self,
+        body: &mut Body<'_>,
+        route: &Route,
+        request: &ChatRequest<'_>,
+    ) {
+        match self {
+            Self::Chat => chat::request::write(body, route, request),
+            Self::Responses => responses::request::write(body, route, request),
+            Self::Anthropic => anthropic::request::write(body, route, request),
+            Self::Ollama => ollama::request::write(body, route, request),
+        }
+    }
+
+    pub(super) fn write_tool(
+        self,
+        out: &mut Vec<u8>,
+        name: &str,
+        description: &str,
+        schema: &Value,
+    ) {
+        let function = Function { name, description, parameters: schema };
+        match self {
+            Self::Chat | Self::Ollama => chat::request::write_tool(out, function),
+            Self::Responses => responses::request::write_tool(out, function),
+            Self::Anthropic => anthropic::request::write_tool(out, function),
+        }
+    }
+
+    pub(super) fn reader(self) -> Box<dyn Reader> {
+        match self {
+            Self::Chat => Box::<chat::reply::ChatReader>::default(),
+            Self::Responses => Box::<responses::reply::ResponsesReader>::default(),
+            Self::Anthropic => Box::<anthropic::reply::AnthropicReader>::default(),
+            Self::Ollama => Box::new(ollama::reply::OllamaReader),
+        }
+    }
+}
+
+/// Reads one reply of one format into a [`Draft`].
+pub(super) trait Reader {
+    /// One event or line of a stream. `name` is empty when it has none.
+    fn event(&mut self, draft: &mut Draft, name: &str, data: &str) -> Result<(), ReplyError>;
+
+    /// A reply that came as one body.
+    fn whole(&mut self, draft: &mut Draft, body: &str) -> Result<(), ReplyError>;
+
+    /// The body has ended properly.
+    fn end_of_body(&mut self, _draft: &mut Draft) {}
+
+    /// What has to go back with this turn; the format finds it again in [`TurnView::reasoning`].
+    fn into_reasoning(self: Box<Self>, draft: &Draft) -> Option<Value>;
+}
+
+/// A turn as one request shows it.
+#[derive(Clone, Copy)]
+pub(super) struct TurnView<'a> {
+    pub(super) format: Format,
+    pub(super) turn: &'a Turn,
+    /// The turn's reasoning, if it is valid in this request.
+    pub(super) reasoning: Option<&'a Value>,
+    pub(super) names: Option<&'a Names>,
+}
+
+impl<'a> TurnView<'a> {
+    /// Appends the turn as list items, of which there may be none or several.
+    pub(super) fn write(self, out: &mut Vec<u8>) {
+        match self.format {
+            Format::Chat => chat::request::write_turn(out, self),
+            Format::Responses => responses::request::write_turn(out, self),
+            Format::Anthropic => anthropic::request::write_turn(out, self),
+            Format::Ollama => ollama::request::write_turn(out, self),
+        }
+    }
+
+    /// Whether the turn is only a role and some text.
+    fn is_plain(self) -> bool {
+        self.turn.actions().is_empty() && self.reasoning.is_none()
+    }
+
+    fn write_plain(self, out: &mut Vec<u8>) {
+        write_message(out, self.turn.role(), self.turn.content());
+    }
+
+    fn wire_name(self, tool: &'a str) -> Cow<'a, str> {
+        match self.names {
+            Some(names) => names.on_wire(self.format, tool),
+            None => spell(self.format, tool),
+        }
+    }
+
+    /// A tool's result, for the formats that have no flag to mark a failure.
+    fn result_text(self) -> Cow<'a, str> {
+        let content = self.turn.content();
+        if self.turn.is_error() && !content.starts_with("Error") {
+            format!("Error: {content}").into()
+        } else {
+            content.into()
+        }
+    }
+
+    /// The parts kept as reasoning, for the formats that keep a list.
+    fn kept_parts(self) -> Option<&'a [Value]> {
+        self.reasoning?.as_array().map(Vec::as_slice)
+    }
+}
+
+#[derive(Serialize)]
+struct Function<'a> {
+    name: &'a str,
+    description: &'a str,
+    parameters: &'a Value,
+}
+
+fn write_message(out: &mut Vec<u8>, role: impl Serialize, content: &str) {
+    #[derive(Serialize)]
+    struct Message<'a, R> {
+        role: R,
+        content: &'a str,
+    }
+    json::item(out, &Message { role, content });
+}

@@ -1,0 +1,4 @@
+//! Ollama's native chat.
+
+pub(super) mod reply;
+pub(super) mod request;

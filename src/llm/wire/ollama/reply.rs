@@ -1,0 +1,79 @@
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::llm::ReplyError;
+use crate::llm::reply::Draft;
+use crate::llm::wire::Reader;
+use crate::llm::wire::chat::reply::ToolCall;
+use crate::llm::wire::json::{Text, parse, text};
+
+/// A whole reply, or one line of a stream.
+#[derive(Deserialize)]
+struct Line<'a> {
+    #[serde(borrow)]
+    model: Option<Text<'a>>,
+    #[serde(borrow)]
+    message: Option<Message<'a>>,
+    done: Option<bool>,
+    #[serde(borrow)]
+    done_reason: Option<Text<'a>>,
+    prompt_eval_count: Option<f64>,
+    eval_count: Option<f64>,
+    error: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    content: Option<Text<'a>>,
+    #[serde(borrow)]
+    thinking: Option<Text<'a>>,
+    #[serde(borrow)]
+    tool_calls: Option<Vec<ToolCall<'a>>>,
+}
+
+pub(in crate::llm::wire) struct OllamaReader;
+
+impl Reader for OllamaReader {
+    fn event(&mut self, draft: &mut Draft, _name: &str, data: &str) -> Result<(), ReplyError> {
+        add(draft, parse(data)?, data)
+    }
+
+    /// Reads any number of objects, since proxies label Ollama's streams as plain JSON.
+    fn whole(&mut self, draft: &mut Draft, body: &str) -> Result<(), ReplyError> {
+        let mut lines = serde_json::Deserializer::from_str(body).into_iter();
+        while !draft.ended {
+            let rest = body.get(lines.byte_offset()..).unwrap_or_default();
+            match lines.next() {
+                Some(Ok(line)) => add(draft, line, rest)?,
+                Some(Err(why)) if !why.is_eof() => return Err(ReplyError::unexpected(rest, why)),
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Thinking matters to the model only while it waits for its tools.
+    fn into_reasoning(self: Box<Self>, draft: &Draft) -> Option<Value> {
+        let is_needed = !draft.thoughts.is_empty() && !draft.calls.is_empty();
+        is_needed.then(|| draft.thoughts.as_str().into())
+    }
+}
+
+fn add(draft: &mut Draft, line: Line<'_>, source: &str) -> Result<(), ReplyError> {
+    if line.error.is_some() {
+        return Err(ReplyError::reported(source));
+    }
+    draft.report_model(text(&line.model));
+    draft.report_usage(line.prompt_eval_count, line.eval_count);
+    if let Some(message) = line.message {
+        draft.text.push_str(text(&message.content));
+        draft.thoughts.push_str(text(&message.thinking));
+        for call in message.tool_calls.iter().flatten() {
+            draft.calls.start(&call.piece())?;
+        }
+    }
+    draft.ended = line.done == Some(true);
+    draft.report_finish(text(&line.done_reason))
+}

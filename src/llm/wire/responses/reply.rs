@@ -1,0 +1,201 @@
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::llm::ReplyError;
+use crate::llm::calls::Piece;
+use crate::llm::reply::{CONTENT_FILTER, Draft, LENGTH};
+use crate::llm::wire::Reader;
+use crate::llm::wire::json::{Text, event_type, parse, text};
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow)]
+    delta: Option<Text<'a>>,
+    #[serde(borrow)]
+    item: Option<&'a RawValue>,
+    #[serde(borrow)]
+    response: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Response<'a> {
+    #[serde(borrow)]
+    model: Option<Text<'a>>,
+    #[serde(borrow)]
+    status: Option<Text<'a>>,
+    #[serde(borrow)]
+    output: Option<Vec<&'a RawValue>>,
+    incomplete_details: Option<Incomplete>,
+    usage: Option<Usage>,
+    error: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Incomplete {
+    reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Usage {
+    input_tokens: Option<f64>,
+    output_tokens: Option<f64>,
+}
+
+/// Items of unknown types may use the same keys for other things, so the type is read first.
+#[derive(Deserialize)]
+struct Kind<'a> {
+    #[serde(borrow)]
+    r#type: Option<Text<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Item<'a> {
+    #[serde(borrow)]
+    content: Option<Vec<Part<'a>>>,
+    #[serde(borrow)]
+    summary: Option<Vec<Part<'a>>>,
+    #[serde(borrow)]
+    call_id: Option<Text<'a>>,
+    #[serde(borrow)]
+    name: Option<Text<'a>>,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Part<'a> {
+    #[serde(borrow)]
+    text: Option<Text<'a>>,
+    #[serde(borrow)]
+    refusal: Option<Text<'a>>,
+}
+
+#[derive(Default)]
+pub(in crate::llm::wire) struct ResponsesReader {
+    /// The items that the stream has finished, for servers whose last event leaves them out.
+    finished: Vec<Box<RawValue>>,
+    calls_begun: usize,
+    kept: Option<Value>,
+}
+
+impl Reader for ResponsesReader {
+    fn event(&mut self, draft: &mut Draft, name: &str, data: &str) -> Result<(), ReplyError> {
+        let event = || parse::<Event<'_>>(data);
+        match &*event_type(name, data)? {
+            "response.output_text.delta" => draft.text.push_str(text(&event()?.delta)),
+            "response.refusal.delta" => draft.refusal.push_str(text(&event()?.delta)),
+            "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
+                draft.thoughts.push_str(text(&event()?.delta));
+            }
+            "response.output_item.added" => {
+                let kind = event()?.item.map(kind_of).transpose()?;
+                self.calls_begun += usize::from(text(&kind) == "function_call");
+            }
+            "response.output_item.done" => {
+                self.finished.extend(event()?.item.map(ToOwned::to_owned))
+            }
+            kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
+                let response = event()?.response.map_or("{}", RawValue::get);
+                return self.end(draft, response, kind.strip_prefix("response."));
+            }
+            "error" | "response.error" => return Err(ReplyError::reported(data)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, draft: &mut Draft, body: &str) -> Result<(), ReplyError> {
+        self.end(draft, body, None)
+    }
+
+    fn into_reasoning(self: Box<Self>, _draft: &Draft) -> Option<Value> {
+        self.kept
+    }
+}
+
+impl ResponsesReader {
+    /// Takes the final response. `announced` is the status that its event's name gives.
+    fn end(
+        &mut self,
+        draft: &mut Draft,
+        json: &str,
+        announced: Option<&str>,
+    ) -> Result<(), ReplyError> {
+        let response: Response<'_> = parse(json)?;
+        draft.report_model(text(&response.model));
+        if let Some(usage) = &response.usage {
+            draft.report_usage(usage.input_tokens, usage.output_tokens);
+        }
+        if response.error.is_some() {
+            return Err(ReplyError::reported(json));
+        }
+        match response.status.as_deref().or(announced) {
+            None if response.output.is_none() => {
+                return Err(ReplyError::unexpected(json, "no output"));
+            }
+            None | Some("completed") => {}
+            Some("incomplete") => {
+                let reason = response.incomplete_details.and_then(|details| details.reason);
+                let is_filtered = reason.as_deref() == Some(CONTENT_FILTER);
+                draft.report_finish(if is_filtered { CONTENT_FILTER } else { LENGTH })?;
+            }
+            Some(other) => return Err(ReplyError::Voided(format!("its status is {other}"))),
+        }
+        let mut items = response.output.unwrap_or_default();
+        if items.len() < self.finished.len() {
+            items = self.finished.iter().map(AsRef::as_ref).collect();
+        }
+        self.kept = add_items(draft, &items)?;
+        if draft.calls.len() < self.calls_begun {
+            return Err(ReplyError::CutCall("incomplete".into()));
+        }
+        draft.ended = true;
+        Ok(())
+    }
+}
+
+/// Adds what the stream has not already given. Returns the items if they have to go back whole.
+fn add_items(draft: &mut Draft, items: &[&RawValue]) -> Result<Option<Value>, ReplyError> {
+    let (mut answer, mut refusal, mut thoughts) = (String::new(), String::new(), String::new());
+    let mut is_plain = true;
+    for raw in items {
+        let kind = kind_of(raw)?;
+        let item = || parse::<Item<'_>>(raw.get());
+        is_plain &= &*kind == "message";
+        match &*kind {
+            "message" => {
+                for part in item()?.content.iter().flatten() {
+                    answer.push_str(text(&part.text));
+                    refusal.push_str(text(&part.refusal));
+                }
+            }
+            "reasoning" => {
+                let Item { summary, content, .. } = item()?;
+                thoughts.extend(summary.iter().chain(&content).flatten().map(|it| text(&it.text)));
+            }
+            "function_call" => {
+                let Item { call_id, name, arguments, .. } = item()?;
+                let (id, name) = (text(&call_id), text(&name));
+                draft.calls.start(&Piece { index: None, id, name, arguments })?;
+            }
+            _ => {}
+        }
+    }
+    catch_up(&mut draft.text, &answer);
+    catch_up(&mut draft.refusal, &refusal);
+    catch_up(&mut draft.thoughts, &thoughts);
+    if is_plain {
+        return Ok(None);
+    }
+    items.iter().map(|raw| parse::<Value>(raw.get())).collect::<Result<_, _>>().map(Some)
+}
+
+fn catch_up(streamed: &mut String, whole: &str) {
+    streamed.push_str(whole.strip_prefix(streamed.as_str()).unwrap_or_default());
+}
+
+fn kind_of(item: &RawValue) -> Result<Text<'_>, ReplyError> {
+    Ok(parse::<Kind<'_>>(item.get())?.r#type.unwrap_or_default())
+}

@@ -1,0 +1,72 @@
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::llm::request::{Body, History};
+use crate::llm::wire::{Function, OUTPUT_NAME, TurnView, json};
+use crate::llm::{Action, ChatRequest, Role, Route, schema};
+
+/// Families that do not reason, and refuse to be asked for encrypted reasoning.
+const WITHOUT_REASONING: [&str; 2] = ["gpt-3", "gpt-4"];
+
+pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &ChatRequest<'_>) {
+    body.optional("instructions", request.system());
+    body.list("input", |out| History::new(route, request).write_all(out, request.turns));
+    body.field("store", false);
+    let reasons = !WITHOUT_REASONING.iter().any(|family| request.model.starts_with(family));
+    body.optional("include", reasons.then_some(["reasoning.encrypted_content"]));
+    body.optional("temperature", request.temperature);
+    body.optional("max_output_tokens", request.max_tokens);
+    body.optional("text", request.output_schema.map(text_format));
+}
+
+fn text_format(schema: &Value) -> Value {
+    let strict = schema::suits_strict_mode(schema);
+    json!({
+        "format": { "type": "json_schema", "name": OUTPUT_NAME, "schema": schema, "strict": strict },
+    })
+}
+
+pub(in crate::llm::wire) fn write_tool(out: &mut Vec<u8>, function: Function<'_>) {
+    #[derive(Serialize)]
+    #[serde(tag = "type", rename = "function")]
+    struct Tool<'a> {
+        #[serde(flatten)]
+        function: Function<'a>,
+        /// On by default here, where it would make every optional argument required.
+        strict: bool,
+    }
+    json::item(out, &Tool { function, strict: false });
+}
+
+pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
+    let TurnView { turn, .. } = view;
+    if turn.role() == Role::Tool {
+        let (id, output) = (turn.tool_call_id(), view.result_text());
+        let result = json!({ "type": "function_call_output", "call_id": id, "output": output });
+        return json::item(out, &result);
+    }
+    let mut actions = turn.actions().iter();
+    match view.kept_parts() {
+        Some(items) => {
+            for item in items {
+                match (item["type"] == "function_call").then(|| actions.next()).flatten() {
+                    Some(action) => json::item(out, &as_call(item.clone(), view, action)),
+                    None => json::item(out, item),
+                }
+            }
+        }
+        None if view.is_plain() || !turn.content().is_empty() => view.write_plain(out),
+        None => {}
+    }
+    for action in actions {
+        let item = json!({ "type": "function_call", "arguments": action.arguments.to_string() });
+        json::item(out, &as_call(item, view, action));
+    }
+}
+
+/// The action has the last word on the id, which may have been invented, and on the name.
+fn as_call<'a>(mut item: Value, view: TurnView<'a>, action: &'a Action) -> Value {
+    item["call_id"] = action.id.as_str().into();
+    item["name"] = view.wire_name(&action.tool).into();
+    item
+}
