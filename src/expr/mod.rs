@@ -1,1 +1,44 @@
-//! Templates and expressions.
+//! `${...}` templates and SpEL expressions: parsed once, then evaluated against a [`Scope`].
+//!
+//! Only the text of a workflow is ever parsed. What a lookup finds is data, and stays data.
+
+mod error;
+#[cfg(test)]
+mod fixture;
+#[cfg(test)]
+mod properties;
+mod scope;
+mod spel;
+mod template;
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+pub(crate) use error::ExprError;
+pub(crate) use scope::{Root, Scope};
+pub(crate) use spel::Expression;
+pub(crate) use template::{JsonTemplate, Lookup, Missing, Part, Template};
+
+/// How deep expressions, paths and the values that they build may go.
+const MAX_NESTING: usize = 128;
+
+/// A string as it is, anything else as JSON text.
+pub(crate) fn as_text(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::String(text) => Cow::Borrowed(text),
+        other => Cow::Owned(other.to_string()),
+    }
+}
+
+/// What an error calls a value. Errors name kinds and never quote data, which may be private.
+fn kind_of(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "a boolean",
+        Value::Number(_) => "a number",
+        Value::String(_) => "a string",
+        Value::Array(_) => "a list",
+        Value::Object(_) => "a map",
+    }
+}

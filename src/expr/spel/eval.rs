@@ -1,0 +1,234 @@
+//! Walks a parsed expression.
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Value};
+
+use super::Outcome;
+use super::ast::{Action, Arm, Each, Node, Operation, Origin, Path, Regex, Step};
+use super::meter::Meter;
+use super::methods::{Method, field, index};
+use super::operators::{boolean, string};
+use crate::expr::Scope;
+use crate::expr::error::{Problem, excerpt};
+
+#[derive(Clone, Copy)]
+pub(super) struct Evaluator<'a, 'm> {
+    pub(super) source: &'a str,
+    pub(super) scope: &'a dyn Scope,
+    /// The current item of a selection or projection.
+    pub(super) this: &'a Value,
+    pub(super) meter: &'m Meter,
+}
+
+fn owned<'a>(value: impl Into<Value>) -> Cow<'a, Value> {
+    Cow::Owned(value.into())
+}
+
+impl<'a> Evaluator<'a, '_> {
+    pub(super) fn eval(&self, node: &'a Node) -> Outcome<'a> {
+        self.meter.spend(1)?;
+        match node {
+            Node::Literal(value) => Ok(Cow::Borrowed(value)),
+            Node::List(items) => self.list(items),
+            Node::Map(entries) => self.map(entries),
+            Node::Not(operand) => self.holds(operand).map(|holds| owned(!holds)),
+            Node::Path(path) => self.path(path),
+            Node::Operations(first, rest) => self.operations(first, rest),
+            Node::Choice(arms, otherwise) => self.choose(arms, otherwise),
+        }
+    }
+
+    fn holds(&self, condition: &'a Node) -> Result<bool, Problem> {
+        boolean(&*self.eval(condition)?)
+    }
+
+    fn list(&self, items: &'a [Node]) -> Outcome<'a> {
+        let mut list = Vec::with_capacity(items.len());
+        for item in items {
+            list.push(self.meter.keep(self.eval(item)?)?);
+        }
+        Ok(owned(list))
+    }
+
+    fn map(&self, entries: &'a [(String, Node)]) -> Outcome<'a> {
+        let mut map = Map::with_capacity(entries.len());
+        for (key, item) in entries {
+            self.meter.allocate(key.len())?;
+            map.insert(key.clone(), self.meter.keep(self.eval(item)?)?);
+        }
+        Ok(owned(map))
+    }
+
+    fn choose(&self, arms: &'a [Arm], otherwise: &'a Node) -> Outcome<'a> {
+        for arm in arms {
+            match arm {
+                Arm::When(condition, value) if self.holds(condition)? => return self.eval(value),
+                Arm::When(..) => {}
+                Arm::Present(value) => {
+                    let value = self.eval(value)?;
+                    if !value.is_null() && *value != "" {
+                        return Ok(value);
+                    }
+                }
+            }
+        }
+        self.eval(otherwise)
+    }
+
+    fn operations(&self, first: &'a Node, rest: &'a [Operation]) -> Outcome<'a> {
+        let mut left = self.eval(first)?;
+        for operation in rest {
+            self.meter.spend(1)?;
+            left = Cow::Owned(match operation {
+                Operation::And(right) => (boolean(&left)? && self.holds(right)?).into(),
+                Operation::Or(right) => (boolean(&left)? || self.holds(right)?).into(),
+                Operation::Matches(regex) => self.search(&left, regex)?,
+                Operation::Binary(operator, right) => {
+                    operator.apply(left, &*self.eval(right)?, self.meter)?
+                }
+            });
+        }
+        Ok(left)
+    }
+
+    fn search(&self, subject: &Value, regex: &'a Regex) -> Result<Value, Problem> {
+        match regex {
+            Regex::Compiled(pattern) => pattern.apply(subject, self.meter),
+            Regex::Computed(node, usage) => {
+                self.meter.compile(string(&*self.eval(node)?)?, *usage)?.apply(subject, self.meter)
+            }
+        }
+    }
+
+    fn path(&self, path: &'a Path) -> Outcome<'a> {
+        let (mut value, steps) = self.begin(path)?;
+        for step in steps {
+            if step.safe && value.is_null() {
+                break;
+            }
+            value = self.step(value, step, path)?;
+        }
+        Ok(value)
+    }
+
+    /// The value that a path starts from, and the steps that remain.
+    fn begin(&self, path: &'a Path) -> Result<(Cow<'a, Value>, &'a [Step]), Problem> {
+        let first = path.steps.first();
+        let found = match &path.origin {
+            Origin::Value(node) => return Ok((self.eval(node)?, &path.steps)),
+            Origin::Payload(which) => match (which.find(self.scope), path.steps.split_first()) {
+                // One field of a payload can be much cheaper than the whole.
+                (Some(payload), Some((step, rest))) if let Some(key) = step.key() => {
+                    let found = payload.field(key).map(Cow::Borrowed);
+                    return Ok((self.or_absent(found, step, path)?, rest));
+                }
+                (payload, _) => payload.map(|payload| payload.json()),
+            },
+            Origin::Metadata => Some(&**self.scope.metadata()),
+            Origin::Context => Some(self.scope.context()),
+            Origin::This => Some(self.this),
+            Origin::Variable(name) => self.scope.variable(name),
+            Origin::Member(name) => self.this.get(name).or_else(|| self.scope.variable(name)),
+        };
+        match found {
+            Some(value) => Ok((Cow::Borrowed(value), &path.steps)),
+            None if first.is_some_and(|step| step.safe) => Ok((Cow::default(), &[])),
+            None => Err(self.missing(path, path.span.end)),
+        }
+    }
+
+    fn step(&self, value: Cow<'a, Value>, step: &'a Step, path: &Path) -> Outcome<'a> {
+        self.meter.spend(1)?;
+        match &step.action {
+            Action::Field(key) => self.or_absent(field(value, key), step, path),
+            Action::Index(_) if value.is_null() => Err(self.missing(path, step.end)),
+            Action::Index(key) => self.eval(key).and_then(|key| index(value, &key, self.meter)),
+            Action::Call(method, arguments) => self.call(value, *method, arguments),
+            Action::Search(regex) => self.search(&value, regex).map(Cow::Owned),
+            Action::Each(each, body) => self.each(value, *each, body),
+        }
+    }
+
+    /// Only a plain `.key` insists that the key is there.
+    fn or_absent(&self, found: Option<Cow<'a, Value>>, step: &Step, path: &Path) -> Outcome<'a> {
+        match (found, &step.action) {
+            (None, Action::Field(_)) if !step.safe => Err(self.missing(path, step.end)),
+            (found, _) => Ok(found.unwrap_or_default()),
+        }
+    }
+
+    fn missing(&self, path: &Path, end: usize) -> Problem {
+        Problem::Missing(excerpt(self.source.get(path.span.start..end).unwrap_or_default()))
+    }
+
+    fn call(&self, receiver: Cow<'a, Value>, method: Method, arguments: &'a [Node]) -> Outcome<'a> {
+        let mut values = Vec::with_capacity(arguments.len());
+        for argument in arguments {
+            values.push(self.eval(argument)?);
+        }
+        method.call(receiver, values, self.meter)
+    }
+
+    fn each(&self, collection: Cow<'a, Value>, each: Each, body: &'a Node) -> Outcome<'a> {
+        match (&*collection, each) {
+            (Value::Array(items), Each::First | Each::Last) => {
+                let found = self.find(items, each, body)?;
+                Ok(found.and_then(|position| field(collection, position)).unwrap_or_default())
+            }
+            (Value::Array(items), _) => self.gather(items, each, body).map(Cow::Owned),
+            (Value::Object(map), _) => self.each_entry(map, each, body),
+            (other, _) => Err(Problem::expected("a list or map", other)),
+        }
+    }
+
+    fn find(&self, items: &[Value], each: Each, body: &Node) -> Result<Option<usize>, Problem> {
+        for count in 0..items.len() {
+            let position = if each == Each::Last { items.len() - 1 - count } else { count };
+            if (Evaluator { this: &items[position], ..*self }).holds(body)? {
+                return Ok(Some(position));
+            }
+        }
+        Ok(None)
+    }
+
+    fn gather(&self, items: &[Value], each: Each, body: &Node) -> Result<Value, Problem> {
+        let (mut kept, mut count) = (Vec::new(), 0_usize);
+        for this in items {
+            let result = Evaluator { this, ..*self }.eval(body)?;
+            match each {
+                Each::Project => kept.push(self.meter.keep(result)?),
+                _ if !boolean(&result)? => {}
+                Each::Count => count += 1,
+                _ => kept.push(self.meter.keep(Cow::Borrowed(this))?),
+            }
+        }
+        Ok(if each == Each::Count { count.into() } else { kept.into() })
+    }
+
+    /// A map is walked as a list of `{key, value}`, and what is selected from it is a map again.
+    fn each_entry(&self, map: &Map<String, Value>, each: Each, body: &'a Node) -> Outcome<'a> {
+        let result = self.each(owned(entries_of(map, self.meter)?), each, body)?;
+        Ok(if matches!(each, Each::Project | Each::Count) { result } else { map_of(result) })
+    }
+}
+
+fn entries_of(map: &Map<String, Value>, meter: &Meter) -> Result<Value, Problem> {
+    let entry = |(key, value): (&String, &Value)| {
+        let pair = [("key", meter.string(key)?), ("value", meter.keep(Cow::Borrowed(value))?)];
+        Ok(Value::from_iter(pair))
+    };
+    map.iter().map(entry).collect()
+}
+
+fn map_of(selected: Cow<'_, Value>) -> Cow<'_, Value> {
+    let entries = match selected.into_owned() {
+        Value::Null => return Cow::default(),
+        Value::Array(entries) => entries,
+        entry => vec![entry],
+    };
+    let pair = |mut entry: Value| {
+        Some((entry.get("key")?.as_str()?.to_owned(), entry.get_mut("value")?.take()))
+    };
+    Cow::Owned(entries.into_iter().filter_map(pair).collect())
+}

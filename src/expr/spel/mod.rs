@@ -1,0 +1,92 @@
+//! A read-only subset of the Spring Expression Language, over JSON values.
+
+mod ast;
+mod eval;
+mod lexer;
+mod meter;
+mod methods;
+mod operators;
+mod parser;
+mod paths;
+mod pattern;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use self::ast::{Node, Origin};
+use self::eval::Evaluator;
+use self::meter::Meter;
+use super::error::{Problem, excerpt};
+use super::scope::UnknownRoot;
+use super::{ExprError, Scope};
+use crate::message::Payload;
+
+const MAX_CHARS: usize = 10_000;
+
+/// A value, borrowed from the scope or the expression wherever that is possible.
+type Outcome<'a> = Result<Cow<'a, Value>, Problem>;
+
+/// A parsed expression.
+#[derive(Clone, Debug)]
+pub(crate) struct Expression {
+    source: String,
+    tree: Node,
+    node_ids: Vec<String>,
+}
+
+impl Expression {
+    pub(crate) fn parse(text: &str) -> Result<Self, ExprError> {
+        Self::parse_with(text, UnknownRoot::Refuse)
+    }
+
+    /// Like [`Expression::parse`], but an unknown root names a [`Scope::variable`].
+    pub(crate) fn parse_open(text: &str) -> Result<Self, ExprError> {
+        Self::parse_with(text, UnknownRoot::Variable)
+    }
+
+    fn parse_with(text: &str, unknown: UnknownRoot) -> Result<Self, ExprError> {
+        if text.chars().nth(MAX_CHARS).is_some() {
+            return Err(ExprError::TooLong(MAX_CHARS));
+        }
+        let (tree, node_ids) = parser::parse(text, unknown).map_err(|mistake| {
+            let column = text.char_indices().take_while(|(at, _)| *at < mistake.at).count() + 1;
+            ExprError::Syntax { column, reason: mistake.reason }
+        })?;
+        Ok(Self { source: text.to_owned(), tree, node_ids })
+    }
+
+    /// The nodes whose payloads this reads.
+    pub(crate) fn node_ids(&self) -> impl Iterator<Item = &str> {
+        self.node_ids.iter().map(String::as_str)
+    }
+
+    pub(crate) fn eval<'a>(&'a self, scope: &'a dyn Scope) -> Result<Cow<'a, Value>, ExprError> {
+        self.eval_within(scope, &Meter::default()).map_err(|problem| self.failure(problem))
+    }
+
+    /// Evaluates a condition. Anything but a boolean is an error.
+    pub(crate) fn test(&self, scope: &dyn Scope) -> Result<bool, ExprError> {
+        operators::boolean(&*self.eval(scope)?).map_err(|problem| self.failure(problem))
+    }
+
+    /// The payload and the key, when the whole expression is one field of a payload. A caller that
+    /// knows the payload's type can then read it with no JSON made.
+    pub(crate) fn payload_field<'a>(&self, scope: &'a dyn Scope) -> Option<(&'a Payload, &str)> {
+        let Node::Path(path) = &self.tree else { return None };
+        let Origin::Payload(which) = &path.origin else { return None };
+        let [step] = path.steps.as_slice() else { return None };
+        Some((which.find(scope)?, step.key()?))
+    }
+
+    fn eval_within<'a>(&'a self, scope: &'a dyn Scope, meter: &Meter) -> Outcome<'a> {
+        Evaluator { source: &self.source, scope, this: &Value::Null, meter }.eval(&self.tree)
+    }
+
+    fn failure(&self, problem: Problem) -> ExprError {
+        ExprError::Evaluation { expression: excerpt(self.source.trim()), problem }
+    }
+}

@@ -1,0 +1,168 @@
+//! The grammar of roots, and of the fields, indexes, calls and selections after them.
+
+use super::ast::{Action, Each, Node, Origin, Path, Step, WhichPayload};
+use super::lexer::{Kind, Mistake, Token};
+use super::methods::Method;
+use super::parser::{Parsed, Parser, keyword, unexpected};
+use super::pattern::Usage;
+use crate::expr::Root;
+use crate::expr::error::excerpt;
+use crate::expr::scope::UnknownRoot;
+use crate::suggest::did_you_mean;
+
+/// The `#names` that need no open parse.
+const VARIABLES: [&str; 4] = ["this", "root", "iterationCount", "elapsedTimeMs"];
+
+impl Parser<'_> {
+    pub(super) fn path(&mut self) -> Parsed<Node> {
+        let token = self.advance();
+        let mut steps = Vec::new();
+        let origin = if token.text == "#" {
+            self.variable()?
+        } else if token.kind != Kind::Name || keyword(token.text).is_some() {
+            Origin::Value(self.value(token)?)
+        } else if self.in_each && self.peek().text == "(" && token.text != "T" {
+            steps.push(Step { action: self.call(token)?, safe: false, end: self.position });
+            Origin::This
+        } else {
+            self.name(token)?
+        };
+        let span = token.at..self.position;
+        self.steps(&mut steps)?;
+        Ok(match origin {
+            Origin::Value(node) if steps.is_empty() => node,
+            origin => Node::Path(Box::new(Path { origin, span, steps })),
+        })
+    }
+
+    fn name(&mut self, token: Token<'_>) -> Parsed<Origin> {
+        let next = self.peek();
+        let refusal = match (token.text, next.text) {
+            ("T", "(") => "type references, T(...), are not allowed",
+            ("new", _) if next.kind == Kind::Name => "constructors ('new') are not allowed",
+            (_, "(") => "there are no functions; call a method on a value, as in payload.size()",
+            (name, _) if self.in_each && Root::named(name).is_none_or(|root| root == Root::Env) => {
+                return Ok(Origin::Member(name.to_owned()));
+            }
+            ("json", ".") if self.unknown == UnknownRoot::Variable => {
+                let name = self.fixed_key("a variable")?;
+                return self.root(&name, token.at);
+            }
+            (name, _) => return self.root(name, token.at),
+        };
+        Err(Mistake::new(token.at, refusal))
+    }
+
+    fn root(&mut self, name: &str, at: usize) -> Parsed<Origin> {
+        Ok(match Root::named(name) {
+            Some(Root::Payload) => Origin::Payload(WhichPayload::Current),
+            Some(Root::Start) => Origin::Payload(WhichPayload::Start),
+            Some(Root::Metadata) => Origin::Metadata,
+            Some(Root::Context) => Origin::Context,
+            Some(Root::Nodes) => {
+                let id = self.fixed_key("a node's id, as in nodes.ask or nodes['my-id']")?;
+                self.node_ids.push(id.clone());
+                Origin::Payload(WhichPayload::Node(id))
+            }
+            Some(_) => return Err(Mistake::new(at, "expressions cannot read 'env'")),
+            None if self.unknown == UnknownRoot::Variable => Origin::Variable(name.to_owned()),
+            None => return Err(Mistake::new(at, Root::unknown(name, |root| root != Root::Env))),
+        })
+    }
+
+    fn variable(&mut self) -> Parsed<Origin> {
+        let token = self.advance();
+        match token.text {
+            _ if token.kind != Kind::Name => Err(unexpected(token, "a variable's name")),
+            "this" if self.in_each => Ok(Origin::This),
+            "this" | "root" if matches!(self.peek().text, "." | "?." | "[") => {
+                let name = self.fixed_key("a root, as in #root.payload")?;
+                self.root(&name, token.at)
+            }
+            "this" | "root" => Ok(whole_message()),
+            name if self.unknown == UnknownRoot::Variable || VARIABLES.contains(&name) => {
+                Ok(Origin::Variable(name.to_owned()))
+            }
+            name => {
+                let (shown, hint) = (excerpt(name), did_you_mean(name, VARIABLES));
+                Err(Mistake::new(token.at, format!("unknown variable '#{shown}'{hint}")))
+            }
+        }
+    }
+
+    /// A `.name` or `['name']` that has to be known before evaluation.
+    fn fixed_key(&mut self, wanted: &str) -> Parsed<String> {
+        let (opener, key) = (self.advance(), self.advance());
+        match (opener.text, key.kind) {
+            ("." | "?.", Kind::Name) => Ok(key.text.to_owned()),
+            ("[", Kind::Quoted) => self.require("]").map(|()| key.unquoted()),
+            ("." | "?." | "[", _) => Err(unexpected(key, wanted)),
+            _ => Err(unexpected(opener, wanted)),
+        }
+    }
+
+    fn steps(&mut self, steps: &mut Vec<Step>) -> Parsed<()> {
+        loop {
+            let safe = self.eat("?.");
+            let action = if self.eat("[") {
+                Action::Index(self.bracketed()?)
+            } else if safe || self.eat(".") {
+                self.member()?
+            } else {
+                return Ok(());
+            };
+            match (steps.last_mut().map(|step| &mut step.action), &action) {
+                (Some(Action::Each(each @ Each::Select, _)), Action::Call(Method::Size, _)) => {
+                    *each = Each::Count;
+                }
+                _ => steps.push(Step { action, safe, end: self.position }),
+            }
+        }
+    }
+
+    fn bracketed(&mut self) -> Parsed<Node> {
+        let node = self.expression()?;
+        self.require("]").map(|()| node)
+    }
+
+    fn member(&mut self) -> Parsed<Action> {
+        let token = self.advance();
+        let each = match token.text {
+            "?[" => Each::Select,
+            "^[" => Each::First,
+            "$[" => Each::Last,
+            "![" => Each::Project,
+            _ if token.kind != Kind::Name => return Err(unexpected(token, "a field or method")),
+            _ if self.peek().text == "(" => return self.call(token),
+            name => return Ok(Action::Field(name.to_owned())),
+        };
+        let outside = std::mem::replace(&mut self.in_each, true);
+        let body = self.bracketed()?;
+        self.in_each = outside;
+        Ok(Action::Each(each, body))
+    }
+
+    fn call(&mut self, name: Token<'_>) -> Parsed<Action> {
+        self.require("(")?;
+        let mut arguments = self.separated(")", Self::expression)?;
+        let method = Method::find(name.text, arguments.len())
+            .map_err(|reason| Mistake::new(name.at, reason))?;
+        if let Some(usage) = Usage::of(method)
+            && let Some(pattern) = arguments.pop()
+        {
+            return self.regex(pattern, usage, name.at).map(Action::Search);
+        }
+        Ok(Action::Call(method, arguments))
+    }
+}
+
+/// A bare `#root`.
+fn whole_message() -> Origin {
+    let entry = |key: &str, origin| {
+        (key.to_owned(), Node::Path(Box::new(Path { origin, span: 0..0, steps: Vec::new() })))
+    };
+    Origin::Value(Node::Map(vec![
+        entry("payload", Origin::Payload(WhichPayload::Current)),
+        entry("metadata", Origin::Metadata),
+    ]))
+}

@@ -1,0 +1,99 @@
+//! Regular expressions, for `matches` and `split`.
+
+use regex::{Regex, RegexBuilder};
+use serde_json::Value;
+
+use super::MAX_CHARS;
+use super::meter::Meter;
+use super::methods::Method;
+use crate::expr::error::Problem;
+
+const MAX_COMPILED_BYTES: usize = 4 << 20;
+/// How many pairs of a text byte and a pattern position make one step.
+const COMPARISONS_PER_STEP: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Usage {
+    /// The whole text has to match, as in Java.
+    Match,
+    Split,
+}
+
+impl Usage {
+    pub(super) fn of(method: Method) -> Option<Self> {
+        match method {
+            Method::Matches => Some(Self::Match),
+            Method::Split => Some(Self::Split),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Pattern {
+    regex: Regex,
+    usage: Usage,
+    width: usize,
+}
+
+impl Pattern {
+    pub(super) fn new(text: &str, usage: Usage) -> Result<Self, Problem> {
+        if text.chars().nth(MAX_CHARS).is_some() {
+            let reason = format!("longer than the limit of {MAX_CHARS} characters");
+            return Err(Problem::Pattern(reason));
+        }
+        let source = match usage {
+            Usage::Match => format!(r"\A(?:{text})\z"),
+            Usage::Split => text.to_owned(),
+        };
+        let regex = RegexBuilder::new(&source).size_limit(MAX_COMPILED_BYTES).build();
+        Ok(Self { regex: regex.map_err(reason_alone)?, usage, width: width(text) })
+    }
+
+    pub(super) fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    pub(super) fn apply(&self, subject: &Value, meter: &Meter) -> Result<Value, Problem> {
+        let text = super::operators::string(subject)?;
+        meter.spend(text.len().saturating_mul(self.width) / COMPARISONS_PER_STEP)?;
+        match self.usage {
+            Usage::Match => Ok(self.regex.is_match(text).into()),
+            Usage::Split => self.split(text, meter),
+        }
+    }
+
+    /// As in Java, empty pieces are dropped at the end, and so is one before an empty first match.
+    fn split(&self, text: &str, meter: &Meter) -> Result<Value, Problem> {
+        if text.is_empty() {
+            return Ok(vec![""].into());
+        }
+        let skipped = usize::from(self.regex.find(text).is_some_and(|first| first.end() == 0));
+        let pieces = self.regex.split(text).skip(skipped).map(|piece| meter.string(piece));
+        let mut pieces = pieces.collect::<Result<Vec<_>, _>>()?;
+        while pieces.pop_if(|piece| *piece == "").is_some() {}
+        Ok(pieces.into())
+    }
+}
+
+/// The library's message quotes the pattern, which may be data. Its last line does not.
+fn reason_alone(error: regex::Error) -> Problem {
+    let message = error.to_string();
+    let reason = message.lines().last().unwrap_or_default();
+    Problem::Pattern(reason.trim_start_matches("error: ").to_owned())
+}
+
+/// About how long the pattern is with its counted repetitions written out. At worst, matching
+/// does that much work for each byte.
+fn width(pattern: &str) -> usize {
+    pattern.match_indices('{').fold(pattern.len().max(1), |width, (at, _)| {
+        let bounds = pattern[at + 1..].split(['{', '}']).next().unwrap_or_default();
+        let counts = bounds.split(',').filter_map(|count| count.trim().parse().ok());
+        let count = counts.fold(1, usize::max);
+        if pattern[..at].ends_with([')', '}']) {
+            width.saturating_mul(count)
+        } else {
+            width.saturating_add(count)
+        }
+    })
+}
