@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::{Map, Value};
 
 use super::Outcome;
-use super::ast::{Action, Arm, Each, Node, Operation, Origin, Path, Regex, Step};
+use super::ast::{Action, Arm, Each, Node, Operation, Origin, Path, Regex, Step, WhichPayload};
 use super::meter::Meter;
 use super::methods::{Method, field, index};
 use super::operators::{boolean, string};
@@ -115,11 +115,18 @@ impl<'a> Evaluator<'a, '_> {
     /// The value that a path starts from, and the steps that remain.
     fn begin(&self, path: &'a Path) -> Result<(Cow<'a, Value>, &'a [Step]), Problem> {
         let first = path.steps.first();
+        if let Origin::Variable(name)
+        | Origin::Member(name)
+        | Origin::Payload(WhichPayload::Node(name)) = &path.origin
+        {
+            self.meter.scan(name)?;
+        }
         let found = match &path.origin {
             Origin::Value(node) => return Ok((self.eval(node)?, &path.steps)),
             Origin::Payload(which) => match (which.find(self.scope), path.steps.split_first()) {
                 // One field of a payload can be much cheaper than the whole.
                 (Some(payload), Some((step, rest))) if let Some(key) = step.key() => {
+                    self.meter.scan(key)?;
                     let found = payload.field(key).map(Cow::Borrowed);
                     return Ok((self.or_absent(found, step, path)?, rest));
                 }
@@ -139,7 +146,7 @@ impl<'a> Evaluator<'a, '_> {
     }
 
     fn step(&self, value: Cow<'a, Value>, step: &'a Step, path: &Path) -> Outcome<'a> {
-        self.meter.spend(1)?;
+        self.meter.scan(step.key().unwrap_or_default())?;
         match &step.action {
             Action::Field(key) => self.or_absent(field(value, key), step, path),
             Action::Index(_) if value.is_null() => Err(self.missing(path, step.end)),

@@ -208,6 +208,7 @@ fn runaway_work_is_stopped_and_linear_work_is_not() {
         "payload.list.?[payload.list == payload.list]",
         "payload.list.?[payload.text.contains('b')]",
         "payload.text matches '(.{40}){40}'",
+        &format!("payload.list.![payload?.{}]", "k".repeat(9_000)),
     ] {
         assert!(matches!(run(text), Err(Problem::TooManySteps(_))), "{text}");
     }
