@@ -14,6 +14,7 @@ mod text;
 mod workflow;
 
 pub use llm::{Action, Api, Provider, Role, TokenUsage, UnknownName};
+pub use mcp::{McpTool, ProtocolVersion, UnknownProtocolVersion};
 pub use message::{Message, Metadata, Payload};
 pub use secret::Secret;
 pub use settings::{Settings, SettingsError};

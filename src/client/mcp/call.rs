@@ -1,0 +1,138 @@
+//! One call as its caller sees it: what is asked, who watches, and how long it may take.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::time::Duration;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, timeout};
+
+use super::Server;
+use super::error::{Cause, McpError, Outcome};
+use crate::mcp::{Elicitation, ElicitationAnswer, Form};
+use crate::secret::{redact, redact_json};
+
+/// How often a server may ask for input in one call.
+pub(super) const MOST_QUESTIONS: u32 = 32;
+/// Keeps a clock that was stopped just short of its limit from spinning.
+const SHORTEST_WAIT: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub(crate) struct ToolCall<'a> {
+    pub(crate) name: &'a str,
+    /// A JSON object.
+    pub(crate) arguments: &'a RawValue,
+    /// Lets the server recognise a repeat. Sent as `_meta["callboard/stepId"]`.
+    pub(crate) step_id: Option<&'a str>,
+    /// For the whole call, handshake included, less the time spent in [`Observer::elicit`].
+    pub(crate) timeout: Duration,
+}
+
+/// Follows a tool call as it happens. `()` ignores everything and declines every question.
+pub(crate) trait Observer {
+    /// Called once, just before `tools/call` can first reach the server.
+    fn sending(&self) {}
+
+    fn progress(&self, _message: Option<&str>) {}
+
+    /// The future is dropped if the call ends before there is an answer.
+    async fn elicit(&self, _request: Elicitation) -> ElicitationAnswer {
+        ElicitationAnswer::Decline
+    }
+}
+
+impl Observer for () {}
+
+/// What the requests of one call share: its observer, and a clock that stops for questions.
+pub(super) struct Call<'a, O> {
+    pub(super) observer: &'a O,
+    limit: Duration,
+    used: Cell<Duration>,
+    running_since: Cell<Instant>,
+    open_questions: Cell<u32>,
+    questions: Cell<u32>,
+    announced: Cell<bool>,
+    /// Whether the tool may have started, going by what has been sent and heard so far.
+    pub(super) may_have_run: Cell<bool>,
+}
+
+impl<'a, O: Observer> Call<'a, O> {
+    pub(super) fn new(observer: &'a O, limit: Duration) -> Self {
+        Self {
+            observer,
+            limit,
+            used: Cell::default(),
+            running_since: Cell::new(Instant::now()),
+            open_questions: Cell::default(),
+            questions: Cell::default(),
+            announced: Cell::default(),
+            may_have_run: Cell::default(),
+        }
+    }
+
+    /// Drives `work` until the call's time is up.
+    pub(super) async fn in_time<T>(
+        &self,
+        mut work: Pin<&mut impl Future<Output = Result<T, McpError>>>,
+    ) -> Result<T, McpError> {
+        let mut wait = self.limit;
+        while !wait.is_zero() {
+            if let Ok(result) = timeout(wait, &mut work).await {
+                return result;
+            }
+            wait = self.time_left();
+        }
+        let outcome = if self.may_have_run.get() { Outcome::Unknown } else { Outcome::NeverRan };
+        Err(Cause::Timeout(self.limit).with(outcome))
+    }
+
+    fn time_left(&self) -> Duration {
+        let left = self.limit.saturating_sub(self.used.get());
+        match self.open_questions.get() {
+            0 => left.saturating_sub(self.running_since.get().elapsed()),
+            _ => left.max(SHORTEST_WAIT),
+        }
+    }
+
+    pub(super) fn sending(&self) {
+        self.may_have_run.set(true);
+        if !self.announced.replace(true) {
+            self.observer.sending();
+        }
+    }
+
+    /// Puts `form` to the observer, and returns the result to send back.
+    pub(super) async fn ask(&self, server: &Server, form: &Form) -> Result<Value, McpError> {
+        self.questions.update(|asked| asked + 1);
+        if self.questions.get() > MOST_QUESTIONS {
+            return Err(Cause::EndlessQuestions(MOST_QUESTIONS).unknown());
+        }
+        let mut schema = form.requested_schema.clone();
+        redact_json(&mut schema, server.secrets());
+        let message = redact(&form.message, server.secrets()).into_owned();
+        let question = Elicitation { server: server.to_string(), message, schema };
+        let _stopped = self.stop_clock();
+        Ok(form.result(self.observer.elicit(question).await))
+    }
+
+    fn stop_clock(&self) -> StoppedClock<'_> {
+        if self.open_questions.get() == 0 {
+            self.used.update(|used| used + self.running_since.get().elapsed());
+        }
+        self.open_questions.update(|open| open + 1);
+        StoppedClock { open_questions: &self.open_questions, running_since: &self.running_since }
+    }
+}
+
+struct StoppedClock<'a> {
+    open_questions: &'a Cell<u32>,
+    running_since: &'a Cell<Instant>,
+}
+
+impl Drop for StoppedClock<'_> {
+    fn drop(&mut self) {
+        self.open_questions.update(|open| open - 1);
+        self.running_since.set(Instant::now());
+    }
+}

@@ -1,0 +1,62 @@
+//! Which server to talk to, and on what terms.
+
+use std::fmt;
+
+use crate::client::http::Target;
+use crate::mcp::VersionChoice;
+use crate::secret::{Secret, redact};
+
+const EXCERPT_BYTES: usize = 500;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Server {
+    Http(Target),
+    /// A program to start, without a shell. `secrets` are masked in whatever it says.
+    Stdio {
+        command: String,
+        args: Vec<String>,
+        env: Vec<(String, String)>,
+        secrets: Vec<Secret>,
+    },
+}
+
+impl Server {
+    pub(super) fn secrets(&self) -> &[Secret] {
+        match self {
+            Self::Http(target) => target.secrets(),
+            Self::Stdio { secrets, .. } => secrets,
+        }
+    }
+
+    /// The start of something that the server said, fit for an error message.
+    pub(super) fn excerpt(&self, text: &str) -> String {
+        let text = redact(text.trim(), self.secrets());
+        let (start, rest) = text.split_at(text.floor_char_boundary(EXCERPT_BYTES));
+        if rest.is_empty() { start.into() } else { format!("{start}...") }
+    }
+}
+
+/// Leaves out arguments and variables, which may hold credentials.
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Http(target) => fmt::Display::fmt(target, f),
+            Self::Stdio { command, secrets, .. } => f.write_str(&redact(command, secrets)),
+        }
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Equal connections can share a session.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Connection {
+    pub(crate) server: Server,
+    pub(crate) version: VersionChoice,
+    /// Whether to tell the server that it may ask the user questions.
+    pub(crate) elicitation: bool,
+}

@@ -1,0 +1,137 @@
+//! Why a call failed, and what that says about whether the tool ran.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use crate::client::http::HttpError;
+use crate::framing::FramingError;
+use crate::mcp::headers::MarkError;
+use crate::mcp::incoming::RpcError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    /// The tool provably did not run, so the call is safe to repeat.
+    NeverRan,
+    /// The server answered the call with a JSON-RPC error.
+    Answered,
+    /// The tool may have run, or may still be running.
+    Unknown,
+}
+
+/// Displays the bare cause, with the server's secrets masked.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub(crate) struct McpError {
+    pub(super) cause: Box<Cause>,
+    outcome: Outcome,
+    stale: bool,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error("MCP request failed: {reason}")]
+    Transport { reason: String, transient: bool },
+    #[error("MCP endpoint answered HTTP {status}: {body}")]
+    Status { status: u16, body: String, rpc: Option<RpcError> },
+    #[error("{} (JSON-RPC error {})", .0.message, .0.code)]
+    Rpc(RpcError),
+    #[error("MCP request timed out after {}", format_duration(*.0))]
+    Timeout(Duration),
+    #[error("MCP server sent an invalid reply: {0}")]
+    Invalid(String),
+    #[error("MCP server ended its reply without a result")]
+    Cut,
+    #[error("MCP reply is larger than {0} bytes (limits.payload-bytes)")]
+    TooLarge(usize),
+    #[error("MCP tool list does not end within {0} pages")]
+    EndlessList(usize),
+    #[error("MCP server asked for input more than {0} times in one call")]
+    EndlessQuestions(u32),
+    #[error("MCP handshake failed: {0}")]
+    Version(String),
+    #[error("MCP tool '{tool}' cannot be called: {fault}")]
+    UnusableTool { tool: String, fault: MarkError },
+    #[error("MCP request cannot be encoded: {0}")]
+    Encoding(String),
+    #[error("MCP server '{command}' cannot be started: {reason}")]
+    Spawn { command: String, reason: String },
+    #[error("MCP server '{command}' stopped ({status}){}{stderr}", if stderr.is_empty() { "" } else { ": " })]
+    Stopped { command: String, status: String, stderr: String },
+    #[error("MCP client was closed")]
+    Closed,
+}
+
+impl Cause {
+    pub(super) fn with(self, outcome: Outcome) -> McpError {
+        McpError { cause: Box::new(self), outcome, stale: false }
+    }
+
+    pub(super) fn never_ran(self) -> McpError {
+        self.with(Outcome::NeverRan)
+    }
+
+    pub(super) fn unknown(self) -> McpError {
+        self.with(Outcome::Unknown)
+    }
+}
+
+impl McpError {
+    pub(crate) fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// Whether the same call might work later. [`Self::outcome`] says whether it is safe to try.
+    pub(crate) fn is_transient(&self) -> bool {
+        match *self.cause {
+            Cause::Transport { transient, .. } => transient,
+            Cause::Status { status, .. } => matches!(status, 408 | 429 | 500..),
+            Cause::Timeout(_) | Cause::Cut | Cause::Stopped { .. } => true,
+            _ => false,
+        }
+    }
+
+    /// The message of the JSON-RPC error that answered the request.
+    pub(crate) fn rpc_message(&self) -> Option<&str> {
+        self.rpc().filter(|_| self.outcome == Outcome::Answered).map(|rpc| rpc.message.as_str())
+    }
+
+    pub(super) fn rpc(&self) -> Option<&RpcError> {
+        match &*self.cause {
+            Cause::Rpc(rpc) | Cause::Status { rpc: Some(rpc), .. } => Some(rpc),
+            _ => None,
+        }
+    }
+
+    pub(super) fn with(self, outcome: Outcome) -> Self {
+        Self { outcome, stale: false, ..self }
+    }
+
+    /// Marks a request that never ran because its session was gone, so that a new one may serve it.
+    pub(super) fn stale(self) -> Self {
+        Self { outcome: Outcome::NeverRan, stale: true, ..self }
+    }
+
+    pub(super) fn is_stale(&self) -> bool {
+        self.stale
+    }
+}
+
+impl From<HttpError> for McpError {
+    fn from(error: HttpError) -> Self {
+        if let HttpError::TooLarge { limit, .. } = error {
+            return Cause::TooLarge(limit).unknown();
+        }
+        let cause = Cause::Transport { reason: error.to_string(), transient: error.is_transient() };
+        if error.never_sent() { cause.never_ran() } else { cause.unknown() }
+    }
+}
+
+impl From<FramingError> for McpError {
+    fn from(error: FramingError) -> Self {
+        match error {
+            FramingError::TooLarge { limit } => Cause::TooLarge(limit).unknown(),
+            FramingError::NotUtf8 => Cause::Invalid(error.to_string()).unknown(),
+        }
+    }
+}

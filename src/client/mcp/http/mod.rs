@@ -1,0 +1,240 @@
+//! The Streamable HTTP transport: each message is a POST, answered by JSON or by events.
+
+mod events;
+
+use std::cell::RefCell;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use awc::http::header::{ACCEPT, CONTENT_TYPE};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+use super::error::{Cause, McpError, Outcome};
+use super::switchboard::{Outbox, Switchboard};
+use crate::client::http::{
+    HeaderName, HeaderValue, Http, HttpError, Method, Request as HttpRequest, Response, Target,
+};
+use crate::mcp::ProtocolVersion;
+use crate::mcp::headers::header_text;
+use crate::mcp::incoming::{Incoming, RpcError, decode_one};
+use crate::mcp::outgoing::{INITIALIZED, Request};
+use crate::secret::{Secret, redact};
+
+pub(super) type Header = (HeaderName, HeaderValue);
+
+static SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
+static PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
+static METHOD: HeaderName = HeaderName::from_static("mcp-method");
+static NAME: HeaderName = HeaderName::from_static("mcp-name");
+
+const ERROR_BODY_BYTES: usize = 64 * 1024;
+const CONCURRENT_NOTICES: usize = 32;
+const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a session that ends waits for its last notices, and again for its `DELETE`.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub(super) fn header(name: &str, value: &str) -> Result<Header, McpError> {
+    let header = name.parse().ok().zip(HeaderValue::from_str(value).ok());
+    header.ok_or_else(|| Cause::Encoding(format!("header '{name}' is invalid")).never_ran())
+}
+
+pub(super) struct HttpLink {
+    http: Http,
+    target: Target,
+    board: Rc<Switchboard>,
+    session: RefCell<Option<HeaderValue>>,
+    listener: RefCell<Option<JoinHandle<()>>>,
+}
+
+impl HttpLink {
+    pub(super) fn new(http: Http, target: Target, board: Rc<Switchboard>) -> Self {
+        Self { http, target, board, session: RefCell::default(), listener: RefCell::default() }
+    }
+
+    pub(super) fn session_id(&self) -> Option<String> {
+        self.session.borrow().as_ref()?.to_str().ok().map(String::from)
+    }
+
+    /// Completes a handshake.
+    pub(super) async fn begin(self: &Rc<Self>) -> Result<(), McpError> {
+        self.notify(INITIALIZED.into()).await?;
+        if self.board.takes_questions() {
+            self.listen().await;
+        }
+        Ok(())
+    }
+
+    /// Sends request `id`, and passes what comes back to the switchboard until that settles it.
+    pub(super) async fn exchange(
+        &self,
+        id: u64,
+        request: Request<'_>,
+        mut headers: Vec<Header>,
+        body: Bytes,
+    ) -> Result<(), McpError> {
+        headers.reserve(5);
+        match request {
+            // The version is what `initialize` is about to settle.
+            Request::Initialize => {}
+            _ => self.add_session_headers(&mut headers),
+        }
+        if self.board.version.get().is_modern() {
+            headers.push((METHOD.clone(), HeaderValue::from_static(request.method())));
+            if let Request::CallTool { name, .. } = request {
+                headers.push(header(NAME.as_str(), &header_text(name))?);
+            }
+        }
+        let in_session = self.session.borrow().is_some();
+        let mut response = self.post(headers, body).await?;
+        if !response.status().is_success() {
+            return Err(Box::pin(self.refusal(response, Some(id), in_session)).await);
+        }
+        if let Request::Initialize = request {
+            let issued = response.header(SESSION_ID.as_str());
+            self.session.replace(issued.and_then(|id| id.parse().ok()));
+        }
+        if events::is_stream(&response) {
+            return self.follow(id, response).await;
+        }
+        let body = response.body(self.board.max_reply_bytes).await?;
+        let text = str::from_utf8(&body).map_err(|error| self.board.invalid(error))?;
+        if text.is_empty() {
+            return Err(self
+                .board
+                .invalid(format_args!("HTTP {} with no body", response.status())));
+        }
+        self.board.dispatch(text, Some(id))?;
+        if self.board.is_waiting(id) {
+            return Err(self.board.invalid(format_args!("no response to request {id} in {text}")));
+        }
+        Ok(())
+    }
+
+    /// Sends the switchboard's notices until the session is retired, and then ends it.
+    pub(super) async fn run(self: Rc<Self>, mut outbox: Outbox) {
+        let notices = stream::poll_fn(|context| outbox.poll_recv(context));
+        let mut notices = pin!(notices.for_each_concurrent(CONCURRENT_NOTICES, async |notice| {
+            if let Ok(Err(error)) = timeout(NOTICE_TIMEOUT, self.notify(notice.body)).await {
+                log::debug!("A notice to MCP server {} was lost: {error}", self.target);
+            }
+        }));
+        tokio::select! {
+            () = &mut notices => {}
+            () = self.board.retired() => drop(timeout(FAREWELL, notices).await),
+        }
+        if let Some(listener) = self.listener.take() {
+            listener.abort();
+        }
+        if self.session.borrow().is_some() {
+            timeout(FAREWELL, self.delete()).await.ok();
+        }
+    }
+
+    async fn notify(&self, body: Bytes) -> Result<(), McpError> {
+        let mut headers = Vec::new();
+        self.add_session_headers(&mut headers);
+        let response = self.post(headers, body).await?;
+        if !response.status().is_success() {
+            return Err(self.refusal(response, None, false).await);
+        }
+        response.drain();
+        Ok(())
+    }
+
+    /// The server may refuse, and there is nothing to do about that.
+    async fn delete(&self) {
+        let mut headers = Vec::new();
+        self.add_session_headers(&mut headers);
+        if let Ok(response) = self.send(Method::DELETE, &headers, Bytes::new()).await {
+            response.drain();
+        }
+    }
+
+    fn add_session_headers(&self, headers: &mut Vec<Header>) {
+        headers.extend(self.session.borrow().clone().map(|id| (SESSION_ID.clone(), id)));
+        let version = self.board.version.get();
+        if version >= ProtocolVersion::V2025_06_18 {
+            headers.push((PROTOCOL_VERSION.clone(), HeaderValue::from_static(version.as_str())));
+        }
+    }
+
+    async fn post(&self, mut headers: Vec<Header>, body: Bytes) -> Result<Response, HttpError> {
+        headers.push((CONTENT_TYPE, HeaderValue::from_static("application/json")));
+        headers.push((ACCEPT, HeaderValue::from_static("application/json, text/event-stream")));
+        self.send(Method::POST, &headers, body).await
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        headers: &[Header],
+        body: Bytes,
+    ) -> Result<Response, HttpError> {
+        let target = &self.target;
+        self.http.send(HttpRequest { method, target, headers, body, long_lived: false }).await
+    }
+
+    /// The error for a reply with a failure status to `request`, or to a notice.
+    async fn refusal(
+        &self,
+        mut response: Response,
+        request: Option<u64>,
+        in_session: bool,
+    ) -> McpError {
+        let status = response.status().as_u16();
+        let body = self.error_body(&mut response).await;
+        let (rpc, answers_request) = match decode_one(&body) {
+            Ok(Incoming::Response { id, outcome: Err(rpc) }) => {
+                (Some(self.board.masked(rpc)), id.is_some() && id == request)
+            }
+            _ => (None, false),
+        };
+        let verdict = judge(status, rpc.as_ref(), answers_request, in_session);
+        let error = Cause::Status { status, body: self.board.server().excerpt(&body), rpc };
+        match verdict {
+            Verdict::SessionGone => error.never_ran().stale(),
+            Verdict::Final(outcome) => error.with(outcome),
+        }
+    }
+
+    /// The start of a body, without the session id, which servers like to repeat.
+    async fn error_body(&self, response: &mut Response) -> String {
+        let mut body = Vec::new();
+        while body.len() < ERROR_BODY_BYTES
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            body.extend_from_slice(&chunk);
+        }
+        let session = self.session_id().map(Secret::from);
+        redact(&String::from_utf8_lossy(&body), &session).into_owned()
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    /// The server no longer knows the session, or no longer speaks its revision.
+    SessionGone,
+    Final(Outcome),
+}
+
+/// What a failure status says. `answers_request` is whether `rpc` bears the request's own id.
+fn judge(status: u16, rpc: Option<&RpcError>, answers_request: bool, in_session: bool) -> Verdict {
+    let code = rpc.map(|rpc| rpc.code);
+    let blames_session = rpc.is_some_and(|rpc| rpc.message.to_lowercase().contains("session"));
+    match (status, code) {
+        (400, Some(RpcError::HEADER_MISMATCH)) => Verdict::Final(Outcome::NeverRan),
+        (400, Some(RpcError::UNSUPPORTED_VERSION)) => Verdict::SessionGone,
+        (404, _) if in_session => Verdict::SessionGone,
+        // Some servers say 400 for a session that they have forgotten.
+        (400, _) if !answers_request || in_session && blames_session => Verdict::SessionGone,
+        // Gateways also use these two when they tire of waiting for the server behind them.
+        (408 | 499, _) => Verdict::Final(Outcome::Unknown),
+        (400..500, _) if answers_request => Verdict::Final(Outcome::Answered),
+        (301 | 307 | 308 | 400..500, _) => Verdict::Final(Outcome::NeverRan),
+        _ => Verdict::Final(Outcome::Unknown),
+    }
+}

@@ -1,0 +1,24 @@
+//! A client for the tools of MCP servers, over HTTP and stdio.
+//!
+//! An [`McpClient`] holds at most one `Session`, which it opens on first use and replaces when it
+//! goes stale. A session sends requests over its link (`http` or `stdio`), and whatever comes back
+//! passes through its `Switchboard` to the request that it belongs to.
+
+mod call;
+mod client;
+mod connection;
+mod error;
+mod handshake;
+mod http;
+mod pool;
+mod process;
+mod session;
+mod stdio;
+mod switchboard;
+mod tools;
+
+pub(crate) use call::{Observer, ToolCall};
+pub(crate) use client::McpClient;
+pub(crate) use connection::{Connection, Server};
+pub(crate) use error::{McpError, Outcome};
+pub(crate) use pool::McpPool;

@@ -1,0 +1,123 @@
+//! A server's process: started with little of our environment, and never left running.
+
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+
+/// How long a server gets to exit, before and after it is asked to.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// What programs need in order to run at all. Our keys are none of a server's business.
+#[cfg(unix)]
+const INHERITED: &[&str] =
+    &["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
+#[cfg(not(unix))]
+const INHERITED: &[&str] = &[
+    "APPDATA",
+    "HOMEDRIVE",
+    "HOMEPATH",
+    "LOCALAPPDATA",
+    "PATH",
+    "PATHEXT",
+    "PROGRAMFILES",
+    "SYSTEMDRIVE",
+    "SYSTEMROOT",
+    "TEMP",
+    "USERNAME",
+    "USERPROFILE",
+];
+
+pub(super) struct Pipes {
+    pub(super) stdin: ChildStdin,
+    pub(super) stdout: ChildStdout,
+    pub(super) stderr: ChildStderr,
+}
+
+/// Dropping it kills the process and, on Unix, whatever that started.
+pub(super) struct Process {
+    child: Child,
+    group: Group,
+}
+
+impl Process {
+    pub(super) fn spawn(
+        program: &str,
+        args: &[String],
+        env: &[(String, String)],
+    ) -> io::Result<(Self, Pipes)> {
+        let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let mut command = Command::new(program);
+        command.args(args).env_clear().envs(inherited).envs(env.iter().cloned());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        #[cfg(unix)]
+        command.process_group(0);
+        let mut child = command.kill_on_drop(true).spawn()?;
+        let group = Group::led_by(&child);
+        match (child.stdin.take(), child.stdout.take(), child.stderr.take()) {
+            (Some(stdin), Some(stdout), Some(stderr)) => {
+                Ok((Self { child, group }, Pipes { stdin, stdout, stderr }))
+            }
+            _ => Err(io::ErrorKind::BrokenPipe.into()),
+        }
+    }
+
+    pub(super) async fn exited(&mut self) {
+        self.child.wait().await.ok();
+    }
+
+    /// Waits for a process whose stdin is being closed, then asks it to end, then kills it.
+    pub(super) async fn stop(mut self) -> io::Result<ExitStatus> {
+        if timeout(GRACE, self.exited()).await.is_err() {
+            self.group.terminate();
+            if timeout(GRACE, self.exited()).await.is_err() {
+                self.child.start_kill()?;
+            }
+        }
+        self.child.wait().await
+    }
+}
+
+/// Launchers such as `npx` run the real server as their child, so signals go to the whole group.
+#[cfg(unix)]
+struct Group(Option<rustix::process::Pid>);
+
+#[cfg(unix)]
+impl Group {
+    fn led_by(child: &Child) -> Self {
+        Self(child.id().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?)))
+    }
+
+    fn terminate(&self) {
+        self.signal(rustix::process::Signal::TERM);
+    }
+
+    fn signal(&self, signal: rustix::process::Signal) {
+        if let Some(leader) = self.0 {
+            // It fails when the group is already gone, which is what we are after.
+            rustix::process::kill_process_group(leader, signal).ok();
+        }
+    }
+}
+
+#[cfg(unix)]
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(rustix::process::Signal::KILL);
+    }
+}
+
+/// Elsewhere there is no polite signal, and only the process itself is killed.
+#[cfg(not(unix))]
+struct Group;
+
+#[cfg(not(unix))]
+impl Group {
+    fn led_by(_: &Child) -> Self {
+        Self
+    }
+
+    fn terminate(&self) {}
+}

@@ -1,0 +1,288 @@
+//! Connects what a server sends with the requests that wait for it, whatever the transport.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::json;
+use serde_json::value::RawValue;
+use tokio::sync::{Notify, mpsc};
+
+use super::error::{Cause, McpError, Outcome};
+use super::{Connection, Server};
+use crate::mcp::incoming::{self, Incoming, RpcError};
+use crate::mcp::{Form, ProtocolVersion, outgoing};
+use crate::secret::redact_json;
+
+const OUTBOX_CAPACITY: usize = 1024;
+
+pub(super) type Reply = Result<Box<RawValue>, McpError>;
+pub(super) type Outbox = mpsc::Receiver<Outgoing>;
+
+/// A message for the link's background task to send.
+pub(super) struct Outgoing {
+    pub(super) request: Option<u64>,
+    pub(super) body: Bytes,
+}
+
+/// Something that happened to a request. `Reply` is the last.
+pub(super) enum Event {
+    Progress(Option<String>),
+    Question(Box<RawValue>, Box<Form>),
+    Reply(Reply),
+}
+
+struct Waiting {
+    /// Unbounded in number, because progress must not be lost; `bytes` bounds its size.
+    events: mpsc::UnboundedSender<Event>,
+    bytes: usize,
+    request: RequestKind,
+    sent: bool,
+    being_asked: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RequestKind {
+    /// Must not be cancelled.
+    Handshake,
+    Query,
+    ToolCall,
+}
+
+pub(super) struct Switchboard {
+    connection: Arc<Connection>,
+    pub(super) max_reply_bytes: usize,
+    pub(super) version: Cell<ProtocolVersion>,
+    last_id: Cell<u64>,
+    waiting: RefCell<BTreeMap<u64, Waiting>>,
+    /// `None` once the session is retired.
+    outbox: RefCell<Option<mpsc::Sender<Outgoing>>>,
+    retirement: Notify,
+    /// Why no reply will ever come again.
+    failure: RefCell<Option<McpError>>,
+}
+
+impl Switchboard {
+    pub(super) fn new(connection: Arc<Connection>, max_reply_bytes: usize) -> (Self, Outbox) {
+        let (sender, outbox) = mpsc::channel(OUTBOX_CAPACITY);
+        let board = Self {
+            connection,
+            max_reply_bytes,
+            version: Cell::new(ProtocolVersion::NEWEST),
+            last_id: Cell::default(),
+            waiting: RefCell::default(),
+            outbox: RefCell::new(Some(sender)),
+            retirement: Notify::new(),
+            failure: RefCell::default(),
+        };
+        (board, outbox)
+    }
+
+    pub(super) fn server(&self) -> &Server {
+        &self.connection.server
+    }
+
+    pub(super) fn takes_questions(&self) -> bool {
+        self.connection.elicitation
+    }
+
+    /// Gives a new request its id and its events.
+    pub(super) fn open(
+        &self,
+        request: RequestKind,
+    ) -> Result<(u64, mpsc::UnboundedReceiver<Event>), McpError> {
+        if let Some(failure) = &*self.failure.borrow() {
+            return Err(failure.clone());
+        }
+        self.last_id.update(|id| id + 1);
+        let (events, receiver) = mpsc::unbounded_channel();
+        let waiting = Waiting { events, bytes: 0, request, sent: false, being_asked: false };
+        self.waiting.borrow_mut().insert(self.last_id.get(), waiting);
+        Ok((self.last_id.get(), receiver))
+    }
+
+    pub(super) fn is_waiting(&self, id: u64) -> bool {
+        self.waiting.borrow().contains_key(&id)
+    }
+
+    pub(super) fn mark_sent(&self, id: u64) {
+        self.update(id, |waiting| waiting.sent = true);
+    }
+
+    pub(super) fn settle(&self, id: u64, reply: Reply) {
+        if let Some(waiting) = self.waiting.borrow_mut().remove(&id) {
+            waiting.events.send(Event::Reply(reply)).ok();
+        }
+    }
+
+    /// Fails a request that the server may still be working on, and tells the server to stop.
+    pub(super) fn abandon(&self, id: u64, error: McpError) {
+        // Over modern HTTP, closing the stream is the signal.
+        let by_notice =
+            !self.version.get().is_modern() || !matches!(self.server(), Server::Http(_));
+        let request = self.update(id, |waiting| waiting.request);
+        if by_notice && request.is_some_and(|request| request != RequestKind::Handshake) {
+            self.notify(outgoing::cancelled(id, "the client stopped waiting"));
+        }
+        self.settle(id, Err(error));
+    }
+
+    /// Queues a notification or response. A server that lets the queue fill up goes without.
+    pub(super) fn notify(&self, message: String) {
+        if let Some(outbox) = &*self.outbox.borrow() {
+            outbox.try_send(Outgoing { request: None, body: message.into() }).ok();
+        }
+    }
+
+    /// Queues a request. If the link is gone, [`Self::fail`] is about to settle it.
+    pub(super) async fn enqueue(&self, id: u64, body: Bytes) {
+        let outbox = self.outbox.borrow().clone();
+        if let Some(outbox) = outbox {
+            outbox.send(Outgoing { request: Some(id), body }).await.ok();
+        }
+    }
+
+    /// Sends the answer to a question that reached request `id`.
+    pub(super) fn answer(&self, id: u64, response: String) {
+        self.update(id, |waiting| waiting.being_asked = false);
+        self.notify(response);
+    }
+
+    /// Routes a message or batch. `origin` is the request in whose HTTP reply it came, if any.
+    pub(super) fn dispatch(&self, text: &str, origin: Option<u64>) -> Result<(), McpError> {
+        let routed = incoming::decode(text, |message| match message {
+            Incoming::Response { id, outcome } => self.on_response(id, outcome, origin),
+            Incoming::Progress { token: Some(id), message } => {
+                self.deliver(id, message.as_ref().map_or(0, String::len), Event::Progress(message));
+            }
+            Incoming::Request { id, method, params } => {
+                if let Err((code, reason)) = self.on_request(id, &method, params, origin) {
+                    self.notify(outgoing::error(id, code, reason));
+                }
+            }
+            Incoming::Progress { token: None, .. } | Incoming::OtherNotification => {}
+        });
+        routed.map_err(|error| self.invalid(format_args!("{error} in {text}")))
+    }
+
+    fn on_response(
+        &self,
+        id: Option<u64>,
+        outcome: Result<&RawValue, RpcError>,
+        origin: Option<u64>,
+    ) {
+        let id = match origin {
+            // An error need not name the request that it came in reply to.
+            Some(origin) => {
+                (id == Some(origin) || id.is_none() && outcome.is_err()).then_some(origin)
+            }
+            None => id,
+        };
+        let Some(id) = id else { return };
+        let rejected = |error| Cause::Rpc(self.masked(error)).with(Outcome::Answered);
+        self.settle(id, outcome.map(RawValue::to_owned).map_err(rejected));
+    }
+
+    fn on_request(
+        &self,
+        id: &RawValue,
+        method: &str,
+        params: Option<&RawValue>,
+        origin: Option<u64>,
+    ) -> Result<(), (i64, &'static str)> {
+        match method {
+            // Modern servers send no requests, and must be sent no responses.
+            _ if self.version.get().is_modern() => {}
+            "ping" => self.notify(outgoing::result(id, &json!({}))),
+            "elicitation/create" if self.takes_questions() => {
+                let params = params.map_or("", RawValue::get);
+                let form = serde_json::from_str(params)
+                    .map_err(|_| (RpcError::INVALID_PARAMS, "Only form mode is supported"))?;
+                let call = origin.or_else(|| self.only_call_to_ask());
+                let call = call.ok_or((RpcError::INTERNAL, "Cannot tell which call asks this"))?;
+                self.update(call, |waiting| waiting.being_asked = true);
+                self.deliver(
+                    call,
+                    id.get().len() + params.len(),
+                    Event::Question(id.to_owned(), form),
+                );
+            }
+            _ => return Err((RpcError::METHOD_NOT_FOUND, "Method not found")),
+        }
+        Ok(())
+    }
+
+    /// A question on a shared stream does not name its call, and a guess could ask the wrong person.
+    fn only_call_to_ask(&self) -> Option<u64> {
+        let waiting = self.waiting.borrow();
+        let mut calls = waiting.iter().filter(|(_, waiting)| {
+            waiting.request == RequestKind::ToolCall && !waiting.being_asked
+        });
+        let (&first, _) = calls.next()?;
+        calls.next().is_none().then_some(first)
+    }
+
+    fn deliver(&self, id: u64, bytes: usize, event: Event) {
+        let total = self.update(id, |waiting| {
+            waiting.events.send(event).ok();
+            waiting.bytes += bytes + size_of::<Event>();
+            waiting.bytes
+        });
+        if total.is_some_and(|total| total > self.max_reply_bytes) {
+            self.abandon(id, self.too_large());
+        }
+    }
+
+    fn update<T>(&self, id: u64, change: impl FnOnce(&mut Waiting) -> T) -> Option<T> {
+        self.waiting.borrow_mut().get_mut(&id).map(change)
+    }
+
+    /// Tells the link to wind down, once it has sent what is queued.
+    pub(super) fn retire(&self) {
+        self.outbox.take();
+        self.retirement.notify_waiters();
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.outbox.borrow().is_none()
+    }
+
+    pub(super) async fn retired(&self) {
+        if !self.is_retired() {
+            self.retirement.notified().await;
+        }
+    }
+
+    /// Abandons every request and retires.
+    pub(super) fn abandon_all(&self, error: &McpError) {
+        let ids: Vec<u64> = self.waiting.borrow().keys().copied().collect();
+        ids.into_iter().for_each(|id| self.abandon(id, error.clone()));
+        self.retire();
+    }
+
+    /// Fails every request, present and future. Nothing may be sent after this, since it tells
+    /// those that were not that they never ran.
+    pub(super) fn fail(&self, error: &McpError) {
+        let unsent = error.clone().stale();
+        for waiting in self.waiting.take().into_values() {
+            let error = if waiting.sent { error } else { &unsent };
+            waiting.events.send(Event::Reply(Err(error.clone()))).ok();
+        }
+        self.failure.replace(Some(unsent));
+    }
+
+    pub(super) fn masked(&self, mut error: RpcError) -> RpcError {
+        redact_json(&mut error.data, self.server().secrets());
+        RpcError { message: self.server().excerpt(&error.message), ..error }
+    }
+
+    pub(super) fn invalid(&self, reason: impl Display) -> McpError {
+        Cause::Invalid(self.server().excerpt(&reason.to_string())).unknown()
+    }
+
+    pub(super) fn too_large(&self) -> McpError {
+        Cause::TooLarge(self.max_reply_bytes).unknown()
+    }
+}

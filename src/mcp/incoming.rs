@@ -1,0 +1,131 @@
+//! What a server sends, decoded no further than it takes to route it.
+
+use serde::Deserialize;
+use serde::de::Error as _;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+/// The `error` of a JSON-RPC response.
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct RpcError {
+    #[serde(default)]
+    pub(crate) code: i64,
+    pub(crate) message: String,
+    #[serde(default)]
+    pub(crate) data: Value,
+}
+
+impl RpcError {
+    pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
+    pub(crate) const INVALID_PARAMS: i64 = -32602;
+    pub(crate) const INTERNAL: i64 = -32603;
+    pub(crate) const HEADER_MISMATCH: i64 = -32020;
+    pub(crate) const MISSING_CAPABILITY: i64 = -32021;
+    pub(crate) const UNSUPPORTED_VERSION: i64 = -32022;
+}
+
+/// One message. Ids and tokens that we cannot have issued are `None`.
+#[derive(Debug)]
+pub(crate) enum Incoming<'a> {
+    Response { id: Option<u64>, outcome: Result<&'a RawValue, RpcError> },
+    Request { id: &'a RawValue, method: String, params: Option<&'a RawValue> },
+    Progress { token: Option<u64>, message: Option<String> },
+    OtherNotification,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a JSON-RPC message")]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    method: Option<String>,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+    error: Option<RpcError>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ProgressParams<'a> {
+    #[serde(borrow)]
+    progress_token: &'a RawValue,
+    message: Option<String>,
+}
+
+/// Hands over the message in `text`, or each message of a batch.
+pub(crate) fn decode<'a>(
+    text: &'a str,
+    mut on_message: impl FnMut(Incoming<'a>),
+) -> serde_json::Result<()> {
+    if text.trim_start().starts_with('[') {
+        for item in serde_json::from_str::<Vec<&RawValue>>(text)? {
+            on_message(decode_one(item.get())?);
+        }
+    } else {
+        on_message(decode_one(text)?);
+    }
+    Ok(())
+}
+
+pub(crate) fn decode_one(text: &str) -> serde_json::Result<Incoming<'_>> {
+    let Envelope { id, method, params, result, error } = serde_json::from_str(text)?;
+    match (method, id) {
+        (Some(method), Some(id)) => Ok(Incoming::Request { id, method, params }),
+        (Some(method), None) => Ok(notification(&method, params)),
+        (None, id) => {
+            let outcome = error.map(Err).or(result.map(Ok));
+            let outcome = outcome.ok_or_else(|| serde_json::Error::custom("no result or error"))?;
+            Ok(Incoming::Response { id: id.and_then(our_id), outcome })
+        }
+    }
+}
+
+/// A faulty notification is not worth failing a call for.
+fn notification(method: &str, params: Option<&RawValue>) -> Incoming<'static> {
+    params
+        .filter(|_| method == "notifications/progress")
+        .and_then(|params| serde_json::from_str::<ProgressParams>(params.get()).ok())
+        .map_or(Incoming::OtherNotification, |params| Incoming::Progress {
+            token: our_id(params.progress_token),
+            message: params.message,
+        })
+}
+
+/// We send integers; some servers hand them back as strings.
+fn our_id(id: &RawValue) -> Option<u64> {
+    id.get().trim_matches('"').parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_is_taken_apart_in_order() {
+        let batch = r#" [{"method":"notifications/progress","params":{"progressToken":2,"message":"a"}},
+            {"method":"notifications/progress","params":7},
+            {"id":2,"method":"ping"}, {"id":"2","result":{}},
+            {"id":"server-error","error":{"code":-32600,"message":"no"}}]"#;
+        let mut seen = Vec::new();
+        decode(batch, |message| seen.push(message)).unwrap();
+        assert!(matches!(
+            seen[..],
+            [
+                Incoming::Progress { token: Some(2), message: Some(_) },
+                Incoming::OtherNotification,
+                Incoming::Request { .. },
+                Incoming::Response { id: Some(2), outcome: Ok(_) },
+                Incoming::Response { id: None, outcome: Err(_) },
+            ]
+        ));
+    }
+
+    #[test]
+    fn what_is_no_message_is_an_error() {
+        for text in ["", "<html>", "7", "{}", r#"{"id":1}"#, "[7]", &"[".repeat(100_000)] {
+            assert!(decode(text, |_| {}).is_err(), "{text:.20}");
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Tools and their results.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::Form;
+
+/// A tool that an MCP server offers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct McpTool {
+    /// What to call it by.
+    pub name: String,
+    /// What it does, in the server's words. Empty when the server gives none.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub description: String,
+    /// The JSON Schema of its arguments, as the server sent it.
+    #[serde(default = "any_arguments")]
+    pub input_schema: Value,
+}
+
+fn any_arguments() -> Value {
+    json!({})
+}
+
+fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// One result of `tools/list`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a list of tools")]
+pub(crate) struct ToolPage {
+    tools: Vec<McpTool>,
+    next_cursor: Option<String>,
+}
+
+/// The pages of a listing, gathered.
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub(crate) tools: Vec<McpTool>,
+    names: HashSet<String>,
+    cursors: HashSet<String>,
+}
+
+impl Listing {
+    /// Returns the cursor to go on with. Cursors are opaque, so neither an empty nor a repeated
+    /// one ends the listing, unless the server is plainly going round in a circle.
+    pub(crate) fn add(&mut self, page: ToolPage) -> Option<String> {
+        let (known, had_tools) = (self.tools.len(), !page.tools.is_empty());
+        let unseen = page.tools.into_iter().filter(|tool| self.names.insert(tool.name.clone()));
+        self.tools.extend(unseen);
+        let only_repeats = had_tools && self.tools.len() == known;
+        page.next_cursor.filter(|cursor| self.cursors.insert(cursor.clone()) || !only_repeats)
+    }
+}
+
+/// What a tool returned.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ToolResult {
+    pub(crate) content: Vec<Value>,
+    pub(crate) structured: Option<Value>,
+    pub(crate) is_error: bool,
+}
+
+impl ToolResult {
+    /// The text blocks, joined.
+    pub(crate) fn text(&self, separator: &str) -> String {
+        let blocks = self.content.iter().filter(|block| block["type"] == "text");
+        blocks.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join(separator)
+    }
+}
+
+/// One result of `tools/call`.
+pub(crate) enum CallReply {
+    Complete(ToolResult),
+    InputRequired { state: Option<Box<RawValue>>, forms: Vec<(String, Form)> },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a tool result")]
+struct RawReply {
+    result_type: Option<ResultType>,
+    content: Option<Vec<Value>>,
+    structured_content: Option<Value>,
+    is_error: Option<bool>,
+    request_state: Option<Box<RawValue>>,
+    input_requests: Option<BTreeMap<String, InputRequest>>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum ResultType {
+    Complete,
+    InputRequired,
+}
+
+/// We declare no capability but elicitation, so a server may ask for nothing else.
+#[derive(Deserialize)]
+#[serde(tag = "method", content = "params")]
+enum InputRequest {
+    #[serde(rename = "elicitation/create")]
+    Elicit(Form),
+}
+
+impl CallReply {
+    pub(crate) fn decode(result: &RawValue) -> serde_json::Result<Self> {
+        let raw: RawReply = serde_json::from_str(result.get())?;
+        if raw.result_type == Some(ResultType::InputRequired) {
+            let requests = raw.input_requests.into_iter().flatten();
+            let forms = requests.map(|(key, InputRequest::Elicit(form))| (key, form)).collect();
+            return Ok(Self::InputRequired { state: raw.request_state, forms });
+        }
+        if raw.content.is_none() && raw.structured_content.is_none() && raw.is_error.is_none() {
+            return Err(serde_json::Error::missing_field("content"));
+        }
+        Ok(Self::Complete(ToolResult {
+            content: raw.content.unwrap_or_default(),
+            structured: raw.structured_content,
+            is_error: raw.is_error.unwrap_or_default(),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decode(result: Value) -> serde_json::Result<CallReply> {
+        CallReply::decode(&serde_json::value::to_raw_value(&result).unwrap())
+    }
+
+    #[test]
+    fn only_text_blocks_make_the_text() {
+        let content = json!([{ "type": "text", "text": "a" }, { "type": "new", "text": "x" }, 7,
+                             { "type": "text", "text": "b" }]);
+        let Ok(CallReply::Complete(result)) = decode(json!({ "content": content })) else {
+            panic!("not a complete result");
+        };
+        assert_eq!((result.text("-").as_str(), result.is_error), ("a-b", false));
+    }
+
+    #[test]
+    fn results_that_we_cannot_act_on_are_errors() {
+        let sampling = json!({ "q": { "method": "sampling/createMessage", "params": {} } });
+        for result in [
+            json!({}),
+            json!({ "content": "text" }),
+            json!({ "resultType": "task", "content": [] }),
+            json!({ "resultType": "input_required", "inputRequests": sampling }),
+        ] {
+            assert!(decode(result.clone()).is_err(), "{result}");
+        }
+    }
+
+    #[test]
+    fn a_listing_goes_on_until_it_ends_or_circles() {
+        let mut listing = Listing::default();
+        let mut add = |tools: Value, cursor: &str| {
+            let page = json!({ "tools": tools, "nextCursor": cursor });
+            listing.add(serde_json::from_value(page).unwrap())
+        };
+        assert_eq!(add(json!([{ "name": "a", "description": null }]), "").as_deref(), Some(""));
+        assert_eq!(add(json!([]), "").as_deref(), Some(""));
+        assert_eq!(add(json!([{ "name": "b" }]), "").as_deref(), Some(""));
+        assert_eq!(add(json!([{ "name": "b" }]), ""), None);
+        assert_eq!(listing.tools.len(), 2);
+        assert_eq!(listing.tools[0].input_schema, json!({}));
+    }
+}
