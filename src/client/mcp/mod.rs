@@ -15,6 +15,8 @@ mod process;
 mod session;
 mod stdio;
 mod switchboard;
+#[cfg(test)]
+mod tests;
 mod tools;
 
 pub(crate) use call::{Observer, ToolCall};
