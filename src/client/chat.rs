@@ -173,3 +173,8 @@ fn retry_hint<'h>(header: impl Fn(&str) -> Option<&'h str>, now: SystemTime) -> 
         .flatten()
         .find(|wait| !wait.is_zero() && *wait <= LONGEST_HINT)
 }
+
+#[cfg(test)]
+mod real_model;
+#[cfg(test)]
+mod tests;

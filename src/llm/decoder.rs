@@ -2,9 +2,9 @@
 
 use super::reasoning::Reasoning;
 use super::reply::Draft;
-use super::wire::Reader;
+use super::wire::{DONE, Reader};
 use super::{ChatRequest, Completion, Delta, ReplyError, Route, TokenUsage};
-use crate::framing::{LineDecoder, SseDecoder};
+use crate::framing::{FramingError, LineDecoder, SseDecoder};
 use crate::text::without_bom;
 
 const LINE_TYPES: [&str; 3] = ["application/x-ndjson", "application/ndjson", "application/jsonl"];
@@ -85,11 +85,16 @@ impl Decoder {
         on_delta: impl FnMut(Delta<'_>),
     ) -> Result<(), ReplyError> {
         let reply = &mut self.reply;
-        match &mut self.framing {
-            Framing::Events(sse) => sse.finish(|event| reply.last_event(event.name, event.data))?,
-            Framing::Lines(lines) => lines.finish(|line| reply.last_event("", line))?,
-            Framing::Whole(body) => reply.whole(body)?,
-        }
+        let rest = match &mut self.framing {
+            Framing::Events(sse) => sse.finish(|event| reply.last_event(event.name, event.data)),
+            Framing::Lines(lines) => lines.finish(|line| reply.last_event("", line)),
+            Framing::Whole(body) => reply.whole(body),
+        };
+        rest.map_err(|error| match error {
+            // The body stopped inside a character.
+            ReplyError::Framing(FramingError::NotUtf8) => ReplyError::Incomplete,
+            other => other,
+        })?;
         reply.reader.end_of_body(&mut reply.draft);
         reply.show(on_delta);
         Ok(())
@@ -170,7 +175,7 @@ fn unseen<'t>(all: &'t str, shown: &mut usize) -> Option<&'t str> {
 /// JSON that merely stops early is a cut reply, which is worth another attempt.
 fn cut_or(error: ReplyError, json: &str) -> ReplyError {
     match serde_json::from_str::<serde::de::IgnoredAny>(json) {
-        Err(syntax) if syntax.is_eof() => ReplyError::Incomplete,
+        Err(syntax) if syntax.is_eof() || DONE.starts_with(json) => ReplyError::Incomplete,
         _ => error,
     }
 }

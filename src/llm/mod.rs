@@ -12,6 +12,8 @@ mod reply;
 mod request;
 mod route;
 mod schema;
+#[cfg(test)]
+pub(crate) mod tests;
 mod tools;
 mod turn;
 mod wire;

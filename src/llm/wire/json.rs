@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
+use super::DONE;
 use crate::llm::ReplyError;
 
 /// Appends `value` and a comma, so that encoded items can be joined by copying alone.
@@ -43,7 +44,7 @@ pub(super) fn event_type<'a>(name: &'a str, data: &'a str) -> Result<Cow<'a, str
     if !matches!(name, "" | "message") {
         return Ok(name.into());
     }
-    if data == "[DONE]" {
+    if data == DONE {
         return Ok(data.into());
     }
     Ok(match parse(data)? {

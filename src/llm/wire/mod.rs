@@ -16,6 +16,8 @@ use super::reply::Draft;
 use super::request::Body;
 use super::{ChatRequest, ReplyError, Route, Turn};
 
+/// The last event of a Chat Completions stream. Gateways add it to the other formats too.
+pub(super) const DONE: &str = "[DONE]";
 /// OpenAI's formats want a name for the schema of a structured answer.
 const OUTPUT_NAME: &str = "output";
 

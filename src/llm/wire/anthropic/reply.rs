@@ -1,3 +1,5 @@
+//! Reading Messages replies, whole or streamed.
+
 use std::ops::Range;
 
 use serde::Deserialize;

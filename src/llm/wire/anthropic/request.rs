@@ -1,3 +1,5 @@
+//! Writing Messages requests.
+
 use std::borrow::Cow;
 
 use serde::Serialize;

@@ -1,3 +1,5 @@
+//! Reading Chat Completions replies, whole or streamed.
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -10,8 +12,8 @@ use serde_json::{Value, json};
 use crate::llm::ReplyError;
 use crate::llm::calls::Piece;
 use crate::llm::reply::Draft;
-use crate::llm::wire::Reader;
 use crate::llm::wire::json::{Text, parse, text};
+use crate::llm::wire::{DONE, Reader};
 
 /// A whole reply, or one chunk of a stream.
 #[derive(Deserialize)]
@@ -113,7 +115,7 @@ enum Arrival {
 
 impl Reader for ChatReader {
     fn event(&mut self, draft: &mut Draft, name: &str, data: &str) -> Result<(), ReplyError> {
-        if data == "[DONE]" {
+        if data == DONE {
             draft.ended = true;
             return if self.has_choice { Ok(()) } else { Err(ReplyError::Incomplete) };
         }

@@ -1,3 +1,5 @@
+//! Writing Chat Completions requests.
+
 use serde::Serialize;
 use serde_json::{Value, json};
 

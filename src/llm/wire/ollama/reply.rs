@@ -1,3 +1,5 @@
+//! Reading Ollama chat replies, whole or streamed.
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;

@@ -1,3 +1,5 @@
+//! Writing Ollama chat requests.
+
 use serde::Serialize;
 use serde_json::json;
 

@@ -1,3 +1,5 @@
+//! Reading Responses replies, whole or streamed.
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;

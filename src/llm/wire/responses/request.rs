@@ -1,3 +1,5 @@
+//! Writing Responses requests.
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
