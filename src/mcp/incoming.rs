@@ -1,5 +1,7 @@
 //! What a server sends, decoded no further than it takes to route it.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::Value;
@@ -80,6 +82,13 @@ pub(crate) fn decode_one(text: &str) -> serde_json::Result<Incoming<'_>> {
             Ok(Incoming::Response { id: id.and_then(our_id), outcome })
         }
     }
+}
+
+/// The request that `text` sets out to answer, for when the rest of it does not decode.
+pub(crate) fn addressee(text: &str) -> Option<u64> {
+    let fields: HashMap<String, &RawValue> = serde_json::from_str(text).ok()?;
+    let is_response = fields.contains_key("jsonrpc") && !fields.contains_key("method");
+    our_id(fields.get("id").filter(|_| is_response)?)
 }
 
 /// A faulty notification is not worth failing a call for.

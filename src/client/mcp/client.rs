@@ -122,11 +122,11 @@ impl McpClient {
                 suspect => Box::pin(self.replace(suspect, timeout)).await?,
             };
             let result = work(&session).await;
-            if !result.as_ref().is_err_and(McpError::is_stale) {
-                return result;
+            let Err(error) = &result else { return result };
+            if error.casts_doubt_on_session() {
+                self.forget(&session);
             }
-            self.forget(&session);
-            if std::mem::replace(&mut renewed, true) {
+            if !error.is_stale() || std::mem::replace(&mut renewed, true) {
                 return result;
             }
         }

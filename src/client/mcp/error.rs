@@ -112,6 +112,12 @@ impl McpError {
         Self { outcome: Outcome::NeverRan, stale: true, ..self }
     }
 
+    /// A bare 400 does not say that the session is gone, but keeping it could fail every call.
+    pub(super) fn casts_doubt_on_session(&self) -> bool {
+        let bad_request = matches!(*self.cause, Cause::Status { status: 400, .. });
+        self.stale || bad_request && self.outcome == Outcome::NeverRan
+    }
+
     pub(super) fn is_stale(&self) -> bool {
         self.stale
     }

@@ -17,6 +17,7 @@ use super::error::Cause;
 use super::process::{Pipes, Process};
 use super::switchboard::{Outbox, Outgoing, Switchboard};
 use crate::framing::{FramingError, LineDecoder};
+use crate::mcp::incoming::addressee;
 use crate::secret::redact;
 
 const READ_BYTES: usize = 16 * 1024;
@@ -89,12 +90,14 @@ async fn read_messages(mut stdout: ChildStdout, board: &Switchboard) {
     let mut lines = LineDecoder::new(board.max_reply_bytes);
     let mut buffer = vec![0; READ_BYTES];
     let mut warned = false;
-    // Many servers print a banner or a log line where only messages belong.
     let mut on_line = |line: &str| {
-        if let Err(error) = board.dispatch(line, None)
-            && !std::mem::replace(&mut warned, true)
-        {
-            log::warn!("Ignoring stray output of {}: {error}", board.server());
+        if let Err(error) = board.dispatch(line, None) {
+            match addressee(line) {
+                Some(id) => board.settle(id, Err(error)),
+                // Many servers print a banner or a log line where only messages belong.
+                None if std::mem::replace(&mut warned, true) => {}
+                None => log::warn!("Ignoring stray output of {}: {error}", board.server()),
+            }
         }
         Ok::<_, FramingError>(())
     };

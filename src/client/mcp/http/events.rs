@@ -17,6 +17,8 @@ const EVENT_STREAM: &str = "text/event-stream";
 /// The pause before reconnecting, unless the server names one.
 const DEFAULT_RETRY: Duration = Duration::from_millis(250);
 const SHORTEST_RETRY: Duration = Duration::from_millis(10);
+/// No deadline ends the session's own stream, so it must not spin.
+const SHORTEST_LISTEN_RETRY: Duration = Duration::from_secs(1);
 /// How many reconnections in a row may bring nothing.
 const FRUITLESS_RECONNECTIONS: u32 = 3;
 /// Some servers hold back a stream's head until they have an event.
@@ -36,12 +38,12 @@ struct Position {
 }
 
 impl Position {
-    /// Waits as long as the server asked, unless it is time to give up.
-    async fn await_reconnection(&mut self) -> bool {
+    /// Waits as long as the server asked, and `at_least`, unless it is time to give up.
+    async fn await_reconnection(&mut self, at_least: Duration) -> bool {
         self.fruitless += 1;
         let worthwhile = self.fruitless <= FRUITLESS_RECONNECTIONS;
         if worthwhile {
-            sleep(self.retry.unwrap_or(DEFAULT_RETRY).max(SHORTEST_RETRY)).await;
+            sleep(self.retry.unwrap_or(DEFAULT_RETRY).max(at_least)).await;
         }
         worthwhile
     }
@@ -71,7 +73,7 @@ impl HttpLink {
         mut position: Position,
         broken: McpError,
     ) -> Result<(), McpError> {
-        while position.await_reconnection().await {
+        while position.await_reconnection(SHORTEST_RETRY).await {
             match self.get(&position).await {
                 Ok(response) => match self.read(response, Some(id), &mut position).await {
                     Err(error) if error.is_transient() => {}
@@ -86,26 +88,30 @@ impl HttpLink {
 
     /// Opens the stream on which a server may ask its questions, and keeps it open.
     pub(super) async fn listen(self: &Rc<Self>) {
-        let (link, (opening, opened)) = (self.clone(), oneshot::channel::<()>());
-        let listener = actix_rt::spawn(async move {
-            let mut position = Position::default();
-            let mut stream = link.get(&position).await;
-            drop(opening);
-            loop {
-                let ended = match stream {
-                    Ok(response) => link.read(response, None, &mut position).await,
-                    Err(error) => Err(error),
-                };
-                if !(ended.is_err_and(|error| error.is_transient())
-                    && position.await_reconnection().await)
-                {
-                    break;
-                }
-                stream = link.get(&position).await;
-            }
-        });
-        self.listener.replace(Some(listener));
+        let (opening, opened) = oneshot::channel();
+        self.listener.replace(Some(actix_rt::spawn(self.clone().keep_listening(opening))));
         timeout(LISTEN_WAIT, opened).await.ok();
+    }
+
+    async fn keep_listening(self: Rc<Self>, opening: oneshot::Sender<()>) {
+        let mut position = Position::default();
+        let mut stream = self.get(&position).await;
+        opening.send(()).ok();
+        loop {
+            match stream {
+                Ok(response) => {
+                    // Proxies end quiet streams, which is no reason to stop listening.
+                    position.fruitless = 0;
+                    self.read(response, None, &mut position).await.ok();
+                }
+                Err(error) if error.is_transient() => {}
+                Err(_) => return,
+            }
+            if !position.await_reconnection(SHORTEST_LISTEN_RETRY).await {
+                return;
+            }
+            stream = self.get(&position).await;
+        }
     }
 
     async fn get(&self, position: &Position) -> Result<Response, McpError> {

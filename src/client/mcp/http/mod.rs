@@ -2,7 +2,7 @@
 
 mod events;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -31,6 +31,8 @@ static PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-vers
 static METHOD: HeaderName = HeaderName::from_static("mcp-method");
 static NAME: HeaderName = HeaderName::from_static("mcp-name");
 
+/// What servers that answer 400 in place of 404 say about a session that they have forgotten.
+const SESSION_COMPLAINTS: [&str; 3] = ["session", "not initialized", "protocol version"];
 const ERROR_BODY_BYTES: usize = 64 * 1024;
 const CONCURRENT_NOTICES: usize = 32;
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,12 +49,14 @@ pub(super) struct HttpLink {
     target: Target,
     board: Rc<Switchboard>,
     session: RefCell<Option<HeaderValue>>,
+    expired: Cell<bool>,
     listener: RefCell<Option<JoinHandle<()>>>,
 }
 
 impl HttpLink {
     pub(super) fn new(http: Http, target: Target, board: Rc<Switchboard>) -> Self {
-        Self { http, target, board, session: RefCell::default(), listener: RefCell::default() }
+        let (session, expired, listener) = Default::default();
+        Self { http, target, board, session, expired, listener }
     }
 
     pub(super) fn session_id(&self) -> Option<String> {
@@ -129,7 +133,7 @@ impl HttpLink {
         if let Some(listener) = self.listener.take() {
             listener.abort();
         }
-        if self.session.borrow().is_some() {
+        if self.session.borrow().is_some() && !self.expired.get() {
             timeout(FAREWELL, self.delete()).await.ok();
         }
     }
@@ -193,12 +197,11 @@ impl HttpLink {
             }
             _ => (None, false),
         };
-        let verdict = judge(status, rpc.as_ref(), answers_request, in_session);
+        let gone = session_is_gone(status, &body, rpc.as_ref(), answers_request, in_session);
+        let outcome = outcome_of(status, rpc.as_ref(), answers_request);
         let error = Cause::Status { status, body: self.board.server().excerpt(&body), rpc };
-        match verdict {
-            Verdict::SessionGone => error.never_ran().stale(),
-            Verdict::Final(outcome) => error.with(outcome),
-        }
+        self.expired.update(|expired| expired || gone && in_session);
+        if gone { error.never_ran().stale() } else { error.with(outcome) }
     }
 
     /// The start of a body, without the session id, which servers like to repeat.
@@ -214,27 +217,35 @@ impl HttpLink {
     }
 }
 
-#[derive(Debug, PartialEq)]
-enum Verdict {
-    /// The server no longer knows the session, or no longer speaks its revision.
-    SessionGone,
-    Final(Outcome),
+/// Whether the server no longer knows the session, or no longer speaks its revision.
+/// `answers_request` is whether `rpc` bears the request's own id.
+fn session_is_gone(
+    status: u16,
+    body: &str,
+    rpc: Option<&RpcError>,
+    answers_request: bool,
+    in_session: bool,
+) -> bool {
+    match (status, rpc.map(|rpc| rpc.code)) {
+        (404, _) => in_session,
+        (400, Some(RpcError::UNSUPPORTED_VERSION)) => true,
+        // These are about the call, and may be a tool's own words.
+        (400, Some(RpcError::HEADER_MISMATCH | RpcError::INVALID_PARAMS)) => false,
+        (400, _) if in_session || !answers_request => {
+            let body = body.to_lowercase();
+            SESSION_COMPLAINTS.iter().any(|complaint| body.contains(complaint))
+        }
+        _ => false,
+    }
 }
 
-/// What a failure status says. `answers_request` is whether `rpc` bears the request's own id.
-fn judge(status: u16, rpc: Option<&RpcError>, answers_request: bool, in_session: bool) -> Verdict {
-    let code = rpc.map(|rpc| rpc.code);
-    let blames_session = rpc.is_some_and(|rpc| rpc.message.to_lowercase().contains("session"));
-    match (status, code) {
-        (400, Some(RpcError::HEADER_MISMATCH)) => Verdict::Final(Outcome::NeverRan),
-        (400, Some(RpcError::UNSUPPORTED_VERSION)) => Verdict::SessionGone,
-        (404, _) if in_session => Verdict::SessionGone,
-        // Some servers say 400 for a session that they have forgotten.
-        (400, _) if !answers_request || in_session && blames_session => Verdict::SessionGone,
+fn outcome_of(status: u16, rpc: Option<&RpcError>, answers_request: bool) -> Outcome {
+    match (status, rpc.map(|rpc| rpc.code)) {
+        (400, Some(RpcError::HEADER_MISMATCH)) => Outcome::NeverRan,
         // Gateways also use these two when they tire of waiting for the server behind them.
-        (408 | 499, _) => Verdict::Final(Outcome::Unknown),
-        (400..500, _) if answers_request => Verdict::Final(Outcome::Answered),
-        (301 | 307 | 308 | 400..500, _) => Verdict::Final(Outcome::NeverRan),
-        _ => Verdict::Final(Outcome::Unknown),
+        (408 | 499, _) => Outcome::Unknown,
+        (400..500, _) if answers_request => Outcome::Answered,
+        (301 | 307 | 308 | 400..500, _) => Outcome::NeverRan,
+        _ => Outcome::Unknown,
     }
 }

@@ -1,9 +1,11 @@
 //! A well-behaved legacy server, except where a test's script answers in its place.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
+use axum::extract::ConnectInfo;
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream};
@@ -19,6 +21,7 @@ pub(super) struct Seen {
     /// How many of that method came before it.
     pub(super) nth: usize,
     pub(super) body: Value,
+    pub(super) peer: SocketAddr,
     headers: HeaderMap,
 }
 
@@ -107,15 +110,17 @@ impl Mock {
         let url = format!("http://{}/mcp", listener.local_addr().unwrap());
         let mock = Self { url, seen: Arc::default() };
         let (log, script) = (mock.seen.clone(), Arc::new(script));
-        let handler = move |verb: Method, headers: HeaderMap, body: Bytes| async move {
+        let handler = move |ConnectInfo(peer), verb: Method, headers: HeaderMap, body: Bytes| async move {
             let body: Value = serde_json::from_slice(&body).unwrap_or_default();
             let method = body["method"].as_str().unwrap_or(verb.as_str()).to_owned();
             let nth = log.lock().iter().filter(|seen| seen.method == method).count();
-            let seen = Seen { method, nth, body, headers };
+            let seen = Seen { method, nth, body, peer, headers };
             log.lock().push(seen.clone());
             script(&seen).unwrap_or_else(|| seen.usual_reply())
         };
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(handler)).into_future());
+        let router = axum::Router::new().fallback(handler);
+        let service = router.into_make_service_with_connect_info::<SocketAddr>();
+        tokio::spawn(axum::serve(listener, service).into_future());
         mock
     }
 

@@ -28,6 +28,7 @@ while read -r line; do
     *'"name":"noisy"'*) yes noise | head -n 50000 >&2; text "$id" done ;;
     *'"name":"spawn"'*) sleep 120 & text "$id" $! ;;
     *'"name":"crash"'*) echo "dying with $KEY" >&2; exit 7 ;;
+    *'"name":"garble"'*) echo '{"jsonrpc":"2.0","id":'"$id"',"error":7}' ;;
     *'"name":"flood"'*) yes | tr -d '\n' ;;
     *'"name":"wedge"'*) sleep 120 ;;
   esac

@@ -106,7 +106,20 @@ fn expired_callers_share_one_handshake() {
             assert_eq!(join_all((0..8).map(|_| client.text_of("a"))).await, ["ok"; 8]);
             assert_eq!((mock.count("initialize"), mock.count("tools/call")), (2, 16));
             assert_eq!(mock.all("initialize")[1].header("mcp-session-id"), None);
+            client.close().await;
+            assert_eq!(mock.count("DELETE"), 1);
         }
+    });
+}
+
+#[test]
+fn a_bare_400_is_not_repeated_but_the_next_call_starts_afresh() {
+    run(async {
+        let mock = Mock::start(|seen| (seen.tool() == Some("a")).then(|| reply(400, ""))).await;
+        let client = mock.client(LEGACY);
+        assert_eq!(client.failure_of("a").await.outcome(), Outcome::NeverRan);
+        assert_eq!(client.text_of("b").await, "ok");
+        assert_eq!((mock.count("initialize"), mock.count("tools/call")), (2, 2));
     });
 }
 

@@ -94,6 +94,14 @@ fn a_crash_or_a_flood_costs_one_call() {
 }
 
 #[test]
+fn a_garbled_response_fails_its_call_at_once() {
+    run(async {
+        let error = script("plain").failure_of("garble").await;
+        assert!(error.to_string().starts_with("MCP server sent an invalid reply"), "{error}");
+    });
+}
+
+#[test]
 fn a_server_killed_between_calls_costs_none() {
     run(async {
         let client = script("plain");

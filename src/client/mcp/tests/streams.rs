@@ -1,5 +1,6 @@
 //! Event streams: what else they carry, resuming them, and cancelling.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::stream;
@@ -31,6 +32,20 @@ fn a_stream_carries_batches_pings_and_strays_before_its_result() {
         answers.sort_by_key(|answer| answer["id"].is_string());
         assert_eq!(answers[0], mock.all("tools/call")[0].result(json!({})));
         assert_eq!(answers[1]["error"]["code"], -32601);
+    });
+}
+
+#[test]
+fn streamed_replies_leave_their_connection_for_the_next_call() {
+    run(async {
+        let mock = Mock::start(|seen| seen.tool().map(|_| stream_of(event(seen.text("ok"))))).await;
+        let client = mock.client(LEGACY);
+        for _ in 0..20 {
+            client.text_of("a").await;
+        }
+        let peers: HashSet<_> = mock.all("tools/call").iter().map(|seen| seen.peer).collect();
+        // A call may start while the previous stream is still being drained.
+        assert!(peers.len() <= 2, "{peers:?}");
     });
 }
 
