@@ -1,0 +1,151 @@
+//! Why a node could not handle a message.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::expr::ExprError;
+use crate::message::Payload;
+use crate::secret::Secrets;
+
+/// What sort of thing went wrong. It decides which of a node's policies apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// The message or an option cannot be used, so no call was made.
+    Invalid,
+    /// A guard, a tool list or a person said no.
+    Refused,
+    /// The budget is used up.
+    BudgetSpent,
+    /// Trying again is safe and may work. The only kind that is retried.
+    Transient,
+    /// The call failed, and trying again is useless or unsafe.
+    Failed,
+    /// A tool may or may not have run.
+    OutcomeUnknown,
+    /// The node's own time limit passed.
+    TimedOut,
+    /// The node panicked.
+    Panicked,
+    /// A budget with `hardStop` is used up. Ends the run past every policy.
+    HardStop,
+    /// The run cannot go on, as when its script has no entry. Ends the run past every policy.
+    Fatal,
+    /// This process cannot go on with the run, but a stored run can be resumed later.
+    Interrupted,
+}
+
+/// A message that a node could not handle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Details {
+    kind: FailureKind,
+    cause: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    prefix: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    result: Option<Payload>,
+    #[serde(skip)]
+    retry_after: Option<Duration>,
+}
+
+impl Failure {
+    /// A failure that `engine.retry` leaves alone.
+    pub fn new(cause: impl fmt::Display) -> Self {
+        Self::of(FailureKind::Failed, cause)
+    }
+
+    /// A failure that `engine.retry` may try again.
+    pub fn transient(cause: impl fmt::Display) -> Self {
+        Self::of(FailureKind::Transient, cause)
+    }
+
+    /// The message is not what the node needs.
+    pub fn invalid(cause: impl fmt::Display) -> Self {
+        Self::of(FailureKind::Invalid, cause)
+    }
+
+    pub(crate) fn refused(cause: impl fmt::Display) -> Self {
+        Self::of(FailureKind::Refused, cause)
+    }
+
+    pub(crate) fn shut_down() -> Self {
+        Self::of(FailureKind::Interrupted, "the runtime has shut down")
+    }
+
+    pub(crate) fn of(kind: FailureKind, cause: impl fmt::Display) -> Self {
+        let cause = cause.to_string();
+        Self(Box::new(Details { kind, cause, prefix: None, result: None, retry_after: None }))
+    }
+
+    /// What sort of failure this is.
+    pub fn kind(&self) -> FailureKind {
+        self.0.kind
+    }
+
+    /// The cause alone, without a lead-in such as `LLM call failed: `.
+    pub fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
+    pub(crate) fn ends_run(&self) -> bool {
+        matches!(self.0.kind, FailureKind::HardStop | FailureKind::Fatal | FailureKind::Interrupted)
+    }
+
+    /// Whether a call was made or turned down, as opposed to never being put together.
+    pub(crate) fn is_of_a_call(&self) -> bool {
+        !self.ends_run() && !matches!(self.0.kind, FailureKind::Invalid | FailureKind::Panicked)
+    }
+
+    pub(crate) fn prefixed(mut self, prefix: impl Into<String>) -> Self {
+        self.0.prefix = Some(prefix.into());
+        self
+    }
+
+    /// Keeps what a failed tool returned, for `failureMode: CONTINUE` to pass on.
+    pub(crate) fn with_result(mut self, result: Payload) -> Self {
+        self.0.result = Some(result);
+        self
+    }
+
+    pub(crate) fn result(&self) -> Option<&Payload> {
+        self.0.result.as_ref()
+    }
+
+    pub(crate) fn with_retry_after(mut self, wait: Option<Duration>) -> Self {
+        self.0.retry_after = wait;
+        self
+    }
+
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    pub(crate) fn redacted(mut self, secrets: &Secrets) -> Self {
+        self.0.cause = secrets.redact(&self.0.cause).into_owned();
+        self
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0.prefix {
+            Some(prefix) => write!(f, "{prefix}: {}", self.0.cause),
+            None => f.write_str(&self.0.cause),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl From<ExprError> for Failure {
+    fn from(error: ExprError) -> Self {
+        Self::invalid(error)
+    }
+}

@@ -1,0 +1,146 @@
+//! The guards that settings put on prompts, answers, tool arguments and call rates.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use regex::RegexSet;
+use serde_json::Value;
+
+use crate::llm::Turn;
+use crate::settings::Settings;
+
+/// A guard's no. Each text names its setting, and none quotes what was refused.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("The prompt matches llm.deny-input-patterns")]
+    Prompt,
+    #[error("The prompt exceeds llm.max-input-chars")]
+    PromptLength,
+    #[error("The answer matches llm.deny-output-patterns")]
+    Answer,
+    #[error(
+        "Rate limit of {} reached; the next call would wait {} ms (llm.rate-limit.{provider})",
+        provider.to_uppercase(),
+        wait.as_millis()
+    )]
+    Rate { provider: &'static str, wait: Duration },
+    #[error("MCP tool '{0}' is not in mcp-client.allowed-tools")]
+    Tool(String),
+    #[error("Arguments of MCP tool '{0}' exceed mcp-client.max-argument-bytes")]
+    ArgumentSize(String),
+    #[error("Arguments of MCP tool '{0}' match mcp-client.deny-argument-patterns")]
+    Arguments(String),
+}
+
+/// Checks a request whose turns before `unchecked` have already passed the patterns.
+pub(crate) fn check_prompt(
+    settings: &Settings,
+    system: Option<&str>,
+    turns: &[Arc<Turn>],
+    unchecked: usize,
+) -> Result<(), Refusal> {
+    let texts = |skip| system.into_iter().chain(turns.iter().skip(skip).map(|turn| turn.content()));
+    if let Some(most) = settings.llm.max_input_chars
+        && texts(0).map(|text| text.chars().count()).sum::<usize>() > most
+    {
+        return Err(Refusal::PromptLength);
+    }
+    match &settings.llm.deny_input {
+        Some(denied) if texts(unchecked).any(|text| denied.is_match(text)) => Err(Refusal::Prompt),
+        _ => Ok(()),
+    }
+}
+
+/// Checks a reply as written and as `shown`, since taking blocks out can bring a match together.
+pub(crate) fn check_answer(denied: &RegexSet, answer: &Turn, shown: &str) -> Result<(), Refusal> {
+    let in_arguments = |arguments: &Value| matches_json(denied, arguments, &arguments.to_string());
+    let matches = denied.is_match(answer.content())
+        || denied.is_match(shown)
+        || answer.actions().iter().any(|action| in_arguments(&action.arguments));
+    if matches { Err(Refusal::Answer) } else { Ok(()) }
+}
+
+/// Checks a tool call whose `arguments` are `encoded` as they will be sent.
+pub(crate) fn check_tool_call(
+    settings: &Settings,
+    tool: &str,
+    arguments: &Value,
+    encoded: &str,
+) -> Result<(), Refusal> {
+    let mcp = &settings.mcp;
+    if mcp.allowed_tools.as_ref().is_some_and(|allowed| !allowed.iter().any(|name| name == tool)) {
+        Err(Refusal::Tool(tool.into()))
+    } else if encoded.len() > mcp.max_argument_bytes {
+        Err(Refusal::ArgumentSize(tool.into()))
+    } else if mcp.deny_arguments.as_ref().is_some_and(|set| matches_json(set, arguments, encoded)) {
+        Err(Refusal::Arguments(tool.into()))
+    } else {
+        Ok(())
+    }
+}
+
+/// JSON escapes would hide `DROP<newline>TABLE` from `DROP\s+TABLE`, so strings are also tried bare.
+fn matches_json(denied: &RegexSet, value: &Value, encoded: &str) -> bool {
+    fn in_strings(denied: &RegexSet, value: &Value) -> bool {
+        match value {
+            Value::String(text) => denied.is_match(text),
+            Value::Array(items) => items.iter().any(|item| in_strings(denied, item)),
+            Value::Object(map) => map.values().any(|item| in_strings(denied, item)),
+            _ => false,
+        }
+    }
+    denied.is_match(encoded) || in_strings(denied, value)
+}
+
+/// Spaces one provider's calls evenly, with no burst.
+#[derive(Default)]
+pub(crate) struct Pace {
+    next: Option<Instant>,
+}
+
+impl Pace {
+    /// Books the next free moment and gives the wait for it. A wait above `patience` books nothing
+    /// and is the error.
+    pub(crate) fn book(
+        &mut self,
+        now: Instant,
+        per_minute: f64,
+        patience: Duration,
+    ) -> Result<Duration, Duration> {
+        const LONGEST_GAP_SECONDS: f64 = 1e9;
+        let wait = self.next.map_or(Duration::ZERO, |next| next.saturating_duration_since(now));
+        if wait > patience {
+            return Err(wait);
+        }
+        let gap = Duration::from_secs_f64((60.0 / per_minute).min(LONGEST_GAP_SECONDS));
+        self.next = Some(now + wait + gap);
+        Ok(wait)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn calls_are_spaced_evenly_and_a_refused_one_takes_no_slot() {
+        let (mut pace, now, second) = (Pace::default(), Instant::now(), Duration::from_secs(1));
+        assert_eq!(pace.book(now, 60.0, second), Ok(Duration::ZERO));
+        assert_eq!(pace.book(now, 60.0, second), Ok(second));
+        assert_eq!(pace.book(now, 60.0, second), Err(second * 2));
+        assert_eq!(pace.book(now + second, 60.0, second), Ok(second));
+    }
+
+    #[test]
+    fn json_escapes_do_not_hide_a_denied_argument() {
+        let mut settings = Settings::default();
+        settings.set("mcp-client.deny-argument-patterns", r"DROP\s+TABLE").unwrap();
+        let arguments = json!({ "batch": [{ "sql": "DROP\nTABLE users" }] });
+        assert_eq!(
+            check_tool_call(&settings, "query", &arguments, &arguments.to_string()),
+            Err(Refusal::Arguments("query".into()))
+        );
+    }
+}

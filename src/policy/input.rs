@@ -1,0 +1,286 @@
+//! Questions to people: who may answer one, and what counts as an answer.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::schema::Schema;
+use crate::timestamp::Timestamp;
+
+pub(crate) const APPROVE: &str = "approve";
+pub(crate) const REJECT: &str = "reject";
+pub(crate) const ACCEPT: &str = "accept";
+pub(crate) const DECLINE: &str = "decline";
+
+/// The shape of answer that a question takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
+pub enum InputKind {
+    /// `approve` or `reject`.
+    Approval,
+    /// One of the options.
+    Choice,
+    /// Any text.
+    Text,
+    /// `accept` with an object that fits `context.schema`, or another of the options.
+    Structured,
+}
+
+/// How much harm a wrong answer can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Risk {
+    /// Little.
+    Low,
+    /// Some. The default for questions from a model.
+    Medium,
+    /// Much. Every tool approval is this.
+    High,
+}
+
+/// Who may answer until when. The first tier that has not ended is the current one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RouteTier {
+    /// Names, `role:NAME` or `*`.
+    pub responders: Vec<String>,
+    /// When the question moves on to the next tier, or expires.
+    pub until: Timestamp,
+}
+
+/// A question that waits for a person.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct InputRequest {
+    /// What an answer refers to.
+    pub id: String,
+    /// The run that waits.
+    pub run_id: String,
+    /// The node that asks.
+    pub node_id: String,
+    /// The shape of answer wanted.
+    pub kind: InputKind,
+    /// How much harm a wrong answer can do.
+    pub risk: Risk,
+    /// The question.
+    pub prompt: String,
+    /// The decisions on offer. Empty for an approval and for free text.
+    pub options: Vec<String>,
+    /// What the question is about. For a tool approval: `{signal, tool, arguments}`.
+    pub context: Value,
+    /// Who may answer: names, `role:NAME` or `*`. Empty leaves it to the route.
+    pub audience: Vec<String>,
+    /// The tiers that the question passes through. Empty is open to all.
+    pub route: Vec<RouteTier>,
+    /// When it was asked.
+    pub created_at: Timestamp,
+    /// When it stops taking answers.
+    pub expires_at: Timestamp,
+}
+
+/// Whoever gives an answer. The application vouches for the name and the role.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Responder {
+    name: String,
+    role: Option<String>,
+    max_risk: Risk,
+}
+
+impl Responder {
+    /// A responder with no role, who may answer at any risk.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), role: None, max_risk: Risk::High }
+    }
+
+    /// Lets `role:NAME` in an audience or tier stand for this responder.
+    pub fn role(mut self, role: impl Into<String>) -> Self {
+        self.role = Some(role.into().to_lowercase());
+        self
+    }
+
+    /// Keeps this responder from riskier questions.
+    pub fn max_risk(mut self, risk: Risk) -> Self {
+        self.max_risk = risk;
+        self
+    }
+
+    fn is_among(&self, selectors: &[String]) -> bool {
+        let has_role = |role: &str| self.role.as_deref() == Some(&role.to_lowercase());
+        selectors.iter().any(|selector| match selector.split_once(':') {
+            _ if selector == "*" || *selector == self.name => true,
+            Some(("role", role)) => has_role(role),
+            Some(("key" | "person", name)) => name == self.name,
+            Some((role, name)) => has_role(role) && (name == "*" || name == self.name),
+            None => false,
+        })
+    }
+}
+
+/// A reply to an [`InputRequest`]. A bare decision converts into one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Answer {
+    /// `approve`, `reject`, one of the options, or the text itself for a `TEXT` question.
+    pub decision: String,
+    /// A reason, or the answer to a `TEXT` question.
+    #[serde(default)]
+    pub text: Option<String>,
+    /// The object that a `STRUCTURED` question asks for. Without it, `text` is read as that object.
+    #[serde(default)]
+    pub data: Option<Value>,
+}
+
+impl Answer {
+    /// An answer that is only a decision.
+    pub fn new(decision: impl Into<String>) -> Self {
+        Self { decision: decision.into(), text: None, data: None }
+    }
+
+    /// Adds a reason or free text.
+    pub fn text(mut self, text: impl Into<String>) -> Self {
+        self.text = Some(text.into());
+        self
+    }
+
+    /// Adds the object for a `STRUCTURED` question.
+    pub fn data(mut self, data: Value) -> Self {
+        self.data = Some(data);
+        self
+    }
+}
+
+impl From<&str> for Answer {
+    fn from(decision: &str) -> Self {
+        Self::new(decision)
+    }
+}
+
+/// An answer that was accepted, and who gave it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Answered {
+    pub request_id: String,
+    #[serde(flatten)]
+    pub answer: Answer,
+    /// `<role>:<name>`.
+    pub responder: String,
+}
+
+/// Why an answer was not taken. After `NotAllowed` and `Invalid` the question is still open.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AnswerError {
+    /// No question has this id.
+    #[error("there is no question '{0}'")]
+    Unknown(String),
+    /// It was answered, expired or was withdrawn.
+    #[error("the question {0}")]
+    Closed(&'static str),
+    /// The responder is outside its audience, its current tier or their own `maxRisk`.
+    #[error("'{responder}' may not answer this question: {rule}")]
+    NotAllowed {
+        /// The responder's name.
+        responder: String,
+        /// The rule in the way.
+        rule: &'static str,
+    },
+    /// The answer does not fit the question.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl InputRequest {
+    /// The tier whose turn it is at `now`, if the question has a route.
+    pub fn tier(&self, now: Timestamp) -> Option<&RouteTier> {
+        self.route.iter().find(|tier| now < tier.until)
+    }
+
+    pub(crate) fn accept(
+        &self,
+        answer: Answer,
+        responder: &Responder,
+        now: Timestamp,
+    ) -> Result<Answered, AnswerError> {
+        if now >= self.expires_at {
+            return Err(AnswerError::Closed("has expired"));
+        }
+        let broken_rule = if !self.audience.is_empty() && !responder.is_among(&self.audience) {
+            Some("not in its audience")
+        } else if self.tier(now).is_some_and(|tier| !responder.is_among(&tier.responders)) {
+            Some("not in its current tier")
+        } else {
+            (self.risk > responder.max_risk).then_some("its risk is above their maxRisk")
+        };
+        match broken_rule {
+            Some(rule) => Err(AnswerError::NotAllowed { responder: responder.name.clone(), rule }),
+            None => {
+                let role = responder.role.as_deref().unwrap_or("person");
+                self.answered(answer, format!("{role}:{}", responder.name))
+            }
+        }
+    }
+
+    /// Checks the answer's shape alone, and spells its decision as the question does.
+    pub(crate) fn answered(
+        &self,
+        mut answer: Answer,
+        responder: String,
+    ) -> Result<Answered, AnswerError> {
+        answer.text = answer.text.filter(|text| !text.trim().is_empty());
+        let typed = answer.decision.trim();
+        answer.decision = match self.kind {
+            InputKind::Text if typed.is_empty() && answer.text.is_none() => {
+                return Err(AnswerError::Invalid("the answer needs some text".into()));
+            }
+            InputKind::Text => answer.text.get_or_insert_with(|| typed.into()).clone(),
+            InputKind::Approval if self.options.is_empty() => pick(typed, &[APPROVE, REJECT])?,
+            _ => pick(typed, &self.options)?,
+        };
+        if self.kind == InputKind::Structured && answer.decision == ACCEPT {
+            let data = fill_form(&self.context["schema"], &answer).map_err(AnswerError::Invalid)?;
+            answer.data = Some(data);
+        }
+        Ok(Answered { request_id: self.id.clone(), answer, responder })
+    }
+}
+
+fn pick(typed: &str, options: &[impl AsRef<str>]) -> Result<String, AnswerError> {
+    let options: Vec<&str> = options.iter().map(AsRef::as_ref).collect();
+    if options.contains(&typed) {
+        return Ok(typed.into());
+    }
+    let lower = typed.to_lowercase();
+    let mut alike = options.iter().filter(|option| option.to_lowercase() == lower);
+    match (alike.next(), alike.next()) {
+        (Some(only), None) => Ok((*only).into()),
+        _ => Err(AnswerError::Invalid(format!(
+            "'{typed}' is not an answer to this question; give one of: {}",
+            options.join(", ")
+        ))),
+    }
+}
+
+/// The answer's object, with the schema's defaults. Plain text fills a form that has one field.
+fn fill_form(schema: &Value, answer: &Answer) -> Result<Value, String> {
+    let fields: Vec<_> = schema["properties"].as_object().into_iter().flatten().collect();
+    let parsed = answer.text.as_deref().and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let mut form = match (answer.data.clone().or(parsed), &answer.text, fields.as_slice()) {
+        (Some(Value::Object(form)), ..) => form,
+        (None, None, _) => Map::new(),
+        (Some(value), _, [(name, field)]) if field["type"] != "string" || answer.data.is_some() => {
+            Map::from_iter([((*name).clone(), value)])
+        }
+        (_, Some(text), [(name, _)]) => Map::from_iter([((*name).clone(), text.clone().into())]),
+        _ => return Err("the answer needs a JSON object".into()),
+    };
+    for (name, field) in fields {
+        if let Some(default) = field.get("default") {
+            form.entry(name).or_insert_with(|| default.clone());
+        }
+    }
+    let form = Value::Object(form);
+    let checked = Schema::compile(schema)?.check(&form);
+    checked.map_err(|faults| format!("the answer does not fit the form: {faults}"))?;
+    Ok(form)
+}

@@ -1,0 +1,279 @@
+//! The ledger: what each account has spent and reserved, and who waits for room.
+//!
+//! A call starts while spent + reserved is below its limits. Every call in flight has reserved its
+//! worst case, so only the last one to start can take the total past a limit.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::sync::Arc;
+
+use super::budget::{Cap, Limits, WorstCase};
+use crate::usage::Usage;
+
+pub(crate) type AccountId = u64;
+
+/// A counter, and the limits that one call holds it to.
+#[derive(Clone, Debug)]
+pub(crate) struct Line {
+    pub account: AccountId,
+    pub agent: Option<Arc<str>>,
+    pub limits: Limits,
+}
+
+/// One call's demand on the ledger.
+#[derive(Clone, Debug)]
+pub(crate) struct Claim {
+    pub own: Line,
+    /// An allowance that several runs draw on.
+    pub shared: Option<Line>,
+    pub worst: WorstCase,
+}
+
+impl Claim {
+    fn lines(&self) -> impl Iterator<Item = &Line> {
+        std::iter::once(&self.own).chain(&self.shared)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Exhausted {
+    what: &'static str,
+    pub cap: Cap,
+    used: f64,
+}
+
+impl fmt::Display for Exhausted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Sums of prices end in float noise.
+        let used = (self.used * 1e9).round() / 1e9;
+        write!(f, "{} budget of {} used ({used})", self.what, self.cap.max)
+    }
+}
+
+/// The ledger's answer to `W`. An `Ok` claim is reserved, and must be settled.
+pub(crate) type Verdict<W> = (W, Result<Claim, Exhausted>);
+
+#[derive(Clone, Copy, Default)]
+struct Reserved {
+    bounded: f64,
+    unbounded: u64,
+}
+
+impl Reserved {
+    fn hold(&mut self, worst: Option<f64>) {
+        match worst {
+            Some(amount) => self.bounded += amount,
+            None => self.unbounded += 1,
+        }
+    }
+
+    fn release(&mut self, worst: Option<f64>) {
+        match worst {
+            Some(amount) => self.bounded -= amount,
+            None => self.unbounded = self.unbounded.saturating_sub(1),
+        }
+    }
+
+    fn amount(self) -> f64 {
+        if self.unbounded > 0 { f64::INFINITY } else { self.bounded }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    spent: Usage,
+    in_flight: u64,
+    tokens: Reserved,
+    cost: Reserved,
+}
+
+impl Tally {
+    /// Whether a call fits now (`true`) or might once others have ended (`false`).
+    fn has_room(&self, limits: &Limits) -> Result<bool, Exhausted> {
+        let measures = [
+            ("token", limits.tokens, self.spent.tokens() as f64, self.tokens.amount()),
+            ("cost", limits.cost, self.spent.cost, self.cost.amount()),
+            ("call", limits.calls, self.spent.calls as f64, self.in_flight as f64),
+        ];
+        let mut room = true;
+        for (what, cap, used, reserved) in measures {
+            let Some(cap) = cap else { continue };
+            if used >= cap.max {
+                return Err(Exhausted { what, cap, used });
+            }
+            room &= used + reserved < cap.max;
+        }
+        Ok(room)
+    }
+
+    fn hold(&mut self, worst: WorstCase) {
+        self.in_flight += 1;
+        self.tokens.hold(worst.tokens);
+        self.cost.hold(worst.cost);
+    }
+
+    fn release(&mut self, worst: WorstCase) {
+        self.in_flight = self.in_flight.saturating_sub(1);
+        self.tokens.release(worst.tokens);
+        self.cost.release(worst.cost);
+        if self.in_flight == 0 {
+            // Rounding must not leave a crumb reserved that nobody will ever give back.
+            *self = Self { spent: self.spent, ..Self::default() };
+        }
+    }
+}
+
+struct Counter<W> {
+    agent: Option<Arc<str>>,
+    tally: Tally,
+    waiting: VecDeque<(W, Claim)>,
+}
+
+pub(crate) struct Ledger<W> {
+    accounts: HashMap<AccountId, Vec<Counter<W>>>,
+}
+
+impl<W> Default for Ledger<W> {
+    fn default() -> Self {
+        Self { accounts: HashMap::new() }
+    }
+}
+
+impl<W> Ledger<W> {
+    /// Reserves or refuses `claim`, or else queues it until [`Ledger::settle`] decides it.
+    pub(crate) fn reserve(&mut self, waiter: W, claim: Claim) -> Option<Verdict<W>> {
+        match self.full_line(&claim) {
+            Err(exhausted) => Some((waiter, Err(exhausted))),
+            Ok(Some(full)) => {
+                self.counter(&full).waiting.push_back((waiter, claim));
+                None
+            }
+            Ok(None) => {
+                claim.lines().for_each(|line| self.counter(line).tally.hold(claim.worst));
+                Some((waiter, Ok(claim)))
+            }
+        }
+    }
+
+    /// Adds spending that had nothing reserved.
+    pub(crate) fn record(&mut self, claim: &Claim, spent: Usage) {
+        for line in claim.lines() {
+            let tally = &mut self.counter(line).tally;
+            tally.spent = tally.spent + spent;
+        }
+    }
+
+    /// Swaps a reservation for what was really spent, and decides the claims that waited on it.
+    pub(crate) fn settle(&mut self, claim: &Claim, spent: Usage) -> Vec<Verdict<W>> {
+        self.record(claim, spent);
+        claim.lines().for_each(|line| self.counter(line).tally.release(claim.worst));
+        let mut verdicts = Vec::new();
+        for line in claim.lines() {
+            while let Some((waiter, claim)) = self.next_to_decide(line) {
+                verdicts.extend(self.reserve(waiter, claim));
+            }
+        }
+        verdicts
+    }
+
+    pub(crate) fn usage(&self, account: AccountId) -> Usage {
+        self.accounts.get(&account).into_iter().flatten().map(|counter| counter.tally.spent).sum()
+    }
+
+    pub(crate) fn close(&mut self, account: AccountId) {
+        self.accounts.remove(&account);
+    }
+
+    pub(crate) fn accounts(&self) -> usize {
+        self.accounts.len()
+    }
+
+    fn full_line(&mut self, claim: &Claim) -> Result<Option<Line>, Exhausted> {
+        let mut full = None;
+        for line in claim.lines() {
+            if !self.counter(line).tally.has_room(&line.limits)? {
+                full.get_or_insert_with(|| line.clone());
+            }
+        }
+        Ok(full)
+    }
+
+    /// The first claim waiting on `line`'s counter, unless that counter still holds it up.
+    fn next_to_decide(&mut self, line: &Line) -> Option<(W, Claim)> {
+        let Counter { tally, waiting, .. } = self.counter(line);
+        waiting.pop_front_if(|(_, claim)| {
+            let mut here = claim.lines().filter(|own| own.account == line.account);
+            here.all(|own| tally.has_room(&own.limits) != Ok(false))
+        })
+    }
+
+    fn counter(&mut self, line: &Line) -> &mut Counter<W> {
+        let counters = self.accounts.entry(line.account).or_default();
+        let at = counters.iter().position(|counter| counter.agent == line.agent);
+        let at = at.unwrap_or_else(|| {
+            let agent = line.agent.clone();
+            counters.push(Counter { agent, tally: Tally::default(), waiting: VecDeque::new() });
+            counters.len() - 1
+        });
+        &mut counters[at]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cap(max: f64) -> Option<Cap> {
+        Some(Cap { max, hard: false })
+    }
+
+    /// Random calls that succeed, fail part-way or are cancelled unsent, in random order, on three
+    /// accounts under one allowance.
+    #[test]
+    fn spend_passes_a_limit_by_at_most_one_call_and_nothing_stays_reserved() {
+        const LARGEST: u64 = 400;
+        const PRICE: f64 = 0.001;
+        for seed in 0..500 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (tokens, calls) = (random.u64(1..4000), random.u64(1..40));
+            let cost = random.f64() * 10.0 + 0.01;
+            let limits =
+                Limits { tokens: cap(tokens as f64), cost: None, calls: cap(calls as f64) };
+            let allowance = Limits { cost: cap(cost), ..Limits::default() };
+            let mut ledger = Ledger::<u64>::default();
+            let (mut flying, mut asked, mut decided) = (Vec::new(), 0, 0);
+            while asked < 200 || !flying.is_empty() {
+                let verdicts = if asked < 200 && (flying.is_empty() || random.bool()) {
+                    asked += 1;
+                    let size = random.u64(1..=LARGEST);
+                    let bound = (random.u8(..) > 30).then_some(size as f64);
+                    let claim = Claim {
+                        own: Line { account: random.u64(0..3), agent: None, limits },
+                        shared: Some(Line { account: 9, agent: None, limits: allowance }),
+                        worst: WorstCase { tokens: bound, cost: bound.map(|n| n * PRICE) },
+                    };
+                    Vec::from_iter(ledger.reserve(size, claim))
+                } else {
+                    let (size, claim): (u64, Claim) =
+                        flying.swap_remove(random.usize(..flying.len()));
+                    let used = [0, random.u64(..=size), size][random.usize(..3)];
+                    let (calls, cost) = (used.min(1), used as f64 * PRICE);
+                    ledger
+                        .settle(&claim, Usage { input_tokens: used, output_tokens: 0, calls, cost })
+                };
+                decided += verdicts.len();
+                flying.extend(verdicts.into_iter().filter_map(|(size, v)| Some((size, v.ok()?))));
+            }
+            assert_eq!(decided, 200, "seed {seed}: a call was left waiting");
+            for account in 0..3 {
+                assert!(ledger.usage(account).tokens() < tokens + LARGEST, "seed {seed}");
+                assert!(ledger.usage(account).calls <= calls, "seed {seed}");
+            }
+            assert!(ledger.usage(9).cost < cost + LARGEST as f64 * PRICE + 1e-9, "seed {seed}");
+            for Counter { tally, .. } in ledger.accounts.values().flatten() {
+                let held = (tally.in_flight, tally.tokens.amount(), tally.cost.amount());
+                assert_eq!(held, (0, 0.0, 0.0), "seed {seed}");
+            }
+        }
+    }
+}

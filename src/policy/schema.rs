@@ -1,0 +1,42 @@
+//! Checking JSON against a schema, with faults that a model or a person can act on.
+
+use serde_json::Value;
+
+const MOST_FAULTS: usize = 8;
+const LONGEST_FAULT_CHARS: usize = 300;
+
+/// A compiled JSON Schema. References to files and the network are never followed.
+pub(crate) struct Schema {
+    source: Value,
+    validator: jsonschema::Validator,
+}
+
+impl Schema {
+    pub(crate) fn compile(source: &Value) -> Result<Self, String> {
+        let validator = jsonschema::validator_for(source).map_err(|error| error.to_string())?;
+        Ok(Self { source: source.clone(), validator })
+    }
+
+    pub(crate) fn source(&self) -> &Value {
+        &self.source
+    }
+
+    /// The first few ways in which `value` breaks the schema, as one line.
+    pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
+        if self.validator.is_valid(value) {
+            return Ok(());
+        }
+        let describe = |fault: jsonschema::ValidationError<'_>| {
+            let mut text = fault.to_string();
+            if text.chars().count() > LONGEST_FAULT_CHARS {
+                text = fault.masked().to_string().chars().take(LONGEST_FAULT_CHARS).collect();
+            }
+            match fault.instance_path().as_str() {
+                "" => text,
+                path => format!("{path}: {text}"),
+            }
+        };
+        let faults = self.validator.iter_errors(value).take(MOST_FAULTS).map(describe);
+        Err(faults.collect::<Vec<_>>().join("; "))
+    }
+}

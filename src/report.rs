@@ -1,0 +1,182 @@
+//! What a run came to, and the steps that it took.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::failure::Failure;
+use crate::message::{Metadata, Payload};
+use crate::policy::input::InputRequest;
+use crate::timestamp::Timestamp;
+use crate::usage::Usage;
+
+/// Where a run stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum RunStatus {
+    /// Behind another run with the same `queueBy` key.
+    Queued,
+    /// At work, or interrupted and ready to be resumed.
+    Running,
+    /// Nothing can happen until a person answers.
+    Waiting,
+    /// Ended well.
+    Success,
+    /// Ended with an error.
+    Failure,
+    /// Ended on request.
+    Cancelled,
+}
+
+impl RunStatus {
+    /// Whether the run is over for good.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Success | Self::Failure | Self::Cancelled)
+    }
+}
+
+impl fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A message that left a node with no outgoing edge.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RunResult {
+    /// The node that it left.
+    pub node_id: String,
+    /// The port that it left on.
+    pub port: String,
+    /// Its payload.
+    pub payload: Payload,
+    /// Its metadata.
+    pub metadata: Metadata,
+}
+
+/// A run's status, results, spending and open questions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RunReport {
+    /// The run's id.
+    pub run_id: String,
+    /// The workflow's id.
+    pub workflow_id: String,
+    /// Where the run stands.
+    pub status: RunStatus,
+    /// What ended it, unless it succeeded.
+    pub error: Option<String>,
+    /// The results, in an order that does not depend on timing.
+    pub results: Vec<RunResult>,
+    /// What it has spent.
+    pub usage: Usage,
+    /// Its open questions.
+    pub inputs: Vec<InputRequest>,
+}
+
+impl RunReport {
+    pub(crate) fn new(run_id: &str, workflow_id: &str, status: RunStatus) -> Self {
+        Self {
+            run_id: run_id.into(),
+            workflow_id: workflow_id.into(),
+            status,
+            error: None,
+            results: Vec::new(),
+            usage: Usage::default(),
+            inputs: Vec::new(),
+        }
+    }
+
+    /// The last result's payload: for a chain, the one result.
+    pub fn output(&self) -> Option<&Payload> {
+        self.results.last().map(|result| &result.payload)
+    }
+}
+
+/// A run as the store knows it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RunRecord {
+    /// Its report so far.
+    #[serde(flatten)]
+    pub report: RunReport,
+    /// What it was started with.
+    pub input: Payload,
+    /// The starter's label for it.
+    pub tag: Option<String>,
+    /// The key that makes starting it again a no-op.
+    pub idempotency_key: Option<String>,
+    /// When it was started.
+    pub started_at: Timestamp,
+    /// When it ended.
+    pub ended_at: Option<Timestamp>,
+    /// Whether a live process is at work on it.
+    pub driven: bool,
+}
+
+/// The sorts of effect that a run's journal holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum StepKind {
+    /// One attempt at a model call.
+    Model,
+    /// Listing a server's tools.
+    ToolList,
+    /// A call to an MCP tool or a Rust function.
+    Tool,
+    /// A question to a person.
+    Question,
+    /// Reading or changing a conversation.
+    Memory,
+    /// The work of an application's own node or actor.
+    Custom,
+    /// A failure that a node's policy dealt with.
+    Failure,
+}
+
+impl fmt::Display for StepKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One entry of a run's journal. With neither `output` nor `failure`, it began and did not end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Step {
+    /// Its place in the run, which does not depend on timing.
+    pub key: String,
+    /// The node that took it.
+    pub node_id: String,
+    /// What sort of effect it is.
+    pub kind: StepKind,
+    /// What was asked. In a tool loop, a model step holds only the turns that are new.
+    pub request: Box<RawValue>,
+    /// What came back.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub output: Option<Box<RawValue>>,
+    /// What went wrong.
+    pub failure: Option<Failure>,
+    /// How many times its effect was set off. Zero means that it certainly had none.
+    pub sends: u32,
+    /// The budget's `agent` that it counts for.
+    pub agent: Option<String>,
+    /// What it spent, over all its sends.
+    pub usage: Usage,
+    /// When it began.
+    pub started_at: Timestamp,
+    /// How long it took.
+    pub duration_ms: u64,
+}
+
+/// An output of `null` is still an output.
+fn present<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
+}

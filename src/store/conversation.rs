@@ -1,0 +1,105 @@
+//! Conversations: keeping them short without breaking them, and holding them in memory.
+
+use std::sync::Arc;
+
+use lru::LruCache;
+
+use super::backend::{Change, Keep};
+use crate::llm::{Role, Turn};
+use crate::timestamp::Timestamp;
+
+const DEFAULT_MAX_IN_MEMORY: usize = 10_000;
+
+pub(crate) type Turns = Arc<[Arc<Turn>]>;
+
+/// The latest `max_turns` or fewer, starting with a user turn and never with a tool's result.
+///
+/// An exchange that called tools is kept whole even when it alone is too long, since forgetting a
+/// side effect invites repeating it.
+pub(crate) fn trim(turns: &[Arc<Turn>], max_turns: usize) -> &[Arc<Turn>] {
+    let (older, window) = turns.split_at(turns.len().saturating_sub(max_turns));
+    let is_user = |turn: &Arc<Turn>| turn.role() == Role::User;
+    if older.is_empty() {
+        return turns;
+    }
+    if let Some(first) = window.iter().position(is_user) {
+        return &window[first..];
+    }
+    match older.iter().rposition(is_user).map(|start| &turns[start..]) {
+        Some(exchange) if exchange.iter().any(|turn| turn.role() == Role::Tool) => exchange,
+        Some(_) => &[],
+        None => &window[window.iter().take_while(|turn| turn.role() == Role::Tool).count()..],
+    }
+}
+
+/// Each conversation with its last use, most recent first.
+pub(super) struct Conversations(LruCache<String, (Timestamp, Turns)>);
+
+impl Default for Conversations {
+    fn default() -> Self {
+        Self(LruCache::unbounded())
+    }
+}
+
+impl Conversations {
+    pub(super) fn read(&mut self, conversation: &str, keep: Keep) -> Turns {
+        self.expire(keep);
+        let Some((used, turns)) = self.0.get_mut(conversation) else { return Turns::default() };
+        *used = keep.now;
+        turns.clone()
+    }
+
+    pub(super) fn apply(&mut self, change: Change) {
+        match change {
+            Change::Erase { conversation } => drop(self.0.pop(&conversation)),
+            Change::Append { conversation, turns, max_turns, keep } => {
+                let all: Vec<_> =
+                    self.read(&conversation, keep).iter().cloned().chain(turns).collect();
+                self.0.put(conversation, (keep.now, trim(&all, max_turns).into()));
+                while self.0.len() > keep.max_conversations.unwrap_or(DEFAULT_MAX_IN_MEMORY) {
+                    self.0.pop_lru();
+                }
+            }
+        }
+    }
+
+    pub(super) fn expire(&mut self, keep: Keep) {
+        let Some(ttl) = keep.ttl else { return };
+        while self.0.peek_lru().is_some_and(|(_, (used, _))| used.after(ttl) <= keep.now) {
+            self.0.pop_lru();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// One letter a turn: user, assistant or tool.
+    fn kept(roles: &str, max_turns: usize) -> &str {
+        let turn = |letter| match letter {
+            'u' => json!({ "role": "user", "content": "q" }),
+            'a' => json!({ "role": "assistant", "content": "a" }),
+            _ => json!({ "role": "tool", "content": "r", "toolCallId": "1", "toolName": "t" }),
+        };
+        let turns: Vec<_> =
+            roles.chars().map(|letter| Arc::new(Turn::from_json(&turn(letter)).unwrap())).collect();
+        &roles[roles.len() - trim(&turns, max_turns).len()..]
+    }
+
+    #[test]
+    fn what_is_kept_starts_with_a_user_turn() {
+        assert_eq!(kept("uauaua", 4), "uaua");
+        assert_eq!(kept("uauaua", 3), "ua");
+        assert_eq!(kept("ua", 1), "");
+        assert_eq!(kept("aaa", 2), "aa");
+    }
+
+    #[test]
+    fn a_tool_call_is_never_parted_from_its_result() {
+        assert_eq!(kept("uattaua", 5), "ua");
+        assert_eq!(kept("uauatata", 3), "uatata");
+    }
+}

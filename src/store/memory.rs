@@ -1,0 +1,362 @@
+//! The store that lives and dies with the process.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::future::ready;
+use std::path::Path;
+
+use parking_lot::Mutex;
+
+use super::backend::*;
+use super::conversation::{Conversations, Turns};
+use crate::policy::input::InputRequest;
+use crate::report::{RunRecord, RunReport, RunStatus, Step};
+use crate::timestamp::Timestamp;
+
+const FINISHED_RUNS_KEPT: usize = 10_000;
+/// Questions outside any stored run stay a while, so that a late answer learns what became of them.
+const CLOSED_INPUTS_KEPT: usize = 1_000;
+
+#[derive(Default)]
+pub(super) struct MemoryStore(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    conversations: Conversations,
+    runs: HashMap<String, Run>,
+    arrivals: u64,
+    by_idempotency_key: HashMap<String, String>,
+    queues: HashMap<String, VecDeque<String>>,
+    /// Unowned runs by when they can go on.
+    wake_ups: BTreeSet<(Timestamp, u64, String)>,
+    finished: VecDeque<String>,
+    inputs: HashMap<String, (u64, Input)>,
+    open: BTreeMap<u64, String>,
+    open_by_run: HashMap<String, BTreeSet<u64>>,
+    closed_without_run: VecDeque<String>,
+}
+
+struct Run {
+    start: NewRun,
+    arrival: u64,
+    report: RunReport,
+    ended_at: Option<Timestamp>,
+    owned: bool,
+    wake_at: Option<Timestamp>,
+    cancel_requested: bool,
+    steps: Vec<Step>,
+    step_places: HashMap<String, usize>,
+    inputs: Vec<String>,
+}
+
+impl Run {
+    fn is_ready(&self, now: Timestamp) -> bool {
+        self.wake_at.is_some_and(|at| at <= now)
+    }
+}
+
+const AT_ONCE: Option<Timestamp> = Some(Timestamp::EPOCH);
+
+impl State {
+    fn owned(&mut self, id: &str) -> Result<&mut Run, StoreError> {
+        self.runs.get_mut(id).filter(|run| run.owned).ok_or(StoreError::NotOwner)
+    }
+
+    /// Sets when an unowned, unfinished run can go on; for any other run, that is never.
+    fn schedule(&mut self, id: &str, at: Option<Timestamp>) {
+        let Some(run) = self.runs.get_mut(id) else { return };
+        let at = at.filter(|_| !run.owned && run.ended_at.is_none());
+        if let Some(old) = std::mem::replace(&mut run.wake_at, at) {
+            self.wake_ups.remove(&(old, run.arrival, id.into()));
+        }
+        self.wake_ups.extend(at.map(|at| (at, run.arrival, id.into())));
+    }
+
+    fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Vec<InputRequest> {
+        let ids: Vec<&String> = match run {
+            None => self.open.values().collect(),
+            Some(run) => {
+                let places = self.open_by_run.get(run).into_iter().flatten();
+                places.filter_map(|place| self.open.get(place)).collect()
+            }
+        };
+        let requests = ids.into_iter().filter_map(|id| Some(&self.inputs.get(id)?.1.request));
+        requests.filter(|request| now < request.expires_at).cloned().collect()
+    }
+
+    fn close_input(&mut self, id: &str, state: InputState) -> Option<(InputState, bool)> {
+        let (place, input) = self.inputs.get_mut(id)?;
+        if input.state != InputState::Open {
+            return Some((input.state.clone(), false));
+        }
+        input.state = state.clone();
+        let run = input.request.run_id.clone();
+        self.open.remove(place);
+        if let Some(places) = self.open_by_run.get_mut(&run)
+            && places.remove(place)
+            && places.is_empty()
+        {
+            self.open_by_run.remove(&run);
+        }
+        if self.runs.contains_key(&run) {
+            self.schedule(&run, AT_ONCE);
+        } else {
+            self.closed_without_run.push_back(id.into());
+            if self.closed_without_run.len() > CLOSED_INPUTS_KEPT {
+                self.closed_without_run.pop_front().and_then(|id| self.inputs.remove(&id));
+            }
+        }
+        Some((state, true))
+    }
+
+    fn withdraw_inputs(&mut self, run: &str) {
+        for id in self.runs.get(run).map(|run| run.inputs.clone()).unwrap_or_default() {
+            self.close_input(&id, InputState::Withdrawn);
+        }
+    }
+
+    fn record(&self, run: &Run, now: Timestamp) -> RunRecord {
+        let mut report = run.report.clone();
+        if run.ended_at.is_none() {
+            report.usage = run.steps.iter().map(|step| step.usage).sum();
+            report.inputs = self.open_inputs(Some(&run.start.id), now);
+        }
+        let NewRun { input, tag, idempotency_key, started_at, .. } = run.start.clone();
+        let (ended_at, driven) = (run.ended_at, run.owned);
+        RunRecord { report, input, tag, idempotency_key, started_at, ended_at, driven }
+    }
+
+    /// Takes a run out of its queue, and names the one that thereby comes first.
+    fn leave_queue(&mut self, key: &str, id: &str) -> Option<String> {
+        let queue = self.queues.get_mut(key)?;
+        let place = queue.iter().position(|queued| queued == id)?;
+        queue.remove(place);
+        let Some(first) = queue.front() else {
+            self.queues.remove(key);
+            return None;
+        };
+        (place == 0).then(|| first.clone())
+    }
+
+    fn forget_oldest_finished(&mut self) {
+        let Some(run) = self.finished.pop_front().and_then(|id| self.runs.remove(&id)) else {
+            return;
+        };
+        run.start.idempotency_key.and_then(|key| self.by_idempotency_key.remove(&key));
+        run.inputs.iter().for_each(|id| drop(self.inputs.remove(id)));
+    }
+}
+
+impl MemoryStore {
+    fn with<T: Send + 'static>(
+        &self,
+        operation: impl FnOnce(&mut State) -> Result<T, StoreError>,
+    ) -> Pending<T> {
+        Box::pin(ready(operation(&mut self.0.lock())))
+    }
+}
+
+impl Backend for MemoryStore {
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
+
+    fn history(&self, conversation: &str, keep: Keep) -> Pending<Turns> {
+        self.with(|state| Ok(state.conversations.read(conversation, keep)))
+    }
+
+    fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()> {
+        self.with(|state| {
+            if let Some((id, step)) = step {
+                let run = state.owned(id)?;
+                if run.cancel_requested && step.output.is_none() && step.failure.is_none() {
+                    return Err(StoreError::Cancelled);
+                }
+                let place = *run.step_places.entry(step.key.clone()).or_insert(run.steps.len());
+                match run.steps.get_mut(place) {
+                    Some(earlier) => *earlier = step,
+                    None => run.steps.push(step),
+                }
+            }
+            change.into_iter().for_each(|change| state.conversations.apply(change));
+            Ok(())
+        })
+    }
+
+    fn create(&self, start: NewRun) -> Pending<Created> {
+        self.with(|state| {
+            let id = start.id.clone();
+            if let Some(key) = &start.idempotency_key {
+                let holder = state.by_idempotency_key.entry(key.clone()).or_insert(id.clone());
+                if *holder != id {
+                    return Ok(Created::Existing(holder.clone()));
+                }
+            }
+            let owned = start.queue_key.as_ref().is_none_or(|key| {
+                let queue = state.queues.entry(key.clone()).or_default();
+                queue.push_back(id.clone());
+                queue.len() == 1
+            });
+            let status = if owned { RunStatus::Running } else { RunStatus::Queued };
+            state.arrivals += 1;
+            let run = Run {
+                arrival: state.arrivals,
+                report: RunReport::new(&id, &start.workflow_id, status),
+                start,
+                ended_at: None,
+                owned,
+                wake_at: None,
+                cancel_requested: false,
+                steps: Vec::new(),
+                step_places: HashMap::new(),
+                inputs: Vec::new(),
+            };
+            state.runs.insert(id, run);
+            Ok(if owned { Created::Owned } else { Created::Queued })
+        })
+    }
+
+    fn claim(&self, id: &str, now: Timestamp) -> Pending<Option<Claim>> {
+        self.with(|state| {
+            let Some(run) = state.runs.get_mut(id) else { return Ok(None) };
+            if run.is_ready(now) {
+                (run.owned, run.report.status) = (true, RunStatus::Running);
+                let (steps, cancel_requested) = (run.steps.clone(), run.cancel_requested);
+                let run = Box::new(run.start.clone());
+                state.schedule(id, None);
+                return Ok(Some(Claim::Taken { run, steps, cancel_requested }));
+            }
+            let queue = run.start.queue_key.as_ref().filter(|_| run.ended_at.is_none());
+            let first = queue.and_then(|key| state.queues.get(key)?.front());
+            Ok(state.runs.get(first.map_or(id, String::as_str)).map(|first| match first {
+                _ if first.owned => Claim::Busy,
+                _ if first.is_ready(now) && first.report.status != RunStatus::Running => {
+                    Claim::Behind(first.start.id.clone())
+                }
+                _ => Claim::Resting,
+            }))
+        })
+    }
+
+    fn park(&self, id: &str, inputs: Vec<String>) -> Pending<()> {
+        self.with(|state| {
+            let deadlines = inputs.iter().map(|id| match state.inputs.get(id) {
+                Some((_, Input { request, state: InputState::Open })) => request.expires_at,
+                _ => Timestamp::EPOCH,
+            });
+            let deadline = deadlines.min().unwrap_or_default();
+            let run = state.owned(id)?;
+            (run.owned, run.report.status) = (false, RunStatus::Waiting);
+            let wake_at = if run.cancel_requested { AT_ONCE } else { Some(deadline) };
+            state.schedule(id, wake_at);
+            Ok(())
+        })
+    }
+
+    fn release(&self, id: &str) -> Pending<()> {
+        self.with(|state| {
+            state.owned(id)?.owned = false;
+            state.schedule(id, AT_ONCE);
+            Ok(())
+        })
+    }
+
+    fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>> {
+        self.with(|state| {
+            let id = report.run_id.clone();
+            let run = state.owned(&id)?;
+            (run.owned, run.ended_at, run.report) = (false, Some(now), report);
+            let next = run.start.queue_key.clone().and_then(|key| state.leave_queue(&key, &id));
+            next.iter().for_each(|next| state.schedule(next, AT_ONCE));
+            state.withdraw_inputs(&id);
+            state.finished.push_back(id);
+            if state.finished.len() > FINISHED_RUNS_KEPT {
+                state.forget_oldest_finished();
+            }
+            Ok(next)
+        })
+    }
+
+    fn request_cancel(&self, id: &str) -> Pending<()> {
+        self.with(|state| {
+            state.runs.get_mut(id).into_iter().for_each(|run| run.cancel_requested = true);
+            state.withdraw_inputs(id);
+            state.schedule(id, AT_ONCE);
+            Ok(())
+        })
+    }
+
+    fn run(&self, id: &str, now: Timestamp) -> Pending<Option<RunRecord>> {
+        self.with(|state| Ok(state.runs.get(id).map(|run| state.record(run, now))))
+    }
+
+    fn runs(&self, filter: RunFilter, now: Timestamp) -> Pending<Vec<RunRecord>> {
+        self.with(|state| {
+            let mut runs: Vec<_> = (state.runs.values())
+                .filter(|run| filter.status.is_none_or(|status| status == run.report.status))
+                .filter(|run| filter.tag.is_none() || filter.tag == run.start.tag)
+                .collect();
+            runs.sort_unstable_by_key(|run| std::cmp::Reverse(run.arrival));
+            runs.truncate(filter.limit.unwrap_or(usize::MAX));
+            Ok(runs.into_iter().map(|run| state.record(run, now)).collect())
+        })
+    }
+
+    fn steps(&self, id: &str) -> Pending<Vec<Step>> {
+        self.with(|state| Ok(state.runs.get(id).map(|run| run.steps.clone()).unwrap_or_default()))
+    }
+
+    fn open_input(&self, request: InputRequest) -> Pending<Input> {
+        self.with(|state| {
+            if let Some((_, known)) = state.inputs.get(&request.id) {
+                return Ok(known.clone());
+            }
+            state.arrivals += 1;
+            let (id, place) = (request.id.clone(), state.arrivals);
+            state.open.insert(place, id.clone());
+            state.open_by_run.entry(request.run_id.clone()).or_default().insert(place);
+            if let Some(run) = state.runs.get_mut(&request.run_id) {
+                run.inputs.push(id.clone());
+            }
+            let input = Input { request, state: InputState::Open };
+            state.inputs.insert(id, (place, input.clone()));
+            Ok(input)
+        })
+    }
+
+    fn input(&self, id: &str) -> Pending<Option<Input>> {
+        self.with(|state| Ok(state.inputs.get(id).map(|(_, input)| input.clone())))
+    }
+
+    fn close_input(&self, id: &str, closed: InputState) -> Pending<Option<(InputState, bool)>> {
+        self.with(|state| Ok(state.close_input(id, closed)))
+    }
+
+    fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>> {
+        self.with(|state| Ok(state.open_inputs(run, now)))
+    }
+
+    fn signals(&self) -> Pending<Signals> {
+        self.with(|_| Ok(Signals::default()))
+    }
+
+    fn claimable(&self, group: &str, now: Timestamp, limit: usize) -> Pending<Vec<String>> {
+        self.with(|state| {
+            let due = state.wake_ups.iter().take_while(|(at, ..)| *at <= now);
+            let runs = due.filter_map(|(.., id)| state.runs.get(id));
+            let ours = runs.filter(|run| run.start.group == group);
+            Ok(ours.take(limit).map(|run| run.start.id.clone()).collect())
+        })
+    }
+
+    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<()> {
+        self.with(|state| {
+            state.conversations.expire(keep);
+            while (state.finished.front().and_then(|id| state.runs.get(id)?.ended_at))
+                .is_some_and(|ended| ended < ended_before)
+            {
+                state.forget_oldest_finished();
+            }
+            Ok(())
+        })
+    }
+}
