@@ -24,7 +24,9 @@ pub(crate) type Pending<T> = BoxFuture<'static, Result<T, StoreError>>;
 /// Each is atomic, and durable by the time its result is there. None blocks the caller.
 ///
 /// A run has at most one *owner*: the store handle that created or claimed it, until that handle
-/// parks, releases or finishes it, or its process dies.
+/// parks, releases or finishes it, or its process dies. A park, release or finish that cannot be
+/// written still ends the ownership: at once as this handle sees it, and for others as soon as the
+/// store can be written again. The run is then as if released, and any handle may claim it.
 pub(crate) trait Backend: Send + Sync {
     /// The folder that holds the data, if there is one.
     fn folder(&self) -> Option<&Path>;
@@ -35,8 +37,9 @@ pub(crate) trait Backend: Send + Sync {
     /// Journals a step of an owned run and changes a conversation, together; either may be absent.
     ///
     /// A step replaces an earlier one with its key, in that one's place. Once a write for a run has
-    /// failed, so does every later write, park and finish for it until it is claimed anew. A step
-    /// that has no outcome fails with [`StoreError::Cancelled`] once cancelling has been requested.
+    /// failed with [`StoreError::Storage`], so does every later write, park and finish for it until
+    /// it is claimed anew. A step that has no outcome fails with [`StoreError::Cancelled`] once
+    /// cancelling has been requested.
     fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()>;
 
     /// Adds a run: owned and `RUNNING`, or `QUEUED` behind an unfinished one with its queue key.
@@ -83,7 +86,8 @@ pub(crate) trait Backend: Send + Sync {
     /// What other processes have done to the runs that this handle owns. May repeat itself.
     fn signals(&self) -> Pending<Signals>;
 
-    /// Up to `limit` runs of `group` that [`Backend::claim`] would take, oldest first.
+    /// Up to `limit` runs of `group` that [`Backend::claim`] would take, oldest first; but those
+    /// that only a deadline has made ready come last, by deadline.
     fn claimable(&self, group: &str, now: Timestamp, limit: usize) -> Pending<Vec<String>>;
 
     /// Erases conversations past their `ttl`, and runs that ended before `ended_before` with their

@@ -17,8 +17,13 @@ pub(crate) type Turns = Arc<[Arc<Turn>]>;
 /// An exchange that called tools is kept whole even when it alone is too long, since forgetting a
 /// side effect invites repeating it.
 pub(crate) fn trim(turns: &[Arc<Turn>], max_turns: usize) -> &[Arc<Turn>] {
+    trim_by_role(turns, max_turns, |turn| turn.role())
+}
+
+/// [`trim`], for a store that has only the turns' roles at hand.
+pub(super) fn trim_by_role<T>(turns: &[T], max_turns: usize, role: impl Fn(&T) -> Role) -> &[T] {
     let (older, window) = turns.split_at(turns.len().saturating_sub(max_turns));
-    let is_user = |turn: &Arc<Turn>| turn.role() == Role::User;
+    let is_user = |turn: &T| role(turn) == Role::User;
     if older.is_empty() {
         return turns;
     }
@@ -26,9 +31,9 @@ pub(crate) fn trim(turns: &[Arc<Turn>], max_turns: usize) -> &[Arc<Turn>] {
         return &window[first..];
     }
     match older.iter().rposition(is_user).map(|start| &turns[start..]) {
-        Some(exchange) if exchange.iter().any(|turn| turn.role() == Role::Tool) => exchange,
+        Some(exchange) if exchange.iter().any(|turn| role(turn) == Role::Tool) => exchange,
         Some(_) => &[],
-        None => &window[window.iter().take_while(|turn| turn.role() == Role::Tool).count()..],
+        None => &window[window.iter().take_while(|turn| role(turn) == Role::Tool).count()..],
     }
 }
 

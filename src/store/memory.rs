@@ -185,12 +185,14 @@ impl Backend for MemoryStore {
     fn create(&self, start: NewRun) -> Pending<Created> {
         self.with(|state| {
             let id = start.id.clone();
-            if let Some(key) = &start.idempotency_key {
-                let holder = state.by_idempotency_key.entry(key.clone()).or_insert(id.clone());
-                if *holder != id {
-                    return Ok(Created::Existing(holder.clone()));
-                }
+            let key = start.idempotency_key.as_ref();
+            if let Some(holder) = key.and_then(|key| state.by_idempotency_key.get(key)) {
+                return Ok(Created::Existing(holder.clone()));
             }
+            if state.runs.contains_key(&id) {
+                return Err(StoreError::Storage(format!("the store already has a run {id}")));
+            }
+            state.by_idempotency_key.extend(key.map(|key| (key.clone(), id.clone())));
             let owned = start.queue_key.as_ref().is_none_or(|key| {
                 let queue = state.queues.entry(key.clone()).or_default();
                 queue.push_back(id.clone());

@@ -1,0 +1,96 @@
+//! What every store must do, as tests. A store joins with one `suite!` line, and if processes can
+//! share it, with a [`Site`] and a `shared_suite!` line.
+
+mod conversations;
+mod questions;
+mod runs;
+pub(super) mod samples;
+#[cfg(feature = "sqlite")]
+mod sharing;
+
+use super::Store;
+
+/// One empty store, for as long as a test lasts.
+pub(super) trait Site: Default {
+    /// A handle of its own, as another process would have.
+    fn open(&self) -> Store;
+}
+
+#[derive(Default)]
+struct Memory;
+
+impl Site for Memory {
+    fn open(&self) -> Store {
+        Store::memory()
+    }
+}
+
+macro_rules! suite {
+    ($store:ident, $site:ty) => {
+        suite!($store, $site:
+            conversations::appends_land_in_order_and_are_trimmed,
+            conversations::erasing_spares_other_conversations,
+            conversations::ttl_counts_from_the_last_use,
+            conversations::the_least_recently_used_leave_first,
+            conversations::a_change_commits_with_its_step_or_not_at_all,
+            questions::a_question_is_opened_once_and_closed_once,
+            questions::open_questions_are_listed_oldest_first_until_their_deadlines,
+            questions::a_parked_run_wakes_on_an_answer_or_a_deadline,
+            questions::parking_on_a_closed_question_leaves_the_run_ready,
+            questions::cancelling_withdraws_questions_and_wakes_the_run,
+            runs::a_run_is_claimed_with_all_that_it_started_with,
+            runs::a_step_replaces_its_namesake_in_place,
+            runs::only_the_owner_may_change_a_run,
+            runs::a_finished_run_keeps_its_report,
+            runs::an_idempotency_key_admits_one_run,
+            runs::a_queue_goes_in_order_of_arrival,
+            runs::a_queued_run_is_told_what_holds_it_up,
+            runs::cancelling_a_queued_run_spares_the_rest,
+            runs::a_cancelled_run_records_outcomes_but_starts_nothing,
+            runs::runs_are_filtered_and_listed_newest_first,
+            runs::claimable_keeps_to_its_group_and_limit,
+            runs::pruning_takes_old_runs_and_all_that_is_theirs
+        );
+    };
+    ($store:ident, $site:ty: $($topic:ident::$test:ident),*) => {
+        mod $store {
+            use super::*;
+            $(#[tokio::test]
+            async fn $test() {
+                let site = <$site>::default();
+                $topic::$test(site.open().backend()).await;
+            })*
+        }
+    };
+}
+
+#[cfg(feature = "sqlite")]
+macro_rules! shared_suite {
+    ($store:ident, $site:ty) => {
+        shared_suite!($store, $site:
+            a_live_owner_fences_others_out,
+            a_dead_owners_runs_are_claimable,
+            dropping_a_handle_flushes_its_writes,
+            one_of_two_racing_claims_wins,
+            one_of_two_racing_answers_wins,
+            racing_creates_share_one_queue_and_one_key,
+            racing_appends_all_land,
+            signals_reach_the_owner_alone
+        );
+    };
+    ($store:ident, $site:ty: $($test:ident),*) => {
+        mod $store {
+            use super::*;
+            $(#[tokio::test]
+            async fn $test() {
+                sharing::$test(&<$site>::default()).await;
+            })*
+        }
+    };
+}
+
+suite!(memory, Memory);
+#[cfg(feature = "sqlite")]
+suite!(sqlite, crate::store::sqlite::tests::Folder);
+#[cfg(feature = "sqlite")]
+shared_suite!(shared_sqlite, crate::store::sqlite::tests::Folder);

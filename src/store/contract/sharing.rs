@@ -1,0 +1,106 @@
+//! Two handles on one store, which must behave as two processes would.
+
+use futures_util::future::join_all;
+
+use super::Site;
+use super::runs::assert_fenced;
+use super::samples::*;
+use crate::store::backend::*;
+
+const ROUNDS: usize = 20;
+
+pub(super) async fn a_live_owner_fences_others_out(site: &impl Site) {
+    let (owner, other) = (site.open(), site.open());
+    let (owner, other) = (owner.backend(), other.backend());
+    start(owner, "r").await;
+    assert_fenced(other, "r").await;
+    assert_eq!(claim(other, "r", 0).await, "busy");
+    assert!(record(other, "r").await.driven && ready(other, 0).await.is_empty());
+    owner.release("r").await.unwrap();
+    assert_eq!(claim(other, "r", 0).await, "taken");
+    assert_fenced(owner, "r").await;
+}
+
+pub(super) async fn a_dead_owners_runs_are_claimable(site: &impl Site) {
+    let (owner, heir) = (site.open(), site.open());
+    let heir = heir.backend();
+    join_all(["r", "next"].map(|id| owner.backend().create(queued(id, "k")))).await;
+    start(owner.backend(), "waiting").await;
+    wait(owner.backend(), "waiting").await;
+    assert_eq!(claim(heir, "next", 0).await, "busy");
+    drop(owner);
+    assert!(!record(heir, "r").await.driven);
+    assert_eq!(ready(heir, 0).await, ["r"]);
+    assert_eq!(claim(heir, "next", 0).await, "resting");
+    assert_eq!(claim(heir, "r", 0).await, "taken");
+}
+
+pub(super) async fn dropping_a_handle_flushes_its_writes(site: &impl Site) {
+    let store = site.open();
+    drop(store.backend().create(new_run("r")));
+    let keys: Vec<_> = (0..ROUNDS).map(|key| key.to_string()).collect();
+    keys.iter().for_each(|key| drop(store.backend().write(Some(("r", intent(key))), None)));
+    drop(store);
+    assert_eq!(step_keys(site.open().backend(), "r").await, keys);
+}
+
+pub(super) async fn one_of_two_racing_claims_wins(site: &impl Site) {
+    let stores = [site.open(), site.open()];
+    for run in (0..ROUNDS).map(|run| run.to_string()) {
+        start(stores[0].backend(), &run).await;
+        stores[0].backend().release(&run).await.unwrap();
+        let mut claims = join_all(stores.iter().map(|store| claim(store.backend(), &run, 0))).await;
+        claims.sort();
+        assert_eq!(claims, ["busy", "taken"]);
+    }
+}
+
+pub(super) async fn one_of_two_racing_answers_wins(site: &impl Site) {
+    let (a, b) = (site.open(), site.open());
+    for id in (0..ROUNDS).map(|id| id.to_string()) {
+        a.backend().open_input(question(&id, "r", 100)).await.unwrap();
+        let (yes, no) = tokio::join!(
+            a.backend().close_input(&id, answered("approve")),
+            b.backend().close_input(&id, answered("reject")),
+        );
+        let (yes, no) = (yes.unwrap().unwrap(), no.unwrap().unwrap());
+        assert_eq!(yes.0, no.0);
+        assert_ne!(yes.1, no.1);
+    }
+}
+
+pub(super) async fn racing_creates_share_one_queue_and_one_key(site: &impl Site) {
+    let stores = [site.open(), site.open()];
+    for make in [keyed, queued] {
+        let create = |n: usize| {
+            let run = make("", "k");
+            let id = format!("{n}{:?}", run.queue_key);
+            stores[n % 2].backend().create(NewRun { id, ..run })
+        };
+        let created = join_all((0..ROUNDS).map(create)).await.into_iter().map(Result::unwrap);
+        assert_eq!(created.filter(|created| *created == Created::Owned).count(), 1);
+    }
+    let stored = stores[0].backend().runs(RunFilter::default(), at(0)).await.unwrap();
+    assert_eq!(stored.len(), 1 + ROUNDS);
+}
+
+pub(super) async fn racing_appends_all_land(site: &impl Site) {
+    let stores = [site.open(), site.open()];
+    let append = |n: usize| stores[n % 2].backend().write(None, exchange("c", "hi", 99, forever()));
+    assert!(join_all((0..ROUNDS).map(append)).await.iter().all(Result::is_ok));
+    assert_eq!(said(stores[0].backend(), "c", forever()).await, ["hi ok"; ROUNDS].join(" "));
+}
+
+pub(super) async fn signals_reach_the_owner_alone(site: &impl Site) {
+    let (owner, other) = (site.open(), site.open());
+    let (owner, other) = (owner.backend(), other.backend());
+    for run in ["asked", "cancelled", "quiet"] {
+        start(owner, run).await;
+        owner.open_input(question(run, run, 100)).await.unwrap();
+    }
+    other.close_input("asked", answered("approve")).await.unwrap();
+    other.request_cancel("cancelled").await.unwrap();
+    let answered = vec![("asked".into(), answered("approve"))];
+    assert_eq!(owner.signals().await, Ok(Signals { cancel: vec!["cancelled".into()], answered }));
+    assert_eq!(other.signals().await, Ok(Signals::default()));
+}

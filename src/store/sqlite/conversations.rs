@@ -1,0 +1,83 @@
+//! Conversations, one row a turn.
+
+use std::sync::Arc;
+
+use super::fault::Fault;
+use super::transaction::{Json, Millis, Tx, count, json};
+use crate::llm::{Role, Turn};
+use crate::store::conversation::trim_by_role;
+use crate::store::{Change, Keep, Turns};
+
+pub(super) fn read(tx: &Tx, id: &str, keep: Keep) -> Result<Turns, Fault> {
+    expire(tx, keep)?;
+    let Some(seq) = find(tx, id)? else { return Ok(Turns::default()) };
+    touch(tx, seq, keep)?;
+    let sql = "SELECT turn FROM turns WHERE conversation = ? ORDER BY seq";
+    Ok(tx.all(sql, [seq], |row| json(row, 0))?.into())
+}
+
+pub(super) fn apply(tx: &Tx, change: &Change) -> Result<(), Fault> {
+    match change {
+        Change::Erase { conversation } => {
+            tx.erase("DELETE FROM conversations WHERE id = ?", [conversation])?;
+            tx.hasten_scrub();
+            Ok(())
+        }
+        Change::Append { conversation, turns, max_turns, keep } => {
+            expire(tx, *keep)?;
+            let seq = append(tx, conversation, turns)?;
+            touch(tx, seq, *keep)?;
+            trim(tx, seq, *max_turns)?;
+            keep.max_conversations.map_or(Ok(()), |max| evict(tx, max))
+        }
+    }
+}
+
+pub(super) fn expire(tx: &Tx, keep: Keep) -> Result<(), Fault> {
+    let Some(ttl) = keep.ttl else { return Ok(()) };
+    let cutoff = Millis(keep.now.before(ttl));
+    if tx.exists("SELECT 1 FROM conversations WHERE used_at <= ?", [&cutoff])? {
+        tx.erase("DELETE FROM conversations WHERE used_at <= ?", [&cutoff])?;
+    }
+    Ok(())
+}
+
+fn find(tx: &Tx, id: &str) -> Result<Option<i64>, Fault> {
+    tx.value("SELECT seq FROM conversations WHERE id = ?", [id])
+}
+
+fn touch(tx: &Tx, seq: i64, keep: Keep) -> Result<(), Fault> {
+    let sql = "UPDATE conversations
+        SET used_at = ?, recency = (SELECT max(recency) + 1 FROM conversations) WHERE seq = ?";
+    tx.execute(sql, (Millis(keep.now), seq)).map(drop)
+}
+
+fn append(tx: &Tx, id: &str, turns: &[Arc<Turn>]) -> Result<i64, Fault> {
+    let seq = match find(tx, id)? {
+        Some(seq) => seq,
+        None => {
+            tx.insert("INSERT INTO conversations (id, used_at, recency) VALUES (?, 0, 0)", [id])?
+        }
+    };
+    for turn in turns {
+        let sql = "INSERT INTO turns (conversation, role, turn) VALUES (?, ?, ?)";
+        tx.execute(sql, (seq, Json(turn.role()), Json(turn)))?;
+    }
+    Ok(seq)
+}
+
+/// Reads only the index, which has the roles.
+fn trim(tx: &Tx, seq: i64, max_turns: usize) -> Result<(), Fault> {
+    let sql = "SELECT seq, role FROM turns WHERE conversation = ? ORDER BY seq";
+    let turns: Vec<(i64, Role)> = tx.all(sql, [seq], |row| Ok((row.get(0)?, json(row, 1)?)))?;
+    let kept = trim_by_role(&turns, max_turns, |(_, role)| *role);
+    let first_kept = kept.first().map_or(i64::MAX, |(turn, _)| *turn);
+    tx.erase("DELETE FROM turns WHERE conversation = ? AND seq < ?", [seq, first_kept])
+}
+
+fn evict(tx: &Tx, max: usize) -> Result<(), Fault> {
+    let sql = "DELETE FROM conversations WHERE seq IN (
+        SELECT seq FROM conversations ORDER BY recency
+        LIMIT max(0, (SELECT count(*) FROM conversations) - ?))";
+    tx.erase(sql, [count(max)])
+}

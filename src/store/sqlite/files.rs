@@ -1,0 +1,52 @@
+//! Making the store's files and folders, for their owner's eyes only.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{self, Path, PathBuf};
+
+use parking_lot::Mutex;
+
+/// Closing a file drops all of the process's POSIX locks on it, so no thread may hand a new
+/// database to SQLite while the thread that created it still has it open.
+static CREATING: Mutex<()> = Mutex::new(());
+
+/// Makes sure that the database file exists, and gives the one name that all processes agree on.
+/// Being absolute, that name is never taken for a URI. SQLite gives the WAL the file's permissions.
+pub(super) fn prepare(path: &Path) -> io::Result<PathBuf> {
+    let path = path::absolute(path)?;
+    if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
+        create_folder(folder)?;
+        unless_there(
+            create(&folder.join(".gitignore")).and_then(|mut file| file.write_all(b"*\n")),
+        )?;
+    }
+    let _creating = CREATING.lock();
+    unless_there(create(&path).map(drop))?;
+    fs::canonicalize(path)
+}
+
+/// The database's name with `suffix` added.
+pub(super) fn beside(database: &Path, suffix: &str) -> PathBuf {
+    let mut name = database.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+pub(super) fn create_folder(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+pub(super) fn create(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(path)
+}
+
+fn unless_there(created: io::Result<()>) -> io::Result<()> {
+    created
+        .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+}

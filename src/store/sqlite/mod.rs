@@ -1,0 +1,155 @@
+//! The store in one SQLite file, which several processes may share.
+
+mod conversations;
+mod fault;
+mod files;
+mod inputs;
+mod job;
+mod owners;
+mod records;
+mod runs;
+mod schema;
+#[cfg(test)]
+pub(super) mod tests;
+mod transaction;
+mod worker;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use self::fault::Fault;
+use self::job::Stake;
+use self::transaction::Tx;
+use self::worker::WorkerThread;
+use super::Turns;
+use super::backend::*;
+use crate::policy::input::InputRequest;
+use crate::report::{RunRecord, RunReport, Step};
+use crate::timestamp::Timestamp;
+
+/// How long another process may keep the file locked before that is an error.
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) struct SqliteStore {
+    path: PathBuf,
+    worker: WorkerThread,
+}
+
+impl SqliteStore {
+    pub(super) fn open(path: &Path, patience: Duration) -> Result<Self, StoreError> {
+        let open = || -> Result<Self, Fault> {
+            let path = files::prepare(path)?;
+            let connection = schema::connect(&path, patience)?;
+            Ok(Self { worker: WorkerThread::spawn(connection, path.clone(), patience)?, path })
+        };
+        open().map_err(|fault| fault.explain(path))
+    }
+
+    fn submit<T: Send + 'static>(
+        &self,
+        operation: impl Fn(&Tx) -> Result<T, Fault> + Send + 'static,
+    ) -> Pending<T> {
+        self.worker.submit(Stake::None, operation)
+    }
+}
+
+impl Backend for SqliteStore {
+    fn folder(&self) -> Option<&Path> {
+        self.path.parent()
+    }
+
+    fn history(&self, conversation: &str, keep: Keep) -> Pending<Turns> {
+        let conversation = conversation.to_owned();
+        self.submit(move |tx| conversations::read(tx, &conversation, keep))
+    }
+
+    fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()> {
+        let step = step.map(|(run, step)| (run.to_owned(), step));
+        let stake = step.as_ref().map_or(Stake::None, |(run, _)| Stake::Journal(run.clone()));
+        self.worker.submit(stake, move |tx| {
+            step.iter().try_for_each(|(run, step)| runs::journal(tx, run, step))?;
+            change.iter().try_for_each(|change| conversations::apply(tx, change))
+        })
+    }
+
+    fn create(&self, run: NewRun) -> Pending<Created> {
+        self.submit(move |tx| runs::create(tx, &run))
+    }
+
+    fn claim(&self, run: &str, now: Timestamp) -> Pending<Option<Claim>> {
+        let run = run.to_owned();
+        self.submit(move |tx| runs::claim(tx, &run, now))
+    }
+
+    fn park(&self, run: &str, inputs: Vec<String>) -> Pending<()> {
+        let run = run.to_owned();
+        self.worker.submit(Stake::Ownership(run.clone()), move |tx| runs::park(tx, &run, &inputs))
+    }
+
+    fn release(&self, run: &str) -> Pending<()> {
+        let run = run.to_owned();
+        self.worker.submit(Stake::Ownership(run.clone()), move |tx| runs::release(tx, &run))
+    }
+
+    fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>> {
+        let stake = Stake::Ownership(report.run_id.clone());
+        self.worker.submit(stake, move |tx| runs::finish(tx, &report, now))
+    }
+
+    fn request_cancel(&self, run: &str) -> Pending<()> {
+        let run = run.to_owned();
+        self.submit(move |tx| runs::request_cancel(tx, &run))
+    }
+
+    fn run(&self, run: &str, now: Timestamp) -> Pending<Option<RunRecord>> {
+        let run = run.to_owned();
+        self.submit(move |tx| records::one(tx, &run, now))
+    }
+
+    fn runs(&self, filter: RunFilter, now: Timestamp) -> Pending<Vec<RunRecord>> {
+        self.submit(move |tx| records::list(tx, &filter, now))
+    }
+
+    fn steps(&self, run: &str) -> Pending<Vec<Step>> {
+        let run = run.to_owned();
+        self.submit(move |tx| records::steps(tx, &run))
+    }
+
+    fn open_input(&self, request: InputRequest) -> Pending<Input> {
+        self.submit(move |tx| inputs::open(tx, &request))
+    }
+
+    fn input(&self, id: &str) -> Pending<Option<Input>> {
+        let id = id.to_owned();
+        self.submit(move |tx| inputs::find(tx, &id))
+    }
+
+    fn close_input(&self, id: &str, state: InputState) -> Pending<Option<(InputState, bool)>> {
+        let id = id.to_owned();
+        self.submit(move |tx| runs::close_input(tx, &id, &state))
+    }
+
+    fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>> {
+        let run = run.map(str::to_owned);
+        self.submit(move |tx| inputs::list_open(tx, run.as_deref(), now))
+    }
+
+    fn signals(&self) -> Pending<Signals> {
+        self.submit(records::signals)
+    }
+
+    fn claimable(&self, group: &str, now: Timestamp, limit: usize) -> Pending<Vec<String>> {
+        let group = group.to_owned();
+        self.submit(move |tx| records::claimable(tx, &group, now, limit))
+    }
+
+    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<()> {
+        self.submit(move |tx| {
+            conversations::expire(tx, keep)?;
+            runs::prune(tx, ended_before)?;
+            inputs::prune(tx, ended_before)?;
+            tx.hasten_scrub();
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! Who is alive. A handle that owns runs holds the lock on a file named after it, and the
+//! operating system lets go of that lock when the process dies.
+
+use std::cell::OnceCell;
+use std::fs::{self, File, TryLockError};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use super::files;
+
+/// Random, and never used again: an owner that is dead stays dead.
+pub(super) type OwnerId = i64;
+
+pub(super) struct Owners {
+    pub me: OwnerId,
+    folder: PathBuf,
+    lock: OnceCell<File>,
+}
+
+impl Owners {
+    pub(super) fn of(database: &Path) -> Self {
+        let me = RandomState::new().hash_one(std::process::id()).cast_signed();
+        Self { me, folder: files::beside(database, "-owners"), lock: OnceCell::new() }
+    }
+
+    /// Takes this handle's lock, and clears away the files of the dead.
+    ///
+    /// The caller holds the database's write lock, so nobody else is between creating a file and
+    /// locking it, where it would look stale.
+    pub(super) fn enrol(&self) -> io::Result<()> {
+        if self.lock.get().is_some() {
+            return Ok(());
+        }
+        files::create_folder(&self.folder)?;
+        for entry in fs::read_dir(&self.folder)? {
+            let path = entry?.path();
+            if is_held(&path).is_ok_and(|held| !held) {
+                remove(&path);
+            }
+        }
+        let file = files::create(&self.file_of(self.me))?;
+        file.try_lock()?;
+        self.lock.get_or_init(|| file);
+        Ok(())
+    }
+
+    pub(super) fn is_alive(&self, owner: OwnerId) -> io::Result<bool> {
+        Ok(owner == self.me || is_held(&self.file_of(owner))?)
+    }
+
+    fn file_of(&self, owner: OwnerId) -> PathBuf {
+        self.folder.join(format!("{owner:016x}.lock"))
+    }
+}
+
+impl Drop for Owners {
+    fn drop(&mut self) {
+        if self.lock.take().is_some() {
+            remove(&self.file_of(self.me));
+        }
+    }
+}
+
+/// Asks for a shared lock, so that two who ask at once do not take each other for the owner.
+fn is_held(path: &Path) -> io::Result<bool> {
+    match File::open(path).map(|file| file.try_lock_shared()) {
+        Ok(Ok(())) => Ok(false),
+        Ok(Err(TryLockError::WouldBlock)) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Ok(Err(TryLockError::Error(error))) | Err(error) => Err(error),
+    }
+}
+
+/// A file that stays behind does no harm, since nobody holds its lock.
+fn remove(path: &Path) {
+    if let Err(error) = fs::remove_file(path) {
+        log::debug!("cannot remove {}: {error}", path.display());
+    }
+}

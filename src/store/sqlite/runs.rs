@@ -1,0 +1,228 @@
+//! The life of a run: who owns it, and when it can go on.
+
+use std::sync::Arc;
+
+use rusqlite::{Row, params};
+
+use super::fault::Fault;
+use super::owners::OwnerId;
+use super::transaction::{Json, Millis, Tx, json};
+use super::{inputs, records};
+use crate::report::{RunReport, RunStatus, Step};
+use crate::store::{Claim, Created, Definition, Input, InputState, NewRun, StoreError};
+use crate::timestamp::Timestamp;
+
+/// The columns of a run that decide what may happen to it.
+struct Standing {
+    seq: i64,
+    status: RunStatus,
+    owner: Option<OwnerId>,
+    wake_at: Option<Timestamp>,
+    cancel_requested: bool,
+    queue_key: Option<String>,
+}
+
+impl Standing {
+    fn of(tx: &Tx, id: &str) -> Result<Option<Self>, Fault> {
+        let sql = "SELECT seq, status, owner, wake_at, cancel_requested, queue_key
+            FROM runs WHERE id = ?";
+        tx.first(sql, [id], |row| {
+            Ok(Self {
+                seq: row.get(0)?,
+                status: json(row, 1)?,
+                owner: row.get(2)?,
+                wake_at: row.get::<_, Option<_>>(3)?.map(|Millis(at)| at),
+                cancel_requested: row.get(4)?,
+                queue_key: row.get(5)?,
+            })
+        })
+    }
+
+    fn owned(tx: &Tx, id: &str) -> Result<Self, Fault> {
+        let run = Self::of(tx, id)?.filter(|run| tx.is_mine(id, run.owner));
+        Ok(run.ok_or(StoreError::NotOwner)?)
+    }
+
+    /// Owned, and with no write lost.
+    fn sound(tx: &Tx, id: &str) -> Result<Self, Fault> {
+        match tx.session.broken.get(id) {
+            Some(error) => Err(error.clone().into()),
+            None => Self::owned(tx, id),
+        }
+    }
+
+    /// For a run that nobody drives: an owner that it still names has died.
+    fn is_ready(&self, now: Timestamp) -> bool {
+        self.owner.is_some() || self.wake_at.is_some_and(|at| at <= now)
+    }
+}
+
+/// The first unfinished run with this queue key.
+fn first_in_queue(tx: &Tx, key: Option<&str>) -> Result<Option<String>, Fault> {
+    let sql = "SELECT id FROM runs WHERE queue_key = ? AND ended_at IS NULL ORDER BY seq LIMIT 1";
+    key.map_or(Ok(None), |key| tx.value(sql, [key]))
+}
+
+/// Makes a run ready at once, unless it has an owner or has ended.
+fn wake(tx: &Tx, id: &str) -> Result<(), Fault> {
+    let sql = "UPDATE runs SET wake_at = 0 WHERE id = ? AND owner IS NULL AND ended_at IS NULL";
+    tx.execute(sql, [id]).map(drop)
+}
+
+pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, Fault> {
+    if let Some(key) = &run.idempotency_key
+        && let Some(holder) = tx.value("SELECT id FROM runs WHERE idempotency_key = ?", [key])?
+    {
+        return Ok(Created::Existing(holder));
+    }
+    let (created, status, owner) = match first_in_queue(tx, run.queue_key.as_deref())? {
+        Some(_) => (Created::Queued, RunStatus::Queued, None),
+        None => (Created::Owned, RunStatus::Running, Some(tx.enrol()?)),
+    };
+    let Definition { id: definition, text } = &*run.definition;
+    if !tx.exists("SELECT 1 FROM definitions WHERE id = ?", [definition])? {
+        tx.execute("INSERT INTO definitions (id, text) VALUES (?, ?)", [definition, text])?;
+    }
+    let seq = tx.insert(
+        "INSERT INTO runs (id, workflow_id, definition, run_group, tag, idempotency_key, queue_key,
+            started_at, status, owner) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        params![
+            run.id,
+            run.workflow_id,
+            definition,
+            run.group,
+            run.tag,
+            run.idempotency_key,
+            run.queue_key,
+            Millis(run.started_at),
+            Json(status),
+            owner
+        ],
+    )?;
+    let sql = "INSERT INTO starts (run, input, setup) VALUES (?, ?, ?)";
+    tx.execute(sql, (seq, Json(&run.input), &run.setup))?;
+    Ok(created)
+}
+
+pub(super) fn journal(tx: &Tx, id: &str, step: &Step) -> Result<(), Fault> {
+    let run = Standing::sound(tx, id)?;
+    if run.cancel_requested && step.output.is_none() && step.failure.is_none() {
+        return Err(StoreError::Cancelled.into());
+    }
+    let sql = "INSERT INTO steps (run, key, usage, step) VALUES (?, ?, ?, ?)
+        ON CONFLICT (run, key) DO UPDATE SET usage = excluded.usage, step = excluded.step";
+    tx.execute(sql, (run.seq, &step.key, Json(step.usage), Json(step))).map(drop)
+}
+
+pub(super) fn claim(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<Claim>, Fault> {
+    let Some(run) = Standing::of(tx, id)? else { return Ok(None) };
+    if tx.is_driven(id, run.owner)? {
+        return Ok(Some(Claim::Busy));
+    }
+    if run.is_ready(now) {
+        return take(tx, id, &run);
+    }
+    let queue_key = run.queue_key.filter(|_| !run.status.has_ended());
+    let Some(first_id) = first_in_queue(tx, queue_key.as_deref())? else {
+        return Ok(Some(Claim::Resting));
+    };
+    Ok(Some(match Standing::of(tx, &first_id)? {
+        Some(first) if tx.is_driven(&first_id, first.owner)? => Claim::Busy,
+        Some(first) if first.is_ready(now) && first.status != RunStatus::Running => {
+            Claim::Behind(first_id)
+        }
+        _ => Claim::Resting,
+    }))
+}
+
+fn take(tx: &Tx, id: &str, standing: &Standing) -> Result<Option<Claim>, Fault> {
+    let sql = "UPDATE runs SET owner = ?, status = ?, wake_at = NULL WHERE seq = ?";
+    tx.execute(sql, (tx.enrol()?, Json(RunStatus::Running), standing.seq))?;
+    let sql = "SELECT runs.id, workflow_id, definition, text, input, setup, run_group, tag,
+            idempotency_key, queue_key, started_at
+        FROM runs LEFT JOIN starts ON run = seq LEFT JOIN definitions ON definitions.id = definition
+        WHERE seq = ?";
+    let (steps, cancel_requested) = (records::steps(tx, id)?, standing.cancel_requested);
+    let run = tx.first(sql, [standing.seq], read_start)?;
+    Ok(run.map(|run| Claim::Taken { run: Box::new(run), steps, cancel_requested }))
+}
+
+fn read_start(row: &Row) -> rusqlite::Result<NewRun> {
+    Ok(NewRun {
+        id: row.get(0)?,
+        workflow_id: row.get(1)?,
+        definition: Arc::new(Definition { id: row.get(2)?, text: row.get(3)? }),
+        input: json(row, 4)?,
+        setup: row.get(5)?,
+        group: row.get(6)?,
+        tag: row.get(7)?,
+        idempotency_key: row.get(8)?,
+        queue_key: row.get(9)?,
+        started_at: row.get::<_, Millis>(10)?.0,
+    })
+}
+
+pub(super) fn park(tx: &Tx, id: &str, awaited: &[String]) -> Result<(), Fault> {
+    let run = Standing::sound(tx, id)?;
+    let deadlines: Vec<_> =
+        awaited.iter().map(|input| inputs::deadline(tx, input)).collect::<Result<_, _>>()?;
+    // A closed question has no deadline, and `None` is the least.
+    let deadline = deadlines.into_iter().min().flatten().filter(|_| !run.cancel_requested);
+    let wake_at = Millis(deadline.unwrap_or(Timestamp::EPOCH));
+    let sql = "UPDATE runs SET owner = NULL, status = ?, wake_at = ? WHERE seq = ?";
+    tx.execute(sql, (Json(RunStatus::Waiting), wake_at, run.seq)).map(drop)
+}
+
+pub(super) fn release(tx: &Tx, id: &str) -> Result<(), Fault> {
+    Standing::owned(tx, id)?;
+    disown(tx, id)
+}
+
+/// Leaves a run ready to be claimed, if it names this handle as its owner.
+pub(super) fn disown(tx: &Tx, id: &str) -> Result<(), Fault> {
+    let sql = "UPDATE runs SET owner = NULL, wake_at = 0 WHERE id = ? AND owner = ?";
+    tx.execute(sql, (id, tx.session.owners.me)).map(drop)
+}
+
+pub(super) fn finish(tx: &Tx, report: &RunReport, now: Timestamp) -> Result<Option<String>, Fault> {
+    let id = report.run_id.as_str();
+    let run = Standing::sound(tx, id)?;
+    let queue_key = run.queue_key.as_deref();
+    let was_first = first_in_queue(tx, queue_key)?.is_some_and(|first| first == id);
+    let sql = "UPDATE runs SET owner = NULL, status = ?, ended_at = ?, report = ? WHERE seq = ?";
+    tx.execute(sql, (Json(report.status), Millis(now), Json(report), run.seq))?;
+    inputs::withdraw(tx, id)?;
+    let next = first_in_queue(tx, queue_key.filter(|_| was_first))?;
+    next.iter().try_for_each(|next| wake(tx, next))?;
+    Ok(next)
+}
+
+pub(super) fn request_cancel(tx: &Tx, id: &str) -> Result<(), Fault> {
+    tx.execute("UPDATE runs SET cancel_requested = 1 WHERE id = ? AND ended_at IS NULL", [id])?;
+    inputs::withdraw(tx, id)?;
+    wake(tx, id)
+}
+
+pub(super) fn close_input(
+    tx: &Tx,
+    id: &str,
+    state: &InputState,
+) -> Result<Option<(InputState, bool)>, Fault> {
+    match inputs::find(tx, id)? {
+        Some(Input { request, state: InputState::Open }) => {
+            inputs::close(tx, id, state)?;
+            wake(tx, &request.run_id)?;
+            Ok(Some((state.clone(), true)))
+        }
+        other => Ok(other.map(|input| (input.state, false))),
+    }
+}
+
+/// A trigger takes along all that belongs to each run.
+pub(super) fn prune(tx: &Tx, ended_before: Timestamp) -> Result<(), Fault> {
+    let cutoff = Millis(ended_before);
+    if tx.exists("SELECT 1 FROM runs WHERE ended_at < ?", [&cutoff])? {
+        tx.erase("DELETE FROM runs WHERE ended_at < ?", [&cutoff])?;
+    }
+    Ok(())
+}

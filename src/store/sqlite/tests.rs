@@ -1,0 +1,288 @@
+use std::cell::Cell;
+use std::fs;
+use std::sync::{Arc, Barrier};
+use std::thread;
+
+use futures_util::future::join_all;
+use rusqlite::{Connection, Statement, StatementStatus};
+use tempfile::TempDir;
+
+use super::*;
+use crate::report::RunStatus;
+use crate::store::Store;
+use crate::store::contract::Site;
+use crate::store::contract::samples::*;
+
+pub(crate) struct Folder(TempDir);
+
+impl Default for Folder {
+    fn default() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+}
+
+impl Site for Folder {
+    fn open(&self) -> Store {
+        Store::sqlite(self.file()).unwrap()
+    }
+}
+
+impl Folder {
+    fn file(&self) -> PathBuf {
+        self.0.path().join("state.db")
+    }
+
+    fn store(&self, patience: Duration) -> SqliteStore {
+        SqliteStore::open(&self.file(), patience).unwrap()
+    }
+
+    /// A connection that is not a store's, after running `sql`.
+    fn outsider(&self, sql: &str) -> Connection {
+        let connection = Connection::open(self.file()).unwrap();
+        connection.execute_batch(sql).unwrap();
+        connection
+    }
+
+    fn holds(&self, text: &str) -> bool {
+        ["", "-wal"].iter().any(|suffix| {
+            let bytes = fs::read(files::beside(&self.file(), suffix)).unwrap();
+            memchr::memmem::find(&bytes, text.as_bytes()).is_some()
+        })
+    }
+
+    fn assert_refused_untouched(&self, reason: &str) {
+        let before = fs::read(self.file()).unwrap();
+        assert_says(Store::sqlite(self.file()), reason);
+        assert!(fs::read(self.file()).unwrap() == before);
+    }
+}
+
+fn assert_says<T: std::fmt::Debug>(result: Result<T, StoreError>, reason: &str) {
+    let error = result.unwrap_err().to_string();
+    assert!(error.contains("state.db") && error.contains(reason), "{error}");
+}
+
+thread_local! {
+    /// The instructions that SQLite has run on this thread.
+    static WORK: Cell<i32> = const { Cell::new(0) };
+}
+
+pub(super) fn count_work(statement: &Statement) {
+    WORK.set(WORK.get().saturating_add(statement.reset_status(StatementStatus::VmStep)));
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn new_folders_and_files_are_private() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let root = Folder::default();
+    let folder = root.0.path().join("mes données/é");
+    let store = Store::sqlite(folder.join("file:a b?mode=memory")).unwrap();
+    start(store.backend(), "r").await;
+    assert_eq!(store.backend().folder(), Some(&*folder.canonicalize().unwrap()));
+    assert_eq!(fs::read_to_string(folder.join(".gitignore")).unwrap(), "*\n");
+    let owners = folder.join("file:a b?mode=memory-owners");
+    let inside = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let paths: Vec<_> = inside(&folder).chain(inside(&owners)).chain([folder.clone()]).collect();
+    assert_eq!(paths.len(), 7, "{paths:?}");
+    for path in paths {
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+    }
+    root.open();
+    assert!(!root.0.path().join(".gitignore").exists());
+}
+
+#[tokio::test]
+async fn many_may_open_a_new_file_at_once() {
+    let (folder, barrier) = (Folder::default(), Barrier::new(8));
+    thread::scope(|scope| {
+        for run in ["a", "b", "c", "d", "e", "f", "g", "h"] {
+            scope.spawn(|| {
+                barrier.wait();
+                drop(folder.open().backend().create(new_run(run)));
+            });
+        }
+    });
+    assert_eq!(ready(folder.open().backend(), 0).await.len(), 8);
+}
+
+#[test]
+fn a_newer_file_is_refused_untouched() {
+    let folder = Folder::default();
+    drop(folder.open());
+    drop(folder.outsider("PRAGMA user_version = 99"));
+    folder.assert_refused_untouched("newer Callboard (format 99");
+}
+
+#[test]
+fn a_file_that_is_not_ours_is_refused_untouched() {
+    let folder = Folder::default();
+    drop(folder.outsider("CREATE TABLE runs (id)"));
+    folder.assert_refused_untouched("is not a Callboard store");
+    fs::write(folder.file(), "nodes: []\n").unwrap();
+    folder.assert_refused_untouched("is not a Callboard store");
+}
+
+#[test]
+fn a_damaged_file_is_refused_untouched() {
+    let folder = Folder::default();
+    drop(folder.open());
+    let bytes = fs::read(folder.file()).unwrap();
+    fs::write(folder.file(), &bytes[..bytes.len() / 2]).unwrap();
+    folder.assert_refused_untouched("is damaged");
+}
+
+#[tokio::test]
+async fn a_full_disk_fails_only_the_run_that_does_not_fit() {
+    let folder = Folder::default();
+    let store = folder.store(PATIENCE);
+    join_all(["big", "small"].map(|run| start(&store, run))).await;
+    store.submit(|tx| tx.exists("PRAGMA max_page_count = 64", [])).await.unwrap();
+    let (before, big, after_big, after) = tokio::join!(
+        store.write(Some(("small", intent("a"))), exchange("c", "once", 9, forever())),
+        store.write(Some(("big", done("a", "x".repeat(1 << 20)))), None),
+        store.write(Some(("big", intent("b"))), None),
+        store.write(Some(("small", intent("b"))), None),
+    );
+    assert_eq!((before, after), (Ok(()), Ok(())));
+    assert_eq!(said(&store, "c", forever()).await, "once ok");
+    assert_says(big, "the disk is full");
+    assert_says(after_big, "the disk is full");
+    assert_says(store.finish(success("big"), at(1)).await, "the disk is full");
+
+    assert_eq!(claim(&store, "big", 0).await, "taken");
+    store.write(Some(("big", intent("c"))), None).await.unwrap();
+    assert_eq!(step_keys(&store, "big").await, ["c"]);
+}
+
+#[tokio::test]
+async fn a_held_lock_fails_writes_and_leaves_reads_alone() {
+    let folder = Folder::default();
+    let store = folder.store(Duration::from_millis(20));
+    join_all(["r", "waiting"].map(|run| start(&store, run))).await;
+    wait(&store, "waiting").await;
+    let holder = folder.outsider("BEGIN IMMEDIATE");
+    assert_says(store.write(Some(("r", intent("a"))), None).await, "locked by another process");
+    assert_eq!(store.signals().await, Ok(Signals::default()));
+    assert_eq!(claim(&store, "waiting", 0).await, "resting");
+    assert_eq!(said(&store, "unknown", ten_seconds(0)).await, "");
+    store.prune(at(0), ten_seconds(0)).await.unwrap();
+    drop(folder.open());
+    drop(holder);
+
+    assert_says(store.write(Some(("r", intent("b"))), None).await, "locked by another process");
+    drop((store.release("r"), store.claim("r", at(0))));
+    store.write(Some(("r", intent("c"))), None).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_run_that_could_not_be_given_up_is_given_up_later() {
+    let folder = Folder::default();
+    let (store, other) = (folder.store(Duration::from_millis(20)), folder.open());
+    start(&store, "r").await;
+    let holder = folder.outsider("BEGIN IMMEDIATE");
+    assert_says(store.release("r").await, "locked");
+    assert!(!record(&store, "r").await.driven);
+    assert_eq!(ready(&store, 0).await, ["r"]);
+    drop(holder);
+    let taken = async {
+        while claim(other.backend(), "r", 0).await != "taken" {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), taken).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_lock_file_that_nobody_holds_is_a_dead_owner_and_is_cleared_away() {
+    let folder = Folder::default();
+    let owners = files::beside(&folder.file(), "-owners");
+    let lock_files = || fs::read_dir(&owners).unwrap().map(|entry| entry.unwrap().path());
+    let killed = folder.open();
+    start(killed.backend(), "r").await;
+    let stale = lock_files().next().unwrap();
+    drop(killed);
+    fs::write(&stale, "").unwrap();
+
+    let heir = folder.open();
+    assert_eq!(claim(heir.backend(), "r", 0).await, "taken");
+    assert!(!stale.exists());
+    drop(heir);
+    assert_eq!(lock_files().count(), 0);
+}
+
+#[tokio::test]
+async fn erased_text_leaves_the_files() {
+    let folder = Folder::default();
+    let store = folder.store(PATIENCE);
+    let append = |name: &str, size, max_turns, now| {
+        let text = format!("<{name}>").repeat(size);
+        store.write(None, exchange(name, &text, max_turns, ten_seconds(now)))
+    };
+    let names = [("erased", 5), ("kept", 5), ("expired", 0), ("trimmed", 5)];
+    join_all((1..40).flat_map(|n| names.map(|(name, now)| append(name, n * n, 999, now)))).await;
+    assert!(names.iter().all(|(name, _)| folder.holds(&format!("<{name}>"))));
+
+    drop(append("trimmed", 0, 2, 5));
+    store.write(None, erase("erased")).await.unwrap();
+    assert!(!folder.holds("<erased>") && !folder.holds("<trimmed>"));
+    store.prune(at(0), ten_seconds(10)).await.unwrap();
+    assert!(!folder.holds("<expired>") && folder.holds("<kept>"));
+}
+
+#[tokio::test]
+async fn a_pruned_run_leaves_the_files() {
+    let folder = Folder::default();
+    let store = folder.store(PATIENCE);
+    let definition = Arc::new(Definition { id: "d".into(), text: "private".into() });
+    let input = serde_json::json!("private").into();
+    drop(store.create(NewRun { definition, input, ..new_run("r") }));
+    drop(store.write(Some(("r", done("s", "private"))), None));
+    for run in ["r", "unstored"] {
+        drop(store.open_input(InputRequest { prompt: "private".into(), ..question(run, run, 1) }));
+    }
+    store.finish(success("r"), at(1)).await.unwrap();
+    assert!(folder.holds("private"));
+    store.prune(at(2), forever()).await.unwrap();
+    assert!(!folder.holds("private"));
+}
+
+/// The instructions that it takes to use every operation once.
+async fn work_for_one_run(store: &SqliteStore, id: &str) -> i32 {
+    let work_so_far = || store.submit(|_| Ok(WORK.take()));
+    work_so_far().await.unwrap();
+    store.create(NewRun { queue_key: Some(id.into()), ..keyed(id, id) }).await.unwrap();
+    store.write(Some((id, intent("s"))), exchange(id, "hi", 9, ten_seconds(0))).await.unwrap();
+    said(store, id, ten_seconds(0)).await;
+    store.signals().await.unwrap();
+    wait(store, id).await;
+    store.close_input(id, answered("approve")).await.unwrap();
+    store.request_cancel(id).await.unwrap();
+    assert_eq!(ready(store, 0).await, [id]);
+    claim(store, id, 0).await;
+    record(store, id).await;
+    let all = RunFilter::default;
+    for filter in [all().limit(1), all().tag("t"), all().status(RunStatus::Running)] {
+        store.runs(filter, at(0)).await.unwrap();
+    }
+    store.finish(success(id), at(1)).await.unwrap();
+    store.prune(at(2), ten_seconds(0)).await.unwrap();
+    work_so_far().await.unwrap()
+}
+
+#[tokio::test]
+async fn no_operation_scans_the_waiting_runs() {
+    let folder = Folder::default();
+    let store = folder.store(PATIENCE);
+    let alone = work_for_one_run(&store, "first").await;
+    for id in (0..1000).map(|id| id.to_string()) {
+        drop(store.create(NewRun { queue_key: Some(id.clone()), ..keyed(&id, &id) }));
+        drop(store.write(Some((&id, intent("s"))), exchange(&id, "hi", 9, forever())));
+        drop(store.open_input(question(&id, &id, 100)));
+        drop(store.park(&id, vec![id.clone()]));
+    }
+    assert_eq!(ready(&store, 100).await.len(), 1000);
+    let crowded = work_for_one_run(&store, "second").await;
+    assert!(alone > 0 && crowded < alone + 500, "{alone} became {crowded}");
+}
