@@ -9,6 +9,9 @@ use rusqlite::{Error as Sql, ErrorCode};
 
 use crate::store::StoreError;
 
+/// The deepest that `serde_json` reads.
+pub(super) const MAX_NESTING: usize = 127;
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
     /// The operation has to start over under the write lock.
@@ -21,6 +24,8 @@ pub(super) enum Fault {
     Locked,
     #[error("cannot grow: the disk is full")]
     Full,
+    #[error("cannot hold data that is nested more than {MAX_NESTING} deep")]
+    TooDeep,
     #[error("is not a Callboard store")]
     Foreign,
     #[error("was written by a newer Callboard (format {found}, and this one reads up to {known})")]

@@ -3,7 +3,7 @@
 use rusqlite::Row;
 
 use super::fault::Fault;
-use super::transaction::{Json, Millis, Tx, json};
+use super::transaction::{Json, Millis, Tx, json, readable};
 use crate::policy::input::InputRequest;
 use crate::store::{Input, InputState};
 use crate::timestamp::Timestamp;
@@ -21,12 +21,15 @@ pub(super) fn open(tx: &Tx, request: &InputRequest) -> Result<Input, Fault> {
     }
     let sql = "INSERT INTO inputs (id, run_id, stray, expires_at, request)
         VALUES (?1, ?2, NOT EXISTS (SELECT 1 FROM runs WHERE id = ?2), ?3, ?4)";
-    tx.execute(sql, (&request.id, &request.run_id, Millis(request.expires_at), Json(request)))?;
+    tx.execute(
+        sql,
+        (&request.id, &request.run_id, Millis(request.expires_at), readable(request)?),
+    )?;
     Ok(Input { request: request.clone(), state: InputState::Open })
 }
 
 pub(super) fn close(tx: &Tx, id: &str, state: &InputState) -> Result<(), Fault> {
-    tx.execute("UPDATE inputs SET closed = ? WHERE id = ?", (Json(state), id)).map(drop)
+    tx.execute("UPDATE inputs SET closed = ? WHERE id = ?", (readable(state)?, id)).map(drop)
 }
 
 pub(super) fn withdraw(tx: &Tx, run: &str) -> Result<(), Fault> {

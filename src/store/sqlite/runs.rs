@@ -6,7 +6,7 @@ use rusqlite::{Row, params};
 
 use super::fault::Fault;
 use super::owners::OwnerId;
-use super::transaction::{Json, Millis, Tx, json};
+use super::transaction::{Json, Millis, Tx, json, readable};
 use super::{inputs, records};
 use crate::report::{RunReport, RunStatus, Step};
 use crate::store::{Claim, Created, Definition, Input, InputState, NewRun, StoreError};
@@ -100,7 +100,7 @@ pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, Fault> {
         ],
     )?;
     let sql = "INSERT INTO starts (run, input, setup) VALUES (?, ?, ?)";
-    tx.execute(sql, (seq, Json(&run.input), &run.setup))?;
+    tx.execute(sql, (seq, readable(&run.input)?, &run.setup))?;
     Ok(created)
 }
 

@@ -248,6 +248,19 @@ async fn a_pruned_run_leaves_the_files() {
     assert!(!folder.holds("private"));
 }
 
+#[tokio::test]
+async fn what_could_not_be_read_back_is_refused() {
+    let folder = Folder::default();
+    let store = folder.store(PATIENCE);
+    let nested = |depth| (0..depth).fold(serde_json::json!(1), |inner, _| vec![inner].into());
+    let create = |id, depth| store.create(NewRun { input: nested(depth).into(), ..new_run(id) });
+    assert_eq!(create("fits", 127).await, Ok(Created::Owned));
+    assert_says(create("deep", 128).await, "nested more than 127 deep");
+    let request = InputRequest { context: nested(127), ..question("q", "fits", 100) };
+    assert_says(store.open_input(request).await, "nested more than 127 deep");
+    assert_eq!(store.runs(RunFilter::default(), at(0)).await.unwrap().len(), 1);
+}
+
 /// The instructions that it takes to use every operation once.
 async fn work_for_one_run(store: &SqliteStore, id: &str) -> i32 {
     let work_so_far = || store.submit(|_| Ok(WORK.take()));

@@ -8,7 +8,7 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Row, ToSq
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::fault::Fault;
+use super::fault::{Fault, MAX_NESTING};
 use super::owners::{OwnerId, Owners};
 use crate::store::StoreError;
 use crate::timestamp::Timestamp;
@@ -151,6 +151,17 @@ impl<T: DeserializeOwned> FromSql for Json<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
     }
+}
+
+/// JSON text for data from outside. What nests too deeply to be read back is refused, since one
+/// such row would fail every listing that it is in.
+pub(super) fn readable(value: &impl Serialize) -> Result<String, Fault> {
+    let text = serde_json::to_string(value).map_err(std::io::Error::from)?;
+    let may_be_deep = memchr::memchr2_iter(b'[', b'{', text.as_bytes()).nth(MAX_NESTING).is_some();
+    if may_be_deep && serde_json::from_str::<serde_json::Value>(&text).is_err() {
+        return Err(Fault::TooDeep);
+    }
+    Ok(text)
 }
 
 pub(super) fn json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
