@@ -9,6 +9,9 @@ use crate::expr::ExprError;
 use crate::message::Payload;
 use crate::secret::Secrets;
 
+/// How the cause of a [`FailureKind::OutcomeUnknown`] begins.
+pub(crate) const OUTCOME_UNKNOWN: &str = "outcome unknown";
+
 /// What sort of thing went wrong. It decides which of a node's policies apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -26,7 +29,7 @@ pub enum FailureKind {
     Failed,
     /// A tool may or may not have run.
     OutcomeUnknown,
-    /// The node's own time limit passed.
+    /// The node's own time limit passed, or that of a question which it cannot do without.
     TimedOut,
     /// The node panicked.
     Panicked,
@@ -75,6 +78,14 @@ impl Failure {
         Self::of(FailureKind::Refused, cause)
     }
 
+    pub(crate) fn fatal(cause: impl fmt::Display) -> Self {
+        Self::of(FailureKind::Fatal, cause)
+    }
+
+    pub(crate) fn outcome_unknown(cause: impl fmt::Display) -> Self {
+        Self::of(FailureKind::OutcomeUnknown, format_args!("{OUTCOME_UNKNOWN}: {cause}"))
+    }
+
     pub(crate) fn shut_down() -> Self {
         Self::of(FailureKind::Interrupted, "the runtime has shut down")
     }
@@ -100,7 +111,8 @@ impl Failure {
 
     /// Whether a call was made or turned down, as opposed to never being put together.
     pub(crate) fn is_of_a_call(&self) -> bool {
-        !self.ends_run() && !matches!(self.0.kind, FailureKind::Invalid | FailureKind::Panicked)
+        use FailureKind::{BudgetSpent, Failed, OutcomeUnknown, Refused, Transient};
+        matches!(self.0.kind, Refused | BudgetSpent | Transient | Failed | OutcomeUnknown)
     }
 
     pub(crate) fn prefixed(mut self, prefix: impl Into<String>) -> Self {

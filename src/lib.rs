@@ -1,5 +1,7 @@
 //! LLM and MCP workflows as supervised actors.
 
+#[path = "../actors/mod.rs"]
+mod actors;
 mod client;
 mod expr;
 mod failure;
@@ -18,6 +20,7 @@ mod timestamp;
 mod usage;
 mod workflow;
 
+pub use actors::*;
 pub use failure::{Failure, FailureKind};
 pub use llm::{Action, Api, Provider, Role, TokenUsage, UnknownName};
 pub use mcp::{McpTool, ProtocolVersion, UnknownProtocolVersion};
@@ -25,6 +28,7 @@ pub use message::{Message, Metadata, Payload};
 pub use policy::input::{Answer, AnswerError, InputKind, InputRequest, Responder, Risk, RouteTier};
 pub use report::{RunRecord, RunReport, RunResult, RunStatus, Step, StepKind};
 pub use secret::Secret;
+pub use serde_json::{Value, json};
 pub use settings::{Settings, SettingsError};
 pub use store::{RunFilter, Store, StoreError};
 pub use timestamp::Timestamp;

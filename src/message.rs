@@ -52,10 +52,6 @@ impl Payload {
         (&*self.0 as &dyn Any).downcast_ref()
     }
 
-    pub(crate) fn as_typed<T: Serialize + Send + Sync + 'static>(&self) -> Option<&T> {
-        self.body::<Typed<T>>().map(|typed| &typed.value)
-    }
-
     pub(crate) fn into_typed<T: Clone + Send + Sync + 'static>(self) -> Option<T> {
         let any: Arc<dyn Any + Send + Sync> = self.0;
         let typed = any.downcast::<Typed<T>>().ok()?;

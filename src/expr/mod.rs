@@ -18,10 +18,10 @@ use serde_json::Value;
 pub(crate) use error::ExprError;
 pub(crate) use scope::{Root, Scope};
 pub(crate) use spel::Expression;
-pub(crate) use template::{JsonTemplate, Lookup, Missing, Part, Template};
+pub(crate) use template::{JsonTemplate, Missing, Part, Template};
 
 /// How deep expressions, paths and the values that they build may go.
-const MAX_NESTING: usize = 128;
+pub(crate) const MAX_NESTING: usize = 128;
 
 /// A string as it is, anything else as JSON text.
 pub(crate) fn as_text(value: &Value) -> Cow<'_, str> {

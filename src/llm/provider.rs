@@ -38,6 +38,13 @@ pub struct UnknownName {
     given: String,
 }
 
+impl Provider {
+    /// The name that its rate limit goes by, which the two OpenAI kinds share.
+    pub(crate) fn family(self) -> &'static str {
+        if self == Self::OpenAiCompatible { Self::OpenAi.into() } else { self.into() }
+    }
+}
+
 /// Derives every conversion to and from text from one list of names.
 macro_rules! named {
     ($type:ident, $option:literal, { $($variant:ident => $name:literal),+ $(,)? }) => {

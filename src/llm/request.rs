@@ -201,3 +201,16 @@ fn overlay(base: &mut Value, extra: &Value) {
         (base, extra) => *base = extra.clone(),
     }
 }
+
+impl ChatRequest<'_> {
+    /// The most that the reply can hold, if that is known: `extra_body` can lift `max_tokens`.
+    pub(crate) fn most_output_tokens(&self) -> Option<u64> {
+        const LIFTING: [&str; 4] =
+            ["max_tokens", "max_completion_tokens", "max_output_tokens", "n"];
+        let lifts = |body: &Map<String, Value>| {
+            LIFTING.iter().any(|key| body.contains_key(*key))
+                || body.get("options").is_some_and(|options| options.get("num_predict").is_some())
+        };
+        self.max_tokens.filter(|_| !self.extra_body.is_some_and(lifts))
+    }
+}

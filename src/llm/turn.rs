@@ -126,6 +126,11 @@ impl Turn {
         &self.actions
     }
 
+    /// For the result of a tool that failed, the tool's name.
+    pub(crate) fn failed_tool(&self) -> Option<&str> {
+        self.tool_name.as_deref().filter(|_| self.is_error)
+    }
+
     pub(crate) fn without_reasoning(&self) -> Self {
         Self {
             tool_call_id: self.tool_call_id.clone(),

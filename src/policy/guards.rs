@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use regex::RegexSet;
 use serde_json::Value;
 
+use crate::expr::MAX_NESTING;
 use crate::llm::Turn;
 use crate::settings::Settings;
 
@@ -30,6 +31,30 @@ pub(crate) enum Refusal {
     ArgumentSize(String),
     #[error("Arguments of MCP tool '{0}' match mcp-client.deny-argument-patterns")]
     Arguments(String),
+    #[error("The payload exceeds limits.payload-bytes ({0})")]
+    PayloadSize(usize),
+    #[error("The payload is nested deeper than the limit of {MAX_NESTING}")]
+    PayloadDepth,
+}
+
+/// Checks a payload's depth, and its size as compact JSON without escapes.
+pub(crate) fn check_payload(settings: &Settings, payload: &Value) -> Result<(), Refusal> {
+    fn size(value: &Value, depth: usize) -> Option<usize> {
+        let inner = |item| size(item, depth + 1).map(|bytes| bytes + 1);
+        match value {
+            Value::Array(_) | Value::Object(_) if depth >= MAX_NESTING => None,
+            Value::Array(items) => items.iter().map(inner).sum(),
+            Value::Object(map) => map.iter().map(|(key, v)| Some(key.len() + 3 + inner(v)?)).sum(),
+            Value::String(text) => Some(text.len() + 2),
+            _ => Some(1),
+        }
+    }
+    let limit = settings.limits.payload_bytes;
+    match size(payload, 0) {
+        Some(bytes) if bytes <= limit => Ok(()),
+        Some(_) => Err(Refusal::PayloadSize(limit)),
+        None => Err(Refusal::PayloadDepth),
+    }
 }
 
 /// Checks a request whose turns before `unchecked` have already passed the patterns.
@@ -60,15 +85,18 @@ pub(crate) fn check_answer(denied: &RegexSet, answer: &Turn, shown: &str) -> Res
     if matches { Err(Refusal::Answer) } else { Ok(()) }
 }
 
-/// Checks a tool call whose `arguments` are `encoded` as they will be sent.
+/// Checks a tool call whose `arguments` are `encoded` as they will be sent. The list of tools
+/// holds for servers alone, since the application chose its functions itself.
 pub(crate) fn check_tool_call(
     settings: &Settings,
     tool: &str,
     arguments: &Value,
     encoded: &str,
+    on_a_server: bool,
 ) -> Result<(), Refusal> {
     let mcp = &settings.mcp;
-    if mcp.allowed_tools.as_ref().is_some_and(|allowed| !allowed.iter().any(|name| name == tool)) {
+    let allowed = mcp.allowed_tools.as_ref().filter(|_| on_a_server);
+    if allowed.is_some_and(|allowed| !allowed.iter().any(|name| name == tool)) {
         Err(Refusal::Tool(tool.into()))
     } else if encoded.len() > mcp.max_argument_bytes {
         Err(Refusal::ArgumentSize(tool.into()))
@@ -139,7 +167,7 @@ mod tests {
         settings.set("mcp-client.deny-argument-patterns", r"DROP\s+TABLE").unwrap();
         let arguments = json!({ "batch": [{ "sql": "DROP\nTABLE users" }] });
         assert_eq!(
-            check_tool_call(&settings, "query", &arguments, &arguments.to_string()),
+            check_tool_call(&settings, "query", &arguments, &arguments.to_string(), true),
             Err(Refusal::Arguments("query".into()))
         );
     }

@@ -20,6 +20,9 @@ pub(crate) use conversation::{Turns, trim};
 pub struct Store(Arc<dyn Backend>);
 
 impl Store {
+    /// The name of the SQLite file in a state folder, such as `session-memory.dir`.
+    pub const FILE_NAME: &str = "callboard.db";
+
     /// A store that lasts as long as the process, and keeps the latest 10,000 finished runs.
     pub fn memory() -> Self {
         Self(Arc::new(memory::MemoryStore::default()))

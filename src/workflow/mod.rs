@@ -9,4 +9,4 @@ pub(crate) use document::{Document, read_text};
 pub use fault::Fault;
 pub(crate) use fault::Place;
 pub(crate) use graph::{Graph, NodeFacts, NodeRole, check_graph};
-pub(crate) use shape::{Body, EdgeShape, FileShape, NodeShape, WorkflowShape, read_shape};
+pub(crate) use shape::{Body, EdgeShape, NodeShape, WorkflowShape, read_shape};

@@ -17,8 +17,8 @@ use std::convert::Infallible;
 use std::rc::Rc;
 
 use awc::body::{MessageBody, SizedStream};
+pub(crate) use awc::http::Method;
 pub(crate) use awc::http::header::{HeaderName, HeaderValue};
-pub(crate) use awc::http::{Method, StatusCode};
 use bytes::Bytes;
 use futures_util::stream;
 

@@ -72,10 +72,6 @@ impl Target {
         Ok(())
     }
 
-    pub(crate) fn has_header(&self, name: &str) -> bool {
-        self.headers.iter().any(|(existing, _)| existing.as_str().eq_ignore_ascii_case(name))
-    }
-
     /// Notes a secret that this server is sent, and so might repeat.
     pub(crate) fn conceal(&mut self, secret: Secret) {
         if !self.secrets.contains(&secret) {

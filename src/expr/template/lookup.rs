@@ -72,11 +72,11 @@ impl Lookup {
         self.settle(self.find(scope)?)
     }
 
-    pub(super) fn text<'a>(&'a self, scope: &'a dyn Scope) -> Result<Cow<'a, str>, ExprError> {
+    pub(crate) fn text<'a>(&'a self, scope: &'a dyn Scope) -> Result<Cow<'a, str>, ExprError> {
         self.required_text(self.resolve(scope)?)
     }
 
-    pub(super) fn secret_text<'a>(
+    pub(crate) fn secret_text<'a>(
         &'a self,
         scope: &'a dyn Scope,
         secrets: &Secrets,

@@ -76,10 +76,6 @@ impl Document {
         &self.value
     }
 
-    pub(crate) fn value_mut(&mut self) -> &mut Value {
-        &mut self.value
-    }
-
     /// A fault on the line of `place`, or of its nearest ancestor that is written in the file.
     pub(crate) fn fault(&self, place: &Place, message: impl Into<String>) -> Fault {
         let lines = self.lines.get_or_init(|| match &self.source {

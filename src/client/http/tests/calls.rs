@@ -1,7 +1,9 @@
 //! What goes out, and what is made of the reply.
 
 use super::*;
-use crate::client::http::{HeaderName, HeaderValue, StatusCode};
+use awc::http::StatusCode;
+
+use crate::client::http::{HeaderName, HeaderValue};
 
 fn redirect(status: u16, location: &str) -> String {
     format!("HTTP/1.1 {status} Moved\r\nlocation: {location}\r\ncontent-length: 2\r\n\r\nhi")

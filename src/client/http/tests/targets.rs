@@ -12,7 +12,6 @@ fn a_login_in_the_url_becomes_a_concealed_header() {
     assert_eq!(value_of(&target, "authorization"), "Basic YW5uOnBAc3N3b3Jk");
     assert_eq!(target.secrets(), ["YW5uOnBAc3N3b3Jk".into(), "p@ssword".into()]);
     assert_eq!(target.url().as_str(), "https://a.test/v1?key=k3y");
-    assert!(target.has_header("Authorization") && !target.has_header("x-api-key"));
 }
 
 #[test]

@@ -1,0 +1,137 @@
+//! Handles on the supervisor's ledger. Dropping one is what keeps the books right.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use actix::Addr;
+use tokio::sync::oneshot;
+
+use super::supervisor::{CloseAccount, ReadAccount, Reserve, Settle, Supervisor, Waiter};
+use crate::policy::budget::{Budget, Cap, Limits, WorstCase};
+use crate::policy::ledger::{AccountId, Claim, Exhausted, Line};
+use crate::usage::Usage;
+
+/// The ledger's entries for one run or one spawned node. They go when the last handle does.
+pub(crate) struct Account {
+    id: AccountId,
+    supervisor: Addr<Supervisor>,
+    allowance: Option<Allowance>,
+}
+
+impl Account {
+    pub(crate) fn open(supervisor: &Addr<Supervisor>, allowance: Option<Allowance>) -> Arc<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Self { id, supervisor: supervisor.clone(), allowance })
+    }
+
+    pub(crate) async fn usage(&self) -> Usage {
+        self.supervisor.send(ReadAccount(self.id)).await.unwrap_or_default()
+    }
+
+    /// Enters what was spent before this process took over. An allowance does not count it again.
+    pub(crate) fn carry_over(&self, agent: Option<&str>, spent: Usage) {
+        let own = self.line(Budget { agent: agent.map(Arc::from), ..Budget::default() });
+        let claim = Claim { own, shared: None, worst: WorstCase::FREE };
+        self.supervisor.do_send(Settle { claim, reserved: false, spent });
+    }
+
+    /// Waits until a call fits. With no `budget` and no allowance, there is nothing to wait for.
+    /// `None` means that the supervisor has stopped.
+    pub(crate) async fn reserve(
+        self: &Arc<Self>,
+        budget: Option<Budget>,
+        worst: WorstCase,
+        is_model_call: bool,
+    ) -> Option<Result<Reservation, Exhausted>> {
+        let allowance = self.allowance.as_ref().filter(|_| is_model_call);
+        let limited = budget.is_some() || allowance.is_some();
+        let mut own = self.line(budget.unwrap_or_default());
+        if !is_model_call {
+            own.limits = own.limits.calls_only();
+        }
+        let claim = Claim { own, shared: allowance.map(Allowance::line), worst };
+        let (account, spent) = (self.clone(), Usage::default());
+        let mut reservation = Reservation { account, claim: None, reserved: false, spent };
+        if !limited {
+            reservation.claim = Some(claim);
+            return Some(Ok(reservation));
+        }
+        let (reply, verdict) = oneshot::channel();
+        self.supervisor.do_send(Reserve(Waiter { reservation, reply }, claim));
+        verdict.await.ok()
+    }
+
+    fn line(&self, Budget { limits, agent }: Budget) -> Line {
+        Line { account: self.id, agent, limits }
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.supervisor.do_send(CloseAccount(self.id));
+    }
+}
+
+/// Room for one call. However the call ends, dropping this books `spent` and frees the rest.
+pub(crate) struct Reservation {
+    account: Arc<Account>,
+    claim: Option<Claim>,
+    reserved: bool,
+    pub spent: Usage,
+}
+
+impl Reservation {
+    pub(crate) fn armed(mut self, claim: Claim) -> Self {
+        (self.claim, self.reserved) = (Some(claim), true);
+        self
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if let Some(claim) = self.claim.take() {
+            let (reserved, spent) = (self.reserved, self.spent);
+            self.account.supervisor.do_send(Settle { claim, reserved, spent });
+        }
+    }
+}
+
+/// A cost limit that several runs share, from [`Runtime::allowance`](crate::Runtime::allowance).
+///
+/// As with a run's own budget, at most one call overshoots. Once it is used up, each run ends at
+/// its next model call.
+#[derive(Clone)]
+pub struct Allowance {
+    account: Arc<Account>,
+    max_cost: f64,
+}
+
+impl Allowance {
+    pub(crate) fn new(supervisor: &Addr<Supervisor>, max_cost: f64) -> Self {
+        // A limit that is not a number must stop everything, not nothing.
+        Self { account: Account::open(supervisor, None), max_cost: max_cost.max(0.0) }
+    }
+
+    /// Counts spending from elsewhere, such as an earlier process.
+    pub fn add_spent(&self, usage: Usage) {
+        self.account.carry_over(None, usage);
+    }
+
+    /// What the model calls of its runs have spent.
+    pub async fn spent(&self) -> Usage {
+        self.account.usage().await
+    }
+
+    fn line(&self) -> Line {
+        let cost = Some(Cap { max: self.max_cost, hard: true });
+        self.account.line(Budget { limits: Limits { cost, ..Limits::default() }, agent: None })
+    }
+}
+
+impl fmt::Debug for Allowance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Allowance").field("max_cost", &self.max_cost).finish()
+    }
+}

@@ -1,0 +1,66 @@
+//! Errors of loading workflows and of using the runtime.
+
+use std::fmt;
+
+use crate::policy::input::AnswerError;
+use crate::store::StoreError;
+use crate::workflow::Fault;
+
+/// Something the runtime could not do. A run that fails is no error: see its report.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A workflow, node or script has mistakes.
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    /// A run's input cannot be used.
+    #[error("{0}")]
+    Input(String),
+    /// An answer was not taken.
+    #[error(transparent)]
+    Answer(#[from] AnswerError),
+    /// No run has this id.
+    #[error("there is no run '{0}'")]
+    UnknownRun(String),
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The runtime could not start.
+    #[error("{0}")]
+    Start(String),
+    /// The runtime has shut down.
+    #[error("the runtime has shut down")]
+    ShutDown,
+}
+
+/// Every mistake found in a workflow, node or script. It prints one to a line.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LoadError(Vec<Fault>);
+
+impl LoadError {
+    /// The mistakes, in the order of their lines.
+    pub fn faults(&self) -> &[Fault] {
+        &self.0
+    }
+
+    pub(crate) fn check(mut faults: Vec<Fault>) -> Result<(), Self> {
+        faults.sort_by_key(|fault| fault.line);
+        faults.dedup();
+        if faults.is_empty() { Ok(()) } else { Err(Self(faults)) }
+    }
+}
+
+impl From<Fault> for LoadError {
+    fn from(fault: Fault) -> Self {
+        Self(vec![fault])
+    }
+}
+
+impl fmt::Display for LoadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<_> = self.0.iter().map(Fault::to_string).collect();
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+impl std::error::Error for LoadError {}

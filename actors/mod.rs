@@ -1,0 +1,34 @@
+//! Everything with a mailbox, and the handles that applications hold.
+
+mod account;
+mod error;
+mod event;
+mod ids;
+mod inputs;
+mod listeners;
+pub(crate) mod node;
+mod nodes;
+mod run;
+mod runtime;
+mod script;
+mod supervisor;
+mod sync;
+mod workflow;
+
+pub use account::Allowance;
+pub use error::{Error, LoadError};
+pub use event::{Event, Source};
+pub use listeners::Listen;
+pub use node::{
+    Budget, Call, Context, FailureMode, Node, NodeHandle, NodeSpec, OnError, Options, Output,
+    Reply, SideEffects, Streaming, Text, TrySendError,
+};
+pub use nodes::{
+    Agent, AgentReply, Function, FunctionCall, LlmCall, LlmReply, McpListTools, McpServer,
+    McpToolCall, SessionMemory, ToolCallRecord, ToolList, ToolReply,
+};
+pub use run::{Run, RunOptions};
+pub use runtime::{InputSubscription, Runtime, RuntimeBuilder, Spawn, Stats};
+pub use script::Script;
+pub use supervisor::Reset;
+pub use workflow::{Loader, NodeInfo, Workflow, WorkflowBuilder};

@@ -1,0 +1,97 @@
+//! A checked node: all that is needed to build it, and to build it again after a panic.
+
+use std::sync::Arc;
+
+use serde_json::Map;
+
+use super::host::Install;
+use super::policy::Policy;
+use super::{AnyNode, BudgetOption, Erased, Findings, Need, Node, Options};
+use crate::secret::Secret;
+use crate::workflow::{Document, Fault, NodeFacts, NodeRole, NodeShape, Place};
+
+type Constructor = dyn Fn(&mut Options<'_>) -> Option<Arc<dyn AnyNode>> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct NodeType {
+    role: NodeRole,
+    construct: Arc<Constructor>,
+}
+
+impl NodeType {
+    pub(crate) fn new<N: Node>(
+        role: NodeRole,
+        construct: impl Fn(&mut Options<'_>) -> Option<N> + Send + Sync + 'static,
+    ) -> Self {
+        let construct = move |options: &mut Options<'_>| {
+            Policy::read(options);
+            construct(options).map(|node| Arc::new(Erased(node)) as Arc<dyn AnyNode>)
+        };
+        Self { role, construct: Arc::new(construct) }
+    }
+
+    /// An application's own type, which takes `failureMode` as the calling nodes do.
+    pub(crate) fn custom<N: Node>(
+        construct: impl Fn(&mut Options<'_>) -> Option<N> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(NodeRole::Processor, move |options| {
+            options.failure_mode();
+            construct(options)
+        })
+    }
+
+    /// The names of the options that it takes.
+    pub(crate) fn option_names(&self) -> Vec<&'static str> {
+        let mut findings = Findings::default();
+        Options::read(&Map::new(), Place::default(), &[], &mut findings, &*self.construct);
+        findings.names
+    }
+}
+
+pub(crate) struct Blueprint {
+    pub id: Arc<str>,
+    pub shape: NodeShape,
+    pub facts: NodeFacts,
+    pub policy: Policy,
+    pub budgets: Vec<BudgetOption>,
+    pub needs: Vec<(Place, Need)>,
+    /// For a node that calls a model, whether it has `prices`.
+    pub priced: Option<bool>,
+    node_type: NodeType,
+    secrets: Vec<(String, Secret)>,
+}
+
+impl Blueprint {
+    /// Checks a node's options, adding each mistake to `faults`.
+    pub(crate) fn check(
+        document: &Document,
+        shape: &NodeShape,
+        node_type: NodeType,
+        secrets: Vec<(String, Secret)>,
+        faults: &mut Vec<Fault>,
+    ) -> Option<Self> {
+        let (mut findings, place) = (Findings::default(), shape.config_place.clone());
+        let construct = &*node_type.construct;
+        let node = Options::read(&shape.config, place, &secrets, &mut findings, construct);
+        if node.is_none() && findings.faults.is_empty() {
+            findings.faults.push((shape.place.clone(), "its options were not accepted".into()));
+        }
+        faults.extend(findings.faults.iter().map(|(place, message)| {
+            document.fault(place, format!("node '{}': {message}", shape.id))
+        }));
+        let node = node.filter(|_| findings.faults.is_empty())?;
+        let Findings { policy, budgets, needs, priced, reads_nodes, ports_needing_edges, .. } =
+            findings;
+        let (role, ports) = (node_type.role, policy.ports(node.ports()));
+        let facts = NodeFacts { role, ports, ports_needing_edges, reads_nodes };
+        let (id, shape) = (shape.id.as_str().into(), shape.clone());
+        Some(Self { id, shape, facts, policy, budgets, needs, priced, node_type, secrets })
+    }
+
+    pub(crate) fn build(&self) -> Option<Install> {
+        let (place, mut findings) = (Place::default(), Findings::default());
+        let construct = &*self.node_type.construct;
+        Options::read(&self.shape.config, place, &self.secrets, &mut findings, construct)
+            .map(Install)
+    }
+}

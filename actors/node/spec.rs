@@ -1,0 +1,191 @@
+//! Describing a node from Rust. A builder writes the same `config` as a file does, so that both
+//! go through one set of checks.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::{Node, NodeType};
+use crate::secret::{REFERENCE_PREFIX, Secret};
+
+/// What a node described in Rust has beyond its `config`.
+#[derive(Clone, Default)]
+pub(crate) struct Extras {
+    pub node_type: Option<NodeType>,
+    pub secrets: Vec<(String, Secret)>,
+}
+
+/// A node of any type, with options by name. The typed builders convert into it.
+#[derive(Clone)]
+pub struct NodeSpec {
+    pub(crate) kind: String,
+    pub(crate) config: Map<String, Value>,
+    pub(crate) extras: Extras,
+}
+
+impl NodeSpec {
+    /// A node of a built-in or registered type, such as `BRANCH`.
+    pub fn new(node_type: impl Into<String>) -> Self {
+        Self { kind: node_type.into(), config: Map::new(), extras: Extras::default() }
+    }
+
+    /// An application's own node. The supervisor starts from a fresh clone after a panic.
+    pub fn custom<N: Node + Clone>(node: N) -> Self {
+        let mut spec = Self::new("CUSTOM");
+        spec.extras.node_type = Some(NodeType::custom(move |_| Some(node.clone())));
+        spec
+    }
+
+    /// Sets the option at `path`, making maps on the way.
+    pub(crate) fn put(&mut self, path: &[&str], value: Value) {
+        let Some((last, parents)) = path.split_last() else { return };
+        let mut map = &mut self.config;
+        for parent in parents {
+            let parent = map.entry(*parent).or_insert_with(|| json!({}));
+            let Value::Object(inner) = parent else { return };
+            map = inner;
+        }
+        map.insert((*last).into(), value);
+    }
+
+    /// Keeps `secret` out of the `config`, which may be stored. A reference stays a reference.
+    pub(crate) fn put_secret(&mut self, path: &[&str], secret: Secret) {
+        if [REFERENCE_PREFIX, "${env."].iter().any(|start| secret.expose().starts_with(start)) {
+            return self.put(path, secret.expose().into());
+        }
+        let name = format!("given.{:016x}", fastrand::u64(..));
+        self.put(path, format!("{REFERENCE_PREFIX}{name}").into());
+        self.extras.secrets.push((name, secret));
+    }
+
+    fn spec(&mut self) -> &mut Self {
+        self
+    }
+}
+
+impl fmt::Debug for NodeSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple(&self.kind).field(&self.config).finish()
+    }
+}
+
+pub(crate) fn texts(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    items.into_iter().map(Into::into).collect()
+}
+
+/// Builder methods: `name(argument: Type) => ["path"] = value;`.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty),*) => [$($key:expr),+] = $value:expr;)*) => {
+        $(
+            $(#[$doc])*
+            pub fn $name(mut self, $($argument: $type),*) -> Self {
+                self.spec().put(&[$($key),+], serde_json::json!($value));
+                self
+            }
+        )*
+    };
+}
+pub(crate) use setters;
+
+/// The methods that every node's builder has.
+macro_rules! common_setters {
+    () => {
+        $crate::actors::node::setters! {
+            /// Sets any option by its name in a workflow file.
+            option(name: &str, value: impl Into<serde_json::Value>) => [name] = value.into();
+            /// How many messages it works on at once: the size of its mailbox. 16 by default.
+            concurrency(messages: usize) => ["concurrency"] = messages;
+            /// The limit on one attempt at a message: `timeoutSeconds`.
+            node_timeout(limit: std::time::Duration) => ["timeoutSeconds"] = limit.as_secs_f64();
+            /// What becomes of a message that it fails on: `engine.onError`.
+            on_error(policy: $crate::OnError) => ["engine", "onError"] = policy;
+        }
+    };
+}
+pub(crate) use common_setters;
+
+/// Declares the typed builder of a built-in node.
+macro_rules! node_builder {
+    ($(#[$doc:meta])* $builder:ident => $reply:ty) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug)]
+        pub struct $builder($crate::NodeSpec);
+
+        impl $builder {
+            $crate::actors::node::common_setters!();
+
+            fn spec(&mut self) -> &mut $crate::NodeSpec {
+                &mut self.0
+            }
+        }
+
+        impl From<$builder> for $crate::NodeSpec {
+            fn from(builder: $builder) -> Self {
+                builder.0
+            }
+        }
+
+        impl $crate::Spawn for $builder {
+            type Handle = $crate::NodeHandle<$reply>;
+
+            fn spawn_on(self, runtime: &$crate::Runtime) -> Result<Self::Handle, $crate::Error> {
+                runtime.spawn_node(self.0)
+            }
+        }
+    };
+}
+pub(crate) use node_builder;
+
+impl NodeSpec {
+    common_setters!();
+}
+
+impl<N: Node + Clone> From<N> for NodeSpec {
+    fn from(node: N) -> Self {
+        Self::custom(node)
+    }
+}
+
+/// Limits on all the calls of one run, or of one spawned node. At most one call overshoots.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(transparent)]
+pub struct Budget(Map<String, Value>);
+
+impl Budget {
+    /// A budget with no limit yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Input and output tokens together.
+    pub fn max_tokens(self, tokens: u64) -> Self {
+        self.with("maxTokens", tokens)
+    }
+
+    /// Cost, in the unit of the node's `prices`.
+    pub fn max_cost(self, cost: f64) -> Self {
+        // JSON would turn a cost that is not finite into `null`, which is no limit at all.
+        self.with("maxCost", if cost.is_finite() { json!(cost) } else { json!(cost.to_string()) })
+    }
+
+    /// Model and tool calls together. This one is exact.
+    pub fn max_calls(self, calls: u64) -> Self {
+        self.with("maxCalls", calls)
+    }
+
+    /// Counts apart from the run, together with the other nodes that name this agent.
+    pub fn agent(self, name: &str) -> Self {
+        self.with("agent", name)
+    }
+
+    /// Ends the whole run once it is used up, past every retry and route.
+    pub fn hard_stop(self) -> Self {
+        self.with("hardStop", true)
+    }
+
+    fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.0.insert(key.into(), value.into());
+        self
+    }
+}

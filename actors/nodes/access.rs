@@ -1,0 +1,205 @@
+//! Where a call goes and with which credentials: the address, the key and the headers.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+use crate::actors::node::{Context, Options};
+use crate::client::http::{HttpError, Target};
+use crate::expr::{ExprError, Part, Root, Template};
+use crate::failure::{Failure, FailureKind};
+use crate::secret::{REFERENCE_PREFIX, Secret};
+
+/// All that could end a path segment or a query value.
+const NOT_PLAIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// Text that is a secret or may hold some.
+pub(super) enum Sensitive {
+    /// Handed over in Rust.
+    Given(Secret),
+    Named(String),
+    Template(Template),
+}
+
+impl Sensitive {
+    pub(super) fn read(options: &mut Options<'_>, key: &str, value: &Value) -> Option<Self> {
+        let Some(name) = value.as_str().and_then(|text| text.trim().strip_prefix(REFERENCE_PREFIX))
+        else {
+            return options.template_in(key, value).map(Self::Template);
+        };
+        if name.is_empty() || name.contains("${") {
+            options
+                .fault(key, format!("{key}: {REFERENCE_PREFIX} must be followed by a plain name"));
+            return None;
+        }
+        let given = options.secrets.iter().find(|(given, _)| given == name);
+        Some(
+            given.map_or_else(
+                || Self::Named(name.into()),
+                |(_, secret)| Self::Given(secret.clone()),
+            ),
+        )
+    }
+
+    /// An option that takes only a reference, so that a key is never in a file or from a message.
+    fn read_reference(options: &mut Options<'_>, key: &'static str) -> Option<Self> {
+        let value = options.raw(key)?;
+        let reference = Self::read(options, key, value)?;
+        let is_reference = match &reference {
+            Self::Template(template) => matches!(template.parts(), [Part::Lookup(only)]
+                if !template.reads_message() && only.fallback().is_none_or(str::is_empty)),
+            _ => true,
+        };
+        let why = format!(
+            "{key} must be decrypted:<name> or ${{env.NAME}}, not a literal or message data"
+        );
+        options.accept(key, is_reference.then_some(reference).ok_or(why))
+    }
+
+    /// A map of them, such as `headers`.
+    pub(super) fn read_map(options: &mut Options<'_>, key: &'static str) -> Vec<(String, Self)> {
+        let Some(value) = options.raw(key) else { return Vec::new() };
+        let entries = options.accept(key, value.as_object().ok_or(format!("{key} must be a map")));
+        let read =
+            |(name, value): (&String, _)| Some((name.clone(), Self::read(options, key, value)?));
+        entries.into_iter().flatten().filter_map(read).collect()
+    }
+
+    pub(super) fn reads_message(&self) -> bool {
+        matches!(self, Self::Template(template) if template.reads_message())
+    }
+
+    /// Adds the secrets in the text to `used`.
+    pub(super) fn resolve(&self, cx: &Context, used: &mut Vec<Secret>) -> Result<String, Failure> {
+        let secrets = &cx.shared().secrets;
+        let secret = match self {
+            Self::Given(secret) => secret.clone(),
+            Self::Named(name) => secrets.get(name).map_err(|error| lacking(cx, error.into()))?,
+            Self::Template(template) => {
+                let text = template.render_secret(cx, secrets, used);
+                return text
+                    .map_err(|e| if template.reads_message() { e.into() } else { lacking(cx, e) });
+            }
+        };
+        used.push(secret.clone());
+        Ok(secret.expose().into())
+    }
+}
+
+/// A process that lacks a key must not ruin a run which another, that has it, can finish.
+fn lacking(cx: &Context, error: ExprError) -> Failure {
+    let resumed = cx.run.journal.as_ref().is_some_and(|journal| journal.was_resumed());
+    Failure::of(if resumed { FailureKind::Interrupted } else { FailureKind::Invalid }, error)
+}
+
+pub(super) struct Access {
+    url: Option<Sensitive>,
+    key: Option<Sensitive>,
+    headers: Vec<(String, Sensitive)>,
+}
+
+/// [`Access`] for one message. Equal ones can share an endpoint.
+#[derive(Default, PartialEq)]
+pub(super) struct Resolved {
+    pub url: Option<String>,
+    pub host_from_data: bool,
+    /// `Some` and empty when the option is set to nothing on purpose.
+    pub key: Option<String>,
+    header_values: Vec<String>,
+    secrets: Vec<Secret>,
+}
+
+impl Access {
+    pub(super) fn read(options: &mut Options<'_>, url: &'static str, key: &'static str) -> Self {
+        Self {
+            url: options.raw(url).and_then(|value| Sensitive::read(options, url, value)),
+            key: Sensitive::read_reference(options, key),
+            headers: Sensitive::read_map(options, "headers"),
+        }
+    }
+
+    pub(super) fn literal_url(&self) -> Option<&str> {
+        match &self.url {
+            Some(Sensitive::Template(url)) => url.literal(),
+            _ => None,
+        }
+    }
+
+    pub(super) fn resolve(&self, cx: &Context) -> Result<Resolved, Failure> {
+        let mut resolved = Resolved::default();
+        resolved.url = match &self.url {
+            Some(Sensitive::Template(url)) => Some(resolved.render_url(url, cx)?),
+            other => {
+                other.as_ref().map(|url| url.resolve(cx, &mut resolved.secrets)).transpose()?
+            }
+        };
+        resolved.key =
+            self.key.as_ref().map(|key| key.resolve(cx, &mut resolved.secrets)).transpose()?;
+        for (_, value) in &self.headers {
+            resolved.header_values.push(value.resolve(cx, &mut resolved.secrets)?);
+        }
+        Ok(resolved)
+    }
+
+    /// Gives `target` the headers, and tells it what to keep out of errors.
+    pub(super) fn apply(&self, resolved: &Resolved, target: &mut Target) -> Result<(), HttpError> {
+        resolved.secrets.iter().for_each(|secret| target.conceal(secret.clone()));
+        let mut headers = self.headers.iter().zip(&resolved.header_values);
+        headers.try_for_each(|((name, _), value)| target.header(name, value))
+    }
+}
+
+impl Resolved {
+    /// Message data after the host is escaped, so that it stays one segment or one query value.
+    fn render_url(&mut self, template: &Template, cx: &Context) -> Result<String, Failure> {
+        let mut url = String::new();
+        for part in template.parts() {
+            match part {
+                Part::Text(text) => url.push_str(text),
+                Part::Lookup(secret) if secret.root() == Root::Secret => {
+                    let text = secret.secret_text(cx, &cx.shared().secrets, &mut self.secrets);
+                    url.push_str(&text.map_err(|error| lacking(cx, error))?);
+                }
+                Part::Lookup(env) if env.root() == Root::Env => {
+                    url.push_str(&env.text(cx).map_err(|error| lacking(cx, error))?);
+                }
+                Part::Lookup(data) if is_past_host(&url) => {
+                    let text = data.text(cx)?;
+                    if matches!(&*text, "." | "..") {
+                        let path = data.path();
+                        return Err(Failure::invalid(format_args!(
+                            "${{{path}}} would leave the URL's path"
+                        )));
+                    }
+                    url.extend(utf8_percent_encode(&text, NOT_PLAIN));
+                }
+                Part::Lookup(data) => {
+                    self.host_from_data = true;
+                    url.push_str(&data.text(cx)?);
+                }
+            }
+        }
+        Ok(url)
+    }
+}
+
+fn is_past_host(url: &str) -> bool {
+    let after_scheme = url.split_once("://").map_or("", |(_, rest)| rest);
+    after_scheme.trim_start_matches(['/', '\\']).contains(['/', '?', '#'])
+}
+
+/// The builder methods for `headers`.
+macro_rules! header_setters {
+    () => {
+        $crate::actors::node::setters! {
+            /// Adds a request header, with placeholders. A stored run keeps its text.
+            header(name: &str, template: impl Into<String>) => ["headers", name] = template.into();
+        }
+
+        /// Adds a request header whose value is never shown or stored.
+        pub fn secret_header(mut self, name: &str, value: impl Into<$crate::Secret>) -> Self {
+            self.spec().put_secret(&["headers", name], value.into());
+            self
+        }
+    };
+}
+pub(crate) use header_setters;

@@ -1,0 +1,65 @@
+//! Describing an agent from Rust.
+
+use serde_json::Value;
+
+use super::{AgentReply, TYPE};
+use crate::actors::node::{NodeSpec, node_builder, setters, texts};
+use crate::actors::nodes::model::model_setters;
+use crate::actors::nodes::tools::{approval_setters, server_setters};
+
+node_builder! {
+    /// The node `AGENT`: a model that calls tools until it has an answer.
+    Agent => AgentReply
+}
+
+impl Agent {
+    model_setters!(TYPE);
+    approval_setters!();
+
+    /// Gives the agent the tools of an MCP server.
+    pub fn server(mut self, name: &str, McpServer(server): McpServer) -> Self {
+        self.0.put(&["servers", name], server.config.into());
+        self.0.extras.secrets.extend(server.extras.secrets);
+        self
+    }
+
+    setters! {
+        /// Gives the agent these of the runtime's [`Function`](crate::Function)s.
+        functions(names: impl IntoIterator<Item = impl Into<String>>) => ["functions"] = texts(names);
+        /// Remembers the conversation with this id, such as `${payload.user}`, tool calls included.
+        memory(session_id: impl Into<String>) => ["memory", "sessionId"] = session_id.into();
+        /// How many turns the memory keeps. 20 by default.
+        max_turns(turns: u32) => ["memory", "maxTurns"] = turns;
+        /// How often the model may be asked for one message. 10 by default.
+        max_rounds(rounds: u32) => ["maxRounds"] = rounds;
+    }
+}
+
+/// An MCP server for an [`Agent`].
+#[derive(Clone, Debug)]
+pub struct McpServer(NodeSpec);
+
+impl McpServer {
+    /// The server at `url`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self(NodeSpec::new("server").option("url", url.into()))
+    }
+
+    /// The stdio server that `command` starts, with no shell.
+    pub fn stdio(command: impl Into<String>) -> Self {
+        Self(NodeSpec::new("server").option("command", command.into()))
+    }
+
+    server_setters!();
+
+    setters! {
+        /// Hides an argument from the model and fills it in, as from `${start.customer}`.
+        bind(argument: &str, value: impl Into<Value>) => ["bind", argument] = value.into();
+        /// How many calls it gets at once, from all runs. 16 by default.
+        concurrency(calls: usize) => ["concurrency"] = calls;
+    }
+
+    fn spec(&mut self) -> &mut NodeSpec {
+        &mut self.0
+    }
+}

@@ -1,0 +1,159 @@
+//! `ASK_INPUT`: a question from the graph itself. The answer goes into the metadata.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use super::model::parse_schema;
+use super::tools::{parse_kind, parse_risk};
+use crate::actors::node::{
+    Context, Dynamic, Need, Node, Options, Output, Question, SideEffects, parse,
+};
+use crate::expr::Template;
+use crate::failure::{Failure, FailureKind};
+use crate::message::Message;
+use crate::policy::input::{ACCEPT, Answer, DECLINE, InputKind, Risk};
+use crate::policy::schema::Schema;
+
+#[derive(Clone, Copy, PartialEq)]
+enum OnTimeout {
+    Fail,
+    Continue,
+    UseDefault,
+}
+
+pub(super) struct AskInputNode {
+    prompt: Template,
+    kind: InputKind,
+    options: Dynamic<Vec<String>>,
+    schema: Option<Dynamic<Arc<Schema>>>,
+    risk: Dynamic<Risk>,
+    ttl: Dynamic<Duration>,
+    on_timeout: OnTimeout,
+    default_decision: Option<Dynamic<String>>,
+    audience: Dynamic<Vec<String>>,
+    route: Option<Dynamic<String>>,
+    name: Option<Dynamic<String>>,
+    context: Dynamic<Map<String, Value>>,
+}
+
+pub(super) fn read(options: &mut Options<'_>) -> Option<AskInputNode> {
+    use OnTimeout::{Continue, Fail, UseDefault};
+    options.mandatory("prompt");
+    let kind = read_kind(options);
+    let words = [("FAIL", Fail), ("CONTINUE", Continue), ("USE_DEFAULT", UseDefault)];
+    let on_timeout = options.fixed("onTimeout", |key, value| parse::one_of(key, value, &words));
+    if (on_timeout == Some(UseDefault)) != options.has("defaultDecision") {
+        options.fault("onTimeout", "onTimeout: USE_DEFAULT and defaultDecision need each other");
+    }
+    let route = options.dynamic("route", parse::text);
+    if let Some(name) = route.as_ref().and_then(Dynamic::fixed) {
+        options.need("route", Need::Route(name.clone()));
+    }
+    let prompt = options.template("prompt");
+    let node = |prompt, options: &mut Options<'_>| AskInputNode {
+        prompt,
+        kind,
+        options: options.dynamic_or("options", parse_options, Vec::new()),
+        schema: options.dynamic("responseSchema", parse_schema),
+        risk: options.dynamic_or("risk", parse_risk, Risk::Medium),
+        ttl: options.dynamic_or("ttlSeconds", parse::seconds, Duration::from_secs(3600)),
+        on_timeout: on_timeout.unwrap_or(Fail),
+        default_decision: options.dynamic("defaultDecision", parse::text),
+        audience: options.dynamic_or("audience", parse::texts, Vec::new()),
+        route,
+        name: options.dynamic("name", parse::text),
+        context: options.dynamic_or("context", parse::map, Map::new()),
+    };
+    // Without a prompt there is a fault already, but the other options still have to be read.
+    Some(node(prompt.or_else(|| Template::parse("").ok())?, options))
+}
+
+/// The kind as given, or else as the other options imply it.
+fn read_kind(options: &mut Options<'_>) -> InputKind {
+    let given = options.fixed("kind", |key, value| {
+        parse::one_of(key, value, &[("STRUCTURED", InputKind::Structured)])
+            .or_else(|_| parse_kind(key, value))
+    });
+    let (has_options, has_schema) = (options.has("options"), options.has("responseSchema"));
+    let kind = given.unwrap_or(match (has_schema, has_options) {
+        (true, _) => InputKind::Structured,
+        (_, true) => InputKind::Choice,
+        _ => InputKind::Approval,
+    });
+    if has_schema != (kind == InputKind::Structured) {
+        options.fault("kind", "kind: STRUCTURED and responseSchema need each other");
+    }
+    match kind {
+        InputKind::Choice if !has_options => options.fault("kind", TOO_FEW_OPTIONS),
+        InputKind::Text | InputKind::Structured => {
+            options.refuse("options", "has no effect for this kind")
+        }
+        _ => {}
+    }
+    kind
+}
+
+const TOO_FEW_OPTIONS: &str = "a choice needs at least two options";
+
+fn parse_options(key: &str, value: &Value) -> Result<Vec<String>, String> {
+    Some(parse::texts(key, value)?)
+        .filter(|options| options.len() > 1)
+        .ok_or(TOO_FEW_OPTIONS.into())
+}
+
+impl AskInputNode {
+    fn question(&self, cx: &Context) -> Result<Question, Failure> {
+        let (mut options, mut context) = (self.options.value(cx)?, self.context.value(cx)?);
+        if let Some(name) = &self.name {
+            context.insert("name".into(), name.value(cx)?.into());
+        }
+        if let Some(schema) = &self.schema {
+            context.insert("schema".into(), schema.get(cx)?.source().clone());
+            options = vec![ACCEPT.into(), DECLINE.into()];
+        }
+        let prompt = self.prompt.render(cx)?.into_owned();
+        Ok(Question {
+            options,
+            context: context.into(),
+            audience: self.audience.value(cx)?,
+            route: self.route.as_ref().map(|route| route.value(cx)).transpose()?,
+            ..Question::new(self.kind, self.risk.value(cx)?, prompt, self.ttl.value(cx)?)
+        })
+    }
+}
+
+impl Node for AskInputNode {
+    async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
+        let question = self.question(cx)?;
+        let (seconds, mut output) = (question.ttl.as_secs_f64(), message.clone());
+        // An earlier question's answer must not pass for this one's.
+        output.metadata.remove_where(|key| key.starts_with("input."));
+        let answer = match (cx.ask("question", question).await?, &self.default_decision) {
+            (Some(answered), _) => {
+                output.metadata.insert("input.requestId", answered.request_id);
+                output.metadata.insert("input.responder", answered.responder);
+                answered.answer
+            }
+            (None, Some(decision)) => Answer::new(decision.value(cx)?),
+            (None, None) if self.on_timeout == OnTimeout::Continue => return Ok(output.into()),
+            (None, None) => {
+                let silence = format_args!("Nobody answered within {seconds} s");
+                return Err(Failure::of(FailureKind::TimedOut, silence));
+            }
+        };
+        output.metadata.insert("input.decision", answer.decision);
+        output.metadata.insert("input.text", answer.text);
+        output.metadata.insert("input.data", answer.data);
+        Ok(output.into())
+    }
+
+    fn side_effects(&self) -> SideEffects {
+        SideEffects::None
+    }
+
+    fn timeout(&self, _: &Context) -> Option<Duration> {
+        None
+    }
+}

@@ -1,0 +1,105 @@
+//! `LLM_CALL`: one call to a chat model.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::model::{Dialogue, Model, Prompt, model_setters};
+use super::typed_reply;
+use crate::actors::node::{Context, Node, Options, Output, Reply, SideEffects, node_builder};
+use crate::failure::Failure;
+use crate::llm::{Action, TokenUsage};
+use crate::message::{Message, Payload};
+
+pub(super) const TYPE: &str = "LLM_CALL";
+
+node_builder! {
+    /// The node `LLM_CALL`: it calls a chat model, and runs none of the tools that it asks for.
+    LlmCall => LlmReply
+}
+
+impl LlmCall {
+    model_setters!(TYPE);
+}
+
+/// A model's answer: the payload of `LLM_CALL`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct LlmReply {
+    /// Always true. A call that failed is a [`Failure`].
+    pub success: bool,
+    /// The text, without `<agent_action>` blocks.
+    pub content: String,
+    /// The tools that the model asks for, and that the node did not run.
+    pub actions: Vec<Action>,
+    /// The tokens of the calls that led to this answer.
+    pub usage: TokenUsage,
+    /// How long those calls took, retries included.
+    pub latency_ms: u64,
+    /// The model as the provider names it.
+    pub model: String,
+    /// What `usage` costs, if the node has `prices`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+    /// `stop`, `length`, `tool_calls`, `content_filter`, or the provider's own word.
+    pub finish_reason: String,
+    /// The answer as JSON that fits `outputSchema`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Value>,
+}
+
+impl LlmReply {
+    /// The structured answer as a `T`.
+    pub fn data<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
+        T::deserialize(self.data.as_ref().unwrap_or(&Value::Null))
+    }
+}
+
+impl Reply for LlmReply {
+    fn from_outputs(outputs: Vec<Output>, failure: Option<Failure>) -> Result<Self, Failure> {
+        typed_reply(outputs, failure)
+    }
+}
+
+pub(super) struct LlmCallNode {
+    model: Model,
+    prompt: Prompt,
+}
+
+pub(super) fn read(options: &mut Options<'_>) -> Option<LlmCallNode> {
+    let (model, prompt) = (Model::read(options), Prompt::read(options));
+    Some(LlmCallNode { model: model?, prompt })
+}
+
+/// `reply` as the payload that follows `input`.
+pub(super) fn succeeded(input: &Message, reply: impl Serialize + Send + Sync + 'static) -> Message {
+    let mut message = input.with_payload(Payload::typed(reply));
+    message.metadata.insert("llmSuccess", true);
+    message
+}
+
+impl Node for LlmCallNode {
+    async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
+        let (mut turns, prompt) = self.prompt.turns(cx)?;
+        turns.extend(prompt);
+        let tools = self.prompt.tools(self.prompt.allow_ask.value(cx)?, cx)?;
+        let mut dialogue = Dialogue::new(&self.model, cx, turns)?;
+        let answer = dialogue.next(tools.as_deref()).await?;
+        Ok(succeeded(message, dialogue.reply(answer)).into())
+    }
+
+    fn side_effects(&self) -> SideEffects {
+        SideEffects::None
+    }
+
+    fn timeout(&self, cx: &Context) -> Option<Duration> {
+        self.model.node_timeout(cx)
+    }
+
+    fn absorb(&self, message: &Message, failure: &Failure, _: &Context) -> Message {
+        Model::absorb(message, failure)
+    }
+}

@@ -1,0 +1,50 @@
+//! `MAPPER`: a new payload, with one expression for each field.
+
+use serde_json::{Map, Value};
+
+use super::flow::pure;
+use crate::actors::node::{Node, Options, parse};
+use crate::expr::MAX_NESTING;
+
+pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
+    options.fixed("mode", |key, value| {
+        let known = parse::one_of(key, value, &[("PROJECTION", ())]);
+        known.map_err(|_| format!("mode {} is not supported, only PROJECTION", parse::shown(value)))
+    });
+    options.mandatory("mapping");
+    let drop_original = options.dynamic_or("dropOriginal", parse::boolean, true);
+    let strict = options.dynamic_or("strictMode", parse::boolean, true);
+    let mapping = options.raw("mapping").map(|mapping| parse::map("mapping", mapping))?;
+    let fields: Vec<_> = (options.accept("mapping", mapping)?.into_iter())
+        .filter_map(|(path, source)| Some((path, options.expression_in("mapping", &source)?)))
+        .collect();
+    pure(move |message, cx| {
+        let original = if drop_original.value(cx)? { None } else { message.payload.as_object() };
+        let mut mapped = original.cloned().unwrap_or_default();
+        for (path, expression) in &fields {
+            match expression.eval(cx) {
+                Ok(value) => put_nested(&mut mapped, path, value.into_owned()),
+                Err(error) if strict.value(cx)? => return Err(error.into()),
+                Err(error) => log::debug!("node '{}' left out {path}: {error}", cx.node_id()),
+            }
+        }
+        let mapped = Value::Object(mapped);
+        cx.shared().check_size(&mapped)?;
+        Ok(message.with_payload(mapped).into())
+    })
+}
+
+/// Sets `a.b` as `{a: {b: value}}`, replacing anything on the way that is not a map.
+pub(super) fn put_nested(mut map: &mut Map<String, Value>, path: &str, value: Value) {
+    let mut keys = path.splitn(MAX_NESTING, '.');
+    let mut key = keys.next().unwrap_or_default();
+    for next in keys {
+        let inner = map.entry(key).or_insert(Value::Null);
+        if !inner.is_object() {
+            *inner = Value::Object(Map::new());
+        }
+        let Value::Object(inner) = inner else { return };
+        (map, key) = (inner, next);
+    }
+    map.insert(key.into(), value);
+}

@@ -1,0 +1,81 @@
+//! `MCP_LIST_TOOLS`: what an MCP server offers.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::tools::{Endpoint, endpoint_setters};
+use super::typed_reply;
+use crate::actors::node::{
+    Context, Node, NodeSpec, Options, Output, Reply, SideEffects, node_builder,
+};
+use crate::failure::Failure;
+use crate::mcp::McpTool;
+use crate::message::{Message, Payload};
+
+pub(super) const TYPE: &str = "MCP_LIST_TOOLS";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// What the node gets beyond the timeout of its request.
+pub(super) const GRACE: Duration = Duration::from_secs(5);
+
+node_builder! {
+    /// The node `MCP_LIST_TOOLS`: it lists the tools of an MCP server.
+    McpListTools => ToolList
+}
+
+impl McpListTools {
+    /// Lists the tools of the server at `url`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self(NodeSpec::new(TYPE)).option("url", url.into())
+    }
+
+    /// Lists the tools of the stdio server that `command` starts, with no shell.
+    pub fn stdio(command: impl Into<String>) -> Self {
+        Self(NodeSpec::new(TYPE)).option("command", command.into())
+    }
+
+    endpoint_setters!();
+}
+
+/// A server's tools: the payload of `MCP_LIST_TOOLS`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolList {
+    /// The tools, in the server's order.
+    pub tools: Vec<McpTool>,
+    /// How many there are.
+    pub count: usize,
+}
+
+impl Reply for ToolList {
+    fn from_outputs(outputs: Vec<Output>, failure: Option<Failure>) -> Result<Self, Failure> {
+        typed_reply(outputs, failure)
+    }
+}
+
+pub(super) struct ListToolsNode(Endpoint);
+
+pub(super) fn read(options: &mut Options<'_>) -> Option<ListToolsNode> {
+    if !Endpoint::is_given(options) {
+        options.fault("url", "url is mandatory");
+    }
+    Endpoint::read(options, DEFAULT_TIMEOUT).map(ListToolsNode)
+}
+
+impl Node for ListToolsNode {
+    async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
+        let mut tools = Vec::new();
+        for tool in self.0.list("tools", false, cx).await?.iter() {
+            tools.extend(self.0.allows(&tool.name, cx)?.then(|| tool.clone()));
+        }
+        Ok(message.with_payload(Payload::typed(ToolList { count: tools.len(), tools })).into())
+    }
+
+    fn side_effects(&self) -> SideEffects {
+        SideEffects::None
+    }
+
+    fn timeout(&self, cx: &Context) -> Option<Duration> {
+        Some(self.0.timeout.value(cx).ok()? + GRACE)
+    }
+}

@@ -1,0 +1,163 @@
+//! `MCP_TOOL_CALL`: one call to a tool of an MCP server.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::mcp_list_tools::GRACE;
+use super::tools::{
+    ASK_TOOL, Endpoint, Finished, Provider, Server, ToolReply, ToolUse, server_setters,
+};
+use crate::actors::node::{
+    Computed, Context, FailureMode, Node, NodeSpec, Options, Output, SideEffects, node_builder,
+    setters,
+};
+use crate::expr::{Missing, Template};
+use crate::failure::Failure;
+use crate::message::{Message, Payload};
+
+pub(super) const TYPE: &str = "MCP_TOOL_CALL";
+const STEP: &str = "tool";
+const NOT_A_MAP: &str = "arguments must evaluate to a map";
+
+node_builder! {
+    /// The node `MCP_TOOL_CALL`: it calls one tool of an MCP server for each message.
+    McpToolCall => ToolReply
+}
+
+impl McpToolCall {
+    /// Calls `tool`, which may be a placeholder, on the server at `url`.
+    pub fn new(url: impl Into<String>, tool: impl Into<String>) -> Self {
+        Self(NodeSpec::new(TYPE)).option("url", url.into()).option("tool", tool.into())
+    }
+
+    /// Calls `tool` on the stdio server that `command` starts, with no shell.
+    pub fn stdio(command: impl Into<String>, tool: impl Into<String>) -> Self {
+        Self(NodeSpec::new(TYPE)).option("command", command.into()).option("tool", tool.into())
+    }
+
+    server_setters!();
+
+    setters! {
+        /// A map with placeholders, or an expression that gives one. The payload by default.
+        arguments(arguments: impl Into<Value>) => ["arguments"] = arguments.into();
+        /// Emits on `success` or `failure`. It needs `FailureMode::Continue`.
+        route_by_status() => ["routeByStatus"] = true;
+    }
+}
+
+pub(super) struct ToolCallNode {
+    server: Server,
+    tool: Template,
+    arguments: Option<Computed>,
+    absorbs_failures: bool,
+    has_retry_policy: bool,
+}
+
+pub(super) fn read(options: &mut Options<'_>) -> Option<ToolCallNode> {
+    if !(Endpoint::is_given(options) & options.has("tool")) {
+        options.fault("url", "url and tool are mandatory");
+    }
+    options.failure_mode();
+    let (server, tool) = (Server::read(options), options.template("tool"));
+    let arguments = options.computed("arguments");
+    if options.raw("arguments").is_some_and(|given| !given.is_object() && !given.is_string()) {
+        options.fault("arguments", NOT_A_MAP);
+    }
+    let policy = &options.findings.policy;
+    let absorbs_failures = policy.failure_mode == FailureMode::Continue;
+    let has_retry_policy = policy.retry.is_some();
+    Some(ToolCallNode {
+        server: server?,
+        tool: tool?,
+        arguments,
+        absorbs_failures,
+        has_retry_policy,
+    })
+}
+
+impl ToolCallNode {
+    fn arguments<'a>(
+        &'a self,
+        payload: &'a Payload,
+        cx: &'a Context,
+    ) -> Result<Cow<'a, Value>, Failure> {
+        match &self.arguments {
+            None if payload.is_object() => Ok(Cow::Borrowed(payload)),
+            None => Ok(Cow::Owned(json!({ "input": payload }))),
+            Some(arguments) => Some(arguments.get(cx, Missing::DropEntry)?)
+                .filter(|arguments| arguments.is_object())
+                .ok_or_else(|| Failure::invalid(NOT_A_MAP)),
+        }
+    }
+
+    fn emit(
+        &self,
+        input: &Message,
+        Finished { reply, latency_ms }: Finished,
+        cx: &Context,
+    ) -> Message {
+        let mut metadata = input.metadata.clone();
+        metadata.insert("mcpSuccess", reply.success);
+        metadata.insert("mcpTool", reply.tool.as_str());
+        metadata.insert("mcpLatencyMs", latency_ms);
+        if let Some(key) = self.server.result_key.as_ref().and_then(|key| key.value(cx).ok()) {
+            metadata.insert(key, reply.text.as_str());
+        }
+        Message { payload: Payload::typed(reply), metadata }
+    }
+}
+
+impl Node for ToolCallNode {
+    async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
+        let (server, tool) = (&self.server, &*self.tool.render(cx)?);
+        let arguments = &*self.arguments(&message.payload, cx)?;
+        let budget = cx.run.budget(server.budget.as_ref())?;
+        // A key that cannot be worked out must fail the message before the tool runs.
+        server.result_key.as_ref().map(|key| key.get(cx)).transpose()?;
+        let finished = if tool == ASK_TOOL && server.allow_ask.value(cx)? {
+            let asked = Box::pin(server.asking.serve(STEP, arguments, budget, cx)).await?;
+            if let Some(silence) = asked.reply.error.as_ref().filter(|_| self.absorbs_failures) {
+                return Err(Failure::new(silence));
+            }
+            asked
+        } else {
+            let tool_use = ToolUse {
+                cx,
+                provider: Provider::Server(server, None),
+                step: STEP,
+                tool,
+                arguments,
+                approval: server.approval.covers(tool, cx)?.then_some(&server.approval),
+                may_repeat: false,
+                idempotent: server.idempotent.covers(tool, cx)?,
+                resends: !self.has_retry_policy,
+                budget,
+            };
+            tool_use.call().await?
+        };
+        Ok(self.emit(message, finished, cx).into())
+    }
+
+    fn side_effects(&self) -> SideEffects {
+        SideEffects::None
+    }
+
+    fn timeout(&self, cx: &Context) -> Option<Duration> {
+        let Server { endpoint, approval, asking, allow_ask, .. } = &self.server;
+        let question =
+            if allow_ask.value(cx).ok()? { asking.ttl.value(cx).ok()? } else { Duration::ZERO };
+        let waits = approval.longest_wait(cx).unwrap_or_default() + question;
+        Some(endpoint.timeout.value(cx).ok()? + GRACE + waits)
+    }
+
+    fn absorb(&self, message: &Message, failure: &Failure, cx: &Context) -> Message {
+        let tool = self.tool.render(cx).unwrap_or_default();
+        self.emit(message, Finished::of_failure(&tool, failure), cx)
+    }
+
+    fn reset(&self) {
+        self.server.endpoint.reset();
+    }
+}

@@ -1,0 +1,58 @@
+//! The built-in node types, each with its options beside its behaviour.
+
+mod access;
+mod agent;
+mod ask_input;
+mod branch;
+mod flow;
+mod llm_call;
+mod mapper;
+mod mcp_list_tools;
+mod mcp_tool_call;
+mod model;
+mod session_memory;
+mod tools;
+
+use std::collections::BTreeMap;
+
+pub use self::agent::{Agent, AgentReply, McpServer, ToolCallRecord};
+pub use self::llm_call::{LlmCall, LlmReply};
+pub use self::mcp_list_tools::{McpListTools, ToolList};
+pub use self::mcp_tool_call::McpToolCall;
+pub use self::session_memory::SessionMemory;
+pub use self::tools::{Function, FunctionCall, ToolReply};
+use super::node::{NodeType, Output};
+use crate::failure::Failure;
+use crate::workflow::NodeRole::{Aggregate, Processor, Splitter, Terminal, Trigger};
+
+/// The types whose model can be overridden.
+pub(crate) const MODEL_TYPES: [&str; 2] = [llm_call::TYPE, agent::TYPE];
+
+pub(crate) fn built_in_types() -> BTreeMap<String, NodeType> {
+    let types = [
+        (llm_call::TYPE, NodeType::new(Processor, llm_call::read)),
+        (agent::TYPE, NodeType::new(Processor, agent::read)),
+        (mcp_list_tools::TYPE, NodeType::new(Processor, mcp_list_tools::read)),
+        (mcp_tool_call::TYPE, NodeType::new(Processor, mcp_tool_call::read)),
+        (session_memory::TYPE, NodeType::new(Processor, session_memory::read)),
+        ("ASK_INPUT", NodeType::new(Processor, ask_input::read)),
+        ("BRANCH", NodeType::new(Processor, branch::read)),
+        ("MAPPER", NodeType::new(Processor, mapper::read)),
+        ("API_TRIGGER", NodeType::new(Trigger, flow::read_pass_through)),
+        ("CONSTANT_SOURCE", NodeType::new(Trigger, flow::read_constant)),
+        ("SPLITTER", NodeType::new(Splitter, flow::read_splitter)),
+        ("AGGREGATE", NodeType::new(Aggregate, flow::read_aggregate)),
+        ("CONSOLE_TERMINAL", NodeType::new(Terminal, flow::read_pass_through)),
+    ];
+    types.into_iter().map(|(name, node_type)| (name.into(), node_type)).collect()
+}
+
+/// The first output's payload as the `T` that the node made it from. Any other payload is the
+/// input, passed on by a policy in place of a reply.
+fn typed_reply<T: Clone + Send + Sync + 'static>(
+    outputs: Vec<Output>,
+    failure: Option<Failure>,
+) -> Result<T, Failure> {
+    let reply = outputs.into_iter().next().and_then(|output| output.message.payload.into_typed());
+    reply.ok_or_else(|| failure.unwrap_or_else(|| Failure::new("the node emitted no reply")))
+}

@@ -1,0 +1,62 @@
+//! The builder methods that `LlmCall` and `Agent` share.
+
+macro_rules! model_setters {
+    ($node_type:expr) => {
+        /// A node that calls `model` at `provider`. It also needs a prompt or messages.
+        pub fn new(provider: $crate::Provider, model: impl Into<String>) -> Self {
+            let node = Self($crate::NodeSpec::new($node_type));
+            node.option("provider", provider.to_string()).option("model", model.into())
+        }
+
+        /// The key itself, which is never stored, or a reference such as `decrypted:openai`.
+        pub fn api_key(mut self, key: impl Into<$crate::Secret>) -> Self {
+            self.spec().put_secret(&["apiKey"], key.into());
+            self
+        }
+
+        $crate::actors::nodes::access::header_setters!();
+
+        /// Asks for JSON shaped like `T`, which [`LlmReply::data`](crate::LlmReply::data) then gives.
+        pub fn output<T: schemars::JsonSchema>(self) -> Self {
+            self.output_schema($crate::actors::nodes::tools::schema_of::<T>())
+        }
+
+        $crate::actors::node::setters! {
+            /// The last user turn, with placeholders such as `${payload.question}`.
+            prompt(template: impl Into<String>) => ["prompt"] = template.into();
+            /// The system prompt, with placeholders.
+            system(template: impl Into<String>) => ["system"] = template.into();
+            /// Earlier turns: a list of `{role, content}`, or an expression such as `payload.history`.
+            messages(turns: impl Into<$crate::Value>) => ["messages"] = turns.into();
+            /// Tools whose calls come back in `actions`: a list, or an expression.
+            tools(tools: impl Into<$crate::Value>) => ["tools"] = tools.into();
+            /// The server, in place of the provider's own.
+            base_url(url: impl Into<String>) => ["baseUrl"] = url.into();
+            /// Which of OpenAI's two APIs to use.
+            api(api: $crate::Api) => ["api"] = api;
+            /// The sampling temperature.
+            temperature(temperature: f64) => ["temperature"] = temperature;
+            /// The most tokens in a reply. It also lets calls under a budget run side by side.
+            max_tokens(tokens: u32) => ["maxTokens"] = tokens;
+            /// The limit on each attempt. 120 seconds by default.
+            timeout(limit: std::time::Duration) => ["timeout"] = limit.as_secs_f64();
+            /// How often a call that failed in passing is made again. None by default.
+            retries(retries: u32) => ["retries"] = retries;
+            /// The price of a million input tokens and of a million output tokens.
+            prices(input: f64, output: f64) => ["prices"] = serde_json::json!({ "input": input, "output": output });
+            /// Limits on what is spent.
+            budget(budget: $crate::Budget) => ["budget"] = budget;
+            /// Fields to merge into the request's body.
+            extra_body(fields: $crate::Value) => ["extraBody"] = fields;
+            /// A JSON Schema that the answer has to fit.
+            output_schema(schema: $crate::Value) => ["outputSchema"] = schema;
+            /// Offers the model the tool `ask_for_input`.
+            allow_ask_input() => ["allowAskInput"] = true;
+            /// What to do with a call that failed.
+            failure_mode(mode: $crate::FailureMode) => ["failureMode"] = mode;
+            /// Emits on `success` or `failure`. It needs `FailureMode::Continue`.
+            route_by_status() => ["routeByStatus"] = true;
+        }
+    };
+}
+pub(crate) use model_setters;

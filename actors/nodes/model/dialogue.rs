@@ -1,0 +1,202 @@
+//! One message's exchanges with its model: retries, and checking structured output.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+use tokio::time::Instant;
+
+use super::Model;
+use super::attempt::{Attempt, Replied};
+use crate::actors::node::{Context, backoff};
+use crate::actors::nodes::LlmReply;
+use crate::expr::as_text;
+use crate::failure::{Failure, FailureKind};
+use crate::llm::{ChatRequest, Completion, Provider, TokenUsage, ToolSet, Turn, extract_actions};
+use crate::policy::budget::Prices;
+use crate::policy::schema::Schema;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const FAILED: &str = "LLM call failed";
+
+pub(crate) struct Dialogue<'a> {
+    /// Everything said so far. The model's own turns are the caller's to add.
+    pub turns: Vec<Arc<Turn>>,
+    model: &'a Model,
+    cx: &'a Context,
+    provider: Provider,
+    name: Cow<'a, str>,
+    system: Option<Cow<'a, str>>,
+    temperature: Option<f64>,
+    max_tokens: Option<u64>,
+    timeout: Duration,
+    retries: u32,
+    prices: Option<Prices>,
+    extra_body: Option<Cow<'a, Map<String, Value>>>,
+    schema: Option<Arc<Schema>>,
+    /// How many of the turns the model has been sent.
+    sent: usize,
+    exchanges: u32,
+    corrected: bool,
+    usage: TokenUsage,
+    latency_ms: u64,
+    data: Option<Value>,
+}
+
+impl<'a> Dialogue<'a> {
+    /// Settles the model's options for this message.
+    pub(crate) fn new(
+        model: &'a Model,
+        cx: &'a Context,
+        turns: Vec<Arc<Turn>>,
+    ) -> Result<Self, Failure> {
+        let system = match &model.system {
+            Some(lone) if lone.is_lone() => {
+                lone.value(cx)?.map(|v| as_text(&v).into_owned().into())
+            }
+            text => text.as_ref().map(|text| text.render(cx)).transpose()?,
+        };
+        let temperature = model.temperature.as_ref().map(|option| option.value_if_set(cx));
+        let max_tokens = model.max_tokens.as_ref().map(|option| option.value_if_set(cx));
+        Ok(Self {
+            turns,
+            model,
+            cx,
+            provider: model.provider.value(cx)?,
+            name: model.name.render(cx)?,
+            system: system.filter(|text: &Cow<'_, str>| !text.trim().is_empty()),
+            temperature: temperature.transpose()?.flatten(),
+            max_tokens: max_tokens.transpose()?.flatten().map(u64::from),
+            timeout: model.timeout.value(cx)?,
+            retries: model.retries(cx)?,
+            prices: model.prices.as_ref().map(|prices| prices.value(cx)).transpose()?,
+            extra_body: model.extra_body.as_ref().map(|body| body.get(cx)).transpose()?,
+            schema: model.output_schema.as_ref().map(|schema| schema.value(cx)).transpose()?,
+            sent: 0,
+            exchanges: 0,
+            corrected: false,
+            usage: TokenUsage::default(),
+            latency_ms: 0,
+            data: None,
+        })
+    }
+
+    /// The model's next turn. Unless it calls tools, it fits `outputSchema`.
+    pub(crate) async fn next(&mut self, tools: Option<&ToolSet>) -> Result<Completion, Failure> {
+        let mut tools = tools.filter(|tools| !tools.tools().is_empty());
+        loop {
+            let completion = self.exchange(tools).await.map_err(as_failed_call)?;
+            let Some(schema) =
+                self.schema.as_ref().filter(|_| completion.turn.actions().is_empty())
+            else {
+                return Ok(completion);
+            };
+            let faults = match read_data(completion.turn.content(), schema) {
+                Ok(data) => {
+                    self.data = Some(data);
+                    return Ok(completion);
+                }
+                Err(faults) => faults,
+            };
+            let misfit =
+                Failure::new(format_args!("the answer does not fit outputSchema: {faults}"));
+            if std::mem::replace(&mut self.corrected, true) {
+                return Err(as_failed_call(misfit));
+            }
+            self.cx.retry_after(Duration::ZERO, 2, &misfit).await;
+            self.cx.heartbeat();
+            let correction = format!(
+                "That answer cannot be used: {faults}\nAnswer again with only JSON that fits this schema:\n{}",
+                schema.source()
+            );
+            self.turns.extend([completion.turn, Arc::new(Turn::user(correction))]);
+            tools = tools.filter(|_| !self.schema_excludes_tools());
+        }
+    }
+
+    /// The payload for a dialogue that ends with `last`.
+    pub(crate) fn reply(self, last: Completion) -> LlmReply {
+        let (content, mut actions) = extract_actions(last.turn.content());
+        actions.extend_from_slice(last.turn.actions());
+        LlmReply {
+            success: true,
+            content: content.into_owned(),
+            actions,
+            usage: self.usage,
+            latency_ms: self.latency_ms,
+            model: last.model.unwrap_or_else(|| self.name.into_owned()),
+            cost: self.prices.map(|prices| prices.cost(self.usage)),
+            finish_reason: last.finish_reason,
+            data: self.data,
+        }
+    }
+
+    /// Ollama holds the whole reply to the schema, which leaves a model no way to call a tool.
+    fn schema_excludes_tools(&self) -> bool {
+        self.provider == Provider::Ollama
+    }
+
+    async fn exchange(&mut self, tools: Option<&ToolSet>) -> Result<Completion, Failure> {
+        let schema =
+            self.schema.as_ref().filter(|_| tools.is_none() || !self.schema_excludes_tools());
+        self.exchanges += 1;
+        let mut attempt = Attempt {
+            model: self.model,
+            cx: self.cx,
+            provider: self.provider,
+            request: ChatRequest {
+                model: &self.name,
+                system: self.system.as_deref(),
+                turns: &self.turns,
+                tools,
+                temperature: self.temperature,
+                max_tokens: self.max_tokens,
+                output_schema: schema.map(|schema| schema.source()),
+                extra_body: self.extra_body.as_deref(),
+                stream: false,
+            },
+            sent_before: self.sent,
+            timeout: self.timeout,
+            prices: self.prices.unwrap_or_default(),
+            first_began: Instant::now(),
+            exchange: self.exchanges,
+            number: 1,
+        };
+        let Replied { completion, latency_ms } = loop {
+            match attempt.take().await {
+                Err(failure)
+                    if failure.kind() == FailureKind::Transient
+                        && attempt.number <= self.retries =>
+                {
+                    let wait = backoff(FIRST_BACKOFF, LONGEST_BACKOFF, attempt.number);
+                    attempt.number += 1;
+                    let wait = failure.retry_after().unwrap_or(wait);
+                    self.cx.retry_after(wait, attempt.number, &failure).await;
+                }
+                outcome => break outcome?,
+            }
+        };
+        self.sent = self.turns.len();
+        self.latency_ms += latency_ms;
+        self.usage.input_tokens =
+            self.usage.input_tokens.saturating_add(completion.usage.input_tokens);
+        self.usage.output_tokens =
+            self.usage.output_tokens.saturating_add(completion.usage.output_tokens);
+        Ok(completion)
+    }
+}
+
+fn as_failed_call(failure: Failure) -> Failure {
+    if failure.is_of_a_call() { failure.prefixed(FAILED) } else { failure }
+}
+
+/// The answer as JSON that fits `schema`. Servers with no schema support tend to add a code fence.
+fn read_data(answer: &str, schema: &Schema) -> Result<Value, String> {
+    let answer = answer.trim();
+    let fenced = answer.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    let json = fenced.map_or(answer, |code| code.strip_prefix("json").unwrap_or(code));
+    let data = serde_json::from_str(json).map_err(|error| format!("it is not JSON ({error})"))?;
+    schema.check(&data).map(|()| data)
+}

@@ -1,0 +1,175 @@
+//! Calling a model: the options and the logic that `LLM_CALL` and `AGENT` share.
+
+mod attempt;
+mod builder;
+mod dialogue;
+mod prompt;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+pub(super) use self::builder::model_setters;
+pub(super) use self::dialogue::Dialogue;
+pub(super) use self::prompt::Prompt;
+use super::access::{Access, Resolved};
+use crate::actors::node::{BudgetOption, Context, Dynamic, Memo, Options, parse};
+use crate::client::chat::{ChatEndpoint, ChatError};
+use crate::expr::{Root, Template};
+use crate::failure::Failure;
+use crate::llm::{Api, Provider};
+use crate::message::Message;
+use crate::policy::budget::Prices;
+use crate::policy::schema::Schema;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(super) struct Model {
+    provider: Dynamic<Provider>,
+    api: Option<Dynamic<Api>>,
+    name: Template,
+    access: Access,
+    system: Option<Template>,
+    temperature: Option<Dynamic<f64>>,
+    max_tokens: Option<Dynamic<u32>>,
+    timeout: Dynamic<Duration>,
+    retries: Option<Dynamic<u32>>,
+    prices: Option<Dynamic<Prices>>,
+    extra_body: Option<Dynamic<Map<String, Value>>>,
+    output_schema: Option<Dynamic<Arc<Schema>>>,
+    pub budget: Option<BudgetOption>,
+    endpoint: Memo<(Provider, Option<Api>, Resolved), ChatEndpoint>,
+}
+
+impl Model {
+    pub(super) fn read(options: &mut Options<'_>) -> Option<Self> {
+        options.mandatory("provider");
+        options.mandatory("model");
+        options.findings.priced = Some(options.has("prices"));
+        options.failure_mode();
+        let provider = options.dynamic("provider", parse::named::<Provider>);
+        let (name, api) = (options.template("model"), options.dynamic("api", parse::named::<Api>));
+        let access = Access::read(options, "baseUrl", "apiKey");
+        if let Some(&provider) = provider.as_ref().and_then(Dynamic::fixed) {
+            let api = api.as_ref().and_then(Dynamic::fixed).copied();
+            for (key, api, url) in [("api", api, None), ("baseUrl", None, access.literal_url())] {
+                options
+                    .accept(key, ChatEndpoint::new(provider, api, url).map_err(|e| e.to_string()));
+            }
+        }
+        let system = options.template("system");
+        let temperature = options.dynamic("temperature", parse::not_negative);
+        let max_tokens = options.dynamic("maxTokens", parse::count);
+        let timeout = options.dynamic_or("timeout", parse::seconds, DEFAULT_TIMEOUT);
+        let retries = options.dynamic("retries", parse::zero_or_more);
+        let prices = options.dynamic("prices", parse_prices);
+        let extra_body = options.dynamic("extraBody", parse_extra_body);
+        let output_schema = options.dynamic("outputSchema", parse_schema);
+        let budget = BudgetOption::for_model(options);
+        Some(Self {
+            provider: provider?,
+            api,
+            name: name?,
+            access,
+            system,
+            temperature,
+            max_tokens,
+            timeout,
+            retries,
+            prices,
+            extra_body,
+            output_schema,
+            budget,
+            endpoint: Memo::default(),
+        })
+    }
+
+    /// `(timeout + 1) * (retries + 1) + 5` seconds, plus the backoff.
+    pub(super) fn node_timeout(&self, cx: &Context) -> Option<Duration> {
+        let (timeout, retries) = (self.timeout.value(cx).ok()?, self.retries(cx).ok()?);
+        Some(node_timeout(timeout, retries))
+    }
+
+    /// The input, marked as one that the model failed on.
+    pub(super) fn absorb(message: &Message, failure: &Failure) -> Message {
+        let mut message = message.clone();
+        message.metadata.insert("llmSuccess", false);
+        message.metadata.insert("llmError", failure.cause());
+        message
+    }
+
+    fn retries(&self, cx: &Context) -> Result<u32, Failure> {
+        self.retries.as_ref().map_or(Ok(cx.run.model_retries), |retries| retries.value(cx))
+    }
+
+    fn endpoint(&self, provider: Provider, cx: &Context) -> Result<Arc<ChatEndpoint>, Failure> {
+        let api = self.api.as_ref().map(|api| api.value(cx)).transpose()?;
+        let key = (provider, api, self.access.resolve(cx)?);
+        let resolved = &key.2;
+        let picked_by_data = resolved.url.is_none() && !self.provider.reads_only(&[Root::Env]);
+        let from_data = resolved.host_from_data || picked_by_data;
+        let endpoint = match self.endpoint.get(|known| *known == key) {
+            Some(endpoint) => endpoint,
+            None => {
+                let endpoint =
+                    self.connect(provider, api, resolved, cx).map_err(Failure::invalid)?;
+                self.endpoint.put(key, endpoint)
+            }
+        };
+        cx.shared().hosts.check_model(endpoint.target().url(), from_data, &cx.run.names)?;
+        Ok(endpoint)
+    }
+
+    fn connect(
+        &self,
+        provider: Provider,
+        api: Option<Api>,
+        resolved: &Resolved,
+        cx: &Context,
+    ) -> Result<ChatEndpoint, ChatError> {
+        let mut endpoint = ChatEndpoint::new(provider, api, resolved.url.as_deref())?;
+        let key = match resolved.key.as_deref() {
+            Some(key) => (!key.is_empty()).then(|| key.into()),
+            None => endpoint.default_key_variable().and_then(|name| cx.shared().secrets.env(name)),
+        };
+        key.map(|key| endpoint.authorize(key)).transpose()?;
+        self.access.apply(resolved, endpoint.target_mut())?;
+        Ok(endpoint)
+    }
+}
+
+fn node_timeout(timeout: Duration, retries: u32) -> Duration {
+    let attempts = (timeout.as_secs_f64() + 1.0) * (f64::from(retries) + 1.0);
+    parse::capped(attempts + 5.0 + 0.5 * f64::from(1u32 << retries.min(10)))
+}
+
+fn parse_prices(key: &str, value: &Value) -> Result<Prices, String> {
+    let [input, output] = parse::entries(key, value, ["input", "output"])?;
+    let price = |key, price: Option<&Value>| price.map_or(Ok(0.0), |p| parse::not_negative(key, p));
+    Ok(Prices { input: price("prices.input", input)?, output: price("prices.output", output)? })
+}
+
+fn parse_extra_body(key: &str, value: &Value) -> Result<Map<String, Value>, String> {
+    let body = parse::map(key, value)?;
+    if body.contains_key("stream") {
+        return Err(format!("{key} cannot set stream: a call streams when someone listens"));
+    }
+    Ok(body)
+}
+
+pub(super) fn parse_schema(key: &str, value: &Value) -> Result<Arc<Schema>, String> {
+    parse::map(key, value)?;
+    Schema::compile(value).map(Arc::new).map_err(|why| format!("{key} is not a JSON Schema: {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_node_timeout_covers_every_attempt_and_the_backoff() {
+        assert_eq!(node_timeout(DEFAULT_TIMEOUT, 0), Duration::from_millis(126_500));
+        assert_eq!(node_timeout(Duration::from_secs(10), 2), Duration::from_secs(40));
+    }
+}

@@ -1,0 +1,213 @@
+//! Questions that come from a model, as `ask_for_input`, or from a server, as an elicitation.
+//! The node's `input*` options bound both.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{Finished, ToolReply};
+use crate::actors::node::{Context, Dynamic, Effect, Need, Options, Question, parse};
+use crate::failure::{Failure, FailureKind};
+use crate::llm::Tool;
+use crate::mcp::{Elicitation, ElicitationAnswer};
+use crate::policy::budget::{Budget, WorstCase};
+use crate::policy::input::{ACCEPT, Answered, DECLINE, InputKind, Risk};
+use crate::report::StepKind;
+use crate::usage::Usage;
+
+pub(crate) const ASK_TOOL: &str = "ask_for_input";
+const LONGEST_PROMPT: usize = 4096;
+const LONGEST_OPTION: usize = 120;
+const MOST_OPTIONS: usize = 20;
+
+pub(crate) fn ask_tool() -> Tool {
+    Tool {
+        name: ASK_TOOL.into(),
+        description: "Ask a person, and wait for the answer.".into(),
+        input_schema: json!({
+            "type": "object",
+            "properties": {
+                "prompt": { "type": "string", "description": "The question." },
+                "kind": { "type": "string", "enum": ["APPROVAL", "CHOICE", "TEXT"] },
+                "options": { "type": "array", "items": { "type": "string" } },
+                "risk": { "type": "string", "enum": ["LOW", "MEDIUM", "HIGH"] },
+            },
+            "required": ["prompt"],
+        }),
+    }
+}
+
+pub(crate) fn parse_risk(key: &str, value: &Value) -> Result<Risk, String> {
+    parse::one_of(key, value, &[("LOW", Risk::Low), ("MEDIUM", Risk::Medium), ("HIGH", Risk::High)])
+}
+
+pub(crate) fn parse_kind(key: &str, value: &Value) -> Result<InputKind, String> {
+    use InputKind::{Approval, Choice, Text};
+    parse::one_of(key, value, &[("APPROVAL", Approval), ("CHOICE", Choice), ("TEXT", Text)])
+}
+
+pub(crate) struct Asking {
+    risk_floor: Dynamic<Risk>,
+    pub ttl: Dynamic<Duration>,
+    audience: Dynamic<Vec<String>>,
+    route: Option<Dynamic<String>>,
+    max_asks: Dynamic<u32>,
+    silence_fails_node: Dynamic<bool>,
+}
+
+impl Asking {
+    pub(crate) fn read(options: &mut Options<'_>) -> Self {
+        let route = options.dynamic("inputRoute", parse::text);
+        if let Some(name) = route.as_ref().and_then(Dynamic::fixed) {
+            options.need("inputRoute", Need::Route(name.clone()));
+        }
+        let on_timeout = |key: &str, value: &Value| {
+            parse::one_of(key, value, &[("ERROR", false), ("FAIL", true)])
+        };
+        Self {
+            risk_floor: options.dynamic_or("inputRiskFloor", parse_risk, Risk::Medium),
+            ttl: options.dynamic_or("inputTtlSeconds", parse::seconds, Duration::from_secs(3600)),
+            audience: options.dynamic_or("inputAudience", parse::texts, Vec::new()),
+            route,
+            max_asks: options.dynamic_or("inputMaxAsks", parse::zero_or_more, 3),
+            silence_fails_node: options.dynamic_or("inputOnTimeout", on_timeout, false),
+        }
+    }
+
+    /// Serves `ask_for_input`. Silence is a reply without success, unless `inputOnTimeout` is `FAIL`.
+    pub(crate) async fn serve(
+        &self,
+        step: &str,
+        arguments: &Value,
+        budget: Option<Budget>,
+        cx: &Context,
+    ) -> Result<Finished, Failure> {
+        let (within_limit, asked) = (self.count(cx)?, read_question(arguments));
+        // The call is booked apart from the wait, so that it holds no reservation meanwhile.
+        let admit = async |effect: &Effect<'_>| {
+            effect.reserve(budget, WorstCase::FREE).await?.spent = Usage::ONE_CALL;
+            effect.spent(Usage::ONE_CALL);
+            within_limit
+                .and(asked.as_ref().map(drop).map_err(String::clone))
+                .map_err(|why| Failure::new(why).prefixed(format!("MCP tool {ASK_TOOL} failed")))
+        };
+        let request = || json!({ "tool": ASK_TOOL, "arguments": arguments });
+        cx.step(StepKind::Tool, step, request, admit).await?;
+        let question = self.bound(asked.map_err(Failure::new)?, cx)?;
+        let silence = format!("Nobody answered within {} s", question.ttl.as_secs_f64());
+        let reply = match cx.ask(format!("{step}.question.{}", cx.attempt()), question).await? {
+            Some(answered) => reply_of(answered),
+            None if self.silence_fails_node.value(cx)? => {
+                return Err(Failure::of(FailureKind::TimedOut, silence));
+            }
+            None => ToolReply::failed(ASK_TOOL, &silence),
+        };
+        Ok(Finished { reply, latency_ms: 0 })
+    }
+
+    /// Puts a server's form to a person.
+    pub(super) async fn elicit(
+        &self,
+        name: String,
+        Elicitation { server, message, schema }: Elicitation,
+        cx: &Context,
+    ) -> Result<ElicitationAnswer, Failure> {
+        if let Err(too_many) = self.count(cx)? {
+            log::warn!("node '{}' declined a question from {server}: {too_many}", cx.node_id());
+            return Ok(ElicitationAnswer::Decline);
+        }
+        let prompt = format!("{server} asks: {}", plain(&message, LONGEST_PROMPT));
+        let question = Question {
+            options: [ACCEPT, DECLINE, "cancel"].map(String::from).into(),
+            context: json!({ "askedBy": server, "schema": schema }),
+            holds_a_call: true,
+            ..Question::new(InputKind::Structured, Risk::Low, prompt, Duration::ZERO)
+        };
+        let answered = cx.off_the_clock(cx.ask(name, self.bound(question, cx)?)).await?;
+        Ok(match answered.map(|answered| (answered.answer.decision, answered.answer.data)) {
+            Some((_, Some(Value::Object(form)))) => ElicitationAnswer::Accept(form),
+            Some((decision, _)) if decision == DECLINE => ElicitationAnswer::Decline,
+            None if self.silence_fails_node.value(cx)? => {
+                return Err(Failure::of(
+                    FailureKind::TimedOut,
+                    format_args!("Nobody answered {server}"),
+                ));
+            }
+            _ => ElicitationAnswer::Cancel,
+        })
+    }
+
+    /// Counts one more question, which may be one too many.
+    fn count(&self, cx: &Context) -> Result<Result<(), String>, Failure> {
+        let most = self.max_asks.value(cx)?;
+        let too_many = || format!("The node already asked {most} questions in this run");
+        Ok((cx.run.count_question(cx.node_id()) <= most).then_some(()).ok_or_else(too_many))
+    }
+
+    /// Sets what the asker has no say in.
+    fn bound(&self, question: Question, cx: &Context) -> Result<Question, Failure> {
+        Ok(Question {
+            risk: question.risk.max(self.risk_floor.value(cx)?),
+            ttl: self.ttl.value(cx)?,
+            audience: self.audience.value(cx)?,
+            route: self.route.as_ref().map(|route| route.value(cx)).transpose()?,
+            ..question
+        })
+    }
+}
+
+fn read_question(arguments: &Value) -> Result<Question, String> {
+    let given = |key| arguments.get(key).filter(|value| !value.is_null());
+    let prompt = plain(given("prompt").and_then(Value::as_str).unwrap_or_default(), LONGEST_PROMPT);
+    if prompt.is_empty() {
+        return Err("ask_for_input needs a prompt".into());
+    }
+    let offered = given("options").map_or(Ok(Vec::new()), |list| parse::texts("options", list))?;
+    let mut seen = std::collections::HashSet::new();
+    let offered = offered.iter().map(|option| plain(option, LONGEST_OPTION).replace('\n', " "));
+    let mut options: Vec<_> = offered.filter(|o| !o.is_empty() && seen.insert(o.clone())).collect();
+    let implied = if options.len() > 1 { InputKind::Choice } else { InputKind::Approval };
+    let kind = given("kind").map_or(Ok(implied), |kind| parse_kind("kind", kind))?;
+    match (kind, options.len()) {
+        (InputKind::Choice, ..2) => return Err("a choice needs at least two options".into()),
+        // One option would leave the person no way to say no.
+        (InputKind::Text, _) | (_, 1) => options.clear(),
+        (_, count) if count > MOST_OPTIONS => {
+            return Err(format!("at most {MOST_OPTIONS} options, not {count}"));
+        }
+        _ => {}
+    }
+    let risk = given("risk").map_or(Ok(Risk::Low), |risk| parse_risk("risk", risk))?;
+    let context = json!({ "askedBy": ASK_TOOL });
+    Ok(Question { options, context, ..Question::new(kind, risk, prompt, Duration::ZERO) })
+}
+
+fn reply_of(Answered { request_id, answer, responder }: Answered) -> ToolReply {
+    let text = match &answer.text {
+        Some(text) if *text != answer.decision => format!("{}: {text}", answer.decision),
+        _ => answer.decision.clone(),
+    };
+    let structured = Some(json!({
+        "requestId": request_id,
+        "decision": answer.decision,
+        "text": answer.text,
+        "data": answer.data,
+        "responder": responder,
+    }));
+    ToolReply {
+        success: true,
+        tool: ASK_TOOL.into(),
+        text,
+        content: Vec::new(),
+        structured,
+        error: None,
+    }
+}
+
+/// `text` without what a person could not see in it, and no longer than `most_bytes`.
+fn plain(text: &str, most_bytes: usize) -> String {
+    let visible: String =
+        text.chars().filter(|c| *c == '\n' || !crate::text::is_hidden(*c)).collect();
+    let visible = visible.trim();
+    visible[..visible.floor_char_boundary(most_bytes)].into()
+}

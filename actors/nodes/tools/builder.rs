@@ -1,0 +1,81 @@
+//! The builder methods that the MCP nodes, an agent and its servers share.
+
+/// How to reach the server, and which of its tools count.
+macro_rules! endpoint_setters {
+    () => {
+        /// The bearer token itself, which is never stored, or a reference such as `decrypted:crm`.
+        pub fn auth_token(mut self, token: impl Into<$crate::Secret>) -> Self {
+            self.spec().put_secret(&["authToken"], token.into());
+            self
+        }
+
+        /// A variable for a stdio server, whose value is never shown or stored.
+        pub fn env(mut self, name: &str, value: impl Into<$crate::Secret>) -> Self {
+            self.spec().put_secret(&["env", name], value.into());
+            self
+        }
+
+        $crate::actors::nodes::access::header_setters!();
+
+        $crate::actors::node::setters! {
+            /// The arguments of a stdio server's command.
+            args(args: impl IntoIterator<Item = impl Into<String>>) => ["args"] = $crate::actors::node::texts(args);
+            /// The limit on one request.
+            timeout(limit: std::time::Duration) => ["timeout"] = limit.as_secs_f64();
+            /// Speaks only this revision, in place of asking the server.
+            protocol_version(version: $crate::ProtocolVersion) => ["protocolVersion"] = version.as_str();
+            /// The only tools that may be used. An empty list allows none.
+            allowed_tools(tools: impl IntoIterator<Item = impl Into<String>>) => ["allowedTools"] = $crate::actors::node::texts(tools);
+        }
+    };
+}
+pub(crate) use endpoint_setters;
+
+/// Approvals, and the bounds on questions from a model or a server.
+macro_rules! approval_setters {
+    () => {
+        $crate::actors::node::setters! {
+            /// The tools, or `*`, that wait for a person's yes.
+            require_approval(tools: impl IntoIterator<Item = impl Into<String>>) => ["requireApproval"] = $crate::actors::node::texts(tools);
+            /// A label for those approvals. `approve` by default.
+            approval_signal(name: impl Into<String>) => ["approvalSignal"] = name.into();
+            /// How long an approval waits before the call is refused. An hour by default.
+            approval_timeout(limit: std::time::Duration) => ["approvalTimeoutSeconds"] = limit.as_secs_f64();
+            /// The tools, or `*`, that are safe to send again when their outcome is unknown.
+            idempotent(tools: impl IntoIterator<Item = impl Into<String>>) => ["idempotent"] = $crate::actors::node::texts(tools);
+            /// The lowest risk that a model's or server's question can have. Medium by default.
+            input_risk_floor(risk: $crate::Risk) => ["inputRiskFloor"] = risk;
+            /// How long such a question stays open. An hour by default.
+            input_ttl(limit: std::time::Duration) => ["inputTtlSeconds"] = limit.as_secs_f64();
+            /// Who may answer it: names or `role:NAME`.
+            input_audience(who: impl IntoIterator<Item = impl Into<String>>) => ["inputAudience"] = $crate::actors::node::texts(who);
+            /// Its route, from the setting `input.routes`.
+            input_route(name: impl Into<String>) => ["inputRoute"] = name.into();
+            /// The most such questions in one run. 3 by default.
+            input_max_asks(questions: u32) => ["inputMaxAsks"] = questions;
+            /// Fails the node when nobody answers, in place of giving a tool error.
+            fail_when_unanswered() => ["inputOnTimeout"] = "FAIL";
+        }
+    };
+}
+pub(crate) use approval_setters;
+
+/// All that `McpToolCall` and `McpServer` have in common.
+macro_rules! server_setters {
+    () => {
+        $crate::actors::nodes::tools::endpoint_setters!();
+        $crate::actors::nodes::tools::approval_setters!();
+
+        $crate::actors::node::setters! {
+            /// A limit on calls, which model calls count towards as well.
+            budget(budget: $crate::Budget) => ["budget"] = budget;
+            /// Serves the tool `ask_for_input` as a question to a person.
+            allow_ask_input() => ["allowAskInput"] = true;
+            /// Also copies the result's text into this metadata key.
+            result_key(key: impl Into<String>) => ["resultKey"] = key.into();
+            /// What to do with a call that failed.
+            failure_mode(mode: $crate::FailureMode) => ["failureMode"] = mode;
+        }
+    };
+}
+pub(crate) use server_setters;

@@ -1,0 +1,215 @@
+//! One tool call, as one step: `allowedTools`, guards and egress, approval, budget, then the call.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use super::server::Miss;
+use super::{Approval, Server, ToolReply};
+use crate::actors::event::Event;
+use crate::actors::node::{Context, Effect, Repeat};
+use crate::actors::script::tool_result_of;
+use crate::client::mcp::Connection;
+use crate::failure::{Failure, FailureKind};
+use crate::mcp::ToolResult;
+use crate::policy::budget::{Budget, WorstCase};
+use crate::policy::guards::check_tool_call;
+use crate::report::StepKind;
+use crate::timestamp::millis;
+use crate::usage::Usage;
+
+const REPEAT_WARNING: &str = "The outcome of an earlier call to this tool is unknown. ";
+
+/// What runs a tool.
+#[derive(Clone, Copy)]
+pub(crate) enum Provider<'a> {
+    /// With the bound on its calls in flight, where the node's mailbox is not that bound.
+    Server(&'a Server, Option<&'a Semaphore>),
+    Function,
+}
+
+pub(crate) struct ToolUse<'a> {
+    pub cx: &'a Context,
+    pub provider: Provider<'a>,
+    /// The step's name at its node.
+    pub step: &'a str,
+    pub tool: &'a str,
+    pub arguments: &'a Value,
+    /// Whose yes it needs first.
+    pub approval: Option<&'a Approval>,
+    /// It needs that because an earlier call may have gone through.
+    pub may_repeat: bool,
+    pub idempotent: bool,
+    /// A lost reply is followed up here, since no retry policy will do it.
+    pub resends: bool,
+    pub budget: Option<Budget>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Finished {
+    #[serde(flatten)]
+    pub reply: ToolReply,
+    pub latency_ms: u64,
+}
+
+impl Finished {
+    /// A call that failed, as the reply that stands for it.
+    pub(crate) fn of_failure(tool: &str, failure: &Failure) -> Self {
+        let kept = failure.result().and_then(|result| Self::deserialize(result.json()).ok());
+        kept.unwrap_or_else(|| Self {
+            reply: ToolReply::failed(tool, failure.cause()),
+            latency_ms: 0,
+        })
+    }
+}
+
+#[derive(Serialize)]
+struct Asked<'a> {
+    tool: &'a str,
+    arguments: &'a Value,
+}
+
+impl ToolUse<'_> {
+    /// A tool's own error is a failure too, and keeps the tool's reply.
+    pub(crate) async fn call(&self) -> Result<Finished, Failure> {
+        let (cx, tool, arguments) = (self.cx, self.tool, self.arguments);
+        let mut sent = 0;
+        let outcome = loop {
+            sent += 1;
+            let name = format_args!("{}{}", self.step, if sent > 1 { ".again" } else { "" });
+            let take = async |effect: &Effect<'_>| self.take(effect).await;
+            match cx.step(StepKind::Tool, name, || Asked { tool, arguments }, take).await {
+                Err(failure) if sent == 1 && self.resends && was_lost(&failure) => cx.heartbeat(),
+                outcome => break outcome,
+            }
+        };
+        cx.emit(|source| {
+            let text = outcome.as_ref().map_or_else(Failure::cause, |done| &done.reply.text).into();
+            Event::ToolResult { source, tool: tool.into(), success: outcome.is_ok(), text }
+        });
+        outcome
+    }
+
+    async fn take(&self, effect: &Effect<'_>) -> Result<Finished, Failure> {
+        let (cx, tool, arguments) = (self.cx, self.tool, self.arguments);
+        if effect.sends() > 0 && !self.idempotent {
+            let (what, context) = (format!("Tool '{tool}'"), json!(Asked { tool, arguments }));
+            let asking = Box::pin(cx.ask_about_unknown(self.step, effect.sends(), &what, context));
+            if let Repeat::Done(text) = asking.await? {
+                return self.finish(Ok(tool_result_of(text.into())), 0);
+            }
+        }
+        let encoded = to_raw_value(arguments).map_err(Failure::invalid)?;
+        let connection = self.admit(encoded.get()).await?;
+        let mut reservation = effect.reserve(self.budget.clone(), WorstCase::FREE).await?;
+        let place = match self.provider {
+            Provider::Server(_, Some(places)) => cx.off_the_clock(places.acquire()).await.ok(),
+            _ => None,
+        };
+        effect.begin(Usage::ONE_CALL).await?;
+        reservation.spent = Usage::ONE_CALL;
+        effect.spent(Usage::ONE_CALL);
+        cx.emit(|source| Event::ToolCall {
+            source,
+            tool: tool.into(),
+            arguments: arguments.clone(),
+        });
+
+        let (began, risk) = (Instant::now(), u32::from(!self.idempotent));
+        cx.unrepeatable.update(|under_way| under_way + risk);
+        let result = self.send(connection.as_ref(), &encoded, effect, place).await;
+        cx.unrepeatable.update(|under_way| under_way - risk);
+        if matches!(result, Err(Miss::NeverRan(_))) {
+            effect.never_ran();
+        }
+        self.finish(result, millis(began.elapsed()))
+    }
+
+    /// Every check up to the budget. Gives the connection, unless no real server is involved.
+    async fn admit(&self, encoded: &str) -> Result<Option<Arc<Connection>>, Failure> {
+        let (cx, tool, arguments) = (self.cx, self.tool, self.arguments);
+        let server = match self.provider {
+            Provider::Server(server, _) => Some(server),
+            Provider::Function => None,
+        };
+        server.map(|server| server.endpoint.check_allowed(tool, cx)).transpose()?;
+        let settings = &cx.shared().settings;
+        check_tool_call(settings, tool, arguments, encoded, server.is_some())
+            .map_err(Failure::refused)?;
+        let scripted = cx.run.script.as_ref().is_some_and(|script| script.tool_names().is_some());
+        let real = server.filter(|_| !scripted);
+        let connection = real.map(|server| server.endpoint.connection(cx)).transpose()?;
+        if let Some(server) = real {
+            server.check_approval_names(cx).await?;
+        }
+        if let Some(approval) = self.approval {
+            let warning = if self.may_repeat { REPEAT_WARNING } else { "" };
+            Box::pin(approval.ask(self.step, (tool, arguments, encoded), warning, cx)).await?;
+        }
+        Ok(connection)
+    }
+
+    async fn send(
+        &self,
+        connection: Option<&Arc<Connection>>,
+        encoded: &RawValue,
+        effect: &Effect<'_>,
+        place: Option<tokio::sync::SemaphorePermit<'_>>,
+    ) -> Result<ToolResult, Miss> {
+        let cx = self.cx;
+        if let Some(scripted) =
+            cx.run.script.as_ref().and_then(|script| script.tool_result(self.tool))
+        {
+            return scripted.map_err(Miss::NeverRan);
+        }
+        match (self.provider, connection, cx.shared().functions.get(self.tool)) {
+            (Provider::Server(server, _), Some(connection), _) => {
+                server.call(connection, self, encoded, effect, place).await
+            }
+            (Provider::Function, _, Some(function)) => Box::pin(function.call(self)).await,
+            _ => Err(Miss::NeverRan(Failure::invalid(format_args!(
+                "nothing runs tool '{}'",
+                self.tool
+            )))),
+        }
+    }
+
+    fn finish(
+        &self,
+        result: Result<ToolResult, Miss>,
+        latency_ms: u64,
+    ) -> Result<Finished, Failure> {
+        let tool = self.tool;
+        // Once a tool may have run, only `idempotent` lets a retry policy near it.
+        let ran = if self.idempotent { FailureKind::Transient } else { FailureKind::Failed };
+        let of_the_tool =
+            |text: &str| Failure::of(ran, text).prefixed(format!("MCP tool {tool} failed"));
+        let (failure, reply) = match result.map(|result| ToolReply::new(tool, result)) {
+            Ok(reply) if reply.success => return Ok(Finished { reply, latency_ms }),
+            Ok(reply) => (of_the_tool(&reply.text), Some(reply)),
+            Err(Miss::Answered(message)) => (of_the_tool(&message), None),
+            Err(Miss::Unknown(cause)) if self.idempotent => {
+                (Failure::transient(format_args!("{LOST}: {cause}")), None)
+            }
+            Err(Miss::Unknown(cause)) => (
+                Failure::outcome_unknown(format_args!("tool '{tool}' may have run: {cause}")),
+                None,
+            ),
+            Err(Miss::NeverRan(failure) | Miss::Abandoned(failure)) => (failure, None),
+        };
+        let failure = failure.redacted(&self.cx.shared().secrets);
+        let reply = reply.unwrap_or_else(|| ToolReply::failed(tool, failure.cause()));
+        Err(failure.with_result(json!(Finished { reply, latency_ms }).into()))
+    }
+}
+
+const LOST: &str = "no usable reply";
+
+fn was_lost(failure: &Failure) -> bool {
+    failure.kind() == FailureKind::Transient && failure.cause().starts_with(LOST)
+}

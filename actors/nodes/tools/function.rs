@@ -1,0 +1,137 @@
+//! Tools written in Rust.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+
+use super::ToolUse;
+use super::server::{DEFAULT_TIMEOUT, Miss};
+use crate::actors::node::panic_text;
+use crate::actors::script::tool_result_of;
+use crate::failure::Failure;
+use crate::mcp::{McpTool, ToolResult};
+use crate::message::Payload;
+
+type Running = BoxFuture<'static, Result<Value, String>>;
+type Start = dyn Fn(&Value, FunctionCall) -> serde_json::Result<Running> + Send + Sync;
+
+/// A Rust function that agents can call as a tool. Register it with
+/// [`RuntimeBuilder::function`](crate::RuntimeBuilder::function).
+///
+/// It runs on the tokio runtime that the [`Runtime`](crate::Runtime) was started from.
+#[derive(Clone)]
+pub struct Function {
+    pub(crate) tool: McpTool,
+    pub(crate) idempotent: bool,
+    timeout: Duration,
+    start: Arc<Start>,
+}
+
+/// Where a [`Function`] is called from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FunctionCall {
+    /// The run's id.
+    pub run_id: String,
+    /// What the run was started with. The model has no say in it.
+    pub input: Payload,
+    /// The same each time that this call is sent: an idempotency key.
+    pub step_id: String,
+}
+
+impl Function {
+    /// A tool whose schema comes from `A`. Its result goes to the model as text or JSON, and so
+    /// does its error.
+    pub fn new<A, R, E, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(A, FunctionCall) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + Send + 'static,
+        R: Serialize,
+        E: fmt::Display,
+        F: Future<Output = Result<R, E>> + Send + 'static,
+    {
+        let function = Arc::new(function);
+        let start = move |arguments: &Value, call| {
+            let (arguments, function) = (A::deserialize(arguments)?, function.clone());
+            let running = async move {
+                let result = function(arguments, call).await.map_err(|error| error.to_string())?;
+                serde_json::to_value(result).map_err(|error| error.to_string())
+            };
+            Ok(running.boxed())
+        };
+        let (name, description) = (name.into(), description.into());
+        let tool = McpTool { name, description, input_schema: schema_of::<A>() };
+        Self { tool, idempotent: false, timeout: DEFAULT_TIMEOUT, start: Arc::new(start) }
+    }
+
+    /// The limit on one call. 60 seconds by default.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = limit;
+        self
+    }
+
+    /// Says that calling it twice with the same arguments does no harm.
+    pub fn idempotent(mut self) -> Self {
+        self.idempotent = true;
+        self
+    }
+
+    /// The name that agents list it by.
+    pub fn name(&self) -> &str {
+        &self.tool.name
+    }
+
+    pub(super) async fn call(&self, tool_use: &ToolUse<'_>) -> Result<ToolResult, Miss> {
+        let ToolUse { cx, step, arguments, .. } = *tool_use;
+        let (run_id, input) = (cx.run_id().into(), cx.input().clone());
+        let call = FunctionCall { run_id, input, step_id: cx.outside_id(step) };
+        let unfit = |error| Miss::NeverRan(Failure::new(format_args!("bad arguments: {error}")));
+        let running = (self.start)(arguments, call).map_err(unfit)?;
+        let task = cx.shared().application.clone().unwrap_or_else(Handle::current).spawn(running);
+        let _abort = AbortOnDrop(task.abort_handle());
+        let late = |_| Miss::Unknown(format!("timed out after {} s", self.timeout.as_secs_f64()));
+        match tokio::time::timeout(self.timeout, task).await.map_err(late)? {
+            Ok(Ok(value)) => Ok(tool_result_of(value)),
+            Ok(Err(error)) => Err(Miss::Answered(error)),
+            Err(ended) => Err(Miss::Unknown(match ended.try_into_panic() {
+                Ok(panic) => format!("it panicked: {}", panic_text(&*panic)),
+                Err(_) => "its tokio runtime has shut down".into(),
+            })),
+        }
+    }
+}
+
+struct AbortOnDrop(AbortHandle);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Function").field(&self.tool.name).finish()
+    }
+}
+
+/// The schema of `T` in the form that providers take best: in one piece, with no `$schema`.
+pub(crate) fn schema_of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        (settings.inline_subschemas, settings.meta_schema) = (true, None);
+    });
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}

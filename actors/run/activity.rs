@@ -1,0 +1,92 @@
+//! Noticing that all that is left of a run is waiting for people.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+#[derive(Default)]
+pub(crate) struct Activity {
+    state: Mutex<State>,
+    stalled: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    branches: usize,
+    /// Open questions by id, and whether each holds a call open.
+    waits: HashMap<String, bool>,
+}
+
+impl State {
+    fn is_stalled(&self) -> bool {
+        !self.waits.is_empty() && self.waits.len() >= self.branches
+    }
+}
+
+/// The questions that a run cannot go on without.
+pub(super) struct Stall {
+    pub inputs: Vec<String>,
+    pub holds_a_call: bool,
+}
+
+/// A message on its way, or a part of one. It counts until it is dropped.
+pub(crate) struct Branch<'a>(&'a Activity);
+
+/// A branch's wait for a person.
+pub(crate) struct Wait<'a>(&'a Activity, &'a str);
+
+impl Activity {
+    pub(crate) fn branch(&self) -> Branch<'_> {
+        self.state.lock().branches += 1;
+        Branch(self)
+    }
+
+    pub(crate) fn wait<'a>(&'a self, input: &'a str, holds_a_call: bool) -> Wait<'a> {
+        self.change(|state| _ = state.waits.insert(input.into(), holds_a_call));
+        Wait(self, input)
+    }
+
+    pub(super) fn stall(&self) -> Option<Stall> {
+        let state = self.state.lock();
+        state.is_stalled().then(|| Stall {
+            inputs: state.waits.keys().cloned().collect(),
+            holds_a_call: state.waits.values().any(|holds| *holds),
+        })
+    }
+
+    /// Waits for the run to stall anew.
+    pub(super) async fn next_stall(&self) -> Stall {
+        loop {
+            self.stalled.notified().await;
+            if let Some(stall) = self.stall() {
+                return stall;
+            }
+        }
+    }
+
+    /// Has a stall reported again, for a listener that came late.
+    pub(super) fn repeat_stall(&self) {
+        self.change(|_| ());
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        if state.is_stalled() {
+            self.stalled.notify_one();
+        }
+    }
+}
+
+impl Drop for Branch<'_> {
+    fn drop(&mut self) {
+        self.0.change(|state| state.branches -= 1);
+    }
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        self.0.change(|state| _ = state.waits.remove(self.1));
+    }
+}

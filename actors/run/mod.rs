@@ -1,0 +1,22 @@
+//! Runs: starting one, driving it to its end or to a wait, and following it.
+
+mod activity;
+mod driver;
+mod handle;
+mod journal;
+mod program;
+mod registry;
+mod splits;
+mod start;
+mod state;
+mod trail;
+mod walk;
+
+pub(crate) use driver::{attend, live_report};
+pub use handle::Run;
+pub(crate) use journal::Journal;
+pub(crate) use program::Program;
+pub(crate) use registry::Registry;
+pub use start::RunOptions;
+pub(crate) use state::{Names, RunState};
+pub(crate) use trail::Trail;

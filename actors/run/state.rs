@@ -1,0 +1,114 @@
+//! What the messages of one run share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::Journal;
+use super::activity::Activity;
+use crate::actors::account::Account;
+use crate::actors::listeners::Listeners;
+use crate::actors::node::BudgetOption;
+use crate::actors::runtime::Shared;
+use crate::actors::script::Playback;
+use crate::actors::sync::{Flag, Gauge};
+use crate::failure::Failure;
+use crate::message::Payload;
+use crate::policy::budget::{Budget, Limits};
+
+/// What a workflow is called. Spawned nodes have the default, and so share their conversations.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Names {
+    pub workflow: String,
+    pub bundle: Option<String>,
+    /// Sets its conversations apart from those of every other workflow.
+    pub conversations: String,
+}
+
+/// A run, or one message sent straight to a spawned node.
+pub(crate) struct RunState {
+    pub id: Arc<str>,
+    pub names: Arc<Names>,
+    pub input: Payload,
+    pub account: Arc<Account>,
+    /// The messages that nodes are working on.
+    pub jobs: Arc<Gauge>,
+    pub activity: Activity,
+    pub listeners: Option<Arc<Listeners>>,
+    pub journal: Option<Journal>,
+    pub script: Option<Arc<Playback>>,
+    /// `retries` for a model node that does not set it.
+    pub model_retries: u32,
+    /// Raised when the run is put down to be resumed, so that what it drops is not given up.
+    pub(super) suspending: Flag,
+    /// What holds for a node without a `budget`. `None` when no node has one.
+    limits: Option<Limits>,
+    questions_by_node: Mutex<Option<HashMap<String, u32>>>,
+}
+
+impl RunState {
+    pub(crate) fn new(
+        id: Arc<str>,
+        names: Arc<Names>,
+        input: Payload,
+        account: Arc<Account>,
+        jobs: Arc<Gauge>,
+    ) -> Self {
+        Self {
+            id,
+            names,
+            input,
+            account,
+            jobs,
+            activity: Activity::default(),
+            listeners: None,
+            journal: None,
+            script: None,
+            model_retries: 0,
+            suspending: Flag::default(),
+            limits: None,
+            questions_by_node: Mutex::default(),
+        }
+    }
+
+    /// Takes the tightest of the `budgets` that name no agent as the run's own limits.
+    pub(crate) fn settle_limits<'a>(
+        &mut self,
+        budgets: impl IntoIterator<Item = &'a BudgetOption>,
+    ) -> Result<(), Failure> {
+        for option in budgets {
+            let (budget, limits) =
+                (option.for_run(&self.input)?, self.limits.get_or_insert_default());
+            if budget.agent.is_none() {
+                *limits = limits.tightest(budget.limits);
+            }
+        }
+        Ok(())
+    }
+
+    /// The budget of a call by a node whose option is `own`.
+    pub(crate) fn budget(&self, own: Option<&BudgetOption>) -> Result<Option<Budget>, Failure> {
+        match own {
+            Some(own) => own.for_run(&self.input).map(Some),
+            None => Ok(self.limits.map(|limits| Budget { limits, agent: None })),
+        }
+    }
+
+    /// Counts a question from a model or a server, and gives its number at that node, from 1.
+    pub(crate) fn count_question(&self, node: &str) -> u32 {
+        let mut counts = self.questions_by_node.lock();
+        let count = counts.get_or_insert_default().entry(node.into()).or_default();
+        *count = count.saturating_add(1);
+        *count
+    }
+
+    pub(crate) fn is_retracing(&self) -> bool {
+        self.journal.as_ref().is_some_and(Journal::is_retracing)
+    }
+
+    pub(crate) fn is_suspended(&self, shared: &Shared) -> bool {
+        self.journal.is_some() && (self.suspending.is_raised() || shared.closing.is_raised())
+    }
+}

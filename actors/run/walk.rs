@@ -1,0 +1,165 @@
+//! Walking a graph: the only code that knows where a message goes next.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::future::Either;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::activity::Branch;
+use super::program::{Results, Stopped};
+use super::splits::{Delivery, Splits, WHOLE_RUN};
+use super::trail::Hop;
+use super::{RunState, Trail};
+use crate::actors::node::{
+    DEFAULT_PORT, ERROR_PORT, FAILURE_PORT, Handled, Host, Output, SUCCESS_PORT,
+};
+use crate::failure::Failure;
+use crate::message::Message;
+use crate::report::RunResult;
+use crate::workflow::{Graph, NodeRole};
+
+enum Progress<'a> {
+    Admitted(Result<OwnedSemaphorePermit, Failure>),
+    Handled(Delivery, Branch<'a>, Result<Handled, Failure>),
+}
+
+struct Walk<'a> {
+    graph: &'a Graph,
+    hosts: &'a [Arc<Host>],
+    results: &'a mut Results,
+    splits: Splits<'a>,
+    max_messages: usize,
+    messages: usize,
+    /// Messages that are ready to be offered to their nodes.
+    ready: VecDeque<(usize, Delivery)>,
+}
+
+pub(super) async fn walk(
+    graph: &Graph,
+    hosts: &[Arc<Host>],
+    run: &Arc<RunState>,
+    max_messages: usize,
+    results: &mut Results,
+) -> Result<(), Stopped> {
+    let (splits, ready) = (Splits::new(graph), VecDeque::new());
+    let mut walk = Walk { graph, hosts, results, splits, max_messages, messages: 0, ready };
+    let message = Message::new(run.input.clone());
+    walk.deliver(graph.entries(), Delivery { message, trail: Trail::default(), frame: WHOLE_RUN })?;
+
+    let admission = |node: usize| async move {
+        if let Some(listeners) = &run.listeners {
+            listeners.room().await;
+        }
+        (node, Progress::Admitted(hosts[node].permit().await))
+    };
+    let work = |node: usize, permit, (delivery, branch): (Delivery, _)| {
+        let Delivery { message, trail, .. } = delivery.clone();
+        let replying = hosts[node].send(permit, run.clone(), message, trail);
+        async move { (node, Progress::Handled(delivery, branch, replying.await)) }
+    };
+    // A run waits for one permit a node at a time, so that a wide split does not crowd others out.
+    let mut queues: HashMap<usize, VecDeque<_>> = HashMap::new();
+    let mut under_way = FuturesUnordered::new();
+    loop {
+        while let Some((node, delivery)) = walk.next_ready() {
+            let waiting = (delivery, run.activity.branch());
+            let has_room = || run.listeners.as_ref().is_none_or(|listeners| listeners.have_room());
+            if let Some(queue) = queues.get_mut(&node) {
+                queue.push_back(waiting);
+            } else if let Some(permit) = hosts[node].try_permit().filter(|_| has_room()) {
+                under_way.push(Either::Left(work(node, permit, waiting)));
+            } else {
+                queues.insert(node, VecDeque::from([waiting]));
+                under_way.push(Either::Right(admission(node)));
+            }
+        }
+        match under_way.next().await {
+            None => return Ok(()),
+            Some((node, Progress::Handled(delivery, _branch, handled))) => {
+                walk.route(node, delivery, handled.map_err(|failure| walk.stop(node, failure))?)?;
+            }
+            Some((node, Progress::Admitted(permit))) => {
+                let permit = permit.map_err(|failure| walk.stop(node, failure))?;
+                let mut queue = queues.remove(&node).unwrap_or_default();
+                under_way
+                    .extend(queue.pop_front().map(|next| Either::Left(work(node, permit, next))));
+                if !queue.is_empty() {
+                    queues.insert(node, queue);
+                    under_way.push(Either::Right(admission(node)));
+                }
+            }
+        }
+    }
+}
+
+impl Walk<'_> {
+    fn next_ready(&mut self) -> Option<(usize, Delivery)> {
+        self.ready.pop_front().or_else(|| self.splits.next_complete())
+    }
+
+    fn deliver(&mut self, targets: &[usize], delivery: Delivery) -> Result<(), Stopped> {
+        for (&node, delivery) in targets.iter().zip(std::iter::repeat_n(delivery, targets.len())) {
+            self.messages += 1;
+            if self.messages > self.max_messages {
+                let limit = format!("the run exceeds limits.run-messages ({})", self.max_messages);
+                return Err(self.stop(node, Failure::fatal(limit)));
+            }
+            if self.role(node) == NodeRole::Aggregate {
+                self.splits.gather(node, delivery);
+            } else {
+                self.splits.enter(delivery.frame, node);
+                self.ready.push_back((node, delivery));
+            }
+        }
+        Ok(())
+    }
+
+    fn route(&mut self, node: usize, input: Delivery, handled: Handled) -> Result<(), Stopped> {
+        let id = &self.hosts[node].blueprint.id;
+        let hop = |port, index, payload| {
+            input.trail.then(Hop { node: id.clone(), place: node, port, index, payload })
+        };
+        let mut frame = input.frame;
+        if self.role(node) == NodeRole::Splitter && handled.failure.is_none() {
+            let trail = hop("whole".into(), 0, input.message.payload.clone());
+            frame = self.splits.open(node, Delivery { trail, ..input.clone() });
+        }
+        for (index, Output { port, message }) in handled.outputs.into_iter().enumerate() {
+            let targets = self.graph.targets(node, &port);
+            let trail = hop(port.clone(), index, message.payload.clone());
+            if !targets.is_empty() {
+                self.deliver(targets, Delivery { message, trail, frame })?;
+            } else if port == FAILURE_PORT || port == ERROR_PORT {
+                let unwired = || Failure::new(format_args!("its port '{port}' has no edge"));
+                return Err(self.stop(node, handled.failure.unwrap_or_else(unwired)));
+            } else if self.ends_here(node, &port) {
+                let (node_id, Message { payload, metadata }) = (id.to_string(), message);
+                self.results
+                    .push(trail, RunResult { node_id, port: port.into(), payload, metadata });
+            } else {
+                log::debug!("node '{id}' dropped a message: its port '{port}' has no edge");
+            }
+        }
+        self.splits.leave(input.frame, node);
+        Ok(())
+    }
+
+    /// Whether a message on a port with no edge is a result. Without terminals, a node whose only
+    /// edges are for its failures is the end of the road for its successes.
+    fn ends_here(&self, node: usize, port: &str) -> bool {
+        let has_terminals = || (0..self.hosts.len()).any(|n| self.role(n) == NodeRole::Terminal);
+        self.graph.is_last(node)
+            || ([DEFAULT_PORT, SUCCESS_PORT].contains(&port) && !has_terminals())
+    }
+
+    fn role(&self, node: usize) -> NodeRole {
+        self.hosts[node].blueprint.facts.role
+    }
+
+    fn stop(&self, node: usize, failure: Failure) -> Stopped {
+        Stopped { node: Some(self.hosts[node].blueprint.id.clone()), failure }
+    }
+}

@@ -1,0 +1,197 @@
+//! Setting a runtime up.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, mpsc};
+
+use actix::dev::channel::channel;
+use actix::{Addr, Context};
+use actix_rt::{Arbiter, ArbiterHandle, System};
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+
+use super::shared::{AllowedHosts, Shared, WORKFLOWS_KEPT};
+use super::{Owner, Runtime, upkeep};
+use crate::actors::error::Error;
+use crate::actors::inputs::Inputs;
+use crate::actors::node::{Node, Options};
+use crate::actors::nodes::Function;
+use crate::actors::script::{Script, Scripts};
+use crate::actors::supervisor::Supervisor;
+use crate::actors::workflow::Loader;
+use crate::secret::{Secret, Secrets};
+use crate::settings::Settings;
+use crate::store::Store;
+
+const DEFAULT_GROUP: &str = "app";
+const UNREAD_QUESTIONS: usize = 64;
+const STACK_BYTES: usize = 8 << 20;
+
+/// Sets up a [`Runtime`]. Nothing is required.
+#[derive(Default)]
+pub struct RuntimeBuilder {
+    settings: Settings,
+    secrets: Secrets,
+    loader: Loader,
+    functions: HashMap<String, Function>,
+    script: Option<Script>,
+    store: Option<Store>,
+    group: Option<String>,
+    resumes_only_on_request: bool,
+    own_thread: bool,
+}
+
+impl RuntimeBuilder {
+    /// Guards, limits and routes.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings = settings;
+        self
+    }
+
+    /// The value of `decrypted:<name>`.
+    pub fn secret(self, name: impl Into<String>, value: impl Into<Secret>) -> Self {
+        let (name, value) = (name.into(), value.into());
+        self.secrets(move |asked| (asked == name).then(|| value.clone()))
+    }
+
+    /// Looks up `decrypted:<name>` ahead of `CALLBOARD_SECRET_<NAME>`. It is asked for each call,
+    /// so that keys can rotate, and must not block.
+    pub fn secrets(
+        mut self,
+        resolver: impl Fn(&str) -> Option<Secret> + Send + Sync + 'static,
+    ) -> Self {
+        self.secrets.add_resolver(Box::new(resolver));
+        self
+    }
+
+    /// Adds a node type for [`Runtime::loader`] and for resumed runs. See [`Loader::node_type`].
+    pub fn node_type<N: Node>(
+        mut self,
+        name: &str,
+        construct: impl Fn(&mut Options<'_>) -> Option<N> + Send + Sync + 'static,
+    ) -> Self {
+        self.loader = self.loader.node_type(name, construct);
+        self
+    }
+
+    /// Adds a tool that agents can list under `functions`.
+    pub fn function(mut self, function: Function) -> Self {
+        self.functions.insert(function.name().into(), function);
+        self
+    }
+
+    /// Answers model calls, and perhaps tool calls and questions, from `script`.
+    pub fn script(mut self, script: Script) -> Self {
+        self.script = Some(script);
+        self
+    }
+
+    /// Records every run, so that it can be listed, can wait outside memory, and can be resumed.
+    pub fn store(mut self, store: Store) -> Self {
+        self.store = Some(store);
+        self
+    }
+
+    /// Names the processes that share their unfinished runs. The default is `app`.
+    pub fn group(mut self, name: impl Into<String>) -> Self {
+        self.group = Some(name.into());
+        self
+    }
+
+    /// Whether to pick up the group's interrupted and overdue runs unasked. On by default.
+    pub fn resume_unfinished(mut self, resume: bool) -> Self {
+        self.resumes_only_on_request = !resume;
+        self
+    }
+
+    /// Runs the actors on a thread of their own even inside an actix system.
+    pub fn own_thread(mut self) -> Self {
+        self.own_thread = true;
+        self
+    }
+
+    /// Starts the actors.
+    pub fn start(self) -> Result<Runtime, Error> {
+        let hosts = AllowedHosts::new(&self.settings).map_err(|e| Error::Start(e.to_string()))?;
+        let store = self.store.map(Ok).or_else(|| store_in_settings(&self.settings)).transpose()?;
+        let (stores_runs, store) = (store.is_some(), store.unwrap_or_else(Store::memory));
+        let application = tokio::runtime::Handle::try_current().ok();
+        // A thread remembers its arbiter after the system has ended, so check that it takes work.
+        let joined = Arbiter::try_current()
+            .filter(|arbiter| !self.own_thread && application.is_some() && arbiter.spawn(async {}));
+        let owns_thread = joined.is_none();
+        let arbiter = joined.map_or_else(start_thread, Ok)?;
+
+        let mut loader = self.loader.settings(self.settings);
+        if let Some(folder) = store.backend().folder() {
+            loader = loader.state_folder(folder);
+        }
+        let ((supervisor, supervisor_mailbox), (inputs, inputs_mailbox)) = (channel(0), channel(0));
+        let shared = Arc::new(Shared {
+            settings: loader.shared_settings(),
+            secrets: self.secrets,
+            hosts,
+            loader,
+            functions: self.functions,
+            scripts: self.script.map(Scripts::new),
+            store,
+            stores_runs,
+            group: self.group.unwrap_or_else(|| DEFAULT_GROUP.into()),
+            supervisor: Addr::new(supervisor),
+            inputs: Addr::new(inputs),
+            new_inputs: broadcast::Sender::new(UNREAD_QUESTIONS),
+            runs: Default::default(),
+            paces: Mutex::default(),
+            work: Arc::default(),
+            application,
+            closing: Default::default(),
+            closed: Default::default(),
+            abandoned: Default::default(),
+            arbiter: arbiter.clone(),
+            workflows: Mutex::new(LruCache::sparse(WORKFLOWS_KEPT)),
+            held_back: Mutex::default(),
+        });
+        let (runtime, adopts) =
+            (Runtime(Arc::new(Owner(shared.clone()))), !self.resumes_only_on_request);
+        let life = upkeep::live(shared.clone(), adopts, owns_thread);
+        arbiter.spawn_fn(move || {
+            Context::with_receiver(inputs_mailbox).run(Inputs::new(shared.store.clone()));
+            Context::with_receiver(supervisor_mailbox).run(Supervisor::new(shared));
+            actix_rt::spawn(life);
+        });
+        Ok(runtime)
+    }
+}
+
+/// `session-memory.dir` asks for state on disk.
+fn store_in_settings(settings: &Settings) -> Option<Result<Store, Error>> {
+    let file = settings.memory.dir.as_ref()?.join(Store::FILE_NAME);
+    #[cfg(feature = "sqlite")]
+    return Some(Store::sqlite(file).map_err(Error::from));
+    #[cfg(not(feature = "sqlite"))]
+    Some(Err(Error::Start(format!(
+        "{}: session-memory.dir needs the feature 'sqlite'",
+        file.display()
+    ))))
+}
+
+fn start_thread() -> Result<ArbiterHandle, Error> {
+    let (started, arbiter) = mpsc::channel();
+    let thread = std::thread::Builder::new().name("callboard".into()).stack_size(STACK_BYTES);
+    let spawned = thread.spawn(move || {
+        let system = System::new();
+        let _ = started.send(Arbiter::current());
+        system.run()
+    });
+    let cannot =
+        |cause: &dyn fmt::Display| Error::Start(format!("cannot start the actor thread: {cause}"));
+    spawned.map_err(|error| cannot(&error))?;
+    arbiter.recv().map_err(|error| cannot(&error))
+}
+
+impl fmt::Debug for RuntimeBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RuntimeBuilder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,118 @@
+//! Listing, following and answering the questions that runs put to people.
+
+use std::collections::{HashSet, VecDeque};
+use std::fmt;
+
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::RecvError;
+
+use super::Runtime;
+use crate::actors::error::Error;
+use crate::actors::inputs::Close;
+use crate::actors::listeners::Listen;
+use crate::actors::run::Run;
+use crate::policy::input::{Answer, AnswerError, InputRequest, Responder};
+use crate::store::InputState;
+use crate::timestamp::Timestamp;
+
+impl Runtime {
+    /// The open questions, oldest first. With a shared store, those of other processes too.
+    pub async fn inputs(&self) -> Result<Vec<InputRequest>, Error> {
+        Ok(self.shared().store.backend().open_inputs(None, Timestamp::now()).await?)
+    }
+
+    /// The questions that are open now, and then each new one that this process asks.
+    pub fn subscribe_inputs(&self) -> InputSubscription {
+        let (runtime, new) = (self.clone(), self.shared().new_inputs.subscribe());
+        InputSubscription { runtime, new, listed: None, seen: HashSet::new() }
+    }
+
+    /// Answers a question. The first valid answer wins, and is stored by the time this returns.
+    ///
+    /// The run goes on by itself. The handle follows it from the answer on, and is `None` for a
+    /// question from a spawned node.
+    pub async fn answer(
+        &self,
+        input: &str,
+        answer: impl Into<Answer>,
+        responder: &Responder,
+    ) -> Result<Option<Run>, Error> {
+        self.answer_with(input, answer, responder, Listen::default()).await
+    }
+
+    /// As [`Runtime::answer`], with a handle that hears only so much.
+    pub async fn answer_with(
+        &self,
+        input: &str,
+        answer: impl Into<Answer>,
+        responder: &Responder,
+        listen: Listen,
+    ) -> Result<Option<Run>, Error> {
+        let (shared, answer) = (self.open()?, answer.into());
+        let unknown = || AnswerError::Unknown(input.into());
+        let asked = shared.store.backend().input(input).await?.ok_or_else(unknown)?;
+        still_open(&asked.state)?;
+        let answered = asked.request.accept(answer, responder, Timestamp::now())?;
+        let run = self.follow(&asked.request.run_id, listen).await?;
+        let closing = shared.inputs.send(Close(input.into(), InputState::Answered(answered)));
+        let (state, won) = closing.await.map_err(|_| Error::ShutDown)??.ok_or_else(unknown)?;
+        if !won {
+            still_open(&state)?;
+        }
+        Ok(run.inspect(|run| run.go_on_after(input)))
+    }
+}
+
+fn still_open(state: &InputState) -> Result<(), AnswerError> {
+    match state {
+        InputState::Open => Ok(()),
+        InputState::Answered(_) => Err(AnswerError::Closed("has already been answered")),
+        InputState::Expired => Err(AnswerError::Closed("has expired")),
+        InputState::Withdrawn => Err(AnswerError::Closed("has been withdrawn")),
+    }
+}
+
+/// A feed of open questions, from [`Runtime::subscribe_inputs`].
+///
+/// It misses none that is still open. A reader that falls far behind may get one twice.
+pub struct InputSubscription {
+    runtime: Runtime,
+    new: Receiver<InputRequest>,
+    /// What was open at the last listing and is not yet handed out.
+    listed: Option<VecDeque<InputRequest>>,
+    seen: HashSet<String>,
+}
+
+impl InputSubscription {
+    /// The next question. It fails once the runtime has shut down.
+    pub async fn next(&mut self) -> Result<InputRequest, Error> {
+        loop {
+            if self.listed.is_none() {
+                let mut open = self.runtime.inputs().await?;
+                let now_open = open.iter().map(|input| input.id.clone()).collect();
+                let seen = std::mem::replace(&mut self.seen, now_open);
+                open.retain(|input| !seen.contains(&input.id));
+                self.listed = Some(open.into());
+            }
+            if let Some(input) = self.listed.as_mut().and_then(VecDeque::pop_front) {
+                return Ok(input);
+            }
+            let received = tokio::select! {
+                received = self.new.recv() => received,
+                () = self.runtime.shared().closing.raised() => Err(RecvError::Closed),
+            };
+            match received {
+                Ok(input) if self.seen.contains(&input.id) => {}
+                Ok(input) => return Ok(input),
+                Err(RecvError::Lagged(_)) => self.listed = None,
+                Err(RecvError::Closed) => return Err(Error::ShutDown),
+            }
+        }
+    }
+}
+
+impl fmt::Debug for InputSubscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InputSubscription").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,163 @@
+//! What all the actors of one runtime have in common.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use actix::Addr;
+use actix_rt::ArbiterHandle;
+use lru::LruCache;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::broadcast;
+use url::Url;
+
+use crate::actors::error::LoadError;
+use crate::actors::inputs::Inputs;
+use crate::actors::nodes::Function;
+use crate::actors::run::{Names, Registry};
+use crate::actors::script::Scripts;
+use crate::actors::supervisor::Supervisor;
+use crate::actors::sync::{Flag, Gauge};
+use crate::actors::workflow::{Loader, Workflow};
+use crate::client::http::Http;
+use crate::client::mcp::McpPool;
+use crate::failure::Failure;
+use crate::policy::egress::{Egress, EgressError, HostList};
+use crate::policy::guards::{Pace, check_payload};
+use crate::policy::input::InputRequest;
+use crate::secret::Secrets;
+use crate::settings::Settings;
+use crate::store::{Definition, Keep, Store};
+use crate::timestamp::Timestamp;
+
+pub(super) const WORKFLOWS_KEPT: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
+/// How long a run that this process could not go on with is left alone.
+const HOLD_BACK: Duration = Duration::from_secs(5);
+
+pub(crate) struct Shared {
+    pub settings: Arc<Settings>,
+    pub secrets: Secrets,
+    pub hosts: AllowedHosts,
+    pub loader: Loader,
+    pub functions: HashMap<String, Function>,
+    pub scripts: Option<Scripts>,
+    pub store: Store,
+    /// Whether every run is recorded. Otherwise only those that need to be are.
+    pub stores_runs: bool,
+    pub group: String,
+    pub supervisor: Addr<Supervisor>,
+    pub inputs: Addr<Inputs>,
+    pub new_inputs: broadcast::Sender<InputRequest>,
+    pub runs: Registry,
+    pub paces: Mutex<HashMap<&'static str, Pace>>,
+    /// Runs being driven, and messages to spawned nodes.
+    pub work: Arc<Gauge>,
+    /// The application's own tokio runtime, for its functions.
+    pub application: Option<tokio::runtime::Handle>,
+    pub closing: Flag,
+    pub(super) closed: Flag,
+    /// The application holds no handle any more.
+    pub(super) abandoned: Flag,
+    pub(super) arbiter: ArbiterHandle,
+    /// The workflows of stored runs by definition id, so that a resumed run shares their actors.
+    pub(super) workflows: Mutex<LruCache<String, Workflow>>,
+    pub(super) held_back: Mutex<HashMap<String, Instant>>,
+}
+
+impl Shared {
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.arbiter.spawn(task);
+    }
+
+    pub(crate) fn check_size(&self, payload: &Value) -> Result<(), Failure> {
+        check_payload(&self.settings, payload).map_err(Failure::invalid)
+    }
+
+    pub(crate) fn keep(&self) -> Keep {
+        let memory = &self.settings.memory;
+        Keep { now: Timestamp::now(), ttl: memory.ttl, max_conversations: memory.max_sessions }
+    }
+
+    pub(crate) fn definition_of(&self, workflow: &Workflow) -> Arc<Definition> {
+        let definition = workflow.definition();
+        self.workflows.lock().get_or_insert_ref(definition.id.as_str(), || workflow.clone());
+        definition
+    }
+
+    pub(crate) fn workflow_of(&self, definition: &Definition) -> Result<Workflow, LoadError> {
+        if let Some(known) = self.workflows.lock().get(&definition.id) {
+            return Ok(known.clone());
+        }
+        let workflow = self.loader.restore(definition)?;
+        self.workflows.lock().put(definition.id.clone(), workflow.clone());
+        Ok(workflow)
+    }
+
+    /// Keeps upkeep from picking `run` straight up again, only to meet the same trouble.
+    pub(crate) fn hold_back(&self, run: &str) {
+        self.held_back.lock().insert(run.into(), Instant::now() + HOLD_BACK);
+    }
+}
+
+/// The settings' host lists, parsed.
+pub(crate) struct AllowedHosts {
+    pub egress: Egress,
+    mcp: HostList,
+    by_workflow: HashMap<String, HostList>,
+    by_bundle: HashMap<String, HostList>,
+}
+
+impl AllowedHosts {
+    pub(crate) fn new(settings: &Settings) -> Result<Self, EgressError> {
+        let each = |setting: &str, lists: &HashMap<String, Vec<String>>| {
+            let parse = |(id, hosts): (&String, &Vec<String>)| {
+                Ok((id.clone(), HostList::new(&format!("{setting}.{id}"), hosts)?))
+            };
+            lists.iter().map(parse).collect::<Result<_, EgressError>>()
+        };
+        Ok(Self {
+            egress: Egress::new(&settings.egress.allowed_hosts)?,
+            mcp: HostList::new("mcp-client.allowed-hosts", &settings.mcp.allowed_hosts)?,
+            by_workflow: each("egress.by-workflow", &settings.egress.by_workflow)?,
+            by_bundle: each("egress.by-session", &settings.egress.by_session)?,
+        })
+    }
+
+    pub(crate) fn check_model(
+        &self,
+        url: &Url,
+        from_data: bool,
+        names: &Names,
+    ) -> Result<(), Failure> {
+        self.egress.check_url(url, from_data).map_err(Failure::refused)?;
+        let of_bundle = names.bundle.as_ref().and_then(|id| self.by_bundle.get(id));
+        let mut lists = self.by_workflow.get(&names.workflow).into_iter().chain(of_bundle);
+        lists.try_for_each(|list| list.check(url)).map_err(Failure::refused)
+    }
+
+    pub(crate) fn check_mcp(
+        &self,
+        url: &Url,
+        from_data: bool,
+        names: &Names,
+    ) -> Result<(), Failure> {
+        self.check_model(url, from_data, names)?;
+        self.mcp.check(url).map_err(Failure::refused)
+    }
+}
+
+/// What belongs to the actor thread: the connections.
+pub(crate) struct Services {
+    pub shared: Arc<Shared>,
+    pub http: Http,
+    pub mcp: McpPool,
+}
+
+impl Services {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        let http = Http::new(shared.hosts.egress.clone());
+        Self { mcp: McpPool::new(http.clone(), shared.settings.limits.payload_bytes), http, shared }
+    }
+}

@@ -1,0 +1,232 @@
+//! Scripts: canned replies, tool results and answers that stand in for the outside world.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::Arc;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::error::LoadError;
+use super::node::parse;
+use crate::expr::as_text;
+use crate::failure::Failure;
+use crate::llm::{Action, Turn};
+use crate::mcp::ToolResult;
+use crate::policy::input::Answer;
+use crate::report::{Step, StepKind};
+use crate::settings::Settings;
+use crate::suggest::did_you_mean;
+use crate::workflow::{Document, Place, read_text};
+
+const CONVERSATIONS_KEPT: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
+
+/// Stands in for models, and optionally for tools and people, so that a workflow can be tested
+/// with no key, network or cost.
+///
+/// Each run plays it from the top, except that runs whose input has the same `sessionId` go on
+/// where the last one stopped. A run that needs an entry that is not there fails.
+#[derive(Clone, Debug)]
+pub struct Script(Arc<Entries>);
+
+#[derive(Debug, Default)]
+struct Entries {
+    source: Value,
+    replies: HashMap<String, Vec<(String, Vec<Action>)>>,
+    tools: Option<Map<String, Value>>,
+    answers: Option<Vec<Answer>>,
+}
+
+impl Script {
+    /// Reads `{replies: {<nodeId>: [...]}, tools?, answers?}` from a JSON or YAML file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, LoadError> {
+        let text = read_text(path.as_ref(), &Settings::default())?;
+        Self::read(&Document::parse(&path.as_ref().display().to_string(), &text)?)
+    }
+
+    /// The same, from a value.
+    pub fn from_json(script: Value) -> Result<Self, LoadError> {
+        Self::read(&Document::from_value("script", script))
+    }
+
+    fn read(document: &Document) -> Result<Self, LoadError> {
+        let (source, top, mut faults) = (document.value(), Place::default(), Vec::new());
+        let mut fault =
+            |place: Place, message: String| faults.push(document.fault(&place, message));
+        let mut entries = Entries { source: source.clone(), ..Entries::default() };
+        let sections = source.as_object().ok_or(document.fault(&top, "a script must be a map"))?;
+        for (key, value) in sections {
+            match (key.as_str(), value) {
+                ("replies" | "tools" | "answers", Value::Null) => {}
+                ("replies", Value::Object(nodes)) => {
+                    for (node, replies) in nodes {
+                        let list = replies.as_array().map_or(std::slice::from_ref(replies), |r| r);
+                        let place = top.key(key).key(node);
+                        let read = list.iter().enumerate().filter_map(|(n, reply)| {
+                            read_reply(reply, n).map_err(|e| fault(place.index(n), e)).ok()
+                        });
+                        entries.replies.insert(node.clone(), read.collect());
+                    }
+                }
+                ("tools", Value::Object(tools)) => entries.tools = Some(tools.clone()),
+                ("answers", Value::Array(answers)) => {
+                    let read = answers.iter().enumerate().filter_map(|(n, answer)| {
+                        read_answer(answer).map_err(|e| fault(top.key(key).index(n), e)).ok()
+                    });
+                    entries.answers = Some(read.collect());
+                }
+                ("replies" | "tools", _) => fault(top.key(key), format!("{key} must be a map")),
+                ("answers", _) => fault(top.key(key), "answers must be a list".into()),
+                _ => {
+                    let hint = did_you_mean(key, ["replies", "tools", "answers"]);
+                    fault(top.key(key), format!("unknown key '{key}'{hint}"));
+                }
+            }
+        }
+        LoadError::check(faults).map(|()| Self(Arc::new(entries)))
+    }
+
+    pub(crate) fn source(&self) -> &Value {
+        &self.0.source
+    }
+}
+
+fn read_reply(reply: &Value, number: usize) -> Result<(String, Vec<Action>), String> {
+    let names_calls = |key: &String| key.replace('_', "").to_lowercase().starts_with("toolcall");
+    if !reply.as_object().is_some_and(|map| map.keys().any(names_calls)) {
+        return Ok((as_text(reply).into_owned(), Vec::new()));
+    }
+    let [text, calls] = parse::entries("reply", reply, ["text", "toolCalls"])?;
+    let calls = calls.and_then(Value::as_array).ok_or("toolCalls must be a list")?;
+    let read_call = |(index, call): (usize, &Value)| {
+        let [tool, arguments, id] = parse::entries("toolCalls", call, ["tool", "arguments", "id"])?;
+        Ok::<_, String>(Action {
+            tool: parse::text("tool", tool.ok_or("each of toolCalls needs a tool")?)?,
+            arguments: arguments.map_or(Ok(Map::new()), |map| parse::map("arguments", map))?.into(),
+            id: id.map_or_else(|| format!("call_{number}_{index}"), |id| as_text(id).into_owned()),
+        })
+    };
+    let calls = calls.iter().enumerate().map(read_call).collect::<Result<_, _>>()?;
+    Ok((text.map(as_text).unwrap_or_default().into_owned(), calls))
+}
+
+fn read_answer(answer: &Value) -> Result<Answer, String> {
+    if !answer.is_object() {
+        return parse::text("an answer", answer).map(Answer::new);
+    }
+    let [decision, text, data] = parse::entries("answer", answer, ["decision", "text", "data"])?;
+    let mut read = Answer::new(parse::text("decision", decision.unwrap_or(&Value::Null))?);
+    (read.text, read.data) = (text.map(|text| as_text(text).into_owned()), data.cloned());
+    Ok(read)
+}
+
+/// How many entries have been used.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Position {
+    replies: HashMap<String, usize>,
+    answers: usize,
+}
+
+/// A runtime's script, and how far each conversation has got in it.
+pub(crate) struct Scripts {
+    pub script: Script,
+    conversations: Mutex<LruCache<String, Position>>,
+}
+
+impl Scripts {
+    pub(crate) fn new(script: Script) -> Self {
+        Self { script, conversations: Mutex::new(LruCache::new(CONVERSATIONS_KEPT)) }
+    }
+
+    pub(crate) fn position(&self, input: &Value) -> Position {
+        let known =
+            conversation_of(input).and_then(|id| self.conversations.lock().get(&id).cloned());
+        known.unwrap_or_default()
+    }
+
+    pub(crate) fn remember(&self, input: &Value, playback: &Playback) {
+        if let Some(id) = conversation_of(input) {
+            self.conversations.lock().put(id, playback.position.lock().clone());
+        }
+    }
+}
+
+fn conversation_of(input: &Value) -> Option<String> {
+    input.get("sessionId").map(|id| as_text(id).into_owned())
+}
+
+/// One run's way through a script.
+pub(crate) struct Playback {
+    script: Script,
+    position: Mutex<Position>,
+}
+
+impl Playback {
+    /// Starts at `position`, and skips what the `journal` shows to have been used since.
+    pub(crate) fn new(script: Script, mut position: Position, journal: &[Step]) -> Self {
+        for step in journal {
+            let ended = step.output.is_some() || step.failure.is_some();
+            match step.kind {
+                StepKind::Model if ended && step.sends > 0 => {
+                    *position.replies.entry(step.node_id.clone()).or_default() += 1;
+                }
+                StepKind::Question if ended => position.answers += 1,
+                _ => {}
+            }
+        }
+        Self { script, position: Mutex::new(position) }
+    }
+
+    pub(crate) fn next_reply(&self, node: &str) -> Result<Turn, Failure> {
+        let mut position = self.position.lock();
+        let used = position.replies.entry(node.into()).or_default();
+        let reply = self.script.0.replies.get(node).and_then(|replies| replies.get(*used));
+        *used += 1;
+        let (text, calls) = reply.cloned().ok_or_else(|| {
+            Failure::fatal(format_args!("the script has no reply {used} under replies.{node}"))
+        })?;
+        Ok(Turn::assistant_with_actions(text, calls))
+    }
+
+    /// `None` when real people answer.
+    pub(crate) fn next_answer(&self) -> Option<Result<Answer, Failure>> {
+        let (answers, mut position) = (self.script.0.answers.as_ref()?, self.position.lock());
+        let answer = answers.get(position.answers).cloned();
+        position.answers += 1;
+        let missing = format!("the script has no entry {} under answers", position.answers);
+        Some(answer.ok_or_else(|| Failure::fatal(missing)))
+    }
+
+    /// `None` when the real servers are called.
+    pub(crate) fn tool_names(&self) -> Option<impl Iterator<Item = &str>> {
+        Some(self.script.0.tools.as_ref()?.keys().map(String::as_str))
+    }
+
+    /// `None` when the real servers are called.
+    pub(crate) fn tool_result(&self, tool: &str) -> Option<Result<ToolResult, Failure>> {
+        let Some(result) = self.script.0.tools.as_ref()?.get(tool) else {
+            return Some(Err(Failure::fatal(format_args!("the script has no tools.{tool}"))));
+        };
+        let is_error = result["isError"] == true;
+        Some(Ok(match (result, result["content"].as_array()) {
+            (_, Some(content)) => {
+                let structured = result.get("structuredContent").cloned();
+                ToolResult { content: content.clone(), structured, is_error }
+            }
+            _ if is_error => {
+                let text = as_text(result.get("text").unwrap_or(result));
+                ToolResult { is_error, ..tool_result_of(json!(text)) }
+            }
+            _ => tool_result_of(result.clone()),
+        }))
+    }
+}
+
+/// A plain value as a tool's result: text as it is, anything else as JSON and as structured content.
+pub(crate) fn tool_result_of(value: Value) -> ToolResult {
+    let content = vec![json!({ "type": "text", "text": as_text(&value) })];
+    ToolResult { content, structured: (!value.is_string()).then_some(value), is_error: false }
+}

@@ -1,0 +1,70 @@
+//! Putting a workflow together in Rust.
+
+use serde_json::{Value, json};
+
+use super::Workflow;
+use super::loader::{Loader, Origin};
+use crate::actors::error::LoadError;
+use crate::actors::node::NodeSpec;
+use crate::workflow::Document;
+
+/// Builds a [`Workflow`]. Without edges, the nodes form a chain.
+#[derive(Clone, Debug)]
+pub struct WorkflowBuilder {
+    id: String,
+    nodes: Vec<(String, NodeSpec)>,
+    edges: Vec<Value>,
+    queue_by: Option<String>,
+}
+
+impl WorkflowBuilder {
+    pub(super) fn new(id: String) -> Self {
+        Self { id, nodes: Vec::new(), edges: Vec::new(), queue_by: None }
+    }
+
+    /// Adds a node: a typed builder, a [`NodeSpec`] or an application's own.
+    pub fn node(mut self, id: &str, node: impl Into<NodeSpec>) -> Self {
+        self.nodes.push((id.into(), node.into()));
+        self
+    }
+
+    /// Sends what leaves `source` on its usual port to `target`.
+    pub fn edge(mut self, source: &str, target: &str) -> Self {
+        self.edges.push(json!({ "source": source, "target": target }));
+        self
+    }
+
+    /// Sends what leaves `source` on `port` to `target`.
+    pub fn edge_from(mut self, source: &str, port: &str, target: &str) -> Self {
+        self.edges.push(json!({ "source": source, "sourcePort": port, "target": target }));
+        self
+    }
+
+    /// Makes runs for which `key`, such as `${payload.user}`, is the same go one at a time.
+    pub fn queue_by(mut self, key: impl Into<String>) -> Self {
+        self.queue_by = Some(key.into());
+        self
+    }
+
+    /// Checks the workflow, reporting every mistake.
+    pub fn build(self) -> Result<Workflow, LoadError> {
+        self.build_with(&Loader::new())
+    }
+
+    /// The same, with the node types and limits of `loader`.
+    pub fn build_with(self, loader: &Loader) -> Result<Workflow, LoadError> {
+        let (mut origin, mut nodes) = (Origin::default(), Vec::new());
+        for (id, NodeSpec { kind, config, extras }) in self.nodes {
+            nodes.push(json!({ "nodeId": id, "type": kind, "config": config }));
+            origin.extras.insert(id, extras);
+        }
+        let mut document = json!({ "workflowId": self.id, "nodes": nodes });
+        if !self.edges.is_empty() {
+            document["edges"] = self.edges.into();
+        }
+        if let Some(key) = self.queue_by {
+            document["queueBy"] = key.into();
+        }
+        loader.one(Document::from_value("", document), origin)
+    }
+}

@@ -1,0 +1,280 @@
+//! From a file to workflows, with every mistake reported at once.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::overrides::{ModelOverride, Overrides};
+use super::{Loaded, Program, Stored, Workflow};
+use crate::actors::error::LoadError;
+use crate::actors::node::{Blueprint, Extras, Node, NodeType, Options};
+use crate::actors::nodes::built_in_types;
+use crate::actors::run::Names;
+use crate::expr::{Root, Template};
+use crate::llm::Provider;
+use crate::settings::Settings;
+use crate::store::Definition;
+use crate::suggest::did_you_mean;
+use crate::workflow::{
+    Body, Document, Fault, NodeShape, Place, WorkflowShape, check_graph, read_shape, read_text,
+};
+
+/// Loads workflows: with an application's own node types, other limits or another model.
+#[derive(Clone)]
+pub struct Loader {
+    settings: Arc<Settings>,
+    types: BTreeMap<String, NodeType>,
+    wanted: Option<String>,
+    overrides: Overrides,
+    state_folder: Option<PathBuf>,
+}
+
+/// Where a document came from.
+#[derive(Default)]
+pub(super) struct Origin {
+    pub default_id: String,
+    /// Stands for the workflow's identity when the document gives it no id.
+    pub path: Option<String>,
+    pub extras: HashMap<String, Extras>,
+    /// The names that a stored run was started under.
+    pub names: Option<Names>,
+}
+
+impl Default for Loader {
+    fn default() -> Self {
+        let (settings, overrides) = (Arc::default(), Overrides::default());
+        Self { settings, types: built_in_types(), wanted: None, overrides, state_folder: None }
+    }
+}
+
+impl Loader {
+    /// A loader with the built-in node types and the default limits.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes `limits.file-bytes` and `limits.nodes` from `settings`.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings = Arc::new(settings);
+        self
+    }
+
+    /// Adds a node type. `construct` reads the node's options, and gives `None` if one is wrong.
+    /// It is called to check a node, to start it, and again after a panic.
+    pub fn node_type<N: Node>(
+        mut self,
+        name: &str,
+        construct: impl Fn(&mut Options<'_>) -> Option<N> + Send + Sync + 'static,
+    ) -> Self {
+        self.types.insert(name.to_uppercase(), NodeType::custom(construct));
+        self
+    }
+
+    /// Picks one workflow of a bundle.
+    pub fn workflow(mut self, id: impl Into<String>) -> Self {
+        self.wanted = Some(id.into());
+        self
+    }
+
+    /// Overrides the model of `node`, or of every model node. A node that changes provider loses
+    /// its `apiKey`, `headers` and `baseUrl`, and one that changes model loses its `prices`.
+    pub fn model(
+        mut self,
+        node: Option<&str>,
+        provider: Provider,
+        model: impl Into<String>,
+    ) -> Self {
+        let (node, model) = (node.map(String::from), model.into());
+        self.overrides.models.push(ModelOverride { node, provider, model });
+        self
+    }
+
+    /// Overrides the `baseUrl` of the nodes that [`Loader::model`] names, or else of every model
+    /// node. They lose their `apiKey` and `headers`.
+    pub fn base_url(mut self, url: impl Into<String>) -> Self {
+        self.overrides.base_url = Some(url.into());
+        self
+    }
+
+    /// A file with no `workflowId` keeps its conversations under its path from `folder`, so that a
+    /// project can move together with its state. [`Runtime::loader`](crate::Runtime::loader) sets this.
+    pub fn state_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.state_folder = Some(folder.into());
+        self
+    }
+
+    /// The file's one workflow, or the one that was picked.
+    pub fn file(&self, path: impl AsRef<Path>) -> Result<Workflow, LoadError> {
+        let (document, origin) = self.read(path.as_ref())?;
+        self.one(document, origin)
+    }
+
+    /// All the workflows of a file, or the one that was picked.
+    pub fn all_in_file(&self, path: impl AsRef<Path>) -> Result<Vec<Workflow>, LoadError> {
+        let (document, origin) = self.read(path.as_ref())?;
+        self.load(&Arc::new(document), &origin)
+    }
+
+    /// As [`Loader::file`], from text. `name` stands for the file in errors, and is the default id.
+    pub fn text(&self, name: &str, text: &str) -> Result<Workflow, LoadError> {
+        let origin = Origin { default_id: stem(Path::new(name)), ..Origin::default() };
+        self.one(Document::parse(name, text)?, origin)
+    }
+
+    /// Every node type, with the names of its options.
+    pub fn node_types(&self) -> Vec<(&str, Vec<&'static str>)> {
+        self.types
+            .iter()
+            .map(|(name, node_type)| (name.as_str(), node_type.option_names()))
+            .collect()
+    }
+
+    pub(crate) fn shared_settings(&self) -> Arc<Settings> {
+        self.settings.clone()
+    }
+
+    pub(crate) fn restore(&self, definition: &Definition) -> Result<Workflow, LoadError> {
+        let unreadable = |error: serde_json::Error| Fault {
+            file: "the stored workflow".into(),
+            line: 0,
+            message: error.to_string(),
+        };
+        let Stored { file, names, overrides, document, .. } =
+            serde_json::from_str(&definition.text).map_err(unreadable)?;
+        let document =
+            Document::from_value(&file, serde_json::from_str(&document).map_err(unreadable)?);
+        let loader = Self { wanted: Some(names.workflow.clone()), overrides, ..self.clone() };
+        let default_id = names.workflow.clone();
+        loader.one(document, Origin { default_id, names: Some(names), ..Origin::default() })
+    }
+
+    pub(super) fn one(&self, document: Document, origin: Origin) -> Result<Workflow, LoadError> {
+        let document = Arc::new(document);
+        match <[Workflow; 1]>::try_from(self.load(&document, &origin)?) {
+            Ok([only]) => Ok(only),
+            Err(several) => {
+                let ids: Vec<_> = several.iter().map(Workflow::id).collect();
+                let pick = format!("pick one workflow with --workflow: {}", ids.join(", "));
+                Err(document.fault(&Place::default().key("workflows"), pick).into())
+            }
+        }
+    }
+
+    fn read(&self, path: &Path) -> Result<(Document, Origin), Fault> {
+        let document =
+            Document::parse(&path.display().to_string(), &read_text(path, &self.settings)?)?;
+        let resolve = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+        let from_state = self.state_folder.as_deref().map(resolve);
+        let from_state = from_state.and_then(|folder| pathdiff::diff_paths(resolve(path), folder));
+        let place = from_state.unwrap_or_else(|| resolve(path)).display().to_string();
+        Ok((document, Origin { default_id: stem(path), path: Some(place), ..Origin::default() }))
+    }
+
+    fn load(&self, document: &Arc<Document>, origin: &Origin) -> Result<Vec<Workflow>, LoadError> {
+        let (top, mut faults) = (Place::default(), Vec::new());
+        let file = read_shape(document, &origin.default_id, &self.settings, &mut faults);
+        let strays = self.overrides.strays(file.workflows.iter().flat_map(|shape| &shape.nodes));
+        faults.extend(strays.into_iter().map(|stray| document.fault(&top, stray)));
+        let ids = || file.workflows.iter().map(|shape| shape.id.as_str());
+        if let Some(id) = self.wanted.as_deref().filter(|id| !ids().any(|known| known == *id)) {
+            let known = ids().collect::<Vec<_>>().join(", ");
+            faults
+                .push(document.fault(&top, format!("there is no workflow '{id}', only: {known}")));
+        }
+        let mut workflows = Vec::new();
+        for shape in file.workflows {
+            let identity = match origin.path.as_ref().filter(|_| !shape.id_given) {
+                Some(path) => json!({ "file": path, "workflow": shape.id }),
+                None => json!([file.bundle_id, shape.id]),
+            };
+            let (workflow, bundle) = (shape.id.clone(), file.bundle_id.clone());
+            let names = Names { workflow, bundle, conversations: identity.to_string() };
+            let wanted = self.wanted.as_ref().is_none_or(|id| *id == shape.id);
+            let names = origin.names.clone().unwrap_or(names);
+            let workflow = self.check(document, shape, names, origin, &mut faults);
+            workflows.extend(workflow.filter(|_| wanted));
+        }
+        LoadError::check(faults).map(|()| workflows)
+    }
+
+    fn check(
+        &self,
+        document: &Arc<Document>,
+        mut shape: WorkflowShape,
+        names: Names,
+        origin: &Origin,
+        faults: &mut Vec<Fault>,
+    ) -> Option<Workflow> {
+        shape.nodes.iter_mut().for_each(|node| self.overrides.apply(node));
+        let nodes: Vec<_> = shape
+            .nodes
+            .iter()
+            .map(|node| self.check_node(document, node, origin, faults))
+            .collect();
+        let program = match &shape.body {
+            Body::Graph(edges) => {
+                let facts: Vec<_> =
+                    nodes.iter().map(|node| Some(node.as_ref()?.facts.clone())).collect();
+                Program::Graph(check_graph(document, &shape.nodes, edges, &facts, faults))
+            }
+            Body::Machine => {
+                faults.push(document.fault(&shape.place, "state machines are not supported"));
+                return None;
+            }
+        };
+        let queue_by = shape.queue_by.and_then(|(text, place)| {
+            read_queue_by(&text).map_err(|e| faults.push(document.fault(&place, e))).ok()
+        });
+        let from_rust = |extras: &Extras| extras.node_type.is_some() || !extras.secrets.is_empty();
+        Some(Workflow(Arc::new(Loaded {
+            names: Arc::new(names),
+            description: shape.description,
+            document: document.clone(),
+            overrides: self.overrides.clone(),
+            salt: origin.extras.values().any(from_rust).then(|| fastrand::u64(..)),
+            nodes: nodes.into_iter().map(|node| node.map(Arc::new)).collect::<Option<_>>()?,
+            program,
+            queue_by,
+            definition: Default::default(),
+            hosts: Default::default(),
+        })))
+    }
+
+    fn check_node(
+        &self,
+        document: &Document,
+        node: &NodeShape,
+        origin: &Origin,
+        faults: &mut Vec<Fault>,
+    ) -> Option<Blueprint> {
+        let Extras { node_type, secrets } =
+            origin.extras.get(&node.id).cloned().unwrap_or_default();
+        let Some(node_type) = node_type.or_else(|| self.types.get(&node.kind).cloned()) else {
+            let hint = did_you_mean(&node.kind, self.types.keys().map(String::as_str));
+            let unknown =
+                format!("node '{}': Plugin not found for type: {}{hint}", node.id, node.kind);
+            faults.push(document.fault(&node.place.key("type"), unknown));
+            return None;
+        };
+        Blueprint::check(document, node, node_type, secrets, faults)
+    }
+}
+
+fn read_queue_by(text: &str) -> Result<Template, String> {
+    let template = Template::parse(text).map_err(|error| format!("queueBy: {error}"))?;
+    let from_input = template.reads_only(&[Root::Payload, Root::Start, Root::Env]);
+    from_input.then_some(template).ok_or("queueBy can only use payload, start and env".into())
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader").field("types", &self.types.keys()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,206 @@
+//! A loaded workflow: checked once, with one actor per node for all its runs.
+
+mod builder;
+mod loader;
+mod overrides;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub use self::builder::WorkflowBuilder;
+pub use self::loader::Loader;
+use self::overrides::Overrides;
+use super::error::{Error, LoadError};
+use super::ids;
+use super::node::{Blueprint, Host, Need, NoMessage};
+use super::run::{Names, Program};
+use super::runtime::Shared;
+use super::script::Playback;
+use crate::expr::Template;
+use crate::message::Payload;
+use crate::store::Definition;
+use crate::suggest::did_you_mean;
+use crate::workflow::Document;
+
+/// A workflow's actors, in the order of its nodes.
+pub(crate) type Hosts = Arc<[Arc<Host>]>;
+
+/// A workflow without mistakes. It is cheap to clone, and clones share their actors.
+#[derive(Clone)]
+pub struct Workflow(Arc<Loaded>);
+
+struct Loaded {
+    names: Arc<Names>,
+    description: Option<String>,
+    document: Arc<Document>,
+    overrides: Overrides,
+    /// Tells apart workflows that read alike but hold different keys or nodes from Rust.
+    salt: Option<u64>,
+    nodes: Vec<Arc<Blueprint>>,
+    program: Program,
+    queue_by: Option<Template>,
+    definition: OnceLock<Arc<Definition>>,
+    hosts: Mutex<Vec<(Weak<Shared>, Hosts)>>,
+}
+
+/// A workflow as its runs store it, so that they outlive edits to its file.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    file: String,
+    names: Names,
+    overrides: Overrides,
+    salt: Option<u64>,
+    /// As JSON text, which keeps the deepest document within the parser's limit.
+    document: String,
+}
+
+/// One node of a [`Workflow`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeInfo {
+    /// Its `nodeId`.
+    pub node_id: String,
+    /// Its `type`.
+    #[serde(rename = "type")]
+    pub node_type: String,
+    /// Whether it calls a model.
+    pub calls_model: bool,
+    /// Whether it has `prices`.
+    pub has_prices: bool,
+}
+
+impl Workflow {
+    /// Loads a JSON or YAML file that uses only the built-in node types. [`Loader`] does the rest.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, LoadError> {
+        Loader::new().file(path)
+    }
+
+    /// The same, from text. `name` stands for the file in errors, and is the default id.
+    pub fn parse(name: &str, text: &str) -> Result<Self, LoadError> {
+        Loader::new().text(name, text)
+    }
+
+    /// Puts a workflow together in Rust.
+    pub fn builder(id: impl Into<String>) -> WorkflowBuilder {
+        WorkflowBuilder::new(id.into())
+    }
+
+    /// Its `workflowId`.
+    pub fn id(&self) -> &str {
+        &self.0.names.workflow
+    }
+
+    /// Its `description`.
+    pub fn description(&self) -> Option<&str> {
+        self.0.description.as_deref()
+    }
+
+    /// Its nodes, each after those that feed it.
+    pub fn nodes(&self) -> Vec<NodeInfo> {
+        let order = match &self.0.program {
+            Program::Graph(graph) => graph.order().to_vec(),
+        };
+        let describe = |node: &Arc<Blueprint>| NodeInfo {
+            node_id: node.id.to_string(),
+            node_type: node.shape.kind.clone(),
+            calls_model: node.priced.is_some(),
+            has_prices: node.priced == Some(true),
+        };
+        order.into_iter().filter_map(|place| self.0.nodes.get(place)).map(describe).collect()
+    }
+
+    /// Its edges, as source, port and target.
+    pub fn edges(&self) -> Vec<(&str, &str, &str)> {
+        let id = |place: usize| &*self.0.nodes[place].id;
+        match &self.0.program {
+            Program::Graph(graph) => {
+                graph.edges().map(|(a, port, b)| (id(a), port, id(b))).collect()
+            }
+        }
+    }
+
+    pub(crate) fn names(&self) -> &Arc<Names> {
+        &self.0.names
+    }
+
+    pub(crate) fn program(&self) -> &Program {
+        &self.0.program
+    }
+
+    pub(crate) fn queue_key(&self, input: &Payload) -> Result<Option<String>, Error> {
+        let Some(template) = &self.0.queue_by else { return Ok(None) };
+        let scope = NoMessage::at_start(input);
+        let key = template.render(&scope).map_err(|e| Error::Input(format!("queueBy: {e}")))?;
+        Ok(Some(json!([self.0.names.conversations, key]).to_string()))
+    }
+
+    pub(crate) fn definition(&self) -> Arc<Definition> {
+        let Loaded { names, document, overrides, salt, definition, .. } = &*self.0;
+        let write = || {
+            let (file, document) = (document.name().into(), Value::to_string(document.value()));
+            let (names, overrides) = (Names::clone(names), overrides.clone());
+            let text = json!(Stored { file, names, overrides, salt: *salt, document }).to_string();
+            Arc::new(Definition { id: ids::of(&[&text]), text })
+        };
+        definition.get_or_init(write).clone()
+    }
+
+    /// Its actors on one runtime, which are started on first use.
+    pub(crate) fn hosts(
+        &self,
+        shared: &Arc<Shared>,
+        script: Option<&Playback>,
+    ) -> Result<Hosts, Error> {
+        let mut started = self.0.hosts.lock();
+        if let Some((_, hosts)) = started.iter().find(|(on, _)| on.as_ptr() == Arc::as_ptr(shared))
+        {
+            return Ok(hosts.clone());
+        }
+        self.check_needs(shared, script.is_some_and(|script| script.tool_names().is_some()))?;
+        let start = |node: &Arc<Blueprint>| {
+            let unbuilt =
+                || self.0.document.fault(&node.shape.place, "the node could not be built");
+            Ok(Host::start(shared, node.clone(), node.build().ok_or_else(unbuilt)?))
+        };
+        let hosts: Hosts = self.0.nodes.iter().map(start).collect::<Result<_, LoadError>>()?;
+        started.retain(|(on, _)| on.upgrade().is_some_and(|on| !on.closing.is_raised()));
+        started.push((Arc::downgrade(shared), hosts.clone()));
+        Ok(hosts)
+    }
+
+    fn check_needs(&self, shared: &Shared, tools_are_scripted: bool) -> Result<(), LoadError> {
+        let (routes, functions) = (&shared.settings.input.routes, &shared.functions);
+        let mut faults = Vec::new();
+        for node in &self.0.nodes {
+            for (place, need) in &node.needs {
+                let lack = match need {
+                    Need::Route(name) if !routes.contains_key(name) => {
+                        let hint = did_you_mean(name, routes.keys().map(String::as_str));
+                        format!("route '{name}' is not in input.routes{hint}")
+                    }
+                    Need::Function(name)
+                        if !functions.contains_key(name) && !tools_are_scripted =>
+                    {
+                        let hint = did_you_mean(name, functions.keys().map(String::as_str));
+                        format!("function '{name}' is not registered on the runtime{hint}")
+                    }
+                    _ => continue,
+                };
+                faults.push(self.0.document.fault(place, format!("node '{}': {lack}", node.id)));
+            }
+        }
+        LoadError::check(faults)
+    }
+}
+
+impl fmt::Debug for Workflow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Workflow").field(&self.id()).finish()
+    }
+}
