@@ -22,6 +22,8 @@ use crate::settings::Settings;
 use crate::suggest::did_you_mean;
 use crate::workflow::{Document, Place, read_text};
 
+/// What `replies` has to say for real models to be called. Leaving the key out is not enough.
+const REAL: &str = "real";
 const CONVERSATIONS_KEPT: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 
 /// Stands in for models, and optionally for tools and people, so that a workflow can be tested
@@ -32,9 +34,11 @@ const CONVERSATIONS_KEPT: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 #[derive(Clone, Debug)]
 pub struct Script(Arc<Entries>);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Entries {
+    /// What a stored run keeps, and reads again when it is resumed.
     source: Value,
+    real_models: bool,
     replies: HashMap<String, Vec<(String, Vec<Action>)>>,
     tools: Option<Map<String, Value>>,
     answers: Option<Vec<Answer>>,
@@ -52,6 +56,18 @@ impl Script {
         Self::read(&Document::from_value("script", script))
     }
 
+    /// The same tools and answers, but real models reply. In a file, that is `replies: real`.
+    pub fn without_replies(self) -> Self {
+        let mut entries = Arc::unwrap_or_clone(self.0);
+        entries.source["replies"] = REAL.into();
+        Self(Arc::new(Entries { real_models: true, replies: HashMap::new(), ..entries }))
+    }
+
+    /// Whether it stands in for models.
+    pub fn has_replies(&self) -> bool {
+        !self.0.real_models
+    }
+
     fn read(document: &Document) -> Result<Self, LoadError> {
         let (source, top, mut faults) = (document.value(), Place::default(), Vec::new());
         let mut fault =
@@ -61,6 +77,7 @@ impl Script {
         for (key, value) in sections {
             match (key.as_str(), value) {
                 ("replies" | "tools" | "answers", Value::Null) => {}
+                ("replies", word) if word == REAL => entries.real_models = true,
                 ("replies", Value::Object(nodes)) => {
                     for (node, replies) in nodes {
                         let list = replies.as_array().map_or(std::slice::from_ref(replies), |r| r);
@@ -178,6 +195,10 @@ impl Playback {
             }
         }
         Self { script, position: Mutex::new(position) }
+    }
+
+    pub(crate) fn has_replies(&self) -> bool {
+        self.script.has_replies()
     }
 
     pub(crate) fn next_reply(&self, node: &str) -> Result<Turn, Failure> {

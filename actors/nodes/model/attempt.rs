@@ -93,7 +93,7 @@ impl Attempt<'_> {
         let ChatRequest { system, turns, .. } = self.request;
         check_prompt(settings, system, turns, self.sent_before).map_err(Failure::refused)?;
         let denied = settings.llm.deny_output.as_ref();
-        let completion = match &cx.run.script {
+        let completion = match cx.run.script.as_ref().filter(|script| script.has_replies()) {
             Some(script) => Box::pin(self.recite(script, effect, denied.is_none())).await?,
             None => self.send(effect, denied.is_none()).await?,
         };
