@@ -13,6 +13,8 @@ pub(crate) const REFERENCE_PREFIX: &str = "decrypted:";
 const MASK: &str = "[redacted]";
 /// Masking anything shorter would garble ordinary words and hide nothing worth guessing.
 const SHORTEST_MASKED: usize = 4;
+/// The same for a model's or tool's own words, which must not lose a stand-in key such as `ollama`.
+const SHORTEST_MASKED_IN_DATA: usize = 8;
 
 /// A key or token. It cannot be serialised, and `Debug` does not show it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -72,6 +74,15 @@ pub(crate) fn redact_json(value: &mut Value, secrets: &[Secret]) {
     }
 }
 
+/// Whether `masked` is `text`, with or without some parts masked.
+pub(crate) fn could_mask_to(text: &str, masked: &str) -> bool {
+    let parts: Vec<_> = masked.split(MASK).collect();
+    let [first, middle @ .., last] = parts.as_slice() else { return text == masked };
+    let between = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    let skip_past = |rest, part| Some(str::split_once(rest, part)?.1);
+    between.and_then(|all| middle.iter().copied().try_fold(all, skip_past)).is_some()
+}
+
 pub(crate) type Resolver = Box<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
@@ -109,6 +120,15 @@ impl Secrets {
 
     pub(crate) fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
         redact(text, self.handed_out.read().values())
+    }
+
+    /// Those of the secrets handed out that the JSON text `json` holds.
+    pub(crate) fn found_in_json(&self, json: &str) -> Vec<Secret> {
+        let is_held = |secret: &&Secret| {
+            let quoted = Value::from(secret.expose()).to_string();
+            secret.0.len() >= SHORTEST_MASKED_IN_DATA && json.contains(&quoted[1..quoted.len() - 1])
+        };
+        self.handed_out.read().values().filter(is_held).cloned().collect()
     }
 
     fn remember(&self, name: &str, secret: Secret) -> Secret {

@@ -15,6 +15,9 @@ use crate::policy::input::{Answered, InputRequest};
 use crate::report::{RunRecord, RunReport, RunStatus, Step};
 use crate::timestamp::Timestamp;
 
+/// How many runs, questions or conversations one [`Backend::prune`] need erase.
+pub(crate) const PRUNE_BATCH: usize = 256;
+
 /// The result of an operation that is already under way.
 pub(crate) type Pending<T> = BoxFuture<'static, Result<T, StoreError>>;
 
@@ -63,7 +66,8 @@ pub(crate) trait Backend: Send + Sync {
     /// waits for, and withdraws its open questions. Whoever owns it then ends it.
     fn request_cancel(&self, run: &str) -> Pending<()>;
 
-    /// A run, with its open questions and, until it ends, the sum of its steps' usage.
+    /// A run, with its open questions and, until it ends, the sum of its steps' usage. One that
+    /// was parked and is ready to be claimed waits no longer, so it shows as `RUNNING`.
     fn run(&self, run: &str, now: Timestamp) -> Pending<Option<RunRecord>>;
 
     /// The runs that pass `filter`, newest first.
@@ -91,8 +95,9 @@ pub(crate) trait Backend: Send + Sync {
     fn claimable(&self, group: &str, now: Timestamp, limit: usize) -> Pending<Vec<String>>;
 
     /// Erases conversations past their `ttl`, and runs that ended before `ended_before` with their
-    /// steps, their questions and the definitions that no run needs any more.
-    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<()>;
+    /// steps, their questions and the definitions that no run needs any more. So as not to hold up
+    /// other work, it may stop after [`PRUNE_BATCH`] of a kind, and then gives `true`.
+    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<bool>;
 }
 
 /// Why the store could not do something.

@@ -52,6 +52,13 @@ impl Run {
     fn is_ready(&self, now: Timestamp) -> bool {
         self.wake_at.is_some_and(|at| at <= now)
     }
+
+    fn status(&self, now: Timestamp) -> RunStatus {
+        match self.report.status {
+            RunStatus::Waiting if self.is_ready(now) => RunStatus::Running,
+            status => status,
+        }
+    }
 }
 
 const AT_ONCE: Option<Timestamp> = Some(Timestamp::EPOCH);
@@ -115,7 +122,7 @@ impl State {
     }
 
     fn record(&self, run: &Run, now: Timestamp) -> RunRecord {
-        let mut report = run.report.clone();
+        let mut report = RunReport { status: run.status(now), ..run.report.clone() };
         if run.ended_at.is_none() {
             report.usage = run.steps.iter().map(|step| step.usage).sum();
             report.inputs = self.open_inputs(Some(&run.start.id), now);
@@ -294,7 +301,7 @@ impl Backend for MemoryStore {
     fn runs(&self, filter: RunFilter, now: Timestamp) -> Pending<Vec<RunRecord>> {
         self.with(|state| {
             let mut runs: Vec<_> = (state.runs.values())
-                .filter(|run| filter.status.is_none_or(|status| status == run.report.status))
+                .filter(|run| filter.status.is_none_or(|status| status == run.status(now)))
                 .filter(|run| filter.tag.is_none() || filter.tag == run.start.tag)
                 .collect();
             runs.sort_unstable_by_key(|run| std::cmp::Reverse(run.arrival));
@@ -350,15 +357,17 @@ impl Backend for MemoryStore {
         })
     }
 
-    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<()> {
+    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<bool> {
         self.with(|state| {
             state.conversations.expire(keep);
-            while (state.finished.front().and_then(|id| state.runs.get(id)?.ended_at))
-                .is_some_and(|ended| ended < ended_before)
-            {
+            for _ in 0..PRUNE_BATCH {
+                let oldest = state.finished.front().and_then(|id| state.runs.get(id)?.ended_at);
+                if oldest.is_none_or(|ended| ended >= ended_before) {
+                    return Ok(false);
+                }
                 state.forget_oldest_finished();
             }
-            Ok(())
+            Ok(true)
         })
     }
 }

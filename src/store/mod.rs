@@ -4,6 +4,7 @@ mod backend;
 #[cfg(test)]
 mod contract;
 mod conversation;
+pub(crate) mod json;
 mod memory;
 #[cfg(feature = "sqlite")]
 mod sqlite;

@@ -37,6 +37,7 @@ macro_rules! suite {
             questions::open_questions_are_listed_oldest_first_until_their_deadlines,
             questions::a_parked_run_wakes_on_an_answer_or_a_deadline,
             questions::parking_on_a_closed_question_leaves_the_run_ready,
+            questions::a_parked_run_that_can_go_on_shows_as_running,
             questions::cancelling_withdraws_questions_and_wakes_the_run,
             runs::a_run_is_claimed_with_all_that_it_started_with,
             runs::a_step_replaces_its_namesake_in_place,
@@ -49,7 +50,8 @@ macro_rules! suite {
             runs::a_cancelled_run_records_outcomes_but_starts_nothing,
             runs::runs_are_filtered_and_listed_newest_first,
             runs::claimable_keeps_to_its_group_and_limit,
-            runs::pruning_takes_old_runs_and_all_that_is_theirs
+            runs::pruning_takes_old_runs_and_all_that_is_theirs,
+            runs::pruning_goes_in_batches
         );
     };
     ($store:ident, $site:ty: $($topic:ident::$test:ident),*) => {

@@ -78,3 +78,15 @@ pub(super) async fn cancelling_withdraws_questions_and_wakes_the_run(store: &dyn
     store.park("r", vec!["another".into()]).await.unwrap();
     assert_eq!(claim(store, "r", 0).await, "taken to cancel");
 }
+
+pub(super) async fn a_parked_run_that_can_go_on_shows_as_running(store: &dyn Backend) {
+    use crate::report::RunStatus::{Running, Waiting};
+    start(store, "r").await;
+    wait(store, "r").await;
+    for (now, status, other) in [(99, Waiting, Running), (100, Running, Waiting)] {
+        assert_eq!(store.run("r", at(now)).await.unwrap().unwrap().report.status, status);
+        let listed = |status| store.runs(crate::RunFilter::default().status(status), at(now));
+        assert_eq!(listed(status).await.unwrap()[0].report.status, status);
+        assert_eq!(listed(other).await.unwrap(), []);
+    }
+}

@@ -59,7 +59,7 @@ pub(super) async fn a_finished_run_keeps_its_report(store: &dyn Backend) {
     store.create(NewRun { tag: Some("t".into()), ..keyed("r", "k") }).await.unwrap();
     store.write(Some(("r", done("s", 1))), None).await.unwrap();
     store.open_input(question("q", "r", 100)).await.unwrap();
-    let deep = (0..127).fold(json!(1), |inner, _| json!([inner]));
+    let deep = (0..128).fold(json!(1), |inner, _| json!([inner]));
     let (node_id, port, metadata) = ("n".into(), "default".into(), Default::default());
     let report = RunReport {
         status: RunStatus::Failure,
@@ -190,4 +190,14 @@ pub(super) async fn pruning_takes_old_runs_and_all_that_is_theirs(store: &dyn Ba
     assert_eq!(claim(store, "unfinished", 0).await, "taken");
     assert_eq!(store.create(keyed("old", "k")).await, Ok(Created::Owned));
     assert!(step_keys(store, "old").await.is_empty());
+}
+
+pub(super) async fn pruning_goes_in_batches(store: &dyn Backend) {
+    for id in (0..=crate::store::PRUNE_BATCH).map(|id| id.to_string()) {
+        drop((store.create(new_run(&id)), store.finish(success(&id), at(1))));
+    }
+    for (more, left) in [(true, 1), (false, 0)] {
+        assert_eq!(store.prune(at(2), forever()).await, Ok(more));
+        assert_eq!(store.runs(Default::default(), at(2)).await.unwrap().len(), left);
+    }
 }

@@ -9,9 +9,11 @@ use crate::store::conversation::trim_by_role;
 use crate::store::{Change, Keep, Turns};
 
 pub(super) fn read(tx: &Tx, id: &str, keep: Keep) -> Result<Turns, Fault> {
-    expire(tx, keep)?;
-    let Some(seq) = find(tx, id)? else { return Ok(Turns::default()) };
-    touch(tx, seq, keep)?;
+    let Some(seq) = find(tx, id, keep)? else { return Ok(Turns::default()) };
+    // With no rule that goes by use, a read spares itself the write lock and the sync.
+    if keep.ttl.is_some() || keep.max_conversations.is_some() {
+        touch(tx, seq, keep)?;
+    }
     let sql = "SELECT turn FROM turns WHERE conversation = ? ORDER BY seq";
     Ok(tx.all(sql, [seq], |row| json(row, 0))?.into())
 }
@@ -24,8 +26,7 @@ pub(super) fn apply(tx: &Tx, change: &Change) -> Result<(), Fault> {
             Ok(())
         }
         Change::Append { conversation, turns, max_turns, keep } => {
-            expire(tx, *keep)?;
-            let seq = append(tx, conversation, turns)?;
+            let seq = append(tx, conversation, turns, *keep)?;
             touch(tx, seq, *keep)?;
             trim(tx, seq, *max_turns)?;
             keep.max_conversations.map_or(Ok(()), |max| evict(tx, max))
@@ -33,16 +34,18 @@ pub(super) fn apply(tx: &Tx, change: &Change) -> Result<(), Fault> {
     }
 }
 
-pub(super) fn expire(tx: &Tx, keep: Keep) -> Result<(), Fault> {
-    let Some(ttl) = keep.ttl else { return Ok(()) };
-    let cutoff = Millis(keep.now.before(ttl));
-    if tx.exists("SELECT 1 FROM conversations WHERE used_at <= ?", [&cutoff])? {
-        tx.erase("DELETE FROM conversations WHERE used_at <= ?", [&cutoff])?;
-    }
-    Ok(())
+/// Erases a batch of those past their `ttl`, and says whether more may be left.
+pub(super) fn expire(tx: &Tx, keep: Keep) -> Result<bool, Fault> {
+    let Some(ttl) = keep.ttl else { return Ok(false) };
+    tx.erase_batch("conversations", "used_at <= ?", keep.now.before(ttl))
 }
 
-fn find(tx: &Tx, id: &str) -> Result<Option<i64>, Fault> {
+/// A conversation that is within its `ttl`.
+fn find(tx: &Tx, id: &str, keep: Keep) -> Result<Option<i64>, Fault> {
+    if let (true, Some(ttl)) = (expire(tx, keep)?, keep.ttl) {
+        let sql = "DELETE FROM conversations WHERE id = ? AND used_at <= ?";
+        tx.erase(sql, (id, Millis(keep.now.before(ttl))))?;
+    }
     tx.value("SELECT seq FROM conversations WHERE id = ?", [id])
 }
 
@@ -52,8 +55,8 @@ fn touch(tx: &Tx, seq: i64, keep: Keep) -> Result<(), Fault> {
     tx.execute(sql, (Millis(keep.now), seq)).map(drop)
 }
 
-fn append(tx: &Tx, id: &str, turns: &[Arc<Turn>]) -> Result<i64, Fault> {
-    let seq = match find(tx, id)? {
+fn append(tx: &Tx, id: &str, turns: &[Arc<Turn>], keep: Keep) -> Result<i64, Fault> {
+    let seq = match find(tx, id, keep)? {
         Some(seq) => seq,
         None => {
             tx.insert("INSERT INTO conversations (id, used_at, recency) VALUES (?, 0, 0)", [id])?

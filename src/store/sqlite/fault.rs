@@ -8,9 +8,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Error as Sql, ErrorCode};
 
 use crate::store::StoreError;
-
-/// The deepest that `serde_json` reads.
-pub(super) const MAX_NESTING: usize = 127;
+use crate::store::json::MAX_DEPTH;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
@@ -24,7 +22,7 @@ pub(super) enum Fault {
     Locked,
     #[error("cannot grow: the disk is full")]
     Full,
-    #[error("cannot hold data that is nested more than {MAX_NESTING} deep")]
+    #[error("cannot hold data that is nested more than {MAX_DEPTH} deep")]
     TooDeep,
     #[error("is not a Callboard store")]
     Foreign,

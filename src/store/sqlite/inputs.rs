@@ -58,12 +58,3 @@ pub(super) fn list_open(
         WHERE run_id = ? AND closed IS NULL AND expires_at > ? ORDER BY seq";
     tx.all(sql, (run, Millis(now)), request)
 }
-
-/// Erases the questions that no run takes with it.
-pub(super) fn prune(tx: &Tx, expired_before: Timestamp) -> Result<(), Fault> {
-    let cutoff = Millis(expired_before);
-    if tx.exists("SELECT 1 FROM inputs WHERE stray AND expires_at < ?", [&cutoff])? {
-        tx.erase("DELETE FROM inputs WHERE stray AND expires_at < ?", [&cutoff])?;
-    }
-    Ok(())
-}

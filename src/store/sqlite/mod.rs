@@ -143,13 +143,13 @@ impl Backend for SqliteStore {
         self.submit(move |tx| records::claimable(tx, &group, now, limit))
     }
 
-    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<()> {
+    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<bool> {
         self.submit(move |tx| {
-            conversations::expire(tx, keep)?;
-            runs::prune(tx, ended_before)?;
-            inputs::prune(tx, ended_before)?;
+            let more = conversations::expire(tx, keep)?
+                | tx.erase_batch("runs", "ended_at < ?", ended_before)?
+                | tx.erase_batch("inputs", "stray AND expires_at < ?", ended_before)?;
             tx.hasten_scrub();
-            Ok(())
+            Ok(more)
         })
     }
 }

@@ -1,37 +1,46 @@
 //! Reading about runs. Nothing here writes.
 
 use rusqlite::Row;
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::fault::Fault;
 use super::inputs;
 use super::owners::OwnerId;
 use super::transaction::{Json, Millis, Tx, count, json};
-use crate::report::{RunRecord, RunReport, RunResult, Step};
+use crate::report::{RunRecord, RunReport, RunStatus, Step};
 use crate::store::{InputState, RunFilter, Signals};
 use crate::timestamp::Timestamp;
 use crate::usage::Usage;
 
-const SELECT_RECORD: &str = "SELECT seq, owner, id, workflow_id, status, report, input, tag,
-    idempotency_key, started_at, ended_at FROM runs LEFT JOIN starts ON run = seq";
+/// A run's status at the time `?1`: one that is ready to be claimed waits no longer.
+const STATUS: &str = r#"iif(status = '"WAITING"' AND wake_at <= ?1, '"RUNNING"', status)"#;
+/// The runs for which that is `RUNNING`, found without reading those that still wait.
+const RUNNING: &str = r#"seq IN (SELECT seq FROM runs WHERE status = ?3 UNION ALL
+    SELECT seq FROM runs INDEXED BY runs_waiting WHERE status = '"WAITING"' AND wake_at <= ?1)"#;
+
+fn select_records(clauses: &str) -> String {
+    format!(
+        "SELECT seq, owner, id, workflow_id, {STATUS}, report, input, tag, idempotency_key,
+            started_at, ended_at FROM runs LEFT JOIN starts ON run = seq {clauses}"
+    )
+}
 
 pub(super) fn one(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<RunRecord>, Fault> {
-    let stored = tx.first(&format!("{SELECT_RECORD} WHERE id = ?"), [id], Stored::read)?;
+    let stored = tx.first(&select_records("WHERE id = ?2"), (Millis(now), id), Stored::read)?;
     stored.map(|stored| stored.complete(tx, now)).transpose()
 }
 
 pub(super) fn list(tx: &Tx, filter: &RunFilter, now: Timestamp) -> Result<Vec<RunRecord>, Fault> {
     // One statement for each shape of filter, so that each gets its index.
     let condition = match (&filter.tag, filter.status) {
-        (None, None) => "",
-        (None, Some(_)) => "WHERE status = ?2",
-        (Some(_), None) => "WHERE tag = ?1",
-        (Some(_), Some(_)) => "WHERE tag = ?1 AND +status = ?2",
+        (None, None) => String::new(),
+        (None, Some(RunStatus::Running)) => format!("WHERE {RUNNING}"),
+        (None, Some(_)) => format!("WHERE status = ?3 AND {STATUS} = ?3"),
+        (Some(_), None) => "WHERE tag = ?2".into(),
+        (Some(_), Some(_)) => format!("WHERE tag = ?2 AND {STATUS} = ?3"),
     };
-    let sql = format!("{SELECT_RECORD} {condition} ORDER BY seq DESC LIMIT ?3");
-    let params = (&filter.tag, filter.status.map(Json), filter.limit.map_or(i64::MAX, count));
+    let sql = select_records(&format!("{condition} ORDER BY seq DESC LIMIT ?4"));
+    let limit = filter.limit.map_or(i64::MAX, count);
+    let params = (Millis(now), &filter.tag, filter.status.map(Json), limit);
     tx.all(&sql, params, Stored::read)?.into_iter().map(|stored| stored.complete(tx, now)).collect()
 }
 
@@ -90,10 +99,10 @@ struct Stored {
 impl Stored {
     fn read(row: &Row) -> rusqlite::Result<Self> {
         let (id, workflow_id): (String, String) = (row.get(2)?, row.get(3)?);
-        let mut report = RunReport::new(&id, &workflow_id, json(row, 4)?);
-        if let Some(Ending { error, results, usage }) = row.get(5)? {
-            report = RunReport { error, results, usage, ..report };
-        }
+        let report = match row.get(5)? {
+            Some(Json(ended)) => ended,
+            None => RunReport::new(&id, &workflow_id, json(row, 4)?),
+        };
         let record = RunRecord {
             report,
             input: json(row, 6)?,
@@ -116,46 +125,5 @@ impl Stored {
             record.driven = tx.is_driven(&report.run_id, owner)?;
         }
         Ok(record)
-    }
-}
-
-/// What a finished run's report adds to its row.
-#[derive(Deserialize)]
-struct Ending<R = RunResult> {
-    error: Option<String>,
-    results: Vec<R>,
-    usage: Usage,
-}
-
-/// A result whose data is parsed apart, since the report around it would count towards the
-/// parser's limit on nesting.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct RawResult<'a> {
-    node_id: String,
-    port: String,
-    #[serde(borrow)]
-    payload: &'a RawValue,
-    #[serde(borrow)]
-    metadata: &'a RawValue,
-}
-
-impl RawResult<'_> {
-    fn parse(self) -> serde_json::Result<RunResult> {
-        Ok(RunResult {
-            node_id: self.node_id,
-            port: self.port,
-            payload: serde_json::from_str(self.payload.get())?,
-            metadata: serde_json::from_str(self.metadata.get())?,
-        })
-    }
-}
-
-impl FromSql for Ending {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        let Ending::<RawResult> { error, results, usage } =
-            serde_json::from_str(value.as_str()?).map_err(FromSqlError::other)?;
-        let results = results.into_iter().map(RawResult::parse).collect::<Result<_, _>>();
-        Ok(Self { error, results: results.map_err(FromSqlError::other)?, usage })
     }
 }

@@ -190,7 +190,7 @@ pub(super) fn finish(tx: &Tx, report: &RunReport, now: Timestamp) -> Result<Opti
     let queue_key = run.queue_key.as_deref();
     let was_first = first_in_queue(tx, queue_key)?.is_some_and(|first| first == id);
     let sql = "UPDATE runs SET owner = NULL, status = ?, ended_at = ?, report = ? WHERE seq = ?";
-    tx.execute(sql, (Json(report.status), Millis(now), Json(report), run.seq))?;
+    tx.execute(sql, (Json(report.status), Millis(now), readable(report)?, run.seq))?;
     inputs::withdraw(tx, id)?;
     let next = first_in_queue(tx, queue_key.filter(|_| was_first))?;
     next.iter().try_for_each(|next| wake(tx, next))?;
@@ -216,13 +216,4 @@ pub(super) fn close_input(
         }
         other => Ok(other.map(|input| (input.state, false))),
     }
-}
-
-/// A trigger takes along all that belongs to each run.
-pub(super) fn prune(tx: &Tx, ended_before: Timestamp) -> Result<(), Fault> {
-    let cutoff = Millis(ended_before);
-    if tx.exists("SELECT 1 FROM runs WHERE ended_at < ?", [&cutoff])? {
-        tx.erase("DELETE FROM runs WHERE ended_at < ?", [&cutoff])?;
-    }
-    Ok(())
 }

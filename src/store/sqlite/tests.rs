@@ -254,10 +254,10 @@ async fn what_could_not_be_read_back_is_refused() {
     let store = folder.store(PATIENCE);
     let nested = |depth| (0..depth).fold(serde_json::json!(1), |inner, _| vec![inner].into());
     let create = |id, depth| store.create(NewRun { input: nested(depth).into(), ..new_run(id) });
-    assert_eq!(create("fits", 127).await, Ok(Created::Owned));
-    assert_says(create("deep", 128).await, "nested more than 127 deep");
-    let request = InputRequest { context: nested(127), ..question("q", "fits", 100) };
-    assert_says(store.open_input(request).await, "nested more than 127 deep");
+    assert_eq!(create("fits", 400).await, Ok(Created::Owned));
+    assert_says(create("deep", 401).await, "nested more than 400 deep");
+    let request = InputRequest { context: nested(400), ..question("q", "fits", 100) };
+    assert_says(store.open_input(request).await, "nested more than 400 deep");
     assert_eq!(store.runs(RunFilter::default(), at(0)).await.unwrap().len(), 1);
 }
 

@@ -8,9 +8,10 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Row, ToSq
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::fault::{Fault, MAX_NESTING};
+use super::fault::Fault;
 use super::owners::{OwnerId, Owners};
-use crate::store::StoreError;
+use crate::store::json::{is_readable, parse};
+use crate::store::{PRUNE_BATCH, StoreError};
 use crate::timestamp::Timestamp;
 
 /// When to empty the WAL, which still holds the text of deleted rows.
@@ -129,6 +130,22 @@ impl Tx<'_> {
         Ok(())
     }
 
+    /// Erases a batch of the rows that are `old` by `cutoff`, and says whether more may be left.
+    /// Triggers take along what belongs to each row.
+    pub(super) fn erase_batch(
+        &self,
+        table: &str,
+        old: &str,
+        cutoff: Timestamp,
+    ) -> Result<bool, Fault> {
+        let batch = format!("SELECT seq FROM {table} WHERE {old} LIMIT {PRUNE_BATCH}");
+        let found = self.all(&batch, [Millis(cutoff)], |_| Ok(()))?.len();
+        if found > 0 {
+            self.erase(&format!("DELETE FROM {table} WHERE seq IN ({batch})"), [Millis(cutoff)])?;
+        }
+        Ok(found == PRUNE_BATCH)
+    }
+
     /// Has all that was erased so far gone by the time that the caller hears back.
     pub(super) fn hasten_scrub(&self) {
         if self.session.scrub.get() == Scrub::Soon {
@@ -149,7 +166,7 @@ impl<T: Serialize> ToSql for Json<T> {
 
 impl<T: DeserializeOwned> FromSql for Json<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
+        parse(value.as_str()?).map(Self).map_err(FromSqlError::other)
     }
 }
 
@@ -157,11 +174,7 @@ impl<T: DeserializeOwned> FromSql for Json<T> {
 /// such row would fail every listing that it is in.
 pub(super) fn readable(value: &impl Serialize) -> Result<String, Fault> {
     let text = serde_json::to_string(value).map_err(std::io::Error::from)?;
-    let may_be_deep = memchr::memchr2_iter(b'[', b'{', text.as_bytes()).nth(MAX_NESTING).is_some();
-    if may_be_deep && serde_json::from_str::<serde_json::Value>(&text).is_err() {
-        return Err(Fault::TooDeep);
-    }
-    Ok(text)
+    if is_readable(&text) { Ok(text) } else { Err(Fault::TooDeep) }
 }
 
 pub(super) fn json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {

@@ -26,6 +26,7 @@ CREATE UNIQUE INDEX runs_by_key ON runs (idempotency_key) WHERE idempotency_key 
 CREATE INDEX runs_by_queue ON runs (queue_key) WHERE queue_key IS NOT NULL AND ended_at IS NULL;
 CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL;
 CREATE INDEX runs_by_wake_at ON runs (run_group, wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX runs_waiting ON runs (wake_at) WHERE status = '"WAITING"';
 CREATE INDEX runs_by_ended_at ON runs (ended_at) WHERE ended_at IS NOT NULL;
 
 -- Apart from `runs`, so that a change of status does not write a large input again.

@@ -23,6 +23,8 @@ const MAX_BATCH: usize = 1024;
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
 /// How long emptying the WAL waits for other processes before it is left as a chore.
 const SCRUB_PATIENCE: Duration = Duration::from_millis(200);
+/// Room to read the deepest JSON in an unoptimised build.
+const STACK_BYTES: usize = 8 << 20;
 
 /// Dropping it waits until all that was submitted is done.
 pub(super) struct WorkerThread(Option<(Sender<Job>, JoinHandle<()>)>);
@@ -42,7 +44,7 @@ impl WorkerThread {
         };
         let worker = Worker { session, path, patience };
         let (queue, jobs) = mpsc::channel();
-        let thread = thread::Builder::new().name("callboard-store".into());
+        let thread = thread::Builder::new().name("callboard-store".into()).stack_size(STACK_BYTES);
         Ok(Self(Some((queue, thread.spawn(move || worker.serve(&jobs))?))))
     }
 
