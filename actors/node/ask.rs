@@ -48,18 +48,19 @@ pub(crate) enum Repeat {
     Done(String),
 }
 
-/// Withdraws the question if its asker goes away, unless the run is to be resumed.
+/// Withdraws the question if its asker goes away, unless a resumed run will wait for it again.
 struct Asked<'a> {
     cx: &'a Context,
     id: &'a str,
     open: bool,
+    holds_a_call: bool,
 }
 
 impl Drop for Asked<'_> {
     fn drop(&mut self) {
         let shared = self.cx.shared();
         shared.inputs.do_send(Unwatch(self.id.into()));
-        if self.open && !self.cx.run.is_suspended(shared) {
+        if self.open && (self.holds_a_call || !self.cx.run.is_suspended(shared)) {
             shared.inputs.do_send(Close(self.id.into(), InputState::Withdrawn));
         }
     }
@@ -154,10 +155,22 @@ impl Context {
         request: InputRequest,
         holds_a_call: bool,
     ) -> Result<InputState, Failure> {
+        let (id, (watcher, closed)) = (request.id.clone(), oneshot::channel());
+        self.shared().inputs.do_send(Watch(id.clone(), watcher));
+        let mut asked = Asked { cx: self, id: &id, open: true, holds_a_call };
+        let state = self.open_and_wait(request, holds_a_call, closed).await;
+        // A failure of the store only interrupts a stored run, and must not cost it its question.
+        asked.open = state.is_err() && self.run.journal.is_none();
+        state
+    }
+
+    async fn open_and_wait(
+        &self,
+        request: InputRequest,
+        holds_a_call: bool,
+        closed: oneshot::Receiver<InputState>,
+    ) -> Result<InputState, Failure> {
         let (shared, id, asked_at) = (self.shared(), request.id.clone(), request.created_at);
-        let (watcher, closed) = oneshot::channel();
-        shared.inputs.do_send(Watch(id.clone(), watcher));
-        let mut asked = Asked { cx: self, id: &id, open: true };
         let input = shared.store.backend().open_input(request).await?;
         let (mut state, time_left) =
             (input.state, input.request.expires_at.since(Timestamp::now()));
@@ -176,7 +189,6 @@ impl Context {
             let closed = closing.await.map_err(|_| Failure::shut_down())??;
             state = closed.map_or(InputState::Expired, |(state, _)| state);
         }
-        asked.open = false;
         Ok(state)
     }
 }

@@ -7,7 +7,8 @@ use std::pin::pin;
 use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::to_raw_value;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::Context;
 use crate::actors::account::Reservation;
@@ -15,7 +16,8 @@ use crate::actors::run::Journal;
 use crate::failure::{Failure, FailureKind};
 use crate::policy::budget::{Budget, WorstCase};
 use crate::report::{Step, StepKind};
-use crate::store::Change;
+use crate::secret::{Secrets, could_mask_to, redact_json};
+use crate::store::{Change, json};
 use crate::timestamp::{Timestamp, millis};
 use crate::usage::Usage;
 
@@ -30,6 +32,7 @@ pub(crate) struct Effect<'a> {
 
 struct Entry<'a> {
     journal: &'a Journal,
+    secrets: &'a Secrets,
     /// As an earlier process left it, plus this one's send.
     step: RefCell<Step>,
 }
@@ -82,6 +85,7 @@ impl Effect<'_> {
             entry.step.borrow_mut().sends += 1;
             let mut intent = entry.step.borrow().clone();
             intent.usage = intent.usage + estimate;
+            mask(&mut intent.request, entry.secrets);
             entry.journal.write(intent, None)
         };
         Ok(self.cx.off_the_clock(writing).await?)
@@ -123,18 +127,19 @@ impl Context {
                 return outcome;
             }
             journal.caught_up();
-            effect.entry = Some(Box::new(Entry { journal, step: RefCell::new(step) }));
+            let (secrets, step) = (&self.shared().secrets, RefCell::new(step));
+            effect.entry = Some(Box::new(Entry { journal, secrets, step }));
         }
         let outcome = take(&effect).await;
         let outcome = outcome.map_err(|failure| failure.redacted(&self.shared().secrets));
         match (effect.entry, effect.change.into_inner()) {
-            (Some(entry), change) => entry.end(&outcome, effect.spent.get(), change)?,
+            (Some(entry), change) => entry.end(outcome, effect.spent.get(), change),
             (None, Some(change)) => {
-                self.shared().store.backend().write(None, Some(*change)).await?
+                self.shared().store.backend().write(None, Some(*change)).await?;
+                outcome
             }
-            (None, None) => {}
+            (None, None) => outcome,
         }
-        outcome
     }
 
     /// The outcome of a step that an earlier process finished, without taking it otherwise.
@@ -172,7 +177,7 @@ impl Context {
         let key = self.step_key(kind, name);
         let request = to_raw_value(&request).map_err(Failure::fatal)?;
         match journal.take(&key) {
-            Some(earlier) if earlier.request.get() == request.get() => Ok(earlier),
+            Some(earlier) if could_mask_to(request.get(), earlier.request.get()) => Ok(earlier),
             Some(_) => Err(Failure::fatal(format_args!(
                 "the request of step '{key}' differs from the journal's, so the run cannot go on"
             ))),
@@ -194,28 +199,44 @@ impl Context {
 }
 
 impl Entry<'_> {
-    fn end<T: Serialize>(
+    /// Journals the outcome, and gives it as a resumed run will find it.
+    fn end<T: Serialize + DeserializeOwned>(
         self,
-        outcome: &Result<T, Failure>,
+        mut outcome: Result<T, Failure>,
         spent: Usage,
         change: Option<Box<Change>>,
-    ) -> Result<(), Failure> {
+    ) -> Result<T, Failure> {
         let mut step = self.step.into_inner();
-        match outcome {
+        match &outcome {
             Ok(output) => step.output = Some(to_raw_value(output).map_err(Failure::fatal)?),
-            Err(failure) if failure.kind() == FailureKind::Interrupted => return Ok(()),
+            Err(failure) if failure.kind() == FailureKind::Interrupted => return outcome,
             Err(failure) => step.failure = Some(failure.clone()),
+        }
+        mask(&mut step.request, self.secrets);
+        if step.output.as_mut().is_some_and(|output| mask(output, self.secrets)) {
+            outcome = outcome_of(&step).unwrap_or(outcome);
         }
         step.usage = step.usage + spent;
         step.duration_ms = millis(Timestamp::now().since(step.started_at));
         // No need to wait: the store keeps order, so the next intent or the run's end confirms it.
         drop(self.journal.write(step, change.map(|change| *change)));
-        Ok(())
+        outcome
     }
+}
+
+/// Masks the secrets in `text`, and says whether there were any.
+fn mask(text: &mut Box<RawValue>, secrets: &Secrets) -> bool {
+    let found = secrets.found_in_json(text.get());
+    if !found.is_empty() {
+        let mut value: Value = json::parse(text.get()).unwrap_or_default();
+        redact_json(&mut value, &found);
+        *text = to_raw_value(&value).unwrap_or_default();
+    }
+    !found.is_empty()
 }
 
 fn outcome_of<T: DeserializeOwned>(step: &Step) -> Option<Result<T, Failure>> {
     let Some(output) = &step.output else { return step.failure.clone().map(Err) };
     let unreadable = |e| Failure::fatal(format_args!("step '{}' cannot be read: {e}", step.key));
-    Some(serde_json::from_str(output.get()).map_err(unreadable))
+    Some(json::parse(output.get()).map_err(unreadable))
 }

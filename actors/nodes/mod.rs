@@ -20,6 +20,7 @@ pub use self::llm_call::{LlmCall, LlmReply};
 pub use self::mcp_list_tools::{McpListTools, ToolList};
 pub use self::mcp_tool_call::McpToolCall;
 pub use self::session_memory::SessionMemory;
+pub(crate) use self::tools::counts_as_question;
 pub use self::tools::{Function, FunctionCall, ToolReply};
 use super::node::{NodeType, Output};
 use crate::failure::Failure;

@@ -56,11 +56,11 @@ impl Activity {
     }
 
     /// Waits for the run to stall anew.
-    pub(super) async fn next_stall(&self) -> Stall {
+    pub(super) async fn next_stall(&self) {
         loop {
             self.stalled.notified().await;
-            if let Some(stall) = self.stall() {
-                return stall;
+            if self.state.lock().is_stalled() {
+                return;
             }
         }
     }

@@ -8,11 +8,12 @@ use std::task::{Context, Poll, ready};
 use futures_util::{Stream, StreamExt};
 
 use super::attend;
+use super::driver::lost_sight;
 use crate::actors::error::Error;
 use crate::actors::event::Event;
 use crate::actors::listeners::{Listen, Listener};
 use crate::actors::runtime::Runtime;
-use crate::report::{RunReport, RunStatus};
+use crate::report::RunReport;
 use crate::timestamp::Timestamp;
 
 /// A run, as a stream of its events that ends with [`Event::RunEnd`].
@@ -51,20 +52,22 @@ impl Run {
 
     /// Waits for the run's end, however long people take, and skips the events up to it.
     pub async fn finish(mut self) -> RunReport {
-        if let Some(report) = self.report.take() {
-            return report;
+        while let Some(event) = self.next_event().await {
+            if let Event::RunEnd { report, .. } = event {
+                return *report;
+            }
         }
-        self.next_report(false).await
+        self.report.take().unwrap_or_else(|| lost_sight(&self.id, &Error::ShutDown))
     }
 
     /// Waits until the run ends or can only wait for a person, and skips the events up to then.
     pub async fn settle(&mut self) -> RunReport {
-        if let Some(report) = self.report.clone() {
-            return report;
+        while let Some(event) = self.next().await {
+            if let Event::Waiting { report, .. } = event {
+                return *report;
+            }
         }
-        let report = self.next_report(true).await;
-        self.report = (!self.cancels_on_drop && report.status.has_ended()).then(|| report.clone());
-        report
+        self.report.clone().unwrap_or_else(|| lost_sight(&self.id, &Error::ShutDown))
     }
 
     /// Stops the run and closes its calls on the wire. Its last event then says `CANCELLED`.
@@ -100,19 +103,11 @@ impl Run {
         }
     }
 
-    async fn next_report(&mut self, or_wait: bool) -> RunReport {
-        while let Some(event) = std::future::poll_fn(|cx| self.listener.poll_next(cx)).await {
-            match event {
-                Event::Waiting { report, .. } if or_wait => return *report,
-                Event::RunEnd { report, .. } => {
-                    self.cancels_on_drop = false;
-                    return *report;
-                }
-                _ => {}
-            }
-        }
-        let error = Some(Error::ShutDown.to_string());
-        RunReport { error, ..RunReport::new(&self.id, "", RunStatus::Running) }
+    /// As [`Run::next`], but keeps no copy of the last report.
+    async fn next_event(&mut self) -> Option<Event> {
+        let event = std::future::poll_fn(|cx| self.listener.poll_next(cx)).await;
+        self.cancels_on_drop &= !matches!(event, Some(Event::RunEnd { .. }));
+        event
     }
 }
 

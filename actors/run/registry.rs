@@ -7,11 +7,13 @@ use std::sync::Arc;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::RunState;
+use super::driver::lost_sight;
+use super::{Names, RunState};
 use crate::actors::account::Allowance;
+use crate::actors::error::Error;
 use crate::actors::listeners::{Listen, Listener, Listeners};
 use crate::actors::sync::Flag;
-use crate::report::RunReport;
+use crate::report::{RunReport, RunStatus};
 
 const DETACHED_REPORTS_KEPT: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
 
@@ -34,6 +36,14 @@ struct Entry {
     /// It waits for a person, so it needs looking at less often.
     resting: bool,
     keep_report: bool,
+    /// The workflow of a run that no store knows of.
+    unstored: Option<Arc<Names>>,
+}
+
+/// What this process knows of a run without asking the store.
+pub(crate) enum Known {
+    Live(Arc<RunState>),
+    Report(RunReport),
 }
 
 /// What outlasts any one spell of driving a run.
@@ -53,8 +63,9 @@ impl Default for Registry {
 
 impl Registry {
     /// Adds a new run, which its starter attends.
-    pub(super) fn add(&self, id: Arc<str>, link: Link) {
-        self.0.lock().entries.insert(id, Entry { link, attended: true, ..Entry::default() });
+    pub(super) fn add(&self, id: Arc<str>, link: Link, unstored: Option<Arc<Names>>) {
+        let entry = Entry { link, attended: true, unstored, ..Entry::default() };
+        self.0.lock().entries.insert(id, entry);
     }
 
     /// Listens to a run that this process is driving or has the report of.
@@ -107,21 +118,20 @@ impl Registry {
     }
 
     pub(super) fn set_live(&self, id: &str, live: Option<Arc<RunState>>) {
-        self.0
-            .lock()
-            .entries
-            .get_mut(id)
-            .into_iter()
-            .zip([live])
-            .for_each(|(e, live)| e.live = live);
+        if let Some(entry) = self.0.lock().entries.get_mut(id) {
+            entry.live = live;
+        }
     }
 
-    pub(crate) fn live(&self, id: &str) -> Option<Arc<RunState>> {
-        self.0.lock().entries.get(id)?.live.clone()
-    }
-
-    pub(crate) fn ended(&self, id: &str) -> Option<RunReport> {
-        self.0.lock().ended.get(id).cloned()
+    pub(crate) fn known(&self, id: &str) -> Option<Known> {
+        let mut runs = self.0.lock();
+        match runs.entries.get(id) {
+            Some(Entry { live: Some(run), .. }) => Some(Known::Live(run.clone())),
+            Some(Entry { unstored: Some(names), .. }) => {
+                Some(Known::Report(RunReport::new(id, &names.workflow, RunStatus::Running)))
+            }
+            _ => runs.ended.get(id).cloned().map(Known::Report),
+        }
     }
 
     pub(crate) fn cancel(&self, id: &str) {
@@ -132,9 +142,18 @@ impl Registry {
     pub(super) fn end(&self, report: RunReport) {
         let mut runs = self.0.lock();
         let Some(entry) = runs.entries.remove(report.run_id.as_str()) else { return };
+        // The run closes its account before anyone hears that it is over.
+        drop(entry.live);
         entry.link.listeners.close(&report);
         if entry.keep_report {
             runs.ended.put(report.run_id.clone(), report);
+        }
+    }
+
+    /// Ends every listener's stream, since no task is left to do so.
+    pub(crate) fn abandon(&self) {
+        for (id, entry) in self.0.lock().entries.drain() {
+            entry.link.listeners.close(&lost_sight(&id, &Error::ShutDown));
         }
     }
 

@@ -5,18 +5,20 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::Run;
-use super::driver::{History, Launch, Left, Setup, drive, interrupt, keep_attending};
+use super::attendant::{Found, keep_attending};
+use super::driver::{announce, drive, lost_sight};
+use super::launch::{History, Launch, Setup};
 use super::registry::Link;
 use crate::actors::account::Allowance;
 use crate::actors::error::Error;
 use crate::actors::ids;
 use crate::actors::listeners::Listen;
-use crate::actors::runtime::Runtime;
-use crate::actors::script::Playback;
+use crate::actors::runtime::{Runtime, Shared};
+use crate::actors::script::{Playback, Position, Script};
 use crate::actors::workflow::Workflow;
 use crate::message::Payload;
-use crate::report::{RunReport, RunStatus};
-use crate::store::{Created, NewRun};
+use crate::report::RunReport;
+use crate::store::{Created, NewRun, Pending, StoreError};
 use crate::timestamp::Timestamp;
 
 /// The rarer choices when starting a run, for [`Runtime::start_with`].
@@ -88,63 +90,44 @@ impl Runtime {
         input: impl Into<Payload>,
         options: RunOptions,
     ) -> Result<Run, Error> {
-        let (shared, input) = (self.open()?.clone(), input.into());
+        let (shared, input) = (self.open()?, input.into());
         shared.check_size(&input).map_err(|failure| Error::Input(failure.to_string()))?;
-        let RunOptions { listen, model_retries, allowance, tag, idempotency_key } = options;
         let scripted = shared.scripts.as_ref().map(|s| (&s.script, s.position(&input)));
         let script = scripted.clone().map(|(script, at)| Playback::new(script.clone(), at, &[]));
-        let (hosts, queue_key) =
-            (workflow.hosts(&shared, script.as_ref())?, workflow.queue_key(&input)?);
-        let stored =
-            shared.stores_runs || queue_key.is_some() || idempotency_key.is_some() || tag.is_some();
+        let mut launch = Launch {
+            id: ids::fresh().into(),
+            hosts: workflow.hosts(shared, script.as_ref())?,
+            workflow: workflow.clone(),
+            input,
+            model_retries: options.model_retries,
+            script,
+            history: History::NotStored,
+        };
+        let record = record_of(shared, &launch, &options, scripted)?;
 
-        let (id, link): (Arc<str>, _) =
-            (ids::fresh().into(), Link { allowance, ..Link::default() });
-        shared.runs.add(id.clone(), link.clone());
-        let run = Run::new(self.clone(), id.clone(), link.listeners.add(listen), stored).owning();
-        let creating = stored.then(|| {
-            let script = scripted.map(|(script, at)| (script.source().clone(), at));
-            shared.store.backend().create(NewRun {
-                id: id.to_string(),
-                workflow_id: workflow.id().into(),
-                definition: shared.definition_of(workflow),
-                input: input.clone(),
-                setup: serde_json::json!(Setup { model_retries, script }).to_string(),
-                group: shared.group.clone(),
-                tag,
-                idempotency_key,
-                queue_key,
-                started_at: Timestamp::now(),
-            })
-        });
-        let history = if stored { History::New } else { History::NotStored };
-        let workflow = workflow.clone();
-        let launch =
-            Launch { id: id.clone(), workflow, hosts, input, model_retries, script, history };
-        let (counted, (confirm, confirmed)) = (shared.work.enter(), oneshot::channel());
-        // The task sees the store's answer through, even if the caller stops waiting for it.
-        self.shared().spawn(async move {
-            let created = match creating {
-                Some(creating) => creating.await,
-                None => Ok(Created::Owned),
-            };
-            let (owned, queued) = (created == Ok(Created::Owned), created == Ok(Created::Queued));
-            let _ = confirm.send(created);
-            if queued || (owned && matches!(drive(&shared, &link, launch).await, Left::Parked)) {
-                Box::pin(keep_attending(&shared, &link, &id)).await;
-            } else if !owned {
-                interrupt(&shared, RunReport::new(&id, "", RunStatus::Running), "not started");
-            }
-            drop(counted);
-        });
-        if !stored {
+        let link = Link { allowance: options.allowance, ..Link::default() };
+        let (listener, stored) = (link.listeners.add(options.listen), record.is_some());
+        shared.runs.add(
+            launch.id.clone(),
+            link.clone(),
+            (!stored).then(|| workflow.names().clone()),
+        );
+        let run = Run::new(self.clone(), launch.id.clone(), listener, stored).owning();
+        let Some(record) = record else {
+            let (shared_by_task, counted) = (shared.clone(), shared.work.enter());
+            shared.spawn(async move {
+                drive(&shared_by_task, &link, launch).await;
+                drop(counted);
+            });
             return Ok(run);
-        }
-        match confirmed.await.map_err(|_| Error::ShutDown)? {
+        };
+        launch.history = History::New;
+        let created = launch_stored(shared, link, launch, shared.store.backend().create(record));
+        match created.await.map_err(|_| Error::ShutDown)? {
             Ok(Created::Owned | Created::Queued) => Ok(run),
             Ok(Created::Existing(earlier)) => {
                 run.detach();
-                self.join_with(&earlier, listen).await
+                self.join_with(&earlier, options.listen).await
             }
             Err(error) => {
                 run.detach();
@@ -152,4 +135,62 @@ impl Runtime {
             }
         }
     }
+}
+
+/// What to store of a new run. A runtime without a store records, in memory, only the runs that
+/// have to be found again.
+fn record_of(
+    shared: &Shared,
+    launch: &Launch,
+    options: &RunOptions,
+    scripted: Option<(&Script, Position)>,
+) -> Result<Option<NewRun>, Error> {
+    let Launch { id, workflow, input, .. } = launch;
+    let (queue_key, RunOptions { tag, idempotency_key, .. }) =
+        (workflow.queue_key(input)?, options);
+    let stored =
+        shared.stores_runs || queue_key.is_some() || idempotency_key.is_some() || tag.is_some();
+    Ok(stored.then(|| {
+        let script = scripted.map(|(script, at)| (script.source().clone(), at));
+        NewRun {
+            id: id.to_string(),
+            workflow_id: workflow.id().into(),
+            definition: shared.definition_of(workflow),
+            input: input.clone(),
+            setup: serde_json::json!(Setup { model_retries: launch.model_retries, script })
+                .to_string(),
+            group: shared.group.clone(),
+            tag: tag.clone(),
+            idempotency_key: idempotency_key.clone(),
+            queue_key,
+            started_at: Timestamp::now(),
+        }
+    }))
+}
+
+/// Acts on the store's answer in a task of its own, since the caller may stop waiting for it.
+fn launch_stored(
+    shared: &Arc<Shared>,
+    link: Link,
+    launch: Launch,
+    creating: Pending<Created>,
+) -> oneshot::Receiver<Result<Created, StoreError>> {
+    let (confirm, confirmed) = oneshot::channel();
+    let (shared_by_task, counted) = (shared.clone(), shared.work.enter());
+    shared.spawn(async move {
+        let (shared, id, created) = (&shared_by_task, launch.id.clone(), creating.await);
+        let (owned, queued) = (created == Ok(Created::Owned), created == Ok(Created::Queued));
+        let _ = confirm.send(created);
+        let found = if owned {
+            drive(shared, &link, launch).await
+        } else if queued {
+            drop(launch);
+            Found::Changed
+        } else {
+            announce(shared, lost_sight(&id, &Error::UnknownRun(id.to_string())))
+        };
+        keep_attending(shared, &link, &id, found).await;
+        drop(counted);
+    });
+    confirmed
 }

@@ -104,6 +104,12 @@ impl RunState {
         *count
     }
 
+    /// The questions that the run waits on, if it could just as well do so in the store.
+    pub(super) fn parks_on(&self) -> Option<Vec<String>> {
+        let stall = self.journal.as_ref().and_then(|_| self.activity.stall())?;
+        (!stall.holds_a_call).then_some(stall.inputs)
+    }
+
     pub(crate) fn is_retracing(&self) -> bool {
         self.journal.as_ref().is_some_and(Journal::is_retracing)
     }

@@ -39,6 +39,7 @@ pub struct RuntimeBuilder {
     store: Option<Store>,
     group: Option<String>,
     resumes_only_on_request: bool,
+    waits_for_store: bool,
     own_thread: bool,
 }
 
@@ -105,6 +106,13 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Has the handles on a run pause while the store fails, and go on with the run once it is back.
+    /// Otherwise they end at once, with a report that is `RUNNING` and gives the store's error.
+    pub fn wait_for_store(mut self) -> Self {
+        self.waits_for_store = true;
+        self
+    }
+
     /// Runs the actors on a thread of their own even inside an actix system.
     pub fn own_thread(mut self) -> Self {
         self.own_thread = true;
@@ -137,6 +145,7 @@ impl RuntimeBuilder {
             scripts: self.script.map(Scripts::new),
             store,
             stores_runs,
+            waits_for_store: self.waits_for_store,
             group: self.group.unwrap_or_else(|| DEFAULT_GROUP.into()),
             supervisor: Addr::new(supervisor),
             inputs: Addr::new(inputs),
@@ -150,7 +159,7 @@ impl RuntimeBuilder {
             abandoned: Default::default(),
             arbiter: arbiter.clone(),
             workflows: Mutex::new(LruCache::sparse(WORKFLOWS_KEPT)),
-            held_back: Mutex::default(),
+            held_back: Default::default(),
         });
         let (runtime, adopts) =
             (Runtime(Arc::new(Owner(shared.clone()))), !self.resumes_only_on_request);

@@ -1,6 +1,7 @@
 //! The [`Runtime`]: an application's handle on the actors.
 
 mod builder;
+mod held_back;
 mod questions;
 mod shared;
 mod upkeep;
@@ -14,7 +15,7 @@ pub(crate) use self::shared::{Services, Shared};
 use super::account::Allowance;
 use super::error::Error;
 use super::node::{Node, NodeHandle, NodeSpec, Reply};
-use super::run::live_report;
+use super::run::{Known, live_report};
 use super::script::{Playback, Position};
 use super::supervisor::{CountAccounts, Reset};
 use super::workflow::{Loader, Workflow};
@@ -108,13 +109,14 @@ impl Runtime {
         self.open()?.supervisor.send(Reset).await.map_err(|_| Error::ShutDown)
     }
 
-    /// Where a run stands. This never sets it going.
+    /// Where a run stands. This never sets it going: a run that is past the deadline of its
+    /// question, like one that was interrupted, is `RUNNING` until some process resumes it.
     pub async fn report(&self, run: &str) -> Result<RunReport, Error> {
         let shared = self.shared();
-        match (shared.runs.live(run), shared.runs.ended(run)) {
-            (Some(live), _) => Ok(live_report(shared, &live).await?),
-            (None, Some(report)) => Ok(report),
-            (None, None) => Ok(self.record(run).await?.report),
+        match shared.runs.known(run) {
+            Some(Known::Live(live)) => Ok(live_report(shared, &live).await?),
+            Some(Known::Report(report)) => Ok(report),
+            None => Ok(self.record(run).await?.report),
         }
     }
 

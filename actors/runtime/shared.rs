@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use actix::Addr;
 use actix_rt::ArbiterHandle;
@@ -13,6 +12,7 @@ use serde_json::Value;
 use tokio::sync::broadcast;
 use url::Url;
 
+use super::held_back::HeldBack;
 use crate::actors::error::LoadError;
 use crate::actors::inputs::Inputs;
 use crate::actors::nodes::Function;
@@ -33,8 +33,6 @@ use crate::store::{Definition, Keep, Store};
 use crate::timestamp::Timestamp;
 
 pub(super) const WORKFLOWS_KEPT: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
-/// How long a run that this process could not go on with is left alone.
-const HOLD_BACK: Duration = Duration::from_secs(5);
 
 pub(crate) struct Shared {
     pub settings: Arc<Settings>,
@@ -46,6 +44,9 @@ pub(crate) struct Shared {
     pub store: Store,
     /// Whether every run is recorded. Otherwise only those that need to be are.
     pub stores_runs: bool,
+    /// Whether those who follow a run sit out a failure of the store.
+    pub waits_for_store: bool,
+    pub held_back: HeldBack,
     pub group: String,
     pub supervisor: Addr<Supervisor>,
     pub inputs: Addr<Inputs>,
@@ -63,7 +64,6 @@ pub(crate) struct Shared {
     pub(super) arbiter: ArbiterHandle,
     /// The workflows of stored runs by definition id, so that a resumed run shares their actors.
     pub(super) workflows: Mutex<LruCache<String, Workflow>>,
-    pub(super) held_back: Mutex<HashMap<String, Instant>>,
 }
 
 impl Shared {
@@ -93,11 +93,6 @@ impl Shared {
         let workflow = self.loader.restore(definition)?;
         self.workflows.lock().put(definition.id.clone(), workflow.clone());
         Ok(workflow)
-    }
-
-    /// Keeps upkeep from picking `run` straight up again, only to meet the same trouble.
-    pub(crate) fn hold_back(&self, run: &str) {
-        self.held_back.lock().insert(run.into(), Instant::now() + HOLD_BACK);
     }
 }
 

@@ -1,7 +1,7 @@
 //! A runtime's background life: watching the store while it is open, then shutting down in order.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::time::sleep;
 
@@ -9,7 +9,7 @@ use super::Shared;
 use crate::actors::inputs::Closed;
 use crate::actors::run::attend;
 use crate::actors::supervisor::{CloseConnections, Stop};
-use crate::store::StoreError;
+use crate::store::{Pending, Signals, StoreError};
 use crate::timestamp::Timestamp;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -18,12 +18,13 @@ const TICKS_PER_PRUNE: u64 = 600;
 /// No more runs are picked up unasked while this many are being driven.
 const MOST_ADOPTED: usize = 512;
 
-/// Lets `shutdown` return even if the actix system goes first and takes this task with it.
+/// Lets `shutdown` and runs end even if the actix system goes first and takes this task with it.
 struct Life(Arc<Shared>);
 
 impl Drop for Life {
     fn drop(&mut self) {
         self.0.closing.raise();
+        self.0.runs.abandon();
         self.0.closed.raise();
     }
 }
@@ -56,42 +57,58 @@ pub(super) fn live(
 }
 
 async fn watch(shared: &Arc<Shared>, adopts: bool) {
-    let mut failing = false;
-    for tick in 0.. {
-        let looked = look_around(shared, tick, adopts).await;
-        if let (Err(error), false) = (&looked, failing) {
-            log::warn!("the store cannot be watched: {error}");
+    let (mut failing, mut next_prune) = (false, 0);
+    for tick in 0_u64.. {
+        let sweeps = tick.is_multiple_of(TICKS_PER_SWEEP);
+        let mut looked = Ok(());
+        if tick >= next_prune {
+            let more = prune(shared).await;
+            next_prune = tick + if more == Ok(true) { 1 } else { TICKS_PER_PRUNE };
+            looked = more.map(drop);
         }
-        failing = looked.is_err();
+        looked = looked.and(relay_signals(shared).await);
+        let followed = shared.runs.unattended(sweeps).into_iter();
+        followed.filter(|run| !shared.held_back.holds(run)).for_each(|run| attend(shared, run));
+        if sweeps {
+            let held_back = shared.held_back.sweep();
+            if adopts {
+                looked = looked.and(adopt(shared, held_back).await);
+            }
+        }
+        match looked {
+            Err(error) if !std::mem::replace(&mut failing, true) => {
+                log::warn!("the store cannot be watched: {error}");
+            }
+            Ok(()) if sweeps => failing = false,
+            _ => {}
+        }
         sleep(TICK).await;
     }
 }
 
-async fn look_around(shared: &Arc<Shared>, tick: u64, adopts: bool) -> Result<(), StoreError> {
-    let (store, sweeps) = (shared.store.backend(), tick.is_multiple_of(TICKS_PER_SWEEP));
-    if tick.is_multiple_of(TICKS_PER_PRUNE) {
-        let keep = shared.keep();
-        store.prune(keep.now.before(shared.settings.store.retention), keep).await?;
-    }
+/// Passes on what other processes have done to the runs that this one drives.
+async fn relay_signals(shared: &Shared) -> Result<(), StoreError> {
     if shared.work.count() > 0 {
-        let signals = store.signals().await?;
-        signals.cancel.iter().for_each(|run| shared.runs.cancel(run));
-        signals
-            .answered
-            .into_iter()
-            .for_each(|(id, state)| shared.inputs.do_send(Closed(id, state)));
-    }
-    shared.runs.unattended(sweeps).into_iter().for_each(|run| attend(shared, run));
-    let held_back = {
-        let mut held_back = shared.held_back.lock();
-        held_back.retain(|_, until| *until > Instant::now());
-        held_back.len()
-    };
-    let room = MOST_ADOPTED.saturating_sub(shared.work.count());
-    if adopts && sweeps && room > 0 {
-        let mut runs = store.claimable(&shared.group, Timestamp::now(), room + held_back).await?;
-        runs.retain(|run| !shared.held_back.lock().contains_key(run));
-        runs.into_iter().take(room).for_each(|run| attend(shared, run.into()));
+        let Signals { cancel, answered } = shared.store.backend().signals().await?;
+        cancel.iter().for_each(|run| shared.runs.cancel(run));
+        answered.into_iter().for_each(|(id, state)| shared.inputs.do_send(Closed(id, state)));
     }
     Ok(())
+}
+
+/// Picks up the group's runs that can go on and that nobody drives.
+async fn adopt(shared: &Arc<Shared>, held_back: usize) -> Result<(), StoreError> {
+    let room = MOST_ADOPTED.saturating_sub(shared.work.count());
+    if room > 0 {
+        let ready =
+            shared.store.backend().claimable(&shared.group, Timestamp::now(), room + held_back);
+        let due = ready.await?.into_iter().filter(|run| !shared.held_back.holds(run));
+        due.take(room).for_each(|run| attend(shared, run.into()));
+    }
+    Ok(())
+}
+
+fn prune(shared: &Shared) -> Pending<bool> {
+    let keep = shared.keep();
+    shared.store.backend().prune(keep.now.before(shared.settings.store.retention), keep)
 }

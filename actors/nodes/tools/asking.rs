@@ -12,7 +12,7 @@ use crate::llm::Tool;
 use crate::mcp::{Elicitation, ElicitationAnswer};
 use crate::policy::budget::{Budget, WorstCase};
 use crate::policy::input::{ACCEPT, Answered, DECLINE, InputKind, Risk};
-use crate::report::StepKind;
+use crate::report::{Step, StepKind};
 use crate::usage::Usage;
 
 pub(crate) const ASK_TOOL: &str = "ask_for_input";
@@ -34,6 +34,19 @@ pub(crate) fn ask_tool() -> Tool {
             },
             "required": ["prompt"],
         }),
+    }
+}
+
+/// Whether a journaled step counted towards `inputMaxAsks`: an `ask_for_input`, or a server's form.
+pub(crate) fn counts_as_question(step: &Step) -> bool {
+    let tool =
+        step.request.get().strip_prefix(r#"{"tool":""#).and_then(|rest| rest.split_once('"'));
+    match step.kind {
+        StepKind::Tool => tool.is_some_and(|(tool, _)| tool == ASK_TOOL),
+        StepKind::Question => {
+            step.key.rsplit('/').next().is_some_and(|name| name.contains(".form."))
+        }
+        _ => false,
     }
 }
 
@@ -82,9 +95,10 @@ impl Asking {
         budget: Option<Budget>,
         cx: &Context,
     ) -> Result<Finished, Failure> {
-        let (within_limit, asked) = (self.count(cx)?, read_question(arguments));
+        let asked = read_question(arguments);
         // The call is booked apart from the wait, so that it holds no reservation meanwhile.
         let admit = async |effect: &Effect<'_>| {
+            let within_limit = self.count(cx)?;
             effect.reserve(budget, WorstCase::FREE).await?.spent = Usage::ONE_CALL;
             effect.spent(Usage::ONE_CALL);
             within_limit

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(super) use self::approval::{Approval, Idempotent};
+pub(crate) use self::asking::counts_as_question;
 pub(super) use self::asking::{ASK_TOOL, Asking, ask_tool, parse_kind, parse_risk};
 pub(super) use self::builder::{approval_setters, endpoint_setters, server_setters};
 pub(super) use self::call::{Finished, Provider, ToolUse};
