@@ -1,5 +1,7 @@
 //! Tests through the public API and the binary, against servers that they start on 127.0.0.1.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+#[cfg(feature = "sqlite")]
+mod durable;
 mod main_job;
 mod support;

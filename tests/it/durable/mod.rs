@@ -1,0 +1,173 @@
+//! Stored runs. Two runtimes on one SQLite file stand for two processes.
+
+mod faults;
+mod keeping;
+mod resuming;
+mod sharing;
+mod soak;
+mod support_desk;
+
+use std::path::PathBuf;
+
+use callboard::{
+    Answer, Run, RunReport, RunStatus, Runtime, RuntimeBuilder, Settings, Store, Value, Workflow,
+    json,
+};
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// A folder with a store in it.
+struct Site(TempDir);
+
+impl Site {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn file(&self) -> PathBuf {
+        self.0.path().join(Store::FILE_NAME)
+    }
+
+    /// A runtime that resumes only what it is asked to.
+    fn builder(&self) -> RuntimeBuilder {
+        Runtime::builder().store(Store::sqlite(self.file()).unwrap()).resume_unfinished(false)
+    }
+
+    fn runtime(&self) -> Runtime {
+        self.builder().start().unwrap()
+    }
+
+    fn runtime_with(&self, setting: &str) -> Runtime {
+        let mut settings = Settings::default();
+        settings.set_text(setting).unwrap();
+        self.builder().settings(settings).start().unwrap()
+    }
+
+    fn sql(&self, sql: &str) -> rusqlite::Connection {
+        let connection = rusqlite::Connection::open(self.file()).unwrap();
+        connection.busy_timeout(PATIENCE).unwrap();
+        connection.execute_batch(sql).unwrap();
+        connection
+    }
+
+    /// Whether `text` is anywhere in the store's bytes. Closing a file drops this process's POSIX
+    /// locks on it, so another process does the reading.
+    fn holds(&self, text: &str) -> bool {
+        let mut grep = std::process::Command::new("grep");
+        grep.args(["-rqaF", text]).arg(self.0.path()).status().unwrap().success()
+    }
+}
+
+/// A model, a tool server, and the agent that uses them.
+struct Shop {
+    model: MockModel,
+    tools: ToolServer,
+}
+
+impl Shop {
+    /// Its model asks for a refund when the user does, and otherwise repeats the last turn.
+    async fn open() -> Self {
+        let model = MockModel::with(|request, _| {
+            let last = request["messages"].as_array().unwrap().last().unwrap();
+            match last["content"].as_str().unwrap() {
+                "refund" => ModelReply::call("refund", json!({ "order": 7, "customer": "c" })),
+                text => ModelReply::text(format!("re: {text}")),
+            }
+        });
+        Self { model: model.await, tools: ToolServer::start().await }
+    }
+
+    /// `server` and `more` add to the options of the agent's server, and to its own.
+    fn agent_node(&self, server: Value, more: Value) -> Value {
+        let shop = merged(json!({ "url": self.tools.url }), server);
+        let own =
+            json!({ "servers": { "shop": shop }, "memory": { "sessionId": "${payload.user}" } });
+        node("agent", "AGENT", self.model.config(merged(own, more)))
+    }
+
+    fn agent(&self, server: Value) -> Workflow {
+        chain([self.agent_node(server, json!({}))])
+    }
+
+    fn careful_agent(&self) -> Workflow {
+        self.agent(approval())
+    }
+
+    fn refunds(&self) -> usize {
+        self.tools.calls().len()
+    }
+
+    /// The turns that the model was last sent.
+    fn last_heard(&self) -> Vec<String> {
+        let request = self.model.requests().pop().unwrap().body;
+        let turns = request["messages"].as_array().unwrap().iter();
+        turns
+            .filter_map(|turn| turn["content"].as_str().filter(|text| !text.is_empty()))
+            .map(String::from)
+            .collect()
+    }
+}
+
+fn approval() -> Value {
+    json!({ "requireApproval": ["refund"] })
+}
+
+fn node(id: &str, kind: &str, config: Value) -> Value {
+    json!({ "nodeId": id, "type": kind, "config": config })
+}
+
+fn question(id: &str, more: Value) -> Value {
+    node(id, "ASK_INPUT", merged(json!({ "prompt": "Go on?" }), more))
+}
+
+fn chain(nodes: impl IntoIterator<Item = Value>) -> Workflow {
+    workflow(json!({ "workflowId": "desk", "nodes": Value::from_iter(nodes) }))
+}
+
+fn says(message: &str) -> Value {
+    json!({ "user": "ann", "message": message })
+}
+
+/// Lets the run get as far as it can without people, and leaves it in `status`.
+async fn leave(mut run: Run, status: RunStatus) -> RunReport {
+    let report = in_time(run.settle()).await;
+    assert_eq!(report.status, status, "{report:?}");
+    run.detach();
+    report
+}
+
+async fn start_and_wait(runtime: &Runtime, flow: &Workflow, input: Value) -> RunReport {
+    leave(runtime.start(flow, input).await.unwrap(), RunStatus::Waiting).await
+}
+
+async fn answer(runtime: &Runtime, waiting: &RunReport, answer: impl Into<Answer>) -> RunReport {
+    let run = runtime.answer(&waiting.inputs[0].id, answer, &operator()).await.unwrap();
+    in_time(run.unwrap().settle()).await
+}
+
+async fn resume(runtime: &Runtime, run: &str) -> RunReport {
+    in_time(runtime.join(run).await.unwrap().settle()).await
+}
+
+/// Shuts `runtime` down under `run`, and gives the run's id.
+async fn interrupt(runtime: Runtime, run: Run) -> String {
+    in_time(runtime.shutdown()).await;
+    let report = in_time(run.finish()).await;
+    assert_eq!(report.status, RunStatus::Running);
+    assert!(error_of(&report).contains("shut down"), "{report:?}");
+    report.run_id
+}
+
+fn content_of(report: &RunReport) -> &str {
+    assert_eq!(report.status, RunStatus::Success, "{report:?}");
+    report.output().unwrap()["content"].as_str().unwrap()
+}
+
+fn error_of(report: &RunReport) -> &str {
+    report.error.as_deref().unwrap_or_else(|| panic!("no error in {report:?}"))
+}
+
+async fn holds_nothing(runtime: &Runtime) {
+    eventually(async || runtime.stats().await == Default::default()).await;
+}
