@@ -6,6 +6,7 @@ mod event;
 mod ids;
 mod inputs;
 mod listeners;
+mod llm_actor;
 pub(crate) mod node;
 mod nodes;
 mod run;
@@ -19,6 +20,9 @@ pub use account::Allowance;
 pub use error::{Error, LoadError};
 pub use event::{Event, Source};
 pub use listeners::Listen;
+pub use llm_actor::{
+    Action, ActionResult, GetStatus, ListTools, LlmActor, Prompt, SetToken, SetTool, SetUrl,
+};
 pub use node::{
     Budget, Call, Context, FailureMode, Node, NodeHandle, NodeSpec, OnError, Options, Output,
     Reply, SideEffects, Streaming, Text, TrySendError,

@@ -12,6 +12,7 @@ use actix::{
 use tokio::sync::oneshot;
 
 use super::account::Reservation;
+use super::llm_actor::StartLlm;
 use super::node::{Blueprint, Install, NodeHost};
 use super::runtime::{Services, Shared};
 use crate::policy::ledger::{AccountId, Claim, Exhausted, Ledger, Verdict};
@@ -106,6 +107,14 @@ impl Handler<StartHost> for Supervisor {
     fn handle(&mut self, start: StartHost, _: &mut Context<Self>) {
         let host = NodeHost::new(start.node, start.blueprint, self.services.clone());
         self.enlist(Context::with_receiver(start.mailbox).run(host).downgrade().recipient());
+    }
+}
+
+impl Handler<StartLlm> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, start: StartLlm, _: &mut Context<Self>) {
+        self.enlist(start.run(self.services.clone()).downgrade().recipient());
     }
 }
 

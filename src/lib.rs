@@ -22,7 +22,7 @@ mod workflow;
 
 pub use actors::*;
 pub use failure::{Failure, FailureKind};
-pub use llm::{Action, Api, Provider, Role, TokenUsage, UnknownName};
+pub use llm::{Action as ToolRequest, Api, Provider, Role, TokenUsage, UnknownName};
 pub use mcp::{McpTool, ProtocolVersion, UnknownProtocolVersion};
 pub use message::{Message, Metadata, Payload};
 pub use policy::input::{Answer, AnswerError, InputKind, InputRequest, Responder, Risk, RouteTier};

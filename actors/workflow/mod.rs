@@ -25,7 +25,7 @@ use crate::expr::Template;
 use crate::message::Payload;
 use crate::store::Definition;
 use crate::suggest::did_you_mean;
-use crate::workflow::Document;
+use crate::workflow::{Document, diagram};
 
 /// A workflow's actors, in the order of its nodes.
 pub(crate) type Hosts = Arc<[Arc<Host>]>;
@@ -121,6 +121,15 @@ impl Workflow {
         match &self.0.program {
             Program::Graph(graph) => {
                 graph.edges().map(|(a, port, b)| (id(a), port, id(b))).collect()
+            }
+        }
+    }
+
+    /// A drawing of it, as Mermaid text.
+    pub fn mermaid(&self) -> String {
+        match &self.0.program {
+            Program::Graph(graph) => {
+                diagram::flowchart(graph, self.0.nodes.iter().map(|node| &node.shape))
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Workflow files: their formats and their checks.
 
+pub(crate) mod diagram;
 pub(crate) mod document;
 pub(crate) mod fault;
 pub(crate) mod graph;

@@ -8,6 +8,7 @@ use lru::LruCache;
 use tokio::sync::watch;
 
 use super::client::CLOSE_WAIT;
+use super::lease::{Lease, Leases};
 use super::{Connection, McpClient};
 use crate::client::http::Http;
 
@@ -18,6 +19,7 @@ pub(crate) struct McpPool {
     http: Http,
     max_reply_bytes: usize,
     clients: RefCell<LruCache<Arc<Connection>, McpClient>>,
+    leases: Leases,
     /// Shared by all clients, so that closing also waits for those that have left.
     tasks: watch::Sender<()>,
 }
@@ -25,7 +27,13 @@ pub(crate) struct McpPool {
 impl McpPool {
     pub(crate) fn new(http: Http, max_reply_bytes: usize) -> Self {
         let clients = RefCell::new(LruCache::new(CAPACITY));
-        Self { http, max_reply_bytes, clients, tasks: watch::Sender::new(()) }
+        Self {
+            http,
+            max_reply_bytes,
+            clients,
+            leases: Leases::default(),
+            tasks: watch::Sender::new(()),
+        }
     }
 
     /// The pool closes its clients; their users just drop them.
@@ -37,9 +45,18 @@ impl McpPool {
         self.clients.borrow_mut().get_or_insert(connection.clone(), connect).clone()
     }
 
+    /// A client that only the holders of `lease` use, and that gives `version` as its own.
+    pub(crate) fn leased(&self, lease: &Lease, to: Connection, version: &'static str) -> McpClient {
+        self.leases.client(lease, to, |to| {
+            McpClient::tracked(self.http.clone(), to, self.max_reply_bytes, self.tasks.clone())
+                .with_client_version(version)
+        })
+    }
+
     /// Later calls get new sessions. Calls in flight finish on their old ones.
     pub(crate) fn reset(&self) {
         self.clients.borrow_mut().clear();
+        self.leases.reset();
     }
 
     /// Ends every session, waiting a few seconds at most.

@@ -1,0 +1,278 @@
+//! The line to an LLM server: its address, token and session, and the three things to ask of it.
+//! An [`LlmActor`](super::LlmActor) has one, and so has each `llm` in a run of a state machine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+use url::Url;
+
+use super::relay::Relay;
+use crate::actors::run::Names;
+use crate::actors::runtime::Services;
+use crate::client::http::Target;
+use crate::client::mcp::{Connection, Lease, McpClient, McpError, Outcome, Server, ToolCall};
+use crate::expr::{Part, Root, Template};
+use crate::failure::Failure;
+use crate::mcp::{ProtocolVersion, VersionChoice};
+use crate::policy::guards::check_tool_call;
+use crate::secret::{REFERENCE_PREFIX, Secret, Secrets};
+
+const DEFAULT_URL: &str = "http://localhost:8090/mcp";
+const DEFAULT_PATH: &str = "/mcp";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+const VERSION: VersionChoice = VersionChoice::Offer(ProtocolVersion::V2025_03_26);
+const CLIENT_VERSION: &str = "1.0.0";
+const PROMPT_TOOL: &str = "sendPrompt";
+const PROMPT_ARGUMENT: &str = "prompt";
+const STATUS_TOOL: &str = "getStatus";
+const CALL_FAILED: &str = "MCP call failed";
+
+/// A copy is the line as it stood, so that a later `setUrl` cannot redirect a call that waits.
+#[derive(Clone)]
+pub(crate) struct Line {
+    /// `None` is [`DEFAULT_URL`].
+    target: Option<Arc<Target>>,
+    host_from_data: bool,
+    token: Option<Token>,
+    tool: Arc<(String, String)>,
+    pub(super) timeout: Duration,
+    /// A reply from an earlier URL comes in under an earlier lease, and cannot touch this session.
+    session: Lease,
+}
+
+#[derive(Clone)]
+pub(crate) enum Token {
+    Given(Secret),
+    Named(Arc<str>),
+    Variable(Arc<str>),
+}
+
+pub(crate) enum Query {
+    Prompt(String),
+    Status,
+    ListTools,
+}
+
+/// A query that has passed the guards and egress.
+pub(crate) struct Admitted<'a> {
+    client: McpClient,
+    /// A tool and its arguments, unless it is a listing.
+    call: Option<(&'a str, Box<RawValue>)>,
+    timeout: Duration,
+}
+
+impl Default for Line {
+    fn default() -> Self {
+        Self {
+            target: None,
+            host_from_data: false,
+            token: None,
+            tool: Arc::new((PROMPT_TOOL.into(), PROMPT_ARGUMENT.into())),
+            timeout: DEFAULT_TIMEOUT,
+            session: Lease::default(),
+        }
+    }
+}
+
+impl Line {
+    pub(crate) fn set_url(&mut self, url: &str, host_from_data: bool) -> Result<String, Failure> {
+        let target = Arc::new(parse_target(url)?);
+        if target.url().origin() != self.target()?.url().origin() {
+            self.token = None;
+        }
+        let done = format!("URL set to {target}");
+        log::info!("LLM endpoint set to: {target}");
+        (self.target, self.host_from_data) = (Some(target), host_from_data);
+        self.drop_session();
+        Ok(done)
+    }
+
+    pub(crate) fn set_token(&mut self, token: Token) -> String {
+        self.token = Some(token);
+        "Token set".into()
+    }
+
+    /// `names` are the tool's, and perhaps its argument's.
+    pub(crate) fn set_tool(&mut self, names: &[String]) -> Result<String, Failure> {
+        let (tool, argument) = match *names.iter().map(|name| name.trim()).collect::<Vec<_>>() {
+            [tool] if !tool.is_empty() => (tool, PROMPT_ARGUMENT),
+            [tool, argument] if !tool.is_empty() && !argument.is_empty() => (tool, argument),
+            _ => return Err(Failure::invalid("setTool takes a tool's name, or [name, argument]")),
+        };
+        self.use_tool(tool, argument);
+        Ok(format!("Tool set to {tool}"))
+    }
+
+    pub(super) fn use_tool(&mut self, tool: &str, argument: &str) {
+        self.tool = Arc::new((tool.into(), argument.into()));
+    }
+
+    pub(super) fn drop_session(&mut self) {
+        self.session = Lease::default();
+    }
+
+    /// The tool that answers `query`, with its arguments.
+    pub(crate) fn tool_call(&self, query: &Query) -> Option<(&str, Value)> {
+        let (tool, argument) = &*self.tool;
+        match query {
+            Query::Prompt(text) if tool == PROMPT_TOOL => {
+                Some((tool, json!({ "model": "", argument: text })))
+            }
+            Query::Prompt(text) => Some((tool, json!({ argument: text }))),
+            Query::Status => Some((STATUS_TOOL, json!({}))),
+            Query::ListTools => None,
+        }
+    }
+
+    /// The bearer token as it is now, since keys can rotate.
+    pub(crate) fn token(&self, secrets: &Secrets) -> Result<Option<Secret>, Failure> {
+        self.token.as_ref().map(|token| token.resolve(secrets)).transpose()
+    }
+
+    pub(crate) fn admit(
+        &self,
+        query: &Query,
+        token: Option<Secret>,
+        services: &Services,
+        names: &Names,
+    ) -> Result<Admitted<'_>, Failure> {
+        let shared = &services.shared;
+        let check = |(tool, arguments)| {
+            let encoded = to_raw_value(&arguments).map_err(Failure::invalid)?;
+            check_tool_call(&shared.settings, tool, &arguments, encoded.get(), true)
+                .map_err(Failure::refused)?;
+            Ok::<_, Failure>((tool, encoded))
+        };
+        let (call, mut target) = (self.tool_call(query).map(check).transpose()?, self.target()?);
+        shared.hosts.check_mcp(target.url(), self.host_from_data, names)?;
+        if let Some(token) = token {
+            let bearer = format!("Bearer {}", token.expose());
+            target.header("authorization", &bearer).map_err(Failure::invalid)?;
+            target.conceal(token);
+        }
+        let server = Server::Http(target);
+        let connection = Connection { server, version: VERSION, elicitation: false };
+        let client = services.mcp.leased(&self.session, connection, CLIENT_VERSION);
+        Ok(Admitted { client, call, timeout: self.timeout })
+    }
+
+    fn target(&self) -> Result<Target, Failure> {
+        self.target.as_deref().map_or_else(|| parse_target(DEFAULT_URL), |set| Ok(set.clone()))
+    }
+}
+
+impl Admitted<'_> {
+    /// Makes the call. Dropping the future cancels it on the wire.
+    pub(crate) async fn send(
+        &self,
+        step_id: Option<&str>,
+        listener: Option<&dyn Fn(&str)>,
+    ) -> Result<String, Failure> {
+        let Self { client, call, timeout } = self;
+        let Some((name, arguments)) = call else {
+            let tools = Box::pin(client.list_tools(*timeout)).await.map_err(call_failed)?;
+            return Ok(json!({ "tools": tools }).to_string());
+        };
+        let (call, relay) =
+            (ToolCall { name, arguments, step_id, timeout: *timeout }, Relay::new(listener));
+        log::debug!("calling {name} on the LLM server");
+        let result = client.call_tool(call, &relay).await.map_err(call_failed)?;
+        let text = result.text("");
+        if result.is_error {
+            return Err(Failure::new(text).prefixed(CALL_FAILED));
+        }
+        log::debug!("LLM response received ({} bytes)", text.len());
+        relay.finish(&text);
+        Ok(text)
+    }
+}
+
+fn call_failed(error: McpError) -> Failure {
+    let unknown = error.outcome() == Outcome::Unknown;
+    if unknown { Failure::outcome_unknown(error) } else { Failure::new(error) }
+        .prefixed(CALL_FAILED)
+}
+
+/// The error leaves the text out, since it may hold a password.
+fn parse_target(text: &str) -> Result<Target, Failure> {
+    if text.trim().is_empty() {
+        return Err(Failure::invalid("URL is required"));
+    }
+    let invalid = |error| Failure::invalid(format_args!("the URL is invalid: {error}"));
+    let mut url = Url::parse(text.trim()).map_err(invalid)?;
+    if url.path() == "/" {
+        url.set_path(DEFAULT_PATH);
+    }
+    Target::new(url).map_err(Failure::invalid)
+}
+
+impl Query {
+    pub(crate) fn prompt(text: String) -> Result<Self, Failure> {
+        let blank = text.trim().is_empty();
+        if blank {
+            Err(Failure::invalid("Prompt text is required"))
+        } else {
+            Ok(Self::Prompt(text))
+        }
+    }
+
+    pub(crate) fn is_prompt(&self) -> bool {
+        matches!(self, Self::Prompt(_))
+    }
+}
+
+impl Token {
+    /// Reads `decrypted:<name>` or `${env.NAME}`. The error never repeats the text.
+    pub(crate) fn reference(text: &str) -> Result<Self, Failure> {
+        if let Some(name) = text.trim().strip_prefix(REFERENCE_PREFIX)
+            && !name.is_empty()
+            && !name.contains("${")
+        {
+            return Ok(Self::Named(name.into()));
+        }
+        match Template::parse(text.trim()).as_ref().map(Template::parts) {
+            Ok([Part::Lookup(only)]) if only.root() == Root::Env && only.fallback().is_none() => {
+                Ok(Self::Variable(only.name().into()))
+            }
+            _ => Err(Failure::invalid(
+                "setToken takes decrypted:<name> or ${env.NAME}, not a literal or message data",
+            )),
+        }
+    }
+
+    fn resolve(&self, secrets: &Secrets) -> Result<Secret, Failure> {
+        match self {
+            Self::Given(secret) => Ok(secret.clone()),
+            Self::Named(name) => secrets.get(name).map_err(Failure::invalid),
+            Self::Variable(name) => secrets
+                .env(name)
+                .ok_or_else(|| Failure::invalid(format_args!("No value for ${{env.{name}}}"))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_defaults_are_port_8090_and_five_minutes() {
+        let line = Line::default();
+        assert_eq!(line.target().unwrap().to_string(), "http://localhost:8090/mcp");
+        assert_eq!(line.timeout, Duration::from_secs(300));
+    }
+
+    #[test]
+    fn only_a_url_with_no_path_gets_one() {
+        for (given, used) in [
+            ("http://example.test:8090", "http://example.test:8090/mcp"),
+            (" https://example.test/ ", "https://example.test/mcp"),
+            ("http://example.test/mcp/_all", "http://example.test/mcp/_all"),
+            ("http://me:hunter2@example.test?key=hunter2", "http://example.test/mcp"),
+        ] {
+            assert_eq!(Line::default().set_url(given, false), Ok(format!("URL set to {used}")));
+        }
+    }
+}
