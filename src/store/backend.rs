@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::Turns;
+use super::{Relay, Turns};
 use crate::failure::{Failure, FailureKind};
 use crate::llm::Turn;
 use crate::message::Payload;
@@ -33,6 +33,11 @@ pub(crate) type Pending<T> = BoxFuture<'static, Result<T, StoreError>>;
 pub(crate) trait Backend: Send + Sync {
     /// The folder that holds the data, if there is one.
     fn folder(&self) -> Option<&Path>;
+
+    /// How to hear from the other processes, if the store can pass messages between them.
+    fn relay(&self) -> Option<&dyn Relay> {
+        None
+    }
 
     /// A conversation's turns. Reading counts as using it; one past its `ttl` is erased.
     fn history(&self, conversation: &str, keep: Keep) -> Pending<Turns>;

@@ -6,6 +6,9 @@ mod contract;
 mod conversation;
 pub(crate) mod json;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod relay;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
@@ -15,6 +18,7 @@ use std::sync::Arc;
 pub(crate) use backend::*;
 pub use backend::{RunFilter, StoreError};
 pub(crate) use conversation::{Turns, trim};
+pub(crate) use relay::{Address, Notice, Relay};
 
 /// Keeps runs and their journals, so that they can be listed, left waiting and resumed.
 #[derive(Clone)]
@@ -41,6 +45,23 @@ impl Store {
     #[cfg(feature = "sqlite")]
     pub fn sqlite(path: impl AsRef<std::path::Path>) -> Result<Self, StoreError> {
         Ok(Self(Arc::new(sqlite::SqliteStore::open(path.as_ref(), sqlite::PATIENCE)?)))
+    }
+
+    /// A store in the PostgreSQL database at `url`, such as
+    /// `postgres://user:password@host/database?sslmode=verify-full`, which any number of processes on
+    /// any number of machines may share.
+    ///
+    /// It blocks until the database is set up, which takes no more than the right to create schemas
+    /// in it. From then on it works on a thread of its own, so it suits any async runtime. Dropping
+    /// the last clone waits for pending writes.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is not valid, or the database cannot be reached or was set up by a newer version.
+    /// No error shows the password.
+    #[cfg(feature = "postgres")]
+    pub fn postgres(url: &str) -> Result<Self, StoreError> {
+        Ok(Self(Arc::new(postgres::PostgresStore::open(url)?)))
     }
 
     pub(crate) fn backend(&self) -> &dyn Backend {

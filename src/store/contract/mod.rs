@@ -5,7 +5,7 @@ mod conversations;
 mod questions;
 mod runs;
 pub(super) mod samples;
-#[cfg(feature = "sqlite")]
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sharing;
 
 use super::Store;
@@ -26,8 +26,8 @@ impl Site for Memory {
 }
 
 macro_rules! suite {
-    ($store:ident, $site:ty) => {
-        suite!($store, $site:
+    ($store:ident, $site:ty, needs_server: $needs_server:tt) => {
+        suite!($store, $site, $needs_server:
             conversations::appends_land_in_order_and_are_trimmed,
             conversations::erasing_spares_other_conversations,
             conversations::ttl_counts_from_the_last_use,
@@ -54,10 +54,11 @@ macro_rules! suite {
             runs::pruning_goes_in_batches
         );
     };
-    ($store:ident, $site:ty: $($topic:ident::$test:ident),*) => {
+    ($store:ident, $site:ty, $needs_server:tt: $($topic:ident::$test:ident),*) => {
         mod $store {
             use super::*;
             $(#[tokio::test]
+            #[cfg_attr($needs_server, ignore = "needs CALLBOARD_TEST_POSTGRES")]
             async fn $test() {
                 let site = <$site>::default();
                 $topic::$test(site.open().backend()).await;
@@ -66,10 +67,10 @@ macro_rules! suite {
     };
 }
 
-#[cfg(feature = "sqlite")]
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 macro_rules! shared_suite {
-    ($store:ident, $site:ty) => {
-        shared_suite!($store, $site:
+    ($store:ident, $site:ty, needs_server: $needs_server:tt) => {
+        shared_suite!($store, $site, $needs_server:
             a_live_owner_fences_others_out,
             a_dead_owners_runs_are_claimable,
             dropping_a_handle_flushes_its_writes,
@@ -80,10 +81,11 @@ macro_rules! shared_suite {
             signals_reach_the_owner_alone
         );
     };
-    ($store:ident, $site:ty: $($test:ident),*) => {
+    ($store:ident, $site:ty, $needs_server:tt: $($test:ident),*) => {
         mod $store {
             use super::*;
             $(#[tokio::test]
+            #[cfg_attr($needs_server, ignore = "needs CALLBOARD_TEST_POSTGRES")]
             async fn $test() {
                 sharing::$test(&<$site>::default()).await;
             })*
@@ -91,8 +93,12 @@ macro_rules! shared_suite {
     };
 }
 
-suite!(memory, Memory);
+suite!(memory, Memory, needs_server: false);
 #[cfg(feature = "sqlite")]
-suite!(sqlite, crate::store::sqlite::tests::Folder);
+suite!(sqlite, crate::store::sqlite::tests::Folder, needs_server: false);
 #[cfg(feature = "sqlite")]
-shared_suite!(shared_sqlite, crate::store::sqlite::tests::Folder);
+shared_suite!(shared_sqlite, crate::store::sqlite::tests::Folder, needs_server: false);
+#[cfg(feature = "postgres")]
+suite!(postgres, crate::store::postgres::tests::Database, needs_server: true);
+#[cfg(feature = "postgres")]
+shared_suite!(shared_postgres, crate::store::postgres::tests::Database, needs_server: true);

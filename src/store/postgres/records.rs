@@ -1,0 +1,178 @@
+//! Reading runs and questions back.
+
+use std::sync::Arc;
+
+use sqlx::postgres::PgRow;
+use sqlx::{PgPool, QueryBuilder, Row, query_as, query_scalar};
+
+use super::job::{Outcome, parse_all};
+use super::ops::{Start, count, name};
+use super::server::Fault;
+use super::worker::Worker;
+use crate::policy::input::InputRequest;
+use crate::report::{RunRecord, RunReport, RunStatus, Step};
+use crate::store::json::parse;
+use crate::store::{Claim, Definition, Input, InputState, NewRun, RunFilter, Signals};
+use crate::timestamp::Timestamp;
+use crate::usage::Usage;
+
+pub(super) struct Reader {
+    pub pool: PgPool,
+    pub worker: Arc<Worker>,
+}
+
+impl Reader {
+    pub(super) async fn runs(
+        &self,
+        id: Option<&str>,
+        filter: RunFilter,
+        now: Timestamp,
+    ) -> Result<Vec<RunRecord>, Fault> {
+        let mut sql = QueryBuilder::new("SELECT shown, start, input, report, ended_at, ");
+        sql.push("callboard.is_driven(").push_bind(self.worker.id).push(
+            ", r) AS driven,
+            ARRAY(SELECT usage FROM callboard.steps
+                WHERE run = r.seq AND r.ended_at IS NULL ORDER BY seq) AS usages,
+            ARRAY(SELECT request FROM callboard.inputs
+                WHERE run = r.seq AND closed IS NULL AND expires_at > ",
+        );
+        let now = self.worker.skew.stored(now);
+        sql.push_bind(now).push(" ORDER BY seq) AS requests FROM callboard.runs r, LATERAL (");
+        sql.push("SELECT CASE WHEN status = 'WAITING' AND callboard.is_ready(r, ").push_bind(now);
+        sql.push(") THEN 'RUNNING' ELSE status END) AS s (shown) WHERE true");
+        if filter.status == Some(RunStatus::Running) {
+            // Spelt out, so that the indexes find them without reading the runs that still wait.
+            sql.push(" AND (message IS NOT NULL OR wake_at <= ").push_bind(now).push(")");
+        } else if let Some(status) = filter.status {
+            sql.push(" AND status = ").push_bind(status.to_string());
+        }
+        let status = filter.status.map(|status| status.to_string());
+        for (test, value) in [
+            (" AND id = ", id),
+            (" AND tag = ", filter.tag.as_deref()),
+            (" AND shown = ", status.as_deref()),
+        ] {
+            if let Some(value) = value {
+                sql.push(test).push_bind(name(value).into_owned());
+            }
+        }
+        if id.is_none() {
+            sql.push(" ORDER BY seq DESC LIMIT ").push_bind(filter.limit.map(count));
+        }
+        sql.build().fetch_all(&self.pool).await?.iter().map(|row| self.record(row)).collect()
+    }
+
+    fn record(&self, row: &PgRow) -> Result<RunRecord, Fault> {
+        let start: Start = parse(row.try_get("start")?)?;
+        let status: RunStatus = serde_json::from_value(row.try_get::<&str, _>("shown")?.into())?;
+        let mut report = RunReport::new(&start.id, &start.workflow_id, status);
+        if let Some(text) = row.try_get("report")? {
+            report = parse(text)?;
+        } else {
+            let usages: Vec<String> = row.try_get("usages")?;
+            report.usage = parse_all::<Usage>(&usages)?.into_iter().sum();
+            report.inputs = self.requests(row.try_get("requests")?)?;
+        }
+        let ended_at: Option<i64> = row.try_get("ended_at")?;
+        Ok(RunRecord {
+            report,
+            input: parse(row.try_get("input")?)?,
+            tag: start.tag,
+            idempotency_key: start.idempotency_key,
+            started_at: start.started_at,
+            ended_at: ended_at.map(|at| self.worker.skew.local(at)),
+            driven: row.try_get("driven")?,
+        })
+    }
+
+    pub(super) async fn steps(&self, run: &str) -> Result<Vec<Step>, Fault> {
+        let sql = "SELECT step FROM callboard.steps
+            WHERE run = (SELECT seq FROM callboard.runs WHERE id = $1) ORDER BY seq";
+        parse_all(&query_scalar(sql).bind(&*name(run)).fetch_all(&self.pool).await?)
+    }
+
+    pub(super) async fn input(&self, id: &str) -> Result<Option<Input>, Fault> {
+        let sql = "SELECT request, closed FROM callboard.inputs WHERE id = $1";
+        let row: Option<(String, _)> =
+            query_as(sql).bind(&*name(id)).fetch_optional(&self.pool).await?;
+        row.map(|(request, closed)| input(&self.worker, &request, closed)).transpose()
+    }
+
+    pub(super) async fn open_inputs(
+        &self,
+        run: Option<&str>,
+        now: Timestamp,
+    ) -> Result<Vec<InputRequest>, Fault> {
+        let mut sql = QueryBuilder::new("SELECT request FROM callboard.inputs");
+        sql.push(" WHERE closed IS NULL AND expires_at > ").push_bind(self.worker.skew.stored(now));
+        if let Some(run) = run {
+            sql.push(" AND run_id = ").push_bind(name(run).into_owned());
+        }
+        self.requests(sql.push(" ORDER BY seq").build_query_scalar().fetch_all(&self.pool).await?)
+    }
+
+    fn requests(&self, texts: Vec<String>) -> Result<Vec<InputRequest>, Fault> {
+        let requests = parse_all(&texts)?.into_iter();
+        Ok(requests.map(|request| self.worker.skew.local_request(request)).collect())
+    }
+
+    pub(super) async fn signals(&self) -> Result<Signals, Fault> {
+        let sql = "SELECT id, NULL FROM callboard.runs WHERE owner = $1 AND cancel_requested
+            UNION ALL SELECT i.id, closed FROM callboard.runs r, LATERAL (
+                SELECT id, closed FROM callboard.inputs WHERE run = r.seq OFFSET 0) i
+            WHERE owner = $1 AND closed IS NOT NULL";
+        let rows: Vec<(String, Option<String>)> =
+            query_as(sql).bind(self.worker.id).fetch_all(&self.pool).await?;
+        let mut signals = Signals::default();
+        for (id, closed) in rows {
+            match closed.as_deref().map(parse).transpose()? {
+                None => signals.cancel.push(id),
+                Some(state @ InputState::Answered(_)) => signals.answered.push((id, state)),
+                Some(_) => {}
+            }
+        }
+        Ok(signals)
+    }
+}
+
+pub(super) fn input(
+    worker: &Worker,
+    request: &str,
+    closed: Option<String>,
+) -> Result<Input, Fault> {
+    Ok(Input {
+        request: worker.skew.local_request(parse(request)?),
+        state: closed.as_deref().map_or(Ok(InputState::Open), parse)?,
+    })
+}
+
+pub(super) fn claim(mut outcome: Outcome) -> Result<Option<Claim>, Fault> {
+    Ok(Some(match outcome.verdict.as_str() {
+        "unknown" => return Ok(None),
+        "busy" => Claim::Busy,
+        "behind" => Claim::Behind(outcome.text()?),
+        "resting" => Claim::Resting,
+        _ => taken(outcome)?,
+    }))
+}
+
+fn taken(mut outcome: Outcome) -> Result<Claim, Fault> {
+    let cancel_requested = outcome.json()?;
+    let Start { id, workflow_id, setup, group, tag, idempotency_key, queue_key, started_at } =
+        outcome.json()?;
+    let input = outcome.json()?;
+    let definition = outcome.json().map(|(id, text)| Arc::new(Definition { id, text }))?;
+    let run = Box::new(NewRun {
+        id,
+        workflow_id,
+        definition,
+        input,
+        setup,
+        group,
+        tag,
+        idempotency_key,
+        queue_key,
+        started_at,
+    });
+    Ok(Claim::Taken { run, steps: parse_all(outcome.values.as_slice())?, cancel_requested })
+}

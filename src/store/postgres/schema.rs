@@ -1,0 +1,50 @@
+//! Setting the database up, and bringing it up to date.
+
+use sqlx::{Connection, Executor, PgConnection, query, query_scalar};
+
+use super::server::Fault;
+
+const PGMQ: &str = include_str!("../../../vendor/pgmq/pgmq.sql");
+
+/// Only ever added to. A database's version is the number that it has had.
+const MIGRATIONS: [&str; 1] = [concat!(
+    include_str!("v1/tables.sql"),
+    include_str!("v1/leases.sql"),
+    include_str!("v1/conversations.sql"),
+    include_str!("v1/inputs.sql"),
+    include_str!("v1/runs.sql"),
+    include_str!("v1/batches.sql"),
+)];
+
+/// All in one transaction, and one process at a time.
+pub(super) async fn migrate(connection: &mut PgConnection) -> Result<(), Fault> {
+    let mut tx = connection.begin().await?;
+    tx.execute("SELECT pg_advisory_xact_lock(hashtextextended('callboard schema', 0))").await?;
+    let (found, known) = (version(&mut tx).await?, MIGRATIONS.len());
+    let pending = MIGRATIONS.get(found..).ok_or(Fault::TooNew { found, known })?;
+    if !pending.is_empty() {
+        if !has_table(&mut tx, "pgmq", "meta").await? {
+            tx.execute(PGMQ).await?;
+        }
+        for migration in pending {
+            tx.execute(*migration).await?;
+        }
+        let sql = "UPDATE callboard.version SET number = $1";
+        query(sql).bind(known as i64).execute(&mut *tx).await?;
+    }
+    Ok(tx.commit().await?)
+}
+
+async fn version(connection: &mut PgConnection) -> Result<usize, Fault> {
+    if !has_table(connection, "callboard", "version").await? {
+        return Ok(0);
+    }
+    let sql = "SELECT number FROM callboard.version";
+    let number: i32 = query_scalar(sql).fetch_one(connection).await?;
+    number.try_into().map_err(|_| Fault::Garbled)
+}
+
+async fn has_table(connection: &mut PgConnection, schema: &str, name: &str) -> Result<bool, Fault> {
+    let sql = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = $2)";
+    Ok(query_scalar(sql).bind(schema).bind(name).fetch_one(connection).await?)
+}

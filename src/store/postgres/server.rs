@@ -1,0 +1,136 @@
+//! Reaching the server, and what can go wrong with it.
+
+use std::time::Duration;
+
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgPool, PgPoolOptions};
+use sqlx::{ConnectOptions, Executor};
+use url::Url;
+
+use crate::store::StoreError;
+use crate::store::json::MAX_DEPTH;
+
+/// How long connecting, or a statement that does little, may take.
+pub(super) const PROMPT: Duration = Duration::from_secs(5);
+/// How long any other statement may take.
+pub(super) const SLOW: Duration = Duration::from_secs(30);
+/// The pause between attempts to reach a server that is away.
+pub(super) const RETRY: Duration = Duration::from_millis(200);
+
+/// The two timeouts free the locks of a client that froze. The planner is kept to the indexes, since
+/// a plan made while the queue was empty would otherwise scan it when it is full.
+const SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '5s';
+    SET enable_seqscan = off; SET jit = off; SET client_min_messages = warning;
+    SET default_transaction_isolation = 'read committed'";
+
+/// The driver passes over any other, so a typo in `sslmode` would switch checks off.
+const PARAMETERS: [&str; 12] = [
+    "sslmode",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "host",
+    "hostaddr",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "application_name",
+    "options",
+];
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("did not answer in time")]
+    Silent,
+    #[error("was set up by a newer Callboard (format {found}, and this one reads up to {known})")]
+    TooNew { found: usize, known: usize },
+    #[error("cannot hold {0} bytes in one write: the limit is 250 MiB")]
+    TooLarge(usize),
+    #[error("gave a reply that cannot be read")]
+    Garbled,
+    #[error("holds damaged data: {0}")]
+    Damaged(#[from] serde_json::Error),
+    #[error("cannot hold data that is nested more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("cannot be used: {0}")]
+    Sql(#[from] sqlx::Error),
+    #[error("cannot be used: {0}")]
+    Io(#[from] std::io::Error),
+}
+
+impl Fault {
+    /// Whether the statement is not to blame, so that it may well work on a new connection.
+    pub(super) fn is_passing(&self) -> bool {
+        // Connection, read-only standby, deadlock, resources, lock timeout, shutdown, disk.
+        const CODES: [&str; 7] = ["08", "25", "40", "53", "55P03", "57P", "58"];
+        match self {
+            Self::Sql(sqlx::Error::Database(error)) => {
+                error.code().is_some_and(|code| CODES.iter().any(|class| code.starts_with(class)))
+            }
+            Self::Sql(error) => {
+                matches!(error, sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_))
+            }
+            _ => matches!(self, Self::Silent),
+        }
+    }
+}
+
+pub(super) async fn within<T, E: Into<Fault>>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, Fault> {
+    tokio::time::timeout(limit, work).await.map_err(|_| Fault::Silent)?.map_err(Into::into)
+}
+
+/// It holds the password, so it has no `Debug`.
+pub(super) struct Server(PgConnectOptions);
+
+impl Server {
+    /// No error quotes the URL, any part of which may be a misplaced password.
+    pub(super) fn parse(url: &str) -> Result<Self, StoreError> {
+        let invalid = |why: &str| StoreError::Storage(format!("the PostgreSQL URL {why}"));
+        let url = Url::parse(url).map_err(|error| invalid(&format!("is not valid: {error}")))?;
+        if !matches!(url.scheme(), "postgres" | "postgresql") {
+            return Err(invalid("must start with postgres://"));
+        }
+        if url.path().contains('@') || url.fragment().is_some() {
+            return Err(invalid("is not valid: percent-encode any / ? # or @ in the password"));
+        }
+        if url.query_pairs().any(|(name, _)| !PARAMETERS.contains(&&*name)) {
+            return Err(invalid(&format!(
+                "may only have the parameters {}",
+                PARAMETERS.join(", ")
+            )));
+        }
+        let mut options = PgConnectOptions::from_url(&url)
+            .map_err(|_| invalid("has an sslmode, port or hostaddr that is not valid"))?;
+        if options.get_application_name().is_none() {
+            options = options.application_name("callboard");
+        }
+        Ok(Self(options.disable_statement_logging()))
+    }
+
+    pub(super) async fn connect(&self) -> Result<PgConnection, Fault> {
+        within(PROMPT, async {
+            let mut connection = self.0.connect().await?;
+            connection.execute(SESSION).await.map(|_| connection)
+        })
+        .await
+    }
+
+    /// Connections that are made as they are needed.
+    pub(super) fn pool(&self, size: u32) -> PgPool {
+        PgPoolOptions::new()
+            .max_connections(size)
+            .acquire_timeout(PROMPT)
+            .after_connect(|connection, _| {
+                Box::pin(async move { connection.execute(SESSION).await.map(drop) })
+            })
+            .connect_lazy_with(self.0.clone())
+    }
+
+    pub(super) fn explain(&self, fault: impl Into<Fault>) -> StoreError {
+        let (host, port) = (self.0.get_host(), self.0.get_port());
+        StoreError::Storage(format!("the PostgreSQL store at {host}:{port} {}", fault.into()))
+    }
+}

@@ -1,0 +1,121 @@
+//! Workers that lose touch, and a database that goes away.
+
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use tokio::time::sleep;
+
+use super::gate::{Gate, Traffic};
+use super::{Database, next_notice, subscribe};
+use crate::store::contract::Site;
+use crate::store::contract::samples::*;
+use crate::store::{InputState, Notice, StoreError};
+
+const LAPSE: &str = "UPDATE pgmq.q_callboard_runs SET vt = now() - interval '1 minute'";
+
+async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    let began = Instant::now();
+    while !holds().await {
+        assert!(began.elapsed() < Duration::from_secs(60), "it never came to pass");
+        sleep(Duration::from_millis(20)).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
+async fn a_worker_whose_run_was_delivered_again_can_change_nothing() {
+    let database = Database::default();
+    let gate = Gate::to(&database.url).await;
+    let (stale, heir) = (gate.open(), database.open());
+    let (mut notices, stale, heir) = (subscribe(&stale), stale.backend(), heir.backend());
+    start(stale, "r").await;
+    stale.open_input(question("q", "r", 100)).await.unwrap();
+    gate.set(Traffic::Cut);
+    let intent = stale.write(Some(("r", intent("pay"))), None);
+    until(async || database.execute(LAPSE).is_empty() && ready(heir, 0).await == ["r"]).await;
+    gate.set(Traffic::Flows);
+
+    assert_eq!(intent.await, Err(StoreError::NotOwner));
+    assert_eq!(next_notice(&mut notices).await, Notice::Lost("r".into()));
+    assert_eq!(claim(heir, "r", 0).await, "taken");
+    assert_eq!(stale.close_input("q", InputState::Withdrawn).await, Err(StoreError::NotOwner));
+    assert_eq!(stale.open_input(question("new", "r", 100)).await, Err(StoreError::NotOwner));
+    assert_eq!(stale.finish(success("r"), at(1)).await, Err(StoreError::NotOwner));
+    assert!(step_keys(heir, "r").await.is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
+async fn in_an_outage_runs_wait_and_requests_fail_and_no_lease_is_lost() {
+    let database = Database::default();
+    let (gate, rivals_gate) = (Gate::to(&database.url).await, Gate::to(&database.url).await);
+    let (store, rival) = (gate.open(), rivals_gate.open());
+    let (_subscribed, store, rival) = (subscribe(&store), store.backend(), rival.backend());
+    start(store, "r").await;
+    [&gate, &rivals_gate].iter().for_each(|gate| gate.set(Traffic::Cut));
+    let mut outcome = store.write(Some(("r", done("pay", 1))), None);
+    assert!(matches!(store.create(new_run("refused")).await, Err(StoreError::Storage(_))));
+    assert!(matches!(store.run("r", at(0)).await, Err(StoreError::Storage(_))));
+    assert_eq!((&mut outcome).now_or_never(), None);
+
+    database.execute(LAPSE);
+    database.execute("UPDATE callboard.workers SET renewed_at = now() - interval '1 minute'");
+    rivals_gate.set(Traffic::Flows);
+    let renewed = "SELECT '' FROM callboard.workers WHERE renewed_at > now() - interval '30s'";
+    until(async || !database.execute(renewed).is_empty() && rival.signals().await.is_ok()).await;
+    assert!(ready(rival, 0).await.is_empty());
+    assert_eq!(claim(rival, "r", 0).await, "busy");
+    gate.set(Traffic::Flows);
+    assert_eq!(outcome.await, Ok(()));
+    assert_eq!(rival.run("refused", at(0)).await, Ok(None));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
+async fn a_commit_whose_reply_is_lost_takes_effect_once() {
+    let database = Database::default();
+    let gate = Gate::to(&database.url).await;
+    let store = gate.open();
+    let (_subscribed, store) = (subscribe(&store), store.backend());
+    start(store, "r").await;
+    gate.set(Traffic::OneWay);
+    let appended = store.write(Some(("r", done("s", 1))), exchange("c", "once", 9, forever()));
+    until(async || !database.execute("SELECT key FROM callboard.steps").is_empty()).await;
+    gate.set(Traffic::Cut);
+    assert!(store.signals().await.is_err());
+    gate.set(Traffic::Flows);
+    assert_eq!(appended.await, Ok(()));
+    assert_eq!(said(store, "c", forever()).await, "once ok");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
+async fn a_run_stops_waiting_for_the_database_when_its_runtime_closes() {
+    let database = Database::default();
+    let gate = Gate::to(&database.url).await;
+    let store = gate.open();
+    let (subscribed, store) = (subscribe(&store), store.backend());
+    start(store, "r").await;
+    gate.set(Traffic::Cut);
+    let released = store.release("r");
+    drop(subscribed);
+    assert!(matches!(released.await, Err(StoreError::Storage(_))));
+}
+
+#[tokio::test]
+#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
+async fn a_refused_write_stops_its_own_run_and_no_other() {
+    let database = Database::default();
+    let store = database.open();
+    let store = store.backend();
+    database.execute("ALTER TABLE callboard.steps ADD CHECK (key <> 'bad')");
+    tokio::join!(start(store, "r"), start(store, "other"));
+    let write = |run, key| store.write(Some((run, done(key, 1))), None);
+    let (bad, later, other) = tokio::join!(write("r", "bad"), write("r", "a"), write("other", "a"));
+    assert!(matches!(bad, Err(StoreError::Storage(_))));
+    assert_eq!((later, other), (bad.clone(), Ok(())));
+    assert_eq!(store.finish(success("r"), at(1)).await.map(drop), bad);
+    assert_eq!(claim(store, "r", 0).await, "taken");
+    assert_eq!(write("r", "b").await, Ok(()));
+    assert_eq!(step_keys(store, "r").await, ["b"]);
+}

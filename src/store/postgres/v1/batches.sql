@@ -1,0 +1,79 @@
+-- A worker's writes, many to a statement. No transaction outlasts its statement, so a worker that
+-- freezes holds no lock.
+
+-- The locks that an operation needs. Runs with one queue key share one, which is held from before a
+-- run gets its `seq` until the commit, so that a slow sender cannot get ahead of a run that has begun.
+CREATE FUNCTION callboard.locks(op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    name text := op->>'run';
+    queue text := op->>'queueKey';
+BEGIN
+    IF op->>'op' = 'closeInput' THEN
+        SELECT run_id INTO name FROM callboard.inputs WHERE id = op->>'question';
+    END IF;
+    IF op->>'op' <> 'create' THEN SELECT queue_key INTO queue FROM callboard.runs WHERE id = name; END IF;
+    RETURN ARRAY[
+        coalesce('queue ' || queue, 'run ' || name),
+        'key ' || (op->>'idempotencyKey'),
+        'conversation ' || (op->>'conversation')];
+END $$;
+
+CREATE FUNCTION callboard.perform(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    CASE op->>'op'
+        WHEN 'write' THEN RETURN callboard.write(me, op);
+        WHEN 'create' THEN RETURN callboard.create_run(me, op);
+        WHEN 'finish' THEN RETURN callboard.finish(me, op);
+        WHEN 'claim' THEN RETURN callboard.claim(me, op->>'run', (op->'now')::bigint);
+        WHEN 'park' THEN RETURN callboard.park(me, op->>'run', op->'awaited');
+        WHEN 'release' THEN RETURN callboard.release(me, op->>'run');
+        WHEN 'cancel' THEN RETURN callboard.cancel(me, op->>'run');
+        WHEN 'openInput' THEN RETURN callboard.open_input(me, op);
+        WHEN 'closeInput' THEN RETURN callboard.close_input(me, op);
+        WHEN 'history' THEN PERFORM callboard.touch(op);
+        WHEN 'notify' THEN
+            PERFORM pg_notify(op->>'channel', part) FROM jsonb_array_elements_text(op->'parts') part;
+        WHEN 'retire' THEN UPDATE callboard.workers SET serves = NULL WHERE id = me;
+        WHEN 'skip' THEN NULL;
+    END CASE;
+    RETURN ARRAY['done'];
+END $$;
+
+-- Performs `ops` in order and gives a row for each. Sent again with the same number, a batch that
+-- was committed changes nothing and gives the same outcomes.
+CREATE FUNCTION callboard.apply(me bigint, batch bigint, ops jsonb[]) RETURNS SETOF text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    last callboard.batches;
+    op jsonb;
+    outcome text[];
+    given text[] := '{}';
+BEGIN
+    PERFORM pg_advisory_xact_lock(me);
+    SELECT * INTO last FROM callboard.batches WHERE worker = me;
+    IF last.number > batch THEN RETURN; END IF;
+    -- All at the start and in one order, so that batches do not deadlock.
+    PERFORM pg_advisory_xact_lock(key) FROM (
+        SELECT DISTINCT hashtextextended('callboard ' || name, 0) AS key
+        FROM unnest(ops) one, unnest(callboard.locks(one)) name WHERE name IS NOT NULL ORDER BY 1) keys;
+    FOREACH op IN ARRAY ops LOOP
+        IF last.number = batch THEN
+            outcome := last.outcomes[cardinality(given) + 1];
+        ELSE
+            outcome := callboard.perform(me, op);
+        END IF;
+        given := given || outcome::text;
+        -- What is large is read afresh, so as not to be written with the outcomes.
+        IF op->>'op' = 'history' THEN
+            outcome := outcome || ARRAY(
+                SELECT turn FROM callboard.turns WHERE conversation = op->>'conversation' ORDER BY seq);
+        ELSIF outcome[1] = 'taken' THEN
+            outcome := outcome || callboard.belongings(op->>'run');
+        END IF;
+        RETURN NEXT outcome;
+    END LOOP;
+    IF pg_current_xact_id_if_assigned() IS NOT NULL THEN
+        INSERT INTO callboard.batches VALUES (me, batch, given)
+        ON CONFLICT (worker) DO UPDATE SET number = batch, outcomes = given;
+    END IF;
+END $$;

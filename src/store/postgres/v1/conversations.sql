@@ -1,0 +1,53 @@
+-- Conversations, one row a turn.
+
+-- Marks a conversation as used, and says whether it is there. One that is too old is erased.
+CREATE FUNCTION callboard.touch(op jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM callboard.conversations WHERE id = op->>'conversation' AND used_at <= (op->'usedBy')::bigint;
+    UPDATE callboard.conversations SET used_at = (op->'now')::bigint, recency = DEFAULT
+    WHERE id = op->>'conversation';
+    RETURN FOUND;
+END $$;
+
+-- How many of the oldest turns leave. This is `trim` in conversation.rs, which a test holds it to.
+-- It is here so that an append needs no round trip while it holds its lock.
+CREATE FUNCTION callboard.turns_to_drop(roles text[], most bigint) RETURNS int
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    total int := cardinality(roles);
+    older int := greatest(total - most, 0);
+    start int := array_position(roles, 'user', older + 1);
+BEGIN
+    IF older = 0 THEN RETURN 0; END IF;
+    IF start IS NOT NULL THEN RETURN start - 1; END IF;
+    SELECT max(place) INTO start FROM unnest(array_positions(roles, 'user')) place;
+    IF start IS NOT NULL THEN
+        RETURN CASE WHEN 'tool' = ANY (roles[start:]) THEN start - 1 ELSE total END;
+    END IF;
+    WHILE roles[older + 1] = 'tool' LOOP older := older + 1; END LOOP;
+    RETURN older;
+END $$;
+
+CREATE FUNCTION callboard.append(op jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    name text := op->>'conversation';
+    is_new boolean := NOT callboard.touch(op);
+    last_dropped bigint;
+BEGIN
+    IF is_new THEN
+        INSERT INTO callboard.conversations (id, used_at) VALUES (name, (op->'now')::bigint);
+    END IF;
+    INSERT INTO callboard.turns (conversation, role, turn)
+    SELECT name, pair->>0, pair->>1 FROM jsonb_array_elements(op->'turns') pair;
+    SELECT (array_agg(seq ORDER BY seq))[
+        callboard.turns_to_drop(array_agg(role ORDER BY seq), (op->'maxTurns')::bigint)]
+    INTO last_dropped FROM callboard.turns WHERE conversation = name;
+    DELETE FROM callboard.turns WHERE conversation = name AND seq <= last_dropped;
+    IF is_new AND op ? 'maxConversations' THEN
+        DELETE FROM callboard.conversations WHERE id = ANY (ARRAY(
+            SELECT id FROM callboard.conversations WHERE recency <= (
+                SELECT recency FROM callboard.conversations
+                ORDER BY recency DESC OFFSET (op->'maxConversations')::bigint LIMIT 1)
+            FOR UPDATE SKIP LOCKED));
+    END IF;
+END $$;

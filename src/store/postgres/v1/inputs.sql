@@ -1,0 +1,36 @@
+-- Questions to people.
+
+CREATE FUNCTION callboard.withdraw(asker text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE callboard.inputs SET closed = '{"state":"WITHDRAWN"}' WHERE run_id = asker AND closed IS NULL;
+END $$;
+
+-- A worker that has lost a run may neither ask nor drop questions in its name.
+CREATE FUNCTION callboard.is_anothers(me bigint, run text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM callboard.runs WHERE id = run) AND (callboard.fence(me, run)).id IS NULL;
+END $$;
+
+CREATE FUNCTION callboard.open_input(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE known callboard.inputs;
+BEGIN
+    SELECT * INTO known FROM callboard.inputs WHERE id = op->>'question';
+    IF FOUND THEN RETURN array_remove(ARRAY['known', known.request, known.closed], NULL); END IF;
+    IF callboard.is_anothers(me, op->>'run') THEN RETURN ARRAY['not owner']; END IF;
+    INSERT INTO callboard.inputs (id, run_id, run, expires_at, request) VALUES (
+        op->>'question', op->>'run', (SELECT seq FROM callboard.runs WHERE id = op->>'run'),
+        (op->'expiresAt')::bigint, op->>'request');
+    RETURN ARRAY['opened'];
+END $$;
+
+CREATE FUNCTION callboard.close_input(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE known callboard.inputs;
+BEGIN
+    SELECT * INTO known FROM callboard.inputs WHERE id = op->>'question';
+    IF NOT FOUND THEN RETURN ARRAY['unknown']; END IF;
+    IF known.closed IS NOT NULL THEN RETURN ARRAY['known', known.closed]; END IF;
+    IF (op->'byAsker')::boolean AND callboard.is_anothers(me, known.run_id) THEN RETURN ARRAY['not owner']; END IF;
+    UPDATE callboard.inputs SET closed = op->>'state' WHERE id = known.id;
+    PERFORM callboard.wake(me, known.run_id);
+    RETURN ARRAY['closed'];
+END $$;

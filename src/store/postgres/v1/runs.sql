@@ -1,0 +1,170 @@
+-- The life of a run. Each operation gives a verdict, followed by any values.
+
+CREATE FUNCTION callboard.first_in_queue(key text) RETURNS callboard.runs LANGUAGE plpgsql AS $$
+DECLARE r callboard.runs;
+BEGIN
+    SELECT * INTO r FROM callboard.runs WHERE queue_key = key AND ended_at IS NULL ORDER BY seq LIMIT 1;
+    RETURN r;
+END $$;
+
+CREATE FUNCTION callboard.create_run(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    holder text;
+    goes boolean := NOT op ? 'queueKey' OR (callboard.first_in_queue(op->>'queueKey')).id IS NULL;
+BEGIN
+    SELECT id INTO holder FROM callboard.runs WHERE idempotency_key = op->>'idempotencyKey';
+    IF FOUND THEN RETURN ARRAY['existing', holder]; END IF;
+    -- Keeps pruning from taking the definition before the run is there to need it.
+    PERFORM pg_advisory_xact_lock_shared(hashtextextended('callboard definitions', 0));
+    INSERT INTO callboard.definitions VALUES (op->>'definitionId', op->>'definition') ON CONFLICT DO NOTHING;
+    INSERT INTO callboard.runs (
+        id, definition, run_group, tag, idempotency_key, queue_key, start, input,
+        status, message, owner, delivery
+    ) VALUES (
+        op->>'run', op->>'definitionId', op->>'group', op->>'tag', op->>'idempotencyKey',
+        op->>'queueKey', op->>'start', op->>'input',
+        CASE WHEN goes THEN 'RUNNING' ELSE 'QUEUED' END,
+        CASE WHEN goes THEN callboard.send(op->>'run', op->>'group', callboard.lease_seconds()) END,
+        CASE WHEN goes THEN me END,
+        CASE WHEN goes THEN 0 END
+    );
+    RETURN ARRAY[CASE WHEN goes THEN 'owned' ELSE 'queued' END];
+END $$;
+
+CREATE FUNCTION callboard.is_ready(r callboard.runs, at bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
+AS 'SELECT r.message IS NOT NULL OR coalesce(r.wake_at <= at, false)';
+
+-- Delivers one run's message, as pgmq.read would if it could be asked for a message by its id.
+CREATE FUNCTION callboard.take(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE r callboard.runs;
+BEGIN
+    PERFORM callboard.enqueue(run);
+    SELECT * INTO r FROM callboard.runs WHERE id = run;
+    UPDATE pgmq.q_callboard_runs
+    SET read_ct = read_ct + 1, vt = clock_timestamp() + make_interval(secs => callboard.lease_seconds())
+    WHERE msg_id = r.message AND (read_ct IS DISTINCT FROM r.delivery OR vt <= clock_timestamp())
+    RETURNING read_ct INTO r.delivery;
+    IF NOT FOUND THEN RETURN ARRAY['busy']; END IF;
+    UPDATE callboard.runs SET owner = me, delivery = r.delivery, status = 'RUNNING' WHERE seq = r.seq;
+    RETURN ARRAY['taken', r.cancel_requested::text];
+END $$;
+
+CREATE FUNCTION callboard.claim(me bigint, run text, at bigint) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE r callboard.runs;
+BEGIN
+    SELECT * INTO r FROM callboard.runs WHERE id = run;
+    IF NOT FOUND THEN RETURN ARRAY['unknown']; END IF;
+    IF callboard.is_driven(me, r) THEN RETURN ARRAY['busy']; END IF;
+    IF callboard.is_ready(r, at) THEN RETURN callboard.take(me, run); END IF;
+    IF r.ended_at IS NOT NULL THEN RETURN ARRAY['resting']; END IF;
+    r := callboard.first_in_queue(r.queue_key);
+    IF callboard.is_driven(me, r) THEN RETURN ARRAY['busy']; END IF;
+    IF callboard.is_ready(r, at) AND r.status <> 'RUNNING' THEN RETURN ARRAY['behind', r.id]; END IF;
+    RETURN ARRAY['resting'];
+END $$;
+
+-- What the new owner of a run needs: its start, its input, its definition and then its steps.
+CREATE FUNCTION callboard.belongings(run_id text) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT ARRAY[start, input, (SELECT definition FROM callboard.definitions WHERE id = r.definition)]
+            || ARRAY(SELECT step FROM callboard.steps WHERE run = r.seq ORDER BY seq)
+        FROM callboard.runs r WHERE id = run_id);
+END $$;
+
+CREATE FUNCTION callboard.write(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE r callboard.runs;
+BEGIN
+    IF op ? 'run' THEN
+        r := callboard.fence(me, op->>'run');
+        IF r.id IS NULL THEN RETURN ARRAY['not owner']; END IF;
+        IF r.cancel_requested AND (op->'begins')::boolean THEN RETURN ARRAY['cancelled']; END IF;
+        INSERT INTO callboard.steps (run, key, usage, step) VALUES (r.seq, op->>'key', op->>'usage', op->>'step')
+        ON CONFLICT (run, key) DO UPDATE SET usage = excluded.usage, step = excluded.step;
+    END IF;
+    IF op ? 'turns' THEN
+        PERFORM callboard.append(op);
+    ELSIF op ? 'conversation' THEN
+        DELETE FROM callboard.conversations WHERE id = op->>'conversation';
+    END IF;
+    RETURN ARRAY['done'];
+END $$;
+
+CREATE FUNCTION callboard.park(me bigint, run text, awaited jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    r callboard.runs := callboard.fence(me, run);
+    deadlines bigint[] := ARRAY(
+        SELECT (SELECT expires_at FROM callboard.inputs WHERE id = input AND closed IS NULL)
+        FROM jsonb_array_elements_text(awaited) input ORDER BY 1 NULLS FIRST);
+BEGIN
+    IF r.id IS NULL THEN RETURN ARRAY['not owner']; END IF;
+    PERFORM pgmq.delete('callboard_runs', r.message);
+    UPDATE callboard.runs
+    SET status = 'WAITING', message = NULL, owner = NULL, delivery = NULL, wake_at = deadlines[1]
+    WHERE seq = r.seq;
+    IF deadlines[1] IS NULL OR r.cancel_requested THEN PERFORM callboard.wake(me, run); END IF;
+    RETURN ARRAY['done'];
+END $$;
+
+CREATE FUNCTION callboard.release(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE r callboard.runs := callboard.fence(me, run);
+BEGIN
+    IF r.id IS NULL THEN RETURN ARRAY['not owner']; END IF;
+    -- Raising the count keeps a renewal that is under way from hiding the message again.
+    UPDATE pgmq.q_callboard_runs SET read_ct = read_ct + 1, vt = clock_timestamp() WHERE msg_id = r.message;
+    UPDATE callboard.runs SET owner = NULL, delivery = NULL WHERE seq = r.seq;
+    PERFORM callboard.announce_work(me);
+    RETURN ARRAY['done'];
+END $$;
+
+CREATE FUNCTION callboard.finish(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    r callboard.runs := callboard.fence(me, op->>'run');
+    successor callboard.runs;
+BEGIN
+    IF r.id IS NULL THEN RETURN ARRAY['not owner']; END IF;
+    PERFORM pgmq.delete('callboard_runs', r.message);
+    UPDATE callboard.runs
+    SET status = op->>'status', report = op->>'report', ended_at = (op->'now')::bigint,
+        message = NULL, owner = NULL, delivery = NULL
+    WHERE seq = r.seq;
+    PERFORM callboard.withdraw(r.id);
+    successor := callboard.first_in_queue(r.queue_key);
+    IF successor.seq > r.seq THEN
+        PERFORM callboard.wake(me, successor.id);
+        RETURN ARRAY['done', successor.id];
+    END IF;
+    RETURN ARRAY['done'];
+END $$;
+
+CREATE FUNCTION callboard.cancel(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE callboard.runs SET cancel_requested = true WHERE id = run AND ended_at IS NULL;
+    PERFORM callboard.withdraw(run), callboard.wake(me, run);
+    RETURN ARRAY['done'];
+END $$;
+
+-- Erases up to `most` of each thing that is past keeping, and says whether more may be left.
+CREATE FUNCTION callboard.prune(ended_before bigint, used_by bigint, most int) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE erased_runs int; erased_conversations int;
+BEGIN
+    DELETE FROM callboard.runs WHERE seq = ANY (ARRAY(
+        SELECT seq FROM callboard.runs WHERE ended_at < ended_before LIMIT most FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS erased_runs = ROW_COUNT;
+    DELETE FROM callboard.conversations WHERE id = ANY (ARRAY(
+        SELECT id FROM callboard.conversations WHERE used_at <= used_by LIMIT most FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS erased_conversations = ROW_COUNT;
+    IF most IN (erased_runs, erased_conversations) THEN RETURN true; END IF;
+
+    DELETE FROM callboard.inputs WHERE id = ANY (ARRAY(
+        SELECT id FROM callboard.inputs WHERE run IS NULL AND expires_at < ended_before FOR UPDATE SKIP LOCKED));
+    WITH gone AS (
+        DELETE FROM callboard.workers WHERE renewed_at < clock_timestamp() - interval '1 day' RETURNING id)
+    DELETE FROM callboard.batches WHERE worker IN (SELECT id FROM gone);
+    IF pg_try_advisory_xact_lock(hashtextextended('callboard definitions', 0)) THEN
+        DELETE FROM callboard.definitions d
+        WHERE (SELECT true FROM callboard.runs WHERE definition = d.id LIMIT 1) IS NULL;
+    END IF;
+    RETURN false;
+END $$;

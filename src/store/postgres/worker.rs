@@ -1,0 +1,116 @@
+//! One open store: what its tasks share, and the thread that they run on.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::clock::Skew;
+use super::job::Job;
+use super::lane::Lane;
+use super::server::{Fault, SLOW, Server, within};
+use super::{leases, notices, schema};
+use crate::store::{Notice, StoreError};
+
+const UNREAD_NOTICES: usize = 4096;
+
+pub(super) struct Worker {
+    pub id: i64,
+    pub server: Server,
+    pub skew: Skew,
+    pub standing: Mutex<Standing>,
+    pub notices: broadcast::Sender<Notice>,
+    pub messages_sent: AtomicU64,
+}
+
+#[derive(Default)]
+pub(super) struct Standing {
+    /// The runs whose leases it renews, each with the number of the batch that gained it.
+    pub held: HashMap<String, i64>,
+    /// The group whose runs it asks for.
+    pub serves: Option<String>,
+    /// How many runs the least busy other worker of that group holds.
+    pub lightest_peer: Option<usize>,
+    /// Why the last renewal failed, if it did.
+    pub outage: Option<StoreError>,
+}
+
+impl Worker {
+    pub(super) fn new(server: Server) -> Self {
+        Self {
+            id: fastrand::i64(1..),
+            server,
+            skew: Skew::default(),
+            standing: Mutex::default(),
+            notices: broadcast::Sender::new(UNREAD_NOTICES),
+            messages_sent: AtomicU64::new(0),
+        }
+    }
+
+    pub(super) fn tell(&self, notice: Notice) {
+        // Nobody need be subscribed.
+        drop(self.notices.send(notice));
+    }
+
+    pub(super) fn is_subscribed(&self) -> bool {
+        self.notices.receiver_count() > 0
+    }
+}
+
+/// Dropping it waits until all that was submitted is done, and gives up the runs still held.
+pub(super) struct WorkerThread(Option<(UnboundedSender<Job>, JoinHandle<()>)>);
+
+impl WorkerThread {
+    /// Returns once the database is ready for use.
+    pub(super) fn spawn(worker: Arc<Worker>) -> Result<Self, Fault> {
+        let ((queue, jobs), (opened, opening)) = (unbounded_channel(), mpsc::channel());
+        let thread = thread::Builder::new().name("callboard-store".into()).spawn(move || {
+            let ready = || drop(opened.send(Ok(())));
+            let served = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => runtime.block_on(serve(&worker, jobs, ready)),
+                Err(error) => Err(error.into()),
+            };
+            drop(opened.send(served));
+        })?;
+        opening.recv().map_err(|_| Fault::Silent)??;
+        Ok(Self(Some((queue, thread))))
+    }
+
+    pub(super) fn submit(&self, job: Job) {
+        if let Some((queue, _)) = &self.0 {
+            // A job that is dropped tells its caller so.
+            drop(queue.send(job));
+        }
+    }
+}
+
+impl Drop for WorkerThread {
+    fn drop(&mut self) {
+        if let Some((queue, thread)) = self.0.take() {
+            drop(queue);
+            drop(thread.join());
+        }
+    }
+}
+
+async fn serve(
+    worker: &Arc<Worker>,
+    jobs: UnboundedReceiver<Job>,
+    ready: impl FnOnce(),
+) -> Result<(), Fault> {
+    let mut connection = worker.server.connect().await?;
+    within(SLOW, schema::migrate(&mut connection)).await?;
+    leases::renew(worker, &mut connection).await?;
+    let listener = notices::listen(worker).await?;
+    ready();
+    tokio::select! {
+        () = Lane::new(worker.clone(), jobs).serve() => {}
+        () = leases::keep(worker, connection) => {}
+        () = notices::hear(worker, listener) => {}
+    }
+    Ok(())
+}
