@@ -94,6 +94,10 @@ impl Listeners {
         self.queues.lock().all.is_empty()
     }
 
+    pub(crate) fn want_events(&self) -> bool {
+        self.queues.lock().all.iter().any(|queue| queue.listen != Listen::Outcome)
+    }
+
     pub(crate) fn want_stream(&self) -> bool {
         self.queues.lock().all.iter().any(|queue| queue.listen == Listen::Stream)
     }

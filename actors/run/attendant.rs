@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::driver::{Ending, announce, drive, finish, lost_sight, release};
 use super::launch::Launch;
 use super::registry::Link;
+use super::relay;
 use crate::actors::error::Error;
 use crate::actors::runtime::Shared;
 use crate::report::{RunReport, RunStatus, Step};
@@ -83,6 +84,7 @@ async fn look_at(shared: &Arc<Shared>, link: &Link, id: &str) -> Result<Found, E
 }
 
 async fn tell_listeners(shared: &Shared, link: &Link, id: &str) -> Result<Found, Error> {
+    relay::heard_out(shared, id).await;
     let record = shared.store.backend().run(id, Timestamp::now()).await?;
     let report = record.ok_or_else(|| Error::UnknownRun(id.into()))?.report;
     Ok(match report.status {

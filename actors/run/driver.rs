@@ -9,6 +9,7 @@ use super::attendant::{Found, attend};
 use super::launch::Launch;
 use super::program::{Results, Stopped};
 use super::registry::Link;
+use super::relay::Spell;
 use crate::actors::error::Error;
 use crate::actors::runtime::Shared;
 use crate::failure::{Failure, FailureKind};
@@ -47,6 +48,7 @@ pub(super) async fn drive(shared: &Arc<Shared>, link: &Link, launch: Launch) -> 
     let settled = run.settle_limits(hosts.iter().flat_map(|host| &host.blueprint.budgets));
     let (run, mut results) = (Arc::new(run), Results::default());
     shared.runs.set_live(&run.id, Some(run.clone()));
+    let spell = Spell::begin(shared, &run);
 
     let program = async {
         settled.map_err(|failure| Stopped { node: None, failure })?;
@@ -57,6 +59,7 @@ pub(super) async fn drive(shared: &Arc<Shared>, link: &Link, launch: Launch) -> 
         biased;
         () = link.cancelled.raised() => Stop::Ended(Ending::Cancelled),
         () = shared.closing.raised() => stopped_by(None, Failure::shut_down()),
+        () = spell.lost() => stopped_by(None, StoreError::NotOwner.into()),
         ended = program => match ended {
             Ok(()) => Stop::Ended(Ending::Success),
             Err(Stopped { node, failure }) => stopped_by(node, failure),
@@ -68,6 +71,7 @@ pub(super) async fn drive(shared: &Arc<Shared>, link: &Link, launch: Launch) -> 
     }
     // The nodes now drop this run's work, which closes its connections and settles its account.
     run.jobs.empty().await;
+    drop(spell);
     wind_up(shared, run, stop, results).await
 }
 

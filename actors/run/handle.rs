@@ -7,8 +7,8 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::{Stream, StreamExt};
 
-use super::attend;
 use super::driver::lost_sight;
+use super::{attend, relay};
 use crate::actors::error::Error;
 use crate::actors::event::Event;
 use crate::actors::listeners::{Listen, Listener};
@@ -174,6 +174,7 @@ impl Runtime {
             true => Some(shared.runs.follow_stored(id, listen)),
             false => shared.runs.follow_known(id, listen),
         };
+        relay::ask(shared, id);
         Ok(listener.map(|listener| Run::new(self.clone(), id.into(), listener, stored)))
     }
 }

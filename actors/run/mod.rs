@@ -8,6 +8,7 @@ mod journal;
 mod launch;
 mod program;
 mod registry;
+pub(crate) mod relay;
 mod splits;
 mod start;
 mod state;

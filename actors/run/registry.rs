@@ -164,6 +164,16 @@ impl Registry {
         due.map(|(id, _)| id.clone()).collect()
     }
 
+    /// The listeners of a run that this process is not driving.
+    pub(super) fn followers(&self, id: &str) -> Option<Arc<Listeners>> {
+        self.0.lock().entries.get(id)?.followers()
+    }
+
+    pub(super) fn followed_elsewhere(&self) -> Vec<(Arc<str>, Arc<Listeners>)> {
+        let runs = self.0.lock();
+        runs.entries.iter().filter_map(|(id, e)| Some((id.clone(), e.followers()?))).collect()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.lock().entries.len()
     }
@@ -174,6 +184,10 @@ impl Entry {
         let listener = self.link.listeners.add(listen);
         self.live.iter().for_each(|run| run.activity.repeat_stall());
         listener
+    }
+
+    fn followers(&self) -> Option<Arc<Listeners>> {
+        self.live.is_none().then(|| self.link.listeners.clone())
     }
 
     fn is_unused(&self) -> bool {

@@ -6,9 +6,10 @@ use tokio::sync::oneshot;
 
 use super::Run;
 use super::attendant::{Found, keep_attending};
-use super::driver::{announce, drive, lost_sight};
+use super::driver::{announce, drive, lost_sight, release};
 use super::launch::{History, Launch, Setup};
 use super::registry::Link;
+use super::relay;
 use crate::actors::account::Allowance;
 use crate::actors::error::Error;
 use crate::actors::ids;
@@ -181,10 +182,14 @@ fn launch_stored(
         let (shared, id, created) = (&shared_by_task, launch.id.clone(), creating.await);
         let (owned, queued) = (created == Ok(Created::Owned), created == Ok(Created::Queued));
         let _ = confirm.send(created);
-        let found = if owned {
+        let found = if owned && relay::is_better_elsewhere(shared, &link) {
+            release(shared, &id).await;
+            Found::Busy
+        } else if owned {
             drive(shared, &link, launch).await
         } else if queued {
             drop(launch);
+            relay::ask(shared, &id);
             Found::Changed
         } else {
             announce(shared, lost_sight(&id, &Error::UnknownRun(id.to_string())))

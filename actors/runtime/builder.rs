@@ -160,6 +160,7 @@ impl RuntimeBuilder {
             arbiter: arbiter.clone(),
             workflows: Mutex::new(LruCache::sparse(WORKFLOWS_KEPT)),
             held_back: Default::default(),
+            relaying: Default::default(),
         });
         let (runtime, adopts) =
             (Runtime(Arc::new(Owner(shared.clone()))), !self.resumes_only_on_request);

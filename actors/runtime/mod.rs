@@ -104,9 +104,11 @@ impl Runtime {
         Allowance::new(&self.shared().supervisor, max_cost)
     }
 
-    /// Sends the control message `reset` to every actor. Ledgers are left as they are.
+    /// Sends the control message `reset` to every actor, and on PostgreSQL to those of every other
+    /// process too. Ledgers are left as they are.
     pub async fn reset(&self) -> Result<(), Error> {
-        self.open()?.supervisor.send(Reset).await.map_err(|_| Error::ShutDown)
+        self.open()?.supervisor.send(Reset).await.map_err(|_| Error::ShutDown)?;
+        Ok(super::run::relay::reset_others(self.shared()).await?)
     }
 
     /// Where a run stands. This never sets it going: a run that is past the deadline of its

@@ -16,6 +16,7 @@ use super::held_back::HeldBack;
 use crate::actors::error::LoadError;
 use crate::actors::inputs::Inputs;
 use crate::actors::nodes::Function;
+use crate::actors::run::relay::Relaying;
 use crate::actors::run::{Names, Registry};
 use crate::actors::script::Scripts;
 use crate::actors::supervisor::Supervisor;
@@ -47,6 +48,7 @@ pub(crate) struct Shared {
     /// Whether those who follow a run sit out a failure of the store.
     pub waits_for_store: bool,
     pub held_back: HeldBack,
+    pub relaying: Relaying,
     pub group: String,
     pub supervisor: Addr<Supervisor>,
     pub inputs: Addr<Inputs>,

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::Shared;
 use crate::actors::inputs::Closed;
-use crate::actors::run::attend;
+use crate::actors::run::{attend, relay};
 use crate::actors::supervisor::{CloseConnections, Stop};
 use crate::store::{Pending, Signals, StoreError};
 use crate::timestamp::Timestamp;
@@ -40,6 +40,8 @@ pub(super) fn live(
         tokio::select! {
             () = shared.closing.raised() => {}
             () = watch(shared, adopts) => {}
+            () = relay::serve(shared) => {}
+            () = adopt_when_told(shared), if adopts => {}
         }
         // Those who follow a resting run are told that nothing more will come.
         shared.runs.unattended(true).into_iter().for_each(|run| attend(shared, run));
@@ -106,6 +108,16 @@ async fn adopt(shared: &Arc<Shared>, held_back: usize) -> Result<(), StoreError>
         due.take(room).for_each(|run| attend(shared, run.into()));
     }
     Ok(())
+}
+
+/// Picks work up as soon as another process has left some, without waiting for the next sweep.
+async fn adopt_when_told(shared: &Arc<Shared>) {
+    loop {
+        shared.relaying.work.notified().await;
+        // The sweep reports a store that fails.
+        drop(adopt(shared, 0).await);
+        sleep(TICK / 10).await;
+    }
 }
 
 fn prune(shared: &Shared) -> Pending<bool> {
