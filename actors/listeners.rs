@@ -4,13 +4,14 @@
 //! the piece that is already queued, and the run starts no new work while a queue is full.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::event::{Event, Source};
+use super::workflow::Workflow;
 use crate::llm::Delta;
 use crate::report::{RunReport, RunStatus};
 
@@ -78,6 +79,8 @@ struct Queues {
 pub(crate) struct Listeners {
     queues: Mutex<Queues>,
     drained: Notify,
+    /// What the run runs, once this process has driven it.
+    pub workflow: OnceLock<Workflow>,
 }
 
 impl Listeners {
@@ -159,6 +162,10 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
+    pub(crate) fn workflow(&self) -> Option<&Workflow> {
+        self.listeners.workflow.get()
+    }
+
     pub(crate) fn poll_next(&self, cx: &mut Context<'_>) -> Poll<Option<Event>> {
         let mut queues = self.listeners.queues.lock();
         let closed = queues.closed;

@@ -31,6 +31,7 @@ pub use secret::Secret;
 pub use serde_json::{Value, json};
 pub use settings::{Settings, SettingsError};
 pub use store::{RunFilter, Store, StoreError};
+pub use text::is_hidden;
 pub use timestamp::Timestamp;
 pub use usage::Usage;
 pub use workflow::Fault;

@@ -52,8 +52,9 @@ pub(crate) fn line_at(text: &[u8], offset: usize) -> usize {
     1 + memchr::memchr_iter(b'\n', text.get(..offset).unwrap_or(text)).count()
 }
 
-/// Whether `c` controls a terminal, or changes how text reads without showing itself.
-pub(crate) fn is_hidden(c: char) -> bool {
+/// Whether `c` controls a terminal, or changes how text reads without showing itself. Escape these
+/// before showing a person what a model or a tool wrote.
+pub fn is_hidden(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{feff}')
         || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}')

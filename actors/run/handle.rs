@@ -13,6 +13,7 @@ use crate::actors::error::Error;
 use crate::actors::event::Event;
 use crate::actors::listeners::{Listen, Listener};
 use crate::actors::runtime::Runtime;
+use crate::actors::workflow::Workflow;
 use crate::report::RunReport;
 use crate::timestamp::Timestamp;
 
@@ -43,6 +44,12 @@ impl Run {
     /// The id by which the run can be joined again.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// The workflow that it runs: for a resumed run, as it was stored. This is known from the first
+    /// event of a node on, if this process drives the run.
+    pub fn workflow(&self) -> Option<&Workflow> {
+        self.listener.workflow()
     }
 
     /// The next event, or `None` after the last.

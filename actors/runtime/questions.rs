@@ -21,6 +21,12 @@ impl Runtime {
         Ok(self.shared().store.backend().open_inputs(None, Timestamp::now()).await?)
     }
 
+    /// One question, also after it was answered or has expired.
+    pub async fn input(&self, id: &str) -> Result<InputRequest, Error> {
+        let asked = self.shared().store.backend().input(id).await?;
+        Ok(asked.ok_or_else(|| AnswerError::Unknown(id.into()))?.request)
+    }
+
     /// The questions that are open now, and then each new one that this process asks.
     pub fn subscribe_inputs(&self) -> InputSubscription {
         let (runtime, new) = (self.clone(), self.shared().new_inputs.subscribe());

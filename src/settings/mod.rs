@@ -165,4 +165,14 @@ impl Settings {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, SettingsError> {
         toml_text::read(path.as_ref())
     }
+
+    /// `session-memory.dir`, if it is set.
+    pub fn state_folder(&self) -> Option<&Path> {
+        self.memory.dir.as_deref()
+    }
+
+    /// `limits.payload-bytes`.
+    pub fn payload_limit(&self) -> usize {
+        self.limits.payload_bytes
+    }
 }

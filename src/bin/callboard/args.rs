@@ -1,0 +1,297 @@
+//! The command line's grammar. The doc comments are its help.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use callboard::{ProtocolVersion, Provider, RunStatus};
+use clap::{Args, Parser, Subcommand, ValueHint};
+
+const AFTER_HELP: &str = "New here? `callboard init` writes a workflow that runs at once.
+
+Exit codes: 0 success, 1 the run failed or was cancelled, 2 a bad file, argument or answer,
+3 the run waits for a person.";
+
+/// Runs LLM and MCP workflows as supervised actors: an agent you can leave running.
+#[derive(Parser)]
+#[command(name = "callboard", version, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub shared: SharedArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a starter workflow, and a script that runs it with no key
+    Init {
+        /// Where to write them
+        #[arg(default_value = ".", value_hint = ValueHint::DirPath)]
+        folder: PathBuf,
+    },
+    /// Run a workflow once, or once for each row of a file
+    Run(RunArgs),
+    /// Talk to a workflow: each line is one run in the same conversation
+    Chat(ChatArgs),
+    /// Find every mistake in workflow files, with no network
+    Check {
+        /// JSON or YAML files
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Only this workflow of a bundle
+        #[arg(long, value_name = "ID")]
+        workflow: Option<String>,
+    },
+    /// List an MCP server's tools
+    Tools {
+        #[command(flatten)]
+        server: ServerArgs,
+        #[command(flatten)]
+        stdio: StdioArgs,
+    },
+    /// Call one tool of an MCP server
+    Call(CallArgs),
+    /// List stored runs, newest first
+    Runs {
+        /// Only runs that are queued, running, waiting, success, failure or cancelled
+        #[arg(long, value_parser = run_status)]
+        status: Option<RunStatus>,
+        /// Only the newest N [default: 30, and all with --json]
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+    },
+    /// Show a run's steps, with tokens, cost and time
+    Show {
+        /// The run's id, or the start of it
+        run: String,
+        /// Add each prompt and reply
+        #[arg(long)]
+        full: bool,
+    },
+    /// Go on with a run that was interrupted or waits
+    Resume {
+        /// The run's id, or the start of it
+        run: String,
+    },
+    /// End a run, wherever it is being driven
+    Cancel {
+        /// The run's id, or the start of it
+        run: String,
+    },
+    /// List the questions that wait for a person
+    Inputs,
+    /// Answer a question, and drive its run on
+    Answer(AnswerArgs),
+    /// Print the JSON Schema of workflow files, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Shared options")]
+pub struct SharedArgs {
+    /// Print only JSON on stdout
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Where state is kept: memory, a SQLite file or postgres://... [default: ./.callboard/]
+    #[arg(long, global = true, env = "CALLBOARD_STORE", hide_env_values = true)]
+    pub store: Option<PathBuf>,
+    /// The settings file [default: ./callboard.toml, if it is there]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Change one setting, to a TOML value or plain text
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// Take replies, and perhaps tool results and answers, from a file
+    #[arg(long, global = true, value_name = "FILE")]
+    pub script: Option<PathBuf>,
+    /// Use this model for every model node, or for one
+    #[arg(long, global = true, value_name = "[NODE=]PROVIDER:NAME")]
+    pub model: Vec<ModelChoice>,
+    /// Send model calls to this server
+    #[arg(long, global = true, value_name = "URL", value_hint = ValueHint::Url)]
+    pub base_url: Option<String>,
+    /// The name to answer questions under [default: the user's login name]
+    #[arg(long = "as", global = true, value_name = "NAME")]
+    pub responder: Option<String>,
+}
+
+#[derive(Args)]
+pub struct WorkflowArgs {
+    /// A JSON or YAML workflow file
+    pub file: PathBuf,
+    /// Which workflow of a bundle
+    #[arg(long, value_name = "ID")]
+    pub workflow: Option<String>,
+}
+
+#[derive(Args)]
+pub struct InputArgs {
+    /// The run's input: JSON, @FILE, or - for stdin
+    #[arg(long, value_name = "JSON|@FILE|-", allow_hyphen_values = true)]
+    pub input: Option<String>,
+    /// The conversation to go on with [default: a new one]
+    #[arg(long, value_name = "ID")]
+    pub session: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub source: WorkflowArgs,
+    /// Add {message, sessionId} to the input
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub message: Option<String>,
+    #[command(flatten)]
+    pub input: InputArgs,
+    #[command(flatten)]
+    pub batch: BatchArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Batches")]
+pub struct BatchArgs {
+    /// Run once for each row of a JSON Lines or CSV file, or of - for stdin
+    #[arg(long, value_name = "ROWS", conflicts_with_all = ["message", "input", "session"])]
+    pub each: Option<PathBuf>,
+    /// Stop calling models once the whole batch has cost this much
+    #[arg(long, value_name = "N", requires = "each", value_parser = amount)]
+    pub max_cost: Option<f64>,
+    /// Only the first N rows
+    #[arg(long, value_name = "N", requires = "each")]
+    pub limit: Option<usize>,
+    /// Go on with the last batch of this file: finished rows are not run again
+    #[arg(long, requires = "each")]
+    pub resume: bool,
+    /// How many rows may be under way at once [default: 256]
+    #[arg(long, value_name = "N", requires = "each")]
+    pub parallel: Option<NonZeroUsize>,
+    /// The line of a CSV file that names the columns
+    #[arg(long, value_name = "N", requires = "each")]
+    pub header_line: Option<NonZeroUsize>,
+}
+
+#[derive(Args)]
+pub struct ChatArgs {
+    #[command(flatten)]
+    pub source: WorkflowArgs,
+    #[command(flatten)]
+    pub input: InputArgs,
+}
+
+#[derive(Args)]
+pub struct AnswerArgs {
+    /// The question's id, or the start of it
+    pub input: String,
+    /// approve, reject, one of the options, or the text that was asked for
+    #[arg(allow_negative_numbers = true)]
+    pub decision: String,
+    /// A reason, a result, or the JSON object that a form asks for
+    #[arg(long, allow_hyphen_values = true)]
+    pub text: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ServerArgs {
+    /// The server's URL, or `stdio` with its command after --
+    #[arg(value_hint = ValueHint::Url)]
+    pub url: String,
+    /// Where to find the bearer token: decrypted:NAME or '${env.NAME}'
+    #[arg(long, value_name = "REFERENCE")]
+    pub token: Option<String>,
+    /// A header to send. Its value may be a reference
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub header: Vec<String>,
+    /// A variable for a stdio server: NAME passes yours on
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<String>,
+    /// The limit on one request
+    #[arg(long, value_name = "SECONDS", value_parser = amount)]
+    pub timeout: Option<f64>,
+    /// Speak only this MCP revision
+    #[arg(long, value_name = "DATE")]
+    pub protocol_version: Option<ProtocolVersion>,
+}
+
+#[derive(Args)]
+pub struct CallArgs {
+    #[command(flatten)]
+    pub server: ServerArgs,
+    /// The tool's name
+    pub tool: String,
+    /// Its arguments: a JSON object, @FILE, or - for stdin
+    #[arg(value_name = "JSON")]
+    pub arguments: Option<String>,
+    #[command(flatten)]
+    pub stdio: StdioArgs,
+}
+
+#[derive(Args)]
+pub struct StdioArgs {
+    /// A stdio server's program and arguments
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ModelChoice {
+    pub node: Option<String>,
+    pub provider: Provider,
+    pub name: String,
+}
+
+impl FromStr for ModelChoice {
+    type Err = String;
+
+    /// The first colon ends the provider, since names such as `llama3.2:1b` hold more.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (head, name) = text
+            .split_once(':')
+            .filter(|(_, name)| !name.trim().is_empty())
+            .ok_or("write PROVIDER:NAME, as in ollama:llama3.2")?;
+        let (node, provider) = head.rsplit_once('=').map_or((None, head), |(n, p)| (Some(n), p));
+        let provider = provider.parse::<Provider>().map_err(|error| error.to_string())?;
+        Ok(Self { node: node.map(String::from), provider, name: name.into() })
+    }
+}
+
+fn run_status(text: &str) -> Result<RunStatus, &'static str> {
+    serde_json::from_value(text.to_uppercase().into())
+        .map_err(|_| "give queued, running, waiting, success, failure or cancelled")
+}
+
+fn amount(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
+    number.ok_or("give a number that is not negative, such as 2.5")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn a_model_name_may_hold_colons_and_equals_signs() {
+        let choice = |node: Option<&str>, name: &str| ModelChoice {
+            node: node.map(String::from),
+            provider: Provider::Ollama,
+            name: name.into(),
+        };
+        assert_eq!("ollama:qwen3:0.6b".parse(), Ok(choice(None, "qwen3:0.6b")));
+        assert_eq!("ask=ollama:a=b:c".parse(), Ok(choice(Some("ask"), "a=b:c")));
+        for bad in ["llama3.2", "llama3.2:1b", "ollama:"] {
+            assert!(bad.parse::<ModelChoice>().is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Finding a CSV file's header and delimiter, past what people put above them.
+
+use std::io;
+
+use super::lines::{Line, Lines};
+use crate::console;
+
+/// In the order in which they win a tie: a comma is the likeliest to be part of a name.
+const DELIMITERS: [u8; 4] = *b"\t;,|";
+const LINES_SAMPLED: usize = 24;
+
+/// Leaves `lines` at the header, and gives the delimiter.
+pub fn find(lines: &mut Lines, extension: &str, header_line: Option<usize>) -> io::Result<u8> {
+    let declared = lines.peek(1)?.first().and_then(declared_delimiter);
+    if declared.is_some() {
+        lines.next()?;
+    }
+    let delimiters = declared.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+    lines.skip_while(|line| Shape::of(line, delimiters).filled == 0)?;
+    let number = match header_line {
+        Some(number) => number,
+        None => below_title(lines.peek(LINES_SAMPLED)?, delimiters)?,
+    };
+    lines.skip_while(|line| line.number < number)?;
+    let header = lines.peek(1)?.first().map(|line| Shape::of(line, delimiters));
+    if header.is_none() && header_line.is_some() {
+        return Err(io::Error::other(format!("the file ends before --header-line {number}")));
+    }
+    let usual = declared.unwrap_or(if extension == "tsv" { b'\t' } else { b',' });
+    Ok(header.filter(|shape| shape.width > 1).map_or(usual, |shape| shape.delimiter))
+}
+
+/// Excel's `sep=;`.
+fn declared_delimiter(line: &Line) -> Option<u8> {
+    let text = str::from_utf8(&line.bytes).ok()?.trim_end_matches(['\r', '\n']).trim_matches('"');
+    match text.to_ascii_lowercase().strip_prefix("sep=")?.as_bytes() {
+        [delimiter] => Some(*delimiter),
+        _ => None,
+    }
+}
+
+/// The header's line. Lines of one cell above a wider table are a title if a blank line or a `#`
+/// sets them off. Otherwise they may as well be the one column of a file, so the user is asked.
+fn below_title(sample: &[Line], delimiters: &[u8]) -> io::Result<usize> {
+    let shapes: Vec<_> = sample.iter().map(|line| Shape::of(line, delimiters)).collect();
+    let first = shapes.first().map_or(0, |shape| shape.number);
+    let (above, table) = shapes.split_at(shapes.iter().take_while(|s| s.may_be_title).count());
+    let (Some(last_above), Some((header, rows))) = (above.last(), table.split_first()) else {
+        return Ok(first);
+    };
+    let rows = Vec::from_iter(rows.iter().filter(|row| row.filled > 0));
+    let fits = |row: &Shape| (row.delimiter, row.width) == (header.delimiter, header.width);
+    if rows.iter().filter(|row| fits(row)).count() * 2 <= rows.len() {
+        return Ok(first);
+    }
+    let (number, width) = (header.number, header.width);
+    if last_above.filled > 0 && !last_above.is_comment {
+        return Err(io::Error::other(format!(
+            "line {first} has one cell, but line {number} has {width}; give --header-line {number} \
+             if a title stands above the header, or else --header-line {first}"
+        )));
+    }
+    console::note(format_args!(
+        "Taking line {number} for the header, and what is above it for a title."
+    ));
+    Ok(number)
+}
+
+/// A line as the delimiter that makes the most cells of it would split it.
+struct Shape {
+    number: usize,
+    delimiter: u8,
+    width: usize,
+    filled: usize,
+    is_comment: bool,
+    may_be_title: bool,
+}
+
+impl Shape {
+    fn of(line: &Line, delimiters: &[u8]) -> Self {
+        let splits = delimiters.iter().rev().map(|&delimiter| (delimiter, cells(line, delimiter)));
+        let (delimiter, cells) = splits.max_by_key(|(_, cells)| cells.len()).unwrap_or_default();
+        let is_comment = line.bytes.starts_with(b"# ");
+        Self {
+            number: line.number,
+            delimiter,
+            width: cells.len(),
+            filled: cells.iter().filter(|filled| **filled).count(),
+            is_comment,
+            may_be_title: is_comment || !cells.iter().skip(1).any(|filled| *filled),
+        }
+    }
+}
+
+/// For each cell, whether there is anything in it.
+fn cells(line: &Line, delimiter: u8) -> Vec<bool> {
+    let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).from_reader(&line.bytes[..]);
+    let record = reader.byte_headers().into_iter().flatten();
+    record.map(|cell| !cell.trim_ascii().is_empty()).collect()
+}

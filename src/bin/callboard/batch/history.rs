@@ -1,0 +1,122 @@
+//! Which stored run belongs to which row, so that `--resume` can pick a batch up.
+//!
+//! Every run of a workflow over one file has the same tag. Its idempotency key adds the batch, which
+//! is new unless it is resumed, the row's content, its place among equal rows, and the attempt. So
+//! a row that has moved keeps its run, and one that has changed does not.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use callboard::{Error, RunFilter, RunOptions, RunReport, Runtime, Usage};
+use sha2::{Digest, Sha256};
+
+use super::rows::Row;
+
+const KEY_PREFIX: &str = "each";
+
+#[derive(Clone, Debug)]
+pub struct Key {
+    batch: String,
+    content: String,
+    /// The line on which the row was first met.
+    place: usize,
+    attempt: u32,
+}
+
+impl Key {
+    pub fn next_attempt(self) -> Self {
+        Self { attempt: self.attempt + 1, ..self }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let [KEY_PREFIX, batch, content, place, attempt] = Vec::from_iter(text.split('/'))[..]
+        else {
+            return None;
+        };
+        let (place, attempt) = (place.parse().ok()?, attempt.parse().ok()?);
+        Some(Self { batch: batch.into(), content: content.into(), place, attempt })
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { batch, content, place, attempt } = self;
+        write!(f, "{KEY_PREFIX}/{batch}/{content}/{place}/{attempt}")
+    }
+}
+
+/// The earlier runs of rows that are alike.
+#[derive(Default)]
+struct Alike {
+    /// By place, the latest attempt of those that no row has claimed yet.
+    unclaimed: BTreeMap<usize, (u32, RunReport)>,
+    last_place: usize,
+}
+
+pub struct History {
+    tag: String,
+    batch: String,
+    earlier: HashMap<String, Alike>,
+    /// What the batch spent before this process.
+    pub spent: Usage,
+}
+
+impl History {
+    /// A batch of its own. `identity` is what a later `--resume` must have in common with it.
+    pub fn new(identity: &str) -> Self {
+        Self {
+            tag: format!("{KEY_PREFIX}/{}", digest(identity)),
+            batch: format!("{:016x}", fastrand::u64(..)),
+            earlier: HashMap::new(),
+            spent: Usage::default(),
+        }
+    }
+
+    /// Goes on with the latest batch instead, and says whether there is one.
+    pub async fn resume(&mut self, runtime: &Runtime) -> Result<bool, Error> {
+        for record in runtime.runs(RunFilter::default().tag(&self.tag)).await? {
+            let Some(key) = record.idempotency_key.as_deref().and_then(Key::parse) else {
+                continue;
+            };
+            if self.earlier.is_empty() {
+                self.batch.clone_from(&key.batch);
+            }
+            if key.batch == self.batch {
+                self.remember(key, record.report);
+            }
+        }
+        Ok(!self.earlier.is_empty())
+    }
+
+    /// The row's key, and how the run with that key stands if there is one.
+    pub fn claim(&mut self, row: &Row) -> (Key, Option<RunReport>) {
+        let (batch, content) = (self.batch.clone(), digest(&row.input.to_string()));
+        let mut key = Key { batch, content, place: row.line, attempt: 1 };
+        let Some(alike) = self.earlier.get_mut(&key.content) else { return (key, None) };
+        if let Some((place, (attempt, report))) = alike.unclaimed.pop_first() {
+            return (Key { place, attempt, ..key }, Some(report));
+        }
+        key.place = row.line.max(alike.last_place + 1);
+        alike.last_place = key.place;
+        (key, None)
+    }
+
+    pub fn tagged(&self, options: RunOptions) -> RunOptions {
+        options.tag(&self.tag)
+    }
+
+    fn remember(&mut self, key: Key, report: RunReport) {
+        self.spent = self.spent + report.usage;
+        let alike = self.earlier.entry(key.content).or_default();
+        alike.last_place = alike.last_place.max(key.place);
+        if alike.unclaimed.get(&key.place).is_none_or(|(attempt, _)| *attempt < key.attempt) {
+            alike.unclaimed.insert(key.place, (key.attempt, report));
+        }
+    }
+}
+
+fn digest(text: &str) -> String {
+    let mut start = [0; 16];
+    start.copy_from_slice(&Sha256::digest(text)[..16]);
+    format!("{:032x}", u128::from_be_bytes(start))
+}

@@ -1,0 +1,75 @@
+//! A file as numbered lines, none of which can fill the memory.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Read};
+
+use crate::input::utf8_body;
+
+pub struct Line {
+    /// Counted from 1.
+    pub number: usize,
+    /// With its line end. Of a line that is too long, only the start.
+    pub bytes: Vec<u8>,
+    pub too_long: bool,
+    /// How much of the file has been read at its end.
+    pub offset: u64,
+}
+
+impl Line {
+    pub fn is_blank(&self) -> bool {
+        !self.too_long && self.bytes.trim_ascii().is_empty()
+    }
+}
+
+pub struct Lines {
+    source: BufReader<Box<dyn Read + Send>>,
+    pub limit: usize,
+    ahead: VecDeque<Line>,
+    number: usize,
+    offset: u64,
+}
+
+impl Lines {
+    pub fn new(source: Box<dyn Read + Send>, limit: usize) -> Self {
+        Self { source: BufReader::new(source), limit, ahead: VecDeque::new(), number: 0, offset: 0 }
+    }
+
+    pub fn next(&mut self) -> io::Result<Option<Line>> {
+        self.ahead.pop_front().map_or_else(|| self.read(), |line| Ok(Some(line)))
+    }
+
+    /// The next `count` lines, or as many as there are. They are still to come afterwards.
+    pub fn peek(&mut self, count: usize) -> io::Result<&[Line]> {
+        while self.ahead.len() < count {
+            let Some(line) = self.read()? else { break };
+            self.ahead.push_back(line);
+        }
+        let count = count.min(self.ahead.len());
+        Ok(&self.ahead.make_contiguous()[..count])
+    }
+
+    pub fn skip_while(&mut self, unwanted: impl Fn(&Line) -> bool) -> io::Result<()> {
+        while self.peek(1)?.first().is_some_and(&unwanted) {
+            self.ahead.pop_front();
+        }
+        Ok(())
+    }
+
+    fn read(&mut self) -> io::Result<Option<Line>> {
+        let (mut bytes, most) = (Vec::new(), (self.limit as u64).saturating_add(1));
+        let mut length = self.source.by_ref().take(most).read_until(b'\n', &mut bytes)?;
+        if length == 0 {
+            return Ok(None);
+        }
+        let too_long = length > self.limit && !bytes.ends_with(b"\n");
+        if too_long {
+            length += self.source.skip_until(b'\n')?;
+        }
+        if self.number == 0 {
+            bytes = utf8_body(&bytes).map_err(io::Error::other)?.into();
+        }
+        self.number += 1;
+        self.offset += length as u64;
+        Ok(Some(Line { number: self.number, bytes, too_long, offset: self.offset }))
+    }
+}

@@ -1,0 +1,226 @@
+//! `run --each`: one run for each row of a file.
+
+mod header;
+mod history;
+mod lines;
+mod rows;
+mod table;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::pin::pin;
+
+use callboard::{
+    Allowance, Error, Event, Listen, Run, RunOptions, RunReport, RunStatus, Step, StepKind,
+    Workflow, json,
+};
+use futures_util::{StreamExt, stream};
+
+use self::history::{History, Key};
+use self::rows::{Row, Rows, STDIN};
+use self::tally::{Counts, Fate, Tally};
+use crate::args::{BatchArgs, RunArgs};
+use crate::exit::{CliError, Exit, Outcome};
+use crate::session::Session;
+use crate::setup::Setup;
+use crate::{console, follow, format, signal};
+
+const ROWS_AT_ONCE: usize = 256;
+/// Among many calls some fail by chance, and nobody is there to try again.
+const MODEL_RETRIES: u32 = 3;
+
+pub async fn run(file: &Path, args: &RunArgs, setup: &Setup) -> Outcome {
+    let workflow = setup.workflow(&args.source)?;
+    check_flags(&args.batch, &workflow, setup)?;
+    let header_line = args.batch.header_line.map(NonZeroUsize::get);
+    let rows = Rows::open(file, header_line, setup.settings.payload_limit())
+        .map_err(|error| unreadable(file, &error))?;
+    setup.announce_script();
+    let session = Session::with_store(setup)?;
+    let job = async {
+        session.runtime.prepare(&workflow)?;
+        let history = history(file, args, &workflow, &session).await?;
+        let batch = Batch::new(&session, &workflow, &args.batch, history.as_ref());
+        batch.work_through(file, rows, history).await
+    };
+    session.run(job).await
+}
+
+fn check_flags(args: &BatchArgs, workflow: &Workflow, setup: &Setup) -> Result<(), CliError> {
+    if args.resume && !setup.has_shared_store() {
+        return Err(CliError::usage("--resume needs a store that lasts, not --store memory"));
+    }
+    let unpriced = workflow.nodes().into_iter().find(|node| node.calls_model && !node.has_prices);
+    let Some(node) = unpriced.filter(|_| args.max_cost.is_some()) else { return Ok(()) };
+    let why = if setup.args.model.is_empty() { "" } else { " (--model drops another model's)" };
+    Err(CliError::usage(format_args!(
+        "--max-cost needs prices on every model node, and '{}' has none{why}",
+        node.node_id
+    )))
+}
+
+fn unreadable(file: &Path, error: &io::Error) -> CliError {
+    CliError::usage(format_args!("{}: {error}", file.display()))
+}
+
+/// `None` when there is no store to keep one in.
+async fn history(
+    file: &Path,
+    args: &RunArgs,
+    workflow: &Workflow,
+    session: &Session<'_>,
+) -> Result<Option<History>, Error> {
+    if !session.durable {
+        return Ok(None);
+    }
+    let files = [&args.source.file, file].map(|file| session.setup.seen_from_store(file));
+    // A scripted answer must never be reprinted as a real one.
+    let identity = json!([files, workflow.id(), session.setup.scripts_the_model()]);
+    let mut history = History::new(&identity.to_string());
+    if args.batch.resume && !history.resume(&session.runtime).await? {
+        console::note("The store has no earlier batch of this workflow and file; starting one.");
+    }
+    Ok(Some(history))
+}
+
+struct Batch<'a> {
+    session: &'a Session<'a>,
+    workflow: &'a Workflow,
+    args: &'a BatchArgs,
+    options: RunOptions,
+    allowance: Option<(Allowance, f64)>,
+}
+
+impl<'a> Batch<'a> {
+    fn new(
+        session: &'a Session<'a>,
+        workflow: &'a Workflow,
+        args: &'a BatchArgs,
+        history: Option<&History>,
+    ) -> Self {
+        let mut options =
+            RunOptions::default().listen(Listen::Outcome).model_retries(MODEL_RETRIES);
+        let allowance = args.max_cost.map(|max| (session.runtime.allowance(max), max));
+        if let Some((allowance, _)) = &allowance {
+            allowance.add_spent(history.map(|history| history.spent).unwrap_or_default());
+            options = options.allowance(allowance);
+        }
+        if let Some(history) = history {
+            options = history.tagged(options);
+        }
+        Self { session, workflow, args, options, allowance }
+    }
+
+    async fn work_through(&self, file: &Path, rows: Rows, mut history: Option<History>) -> Outcome {
+        let size = file.metadata().ok().filter(|about| about.is_file() && file != Path::new(STDIN));
+        let size = size.filter(|_| self.args.limit.is_none()).map(|about| about.len());
+        let (mut tally, mut read_error) = (Tally::new(self.workflow.id(), size), None);
+        let mut rows = rows.stream(self.args.limit.unwrap_or(usize::MAX));
+        let settled = stream::poll_fn(|cx| rows.poll_recv(cx))
+            .take_until(signal::received())
+            // With nobody to read the reports, more rows would only cost money.
+            .take_while(|_| std::future::ready(!console::is_closed()))
+            .map(|row| {
+                let usable = row.as_ref().ok().filter(|row| row.fault.is_none());
+                let earlier = usable.zip(history.as_mut()).map(|(row, history)| history.claim(row));
+                async move {
+                    let row = row?;
+                    io::Result::Ok((self.settle(&row, earlier).await, row))
+                }
+            })
+            .buffered(self.args.parallel.map_or(ROWS_AT_ONCE, NonZeroUsize::get));
+        let mut settled = pin!(settled);
+        while let Some(next) = settled.next().await {
+            match next {
+                Ok((fate, row)) => tally.record(&row, fate),
+                Err(error) => read_error = Some(unreadable(file, &error)),
+            }
+            console::keep_up().await;
+        }
+        let exit = tally.finish();
+        self.advise(&tally.counts, exit);
+        read_error.map_or(Ok(exit), Err)
+    }
+
+    async fn settle(&self, row: &Row, claimed: Option<(Key, Option<RunReport>)>) -> Fate {
+        if let Some(fault) = &row.fault {
+            return Fate::Bad(fault.clone());
+        }
+        self.reprint_or_run(row, claimed).await.unwrap_or_else(|error| match error {
+            Error::Input(fault) => Fate::Bad(fault),
+            error => Fate::NotRun(error.to_string()),
+        })
+    }
+
+    async fn reprint_or_run(
+        &self,
+        row: &Row,
+        claimed: Option<(Key, Option<RunReport>)>,
+    ) -> Result<Fate, Error> {
+        let runtime = &self.session.runtime;
+        let (key, is_new) = match claimed {
+            Some((_, Some(done))) if done.status == RunStatus::Success => {
+                return Ok(Fate::Reprinted(done));
+            }
+            Some((key, Some(failed))) if failed.status.has_ended() => {
+                if runtime.steps(&failed.run_id).await?.iter().any(had_an_effect) {
+                    return Ok(Fate::KeptFailed(failed));
+                }
+                (Some(key.next_attempt()), true)
+            }
+            Some((key, unfinished)) => (Some(key), unfinished.is_none()),
+            None => (None, true),
+        };
+        if let Some((allowance, max)) = self.allowance.as_ref().filter(|_| is_new)
+            && allowance.spent().await.cost >= *max
+        {
+            return Ok(Fate::NotRun(format!("the batch has reached --max-cost {max}")));
+        }
+        let keyed = |options: RunOptions, key: Key| options.idempotency_key(key.to_string());
+        let options = key.into_iter().fold(self.options.clone(), keyed);
+        let run = runtime.start_with(self.workflow, row.input.clone(), options).await?;
+        Ok(Fate::Ran(self.outcome(run).await))
+    }
+
+    /// Rows are never asked about in place: a batch goes on while some of them wait.
+    async fn outcome(&self, mut run: Run) -> RunReport {
+        while let Some(event) = run.next().await {
+            if let Event::Waiting { report, stored, .. } = event
+                && !follow::needs_this_process(self.session, &report, stored)
+            {
+                follow::leave(self.session, run);
+                return *report;
+            }
+        }
+        follow::settled(run.finish().await)
+    }
+
+    fn advise(&self, counts: &Counts, exit: Exit) {
+        let Session { setup, durable, .. } = self.session;
+        if counts.kept_failed > 0 {
+            let rows = format::count(counts.kept_failed, "failed row");
+            console::note(format_args!("Not run again, since a tool had already run: {rows}."));
+        }
+        match (counts.waiting, durable) {
+            (0, _) => {}
+            (_, true) => {
+                console::note(format_args!("To see the questions: {}", setup.command("inputs")))
+            }
+            (_, false) => console::note("No store keeps the waiting rows, so they end here."),
+        }
+        if *durable && exit != Exit::Success {
+            console::note(
+                "To go on without repeating finished rows, add --resume to this command.",
+            );
+        }
+    }
+}
+
+/// Whether a step may have changed the outside world.
+fn had_an_effect(step: &Step) -> bool {
+    step.sends > 0 && matches!(step.kind, StepKind::Tool | StepKind::Custom)
+}

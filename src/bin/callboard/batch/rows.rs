@@ -1,0 +1,111 @@
+//! The rows of a JSON Lines or CSV file, read on a thread of their own as they are needed.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use callboard::Value;
+use tokio::sync::mpsc;
+
+use super::lines::{Line, Lines};
+use super::table::Table;
+use crate::input::too_large;
+
+const READ_AHEAD: usize = 64;
+pub const STDIN: &str = "-";
+pub const NOT_UTF8: &str = "not UTF-8 text; save the file as UTF-8";
+
+pub struct Row {
+    /// The line of the file on which it starts.
+    pub line: usize,
+    /// How much of the file has been read at its end.
+    pub offset: u64,
+    /// The run's input, or of a bad row what could be made of it.
+    pub input: Value,
+    /// Why it cannot be run.
+    pub fault: Option<String>,
+}
+
+pub enum Rows {
+    JsonLines(Lines),
+    Csv(Box<Table>),
+}
+
+impl Rows {
+    /// Reads as far as the first row. An error means that the file as a whole is of no use.
+    pub fn open(path: &Path, header_line: Option<usize>, limit: usize) -> io::Result<Self> {
+        let source: Box<dyn Read + Send> = match path == Path::new(STDIN) {
+            true => Box::new(io::stdin()),
+            false => Box::new(File::open(path)?),
+        };
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        Self::of(Lines::new(source, limit), &extension, header_line)
+    }
+
+    pub(super) fn of(mut lines: Lines, extension: &str, header: Option<usize>) -> io::Result<Self> {
+        lines.skip_while(Line::is_blank)?;
+        let start = lines.peek(1)?.first().map_or(&[][..], |line| line.bytes.trim_ascii());
+        let is_json = match extension {
+            "jsonl" | "ndjson" | "json" => true,
+            "csv" | "tsv" => false,
+            _ => matches!(start, [b'{' | b'[', ..]),
+        };
+        let problem = match start {
+            [b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..] => {
+                "this is a spreadsheet or an archive; save it as CSV"
+            }
+            [0x1F, 0x8B, ..] => "the file is compressed; unpack it, or pipe it to --each -",
+            _ if start.contains(&b'\r') => {
+                "its lines end in a carriage return alone; save it with LF or CRLF"
+            }
+            _ if !is_json => {
+                return Table::open(lines, extension, header).map(|t| Self::Csv(t.into()));
+            }
+            [b'[', ..] => {
+                "this is a JSON array, not one row to a line; convert it with jq -c '.[]'"
+            }
+            b"{" => "this is indented JSON, not one row to a line; convert it with jq -c",
+            _ if header.is_some() => "--header-line is for CSV, and this is JSON Lines",
+            _ => return Ok(Self::JsonLines(lines)),
+        };
+        Err(io::Error::other(problem))
+    }
+
+    pub fn next(&mut self) -> io::Result<Option<Row>> {
+        match self {
+            Self::Csv(table) => table.next(),
+            Self::JsonLines(lines) => {
+                lines.skip_while(Line::is_blank)?;
+                Ok(lines.next()?.map(|line| json_row(&line, lines.limit)))
+            }
+        }
+    }
+
+    /// The first `limit` rows. An error is the last item.
+    pub fn stream(mut self, limit: usize) -> mpsc::Receiver<io::Result<Row>> {
+        let (rows, read) = mpsc::channel(READ_AHEAD);
+        std::thread::spawn(move || {
+            for row in std::iter::from_fn(|| self.next().transpose()).take(limit) {
+                let is_last = row.is_err();
+                if rows.blocking_send(row).is_err() || is_last {
+                    break;
+                }
+            }
+        });
+        read
+    }
+}
+
+fn json_row(line: &Line, limit: usize) -> Row {
+    let text = || String::from_utf8_lossy(line.bytes.trim_ascii()).into();
+    let (input, fault) = match str::from_utf8(&line.bytes) {
+        _ if line.too_long => (Value::Null, Some(too_large(limit))),
+        Err(_) => (text(), Some(NOT_UTF8.into())),
+        // Files that were joined with `cat` have a byte-order mark at the start of each.
+        Ok(json) => match serde_json::from_str(json.trim_start_matches('\u{feff}').trim_end()) {
+            Ok(input) => (input, None),
+            Err(error) => (text(), Some(format!("not valid JSON: {error}").replace("line 1 ", ""))),
+        },
+    };
+    Row { line: line.number, offset: line.offset, input, fault }
+}

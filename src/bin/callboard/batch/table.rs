@@ -1,0 +1,158 @@
+//! CSV records as rows: objects of text, keyed by the header.
+
+use std::collections::HashSet;
+use std::io::{self, Cursor, Read};
+
+use callboard::Value;
+use csv::{ByteRecord, ReaderBuilder};
+
+use super::header;
+use super::lines::Lines;
+use super::rows::{NOT_UTF8, Row};
+use crate::input::too_large;
+
+const OPEN_QUOTE: &str = "a quote is never closed, so the rest of the file is part of this row";
+
+pub struct Table {
+    reader: csv::Reader<Feed>,
+    record: ByteRecord,
+    /// Empty for a column that has no name.
+    names: Vec<String>,
+    header_line: usize,
+}
+
+impl Table {
+    pub fn open(mut lines: Lines, extension: &str, header: Option<usize>) -> io::Result<Self> {
+        let delimiter = header::find(&mut lines, extension, header)?;
+        let feed = Feed {
+            lines,
+            line: Cursor::default(),
+            start: None,
+            length: 0,
+            offset: 0,
+            ended: false,
+        };
+        let reader = ReaderBuilder::new()
+            .delimiter(delimiter)
+            .has_headers(false)
+            .flexible(true)
+            .from_reader(feed);
+        let mut table =
+            Self { reader, record: ByteRecord::new(), names: Vec::new(), header_line: 0 };
+        if let Some(line) = table.read_record()? {
+            let bad = |problem| io::Error::other(format!("the header on line {line}: {problem}"));
+            (table.names, table.header_line) = (table.read_names().map_err(bad)?, line);
+        }
+        Ok(table)
+    }
+
+    pub fn next(&mut self) -> io::Result<Option<Row>> {
+        let Some(line) = self.read_record()? else { return Ok(None) };
+        let cells = self.record.iter().map(String::from_utf8_lossy);
+        let columns = self.names.iter().zip(cells).zip(1..);
+        let input = columns.filter_map(|((name, cell), place)| match name.as_str() {
+            "" => (!cell.trim().is_empty()).then(|| (name_by_place(place), cell)),
+            _ => Some((name.clone(), cell)),
+        });
+        let (input, offset) = (Value::from_iter(input), self.reader.get_ref().offset);
+        Ok(Some(Row { line, offset, input, fault: self.check_row().err() }))
+    }
+
+    /// Moves to the next record that has anything in it, and gives the line on which it starts.
+    fn read_record(&mut self) -> io::Result<Option<usize>> {
+        loop {
+            let feed = self.reader.get_mut();
+            let previous = feed.start.take();
+            feed.length = 0;
+            if !self.reader.read_byte_record(&mut self.record)? {
+                return Ok(None);
+            }
+            if !self.record.iter().all(is_blank) {
+                // A record that follows a lone carriage return starts on no line of its own.
+                let start = &mut self.reader.get_mut().start;
+                return Ok(Some(*start.get_or_insert(previous.unwrap_or_default())));
+            }
+        }
+    }
+
+    fn read_names(&self) -> Result<Vec<String>, String> {
+        self.check_text()?;
+        let names = self.record.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned());
+        let (names, mut seen) = (Vec::from_iter(names), HashSet::new());
+        for (name, place) in names.iter().zip(1..) {
+            if !seen.insert(if name.is_empty() { name_by_place(place) } else { name.clone() }) {
+                return Err(format!("two columns are called '{name}'; rename one"));
+            }
+        }
+        Ok(names)
+    }
+
+    fn check_text(&self) -> Result<(), String> {
+        // Every line is fed with its end, so only an open quote reads on to the end of the file.
+        if self.reader.get_ref().ended {
+            return Err(OPEN_QUOTE.into());
+        }
+        let is_text = self.record.iter().all(|cell| str::from_utf8(cell).is_ok());
+        is_text.then_some(()).ok_or_else(|| NOT_UTF8.into())
+    }
+
+    /// Cells that have slipped would land under the wrong names, so a ragged row is never run.
+    fn check_row(&self) -> Result<(), String> {
+        self.check_text()?;
+        let (cells, columns) = (self.record.len(), self.names.len());
+        let advice = if !self.record.iter().skip(columns).all(is_blank) {
+            "quote any cell that holds the delimiter, or give --header-line if that line is a title"
+        } else if !self.names.iter().skip(cells).all(String::is_empty) {
+            "write a delimiter for each empty cell"
+        } else {
+            return Ok(());
+        };
+        let (cells, line) = (crate::format::count(cells as u64, "cell"), self.header_line);
+        Err(format!("the row has {cells}, but the header on line {line} has {columns}; {advice}"))
+    }
+}
+
+fn is_blank(cell: &[u8]) -> bool {
+    cell.trim_ascii().is_empty()
+}
+
+fn name_by_place(place: usize) -> String {
+    format!("column{place}")
+}
+
+/// Hands the parser one line at a time, which shows where each record starts and how long it is.
+struct Feed {
+    lines: Lines,
+    line: Cursor<Vec<u8>>,
+    /// The first line of the record being read.
+    start: Option<usize>,
+    length: usize,
+    offset: u64,
+    ended: bool,
+}
+
+impl Read for Feed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let read @ 1.. = self.line.read(buffer)? {
+            return Ok(read);
+        }
+        let Some(mut line) = self.lines.next()? else {
+            self.ended = true;
+            return Ok(0);
+        };
+        self.start = self.start.or((!line.is_blank()).then_some(line.number));
+        self.offset = line.offset;
+        if let Some(start) = self.start {
+            self.length += line.bytes.len();
+            if self.length > self.lines.limit {
+                let size = too_large(self.lines.limit);
+                return Err(io::Error::other(format!("the row on line {start} is {size}")));
+            }
+        }
+        if !line.bytes.ends_with(b"\n") {
+            line.bytes.push(b'\n');
+        }
+        self.line = Cursor::new(line.bytes);
+        self.line.read(buffer)
+    }
+}

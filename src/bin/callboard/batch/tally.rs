@@ -1,0 +1,153 @@
+//! A batch's reports as they are printed, and what they add up to.
+
+use std::time::{Duration, Instant};
+
+use callboard::{RunReport, RunStatus, Usage, Value, json};
+use serde::Serialize;
+
+use super::rows::Row;
+use crate::console::{self, Progress};
+use crate::exit::Exit;
+use crate::{format, signal};
+
+const REDRAW_EVERY: Duration = Duration::from_millis(100);
+/// More failures than this would bury the summary. Each is on stdout in any case.
+const FAILURES_NOTED: u64 = 10;
+
+/// What became of a row.
+pub enum Fate {
+    Ran(RunReport),
+    /// An earlier process ran it.
+    Reprinted(RunReport),
+    /// The same, but it failed after a tool had run, so it is not safe to run again.
+    KeptFailed(RunReport),
+    /// No run could be made of it.
+    Bad(String),
+    NotRun(String),
+}
+
+#[derive(Serialize)]
+struct Printed<'a, R> {
+    line: usize,
+    input: &'a Value,
+    #[serde(flatten)]
+    report: R,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub rows: u64,
+    pub failed: u64,
+    pub not_run: u64,
+    pub waiting: u64,
+    pub interrupted: u64,
+    pub reprinted: u64,
+    pub kept_failed: u64,
+}
+
+pub struct Tally<'a> {
+    pub counts: Counts,
+    workflow_id: &'a str,
+    file_size: Option<u64>,
+    usage: Usage,
+    began: Instant,
+    drawn: Instant,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(workflow_id: &'a str, file_size: Option<u64>) -> Self {
+        let (counts, usage, now) = (Counts::default(), Usage::default(), Instant::now());
+        let tally = Self { counts, workflow_id, file_size, usage, began: now, drawn: now };
+        tally.draw(0);
+        tally
+    }
+
+    pub fn record(&mut self, row: &Row, fate: Fate) {
+        self.counts.rows += 1;
+        self.counts.reprinted +=
+            u64::from(matches!(fate, Fate::Reprinted(_) | Fate::KeptFailed(_)));
+        self.counts.kept_failed += u64::from(matches!(fate, Fate::KeptFailed(_)));
+        match fate {
+            Fate::Ran(report) | Fate::Reprinted(report) | Fate::KeptFailed(report) => {
+                self.count(row, &report);
+                console::out_json_line(&Printed { line: row.line, input: &row.input, report });
+            }
+            Fate::Bad(fault) => {
+                self.fail(row, &fault);
+                self.print_without_run(
+                    row,
+                    RunStatus::Failure,
+                    &format!("line {}: {fault}", row.line),
+                );
+            }
+            Fate::NotRun(reason) => {
+                self.counts.not_run += 1;
+                self.print_without_run(row, RunStatus::Cancelled, &format!("not run: {reason}"));
+            }
+        }
+        if self.drawn.elapsed() >= REDRAW_EVERY {
+            self.drawn = Instant::now();
+            self.draw(row.offset);
+        }
+    }
+
+    /// Takes the bar away and prints the summary.
+    pub fn finish(&self) -> Exit {
+        console::progress(None);
+        let (usage, time) = (format::usage(&self.usage), format::duration(self.began.elapsed()));
+        console::note(format_args!("{}; {usage}, {time}", self.standing()));
+        let Counts { failed, not_run, waiting, interrupted, .. } = self.counts;
+        match signal::pending() {
+            Some(signal) => Exit::Stopped(signal),
+            None if failed + not_run + interrupted > 0 => Exit::Failure,
+            None if waiting > 0 => Exit::Waiting,
+            None => Exit::Success,
+        }
+    }
+
+    fn count(&mut self, row: &Row, report: &RunReport) {
+        self.usage = self.usage + report.usage;
+        match report.status {
+            RunStatus::Success => {}
+            RunStatus::Waiting | RunStatus::Queued => self.counts.waiting += 1,
+            RunStatus::Running => self.counts.interrupted += 1,
+            RunStatus::Cancelled if signal::pending().is_some() => self.counts.interrupted += 1,
+            _ => self.fail(row, report.error.as_deref().unwrap_or_default()),
+        }
+    }
+
+    fn fail(&mut self, row: &Row, error: &str) {
+        self.counts.failed += 1;
+        if self.counts.failed <= FAILURES_NOTED {
+            console::note(format_args!("line {} failed: {error}", row.line));
+        }
+    }
+
+    /// A report with the fields of any other, and no `runId`.
+    fn print_without_run(&self, row: &Row, status: RunStatus, error: &str) {
+        let report = json!({
+            "runId": null, "workflowId": self.workflow_id, "status": status, "error": error,
+            "results": [], "usage": Usage::default(), "inputs": [],
+        });
+        console::out_json_line(&Printed { line: row.line, input: &row.input, report });
+    }
+
+    fn standing(&self) -> String {
+        let Counts { rows, failed, not_run, waiting, interrupted, reprinted, .. } = self.counts;
+        let rarer = [
+            (not_run, "not run"),
+            (waiting, "waiting"),
+            (interrupted, "interrupted"),
+            (reprinted, "from before"),
+        ];
+        let rarer = rarer.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!(", {n} {what}"));
+        format!("{}, {failed} failed{}", format::count(rows, "row"), String::from_iter(rarer))
+    }
+
+    fn draw(&self, done: u64) {
+        let rate = self.counts.rows as f64 / self.began.elapsed().max(REDRAW_EVERY).as_secs_f64();
+        let text =
+            format!("{}, {rate:.1}/s, cost {}", self.standing(), format::cost(self.usage.cost));
+        console::progress(Some(Progress { done, total: self.file_size, text }));
+    }
+}

@@ -1,0 +1,117 @@
+//! Files as people save them.
+
+use std::io::Cursor;
+
+use callboard::{Value, json};
+
+use super::lines::Lines;
+use super::rows::Rows;
+
+/// Each row's line, with its input or else its fault.
+fn read_with(
+    extension: &str,
+    header: Option<usize>,
+    file: impl AsRef<[u8]>,
+) -> Result<Vec<(usize, Value)>, String> {
+    let lines = Lines::new(Box::new(Cursor::new(file.as_ref().to_vec())), 100);
+    let mut rows = Rows::of(lines, extension, header).map_err(|error| error.to_string())?;
+    let rows = std::iter::from_fn(|| rows.next().transpose());
+    rows.map(|row| row.map(|row| (row.line, row.fault.map_or(row.input, Value::from))))
+        .collect::<Result<_, _>>()
+        .map_err(|error| error.to_string())
+}
+
+fn read(extension: &str, file: impl AsRef<[u8]>) -> Result<Vec<(usize, Value)>, String> {
+    read_with(extension, None, file)
+}
+
+fn says(fault: &Value, words: &str) -> bool {
+    fault.as_str().is_some_and(|fault| fault.contains(words))
+}
+
+#[test]
+fn every_way_of_saving_a_table_gives_the_same_rows_with_their_own_lines() {
+    let rows = [json!({ "id": "1", "text": "a, b; c" }), json!({ "id": "02", "text": "é" })];
+    for (file, lines) in [
+        ("id,text\n1,\"a, b; c\"\n02,é", [2, 3]),
+        ("\u{feff}id,text\r\n1,\"a, b; c\"\r\n\r\n02,é\r\n", [2, 4]),
+        ("\n id , text \n\n1,\"a, b; c\"\n,\n  \n02,é\n\n", [4, 7]),
+        ("id;text\n1;\"a, b; c\"\n02;é\n", [2, 3]),
+        ("id\ttext\n1\ta, b; c\n02\té\n", [2, 3]),
+        ("sep=|\r\nid|text\r\n1|a, b; c\r\n02|é\r\n", [3, 4]),
+        ("Tickets\n\nid,text\n1,\"a, b; c\"\n02,é\n", [4, 5]),
+        ("Tickets;\n;\nid;text\n1;\"a, b; c\"\n02;é\n", [4, 5]),
+        ("# saved today, by me\nid,text\n1,\"a, b; c\"\n02,é\n", [3, 4]),
+        ("id,text,\n1,\"a, b; c\",,\n02,é\n", [2, 3]),
+    ] {
+        let expected = Vec::from_iter(lines.into_iter().zip(rows.clone()));
+        assert_eq!(read("csv", file), Ok(expected), "{file:?}");
+    }
+}
+
+#[test]
+fn a_quoted_cell_may_span_lines_and_a_column_may_have_no_name() {
+    let rows = read("txt", ",text\r\n0,\"a\r\n\r\n\"\"b\"\"\"\r\n1,c").unwrap();
+    assert_eq!(rows[0], (2, json!({ "column1": "0", "text": "a\r\n\r\n\"b\"" })));
+    assert_eq!(rows[1], (5, json!({ "column1": "1", "text": "c" })));
+}
+
+#[test]
+fn one_column_is_not_split_at_what_its_cells_hold() {
+    let rows = read("csv", "text\na; b\nc\n\"d, e\"\n").unwrap();
+    let texts = Vec::from_iter(rows.iter().map(|(_, row)| row["text"].as_str().unwrap()));
+    assert_eq!(texts, ["a; b", "c", "d, e"]);
+}
+
+#[test]
+fn a_line_that_may_be_a_title_is_not_guessed_at() {
+    let file = "Tickets\nid;text\n1;a\n";
+    assert!(read("csv", file).unwrap_err().contains("give --header-line 2"));
+    assert_eq!(read_with("csv", Some(2), file), Ok(vec![(3, json!({ "id": "1", "text": "a" }))]));
+    assert_eq!(read_with("csv", Some(1), file).unwrap()[1], (3, json!({ "Tickets": "1;a" })));
+    assert!(read_with("csv", Some(9), file).unwrap_err().contains("ends before"));
+}
+
+#[test]
+fn a_bad_record_is_one_bad_row() {
+    let rows = read("csv", b"id,text\n1\n2,a,b\n3,caf\xe9\n4,fine\n5,\"open\n6,lost\n").unwrap();
+    assert!(says(&rows[0].1, "has 1 cell, but the header on line 1 has 2"));
+    assert!(says(&rows[1].1, "has 3 cells"));
+    assert!(says(&rows[2].1, "not UTF-8"));
+    assert_eq!(rows[3], (5, json!({ "id": "4", "text": "fine" })));
+    assert!(says(&rows[4].1, "never closed") && rows[4].0 == 6 && rows.len() == 5);
+}
+
+#[test]
+fn a_bad_json_line_is_one_bad_row() {
+    let long = "x".repeat(500);
+    let rows =
+        read("", format!("\u{feff}{{\"a\":1}}\r\n\r\n{{oops\n\"{long}\"\n{{\"a\":2}}")).unwrap();
+    assert_eq!((&rows[0], &rows[3]), (&(1, json!({ "a": 1 })), &(5, json!({ "a": 2 }))));
+    assert!(says(&rows[1].1, "not valid JSON: key must be a string at column 2") && rows[1].0 == 3);
+    assert!(says(&rows[2].1, "limits.payload-bytes (100 bytes)"));
+}
+
+#[test]
+fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
+    let endless = format!("a,b\n1,\"{}", "x\n".repeat(100));
+    for (extension, file, cause) in [
+        ("csv", &b"id,text,id\n1,2,3\n"[..], "two columns are called 'id'"),
+        ("csv", b"\xff\xfei\0d\0", "UTF-16"),
+        ("csv", b"id,text\r1,a\r", "carriage return"),
+        ("csv", endless.as_bytes(), "line 2 is larger than limits.payload-bytes"),
+        ("xlsx", b"PK\x03\x04", "spreadsheet"),
+        ("json", b"[{\"a\":1},{\"a\":2}]", "JSON array"),
+        ("json", b"{\n  \"a\": 1\n}", "indented JSON"),
+    ] {
+        let error = read(extension, file).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn an_empty_file_has_no_rows() {
+    for (extension, file) in [("csv", ""), ("csv", "id,text\n"), ("jsonl", "\n\n"), ("", "")] {
+        assert_eq!(read(extension, file), Ok(Vec::new()));
+    }
+}

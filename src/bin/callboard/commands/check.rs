@@ -1,0 +1,66 @@
+//! `check` and `graph`: what can be said of a workflow without running it.
+
+use std::path::{Path, PathBuf};
+
+use callboard::{Fault, Loader, SettingsError, Workflow};
+
+use crate::exit::{CliError, Exit, Outcome};
+use crate::session::Session;
+use crate::setup::Setup;
+use crate::{console, format};
+
+pub async fn check(
+    files: &[PathBuf],
+    workflow: Option<String>,
+    setup: Result<Setup, CliError>,
+    json: bool,
+) -> Outcome {
+    let faults = match setup {
+        Ok(setup) => check_files(files, workflow, &setup).await.unwrap_or_else(faults_of),
+        Err(error) => faults_of(error),
+    };
+    if json {
+        console::out_json(&faults);
+    } else if !faults.is_empty() {
+        faults.iter().for_each(console::note);
+        console::note(format::count(faults.len() as u64, "mistake"));
+    }
+    Ok(if faults.is_empty() { Exit::Success } else { Exit::Usage })
+}
+
+async fn check_files(
+    files: &[PathBuf],
+    workflow: Option<String>,
+    setup: &Setup,
+) -> Result<Vec<Fault>, CliError> {
+    let session = Session::stateless(setup)?;
+    let loader = workflow.into_iter().fold(setup.loader(), Loader::workflow);
+    let faults = files.iter().flat_map(|file| check_file(file, &loader, &session)).collect();
+    session.runtime.shutdown().await;
+    Ok(faults)
+}
+
+fn check_file(file: &Path, loader: &Loader, session: &Session<'_>) -> Vec<Fault> {
+    let workflows = match loader.all_in_file(file) {
+        Ok(workflows) => workflows,
+        Err(error) => return error.faults().to_vec(),
+    };
+    // Only a runtime knows whether the routes and functions that a workflow names are there.
+    let lacks = workflows.iter().filter_map(|workflow| session.runtime.prepare(workflow).err());
+    let faults: Vec<_> = lacks.flat_map(|error| faults_of(error.into())).collect();
+    if faults.is_empty() && !session.setup.args.json {
+        let ids: Vec<_> = workflows.iter().map(Workflow::id).collect();
+        console::out_line(format_args!("{}: ok ({})", file.display(), ids.join(", ")));
+    }
+    faults
+}
+
+fn faults_of(error: CliError) -> Vec<Fault> {
+    match error {
+        CliError::Load(error) => error.faults().to_vec(),
+        CliError::Settings(SettingsError::File { file, line, message }) => {
+            vec![Fault { file, line: line.unwrap_or_default(), message }]
+        }
+        error => vec![Fault { file: String::new(), line: 0, message: error.to_string() }],
+    }
+}

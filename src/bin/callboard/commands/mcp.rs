@@ -1,0 +1,129 @@
+//! `tools` and `call`: an MCP server, reached just as a workflow's node would reach it.
+
+use callboard::{
+    Listen, McpTool, NodeSpec, RunOptions, ToolList, ToolReply, Value, Workflow, json,
+};
+use serde::de::DeserializeOwned;
+
+use crate::args::{CallArgs, ServerArgs, StdioArgs};
+use crate::exit::{CliError, Exit, Outcome};
+use crate::follow::{self, Follower};
+use crate::session::Session;
+use crate::setup::Setup;
+use crate::{console, format, input};
+
+const NODE: &str = "server";
+const STDIO: &str = "stdio";
+
+pub async fn tools(server: &ServerArgs, stdio: &StdioArgs, setup: &Setup) -> Outcome {
+    let node = reach(NodeSpec::new("MCP_LIST_TOOLS"), server, stdio)?;
+    ask(node, json!({}), setup, |ToolList { tools, .. }| {
+        if setup.args.json {
+            console::out_json(&tools);
+        } else {
+            tools.iter().map(describe).for_each(console::out_line);
+            console::note(format::count(tools.len() as u64, "tool"));
+        }
+        Ok(Exit::Success)
+    })
+    .await
+}
+
+pub async fn call(args: &CallArgs, setup: &Setup) -> Outcome {
+    let arguments = input::read_json("the arguments", args.arguments.as_deref(), &setup.settings)?;
+    if !arguments.is_object() {
+        return Err(CliError::usage("the arguments must be a JSON object"));
+    }
+    let node = reach(NodeSpec::new("MCP_TOOL_CALL"), &args.server, &args.stdio)?
+        .option("tool", literal(&args.tool))
+        .option("failureMode", "CONTINUE");
+    ask(node, arguments, setup, |reply: ToolReply| {
+        if setup.args.json {
+            console::out_json(&reply);
+        } else if reply.success && reply.text.is_empty() {
+            console::out_json(&reply.structured.unwrap_or(reply.content.into()));
+        } else if reply.success {
+            console::out_line(&reply.text);
+        }
+        reply.error.map_or(Ok(Exit::Success), |error| Err(CliError::Failed(error)))
+    })
+    .await
+}
+
+/// Sends `node` one message, in a run so that the server can put questions to the user.
+async fn ask<T: DeserializeOwned>(
+    node: NodeSpec,
+    payload: Value,
+    setup: &Setup,
+    show: impl FnOnce(T) -> Outcome,
+) -> Outcome {
+    let plain = |text: &str| text.replace(&format!("node '{NODE}': "), "");
+    let workflow = Workflow::builder("mcp").node(NODE, node).build().map_err(|error| {
+        let faults = error.faults().iter().map(|fault| plain(&fault.message));
+        CliError::usage(Vec::from_iter(faults).join("\n"))
+    })?;
+    setup.announce_script();
+    let session = Session::stateless(setup)?;
+    let job = async {
+        let options = RunOptions::default().listen(Listen::Outcome);
+        let run = session.runtime.start_with(&workflow, payload, options).await?;
+        let report = Follower::new(&session).follow(run).await;
+        follow::advise(&session, &report);
+        match (report.output(), &report.error) {
+            (_, Some(error)) => Err(CliError::Failed(plain(error))),
+            (Some(output), _) => show(T::deserialize(output.json()).map_err(CliError::failed)?),
+            (None, None) => Ok(report.status.into()),
+        }
+    };
+    session.run(job).await
+}
+
+/// Adds the options that say where the server is. The node refuses those that do not go together.
+fn reach(node: NodeSpec, server: &ServerArgs, stdio: &StdioArgs) -> Result<NodeSpec, CliError> {
+    let node = match (server.url.as_str(), stdio.command.as_slice()) {
+        (STDIO, [program, args @ ..]) => node
+            .option("command", literal(program))
+            .option("args", Value::from_iter(args.iter().map(|arg| literal(arg)))),
+        (url, []) if url != STDIO => node.option("url", url),
+        _ => {
+            return Err(CliError::usage("give a URL, or stdio with the server's command after --"));
+        }
+    };
+    let header = |header: &String| {
+        let (name, value) = header.split_once('=')?;
+        Some((name.to_owned(), value.to_owned()))
+    };
+    let headers: Option<Value> = server.header.iter().map(header).collect();
+    let headers = headers.ok_or_else(|| CliError::usage("--header takes NAME=VALUE"))?;
+    let variable = |variable: &String| match variable.split_once('=') {
+        Some((name, value)) => (name.to_owned(), value.to_owned()),
+        None => (variable.clone(), format!("${{env.{variable}}}")),
+    };
+    let options = [
+        ("authToken", json!(server.token)),
+        ("headers", headers),
+        ("env", server.env.iter().map(variable).collect()),
+        ("timeout", json!(server.timeout)),
+        ("protocolVersion", json!(server.protocol_version.map(|version| version.as_str()))),
+    ];
+    let given = options.into_iter().filter(|(_, value)| !value.is_null() && *value != json!({}));
+    Ok(given.fold(node, |node, (name, value)| node.option(name, value)))
+}
+
+/// Text that an option is to take as it stands.
+fn literal(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
+/// `name(required: type, optional?: type)`, above the description.
+fn describe(tool: &McpTool) -> String {
+    let schema = &tool.input_schema;
+    let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
+    let parameter = |(name, property): (&String, &Value)| {
+        let optional = if required.iter().any(|known| known == name) { "" } else { "?" };
+        format!("{name}{optional}: {}", property["type"].as_str().unwrap_or("any"))
+    };
+    let parameters = schema["properties"].as_object().into_iter().flatten().map(parameter);
+    let signature = format!("{}({})", tool.name, Vec::from_iter(parameters).join(", "));
+    format!("{signature}\n{}", format::indent(tool.description.trim(), 4)).trim_end().into()
+}

@@ -1,0 +1,57 @@
+//! The commands.
+
+mod check;
+mod init;
+mod mcp;
+mod run;
+mod schema;
+mod stored;
+mod timeline;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::args::{Cli, Command};
+use crate::exit::{Exit, Outcome};
+use crate::setup::Setup;
+use crate::{batch, console};
+
+pub async fn execute(Cli { command, shared }: Cli) -> Outcome {
+    let json = shared.json;
+    let setup = Setup::new(shared);
+    // Commands that need no settings work even where those are broken.
+    match command {
+        Command::Init { folder } => init::init(&folder, json),
+        Command::Schema => Ok(schema::print()),
+        Command::Completions { shell } => Ok(completions(shell, json)),
+        Command::Check { files, workflow } => check::check(&files, workflow, setup, json).await,
+        Command::Run(args) => match &args.batch.each {
+            Some(rows) => batch::run(rows, &args, &setup?).await,
+            None => run::once(&args, &setup?).await,
+        },
+        Command::Chat(args) => run::chat(&args, &setup?).await,
+        Command::Tools { server, stdio } => mcp::tools(&server, &stdio, &setup?).await,
+        Command::Call(args) => mcp::call(&args, &setup?).await,
+        Command::Runs { status, limit } => stored::runs(status, limit, &setup?).await,
+        Command::Show { run, full } => stored::show(&run, full, &setup?).await,
+        Command::Resume { run } => stored::resume(&run, &setup?).await,
+        Command::Cancel { run } => stored::cancel(&run, &setup?).await,
+        Command::Inputs => stored::inputs(&setup?).await,
+        Command::Answer(args) => stored::answer(&args, &setup?).await,
+    }
+}
+
+fn completions(shell: Shell, json: bool) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "callboard", &mut script);
+    print_text("script", &String::from_utf8_lossy(&script), json)
+}
+
+/// Prints a command's whole output, or with `--json` an object that has it under `key`.
+fn print_text(key: &str, text: &str, json: bool) -> Exit {
+    match json {
+        true => console::out_json(&callboard::json!({ key: text })),
+        false => console::out_line(text.trim_end()),
+    }
+    Exit::Success
+}

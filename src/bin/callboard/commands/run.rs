@@ -1,0 +1,82 @@
+//! `run` and `chat`.
+
+use callboard::{RunOptions, Value, Workflow};
+
+use crate::args::{ChatArgs, RunArgs};
+use crate::console::{self, keyboard};
+use crate::exit::{CliError, Exit, Outcome};
+use crate::follow::Follower;
+use crate::session::Session;
+use crate::setup::Setup;
+use crate::{input, signal};
+
+pub async fn once(args: &RunArgs, setup: &Setup) -> Outcome {
+    let workflow = setup.workflow(&args.source)?;
+    let input = match (&args.message, &args.input.session) {
+        (None, None) => input::read_json("--input", args.input.input.as_deref(), &setup.settings)?,
+        (message, _) => {
+            let conversation = input::conversation(&args.input, &setup.settings)?;
+            message.iter().fold(conversation, |input, text| input::with_message(input, text))
+        }
+    };
+    setup.announce_script();
+    let session = Session::with_store(setup)?;
+    session.run(take_turn(&session, &workflow, input)).await
+}
+
+pub async fn chat(args: &ChatArgs, setup: &Setup) -> Outcome {
+    if args.input.input.as_deref() == Some("-") {
+        return Err(CliError::usage("chat reads its messages from stdin; give --input @FILE"));
+    }
+    let workflow = setup.workflow(&args.source)?;
+    let conversation = input::conversation(&args.input, &setup.settings)?;
+    setup.announce_script();
+    let session = Session::with_store(setup)?;
+    session.runtime.prepare(&workflow)?;
+    let id = input::session_of(&conversation);
+    console::note(format_args!("Talking to '{}' in --session {id}. Ctrl-D ends.", workflow.id()));
+    session.run(converse(&session, &workflow, &conversation)).await
+}
+
+/// A turn that fails does not end the conversation. One that is left unfinished does.
+async fn converse(session: &Session<'_>, workflow: &Workflow, conversation: &Value) -> Outcome {
+    let mut exit = Exit::Success;
+    while let Some(message) = next_message().await? {
+        let input = input::with_message(conversation.clone(), &message);
+        match take_turn(session, workflow, input).await? {
+            Exit::Success => {}
+            Exit::Failure => exit = Exit::Failure,
+            unfinished => return Ok(unfinished),
+        }
+    }
+    Ok(signal::pending().map_or(exit, Exit::Stopped))
+}
+
+async fn next_message() -> Result<Option<String>, CliError> {
+    while !console::is_closed() && signal::pending().is_none() {
+        if keyboard::is_terminal() {
+            console::prompt("> ");
+        }
+        let line = tokio::select! {
+            line = keyboard::line() => line,
+            () = signal::received() => None,
+        };
+        let line = line.transpose().map_err(|e| CliError::usage(format_args!("stdin: {e}")))?;
+        match line.as_deref().map(|line| line.trim_start_matches('\u{feff}')) {
+            Some(blank) if blank.trim().is_empty() => {}
+            Some(message) => return Ok(Some(message.into())),
+            None => break,
+        }
+    }
+    if keyboard::is_terminal() {
+        console::note("");
+    }
+    Ok(None)
+}
+
+async fn take_turn(session: &Session<'_>, workflow: &Workflow, input: Value) -> Outcome {
+    let (follower, options) =
+        (Follower::new(session), RunOptions::default().listen(session.listen()));
+    let run = session.runtime.start_with(workflow, input, options).await?;
+    Ok(follower.see_through(run).await)
+}

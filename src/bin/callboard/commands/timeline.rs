@@ -1,0 +1,166 @@
+//! A stored run, step by step.
+
+use std::time::Duration;
+
+use callboard::{RunRecord, RunStatus, Step, StepKind, Timestamp, Value};
+use serde_json::value::RawValue;
+
+use crate::{console, format};
+
+/// The report's status, but telling a run that is at work from one that was left.
+pub fn status(record: &RunRecord) -> String {
+    match record.report.status {
+        RunStatus::Running if !record.driven => "RUNNING (interrupted)".into(),
+        status => status.to_string(),
+    }
+}
+
+pub fn print(record: &RunRecord, steps: &[Step], full: bool) {
+    let report = &record.report;
+    let shown = |text: &str| match full {
+        true => format::indent(text, 10).trim_start().to_owned(),
+        false => format::glimpse(text),
+    };
+    let field = |name: &str, text: &str| console::out_line(format_args!("{name:10}{text}"));
+    field("Run", &format!("{} of '{}'", report.run_id, report.workflow_id));
+    field("Status", &status(record));
+    let took = record.ended_at.map(|end| format::duration(end.since(record.started_at)));
+    let took = took.map(|time| format!(", and took {time}")).unwrap_or_default();
+    field("Started", &format!("{}{took}", record.started_at));
+    field("Usage", &format::usage(&report.usage));
+    field("Input", &shown(&record.input.to_string()));
+    if !steps.is_empty() {
+        print_steps(steps, record.started_at, full);
+    }
+    for result in &report.results {
+        field("Result", &shown(&format::payload(&result.payload)));
+    }
+    report.error.iter().for_each(|error| field("Error", error));
+}
+
+fn print_steps(steps: &[Step], start: Timestamp, full: bool) {
+    let entries: Vec<_> = steps.iter().map(Entry::new).collect();
+    let head = ["AT", "NODE", "STEP", "TOKENS", "COST", "TIME", "WHAT"].map(String::from);
+    let rows = Vec::from_iter([head].into_iter().chain(entries.iter().map(|e| e.row(start))));
+    console::out("\n");
+    let details = [None].into_iter().chain(entries.iter().map(|entry| full.then_some(entry)));
+    for (line, entry) in format::table(&rows).into_iter().zip(details) {
+        console::out_line(line);
+        for (label, text) in entry.iter().flat_map(|entry| entry.details()) {
+            console::out_line(format_args!("    {label}:\n{}", format::indent(text, 6)));
+        }
+    }
+    console::out("\n");
+}
+
+/// A step with its request and output parsed.
+struct Entry<'a> {
+    step: &'a Step,
+    request: Value,
+    output: Value,
+}
+
+impl<'a> Entry<'a> {
+    fn new(step: &'a Step) -> Self {
+        let parse = |raw: &RawValue| {
+            serde_json::from_str(raw.get()).unwrap_or_else(|_| Value::from(raw.get()))
+        };
+        let output = step.output.as_deref().map(parse).unwrap_or_default();
+        Self { step, request: parse(&step.request), output }
+    }
+
+    fn row(&self, start: Timestamp) -> [String; 7] {
+        let Step { node_id, kind, usage, started_at, duration_ms, .. } = self.step;
+        let tokens =
+            (usage.tokens() > 0).then(|| format!("{}+{}", usage.input_tokens, usage.output_tokens));
+        let what = [self.subject(), self.outcome()].map(|part| format::glimpse(&part));
+        [
+            format!("+{}", format::duration(started_at.since(start))),
+            format::glimpse(node_id),
+            kind.to_string(),
+            tokens.unwrap_or_default(),
+            (usage.cost > 0.0).then(|| format::cost(usage.cost)).unwrap_or_default(),
+            format::duration(Duration::from_millis(*duration_ms)),
+            Vec::from_iter(what.into_iter().filter(|part| !part.is_empty())).join(" → "),
+        ]
+    }
+
+    fn subject(&self) -> String {
+        let request = &self.request;
+        match self.step.kind {
+            StepKind::Model => text(&request["model"]),
+            StepKind::Tool => call(request),
+            StepKind::Question => text(&request["prompt"]),
+            StepKind::ToolList | StepKind::Failure => String::new(),
+            _ => self.step.key.rsplit('/').next().unwrap_or_default().into(),
+        }
+    }
+
+    fn outcome(&self) -> String {
+        let output = &self.output;
+        match (self.step.kind, &self.step.failure) {
+            (_, Some(failure)) => format!("failed: {failure}"),
+            _ if self.step.output.is_none() => "no outcome yet".into(),
+            (StepKind::Model, _) => turn(&output["turn"]),
+            (StepKind::Tool, _) => text(&output["text"]),
+            (StepKind::ToolList, _) => format::count(items(output).len() as u64, "tool"),
+            (StepKind::Memory, _) if output.is_array() => {
+                format::count(items(output).len() as u64, "turn")
+            }
+            (StepKind::Memory, _) => String::new(),
+            (StepKind::Question, _) if output.is_null() => "nobody answered in time".into(),
+            (StepKind::Question, _) => {
+                let [who, decision, more] =
+                    ["responder", "decision", "text"].map(|k| text(&output[k]));
+                let more = if more == decision { "" } else { &more };
+                format!("{who} answered {decision} {more}")
+            }
+            (StepKind::Failure, _) => format!("failed: {}", text(&output["failure"]["cause"])),
+            _ => text(output),
+        }
+    }
+
+    /// What was sent and what came back, in full.
+    fn details(&self) -> Vec<(String, String)> {
+        let request = &self.request;
+        let mut details = Vec::new();
+        match self.step.kind {
+            StepKind::Model => {
+                details.push(("system".into(), text(&request["system"])));
+                let turns = items(&request["messages"]).iter();
+                details.extend(turns.map(|sent| (text(&sent["role"]), turn(sent))));
+            }
+            StepKind::Tool => {
+                details.push(("arguments".into(), format!("{:#}", request["arguments"])))
+            }
+            StepKind::Question => details.push(("question".into(), self.subject())),
+            _ => details.push(("request".into(), text(request))),
+        }
+        details.push(("reply".into(), self.outcome()));
+        details.retain(|(_, text)| !text.is_empty());
+        details
+    }
+}
+
+/// A turn's text, and then the calls that it asks for.
+fn turn(turn: &Value) -> String {
+    let calls = items(&turn["actions"]).iter().map(|action| format!("calls {}", call(action)));
+    let parts = [text(&turn["content"])].into_iter().filter(|text| !text.is_empty()).chain(calls);
+    Vec::from_iter(parts).join("\n")
+}
+
+fn call(call: &Value) -> String {
+    format!("{} {}", text(&call["tool"]), call["arguments"])
+}
+
+fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}

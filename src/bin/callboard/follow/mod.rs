@@ -1,0 +1,196 @@
+//! Seeing a run through: showing its events, putting its questions, and saying how it stands.
+
+pub mod question;
+mod transcript;
+
+use std::time::Instant;
+
+use callboard::{AnswerError, Error, Event, InputRequest, Listen, Run, RunReport, RunStatus};
+
+use self::transcript::Transcript;
+use crate::console::{self, keyboard};
+use crate::exit::Exit;
+use crate::format;
+use crate::session::Session;
+
+pub struct Follower<'a> {
+    session: &'a Session<'a>,
+    transcript: Transcript,
+    began: Instant,
+}
+
+/// A wait that the person at the terminal is being asked to end.
+struct Asking {
+    input: InputRequest,
+    report: RunReport,
+    stored: bool,
+}
+
+enum Reply {
+    Taken,
+    Wrong,
+    /// This person will not or may not answer.
+    Withheld,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(session: &'a Session<'a>) -> Self {
+        let transcript = Transcript::new(!session.setup.args.json);
+        Self { session, transcript, began: Instant::now() }
+    }
+
+    /// Follows `run` and prints its outcome.
+    pub async fn see_through(mut self, run: Run) -> Exit {
+        let report = self.follow(run).await;
+        if self.session.setup.args.json {
+            console::out_json(&report);
+        }
+        self.conclude(&report);
+        report.status.into()
+    }
+
+    /// Until the run ends, or waits for an answer that it cannot get here.
+    pub async fn follow(&mut self, mut run: Run) -> RunReport {
+        let mut asking = None;
+        let report = loop {
+            let left = tokio::select! {
+                biased;
+                event = run.next() => match event {
+                    Some(Event::Waiting { report, stored, .. }) => {
+                        self.transcript.end_line();
+                        asking = Asking::begin(&report, stored);
+                        asking.is_none().then_some((*report, stored))
+                    }
+                    Some(Event::RunEnd { .. }) | None => return settled(run.finish().await),
+                    Some(event) => {
+                        self.transcript.hear(event, &run);
+                        console::keep_up().await;
+                        None
+                    }
+                },
+                line = keyboard::line(), if asking.is_some() => {
+                    self.take_line(line.and_then(Result::ok), &mut asking).await
+                }
+            };
+            match left {
+                Some((report, stored)) if needs_this_process(self.session, &report, stored) => {}
+                Some((report, _)) => break report,
+                None => {}
+            }
+        };
+        leave(self.session, run);
+        report
+    }
+
+    /// Gives the wait back if it is to be left as it is.
+    async fn take_line(
+        &self,
+        line: Option<String>,
+        asking: &mut Option<Asking>,
+    ) -> Option<(RunReport, bool)> {
+        let asked = asking.take()?;
+        match self.reply(&asked.input, line).await {
+            Reply::Taken => None,
+            Reply::Withheld => Some((asked.report, asked.stored)),
+            Reply::Wrong => {
+                console::prompt(question::prompt(&asked.input));
+                *asking = Some(asked);
+                None
+            }
+        }
+    }
+
+    async fn reply(&self, input: &InputRequest, line: Option<String>) -> Reply {
+        let Some(line) = line else {
+            console::note("");
+            return Reply::Withheld;
+        };
+        let Session { runtime, setup, .. } = self.session;
+        let (answer, responder) = (question::read_answer(input, &line), setup.responder());
+        let answered = runtime.answer_with(&input.id, answer, &responder, Listen::Outcome).await;
+        let Err(error) = answered else { return Reply::Taken };
+        console::note(&error);
+        match error {
+            Error::Answer(AnswerError::Invalid(_)) => Reply::Wrong,
+            // Somebody else was quicker, or time ran out. Either way the run goes on.
+            Error::Answer(AnswerError::Closed(_)) => Reply::Taken,
+            _ => Reply::Withheld,
+        }
+    }
+
+    /// Prints what of the result has not been seen, the usage line, and what to do next.
+    pub fn conclude(&mut self, report: &RunReport) {
+        self.transcript.finish(report);
+        if let Some(error) = report.error.as_ref().filter(|error| !self.transcript.ended_on(error))
+        {
+            console::note(format_args!("error: {error}"));
+        }
+        let (usage, time) = (format::usage(&report.usage), format::duration(self.began.elapsed()));
+        console::note(format_args!("{}: {usage}, {time} (run {})", report.status, report.run_id));
+        advise(self.session, report);
+    }
+}
+
+impl Asking {
+    fn begin(report: &RunReport, stored: bool) -> Option<Self> {
+        let input = report.inputs.first().filter(|_| keyboard::is_terminal())?.clone();
+        console::prompt(format_args!(
+            "{}\n{}",
+            question::describe(&input),
+            question::prompt(&input)
+        ));
+        Some(Self { input, report: report.clone(), stored })
+    }
+}
+
+/// A run that a shutdown found resting has lost nothing, so it has no error to show.
+pub fn settled(mut report: RunReport) -> RunReport {
+    if matches!(report.status, RunStatus::Waiting | RunStatus::Queued) {
+        report.error = None;
+    }
+    report
+}
+
+/// Whether a wait holds a call open and can be ended from elsewhere. If so, it says how.
+pub fn needs_this_process(session: &Session<'_>, report: &RunReport, stored: bool) -> bool {
+    let stays = session.durable && !stored;
+    if stays {
+        advise(session, report);
+        console::note("A call is open, so this process waits. Answer from another shell.");
+    }
+    stays
+}
+
+/// Lets a waiting run rest in the store. With none, dropping its handle is the end of it.
+pub fn leave(session: &Session<'_>, run: Run) {
+    if session.durable {
+        run.detach();
+    }
+}
+
+/// Says how to get an unfinished run going again.
+pub fn advise(session: &Session<'_>, report: &RunReport) {
+    let Session { setup, durable, .. } = session;
+    match report.status {
+        status if status.has_ended() => {}
+        _ if !durable => {
+            report.inputs.iter().map(question::describe).for_each(console::note);
+            console::note(
+                "No store keeps this run, so it ends here. Answer at a terminal, or use a store.",
+            );
+        }
+        RunStatus::Queued => console::note(format_args!(
+            "It goes on after the run ahead of it, which waits for a person: {}",
+            setup.command("inputs")
+        )),
+        RunStatus::Waiting => {
+            for input in &report.inputs {
+                console::note(question::with_command(input, setup));
+            }
+        }
+        _ => {
+            let resume = setup.command(format_args!("resume {}", report.run_id));
+            console::note(format_args!("To go on from where it stopped: {resume}"));
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! A run's events as text: its answer on stdout, and its progress on stderr.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use callboard::{Event, Run, RunReport, Source, Workflow};
+
+use crate::{console, format};
+
+const FAILURE_PORTS: [&str; 2] = ["failure", "error"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Voice {
+    /// A model whose text is the run's answer.
+    Answer,
+    /// A model whose text is only a step on the way.
+    Aside,
+}
+
+/// What one message's model says up to its end, a retry or a tool call.
+struct Speech {
+    message: u64,
+    text: String,
+    over: bool,
+}
+
+#[derive(Default)]
+pub struct Transcript {
+    /// Off when stdout is for JSON.
+    speaks: bool,
+    voices: Option<HashMap<String, Voice>>,
+    /// The first is streaming. The others wait their turn, so that answers are never mixed.
+    speeches: VecDeque<Speech>,
+    /// The source and text of what a state machine's actor is printing.
+    printing: Option<(u64, String)>,
+    /// Everything that has been printed in full, trimmed.
+    said: HashSet<String>,
+    mid_line: bool,
+    last_failure: Option<String>,
+}
+
+impl Transcript {
+    pub fn new(speaks: bool) -> Self {
+        Self { speaks, ..Self::default() }
+    }
+
+    pub fn hear(&mut self, event: Event, run: &Run) {
+        let Some(Source { node_id: node, message_id, .. }) = event.source().cloned() else {
+            return;
+        };
+        let voices =
+            self.voices.get_or_insert_with(|| run.workflow().map(voices).unwrap_or_default());
+        let voice = voices.get(&*node).copied();
+        match event {
+            Event::Text { text, .. } if self.speaks => match voice {
+                Some(Voice::Answer) => self.stream(message_id, text),
+                Some(Voice::Aside) => {}
+                None => self.print(message_id, text),
+            },
+            Event::ToolCall { tool, arguments, .. } => {
+                self.end_speech(message_id);
+                let arguments = format::glimpse(&arguments.to_string());
+                console::note(format_args!("→ {} {arguments}", format::glimpse(&tool)));
+            }
+            Event::ToolResult { tool, success, text, .. } => {
+                self.end_speech(message_id);
+                let (tool, text) = (format::glimpse(&tool), format::glimpse(&text));
+                console::note(format_args!("{} {tool}: {text}", if success { '←' } else { '✗' }));
+            }
+            Event::Retry { attempt, error, .. } => {
+                let void =
+                    if self.drop_speech(message_id) { "; the text above is void" } else { "" };
+                console::note(format_args!("node '{node}' makes attempt {attempt}{void}: {error}"));
+            }
+            Event::NodeEnd { error: Some(error), .. } => {
+                self.drop_speech(message_id);
+                console::note(format_args!("node '{node}' failed: {error}"));
+                self.last_failure = Some(error);
+            }
+            Event::NodeEnd { duration_ms, .. } => {
+                self.end_speech(message_id);
+                if voice == Some(Voice::Aside) {
+                    let time = format::duration(Duration::from_millis(duration_ms));
+                    console::note(format_args!("node '{node}' answered in {time}"));
+                }
+            }
+            Event::Input { .. } => self.end_speech(message_id),
+            _ => {}
+        }
+    }
+
+    /// Prints the results that stdout has not had. Once a model's text has streamed, a result that
+    /// is not text is taken to be that answer in another shape.
+    pub fn finish(&mut self, report: &RunReport) {
+        self.speeches.iter_mut().for_each(|speech| speech.over = true);
+        self.advance();
+        let last_printed = self.end_printing();
+        self.end_line();
+        let has_answer = self.voices.iter().flatten().any(|(_, voice)| *voice == Voice::Answer);
+        let streamed = has_answer && !self.said.is_empty();
+        for result in report.results.iter().filter(|_| self.speaks) {
+            let is_new = match format::text_in(&result.payload).map(str::trim) {
+                Some(text) => !self.said.contains(text) && !last_printed.ends_with(text),
+                None => !streamed,
+            };
+            if is_new {
+                let text = format::payload(&result.payload);
+                console::out_line(text.strip_suffix('\n').unwrap_or(&text));
+            }
+        }
+    }
+
+    /// Whether the run's `error` has just been shown as a node's.
+    pub fn ended_on(&self, error: &str) -> bool {
+        self.last_failure.as_ref().is_some_and(|shown| error.ends_with(&format!("': {shown}")))
+    }
+
+    pub fn end_line(&mut self) {
+        if self.mid_line {
+            self.write("\n".into());
+        }
+    }
+
+    fn stream(&mut self, message: u64, text: String) {
+        let place = self.open_speech(message).unwrap_or_else(|| {
+            self.speeches.push_back(Speech { message, text: String::new(), over: false });
+            self.speeches.len() - 1
+        });
+        self.speeches[place].text.push_str(&text);
+        if place == 0 {
+            self.write(text);
+        }
+    }
+
+    /// A state machine does one thing at a time, so its text never has to wait.
+    fn print(&mut self, message: u64, text: String) {
+        if self.printing.as_ref().is_some_and(|(printing, _)| *printing != message) {
+            self.end_printing();
+            self.end_line();
+        }
+        self.printing.get_or_insert((message, String::new())).1.push_str(&text);
+        self.write(text);
+    }
+
+    fn end_printing(&mut self) -> String {
+        let text = self.printing.take().map(|(_, text)| text.trim().to_owned());
+        self.said.extend(text.clone());
+        text.unwrap_or_default()
+    }
+
+    fn end_speech(&mut self, message: u64) {
+        if let Some(place) = self.open_speech(message) {
+            self.speeches[place].over = true;
+            self.advance();
+        }
+    }
+
+    /// Forgets the text of a failed attempt, and says whether it was too late to keep it back.
+    fn drop_speech(&mut self, message: u64) -> bool {
+        let place = self.open_speech(message);
+        place.and_then(|place| self.speeches.remove(place));
+        if place == Some(0) {
+            self.begin_next();
+            self.advance();
+        }
+        place == Some(0)
+    }
+
+    fn advance(&mut self) {
+        while let Some(speech) = self.speeches.pop_front_if(|speech| speech.over) {
+            self.said.insert(speech.text.trim().into());
+            self.begin_next();
+        }
+    }
+
+    fn begin_next(&mut self) {
+        self.end_line();
+        if let Some(next) = self.speeches.front() {
+            self.write(next.text.clone());
+        }
+    }
+
+    fn open_speech(&self, message: u64) -> Option<usize> {
+        self.speeches.iter().rposition(|speech| speech.message == message && !speech.over)
+    }
+
+    fn write(&mut self, text: String) {
+        if !text.is_empty() {
+            self.mid_line = !text.ends_with('\n');
+            console::out(text);
+        }
+    }
+}
+
+/// A model gives the answer if no other comes after it. One that only stands by for a failure does
+/// not count as coming after. In a state machine, `out.print` and `output` say what the answer is.
+fn voices(workflow: &Workflow) -> HashMap<String, Voice> {
+    let mut feeders = HashMap::<_, Vec<_>>::new();
+    for (source, port, target) in workflow.edges() {
+        if !FAILURE_PORTS.contains(&port) {
+            feeders.entry(target).or_default().push(source);
+        }
+    }
+    let (nodes, mut followed, mut voices) = (workflow.nodes(), HashSet::new(), HashMap::new());
+    for node in nodes.iter().rev() {
+        let id = node.node_id.as_str();
+        let is_followed = followed.contains(id);
+        if is_followed || node.calls_model {
+            followed.extend(feeders.get(id).into_iter().flatten().copied());
+        }
+        if node.calls_model {
+            voices.insert(id.into(), if is_followed { Voice::Aside } else { Voice::Answer });
+        }
+    }
+    voices
+}

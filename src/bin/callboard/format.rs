@@ -1,0 +1,84 @@
+//! Numbers, text and tables as people like to read them.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::time::Duration;
+
+use callboard::{Usage, Value};
+
+/// How much of a long text stands for it in a line of progress or a table.
+const GLIMPSE_CHARS: usize = 100;
+
+/// `1 call`, `2 calls`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn usage(usage: &Usage) -> String {
+    let Usage { input_tokens, output_tokens, calls, .. } = *usage;
+    let mut parts = vec![count(calls, "call")];
+    parts.extend(
+        (usage.tokens() > 0).then(|| format!("{input_tokens} tokens in, {output_tokens} out")),
+    );
+    parts.extend((usage.cost > 0.0).then(|| format!("cost {}", cost(usage.cost))));
+    parts.join(", ")
+}
+
+/// In the unit of the workflow's `prices`, which may be any currency.
+pub fn cost(cost: f64) -> String {
+    format!("{cost:.*}", if cost < 0.01 { 6 } else { 4 })
+}
+
+pub fn duration(time: Duration) -> String {
+    match time.as_secs() {
+        0 => format!("{} ms", time.as_millis()),
+        1..60 => format!("{:.1} s", time.as_secs_f64()),
+        seconds @ 60..7_200 => format!("{} min", seconds / 60),
+        seconds @ 7_200..172_800 => format!("{} h", seconds / 3_600),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
+/// The start of `text`, on one line.
+pub fn glimpse(text: &str) -> String {
+    let mut words = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars()));
+    let mut line: String = words.by_ref().skip(1).take(GLIMPSE_CHARS).collect();
+    line.extend(words.next().map(|_| '…'));
+    line
+}
+
+/// Sets every line in, so that none of them can pass for one of ours.
+pub fn indent(text: impl Display, spaces: usize) -> String {
+    let text = text.to_string();
+    Vec::from_iter(text.lines().map(|line| format!("{:spaces$}{line}", ""))).join("\n")
+}
+
+/// The text that a payload is about: itself, a model's answer, or a tool's result.
+pub fn text_in(payload: &Value) -> Option<&str> {
+    let of_a_call = || {
+        let text = payload["content"].as_str().or(payload["text"].as_str());
+        text.filter(|text| payload["success"] == true && !text.is_empty())
+    };
+    payload.as_str().or_else(of_a_call)
+}
+
+/// A payload in its most useful form: its text, or else indented JSON.
+pub fn payload(payload: &Value) -> Cow<'_, str> {
+    text_in(payload).map_or_else(|| format!("{payload:#}").into(), Cow::from)
+}
+
+/// One line for each row, with the columns lined up.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let mut widths = [0; N];
+    for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
+        widths[column] = widths[column].max(cell.chars().count());
+    }
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).filter(|(_, width)| *width > 0);
+        let padding = |cell: &str, width: usize| " ".repeat(width + 2 - cell.chars().count());
+        let line: String =
+            cells.map(|(cell, width)| cell.clone() + &padding(cell, width)).collect();
+        line.trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,0 +1,46 @@
+//! The `callboard` command. It uses the library's public API only.
+
+mod args;
+mod batch;
+mod commands;
+mod console;
+mod exit;
+mod follow;
+mod format;
+mod input;
+mod session;
+mod setup;
+mod signal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::args::Cli;
+use self::exit::{CliError, Exit};
+
+fn main() -> ExitCode {
+    // Changing the environment is only sound before there are threads, and flags read it.
+    let environment = setup::load_dotenv();
+    let cli = Cli::parse();
+    console::take_over_logging();
+    let exit = actix_rt::System::new().block_on(async {
+        let outcome = match environment {
+            Ok(()) => commands::execute(cli).await,
+            Err(error) => Err(error),
+        };
+        let exit = outcome.unwrap_or_else(report);
+        let Err(error) = console::finish().await else { return exit };
+        report(CliError::failed(format_args!("cannot write to stdout: {error}")));
+        let _ = console::finish().await;
+        Exit::Failure
+    });
+    exit.into()
+}
+
+fn report(error: CliError) -> Exit {
+    for line in error.to_string().lines() {
+        console::note(format_args!("error: {line}"));
+    }
+    error.exit()
+}

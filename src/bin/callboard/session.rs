@@ -1,0 +1,81 @@
+//! One command's runtime, from its start to an orderly end.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use callboard::{Listen, Runtime, RuntimeBuilder};
+use tokio::time::timeout;
+
+use crate::exit::{CliError, Outcome};
+use crate::setup::Setup;
+use crate::{console, signal};
+
+/// Keeps a server that shares the store from picking up what was interrupted here.
+const GROUP: &str = "cli";
+/// A wait that is longer than this gets an explanation.
+const NOTICEABLE: Duration = Duration::from_secs(1);
+
+pub struct Session<'a> {
+    pub setup: &'a Setup,
+    pub runtime: Runtime,
+    /// Whether its runs outlive the process.
+    pub durable: bool,
+}
+
+impl<'a> Session<'a> {
+    /// For starting runs.
+    pub fn with_store(setup: &'a Setup) -> Result<Self, CliError> {
+        Self::start(setup, setup.builder()?, setup.has_shared_store())
+    }
+
+    /// For runs that are stored already. A store that is missing has none, and is not made.
+    pub fn with_existing_store(setup: &'a Setup) -> Result<Self, CliError> {
+        let Some(file) = setup.missing_store() else { return Self::with_store(setup) };
+        console::note(format_args!("There is no store at {} yet.", file.display()));
+        Self::stateless(setup)
+    }
+
+    pub fn stateless(setup: &'a Setup) -> Result<Self, CliError> {
+        Self::start(setup, setup.stateless_builder(), false)
+    }
+
+    fn start(setup: &'a Setup, builder: RuntimeBuilder, durable: bool) -> Result<Self, CliError> {
+        let runtime = builder.group(GROUP).resume_unfinished(false).start()?;
+        Ok(Self { setup, runtime, durable })
+    }
+
+    /// Does `job`, and then shuts down. A signal shuts down at once, which suspends stored runs and
+    /// ends their streams, so that `job` can still say where they stand.
+    pub async fn run(&self, job: impl Future<Output = Outcome>) -> Outcome {
+        signal::listen()?;
+        let mut work = pin!(async {
+            let outcome = job.await;
+            self.let_queued_runs_go_on().await;
+            outcome
+        });
+        let done = tokio::select! {
+            outcome = &mut work => Some(outcome),
+            () = signal::received() => None,
+        };
+        match done {
+            Some(outcome) => {
+                self.runtime.shutdown().await;
+                outcome
+            }
+            None => tokio::join!(biased; self.runtime.shutdown(), work).1,
+        }
+    }
+
+    /// Nobody reads along with `--json`, so models are not asked to stream.
+    pub fn listen(&self) -> Listen {
+        if self.setup.args.json { Listen::Events } else { Listen::Stream }
+    }
+
+    /// Ending a `queueBy` run hands this process the next one of its queue.
+    async fn let_queued_runs_go_on(&self) {
+        if self.durable && timeout(NOTICEABLE, self.runtime.idle()).await.is_err() {
+            console::note("Going on with the runs that were queued behind this one.");
+            self.runtime.idle().await;
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! From the shared flags to settings, a loader, a store and a runtime.
+
+use std::borrow::Cow;
+use std::path::{self, Path, PathBuf};
+
+use callboard::{Loader, Responder, Runtime, RuntimeBuilder, Script, Settings, Store, Workflow};
+
+use crate::args::{SharedArgs, WorkflowArgs};
+use crate::console;
+use crate::exit::CliError;
+
+const DOTENV_FILE: &str = ".env";
+const SETTINGS_FILE: &str = "callboard.toml";
+const STATE_FOLDER: &str = ".callboard";
+
+/// Adds `./.env` to the environment. Variables that are already set stay as they are.
+pub fn load_dotenv() -> Result<(), CliError> {
+    // A folder of that name is somebody's Python environment.
+    if !Path::new(DOTENV_FILE).is_file() {
+        return Ok(());
+    }
+    dotenvy::from_path(DOTENV_FILE).map_err(|error| match error {
+        // Its own message would quote the line, which holds a secret.
+        dotenvy::Error::LineParse(..) => CliError::usage(format_args!(
+            "{DOTENV_FILE}: a line is not NAME=VALUE; quote any value that holds spaces"
+        )),
+        error => CliError::usage(format_args!("{DOTENV_FILE}: {error}")),
+    })
+}
+
+/// Where state is kept.
+enum Place {
+    Memory,
+    File(PathBuf),
+    Postgres(String),
+}
+
+/// The shared flags, with the files that they name read and checked.
+pub struct Setup {
+    pub args: SharedArgs,
+    pub settings: Settings,
+    script: Option<Script>,
+    place: Place,
+}
+
+impl Setup {
+    pub fn new(args: SharedArgs) -> Result<Self, CliError> {
+        let usual = Some(Path::new(SETTINGS_FILE)).filter(|file| file.exists());
+        let file = args.config.as_deref().or(usual);
+        let mut settings = file.map(Settings::from_file).transpose()?.unwrap_or_default();
+        args.set.iter().try_for_each(|assignment| settings.set_text(assignment))?;
+        let script = args.script.as_ref().map(Script::from_file).transpose()?;
+        let place = match &args.store {
+            Some(given) => Place::named(given)?,
+            None => Place::File(default_store(settings.state_folder())),
+        };
+        Ok(Self { args, settings, script, place })
+    }
+
+    /// Loads workflows with the settings, `--model` and `--base-url`.
+    pub fn loader(&self) -> Loader {
+        let loader =
+            Loader::new().settings(self.settings.clone()).state_folder(self.state_folder());
+        let loader = self.args.model.iter().fold(loader, |loader, choice| {
+            loader.model(choice.node.as_deref(), choice.provider, &choice.name)
+        });
+        self.args.base_url.iter().fold(loader, Loader::base_url)
+    }
+
+    pub fn workflow(&self, source: &WorkflowArgs) -> Result<Workflow, CliError> {
+        Ok(source.workflow.iter().fold(self.loader(), Loader::workflow).file(&source.file)?)
+    }
+
+    /// A runtime with the settings, the script and the store, which is made if it is missing.
+    pub fn builder(&self) -> Result<RuntimeBuilder, CliError> {
+        let builder = self.stateless_builder();
+        Ok(match &self.place {
+            Place::Memory => builder,
+            Place::File(file) => builder.store(Store::sqlite(file)?),
+            Place::Postgres(url) => builder.store(open_postgres(url)?),
+        })
+    }
+
+    /// The same with no store, so that nothing is written.
+    pub fn stateless_builder(&self) -> RuntimeBuilder {
+        let mut builder = Runtime::builder().settings(self.settings.clone());
+        if self.settings.state_folder().is_some() {
+            // Left to itself, the runtime would open the store that the settings name.
+            builder = builder.store(Store::memory());
+        }
+        match &self.script {
+            Some(script) if self.scripts_the_model() => builder.script(script.clone()),
+            Some(script) => builder.script(script.clone().without_replies()),
+            None => builder,
+        }
+    }
+
+    /// Whether other processes can see this one's runs, now and later.
+    pub fn has_shared_store(&self) -> bool {
+        !matches!(self.place, Place::Memory)
+    }
+
+    /// The store's file, if it has yet to be made.
+    pub fn missing_store(&self) -> Option<&Path> {
+        match &self.place {
+            Place::File(file) if matches!(file.try_exists(), Ok(false)) => Some(file),
+            _ => None,
+        }
+    }
+
+    /// The folder of the store's file, or else the usual one. It may not exist yet.
+    pub fn state_folder(&self) -> PathBuf {
+        let mut file = match &self.place {
+            Place::File(file) => resolve(file),
+            _ => resolve(&default_store(self.settings.state_folder())),
+        };
+        file.pop();
+        file
+    }
+
+    /// A name for `file` that stays the same when a project moves together with its state.
+    pub fn seen_from_store(&self, file: &Path) -> String {
+        let file = file.canonicalize().ok().filter(|file| file.is_file());
+        let relative = file.and_then(|file| pathdiff::diff_paths(file, self.state_folder()));
+        relative.unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// With `--model`, a script only stands in for tools and people.
+    pub fn scripts_the_model(&self) -> bool {
+        self.script.as_ref().is_some_and(Script::has_replies) && self.args.model.is_empty()
+    }
+
+    /// Says what is make-believe, so that nobody takes a scripted answer for a model's.
+    pub fn announce_script(&self) {
+        let Some(file) = self.args.script.as_deref().map(Path::display) else { return };
+        console::note(match self.scripts_the_model() {
+            true => {
+                format!("The model is scripted by {file}; --model PROVIDER:NAME calls a real one.")
+            }
+            false => format!("The model is real; any tools and answers in {file} still stand in."),
+        });
+    }
+
+    pub fn responder(&self) -> Responder {
+        let login = || ["USER", "LOGNAME", "USERNAME"].iter().find_map(|n| std::env::var(n).ok());
+        let name = self.args.responder.clone().or_else(login);
+        Responder::new(name.as_deref().unwrap_or("cli")).role("operator")
+    }
+
+    /// A command for the user to type, which meets the same store and settings file.
+    pub fn command(&self, words: impl std::fmt::Display) -> String {
+        let store = match &self.place {
+            Place::File(file) if *file != default_store(None) => {
+                format!(" --store {}", quote(file))
+            }
+            // The URL may hold a password.
+            Place::Postgres(_) => " --store postgres://...".into(),
+            _ => String::new(),
+        };
+        let config = self.args.config.as_deref().map(|file| format!(" --config {}", quote(file)));
+        format!("callboard {words}{store}{}", config.unwrap_or_default())
+    }
+}
+
+impl Place {
+    fn named(name: &Path) -> Result<Self, CliError> {
+        let text = name.to_string_lossy();
+        match text.split_once("://") {
+            None if text == "memory" => Ok(Self::Memory),
+            None if name.is_dir() => Ok(Self::File(default_store(Some(name)))),
+            None => Ok(Self::File(name.into())),
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(text.into())),
+            Some(_) => Err(CliError::usage("--store takes memory, a file or postgres://...")),
+        }
+    }
+}
+
+fn default_store(folder: Option<&Path>) -> PathBuf {
+    folder.unwrap_or(Path::new(STATE_FOLDER)).join(Store::FILE_NAME)
+}
+
+fn open_postgres(_url: &str) -> Result<Store, CliError> {
+    Err(CliError::usage("this build has no PostgreSQL store; install it with --features postgres"))
+}
+
+/// The name that `path` has, or will have once it is made, with links followed.
+fn resolve(path: &Path) -> PathBuf {
+    let path = path::absolute(path).unwrap_or_else(|_| path.into());
+    let through = |known: &Path| {
+        let mut resolved = known.canonicalize().ok()?;
+        resolved.extend(path.strip_prefix(known).ok()?);
+        Some(resolved)
+    };
+    path.ancestors().find_map(through).unwrap_or(path)
+}
+
+/// `path` as one word of a shell command.
+pub fn quote(path: &Path) -> Cow<'_, str> {
+    let text = path.to_string_lossy();
+    match text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        true => text,
+        false => format!("'{}'", text.replace('\'', r"'\''")).into(),
+    }
+}
