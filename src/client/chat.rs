@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::http::{Http, HttpError, Method, Request, Response, Target};
 use crate::llm::{
-    Api, ChatRequest, Completion, Decoder, Delta, Provider, ProviderError, ReplyError,
+    Api, ChatRequest, Completion, Decoder, Delta, Masker, Provider, ProviderError, ReplyError,
     RequestError, Route, RouteError, TokenUsage,
 };
 use crate::secret::Secret;
@@ -125,8 +125,10 @@ impl ChatEndpoint {
         }
         let mut decoder =
             Decoder::new(&self.route, response.media_type(), request_bytes, max_reply_bytes);
+        let mut masker = Masker::new(self.target.secrets());
         loop {
             let chunk = response.chunk().await?;
+            let mut on_delta = |delta: Delta<'_>| masker.pass(delta, &mut on_delta);
             let decoded = match &chunk {
                 Some(bytes) => decoder.feed(bytes, &mut on_delta),
                 None => decoder.end_of_body(&mut on_delta),
@@ -138,7 +140,8 @@ impl ChatEndpoint {
             }
         }
         response.drain();
-        decoder.complete(&self.route, request).map_err(|error| self.failure(error, None))
+        let completion = decoder.complete(&self.route, request);
+        Ok(masker.finish(completion.map_err(|error| self.failure(error, None))?, &mut on_delta))
     }
 
     async fn refusal(&self, mut response: Response) -> ChatError {

@@ -1,0 +1,99 @@
+//! Keeping a request's own secrets out of the reply, should the server repeat them.
+
+use std::sync::Arc;
+
+use super::{Completion, Delta, Turn};
+use crate::secret::{Secret, redact, redact_json};
+
+/// Local servers take stand-ins such as `ollama` for a key, and an answer may well use that word.
+const SHORTEST_KEY: usize = 12;
+
+/// Masks one reply, both as it streams and as a whole.
+pub(crate) struct Masker {
+    secrets: Vec<Secret>,
+    /// The end of the text, and of the reasoning, while it may yet turn out to be a secret.
+    held: [String; 2],
+}
+
+impl Masker {
+    pub(crate) fn new(secrets: &[Secret]) -> Self {
+        let keys = secrets.iter().filter(|secret| secret.expose().len() >= SHORTEST_KEY);
+        Self { secrets: keys.cloned().collect(), held: Default::default() }
+    }
+
+    pub(crate) fn pass(&mut self, delta: Delta<'_>, on_delta: &mut impl FnMut(Delta<'_>)) {
+        if self.secrets.is_empty() {
+            return on_delta(delta);
+        }
+        let (held, more) = match (delta, &mut self.held) {
+            (Delta::Text(more), [held, _]) | (Delta::Reasoning(more), [_, held]) => (held, more),
+        };
+        held.push_str(more);
+        if let std::borrow::Cow::Owned(masked) = redact(held, &self.secrets) {
+            *held = masked;
+        }
+        let starts = self.secrets.iter().filter_map(|secret| unfinished(held, secret.expose()));
+        let safe = starts.min().unwrap_or(held.len());
+        match delta {
+            _ if safe == 0 => {}
+            Delta::Text(_) => on_delta(Delta::Text(&held[..safe])),
+            Delta::Reasoning(_) => on_delta(Delta::Reasoning(&held[..safe])),
+        }
+        held.drain(..safe);
+    }
+
+    /// Passes on what was held back, and masks the whole reply.
+    pub(crate) fn finish(
+        self,
+        mut completion: Completion,
+        on_delta: &mut impl FnMut(Delta<'_>),
+    ) -> Completion {
+        let [text, reasoning] = &self.held;
+        let rest = [(reasoning, Delta::Reasoning(reasoning)), (text, Delta::Text(text))];
+        rest.into_iter().filter(|(held, _)| !held.is_empty()).for_each(|(_, rest)| on_delta(rest));
+        if !self.secrets.is_empty() && self.occurs_in(&completion.turn) {
+            // Signed reasoning cannot be edited, so it is left out.
+            let mut actions = completion.turn.actions().to_vec();
+            actions.iter_mut().for_each(|call| redact_json(&mut call.arguments, &self.secrets));
+            let content = redact(completion.turn.content(), &self.secrets).into_owned();
+            completion.turn = Arc::new(Turn::assistant_with_actions(content, actions));
+        }
+        completion
+    }
+
+    fn occurs_in(&self, turn: &Turn) -> bool {
+        let in_text = |text: &str| self.secrets.iter().any(|secret| text.contains(secret.expose()));
+        let has_more = !turn.actions().is_empty() || turn.reasoning().is_some();
+        in_text(turn.content())
+            || (has_more && serde_json::to_string(turn).is_ok_and(|whole| in_text(&whole)))
+    }
+}
+
+/// Where the end of `text` starts to spell `secret`.
+fn unfinished(text: &str, secret: &str) -> Option<usize> {
+    let (earliest, first) = (text.len().saturating_sub(secret.len()), *secret.as_bytes().first()?);
+    let starts = memchr::memchr_iter(first, &text.as_bytes()[earliest..]).map(|at| earliest + at);
+    starts.into_iter().find(|&at| text.get(at..).is_some_and(|tail| secret.starts_with(tail)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_masked_wherever_the_stream_is_cut_and_a_stand_in_is_not() {
+        let whole = "ollama säys sk-sk-0123456789 sk-01";
+        for (at, _) in whole.char_indices() {
+            let mut masker = Masker::new(&["sk-0123456789".into(), "ollama".into()]);
+            let mut heard = String::new();
+            let mut hear = |(Delta::Text(text) | Delta::Reasoning(text)): Delta<'_>| heard += text;
+            masker.pass(Delta::Text(&whole[..at]), &mut hear);
+            masker.pass(Delta::Text(&whole[at..]), &mut hear);
+            let (turn, usage) = (Arc::new(Turn::assistant(whole.into())), Default::default());
+            let reply = Completion { turn, usage, finish_reason: "stop".into(), model: None };
+            let reply = masker.finish(reply, &mut hear);
+            assert_eq!(heard, "ollama säys sk-[redacted] sk-01");
+            assert_eq!(reply.turn.content(), heard);
+        }
+    }
+}
