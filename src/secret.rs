@@ -83,6 +83,19 @@ pub(crate) fn could_mask_to(text: &str, masked: &str) -> bool {
     between.and_then(|all| middle.iter().copied().try_fold(all, skip_past)).is_some()
 }
 
+/// The `user:password` of a URL, which may have placeholders or be malformed.
+pub(crate) fn login_in(url: &str) -> Option<&str> {
+    let authority = url.split_once("://").map_or(url, |(_, rest)| rest);
+    let (login, _host) = authority.split(['/', '?', '#']).next()?.rsplit_once('@')?;
+    Some(login)
+}
+
+/// Whether the text of `url` itself holds a password, as opposed to a placeholder for one.
+pub(crate) fn spells_out_a_password(url: &str) -> bool {
+    let login = login_in(url).filter(|login| !login.ends_with('}'));
+    login.and_then(|login| login.split_once(':')).is_some_and(|(_, password)| !password.is_empty())
+}
+
 pub(crate) type Resolver = Box<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{Node, NodeType};
-use crate::secret::{REFERENCE_PREFIX, Secret};
+use crate::secret::{REFERENCE_PREFIX, Secret, spells_out_a_password};
 
 /// What a node described in Rust has beyond its `config`.
 #[derive(Clone, Default)]
@@ -37,9 +37,16 @@ impl NodeSpec {
         spec
     }
 
-    /// Sets the option at `path`, making maps on the way.
+    /// Sets the option at `path`, making maps on the way. A URL with a password is a secret.
     pub(crate) fn put(&mut self, path: &[&str], value: Value) {
         let Some((last, parents)) = path.split_last() else { return };
+        if let Some(url) = value.as_str().filter(|_| ["url", "baseUrl"].contains(last))
+            && spells_out_a_password(url)
+            && !url.contains("${")
+            && !url.starts_with(REFERENCE_PREFIX)
+        {
+            return self.put_secret(path, url.into());
+        }
         let mut map = &mut self.config;
         for parent in parents {
             let parent = map.entry(*parent).or_insert_with(|| json!({}));

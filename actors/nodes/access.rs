@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use crate::actors::node::{Context, Options};
 use crate::client::http::{HttpError, Target};
-use crate::expr::{ExprError, Part, Root, Template};
+use crate::expr::{ExprError, Lookup, Part, Root, Template};
 use crate::failure::{Failure, FailureKind};
-use crate::secret::{REFERENCE_PREFIX, Secret};
+use crate::secret::{REFERENCE_PREFIX, Secret, spells_out_a_password};
 
 /// All that could end a path segment or a query value.
 const NOT_PLAIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -83,6 +83,30 @@ impl Sensitive {
         used.push(secret.clone());
         Ok(secret.expose().into())
     }
+
+    /// As [`Self::resolve`], but `${env.NAME}` is plain text: masking `${env.HOME}` for a command
+    /// would garble every path that its tools return.
+    pub(super) fn resolve_openly(
+        &self,
+        cx: &Context,
+        used: &mut Vec<Secret>,
+    ) -> Result<String, Failure> {
+        let Self::Template(template) = self else { return self.resolve(cx, used) };
+        let text = |part: &Part| match part {
+            Part::Text(text) => Ok(text.to_string()),
+            Part::Lookup(lookup) => configured(lookup, cx, used),
+        };
+        template.parts().iter().map(text).collect()
+    }
+}
+
+/// The text of a placeholder that reads a secret, or a variable that is no secret.
+fn configured(lookup: &Lookup, cx: &Context, used: &mut Vec<Secret>) -> Result<String, Failure> {
+    let text = match lookup.root() {
+        Root::Secret => lookup.secret_text(cx, &cx.shared().secrets, used),
+        _ => lookup.text(cx),
+    };
+    text.map(String::from).map_err(|error| lacking(cx, error))
 }
 
 /// A process that lacks a key must not ruin a run which another, that has it, can finish.
@@ -110,8 +134,13 @@ pub(super) struct Resolved {
 
 impl Access {
     pub(super) fn read(options: &mut Options<'_>, url: &'static str, key: &'static str) -> Self {
+        let mut address = options.raw(url);
+        if address.take_if(|url| url.as_str().is_some_and(spells_out_a_password)).is_some() {
+            let instead = "write ${decrypted:<name>} or ${env.NAME} in its place";
+            options.fault(url, format!("{url} cannot hold a literal password: {instead}"));
+        }
         Self {
-            url: options.raw(url).and_then(|value| Sensitive::read(options, url, value)),
+            url: address.and_then(|value| Sensitive::read(options, url, value)),
             key: Sensitive::read_reference(options, key),
             headers: Sensitive::read_map(options, "headers"),
         }
@@ -155,12 +184,8 @@ impl Resolved {
         for part in template.parts() {
             match part {
                 Part::Text(text) => url.push_str(text),
-                Part::Lookup(secret) if secret.root() == Root::Secret => {
-                    let text = secret.secret_text(cx, &cx.shared().secrets, &mut self.secrets);
-                    url.push_str(&text.map_err(|error| lacking(cx, error))?);
-                }
-                Part::Lookup(env) if env.root() == Root::Env => {
-                    url.push_str(&env.text(cx).map_err(|error| lacking(cx, error))?);
+                Part::Lookup(lookup) if matches!(lookup.root(), Root::Secret | Root::Env) => {
+                    url.push_str(&configured(lookup, cx, &mut self.secrets)?);
                 }
                 Part::Lookup(data) if is_past_host(&url) => {
                     let text = data.text(cx)?;

@@ -18,7 +18,7 @@ use serde_json::Value;
 pub(crate) use error::ExprError;
 pub(crate) use scope::{Root, Scope};
 pub(crate) use spel::Expression;
-pub(crate) use template::{JsonTemplate, Missing, Part, Template};
+pub(crate) use template::{JsonTemplate, Lookup, Missing, Part, Template};
 
 /// How deep expressions, paths and the values that they build may go.
 pub(crate) const MAX_NESTING: usize = 128;

@@ -14,6 +14,7 @@ use crate::client::mcp::{Connection, McpError, Server};
 use crate::failure::Failure;
 use crate::mcp::{McpTool, ProtocolVersion, VersionChoice};
 use crate::report::StepKind;
+use crate::secret::{Secret, login_in, redact};
 
 /// How long a list of tools serves the nodes that only need it in passing.
 const LISTING_LIFE: Duration = Duration::from_secs(60);
@@ -59,10 +60,12 @@ impl Endpoint {
         match &self.transport {
             Transport::Stdio { command, args, env } => {
                 let mut secrets = Vec::new();
-                let mut text = |text: &Sensitive| text.resolve(cx, &mut secrets);
+                let mut text = |text: &Sensitive| text.resolve_openly(cx, &mut secrets);
                 let (command, args) =
                     (text(command)?, args.iter().map(&mut text).collect::<Result<_, _>>()?);
-                let env = env.iter().map(|(name, value)| Ok((name.clone(), text(value)?)));
+                let env = env
+                    .iter()
+                    .map(|(name, value)| Ok((name.clone(), value.resolve(cx, &mut secrets)?)));
                 let env = env.collect::<Result<_, Failure>>()?;
                 Ok(Arc::new(connect(Server::Stdio { command, args, env, secrets })))
             }
@@ -182,7 +185,10 @@ fn read_stdio(options: &mut Options<'_>) -> Option<Transport> {
 
 fn parse_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| format!("url must be http(s), got: {text}"))
+    url.ok_or_else(|| {
+        let shown = redact(text, &login_in(text).map(Secret::from)).into_owned();
+        format!("url must be http(s), got: {}", parse::shown(&shown.into()))
+    })
 }
 
 fn target(access: &Access, resolved: &Resolved) -> Result<Target, Failure> {
