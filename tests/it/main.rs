@@ -4,4 +4,5 @@
 #[cfg(feature = "sqlite")]
 mod durable;
 mod main_job;
+mod nodes;
 mod support;
