@@ -63,6 +63,13 @@ impl Script {
         Self(Arc::new(Entries { real_models: true, replies: HashMap::new(), ..entries }))
     }
 
+    /// The same replies and tools, but real people answer.
+    pub fn without_answers(self) -> Self {
+        let mut entries = Arc::unwrap_or_clone(self.0);
+        entries.source["answers"] = Value::Null;
+        Self(Arc::new(Entries { answers: None, ..entries }))
+    }
+
     /// Whether it stands in for models.
     pub fn has_replies(&self) -> bool {
         !self.0.real_models
@@ -224,6 +231,12 @@ impl Playback {
     /// `None` when the real servers are called.
     pub(crate) fn tool_names(&self) -> Option<impl Iterator<Item = &str>> {
         Some(self.script.0.tools.as_ref()?.keys().map(String::as_str))
+    }
+
+    /// A scripted reply that calls a tool which `tools` lacks is a mistake in the script, and not
+    /// a model's to hear about.
+    pub(crate) fn check_called(&self, tool: &str) -> Result<(), Failure> {
+        self.tool_result(tool).filter(|_| self.has_replies()).transpose().map(drop)
     }
 
     /// `None` when the real servers are called.

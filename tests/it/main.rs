@@ -1,8 +1,13 @@
 //! Tests through the public API and the binary, against servers that they start on 127.0.0.1.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod agent;
 #[cfg(feature = "sqlite")]
 mod durable;
+mod examples;
 mod main_job;
 mod nodes;
+mod scripts;
+mod splits;
+mod structured_output;
 mod support;

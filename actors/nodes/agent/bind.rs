@@ -1,6 +1,32 @@
-//! Taking bound arguments out of the schema that the model sees.
+//! `bind`: arguments that the model neither sees nor chooses.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
+
+use crate::failure::Failure;
+use crate::mcp::McpTool;
+use crate::suggest::did_you_mean;
+
+/// One server's bound arguments, for one message.
+pub(super) type Bound = Map<String, Value>;
+
+/// A name that none of a server's `tools` takes is a typo, which would leave the argument to the model.
+pub(super) fn check_names(
+    names: &[String],
+    server: &str,
+    tools: &[McpTool],
+) -> Result<(), Failure> {
+    if names.is_empty() || tools.is_empty() {
+        return Ok(());
+    }
+    let taken =
+        Vec::from_iter(tools.iter().flat_map(|tool| hide(&mut tool.input_schema.clone(), names)));
+    let Some(stray) = names.iter().find(|name| !taken.contains(name)) else { return Ok(()) };
+    let properties = tools.iter().filter_map(|tool| tool.input_schema["properties"].as_object());
+    let hint = did_you_mean(stray, properties.flat_map(Map::keys).map(String::as_str));
+    Err(Failure::invalid(format_args!(
+        "bind names '{stray}', which no tool of server '{server}' takes{hint}"
+    )))
+}
 
 /// Where the arguments of a schema are declared: its root, and what the root is made of.
 fn argument_levels(schema: &Value) -> Vec<String> {

@@ -1,13 +1,14 @@
 //! An agent's memory. Each round is stored as it ends, so a later failure cannot hide a side effect.
 
-use std::cell::RefCell;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
+use super::ToolCallRecord;
 use crate::actors::node::{Context, Dynamic, Options, parse};
 use crate::actors::nodes::session_memory::{Conversation, DEFAULT_MAX_TURNS, SESSION_ID};
 use crate::expr::Template;
 use crate::failure::{Failure, OUTCOME_UNKNOWN};
-use crate::llm::Turn;
+use crate::llm::{Action, Turn};
 use crate::message::Metadata;
 
 pub(super) struct MemoryOptions {
@@ -29,8 +30,6 @@ pub(super) struct Memory<'a> {
     /// The user's turns, which are stored together with the first thing that answers them.
     unsaved: Vec<Arc<Turn>>,
 }
-
-type Results = RefCell<Vec<Option<Arc<Turn>>>>;
 
 impl<'a> Memory<'a> {
     /// Also gives the turns to start from. Beside a `prompt`, `messages` are examples: they go
@@ -55,77 +54,123 @@ impl<'a> Memory<'a> {
         Ok((Self { cx, conversation, unsaved }, turns))
     }
 
-    pub(super) async fn append_round(
-        &mut self,
-        round: u32,
-        asked: &Turn,
-        results: &[Arc<Turn>],
-    ) -> Result<(), Failure> {
-        let Some(conversation) = &self.conversation else { return Ok(()) };
-        let turns = self.turns_of(asked, results.iter().cloned());
-        self.unsaved.clear();
-        conversation.append(&format!("append.{round}"), &turns).await
+    /// Starts to remember the calls of `asked`, of which some may have to wait for a person.
+    pub(super) async fn open_round<'r>(
+        &'r mut self,
+        number: u32,
+        asked: &'r Turn,
+        may_wait: bool,
+    ) -> Result<OpenRound<'r>, Failure> {
+        let (cx, conversation, calls) =
+            (self.cx, self.conversation.as_ref(), asked.actions().len());
+        let call_by_call = may_wait && calls > 1 && cx.run.journal.is_some();
+        let mut before = std::mem::take(&mut self.unsaved);
+        if let Some(conversation) = conversation.filter(|_| call_by_call && !before.is_empty()) {
+            conversation.append(&format!("append.{number}"), &std::mem::take(&mut before)).await?;
+        }
+        let (results, is_over) = (vec![OnceCell::new(); calls], Cell::new(false));
+        Ok(OpenRound { cx, conversation, number, before, asked, results, call_by_call, is_over })
     }
 
     pub(super) async fn close(&mut self, answer: &Turn) -> Result<(), Failure> {
         let Some(conversation) = &self.conversation else { return Ok(()) };
-        conversation.append("append", &self.turns_of(answer, std::iter::empty())).await
+        // Reasoning is bound to the history that it was made in, which trimming changes.
+        self.unsaved.push(Arc::new(answer.without_reasoning()));
+        conversation.append("append", &self.unsaved).await
     }
 
     pub(super) fn note_id(&self, metadata: &mut Metadata) {
         self.conversation.iter().for_each(|open| metadata.insert(SESSION_ID, open.id.as_str()));
     }
-
-    /// Stores what there is of a round if the message is dropped in the middle of it.
-    pub(super) fn if_dropped<'r>(
-        &'r self,
-        asked: &'r Turn,
-        results: &'r Results,
-    ) -> Unfinished<'r> {
-        Unfinished { memory: self, asked, results, stores: true }
-    }
-
-    fn turns_of(&self, said: &Turn, results: impl Iterator<Item = Arc<Turn>>) -> Vec<Arc<Turn>> {
-        // Reasoning is bound to the history that it was made in, which trimming changes.
-        let said = Arc::new(said.without_reasoning());
-        self.unsaved.iter().cloned().chain([said]).chain(results).collect()
-    }
 }
 
-pub(super) struct Unfinished<'r> {
-    memory: &'r Memory<'r>,
+/// A round whose calls are being answered. Dropped half-way, it stores what there is of it.
+pub(super) struct OpenRound<'r> {
+    cx: &'r Context,
+    conversation: Option<&'r Conversation<'r>>,
+    number: u32,
+    /// The turns that are stored ahead of it.
+    before: Vec<Arc<Turn>>,
     asked: &'r Turn,
-    results: &'r Results,
-    stores: bool,
+    results: Vec<OnceCell<Arc<Turn>>>,
+    /// Each call is stored as it ends. A stored run leaves memory to wait for a person, and if it
+    /// is cancelled then, there is no round to drop.
+    call_by_call: bool,
+    is_over: Cell<bool>,
 }
 
-impl Unfinished<'_> {
-    pub(super) fn finished(mut self) {
-        self.stores = false;
-    }
-
-    /// For a round that stops here, but that a stored run will take again.
-    pub(super) fn unless_resumable(mut self) {
-        self.stores = self.memory.cx.run.journal.is_none();
-    }
-}
-
-impl Drop for Unfinished<'_> {
-    fn drop(&mut self) {
-        let (Memory { cx, conversation, .. }, results) = (self.memory, self.results.borrow());
-        let in_doubt = cx.unrepeatable.get() > 0;
-        let had_effect = in_doubt || results.iter().any(Option::is_some);
-        let stores = self.stores && had_effect && !cx.run.is_suspended(cx.shared());
-        let Some(conversation) = conversation.as_ref().filter(|_| stores) else { return };
-        let stopped = match in_doubt {
-            true => format!("{OUTCOME_UNKNOWN}: the run was stopped before this call ended"),
-            false => "the run was stopped before this call was made".into(),
+impl OpenRound<'_> {
+    pub(super) async fn record(
+        &self,
+        index: usize,
+        record: &ToolCallRecord,
+    ) -> Result<(), Failure> {
+        let Some((call, place)) = self.calls().nth(index) else { return Ok(()) };
+        let result = Turn::tool_result(call, record.text.clone(), !record.success);
+        let result = place.get_or_init(|| result.into()).clone();
+        let Some(conversation) = self.conversation.filter(|_| self.call_by_call) else {
+            return Ok(());
         };
-        let results = self.asked.actions().iter().zip(results.iter()).map(|(call, result)| {
-            result
-                .clone()
-                .unwrap_or_else(|| Arc::new(Turn::tool_result(call, stopped.clone(), true)))
+        let turns = self.turns(index == 0, [(call, result)].into_iter());
+        conversation.append(&format!("append.{}.{index}", self.number), &turns).await
+    }
+
+    /// Gives every call's result, in order.
+    pub(super) async fn close(self) -> Result<Vec<Arc<Turn>>, Failure> {
+        self.is_over.set(true);
+        let ended =
+            || self.calls().filter_map(|(call, result)| Some((call, result.get()?.clone())));
+        if let Some(conversation) = self.conversation.filter(|_| !self.call_by_call) {
+            conversation
+                .append(&format!("append.{}", self.number), &self.turns(true, ended()))
+                .await?;
+        }
+        Ok(ended().map(|(_, result)| result).collect())
+    }
+
+    pub(super) fn leave_to_a_resumed_run(&self) {
+        self.is_over.set(true);
+    }
+
+    fn calls(&self) -> impl Iterator<Item = (&Action, &OnceCell<Arc<Turn>>)> {
+        self.asked.actions().iter().zip(&self.results)
+    }
+
+    /// The model's turn with only `calls` in it, and their results.
+    fn turns<'c>(
+        &self,
+        with_text: bool,
+        calls: impl Iterator<Item = (&'c Action, Arc<Turn>)>,
+    ) -> Vec<Arc<Turn>> {
+        let (calls, results): (Vec<_>, Vec<_>) =
+            calls.map(|(call, result)| (call.clone(), result)).unzip();
+        let text = if with_text { self.asked.content() } else { "" };
+        let asked = Arc::new(Turn::assistant_with_actions(text.into(), calls));
+        self.before.iter().cloned().chain([asked]).chain(results).collect()
+    }
+}
+
+impl Drop for OpenRound<'_> {
+    fn drop(&mut self) {
+        let is_lost = !self.is_over.get() && !self.cx.run.is_suspended(self.cx.shared());
+        let Some(conversation) = self.conversation.filter(|_| is_lost) else { return };
+        let unstored =
+            || self.calls().filter(|(_, result)| !self.call_by_call || result.get().is_none());
+        let stopped = if self.cx.unrepeatable.get() > 0 {
+            format!("{OUTCOME_UNKNOWN}: the run was stopped before this call ended")
+        } else if unstored().any(|(_, result)| result.get().is_some()) {
+            "the run was stopped before this call had a result".into()
+        } else {
+            return;
+        };
+        let calls = unstored().map(|(call, result)| {
+            (
+                call,
+                result
+                    .get_or_init(|| Turn::tool_result(call, stopped.clone(), true).into())
+                    .clone(),
+            )
         });
-        conversation.append_on_the_way_out(&self.memory.turns_of(self.asked, results));
+        conversation.append_on_the_way_out(&self.turns(!self.call_by_call, calls));
     }
 }

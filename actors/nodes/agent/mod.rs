@@ -5,104 +5,34 @@
 
 mod bind;
 mod builder;
+mod call;
 mod memory;
-mod round;
+mod reply;
+mod rounds;
+mod server;
+mod sources;
 mod toolbox;
 
-use std::collections::HashSet;
-use std::ops::Deref;
 use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
-use tokio::sync::Semaphore;
 
 pub use self::builder::{Agent, McpServer};
 use self::memory::{Memory, MemoryOptions};
-use self::round::Round;
-use self::toolbox::{Sources, Toolbox};
+pub use self::reply::{AgentReply, ToolCallRecord};
+use self::rounds::Rounds;
+use self::server::AgentServer;
+use self::sources::Sources;
+use self::toolbox::Toolbox;
 use super::llm_call::succeeded;
 use super::model::{Dialogue, Model, Prompt};
-use super::tools::{Approval, Asking, Endpoint, Idempotent, Server};
-use super::{LlmReply, typed_reply};
+use super::tools::{Approval, Asking, Idempotent};
 use crate::actors::node::{
-    Context, Dynamic, FailureMode, Memo, Need, Node, Options, Output, Reply, SideEffects, parse,
-    read_concurrency,
+    Context, Dynamic, Memo, Need, Node, Options, Output, SideEffects, parse,
 };
-use crate::failure::{Failure, OUTCOME_UNKNOWN};
-use crate::llm::Role;
+use crate::failure::Failure;
 use crate::message::Message;
 
 pub(super) const TYPE: &str = "AGENT";
 const DEFAULT_MAX_ROUNDS: u32 = 10;
-
-/// An agent's answer: the payload of `AGENT`. It dereferences to the model's reply.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct AgentReply {
-    /// The last reply, with the usage of all.
-    #[serde(flatten)]
-    pub reply: LlmReply,
-    /// How often the model was asked.
-    pub rounds: u32,
-    /// Every tool call that the agent answered, in order.
-    pub tool_calls: Vec<ToolCallRecord>,
-}
-
-/// One tool call of an agent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ToolCallRecord {
-    /// The tool's name.
-    pub tool: String,
-    /// Its arguments, with the bound ones filled in.
-    pub arguments: Value,
-    /// What the model was told: the result, or what went wrong.
-    pub text: String,
-    /// Whether the tool ran and did not fail.
-    pub success: bool,
-}
-
-impl Deref for AgentReply {
-    type Target = LlmReply;
-
-    fn deref(&self) -> &LlmReply {
-        &self.reply
-    }
-}
-
-impl Reply for AgentReply {
-    fn from_outputs(outputs: Vec<Output>, failure: Option<Failure>) -> Result<Self, Failure> {
-        typed_reply(outputs, failure)
-    }
-}
-
-/// One entry of `servers`.
-struct AgentServer {
-    name: String,
-    server: Server,
-    bind: Dynamic<Map<String, Value>>,
-    places: Semaphore,
-    /// `failureMode: ERROR`: a failed call fails the agent, in place of going back to the model.
-    strict: bool,
-}
-
-impl AgentServer {
-    fn read(name: &str, options: &mut Options<'_>) -> Option<Self> {
-        if !Endpoint::is_given(options) {
-            options.fault("url", format!("server '{name}': url is mandatory"));
-        }
-        options.refuse("tool", "is the model's to choose; allowedTools narrows the choice");
-        options.refuse("arguments", "are the model's to choose; bind fixes some of them");
-        options.refuse("routeByStatus", "has no effect on an agent's server");
-        let (server, bind) =
-            (Server::read(options), options.dynamic_or("bind", parse::map, Map::new()));
-        let places = Semaphore::new(read_concurrency(options));
-        let strict = FailureMode::read(options) == Some(FailureMode::Error);
-        Some(Self { name: name.into(), server: server?, bind, places, strict })
-    }
-}
 
 pub(super) struct AgentNode {
     model: Model,
@@ -159,51 +89,15 @@ impl AgentNode {
 
 impl Node for AgentNode {
     async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
-        let (max_rounds, (messages, prompt)) = (self.max_rounds.value(cx)?, self.prompt.turns(cx)?);
-        let bound = self.servers.iter().map(|server| server.bind.value(cx));
-        let bound = bound.collect::<Result<Vec<_>, _>>()?;
+        let (messages, prompt) = self.prompt.turns(cx)?;
         let (mut memory, turns) = Memory::open(self.memory.as_ref(), messages, prompt, cx).await?;
-        let mut dialogue = Dialogue::new(&self.model, cx, turns)?;
-        let toolbox = Toolbox::of(self, &bound, cx).await?;
-        let mut round = Round {
-            agent: self,
-            cx,
-            toolbox: &toolbox,
-            bound: &bound,
-            number: 0,
-            unknown: unknown_outcomes(&dialogue),
-            records: Vec::new(),
-            metadata: message.metadata.clone(),
-        };
-        let (last, for_the_caller) = loop {
-            round.number += 1;
-            let completion = dialogue.next(Some(&toolbox.offered)).await?;
-            let calls = completion.turn.actions();
-            if calls.is_empty() {
-                memory.close(&completion.turn).await?;
-                break (completion, Vec::new());
-            }
-            let for_the_caller =
-                Vec::from_iter(calls.iter().filter(|c| toolbox.is_the_callers(c)).cloned());
-            if round.number >= max_rounds && for_the_caller.is_empty() {
-                return Err(Failure::new(format_args!(
-                    "the agent reached maxRounds ({max_rounds})"
-                )));
-            }
-            let results = round.answer(&completion.turn, &mut memory).await?;
-            if !for_the_caller.is_empty() {
-                break (completion, for_the_caller);
-            }
-            dialogue.turns.push(completion.turn);
-            dialogue.turns.extend(results);
-        };
-        let native_calls = last.turn.actions().len();
-        let mut reply = dialogue.reply(last);
-        reply.actions.splice(reply.actions.len() - native_calls.., for_the_caller);
-        let Round { number: rounds, records: tool_calls, mut metadata, .. } = round;
+        let dialogue = Dialogue::new(&self.model, cx, turns)?;
+        let mut rounds =
+            Rounds::prepare(self, &dialogue.turns, message.metadata.clone(), cx).await?;
+        let reply = rounds.converse(dialogue, &mut memory).await?;
+        let (reply, mut metadata) = rounds.finish(reply);
         memory.note_id(&mut metadata);
-        let input = Message { metadata, ..message.clone() };
-        Ok(succeeded(&input, AgentReply { reply, rounds, tool_calls }).into())
+        Ok(succeeded(&Message { metadata, ..message.clone() }, reply).into())
     }
 
     fn side_effects(&self) -> SideEffects {
@@ -222,11 +116,4 @@ impl Node for AgentNode {
     fn reset(&self) {
         self.servers.iter().for_each(|server| server.server.endpoint.reset());
     }
-}
-
-/// The tools with a call of unknown outcome in the conversation so far.
-fn unknown_outcomes(dialogue: &Dialogue<'_>) -> HashSet<String> {
-    let results = dialogue.turns.iter().filter(|turn| turn.role() == Role::Tool);
-    let unknown = results.filter(|turn| turn.content().starts_with(OUTCOME_UNKNOWN));
-    unknown.filter_map(|turn| turn.failed_tool().map(String::from)).collect()
 }

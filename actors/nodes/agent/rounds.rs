@@ -1,0 +1,121 @@
+//! The loop: ask the model, answer all of its tool calls at once, and ask again.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::bind::Bound;
+use super::call::{Answered, Call};
+use super::{AgentNode, AgentReply, Memory, ToolCallRecord, Toolbox};
+use crate::actors::node::Context;
+use crate::actors::nodes::LlmReply;
+use crate::actors::nodes::model::Dialogue;
+use crate::failure::{Failure, FailureKind, OUTCOME_UNKNOWN};
+use crate::llm::{Action, Turn};
+use crate::message::Metadata;
+
+/// An agent's work on one message.
+pub(super) struct Rounds<'a> {
+    pub agent: &'a AgentNode,
+    pub cx: &'a Context,
+    pub toolbox: Arc<Toolbox>,
+    /// Each server's bound arguments.
+    pub bound: Vec<Bound>,
+    /// The tools that may have run without saying so. A person decides on any further call.
+    pub in_doubt: HashSet<String>,
+    number: u32,
+    records: Vec<ToolCallRecord>,
+    metadata: Metadata,
+}
+
+impl<'a> Rounds<'a> {
+    pub(super) async fn prepare(
+        agent: &'a AgentNode,
+        history: &[Arc<Turn>],
+        metadata: Metadata,
+        cx: &'a Context,
+    ) -> Result<Self, Failure> {
+        let bound = agent.servers.iter().map(|server| server.bind.value(cx));
+        let bound = bound.collect::<Result<Vec<_>, _>>()?;
+        let toolbox = Toolbox::of(agent, &bound, cx).await?;
+        let in_doubt = tools_in_doubt(history).collect();
+        Ok(Self { agent, cx, toolbox, bound, in_doubt, number: 0, records: Vec::new(), metadata })
+    }
+
+    /// Goes on until the model answers, or calls a tool that is the agent's caller's to run.
+    pub(super) async fn converse(
+        &mut self,
+        mut dialogue: Dialogue<'_>,
+        memory: &mut Memory<'_>,
+    ) -> Result<LlmReply, Failure> {
+        let max_rounds = self.agent.max_rounds.value(self.cx)?;
+        loop {
+            self.number += 1;
+            let completion = dialogue.next(Some(&self.toolbox.offered)).await?;
+            let calls = completion.turn.actions();
+            if calls.is_empty() {
+                memory.close(&completion.turn).await?;
+                return Ok(dialogue.reply(completion));
+            }
+            let for_the_caller = calls.iter().filter(|call| self.toolbox.is_the_callers(call));
+            let for_the_caller: Vec<Action> = for_the_caller.cloned().collect();
+            if self.number >= max_rounds && for_the_caller.is_empty() {
+                return Err(Failure::new(format_args!(
+                    "the agent reached maxRounds ({max_rounds})"
+                )));
+            }
+            let results = self.answer(&completion.turn, memory).await?;
+            if !for_the_caller.is_empty() {
+                return Ok(LlmReply { actions: for_the_caller, ..dialogue.reply(completion) });
+            }
+            self.in_doubt.extend(tools_in_doubt(&results));
+            dialogue.turns.push(completion.turn);
+            dialogue.turns.extend(results);
+        }
+    }
+
+    pub(super) fn finish(self, reply: LlmReply) -> (AgentReply, Metadata) {
+        (AgentReply { reply, rounds: self.number, tool_calls: self.records }, self.metadata)
+    }
+
+    /// The results for the calls of `asked`, in their order. They are remembered whatever follows.
+    async fn answer(
+        &mut self,
+        asked: &Turn,
+        memory: &mut Memory<'_>,
+    ) -> Result<Vec<Arc<Turn>>, Failure> {
+        let (cx, number) = (self.cx, self.number);
+        let calls = asked.actions().iter().map(|action| Call::plan(action, self));
+        let calls = calls.collect::<Result<Vec<_>, _>>()?;
+        let round =
+            memory.open_round(number, asked, calls.iter().any(Call::needs_a_person)).await?;
+        let answering = calls.into_iter().enumerate().map(async |(index, call)| {
+            let answered = call.answer(&format!("tool.{number}.{index}"), cx).await;
+            match answered.failure {
+                Some(failure) if failure.kind() == FailureKind::Interrupted => Err(failure),
+                _ => round.record(index, &answered.record).await.map(|()| answered),
+            }
+        });
+        let answers = cx.in_parallel(answering).await.into_iter().collect::<Result<Vec<_>, _>>();
+        let answers = answers.inspect_err(|_| round.leave_to_a_resumed_run())?;
+        let results = round.close().await?;
+
+        let (mut metadata, mut records) = (self.metadata.clone(), Vec::new());
+        for (answered, action) in answers.into_iter().zip(asked.actions()) {
+            answered.grave_failure().cloned().map_or(Ok(()), Err)?;
+            let Answered { record, server, .. } = answered;
+            if let Some(key) = server.and_then(|its| its.server.result_key.as_ref()) {
+                metadata.insert(key.value(cx)?, record.text.as_str());
+            }
+            records.extend((!self.toolbox.is_the_callers(action)).then_some(record));
+        }
+        self.metadata = metadata;
+        self.records.append(&mut records);
+        Ok(results)
+    }
+}
+
+/// The tools that have a call of unknown outcome among `turns`.
+fn tools_in_doubt(turns: &[Arc<Turn>]) -> impl Iterator<Item = String> {
+    let unknown = turns.iter().filter(|turn| turn.content().starts_with(OUTCOME_UNKNOWN));
+    unknown.filter_map(|turn| turn.failed_tool().map(String::from))
+}

@@ -1,0 +1,120 @@
+//! The files in `examples/`. The programs are compiled in, so that no other build has to come first.
+
+#[expect(dead_code, reason = "its main")]
+#[path = "../../examples/axum_chat.rs"]
+mod axum_chat;
+#[expect(dead_code, reason = "its main")]
+#[path = "../../examples/custom_node.rs"]
+mod custom_node;
+#[path = "../../examples/quickstart.rs"]
+mod quickstart;
+#[expect(dead_code, reason = "its main")]
+#[path = "../../examples/shop.rs"]
+mod shop;
+
+use std::sync::Arc;
+
+use callboard::{Loader, Runtime, Script, StepKind, Store, Value, Workflow, json};
+use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
+
+use crate::support::*;
+
+const SUPPORT: &str = include_str!("../../examples/support.yaml");
+
+/// With the shop in this process. `scripts/interop` has the file start it as a program.
+async fn support() -> Workflow {
+    let (sessions, shop) = (Arc::new(LocalSessionManager::default()), shop::Shop::default());
+    let service = StreamableHttpService::new(
+        move || Ok(shop.clone()),
+        sessions,
+        StreamableHttpServerConfig::default(),
+    );
+    let url = serve(axum::Router::new().route_service("/mcp", service)).await;
+    let command = SUPPORT.lines().map(str::trim).find(|line| line.starts_with("command:")).unwrap();
+    Workflow::parse("support.yaml", &SUPPORT.replace(command, &format!("url: {url}/mcp"))).unwrap()
+}
+
+fn ollama_says(text: &str) -> ModelReply {
+    ModelReply::json(200, json!({ "message": { "content": text }, "done": true }))
+}
+
+#[tokio::test]
+async fn support_refunds_only_the_customers_own_order_and_remembers_it() {
+    assert!(SUPPORT.lines().count() <= 20);
+    let script = Script::from_file("examples/support.script.yaml").unwrap();
+    let runtime = Runtime::builder().script(script).store(Store::memory()).start().unwrap();
+    let flow = support().await;
+    let say = async |input: Value| {
+        in_time(runtime.run(&flow, merged(input, json!({ "message": "Refund order 7" }))))
+            .await
+            .unwrap()
+    };
+
+    let bob = say(json!({ "sessionId": "b", "customer": "bob" })).await;
+    assert_eq!(bob.output().unwrap()["toolCalls"][1]["text"], "bob has no order 7");
+    let ada = say(json!({ "sessionId": "a" })).await;
+    assert_eq!(ada.output().unwrap()["toolCalls"][1]["text"], "refunded order 7: a teapot, $24");
+    let steps = runtime.steps(&ada.run_id).await.unwrap();
+    assert_eq!(steps.iter().filter(|step| step.kind == StepKind::Question).count(), 1);
+
+    let steps = runtime.steps(&say(json!({ "sessionId": "a" })).await.run_id).await.unwrap();
+    let asked = steps.iter().find(|step| step.kind == StepKind::Model).unwrap();
+    assert!(asked.request.get().contains("refunded order 7"), "{asked:?}");
+}
+
+#[tokio::test]
+async fn triage_labels_a_ticket() {
+    let model = MockModel::replying([ollama_says(r#"{"team":"billing","urgent":true}"#)]).await;
+    let flow = Loader::new().base_url(&model.url).file("examples/triage.yaml").unwrap();
+    let columns = include_str!("../../examples/tickets.csv").lines().next().unwrap().split(',');
+    let ticket = Value::from_iter(columns.zip(["T-1", "Charged twice", "Help"]));
+    let report = in_time(runtime().run(&flow, ticket)).await.unwrap();
+    assert_eq!(
+        *report.output().unwrap().json(),
+        json!({ "ticket": "T-1", "team": "billing", "urgent": true })
+    );
+    assert_eq!(model.requests()[0].body["messages"][1]["content"], "Charged twice: Help");
+}
+
+#[tokio::test]
+async fn fallback_asks_the_local_model_only_when_the_hosted_one_fails() {
+    let hosted =
+        ModelReply::json(200, json!({ "content": [{ "type": "text", "text": "Hosted." }] }));
+    let model =
+        MockModel::replying([hosted, ModelReply::error(401, "no"), ollama_says("Local.")]).await;
+    let flow = Loader::new().base_url(&model.url).file("examples/fallback.yaml").unwrap();
+    for (answer, calls) in [("Hosted.", 1), ("Local.", 3)] {
+        let report = in_time(runtime().run(&flow, json!({ "message": "Hi" }))).await.unwrap();
+        assert_eq!((&report.output().unwrap()["content"], model.calls()), (&json!(answer), calls));
+    }
+}
+
+#[tokio::test]
+async fn axum_chat_streams_text_and_then_the_report() {
+    let script = Script::from_json(json!({ "replies": { "answer": ["Light is scattered."] } }));
+    let runtime = Runtime::builder().script(script.unwrap()).start().unwrap();
+    let url = serve(axum_chat::app(runtime).unwrap()).await + "/chat/ada";
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let reply = in_time(client.post(url).body("Why?").send()).await.unwrap();
+    let body = in_time(reply.text()).await.unwrap();
+    let data = body.lines().filter_map(|line| line.strip_prefix("data: "));
+    let events: Vec<Value> = data.map(|json| serde_json::from_str(json).unwrap()).collect();
+    assert_eq!(
+        String::from_iter(events.iter().filter_map(|it| it["text"].as_str())),
+        "Light is scattered."
+    );
+    assert_eq!(events.last().unwrap()["report"]["status"], "SUCCESS");
+}
+
+#[tokio::test]
+async fn the_custom_node_routes_by_its_options() {
+    let report = in_time(custom_node::sort(&["a b c d", "a b c", "a"])).await.unwrap();
+    let sorted = report.results.iter().map(|it| (it.node_id.as_str(), it.payload["items"].clone()));
+    assert_eq!(Value::from_iter(sorted), json!({ "short": ["a b c", "a"], "long": ["a b c d"] }));
+}
+
+#[test]
+fn quickstart_runs_to_its_end() {
+    quickstart::main().unwrap();
+}
