@@ -80,9 +80,22 @@ impl Registry {
         Some(listener)
     }
 
-    /// Listens to a run that is in the store. It still has to be attended.
-    pub(crate) fn follow_stored(&self, id: &str, listen: Listen) -> Listener {
-        self.0.lock().entries.entry(id.into()).or_default().follow(listen)
+    /// Listens to a run that is in the store. It still has to be attended, and draws on
+    /// `allowance` once it is resumed here.
+    pub(super) fn follow_stored(
+        &self,
+        id: &str,
+        listen: Listen,
+        allowance: Option<Allowance>,
+    ) -> Listener {
+        let mut runs = self.0.lock();
+        let entry = runs.entries.entry(id.into()).or_default();
+        entry.link.allowance = entry.link.allowance.take().or(allowance);
+        entry.follow(listen)
+    }
+
+    pub(super) fn allowance(&self, id: &str) -> Option<Allowance> {
+        self.0.lock().entries.get(id)?.link.allowance.clone()
     }
 
     pub(super) fn unfollow(&self, id: &str, listener: &Listener, keep_report: bool) {

@@ -106,7 +106,7 @@ impl Runtime {
         };
         let record = record_of(shared, &launch, &options, scripted)?;
 
-        let link = Link { allowance: options.allowance, ..Link::default() };
+        let link = Link { allowance: options.allowance.clone(), ..Link::default() };
         let (listener, stored) = (link.listeners.add(options.listen), record.is_some());
         shared.runs.add(
             launch.id.clone(),
@@ -128,7 +128,11 @@ impl Runtime {
             Ok(Created::Owned | Created::Queued) => Ok(run),
             Ok(Created::Existing(earlier)) => {
                 run.detach();
-                self.join_with(&earlier, options.listen).await
+                let listener =
+                    shared.runs.follow_stored(&earlier, options.listen, options.allowance);
+                let joined = Run::new(self.clone(), earlier.into(), listener, true);
+                joined.wake();
+                Ok(joined)
             }
             Err(error) => {
                 run.detach();

@@ -133,3 +133,20 @@ async fn starts_with_one_idempotency_key_share_one_run() {
     );
     join_all(runtimes.iter().map(holds_nothing)).await;
 }
+
+#[tokio::test]
+async fn a_run_that_is_joined_by_its_key_draws_on_the_joiners_allowance() {
+    let (site, shop) = (Site::new(), Shop::open().await);
+    let (flow, keyed) = (shop.agent(json!({})), RunOptions::default().idempotency_key("row-1"));
+    let first = site.runtime();
+    shop.model.hold();
+    let run = first.start_with(&flow, says("hi"), keyed.clone()).await.unwrap();
+    let id = interrupt(first, run).await;
+    shop.model.release();
+
+    let second = site.runtime();
+    let joined =
+        second.start_with(&flow, says("hi"), keyed.allowance(&second.allowance(0.0))).await;
+    let report = in_time(joined.unwrap().finish()).await;
+    assert!(report.run_id == id && error_of(&report).contains("budget exceeded"), "{report:?}");
+}
