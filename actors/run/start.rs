@@ -19,7 +19,7 @@ use crate::actors::script::{Playback, Position, Script};
 use crate::actors::workflow::Workflow;
 use crate::message::Payload;
 use crate::report::RunReport;
-use crate::store::{Created, NewRun, Pending, StoreError};
+use crate::store::{Created, NewRun, StoreError};
 use crate::timestamp::Timestamp;
 
 /// The rarer choices when starting a run, for [`Runtime::start_with`].
@@ -95,7 +95,7 @@ impl Runtime {
         shared.check_size(&input).map_err(|failure| Error::Input(failure.to_string()))?;
         let scripted = shared.scripts.as_ref().map(|s| (&s.script, s.position(&input)));
         let script = scripted.clone().map(|(script, at)| Playback::new(script.clone(), at, &[]));
-        let mut launch = Launch {
+        let launch = Launch {
             id: ids::fresh().into(),
             hosts: workflow.hosts(shared, script.as_ref())?,
             workflow: workflow.clone(),
@@ -108,37 +108,34 @@ impl Runtime {
 
         let link = Link { allowance: options.allowance.clone(), ..Link::default() };
         let (listener, stored) = (link.listeners.add(options.listen), record.is_some());
-        shared.runs.add(
-            launch.id.clone(),
-            link.clone(),
-            (!stored).then(|| workflow.names().clone()),
-        );
+        let unstored = (!stored).then(|| workflow.names().clone());
+        shared.runs.add(launch.id.clone(), link.clone(), unstored);
         let run = Run::new(self.clone(), launch.id.clone(), listener, stored).owning();
         let Some(record) = record else {
-            let (shared_by_task, counted) = (shared.clone(), shared.work.enter());
-            shared.spawn(async move {
-                drive(&shared_by_task, &link, launch).await;
-                drop(counted);
-            });
+            launch_unstored(shared, link, launch);
             return Ok(run);
         };
-        launch.history = History::New;
-        let created = launch_stored(shared, link, launch, shared.store.backend().create(record));
-        match created.await.map_err(|_| Error::ShutDown)? {
+        let created = launch_stored(shared, link, launch, record).await;
+        match created.map_err(|_| Error::ShutDown)? {
             Ok(Created::Owned | Created::Queued) => Ok(run),
             Ok(Created::Existing(earlier)) => {
                 run.detach();
-                let listener =
-                    shared.runs.follow_stored(&earlier, options.listen, options.allowance);
-                let joined = Run::new(self.clone(), earlier.into(), listener, true);
-                joined.wake();
-                Ok(joined)
+                Ok(self.join_in_place(earlier, options))
             }
             Err(error) => {
                 run.detach();
                 Err(error.into())
             }
         }
+    }
+
+    /// Follows the stored run that a new one would have repeated.
+    fn join_in_place(&self, id: String, options: RunOptions) -> Run {
+        let listener = self.shared().runs.follow_stored(&id, options.listen, options.allowance);
+        relay::ask(self.shared(), &id);
+        let joined = Run::new(self.clone(), id.into(), listener, true);
+        joined.wake();
+        joined
     }
 }
 
@@ -173,14 +170,24 @@ fn record_of(
     }))
 }
 
+fn launch_unstored(shared: &Arc<Shared>, link: Link, launch: Launch) {
+    let (shared_by_task, counted) = (shared.clone(), shared.work.enter());
+    shared.spawn(async move {
+        drive(&shared_by_task, &link, launch).await;
+        drop(counted);
+    });
+}
+
 /// Acts on the store's answer in a task of its own, since the caller may stop waiting for it.
 fn launch_stored(
     shared: &Arc<Shared>,
     link: Link,
     launch: Launch,
-    creating: Pending<Created>,
+    record: NewRun,
 ) -> oneshot::Receiver<Result<Created, StoreError>> {
-    let (confirm, confirmed) = oneshot::channel();
+    let (creating, (confirm, confirmed)) =
+        (shared.store.backend().create(record), oneshot::channel());
+    let launch = Launch { history: History::New, ..launch };
     let (shared_by_task, counted) = (shared.clone(), shared.work.enter());
     shared.spawn(async move {
         let (shared, id, created) = (&shared_by_task, launch.id.clone(), creating.await);

@@ -1,7 +1,11 @@
 //! Stored runs. Two runtimes on one SQLite file stand for two processes.
 
+#[cfg(all(unix, feature = "cli"))]
+mod bank;
 mod faults;
 mod keeping;
+#[cfg(all(unix, feature = "cli"))]
+mod kills;
 mod resuming;
 mod sharing;
 mod soak;
@@ -157,6 +161,14 @@ async fn interrupt(runtime: Runtime, run: Run) -> String {
     assert_eq!(report.status, RunStatus::Running);
     assert!(error_of(&report).contains("shut down"), "{report:?}");
     report.run_id
+}
+
+/// The turns of a conversation of the workflow `desk`.
+async fn history_of(runtime: &Runtime, user: &str) -> Value {
+    let load = json!({ "mode": "load", "sessionId": user, "message": "-" });
+    let report =
+        in_time(runtime.run(&chain([node("load", "SESSION_MEMORY", load)]), json!({}))).await;
+    report.unwrap().output().unwrap()["history"].clone()
 }
 
 fn content_of(report: &RunReport) -> &str {

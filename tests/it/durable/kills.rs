@@ -1,0 +1,164 @@
+//! The real binary, killed at random moments of an agent's run and resumed.
+
+use std::collections::HashSet;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::process::Command;
+
+use super::bank::Bank;
+use super::*;
+
+const LANES: u64 = 4;
+const KILLS_PER_LANE: usize = 50;
+const SIGKILL: i32 = 9;
+
+/// A folder to run the binary in, with servers of its own.
+struct Lane {
+    site: Site,
+    bank: Bank,
+    random: Rng,
+    kills_left: usize,
+    /// How the questions about unknown outcomes were answered.
+    verdicts: Vec<&'static str>,
+}
+
+impl Lane {
+    async fn new(seed: u64, kills_left: usize) -> Self {
+        let (site, bank) = (Site::new(), Bank::open().await);
+        let file = json!({ "workflowId": "desk", "nodes": [bank.agent()] });
+        std::fs::write(site.0.path().join("desk.json"), file.to_string()).unwrap();
+        Self { site, bank, random: Rng::with_seed(seed), kills_left, verdicts: Vec::new() }
+    }
+
+    /// `launcher` is a shell line that ends by running its arguments.
+    fn command(&self, launcher: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", launcher, "sh", env!("CARGO_BIN_EXE_callboard")]).args(arguments);
+        command.args(["--json", "--store", Store::FILE_NAME]).current_dir(self.site.0.path());
+        command.env_clear().envs(std::env::var("PATH").map(|path| ("PATH", path)));
+        command.env("BANK_TOKEN", self.bank.token()).kill_on_drop(true);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    async fn read(&self, arguments: &[&str]) -> Value {
+        let output = in_time(self.command(EXEC, arguments).output()).await.unwrap();
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+    }
+
+    /// Runs the binary, and kills it a little after the servers have seen it get somewhere, or now
+    /// and then while it is still starting up.
+    async fn run_until_killed(&mut self, arguments: &[&str]) -> Output {
+        let early = arguments[0] != "run" && self.random.u8(..6) == 0;
+        let (steps, longest) = if early { (0, 30_000) } else { (self.random.usize(1..4), 5_000) };
+        let (goal, delay) = (self.bank.progress() + steps, self.random.u64(..longest));
+        let mut child = self.command(EXEC, arguments).spawn().unwrap();
+        let moment = async {
+            self.bank.reach(goal).await;
+            let pause = move || std::thread::sleep(Duration::from_micros(delay));
+            tokio::task::spawn_blocking(pause).await.unwrap();
+        };
+        tokio::select! {
+            _ = in_time(child.wait()) => {}
+            () = moment, if self.kills_left > 0 => child.start_kill().unwrap(),
+        }
+        let output = in_time(child.wait_with_output()).await.unwrap();
+        assert!(was_killed(&output) || matches!(output.status.code(), Some(0 | 3)), "{output:?}");
+        self.bank.shut_out_the_dead();
+        output
+    }
+
+    /// One run, seen through to its end. Gives its payload, and the conversation that it left.
+    async fn converse(&mut self, user: &str) -> (Value, Value) {
+        self.bank.new_customer();
+        let input = json!({ "user": user, "message": "settle up" }).to_string();
+        let mut output = self.run_until_killed(&["run", "desk.json", "--input", &input]).await;
+        let (mut acknowledged, mut next_question) = (HashSet::new(), 0);
+        let mut report = loop {
+            let report = self.read(&["runs"]).await[0].take();
+            assert!(report["usage"]["calls"].as_u64().unwrap() >= self.bank.calls(), "{report}");
+            let (id, open) =
+                (report["runId"].as_str().unwrap(), report["inputs"].as_array().unwrap());
+            assert!(open.iter().all(|input| !acknowledged.contains(&input["id"])), "{report}");
+            match report["status"].as_str().unwrap() {
+                "SUCCESS" => break self.read(&["show", id]).await,
+                status => assert!(["RUNNING", "WAITING"].contains(&status), "{report}"),
+            }
+            self.kills_left -= usize::from(was_killed(&output));
+            next_question += 1;
+            let Some(input) = open.get(next_question % open.len().max(1)) else {
+                output = self.run_until_killed(&["resume", id]).await;
+                continue;
+            };
+            let (decision, text) = self.decide(input);
+            let answer = ["answer", input["id"].as_str().unwrap(), decision, "--text", &text];
+            output = self.run_until_killed(&answer).await;
+            if !was_killed(&output)
+                || self.bank.has_paid(&input["context"]["arguments"]) && decision != "done"
+            {
+                acknowledged.insert(input["id"].clone());
+            }
+        };
+        self.bank.assert_each_payment_made_once();
+        let mut payload = report["results"][0]["payload"].take();
+        payload.as_object_mut().unwrap().retain(|key, _| key != "usage" && key != "latencyMs");
+        (payload, history_of(&self.site.runtime(), user).await)
+    }
+
+    /// Approves what needs approval, and settles an unknown outcome from the bank's own log.
+    fn decide(&mut self, input: &Value) -> (&'static str, String) {
+        let arguments = &input["context"]["arguments"];
+        if input["kind"] == "APPROVAL" {
+            return ("approve", "fine".into());
+        }
+        let verdict = if self.bank.has_paid(arguments) { "done" } else { "retry" };
+        self.verdicts.push(verdict);
+        (verdict, Bank::receipt(arguments))
+    }
+}
+
+const EXEC: &str = r#"exec "$@""#;
+
+fn was_killed(output: &Output) -> bool {
+    output.status.signal() == Some(SIGKILL)
+}
+
+#[tokio::test]
+async fn two_hundred_kills_lose_nothing_and_repeat_nothing() {
+    let undisturbed = Lane::new(0, 0).await.converse("ann").await;
+    assert_eq!(undisturbed.1.as_array().unwrap().len(), 15);
+    let lane = async |seed| {
+        let mut lane = Lane::new(seed, KILLS_PER_LANE).await;
+        while lane.kills_left > 0 {
+            let user = format!("user-{}", lane.random.u64(..));
+            assert_eq!(lane.converse(&user).await, undisturbed, "seed {seed}");
+        }
+        lane.verdicts
+    };
+    let verdicts = futures_util::future::join_all((0..LANES).map(lane)).await.concat();
+    assert!(verdicts.contains(&"done"), "no kill fell inside a tool call");
+}
+
+/// A limit on the size of files stands for the end of the disk.
+#[tokio::test]
+async fn a_disk_that_fills_up_stops_the_run_with_every_call_recorded() {
+    let lane = Lane::new(0, 0).await;
+    lane.read(&["runs"]).await;
+    let cramped = format!("trap '' XFSZ; ulimit -f 300; {EXEC}");
+    let input = json!({ "user": "ann", "message": "settle up" }).to_string();
+    let mut command = lane.command(&cramped, &["run", "desk.json", "--input", &input]);
+    let output = in_time(command.output()).await.unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.code() == Some(1) && said.contains(Store::FILE_NAME), "{said}");
+
+    let report = lane.read(&["runs"]).await[0].take();
+    assert_eq!(report["status"], "RUNNING");
+    assert!(report["usage"]["calls"].as_u64().unwrap() >= lane.bank.calls());
+    assert_eq!(
+        lane.read(&["resume", report["runId"].as_str().unwrap()]).await["status"],
+        "WAITING"
+    );
+}
