@@ -5,6 +5,8 @@ use serde_json::{Map, Value};
 use super::flow::pure;
 use crate::actors::node::{Node, Options, parse};
 use crate::expr::MAX_NESTING;
+use crate::failure::Failure;
+use crate::policy::guards::add_to_payload;
 
 pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
     options.fixed("mode", |key, value| {
@@ -20,10 +22,15 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
         .collect();
     pure(move |message, cx| {
         let original = if drop_original.value(cx)? { None } else { message.payload.as_object() };
-        let mut mapped = original.cloned().unwrap_or_default();
+        let (mut mapped, mut bytes) = (original.cloned().unwrap_or_default(), 0);
         for (path, expression) in &fields {
             match expression.eval(cx) {
-                Ok(value) => put_nested(&mut mapped, path, value.into_owned()),
+                Ok(value) => {
+                    // Before the copy, or many fields could each take the whole limit.
+                    bytes = add_to_payload(&cx.shared().settings, bytes, &value)
+                        .map_err(Failure::invalid)?;
+                    put_nested(&mut mapped, path, value.into_owned());
+                }
                 Err(error) if strict.value(cx)? => return Err(error.into()),
                 Err(error) => log::debug!("node '{}' left out {path}: {error}", cx.node_id()),
             }

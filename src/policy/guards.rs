@@ -39,6 +39,15 @@ pub(crate) enum Refusal {
 
 /// Checks a payload's depth, and its size as compact JSON without escapes.
 pub(crate) fn check_payload(settings: &Settings, payload: &Value) -> Result<(), Refusal> {
+    add_to_payload(settings, 0, payload).map(drop)
+}
+
+/// The size of a payload that is being built, once `part` is added to its `bytes` so far.
+pub(crate) fn add_to_payload(
+    settings: &Settings,
+    bytes: usize,
+    part: &Value,
+) -> Result<usize, Refusal> {
     fn size(value: &Value, depth: usize) -> Option<usize> {
         let inner = |item| size(item, depth + 1).map(|bytes| bytes + 1);
         match value {
@@ -50,8 +59,8 @@ pub(crate) fn check_payload(settings: &Settings, payload: &Value) -> Result<(), 
         }
     }
     let limit = settings.limits.payload_bytes;
-    match size(payload, 0) {
-        Some(bytes) if bytes <= limit => Ok(()),
+    match size(part, 0).map(|more| bytes.saturating_add(more)) {
+        Some(bytes) if bytes <= limit => Ok(bytes),
         Some(_) => Err(Refusal::PayloadSize(limit)),
         None => Err(Refusal::PayloadDepth),
     }

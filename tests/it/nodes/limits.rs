@@ -83,3 +83,17 @@ async fn argument_bytes() {
         "mcp-client.max-argument-bytes",
     );
 }
+
+#[tokio::test]
+async fn a_mapper_stops_at_the_field_that_passes_payload_bytes() {
+    let mapping = json!({ "a": "payload", "b": "payload", "never": "1 / 0" });
+    let mapper = spawn(
+        &runtime_with(json!({ "limits.payload-bytes": 1000 })),
+        "MAPPER",
+        json!({ "mapping": mapping }),
+    );
+    assert_has(
+        in_time(mapper.send(json!("x".repeat(600)))).await.unwrap_err(),
+        "limits.payload-bytes",
+    );
+}
