@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use super::event::{Event, Source};
@@ -18,7 +19,7 @@ use crate::report::{RunReport, RunStatus};
 const CAPACITY: usize = 256;
 
 /// How much of a run its handle hears.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Listen {
     /// Only that the run waits or has ended.
     Outcome,
@@ -97,8 +98,9 @@ impl Listeners {
         self.queues.lock().all.is_empty()
     }
 
-    pub(crate) fn want_events(&self) -> bool {
-        self.queues.lock().all.iter().any(|queue| queue.listen != Listen::Outcome)
+    /// The most that any listener wants to hear.
+    pub(crate) fn keenest(&self) -> Option<Listen> {
+        self.queues.lock().all.iter().map(|queue| queue.listen).max()
     }
 
     pub(crate) fn want_stream(&self) -> bool {

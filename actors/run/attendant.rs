@@ -110,6 +110,7 @@ async fn take_over(
     let mut report = RunReport::new(&run.id, &run.workflow_id, RunStatus::Running);
     report.usage = steps.iter().map(|step| step.usage).sum();
     if cancel_requested {
+        let _spell = relay::Spell::begin(shared, &run.id);
         Ending::Cancelled.write_into(&mut report);
         return finish(shared, report).await;
     }

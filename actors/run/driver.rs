@@ -49,7 +49,7 @@ pub(super) async fn drive(shared: &Arc<Shared>, link: &Link, launch: Launch) -> 
     let settled = run.settle_limits(hosts.iter().flat_map(|host| &host.blueprint.budgets));
     let (run, mut results) = (Arc::new(run), Results::default());
     shared.runs.set_live(&run.id, Some(run.clone()));
-    let spell = Spell::begin(shared, &run);
+    let spell = Spell::begin(shared, &run.id);
 
     let program = async {
         settled.map_err(|failure| Stopped { node: None, failure })?;
@@ -72,7 +72,6 @@ pub(super) async fn drive(shared: &Arc<Shared>, link: &Link, launch: Launch) -> 
     }
     // The nodes now drop this run's work, which closes its connections and settles its account.
     run.jobs.empty().await;
-    drop(spell);
     wind_up(shared, run, stop, results).await
 }
 

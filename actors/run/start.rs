@@ -194,6 +194,7 @@ fn launch_stored(
         let (owned, queued) = (created == Ok(Created::Owned), created == Ok(Created::Queued));
         let _ = confirm.send(created);
         let found = if owned && relay::is_better_elsewhere(shared, &link) {
+            relay::ask(shared, &id);
             release(shared, &id).await;
             Found::Busy
         } else if owned {

@@ -14,6 +14,8 @@ use crate::timestamp::Timestamp;
 
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_PER_SWEEP: u64 = 5;
+/// A relay brings word of followed runs, so looking them up only makes up for word that was missed.
+const TICKS_PER_RELAYED_LOOK: u64 = 4 * TICKS_PER_SWEEP;
 const TICKS_PER_PRUNE: u64 = 600;
 /// No more runs are picked up unasked while this many are being driven.
 const MOST_ADOPTED: usize = 512;
@@ -69,8 +71,10 @@ async fn watch(shared: &Arc<Shared>, adopts: bool) {
             looked = more.map(drop);
         }
         looked = looked.and(relay_signals(shared).await);
-        let followed = shared.runs.unattended(sweeps).into_iter();
-        followed.filter(|run| !shared.held_back.holds(run)).for_each(|run| attend(shared, run));
+        if shared.store.backend().relay().is_none() || tick.is_multiple_of(TICKS_PER_RELAYED_LOOK) {
+            let followed = shared.runs.unattended(sweeps).into_iter();
+            followed.filter(|run| !shared.held_back.holds(run)).for_each(|run| attend(shared, run));
+        }
         if sweeps {
             let held_back = shared.held_back.sweep();
             if adopts {

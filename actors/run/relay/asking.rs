@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 
 use super::{Message, relay_of, send};
 use crate::actors::event::Event;
-use crate::actors::listeners::{Listen, Listeners};
+use crate::actors::listeners::Listeners;
+use crate::actors::run::attend;
 use crate::actors::runtime::Shared;
 use crate::actors::sync::Flag;
 use crate::llm::Delta;
@@ -33,18 +34,14 @@ pub(super) fn remind(shared: &Shared) {
 
 /// A listener that has stopped reading cannot hold up a run elsewhere, so it is not asked for.
 fn request(shared: &Shared, runs: impl IntoIterator<Item = (Arc<str>, Arc<Listeners>)>) {
-    let attentive = runs.into_iter().filter(|(_, to)| to.want_events() && to.have_room());
-    let runs = Vec::from_iter(attentive.map(|(run, listeners)| (run, listeners.want_stream())));
+    let reading = runs.into_iter().filter(|(_, listeners)| listeners.have_room());
+    let runs = Vec::from_iter(reading.filter_map(|(run, to)| Some((run, to.keenest()?))));
     if !runs.is_empty() {
         drop(send(shared, None, &Message::Follow(runs)));
     }
 }
 
-pub(super) fn listen(streamed: bool) -> Listen {
-    if streamed { Listen::Stream } else { Listen::Events }
-}
-
-pub(super) fn hear(shared: &Shared, run: Arc<str>, events: Vec<Event>, last: bool) {
+pub(super) fn hear(shared: &Arc<Shared>, run: Arc<str>, events: Vec<Event>, last: bool) {
     let Some(listeners) = shared.runs.followers(&run) else { return };
     for event in events {
         match event {
@@ -59,6 +56,7 @@ pub(super) fn hear(shared: &Shared, run: Arc<str>, events: Vec<Event>, last: boo
     let mut hearing = shared.relaying.hearing.0.lock();
     if last {
         hearing.remove(&run).inspect(|over| over.raise());
+        attend(shared, run);
     } else {
         hearing.entry(run).or_default();
     }

@@ -16,12 +16,13 @@ pub(super) use self::asking::{ask, heard_out};
 pub(super) use self::telling::Spell;
 use super::registry::Link;
 use crate::actors::event::Event;
+use crate::actors::listeners::Listen;
 use crate::actors::runtime::Shared;
 use crate::actors::supervisor::Reset;
 use crate::store::{Address, Notice, Relay, StoreError, json};
 
 /// How often a process repeats which runs it follows.
-const REMINDER: Duration = Duration::from_secs(1);
+const REMINDER: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(crate) struct Relaying {
@@ -35,9 +36,9 @@ pub(crate) struct Relaying {
 #[serde(rename_all = "camelCase")]
 enum Message {
     Reset,
-    /// The sender follows these runs, each with whether it wants answers streamed.
-    Follow(Vec<(Arc<str>, bool)>),
-    /// After `last`, the sender has no more to tell of the run.
+    /// The sender follows these runs, and wants to hear so much of each.
+    Follow(Vec<(Arc<str>, Listen)>),
+    /// After `last`, the sender no longer drives the run, and the store has what became of it.
     Events {
         run: Arc<str>,
         events: Vec<Event>,
@@ -64,12 +65,10 @@ pub(crate) async fn reset_others(shared: &Shared) -> Result<(), StoreError> {
     send(shared, None, &Message::Reset).await
 }
 
-/// Whether a new run is better left to another process. One that is being watched, or that draws on
-/// an allowance in this process's memory, stays.
+/// Whether a new run is better left to another process. One that draws on an allowance stays, since
+/// that is in this process's memory.
 pub(super) fn is_better_elsewhere(shared: &Shared, link: &Link) -> bool {
-    relay_of(shared).is_some_and(Relay::is_overloaded)
-        && link.allowance.is_none()
-        && !link.listeners.want_events()
+    relay_of(shared).is_some_and(Relay::is_overloaded) && link.allowance.is_none()
 }
 
 /// Acts on what the store's relay brings. It never returns.

@@ -8,11 +8,9 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
-use super::asking::listen;
 use super::{Message, relay_of, send};
 use crate::actors::event::Event;
-use crate::actors::listeners::Listener;
-use crate::actors::run::RunState;
+use crate::actors::listeners::{Listen, Listener};
 use crate::actors::runtime::Shared;
 use crate::actors::sync::Flag;
 use crate::store::Address;
@@ -26,12 +24,15 @@ pub(super) struct Audiences(Mutex<HashMap<Arc<str>, Audience>>);
 
 #[derive(Default)]
 struct Audience {
-    driven: Option<(Arc<RunState>, Arc<Flag>)>,
+    /// There while this process drives the run, and raised if the run is taken from it.
+    lost: Option<Arc<Flag>>,
+    /// This process has just put the run down, perhaps while a request to follow it was on its way.
+    put_down: bool,
     followers: HashMap<Address, Follower>,
 }
 
 struct Follower {
-    streamed: bool,
+    listen: Listen,
     asked_at: Instant,
     teller: Option<Teller>,
 }
@@ -48,41 +49,48 @@ impl Drop for Teller {
 impl Audiences {
     pub(super) fn lose(&self, run: &str) {
         let audiences = self.0.lock();
-        audiences.get(run).and_then(|of| of.driven.as_ref()).inspect(|(_, lost)| lost.raise());
+        audiences.get(run).and_then(|of| of.lost.as_ref()).inspect(|lost| lost.raise());
     }
 
     pub(super) fn drop_the_silent(&self) {
         self.0.lock().retain(|_, audience| {
             audience.followers.retain(|_, follower| follower.asked_at.elapsed() < MEMORY);
-            audience.driven.is_some() || !audience.followers.is_empty()
+            audience.put_down = false;
+            audience.lost.is_some() || !audience.followers.is_empty()
         });
     }
 }
 
 impl Audience {
-    fn start_tellers(&mut self, shared: &Arc<Shared>) {
-        let Some((run, _)) = &self.driven else { return };
-        let Some(listeners) = &run.listeners else { return };
-        for (to, follower) in self.followers.iter_mut().filter(|(_, one)| one.teller.is_none()) {
-            let (listener, stop) =
-                (listeners.add(listen(follower.streamed)), Arc::<Flag>::default());
-            run.activity.repeat_stall();
+    fn start_tellers(&mut self, shared: &Arc<Shared>, run: &Arc<str>) {
+        let untold = |(_, one): &(_, &mut Follower)| self.lost.is_some() && one.teller.is_none();
+        for (to, follower) in self.followers.iter_mut().filter(untold) {
+            let Some(listener) = shared.runs.follow_known(run, follower.listen) else { return };
             // Ahead of the run's end in the store, so that the follower knows to wait for the rest.
-            let greeting = Message::Events { run: run.id.clone(), events: Vec::new(), last: false };
+            let greeting = Message::Events { run: run.clone(), events: Vec::new(), last: false };
             drop(send(shared, Some(*to), &greeting));
-            shared.spawn(tell(shared.clone(), *to, run.id.clone(), listener, stop.clone()));
+            let stop = Arc::<Flag>::default();
+            shared.spawn(tell(shared.clone(), *to, run.clone(), listener, stop.clone()));
             follower.teller = Some(Teller(stop));
         }
     }
 }
 
-pub(super) fn admit(shared: &Arc<Shared>, from: Address, runs: Vec<(Arc<str>, bool)>) {
+pub(super) fn admit(shared: &Arc<Shared>, from: Address, runs: Vec<(Arc<str>, Listen)>) {
     let (mut audiences, asked_at) = (shared.relaying.audiences.0.lock(), Instant::now());
-    for (run, streamed) in runs {
-        let audience = audiences.entry(run).or_default();
-        let newcomer = Follower { streamed, asked_at, teller: None };
-        audience.followers.entry(from).or_insert(newcomer).asked_at = asked_at;
-        audience.start_tellers(shared);
+    for (run, listen) in runs {
+        let audience = audiences.entry(run.clone()).or_default();
+        if audience.put_down && audience.lost.is_none() && !audience.followers.contains_key(&from) {
+            let over = Message::Events { run: run.clone(), events: Vec::new(), last: true };
+            drop(send(shared, Some(from), &over));
+        }
+        let newcomer = Follower { listen, asked_at, teller: None };
+        let follower = audience.followers.entry(from).or_insert(newcomer);
+        if follower.listen == Listen::Outcome && listen != Listen::Outcome {
+            follower.teller = None;
+        }
+        (follower.listen, follower.asked_at) = (follower.listen.max(listen), asked_at);
+        audience.start_tellers(shared, &run);
     }
 }
 
@@ -114,14 +122,14 @@ async fn tell(shared: Arc<Shared>, to: Address, run: Arc<str>, from: Listener, s
 pub(in crate::actors::run) struct Spell<'a>(Option<(&'a Shared, Arc<str>, Arc<Flag>)>);
 
 impl<'a> Spell<'a> {
-    pub(in crate::actors::run) fn begin(shared: &'a Arc<Shared>, run: &Arc<RunState>) -> Self {
+    pub(in crate::actors::run) fn begin(shared: &'a Arc<Shared>, run: &str) -> Self {
         Self(relay_of(shared).map(|_| {
-            let (mut audiences, lost) =
-                (shared.relaying.audiences.0.lock(), Arc::<Flag>::default());
-            let audience = audiences.entry(run.id.clone()).or_default();
-            audience.driven = Some((run.clone(), lost.clone()));
-            audience.start_tellers(shared);
-            (&**shared, run.id.clone(), lost)
+            let (run, lost) = (Arc::<str>::from(run), Arc::<Flag>::default());
+            let mut audiences = shared.relaying.audiences.0.lock();
+            let audience = audiences.entry(run.clone()).or_default();
+            audience.lost = Some(lost.clone());
+            audience.start_tellers(shared, &run);
+            (&**shared, run, lost)
         }))
     }
 
@@ -138,7 +146,7 @@ impl Drop for Spell<'_> {
     fn drop(&mut self) {
         let Some((shared, run, _)) = &self.0 else { return };
         if let Some(audience) = shared.relaying.audiences.0.lock().get_mut(run) {
-            audience.driven = None;
+            (audience.lost, audience.put_down) = (None, true);
             audience.followers.values_mut().for_each(|follower| follower.teller = None);
         }
     }
