@@ -179,6 +179,12 @@ fn default_store(folder: Option<&Path>) -> PathBuf {
     folder.unwrap_or(Path::new(STATE_FOLDER)).join(Store::FILE_NAME)
 }
 
+#[cfg(feature = "postgres")]
+fn open_postgres(url: &str) -> Result<Store, CliError> {
+    Ok(Store::postgres(url)?)
+}
+
+#[cfg(not(feature = "postgres"))]
 fn open_postgres(_url: &str) -> Result<Store, CliError> {
     Err(CliError::usage("this build has no PostgreSQL store; install it with --features postgres"))
 }
