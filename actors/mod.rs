@@ -9,6 +9,7 @@ mod listeners;
 mod llm_actor;
 pub(crate) mod node;
 mod nodes;
+mod observer;
 mod run;
 mod runtime;
 mod script;
@@ -31,6 +32,7 @@ pub use nodes::{
     Agent, AgentReply, Function, FunctionCall, LlmCall, LlmReply, McpListTools, McpServer,
     McpToolCall, SessionMemory, ToolCallRecord, ToolList, ToolReply,
 };
+pub use observer::Observer;
 pub use run::{Run, RunOptions};
 pub use runtime::{InputSubscription, Runtime, RuntimeBuilder, Spawn, Stats};
 pub use script::Script;

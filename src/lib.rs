@@ -6,6 +6,7 @@ mod client;
 mod expr;
 mod failure;
 mod framing;
+mod json_schemas;
 mod llm;
 mod mcp;
 mod message;
@@ -29,7 +30,7 @@ pub use policy::input::{Answer, AnswerError, InputKind, InputRequest, Responder,
 pub use report::{RunRecord, RunReport, RunResult, RunStatus, Step, StepKind};
 pub use secret::Secret;
 pub use serde_json::{Value, json};
-pub use settings::{Settings, SettingsError};
+pub use settings::{KeyRole, ServerKey, ServerSettings, Settings, SettingsError};
 pub use store::{RunFilter, Store, StoreError};
 pub use text::is_hidden;
 pub use timestamp::Timestamp;

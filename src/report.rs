@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -12,7 +13,7 @@ use crate::timestamp::Timestamp;
 use crate::usage::Usage;
 
 /// Where a run stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum RunStatus {
     /// Behind another run with the same `queueBy` key.
@@ -43,7 +44,7 @@ impl fmt::Display for RunStatus {
 }
 
 /// A message that left a node with no outgoing edge.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RunResult {
@@ -58,7 +59,7 @@ pub struct RunResult {
 }
 
 /// A run's status, results, spending and open questions.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RunReport {
@@ -98,7 +99,7 @@ impl RunReport {
 }
 
 /// A run as the store knows it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RunRecord {
@@ -120,7 +121,7 @@ pub struct RunRecord {
 }
 
 /// The sorts of effect that a run's journal holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum StepKind {
@@ -147,7 +148,7 @@ impl fmt::Display for StepKind {
 }
 
 /// One entry of a run's journal. With neither `output` nor `failure`, it began and did not end.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Step {
@@ -158,9 +159,11 @@ pub struct Step {
     /// What sort of effect it is.
     pub kind: StepKind,
     /// What was asked. In a tool loop, a model step holds only the turns that are new.
+    #[schemars(with = "Payload")]
     pub request: Box<RawValue>,
     /// What came back.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    #[schemars(with = "Option<Payload>")]
     pub output: Option<Box<RawValue>>,
     /// What went wrong.
     pub failure: Option<Failure>,

@@ -12,6 +12,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::Context;
 use crate::actors::account::Reservation;
+use crate::actors::observer::Stopwatch;
 use crate::actors::run::Journal;
 use crate::failure::{Failure, FailureKind};
 use crate::policy::budget::{Budget, WorstCase};
@@ -28,6 +29,7 @@ pub(crate) struct Effect<'a> {
     entry: Option<Box<Entry<'a>>>,
     change: Cell<Option<Box<Change>>>,
     spent: Cell<Usage>,
+    stopwatch: Option<Box<Stopwatch<'a>>>,
 }
 
 struct Entry<'a> {
@@ -80,6 +82,7 @@ impl Effect<'_> {
     /// Records the intent, and what to charge if the outcome is never learnt. Nothing may reach the
     /// outside world before this has returned.
     pub(crate) async fn begin(&self, estimate: Usage) -> Result<(), Failure> {
+        self.stopwatch.iter().for_each(|watch| watch.start());
         let Some(entry) = &self.entry else { return Ok(()) };
         let writing = {
             entry.step.borrow_mut().sends += 1;
@@ -101,6 +104,7 @@ impl Effect<'_> {
 
     pub(crate) fn spent(&self, usage: Usage) {
         self.spent.set(usage);
+        self.stopwatch.iter().for_each(|watch| watch.spent(usage));
     }
 
     /// Changes a conversation in the same commit as the step's outcome.
@@ -120,7 +124,9 @@ impl Context {
         take: impl AsyncFnOnce(&Effect<'_>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let (change, spent) = (Cell::new(None), Cell::default());
-        let mut effect = Effect { cx: self, kind, entry: None, change, spent };
+        let observer = self.shared().observer.as_deref();
+        let stopwatch = observer.map(|to| Stopwatch::new(to, &self.run.names.workflow, kind));
+        let mut effect = Effect { cx: self, kind, entry: None, change, spent, stopwatch };
         if let Some(journal) = &self.run.journal {
             let step = self.find_step(journal, kind, name, request())?;
             if let Some(outcome) = outcome_of(&step) {

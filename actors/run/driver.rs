@@ -104,7 +104,7 @@ async fn wind_up(shared: &Arc<Shared>, run: Arc<RunState>, stop: Stop, results: 
         Stop::Ended(ending) => {
             ending.write_into(&mut report);
             report.results = results.sorted_by_key();
-            if stored { finish(shared, report).await } else { announce(shared, report) }
+            if stored { finish(shared, report).await } else { announce_end(shared, report) }
         }
     }
 }
@@ -161,7 +161,7 @@ pub(super) async fn finish(shared: &Arc<Shared>, mut report: RunReport) -> Found
     match shared.store.backend().finish(report.clone(), Timestamp::now()).await {
         Ok(next_in_queue) => {
             next_in_queue.into_iter().for_each(|next| attend(shared, next.into()));
-            announce(shared, report)
+            announce_end(shared, report)
         }
         Err(error) => interrupt(shared, report, error),
     }
@@ -196,6 +196,11 @@ fn interrupted(report: RunReport, cause: impl fmt::Display) -> RunReport {
 /// The last report of a run about which nothing is known but `error`.
 pub(super) fn lost_sight(id: &str, error: &Error) -> RunReport {
     RunReport { error: Some(error.to_string()), ..RunReport::new(id, "", RunStatus::Running) }
+}
+
+fn announce_end(shared: &Shared, report: RunReport) -> Found {
+    shared.observer.iter().for_each(|observer| observer.run_ended(&report));
+    announce(shared, report)
 }
 
 /// Gives the run's listeners their last report.

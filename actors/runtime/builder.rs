@@ -17,6 +17,7 @@ use crate::actors::error::Error;
 use crate::actors::inputs::Inputs;
 use crate::actors::node::{Node, Options};
 use crate::actors::nodes::Function;
+use crate::actors::observer::Observer;
 use crate::actors::script::{Script, Scripts};
 use crate::actors::supervisor::Supervisor;
 use crate::actors::workflow::Loader;
@@ -41,6 +42,7 @@ pub struct RuntimeBuilder {
     resumes_only_on_request: bool,
     waits_for_store: bool,
     own_thread: bool,
+    observer: Option<Arc<dyn Observer>>,
 }
 
 impl RuntimeBuilder {
@@ -113,6 +115,12 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Tells `observer` of every call and of every run's end.
+    pub fn observer(mut self, observer: Arc<dyn Observer>) -> Self {
+        self.observer = Some(observer);
+        self
+    }
+
     /// Runs the actors on a thread of their own even inside an actix system.
     pub fn own_thread(mut self) -> Self {
         self.own_thread = true;
@@ -145,6 +153,7 @@ impl RuntimeBuilder {
             scripts: self.script.map(Scripts::new),
             store,
             stores_runs,
+            observer: self.observer,
             waits_for_store: self.waits_for_store,
             group: self.group.unwrap_or_else(|| DEFAULT_GROUP.into()),
             supervisor: Addr::new(supervisor),

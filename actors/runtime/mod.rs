@@ -3,6 +3,7 @@
 mod builder;
 mod held_back;
 mod questions;
+mod reveal;
 mod shared;
 mod upkeep;
 

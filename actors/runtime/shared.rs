@@ -16,6 +16,7 @@ use super::held_back::HeldBack;
 use crate::actors::error::LoadError;
 use crate::actors::inputs::Inputs;
 use crate::actors::nodes::Function;
+use crate::actors::observer::Observer;
 use crate::actors::run::relay::Relaying;
 use crate::actors::run::{Names, Registry};
 use crate::actors::script::Scripts;
@@ -47,6 +48,7 @@ pub(crate) struct Shared {
     pub stores_runs: bool,
     /// Whether those who follow a run sit out a failure of the store.
     pub waits_for_store: bool,
+    pub observer: Option<Arc<dyn Observer>>,
     pub held_back: HeldBack,
     pub relaying: Relaying,
     pub group: String,

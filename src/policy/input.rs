@@ -1,5 +1,6 @@
 //! Questions to people: who may answer one, and what counts as an answer.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -12,7 +13,7 @@ pub(crate) const ACCEPT: &str = "accept";
 pub(crate) const DECLINE: &str = "decline";
 
 /// The shape of answer that a question takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 #[non_exhaustive]
 pub enum InputKind {
@@ -27,7 +28,9 @@ pub enum InputKind {
 }
 
 /// How much harm a wrong answer can do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Risk {
     /// Little.
@@ -39,7 +42,7 @@ pub enum Risk {
 }
 
 /// Who may answer until when. The first tier that has not ended is the current one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RouteTier {
     /// Names, `role:NAME` or `*`.
@@ -49,7 +52,7 @@ pub struct RouteTier {
 }
 
 /// A question that waits for a person.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct InputRequest {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::values::{Problem, count, duration, names, number, patterns, positive, text};
-use super::{Settings, SettingsError, Tier};
+use super::{Settings, SettingsError, Tier, server};
 use crate::suggest::did_you_mean;
 
 /// Stores a value. The text is the user's own part of a key that ends in a dot.
@@ -28,6 +28,11 @@ const KEYS: &[(&str, Setter)] = &[
     ("session-memory.dir", |s, _, v| text(v).map(|dir| s.memory.dir = Some(dir.into()))),
     ("input.routes.", |s, name, v| tiers(v).map(|tiers| _ = s.input.routes.insert(name.into(), tiers))),
     ("store.retention", |s, _, v| duration(v).map(|time| s.store.retention = time)),
+    ("server.keys", |s, _, v| server::keys(v).map(|keys| s.server.keys = keys)),
+    ("server.allowed-hosts", |s, _, v| server::hosts(v).map(|hosts| s.server.allowed_hosts = hosts)),
+    ("server.max-queued-runs", |s, _, v| positive(v).map(|n| s.server.max_queued_runs = n)),
+    ("server.max-body-bytes", |s, _, v| positive(v).map(|n| s.server.max_body_bytes = n)),
+    ("server.drain-time", |s, _, v| duration(v).map(|time| s.server.drain_time = time)),
     ("limits.file-bytes", |s, _, v| positive(v).map(|n| s.limits.file_bytes = n)),
     ("limits.nodes", |s, _, v| positive(v).map(|n| s.limits.nodes = n)),
     ("limits.payload-bytes", |s, _, v| positive(v).map(|n| s.limits.payload_bytes = n)),

@@ -1,6 +1,7 @@
 //! Settings that hold for a whole runtime: guards, egress, memory and limits.
 
 mod keys;
+mod server;
 #[cfg(test)]
 mod tests;
 mod toml_text;
@@ -12,6 +13,8 @@ use std::time::Duration;
 
 use regex::RegexSet;
 use serde_json::Value;
+
+pub use self::server::{KeyRole, ServerKey, ServerSettings};
 
 const MIB: usize = 1 << 20;
 
@@ -32,6 +35,7 @@ pub struct Settings {
     pub(crate) input: InputSettings,
     pub(crate) store: StoreSettings,
     pub(crate) limits: Limits,
+    server: ServerSettings,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -136,6 +140,7 @@ impl Default for Settings {
             memory: MemorySettings::default(),
             input: InputSettings::default(),
             store: StoreSettings { retention: Duration::from_hours(30 * 24) },
+            server: ServerSettings::default(),
             limits: Limits {
                 file_bytes: 8 * MIB,
                 nodes: 2_000,
