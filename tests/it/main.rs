@@ -8,6 +8,8 @@ mod examples;
 mod main_job;
 mod nodes;
 mod scripts;
+#[cfg(all(unix, feature = "server"))]
+mod server;
 mod splits;
 mod structured_output;
 mod support;

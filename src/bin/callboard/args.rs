@@ -83,6 +83,9 @@ pub enum Command {
     Inputs,
     /// Answer a question, and drive its run on
     Answer(AnswerArgs),
+    /// Serve workflows over HTTP and MCP, with a page for approvals
+    #[cfg(feature = "server")]
+    Serve(crate::serve::Args),
     /// Print the JSON Schema of workflow files, for editors
     Schema,
     /// Print a shell's completion script

@@ -8,6 +8,8 @@ mod exit;
 mod follow;
 mod format;
 mod input;
+#[cfg(feature = "server")]
+mod serve;
 mod session;
 mod setup;
 mod signal;

@@ -38,6 +38,8 @@ pub async fn execute(Cli { command, shared }: Cli) -> Outcome {
         Command::Cancel { run } => stored::cancel(&run, &setup?).await,
         Command::Inputs => stored::inputs(&setup?).await,
         Command::Answer(args) => stored::answer(&args, &setup?).await,
+        #[cfg(feature = "server")]
+        Command::Serve(args) => crate::serve::serve(args, &setup?).await,
     }
 }
 

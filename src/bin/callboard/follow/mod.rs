@@ -1,7 +1,7 @@
 //! Seeing a run through: showing its events, putting its questions, and saying how it stands.
 
 pub mod question;
-mod transcript;
+pub mod transcript;
 
 use std::time::Instant;
 

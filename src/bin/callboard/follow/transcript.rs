@@ -10,7 +10,7 @@ use crate::{console, format};
 const FAILURE_PORTS: [&str; 2] = ["failure", "error"];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Voice {
+pub enum Voice {
     /// A model whose text is the run's answer.
     Answer,
     /// A model whose text is only a step on the way.
@@ -194,7 +194,7 @@ impl Transcript {
 
 /// A model gives the answer if no other comes after it. One that only stands by for a failure does
 /// not count as coming after. In a state machine, `out.print` and `output` say what the answer is.
-fn voices(workflow: &Workflow) -> HashMap<String, Voice> {
+pub fn voices(workflow: &Workflow) -> HashMap<String, Voice> {
     let mut feeders = HashMap::<_, Vec<_>>::new();
     for (source, port, target) in workflow.edges() {
         if !FAILURE_PORTS.contains(&port) {

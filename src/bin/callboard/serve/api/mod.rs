@@ -1,0 +1,7 @@
+//! The handlers of the `/v1` routes.
+
+pub mod operate;
+pub mod read;
+pub mod start;
+
+pub use self::read::Journal;

@@ -1,0 +1,117 @@
+//! The routes that only read.
+
+use actix_web::HttpResponse;
+use callboard::{
+    Error, NodeInfo, RunFilter, RunRecord, RunStatus, Runtime, Step, StepKind, Workflow,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::serve::call::{Call, Reply};
+use crate::serve::events;
+use crate::serve::gate::Sender;
+use crate::serve::refusal::Refusal;
+
+const LISTED_BY_DEFAULT: usize = 100;
+const MOST_LISTED: usize = 10_000;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Listing {
+    /// Only runs with this status.
+    status: Option<RunStatus>,
+    /// Only so many of the newest: 100 unless given.
+    #[schemars(range(max = MOST_LISTED))]
+    limit: Option<usize>,
+}
+
+/// A run with its input, times and steps.
+#[derive(Serialize, JsonSchema)]
+pub struct Journal {
+    #[serde(flatten)]
+    run: RunRecord,
+    /// A caller gets only the model and tool calls, and not what they were sent.
+    steps: Vec<Step>,
+}
+
+impl Journal {
+    pub async fn of(run: RunRecord, runtime: &Runtime, reader: &Sender) -> Result<Self, Error> {
+        let mut steps = runtime.steps(&run.report.run_id).await?;
+        if !reader.is_operator() {
+            steps.retain(|step| matches!(step.kind, StepKind::Model | StepKind::Tool));
+            steps.iter_mut().for_each(|step| step.request = Box::default());
+        }
+        Ok(Self { run, steps })
+    }
+}
+
+/// A workflow that is being served.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Outline<'a> {
+    workflow_id: &'a str,
+    description: Option<&'a str>,
+    /// Each comes after those that feed it.
+    nodes: Vec<NodeInfo>,
+    edges: Vec<Edge<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Edge<'a> {
+    source: &'a str,
+    port: &'a str,
+    target: &'a str,
+}
+
+impl<'a> Outline<'a> {
+    fn of(workflow: &'a Workflow) -> Self {
+        let edges = workflow.edges().into_iter();
+        Self {
+            workflow_id: workflow.id(),
+            description: workflow.description(),
+            nodes: workflow.nodes(),
+            edges: edges.map(|(source, port, target)| Edge { source, port, target }).collect(),
+        }
+    }
+}
+
+pub async fn workflows(call: Call) -> Reply {
+    Ok(HttpResponse::Ok().json(Vec::from_iter(call.server.workflows.values().map(Outline::of))))
+}
+
+pub async fn runs(call: Call) -> Reply {
+    let Listing { status, limit } = call.query()?;
+    let limit = limit.unwrap_or(LISTED_BY_DEFAULT);
+    if limit > MOST_LISTED {
+        return Err(Refusal::bad_request(format!("limit must be at most {MOST_LISTED}")));
+    }
+    let mut filter = status.into_iter().fold(RunFilter::default().limit(limit), RunFilter::status);
+    if !call.sender.is_operator() {
+        filter = filter.tag(call.sender.tag());
+    }
+    Ok(HttpResponse::Ok().json(call.server.runtime.runs(filter).await?))
+}
+
+pub async fn report(call: Call) -> Reply {
+    let mut report = call.run().await?.report;
+    if report.status == RunStatus::Running {
+        // The store does not know when a run waits for a person in the middle of a tool call.
+        report = call.server.runtime.report(&report.run_id).await?;
+    }
+    Ok(HttpResponse::Ok().json(report))
+}
+
+pub async fn journal(call: Call) -> Reply {
+    let journal = Journal::of(call.run().await?, &call.server.runtime, &call.sender).await?;
+    Ok(HttpResponse::Ok().json(journal))
+}
+
+pub async fn events(call: Call) -> Reply {
+    let run = call.run().await?;
+    let reader = call.server.follow(&run).await?;
+    events::stream(call, run.report.run_id, reader)
+}
+
+pub async fn inputs(call: Call) -> Reply {
+    Ok(HttpResponse::Ok().json(call.server.runtime.inputs().await?))
+}

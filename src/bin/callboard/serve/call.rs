@@ -1,0 +1,78 @@
+//! A request that has passed the gate, and the ways to read it.
+
+use std::sync::Arc;
+
+use actix_web::http::{StatusCode, header};
+use actix_web::web::{self, Bytes};
+use actix_web::{HttpRequest, HttpResponse};
+use callboard::{Error, RunRecord, Value};
+use percent_encoding::percent_decode_str;
+use serde::de::DeserializeOwned;
+
+use super::gate::Sender;
+use super::refusal::Refusal;
+use super::server::Server;
+
+pub type Reply = Result<HttpResponse, Refusal>;
+
+pub struct Call {
+    pub server: Arc<Server>,
+    pub sender: Arc<Sender>,
+    pub request: HttpRequest,
+    pub payload: Option<web::Payload>,
+}
+
+impl Call {
+    /// The `{id}` in the route's path.
+    pub fn id(&self) -> String {
+        let id = self.request.match_info().query("id");
+        percent_decode_str(id).decode_utf8_lossy().into_owned()
+    }
+
+    pub fn header(&self, name: &str) -> Result<Option<&str>, Refusal> {
+        let value = self.request.headers().get(name).map(|value| value.to_str()).transpose();
+        value.map_err(|_| Refusal::bad_request(format!("{name} must be ASCII text")))
+    }
+
+    pub fn wants_events(&self) -> bool {
+        let accepted = self.request.headers().get_all(header::ACCEPT);
+        accepted.filter_map(|value| value.to_str().ok()).any(|v| v.contains("text/event-stream"))
+    }
+
+    pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        let query = web::Query::from_query(self.request.query_string());
+        query.map(web::Query::into_inner).map_err(Refusal::bad_request)
+    }
+
+    pub async fn bytes(&mut self) -> Result<Bytes, Refusal> {
+        let Some(payload) = self.payload.take() else { return Ok(Bytes::new()) };
+        let limit = self.server.settings.max_body_bytes;
+        let too_large = || {
+            let error = format!("the body is larger than server.max-body-bytes ({limit})");
+            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error)
+        };
+        let announced = self.header("content-length")?.and_then(|text| text.parse::<usize>().ok());
+        if announced.is_some_and(|length| length > limit) {
+            return Err(too_large());
+        }
+        let read = payload.to_bytes_limited(limit).await.map_err(|_| too_large())?;
+        read.map_err(Refusal::bad_request)
+    }
+
+    /// The body as JSON. An empty one is `{}`.
+    pub async fn json(&mut self) -> Result<Value, Refusal> {
+        let bytes = self.bytes().await?;
+        serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
+            .map_err(|error| Refusal::bad_request(format!("the body is not JSON: {error}")))
+    }
+
+    pub async fn body<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
+        serde_json::from_value(self.json().await?).map_err(Refusal::unfit)
+    }
+
+    /// The run in the path. Someone else's run looks just like one that does not exist.
+    pub async fn run(&self) -> Result<RunRecord, Refusal> {
+        let run = self.server.runtime.record(&self.id()).await?;
+        if self.sender.may_see(&run) { Ok(run) } else { Err(Error::UnknownRun(self.id()).into()) }
+    }
+}

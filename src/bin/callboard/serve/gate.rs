@@ -1,0 +1,156 @@
+//! Who may ask for what: hosts, origins, keys and roles.
+
+use std::sync::Arc;
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{self, HeaderMap, HeaderValue};
+use callboard::{KeyRole, Responder, Risk, RunRecord, Secret, ServerSettings};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+use url::{Host, Url};
+
+use super::ServeError;
+use super::refusal::Refusal;
+
+/// Begins the tag of every run that a server starts. The key's name follows.
+const TAG_PREFIX: &str = "serve:";
+
+/// What a route asks of a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Public,
+    /// Any key, or none while `server.keys` is empty.
+    Start,
+    AnyKey,
+    Operator,
+}
+
+/// Whoever sent a request.
+pub struct Sender {
+    name: String,
+    /// `None` without a key.
+    role: Option<KeyRole>,
+    max_risk: Risk,
+}
+
+impl Sender {
+    pub fn new(name: &str, role: KeyRole, max_risk: Risk) -> Self {
+        Self { name: name.into(), role: Some(role), max_risk }
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.role == Some(KeyRole::Operator)
+    }
+
+    /// Marks the runs that this sender starts.
+    pub fn tag(&self) -> String {
+        format!("{TAG_PREFIX}{}", self.name)
+    }
+
+    pub fn may_see(&self, run: &RunRecord) -> bool {
+        self.is_operator() || run.tag == Some(self.tag())
+    }
+
+    pub fn responder(&self) -> Responder {
+        let responder = Responder::new(&self.name).max_risk(self.max_risk);
+        self.role.iter().fold(responder, |responder, role| responder.role(role.to_string()))
+    }
+}
+
+pub fn was_started_by_a_server(run: &RunRecord) -> bool {
+    run.tag.as_ref().is_some_and(|tag| tag.starts_with(TAG_PREFIX))
+}
+
+pub struct Gate {
+    settings: ServerSettings,
+    /// Only digests are kept, so that comparing takes the same time whatever a key's length.
+    keys: Vec<([u8; 32], Arc<Sender>)>,
+    keyless: Arc<Sender>,
+}
+
+impl Gate {
+    pub fn new(settings: ServerSettings) -> Self {
+        let keyless = Arc::new(Sender { name: String::new(), role: None, max_risk: Risk::Low });
+        Self { settings, keys: Vec::new(), keyless }
+    }
+
+    pub fn add_key(&mut self, key: &Secret, sender: Sender) -> Result<(), ServeError> {
+        let key = key.expose();
+        if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(ServeError::UnusableKey(sender.name));
+        }
+        if let Some(other) = self.owner_of(key) {
+            return Err(ServeError::SharedKey(other.name.clone(), sender.name));
+        }
+        self.keys.push((Sha256::digest(key).into(), Arc::new(sender)));
+        Ok(())
+    }
+
+    pub fn admit(&self, headers: &HeaderMap, access: Access) -> Result<Arc<Sender>, Refusal> {
+        let host = self.known_site(headers.get(header::HOST), "Host", "http://")?;
+        let origin = self.known_site(headers.get(header::ORIGIN), "Origin", "")?;
+        let unauthorized = |why| Refusal::new(StatusCode::UNAUTHORIZED, why);
+        let sender = match (access, headers.get(header::AUTHORIZATION)) {
+            (Access::Public, _) => &self.keyless,
+            (_, Some(given)) => bearer_token(given)
+                .and_then(|key| self.owner_of(key))
+                .ok_or_else(|| unauthorized("the key is not known"))?,
+            (Access::Start, None) if self.settings.keys.is_empty() => {
+                self.check_own_page(host, origin)?;
+                &self.keyless
+            }
+            (_, None) => return Err(unauthorized("this needs a key: Authorization: Bearer KEY")),
+        };
+        if access == Access::Operator && !sender.is_operator() {
+            return Err(Refusal::forbidden("this needs an operator's key"));
+        }
+        Ok(sender.clone())
+    }
+
+    fn owner_of(&self, key: &str) -> Option<&Arc<Sender>> {
+        let digest: [u8; 32] = Sha256::digest(key).into();
+        let matching = self.keys.iter().filter(|(known, _)| known.ct_eq(&digest).into());
+        matching.fold(None, |_, (_, sender)| Some(sender))
+    }
+
+    fn known_site(
+        &self,
+        value: Option<&HeaderValue>,
+        name: &str,
+        scheme: &str,
+    ) -> Result<Option<Url>, Refusal> {
+        let Some(value) = value else { return Ok(None) };
+        let site = value.to_str().ok().and_then(|text| Url::parse(&[scheme, text].concat()).ok());
+        let known = site.filter(|site| is_loopback(site) || self.settings.allows_host(site));
+        known.map(Some).ok_or_else(|| {
+            Refusal::forbidden(format!(
+                "the {name} is neither loopback nor in server.allowed-hosts"
+            ))
+        })
+    }
+
+    /// A page on another local port is another origin, and a browser lets it post here unasked.
+    fn check_own_page(&self, host: Option<Url>, origin: Option<Url>) -> Result<(), Refusal> {
+        let port = host.and_then(|host| host.port_or_known_default());
+        let is_other =
+            |page: Url| page.port_or_known_default() != port && !self.settings.allows_host(&page);
+        if origin.is_some_and(is_other) {
+            return Err(Refusal::forbidden("a page from another Origin needs a key"));
+        }
+        Ok(())
+    }
+}
+
+fn bearer_token(header: &HeaderValue) -> Option<&str> {
+    let (scheme, token) = header.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+fn is_loopback(site: &Url) -> bool {
+    match site.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
+        None => false,
+    }
+}

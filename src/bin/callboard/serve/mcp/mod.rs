@@ -1,0 +1,101 @@
+//! `/mcp`: carries requests between actix-web and rmcp, which speaks the protocol.
+
+mod tools;
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use actix_web::http::StatusCode;
+use actix_web::web::Bytes;
+use actix_web::{HttpRequest, HttpResponse};
+use http_body_util::{BodyExt, Full};
+use lru::LruCache;
+use parking_lot::Mutex;
+use rmcp::transport::streamable_http_server::session::SessionManager;
+use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
+
+pub use self::tools::OWN_TOOLS;
+use self::tools::{Asker, Tools};
+use super::call::{Call, Reply};
+use super::refusal::Refusal;
+
+const SESSION_ID: &str = "mcp-session-id";
+/// A session holds a conversation, so it ends not with time, but when this many were used since.
+const MOST_SESSIONS: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
+
+pub struct Endpoint {
+    service: StreamableHttpService<Tools, LocalSessionManager>,
+    sessions: Arc<LocalSessionManager>,
+    /// Who opened each session.
+    owners: Mutex<LruCache<String, String>>,
+    /// The id of the workflow behind `sendPrompt`.
+    prompt_workflow: Option<String>,
+}
+
+impl Endpoint {
+    pub fn new(prompt_workflow: Option<String>, max_body_bytes: usize) -> Self {
+        let mut sessions = LocalSessionManager::default();
+        sessions.session_config.keep_alive = None;
+        let sessions = Arc::new(sessions);
+        // The gate has checked the host, with the same rule as for every other route.
+        let config = StreamableHttpServerConfig::default()
+            .disable_allowed_hosts()
+            .with_max_request_body_bytes(max_body_bytes);
+        let service = StreamableHttpService::new(Tools::new, sessions.clone(), config);
+        Self {
+            service,
+            sessions,
+            owners: Mutex::new(LruCache::new(MOST_SESSIONS)),
+            prompt_workflow,
+        }
+    }
+
+    async fn admit_session(&self, id: String, owner: String) {
+        let displaced = self.owners.lock().push(id, owner);
+        if let Some((oldest, _)) = displaced
+            && let Err(error) = self.sessions.close_session(&oldest.into()).await
+        {
+            log::warn!("an MCP session could not be closed: {error}");
+        }
+    }
+}
+
+pub async fn relay(mut call: Call) -> Reply {
+    let (body, session) = (call.bytes().await?, call.header(SESSION_ID)?);
+    let (endpoint, owner) = (&call.server.mcp, call.sender.tag());
+    if session.is_some_and(|id| endpoint.owners.lock().get(id) != Some(&owner)) {
+        return Err(Refusal::not_found("there is no such MCP session"));
+    }
+    let (server, sender) = (call.server.clone(), call.sender.clone());
+    let asker = Asker { server, sender, has_session: session.is_some() };
+    let request = translate(&call.request, asker, body).map_err(Refusal::bad_request)?;
+    let (head, body) = endpoint.service.handle(request).await.into_parts();
+
+    match (session, head.headers.get(SESSION_ID).and_then(|id| id.to_str().ok())) {
+        (None, Some(opened)) => endpoint.admit_session(opened.into(), owner).await,
+        (Some(ended), _) if call.request.method() == "DELETE" && head.status.is_success() => {
+            endpoint.owners.lock().pop(ended);
+        }
+        _ => {}
+    }
+    let status = StatusCode::from_u16(head.status.as_u16()).map_err(Refusal::unavailable)?;
+    let mut response = HttpResponse::build(status);
+    for (name, value) in &head.headers {
+        response.append_header((name.as_str(), value.as_bytes()));
+    }
+    Ok(response.streaming(body.into_data_stream()))
+}
+
+/// The two libraries are built on different versions of the `http` crate.
+fn translate(
+    request: &HttpRequest,
+    asker: Asker,
+    body: Bytes,
+) -> http::Result<http::Request<Full<Bytes>>> {
+    let head = http::Request::builder().method(request.method().as_str()).uri(request.path());
+    let headers = request.headers().iter().filter(|(name, _)| *name != "authorization");
+    let head =
+        headers.fold(head, |head, (name, value)| head.header(name.as_str(), value.as_bytes()));
+    head.extension(asker).body(Full::new(body))
+}

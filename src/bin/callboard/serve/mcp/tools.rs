@@ -1,0 +1,217 @@
+//! The tools that `/mcp` offers: each workflow, `sendPrompt` and `getStatus`.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use callboard::{Listen, RunReport, RunStatus, Value, Workflow, json};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    JsonObject, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
+    ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+};
+use rmcp::service::{RequestContext, RoleServer};
+use rmcp::{ErrorData, ServerHandler};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::follow::transcript::{Voice, voices};
+use crate::format;
+use crate::serve::events::{Attached, Entry, Reader};
+use crate::serve::gate::Sender;
+use crate::serve::operator_key::random_token;
+use crate::serve::refusal::Refusal;
+use crate::serve::server::{Order, Server};
+
+const SEND_PROMPT: &str = "sendPrompt";
+const GET_STATUS: &str = "getStatus";
+pub const OWN_TOOLS: [&str; 2] = [SEND_PROMPT, GET_STATUS];
+
+type Context = RequestContext<RoleServer>;
+
+/// Travels with each request through rmcp.
+#[derive(Clone)]
+pub struct Asker {
+    pub server: Arc<Server>,
+    pub sender: Arc<Sender>,
+    pub has_session: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Prompt {
+    /// What to say.
+    prompt: String,
+    /// The conversation to go on with. By default it is that of the MCP session.
+    session_id: Option<String>,
+}
+
+/// As much of an event as progress needs.
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum Heard {
+    Text {
+        node_id: String,
+        text: String,
+    },
+    Waiting,
+    #[serde(other)]
+    Other,
+}
+
+/// rmcp makes one for each session, and for each request of a revision that has no sessions.
+pub struct Tools {
+    conversation: String,
+}
+
+impl Tools {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { conversation: random_token()? })
+    }
+
+    async fn send_prompt(
+        &self,
+        asker: &Asker,
+        arguments: Value,
+        context: &Context,
+    ) -> Result<CallToolResult, Refusal> {
+        let Prompt { prompt, session_id } =
+            serde_json::from_value(arguments).map_err(Refusal::unfit)?;
+        let id = asker.server.mcp.prompt_workflow.as_ref().ok_or_else(|| {
+            Refusal::unfit("several workflows are served, and --prompt-workflow names none")
+        })?;
+        let conversation = session_id.as_ref().unwrap_or(&self.conversation);
+        let input = json!({ "message": prompt, "sessionId": conversation });
+        asker.run(asker.server.workflow(id)?, input, context).await
+    }
+}
+
+impl ServerHandler for Tools {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("callboard", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let any_object = Arc::new(JsonObject::from_iter([("type".into(), json!("object"))]));
+        let of_workflow = |(id, workflow): (&String, &Workflow)| {
+            let plain = || format!("Runs the workflow '{id}' with the arguments as its input");
+            let description = workflow.description().map_or_else(plain, String::from);
+            Tool::new(id.clone(), description, any_object.clone())
+        };
+        let own = [
+            Tool::new(SEND_PROMPT, "Says something, and gives the reply", any_object.clone())
+                .with_input_schema::<Prompt>(),
+            Tool::new(GET_STATUS, "Tells whether the server takes work", any_object.clone())
+                .with_annotations(ToolAnnotations::new().read_only(true)),
+        ];
+        let workflows = Asker::of(&context)?.server.workflows.iter().map(of_workflow);
+        Ok(ListToolsResult::with_all_items(workflows.chain(own).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        context: Context,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let (asker, arguments) = (Asker::of(&context)?, call.arguments.unwrap_or_default().into());
+        let outcome = match &*call.name {
+            GET_STATUS => Ok(CallToolResult::structured(status(&asker.server))),
+            SEND_PROMPT => self.send_prompt(asker, arguments, &context).await,
+            id => match asker.server.workflow(id) {
+                Ok(workflow) => asker.run(workflow, arguments, &context).await,
+                Err(unknown) => return Err(ErrorData::invalid_params(unknown.to_string(), None)),
+            },
+        };
+        let refused = |refusal: Refusal| CallToolResult::error(text_block(refusal.to_string()));
+        Ok(outcome.unwrap_or_else(refused).into())
+    }
+}
+
+impl Asker {
+    fn of(context: &Context) -> Result<&Self, ErrorData> {
+        let head = context.extensions.get::<http::request::Parts>();
+        head.and_then(|head| head.extensions.get())
+            .ok_or_else(|| ErrorData::internal_error("the request has no sender", None))
+    }
+
+    async fn run(
+        &self,
+        workflow: Workflow,
+        input: Value,
+        context: &Context,
+    ) -> Result<CallToolResult, Refusal> {
+        let voices = voices(&workflow);
+        let listen = context.meta.get_progress_token().map_or(Listen::Events, |_| Listen::Stream);
+        let order = Order { workflow, input: input.into(), idempotency_key: None, listen };
+        let Attached { id, reader, settled } = self.server.start(&self.sender, order).await?;
+        let heard_out = async {
+            send_progress(reader, &voices, context).await;
+            settled.report().await
+        };
+        // Without a session, a cancelled request cannot be told from a lost connection.
+        let report = tokio::select! {
+            report = heard_out => report?,
+            () = context.ct.cancelled(), if self.has_session => self.server.runtime.cancel(&id).await?,
+        };
+        Ok(result_of(&report))
+    }
+}
+
+fn status(server: &Server) -> Value {
+    json!({
+        "status": if server.check_open().is_ok() { "ready" } else { "draining" },
+        "version": env!("CARGO_PKG_VERSION"),
+        "workflows": Vec::from_iter(server.workflows.keys()),
+        "promptWorkflow": server.mcp.prompt_workflow,
+    })
+}
+
+async fn send_progress(mut reader: Reader, voices: &HashMap<String, Voice>, context: &Context) {
+    let Some(token) = context.meta.get_progress_token() else { return };
+    let mut pieces = 0.0;
+    while let Some((_, Entry::Event(json))) = reader.next().await {
+        match serde_json::from_slice(&json) {
+            Ok(Heard::Text { node_id, text }) if voices.get(&node_id) != Some(&Voice::Aside) => {
+                pieces += 1.0;
+                let progress = ProgressNotificationParam::new(token.clone(), pieces);
+                if context.peer.notify_progress(progress.with_message(text)).await.is_err() {
+                    return;
+                }
+            }
+            Ok(Heard::Waiting) => return,
+            _ => {}
+        }
+    }
+}
+
+fn result_of(report: &RunReport) -> CallToolResult {
+    let RunReport { run_id, status, error, inputs, .. } = report;
+    let mut result = match status {
+        RunStatus::Success => CallToolResult::success(text_block(reply_text(report))),
+        RunStatus::Waiting => {
+            let questions = inputs.iter().map(|input| format!("{} ({})", input.id, input.prompt));
+            let questions = Vec::from_iter(questions).join(", ");
+            let text = format!("run {run_id} waits for a person to answer question {questions}");
+            CallToolResult::error(text_block(text))
+        }
+        RunStatus::Queued => CallToolResult::error(text_block(format!(
+            "run {run_id} is queued behind a run that waits for a person"
+        ))),
+        _ => CallToolResult::error(text_block(error.clone().unwrap_or_else(|| status.to_string()))),
+    };
+    result.structured_content = Some(json!(report));
+    result
+}
+
+fn reply_text(report: &RunReport) -> String {
+    Vec::from_iter(report.results.iter().map(|result| format::payload(&result.payload))).join("\n")
+}
+
+fn text_block(text: String) -> Vec<ContentBlock> {
+    vec![ContentBlock::text(text)]
+}

@@ -1,0 +1,204 @@
+//! `callboard serve`: workflows over HTTP and MCP, and a page on which people answer them.
+
+mod api;
+mod call;
+mod events;
+mod gate;
+mod mcp;
+mod metrics;
+mod openapi;
+mod operator_key;
+mod page;
+mod refusal;
+mod route;
+mod routes;
+mod server;
+mod workflows;
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use actix_web::dev::ServerHandle;
+use actix_web::{App, HttpServer};
+use callboard::{KeyRole, Risk, Runtime, ServerSettings, Store, json};
+use tokio::net::TcpSocket;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use self::events::Hub;
+use self::gate::{Gate, Sender};
+use self::metrics::Meters;
+use self::server::Server;
+use crate::exit::{CliError, Exit, Outcome};
+use crate::setup::Setup;
+use crate::{console, signal};
+
+/// Only the runs of this group are resumed unasked, and so none that a terminal left behind.
+const GROUP: &str = "serve";
+const BACKLOG: u32 = 4096;
+/// How long the last replies get to reach their readers, once the runs are put down.
+const LAST_REPLIES_SECONDS: u64 = 2;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Workflow files, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Where to listen. Port 0 takes any free one; beyond loopback, server.keys is required
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8090", value_parser = address)]
+    listen: SocketAddr,
+    /// The workflow behind the MCP tool sendPrompt, when several are served
+    #[arg(long, value_name = "ID")]
+    prompt_workflow: Option<String>,
+}
+
+/// Why the server does not start.
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error("refusing to listen on {0}, beyond loopback, while server.keys is empty")]
+    OpenWithoutKeys(SocketAddr),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
+    #[error("{file}: {0}; CALLBOARD_OPERATOR_KEY can stand in for it", file = operator_key::FILE)]
+    OperatorKey(io::Error),
+    #[error("the key of '{0}' must be printable ASCII with no spaces, and not empty")]
+    UnusableKey(String),
+    #[error("'{0}' and '{1}' have the same key")]
+    SharedKey(String, String),
+    #[error("{0}: {1}")]
+    Folder(PathBuf, io::Error),
+    #[error("{0} holds no .yaml, .yml or .json workflow")]
+    EmptyFolder(PathBuf),
+    #[error("{1} and {2} both have a workflow '{0}'")]
+    SharedId(String, PathBuf, PathBuf),
+    #[error("{1}: a workflow cannot be called '{0}', since /mcp has a tool of that name")]
+    ReservedId(String, PathBuf),
+    #[error("--prompt-workflow names '{0}', which is not being served")]
+    UnknownPromptWorkflow(String),
+}
+
+impl From<ServeError> for CliError {
+    fn from(error: ServeError) -> Self {
+        Self::usage(error)
+    }
+}
+
+pub async fn serve(args: Args, setup: &Setup) -> Outcome {
+    let listen = args.listen;
+    check_reach(listen, setup.settings.server())?;
+    // Binding comes first, so that a server which cannot listen resumes nothing.
+    let (listener, bound) = bind(listen).map_err(|error| ServeError::Listen(listen, error))?;
+    signal::listen()?;
+    let server = Arc::new(assemble(args, setup)?);
+
+    let shared = server.clone();
+    let app = move || App::new().configure(|app| route::mount(routes::table(), &shared, app));
+    // Runs are driven on the actors' thread, and one more thread is plenty for their requests.
+    let http = HttpServer::new(app).workers(1).tcp_nodelay(true).disable_signals();
+    let http = http.shutdown_timeout(LAST_REPLIES_SECONDS).listen(listener);
+    let http = http.map_err(|error| ServeError::Listen(listen, error))?.run();
+    actix_rt::spawn(drain_on_signal(server, http.handle()));
+
+    setup.announce_script();
+    let url = format!("http://{bound}");
+    if setup.args.json {
+        console::out_json_line(&json!({ "url": url }));
+        console::note(format_args!("listening on {url}"));
+    } else {
+        console::out_line(format_args!("listening on {url}"));
+    }
+    http.await.map_err(CliError::failed)?;
+    Ok(Exit::Success)
+}
+
+fn address(text: &str) -> io::Result<SocketAddr> {
+    let first = text.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    first.ok_or_else(|| io::Error::other("the host has no address"))
+}
+
+fn check_reach(listen: SocketAddr, settings: &ServerSettings) -> Result<(), ServeError> {
+    if settings.keys.is_empty() && !listen.ip().to_canonical().is_loopback() {
+        return Err(ServeError::OpenWithoutKeys(listen));
+    }
+    Ok(())
+}
+
+fn bind(address: SocketAddr) -> io::Result<(std::net::TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows this would let another program take the port over.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    let bound = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG)?.into_std()?, bound))
+}
+
+fn assemble(args: Args, setup: &Setup) -> Result<Server, CliError> {
+    let workflows = workflows::load(&args.paths, setup)?;
+    let prompt_workflow = workflows::for_prompts(args.prompt_workflow, &workflows)?;
+    let (settings, meters) = (setup.settings.server().clone(), Meters::new(workflows.keys()));
+    let mut builder = setup.builder()?.group(GROUP).wait_for_store().observer(meters.clone());
+    if !setup.has_shared_store() {
+        builder = builder.store(Store::memory());
+    }
+    let runtime = builder.start()?;
+    workflows.values().try_for_each(|workflow| runtime.prepare(workflow))?;
+    Ok(Server {
+        gate: gate(&settings, &runtime)?,
+        mcp: mcp::Endpoint::new(prompt_workflow, settings.max_body_bytes),
+        places: Arc::new(Semaphore::new(settings.max_queued_runs.min(Semaphore::MAX_PERMITS))),
+        hub: Hub::new(),
+        runtime,
+        settings,
+        workflows,
+        meters,
+    })
+}
+
+fn gate(settings: &ServerSettings, runtime: &Runtime) -> Result<Gate, CliError> {
+    let mut gate = Gate::new(settings.clone());
+    for key in &settings.keys {
+        gate.add_key(&runtime.reveal(&key.key)?, Sender::new(&key.name, key.role, key.max_risk))?;
+    }
+    let first = operator_key::find_or_make().map_err(ServeError::OperatorKey)?;
+    gate.add_key(&first, Sender::new("operator", KeyRole::Operator, Risk::High))?;
+    Ok(gate)
+}
+
+/// Requests are served to the last, so that those who wait hear what became of their runs.
+async fn drain_on_signal(server: Arc<Server>, http: ServerHandle) {
+    signal::received().await;
+    server.places.close();
+    console::note("finishing the runs that are under way; a second signal stops at once");
+    if timeout(server.settings.drain_time, server.runtime.idle()).await.is_err() {
+        console::note("server.drain-time is over, so the rest are left to be resumed");
+    }
+    server.runtime.shutdown().await;
+    http.stop(true).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use callboard::Settings;
+
+    use super::*;
+
+    #[test]
+    fn only_keys_open_the_way_beyond_loopback() {
+        let (keyless, mut keyed) = (Settings::default(), Settings::default());
+        keyed.set("server.keys", json!([{ "name": "a", "role": "caller", "key": "k" }])).unwrap();
+        let cases = [
+            ("127.0.0.1:1", true),
+            ("[::1]:1", true),
+            ("0.0.0.0:1", false),
+            ("[::]:1", false),
+            ("192.0.2.1:1", false),
+        ];
+        for (listen, is_loopback) in cases {
+            let listen = listen.parse().unwrap();
+            assert_eq!(check_reach(listen, keyless.server()).is_ok(), is_loopback, "{listen}");
+            assert!(check_reach(listen, keyed.server()).is_ok());
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! One row of the table of routes, and putting the table to work.
+
+use std::sync::Arc;
+
+use actix_web::http::header::{self, HeaderValue};
+use actix_web::http::{Method, StatusCode};
+use actix_web::web::{self, ServiceConfig};
+use actix_web::{HttpRequest, HttpResponse};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+
+use super::call::{Call, Reply};
+use super::gate::Access;
+use super::refusal::Refusal;
+use super::server::Server;
+
+pub type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+pub enum Content {
+    Json(Describe),
+    Events,
+    /// Of this media type.
+    Text(&'static str),
+    Nothing,
+}
+
+impl Content {
+    pub fn json<T: JsonSchema>() -> Self {
+        Self::Json(SchemaGenerator::subschema_for::<T>)
+    }
+}
+
+pub struct Route {
+    pub method: Method,
+    pub path: &'static str,
+    pub access: Access,
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub query: Option<Describe>,
+    /// Names and meanings.
+    pub headers: Vec<(&'static str, &'static str)>,
+    pub body: Option<Describe>,
+    /// Statuses, bodies and meanings.
+    pub replies: Vec<(u16, Content, &'static str)>,
+    handler: Box<dyn FnOnce(Arc<Server>) -> actix_web::Route>,
+}
+
+impl Route {
+    pub fn new<F>(method: Method, path: &'static str, access: Access, handle: fn(Call) -> F) -> Self
+    where
+        F: Future<Output = Reply> + 'static,
+    {
+        let route = Self {
+            method,
+            path,
+            access,
+            name: "",
+            summary: "",
+            query: None,
+            headers: Vec::new(),
+            body: None,
+            replies: Vec::new(),
+            handler: Box::new(move |server| guarded(server, access, handle)),
+        };
+        let route = route
+            .refuses(403, "The Host, the Origin or the key is not allowed this")
+            .refuses(503, "The store is away, or the server is shutting down");
+        if access == Access::Public { route } else { route.refuses(401, "No key that is known") }
+    }
+
+    pub fn named(self, name: &'static str, summary: &'static str) -> Self {
+        Self { name, summary, ..self }
+    }
+
+    pub fn query<T: JsonSchema>(self) -> Self {
+        Self { query: Some(T::json_schema), ..self }
+    }
+
+    pub fn header(mut self, name: &'static str, meaning: &'static str) -> Self {
+        self.headers.push((name, meaning));
+        self
+    }
+
+    pub fn body<T: JsonSchema>(self) -> Self {
+        Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
+            .refuses(413, "The body is larger than server.max-body-bytes")
+    }
+
+    pub fn gives(mut self, status: u16, content: Content, meaning: &'static str) -> Self {
+        self.replies.push((status, content, meaning));
+        self
+    }
+
+    pub fn refuses(self, status: u16, meaning: &'static str) -> Self {
+        self.gives(status, Content::json::<Refusal>(), meaning)
+    }
+}
+
+/// Mounts `table`, in which the routes that share a path stand together.
+pub fn mount(table: Vec<Route>, server: &Arc<Server>, app: &mut ServiceConfig) {
+    let mut table = table.into_iter().peekable();
+    while let Some(path) = table.peek().map(|route| route.path) {
+        let (mut resource, mut methods) = (web::resource(path), Vec::new());
+        while let Some(route) = table.next_if(|route| route.path == path) {
+            methods.push(route.method.to_string());
+            resource = resource.route((route.handler)(server.clone()).method(route.method));
+        }
+        let allowed = methods.join(", ");
+        let otherwise = move |_| std::future::ready(Ok(wrong_method(&allowed)));
+        app.service(resource.default_service(guarded(server.clone(), Access::Public, otherwise)));
+    }
+    let no_route = async |_| Err(Refusal::not_found("there is no such route; see /openapi.json"));
+    app.default_service(guarded(server.clone(), Access::Public, no_route));
+}
+
+/// The only way to a handler leads through the gate.
+fn guarded<F: Future<Output = Reply> + 'static>(
+    server: Arc<Server>,
+    access: Access,
+    handle: impl Fn(Call) -> F + Clone + 'static,
+) -> actix_web::Route {
+    web::to(move |request: HttpRequest, payload: web::Payload| {
+        let handling = server.gate.admit(request.headers(), access).map(|sender| {
+            handle(Call { server: server.clone(), sender, request, payload: Some(payload) })
+        });
+        async move { async { handling?.await }.await.unwrap_or_else(Refusal::response) }
+    })
+}
+
+fn wrong_method(allowed: &str) -> HttpResponse {
+    let error = format!("this route takes {allowed}");
+    let mut response = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, error).response();
+    if let Ok(allowed) = HeaderValue::from_str(allowed) {
+        response.headers_mut().insert(header::ALLOW, allowed);
+    }
+    response
+}

@@ -1,0 +1,110 @@
+//! The one table of routes, from which both the handlers and the OpenAPI document come.
+
+use actix_web::http::Method;
+use callboard::{InputRequest, Payload, RunRecord, RunReport};
+
+use super::api::{Journal, operate, read, start};
+use super::gate::Access::{AnyKey, Operator, Public, Start};
+use super::route::{Content, Route};
+use super::{mcp, metrics, openapi, page};
+
+const NO_RUN: &str = "There is no such run, or it is someone else's";
+const BAD_REQUEST: &str = "The query, a header or the body's JSON cannot be read";
+const LAST_EVENT_ID: &str = "The stream goes on after the event with this id";
+const STREAM_IS_OVER: &str = "Last-Event-ID names the run's last event";
+
+pub fn table() -> Vec<Route> {
+    let mut routes = vec![
+        Route::new(Method::GET, "/v1/workflows", AnyKey, read::workflows)
+            .named("listWorkflows", "The workflows, with their graphs")
+            .gives(200, Content::json::<Vec<read::Outline>>(), "By id"),
+        sets_going(Route::new(Method::POST, "/v1/workflows/{id}/runs", Start, start::run))
+            .named("startRun", "Start a run, with the body as its input")
+            .header("Idempotency-Key", "Sent again by the same key, it joins the first run")
+            .body::<Payload>()
+            .refuses(404, "There is no such workflow")
+            .refuses(422, "The input cannot be used, or the Idempotency-Key had another body")
+            .refuses(429, "server.max-queued-runs is reached"),
+        Route::new(Method::GET, "/v1/runs", AnyKey, read::runs)
+            .named("listRuns", "The runs: all for an operator, and its own for a caller")
+            .query::<read::Listing>()
+            .gives(200, Content::json::<Vec<RunRecord>>(), "Newest first")
+            .refuses(400, BAD_REQUEST),
+        Route::new(Method::GET, "/v1/runs/{id}", AnyKey, read::report)
+            .named("getRun", "Where a run stands")
+            .gives(200, Content::json::<RunReport>(), "Its report")
+            .refuses(404, NO_RUN),
+        Route::new(Method::GET, "/v1/runs/{id}/journal", AnyKey, read::journal)
+            .named("getJournal", "A run with its input, times and steps")
+            .gives(200, Content::json::<Journal>(), "As stored")
+            .refuses(404, NO_RUN),
+        Route::new(Method::GET, "/v1/runs/{id}/events", AnyKey, read::events)
+            .named("followRun", "A run's events, from its start to its end")
+            .header("Last-Event-ID", LAST_EVENT_ID)
+            .gives(200, Content::Events, "Its events")
+            .gives(204, Content::Nothing, STREAM_IS_OVER)
+            .refuses(400, BAD_REQUEST)
+            .refuses(404, NO_RUN),
+        Route::new(Method::POST, "/v1/runs/{id}/cancel", AnyKey, operate::cancel)
+            .named("cancelRun", "Cancel a run, unless it has ended")
+            .gives(200, Content::json::<RunReport>(), "Its last report")
+            .refuses(404, NO_RUN),
+        Route::new(Method::GET, "/v1/inputs", Operator, read::inputs)
+            .named("listInputs", "The open questions")
+            .gives(200, Content::json::<Vec<InputRequest>>(), "Oldest first"),
+        sets_going(Route::new(Method::POST, "/v1/inputs/{id}/answer", Operator, start::answer))
+            .named("answerInput", "Answer a question, and let its run go on")
+            .body::<start::Decision>()
+            .refuses(404, "There is no such question")
+            .refuses(409, "It was answered, has expired or was withdrawn")
+            .refuses(422, "The decision does not fit the question, which stays open"),
+        Route::new(Method::POST, "/v1/control", Operator, operate::control)
+            .named("control", "Send a message to every actor")
+            .body::<operate::Control>()
+            .gives(200, Content::json::<operate::Control>(), "It was delivered")
+            .refuses(400, BAD_REQUEST)
+            .refuses(422, "There is no such message"),
+        Route::new(Method::GET, "/healthz", Public, operate::health)
+            .named("health", "Whether the server takes work")
+            .gives(200, Content::json::<operate::Health>(), "It does"),
+        Route::new(Method::GET, "/metrics", Operator, metrics::scrape)
+            .named("metrics", "Counters and gauges")
+            .gives(200, Content::Text("text/plain"), "In Prometheus's text format"),
+        Route::new(Method::GET, "/openapi.json", Public, openapi::serve)
+            .named("openapi", "This document")
+            .gives(200, Content::json::<Payload>(), "OpenAPI 3.1"),
+        Route::new(Method::GET, "/", Public, page::index).named("page", "The web page").gives(
+            200,
+            Content::Text("text/html"),
+            "It asks for a key",
+        ),
+        Route::new(Method::GET, "/page/{id}", Public, page::asset)
+            .named("pageAsset", "The page's scripts, style sheet and icon")
+            .gives(200, Content::Text("*/*"), "The file")
+            .refuses(404, "There is no such file"),
+    ];
+    let of_mcp = [
+        (Method::POST, "mcpSend", "Send an MCP message"),
+        (Method::GET, "mcpListen", "Open or resume an MCP session's stream"),
+        (Method::DELETE, "mcpEnd", "End an MCP session"),
+    ];
+    routes.extend(of_mcp.map(|(method, name, summary)| {
+        Route::new(method, "/mcp", Start, mcp::relay)
+            .named(name, summary)
+            .gives(200, Content::Text("*/*"), "As Streamable HTTP has it, with its other statuses")
+            .refuses(404, "There is no such session, or it is someone else's")
+    }));
+    routes
+}
+
+/// What starting a run and answering its question have in common.
+fn sets_going(route: Route) -> Route {
+    route
+        .query::<start::Patience>()
+        .header("Last-Event-ID", LAST_EVENT_ID)
+        .gives(200, Content::json::<RunReport>(), "The run has ended or waits; or its events")
+        .gives(200, Content::Events, "")
+        .gives(202, Content::json::<RunReport>(), "With wait=false, or behind a run that waits")
+        .gives(204, Content::Nothing, STREAM_IS_OVER)
+        .refuses(400, BAD_REQUEST)
+}

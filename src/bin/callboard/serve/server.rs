@@ -1,0 +1,139 @@
+//! What all requests share, and the ways to set a run going that HTTP and MCP have in common.
+
+use std::sync::Arc;
+
+use actix_web::http::StatusCode;
+use callboard::{
+    Answer, Error, Listen, Payload, RunOptions, RunRecord, RunReport, RunStatus, Runtime,
+    ServerSettings, Timestamp, Workflow, json,
+};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
+
+use super::events::{Attached, Hub, Reader, Since};
+use super::gate::{Gate, Sender, was_started_by_a_server};
+use super::mcp::Endpoint;
+use super::metrics::Meters;
+use super::refusal::Refusal;
+use super::workflows::Workflows;
+
+pub struct Server {
+    pub runtime: Runtime,
+    pub settings: ServerSettings,
+    pub workflows: Workflows,
+    pub gate: Gate,
+    pub meters: Arc<Meters>,
+    pub mcp: Endpoint,
+    pub hub: Arc<Hub>,
+    /// One permit for each of `server.max-queued-runs`. Closed once the server drains.
+    pub places: Arc<Semaphore>,
+}
+
+/// A run to start.
+pub struct Order {
+    pub workflow: Workflow,
+    pub input: Payload,
+    pub idempotency_key: Option<String>,
+    pub listen: Listen,
+}
+
+impl Server {
+    pub fn workflow(&self, id: &str) -> Result<Workflow, Refusal> {
+        let workflow = self.workflows.get(id).cloned();
+        workflow.ok_or_else(|| Refusal::not_found(format!("there is no workflow '{id}'")))
+    }
+
+    pub fn check_open(&self) -> Result<(), Refusal> {
+        if self.places.is_closed() { Err(draining()) } else { Ok(()) }
+    }
+
+    pub async fn start(
+        self: &Arc<Self>,
+        sender: &Sender,
+        order: Order,
+    ) -> Result<Attached, Refusal> {
+        let (server, tag, place) = (self.clone(), sender.tag(), self.take_place()?);
+        regardless(async move { server.start_in(place, tag, order).await }).await
+    }
+
+    /// Answers a question, and follows its run from there.
+    pub async fn answer(
+        self: &Arc<Self>,
+        sender: &Sender,
+        question: String,
+        answer: Answer,
+        listen: Listen,
+    ) -> Result<Attached, Refusal> {
+        self.check_open()?;
+        let (server, responder) = (self.clone(), sender.responder());
+        regardless(async move {
+            let run = server.runtime.answer_with(&question, answer, &responder, listen).await?;
+            let run = run.ok_or_else(|| Refusal::not_found("the question's run is not stored"))?;
+            Ok(server.hub.attach(run, Since::Answer(&question), None))
+        })
+        .await
+    }
+
+    /// Reads a run's events from its start.
+    pub async fn follow(&self, run: &RunRecord) -> Result<Reader, Refusal> {
+        let RunReport { run_id, status, .. } = &run.report;
+        // Joining resumes a run, which a mere look must not do to one that another program left.
+        let joins =
+            was_started_by_a_server(run) || status.has_ended() || *status == RunStatus::Waiting;
+        if !joins {
+            return Ok(self.hub.peek(run_id));
+        }
+        let handle = self.runtime.join(run_id).await?;
+        Ok(self.hub.attach(handle, Since::Report(&run.report), None).reader)
+    }
+
+    fn take_place(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        self.places.clone().try_acquire_owned().map_err(|error| match error {
+            TryAcquireError::Closed => draining(),
+            TryAcquireError::NoPermits => {
+                let limit = self.settings.max_queued_runs;
+                let error = format!("server.max-queued-runs ({limit}) runs are under way already");
+                Refusal::new(StatusCode::TOO_MANY_REQUESTS, error)
+            }
+        })
+    }
+
+    async fn start_in(
+        &self,
+        place: OwnedSemaphorePermit,
+        tag: String,
+        Order { workflow, input, idempotency_key, listen }: Order,
+    ) -> Result<Attached, Refusal> {
+        let options = RunOptions::default().listen(listen).tag(&tag);
+        let Some(key) = idempotency_key else {
+            let run = self.runtime.start_with(&workflow, input, options).await?;
+            return Ok(self.hub.attach(run, Since::Start, Some(place)));
+        };
+        let options = options.idempotency_key(json!([tag, workflow.id(), key]).to_string());
+        let asked_at = Timestamp::now();
+        let run = self.runtime.start_with(&workflow, input.clone(), options).await?;
+        match self.runtime.record(run.id()).await {
+            Ok(record) if record.input != input => {
+                Err(Refusal::unfit("this Idempotency-Key was used with another body"))
+            }
+            Ok(record) if record.started_at < asked_at => {
+                Ok(self.hub.attach(run, Since::Report(&record.report), None))
+            }
+            Ok(_) => Ok(self.hub.attach(run, Since::Start, Some(place))),
+            Err(error) => {
+                run.detach();
+                Err(error.into())
+            }
+        }
+    }
+}
+
+fn draining() -> Refusal {
+    Refusal::unavailable("the server is shutting down")
+}
+
+/// Sees `work` through even if the request is dropped, which would otherwise cancel its run.
+async fn regardless(
+    work: impl Future<Output = Result<Attached, Refusal>> + Send + 'static,
+) -> Result<Attached, Refusal> {
+    tokio::spawn(work).await.map_err(|_| Error::ShutDown)?
+}

@@ -1,0 +1,128 @@
+//! `/mcp`, through this library's own clients.
+
+use std::sync::Arc;
+
+use callboard::{LlmActor, Prompt, SetToken, SetUrl, Value, json};
+use parking_lot::Mutex;
+
+use super::harness::*;
+use crate::support::{eventually, in_time, merged, runtime, workflow};
+
+const FRIEND: [&str; 2] = ["--prompt-workflow", "friend"];
+
+/// The payload that an MCP node leaves, or the error of its run.
+async fn through_node(server: &Served, kind: &str, config: Value) -> Result<Value, String> {
+    let config = merged(json!({ "url": format!("{}/mcp", server.url) }), config);
+    let flow = workflow(json!({ "nodeId": "n", "type": kind, "config": config }));
+    let report = in_time(runtime().run(&flow, json!({}))).await.unwrap();
+    report.error.clone().map_or_else(|| Ok(json!(report.output())), Err)
+}
+
+async fn call(server: &Served, tool: &str, arguments: Value) -> Result<Value, String> {
+    through_node(server, "MCP_TOOL_CALL", json!({ "tool": tool, "arguments": arguments })).await
+}
+
+#[tokio::test]
+async fn each_workflow_is_a_tool_in_every_revision() {
+    let project = Project::new().await;
+    let server = project.serve(&[]).await;
+    for version in ["2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"] {
+        let pinned = json!({ "protocolVersion": version });
+        let listed = through_node(&server, "MCP_LIST_TOOLS", pinned.clone()).await.unwrap();
+        let names =
+            Value::from_iter(listed["tools"].as_array().unwrap().iter().map(|t| t["name"].clone()));
+        assert_eq!(
+            names,
+            json!(["chat", "desk", "friend", "gated", "private", "sendPrompt", "getStatus"])
+        );
+        let chat = merged(pinned, json!({ "tool": "chat", "arguments": hello() }));
+        let reply = through_node(&server, "MCP_TOOL_CALL", chat).await.unwrap();
+        assert_eq!(reply["text"], "echo: hello out there");
+        assert_eq!(reply["structured"]["status"], "SUCCESS");
+    }
+    assert_eq!(
+        call(&server, "getStatus", json!({})).await.unwrap()["structured"]["status"],
+        "ready"
+    );
+}
+
+#[tokio::test]
+async fn a_run_that_waits_or_fails_is_a_tool_error() {
+    let project = Project::new().await;
+    let server = project.serve(&[]).await;
+    let error = call(&server, "gated", hello()).await.unwrap_err();
+    let question = &server.get(OPERATOR, "/v1/inputs").await.expect(200)[0];
+    assert!(error.contains(&format!("{} (Send it?)", question["id"].as_str().unwrap())), "{error}");
+    for (tool, arguments, reason) in [
+        ("chat", json!({}), "payload.message"),
+        ("none", json!({}), "no workflow 'none'"),
+        ("sendPrompt", json!({}), "missing field `prompt`"),
+        ("sendPrompt", json!({ "prompt": "hi" }), "--prompt-workflow"),
+    ] {
+        let error = call(&server, tool, arguments).await.unwrap_err();
+        assert!(error.contains(reason), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn an_llm_actor_hears_the_text_once_and_is_remembered_until_set_url() {
+    let project = Project::new().await;
+    let server = project.serve(&[FRIEND, KEYS].concat()).await;
+    let heard = Arc::new(Mutex::new(String::new()));
+    let listener = heard.clone();
+    let llm = LlmActor::new().on_output(move |text| listener.lock().push_str(text));
+    let llm = runtime().spawn(llm).unwrap();
+    let ask = async |text| in_time(llm.send(Prompt::new(text))).await.unwrap().into_result();
+
+    llm.send(SetUrl::new(&server.url)).await.unwrap();
+    assert!(ask("no key").await.unwrap_err().to_string().contains("401"));
+    llm.send(SetToken::new(ANN)).await.unwrap();
+    assert_eq!(ask("one two").await.unwrap(), "echo: one two");
+    assert_eq!(*heard.lock(), "echo: one two");
+    ask("three").await.unwrap();
+    llm.send(SetUrl::new(&server.url)).await.unwrap();
+    llm.send(SetToken::new(ANN)).await.unwrap();
+    ask("four").await.unwrap();
+
+    let requests = project.model.requests();
+    let turns = requests.iter().map(|request| request.body["messages"].as_array().unwrap().len());
+    assert_eq!((Vec::from_iter(turns), &requests[0].body["stream"]), (vec![1, 3, 1], &json!(true)));
+    assert_eq!(server.get(ANN, "/v1/runs").await.expect(200).as_array().unwrap().len(), 3);
+}
+
+#[tokio::test]
+async fn a_session_belongs_to_the_key_that_opened_it_and_can_cancel_its_call() {
+    let project = Project::new().await;
+    let server = project.serve(&KEYS).await;
+    let post = |key, message: Value| {
+        let request = server.request(key, "POST /mcp");
+        let request = request.header("accept", "application/json, text/event-stream");
+        request.json(&merged(json!({ "jsonrpc": "2.0" }), message))
+    };
+    let client = json!({ "name": "test", "version": "1" });
+    let params =
+        json!({ "protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": client });
+    let opened =
+        server.send(post(ANN, json!({ "id": 0, "method": "initialize", "params": params }))).await;
+    let within = |key, message| {
+        post(key, message).header("mcp-session-id", &opened.headers["mcp-session-id"])
+    };
+    in_time(within(ANN, json!({ "method": "notifications/initialized" })).send()).await.unwrap();
+    let ping = json!({ "id": 1, "method": "ping" });
+    server.send(within(BOB, ping.clone())).await.refusal(404, "session");
+
+    project.model.hold();
+    let params = json!({ "name": "chat", "arguments": hello() });
+    let calling = within(ANN, json!({ "id": 2, "method": "tools/call", "params": params })).send();
+    let _open = in_time(calling).await.unwrap();
+    eventually(async || project.model.in_flight() == 1).await;
+    let cancel = json!({ "method": "notifications/cancelled", "params": { "requestId": 2 } });
+    in_time(within(ANN, cancel).send()).await.unwrap();
+    server.until(&server.get(ANN, "/v1/runs").await.expect(200)[0], "CANCELLED").await;
+
+    let end = server
+        .request(ANN, "DELETE /mcp")
+        .header("mcp-session-id", &opened.headers["mcp-session-id"]);
+    assert!(in_time(end.send()).await.unwrap().status().is_success());
+    server.send(within(ANN, ping)).await.refusal(404, "session");
+}

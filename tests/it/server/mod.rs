@@ -1,0 +1,9 @@
+//! `callboard serve`, as the real binary. Every reply is checked against its OpenAPI document.
+
+mod access;
+mod api;
+mod events;
+mod harness;
+mod lifecycle;
+mod mcp;
+mod stream;
