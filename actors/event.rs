@@ -45,6 +45,15 @@ pub enum Event {
         /// The new text.
         text: String,
     },
+    /// A line for whoever watches the run, apart from its answer: a state machine's `out.error`.
+    #[non_exhaustive]
+    Notice {
+        /// Where.
+        #[serde(flatten)]
+        source: Source,
+        /// The line, without a line break at its end.
+        text: String,
+    },
     /// A tool call has passed every check and is being sent.
     #[non_exhaustive]
     ToolCall {
@@ -126,6 +135,7 @@ impl Event {
         match self {
             Self::Text { source, .. }
             | Self::Reasoning { source, .. }
+            | Self::Notice { source, .. }
             | Self::ToolCall { source, .. }
             | Self::ToolResult { source, .. }
             | Self::Retry { source, .. }

@@ -7,6 +7,7 @@ mod ids;
 mod inputs;
 mod listeners;
 mod llm_actor;
+mod machine;
 pub(crate) mod node;
 mod nodes;
 mod observer;
@@ -24,6 +25,7 @@ pub use listeners::Listen;
 pub use llm_actor::{
     Action, ActionResult, GetStatus, ListTools, LlmActor, Prompt, SetToken, SetTool, SetUrl,
 };
+pub use machine::Actions;
 pub use node::{
     Budget, Call, Context, FailureMode, Node, NodeHandle, NodeSpec, OnError, Options, Output,
     Reply, SideEffects, Streaming, Text, TrySendError,

@@ -12,11 +12,12 @@ use tokio::sync::Semaphore;
 use super::arguments::texts_of;
 use super::{
     Action, ActionResult, GetStatus, Home, Line, ListTools, Listener, LlmActor, Prompt, Query,
-    SetToken, SetTool, SetUrl, Setup, Token,
+    SetToken, SetTool, SetUrl, Setup,
 };
 use crate::actors::node::panic_text;
 use crate::actors::run::Names;
 use crate::actors::supervisor::Reset;
+use crate::expr::SecretRef;
 use crate::failure::Failure;
 use crate::suggest::did_you_mean;
 
@@ -95,7 +96,9 @@ impl Handler<Action> for LlmActor {
             "status" => return self.ask(Ok(Query::Status), action.step_id),
             "listTools" => return self.ask(Ok(Query::ListTools), None),
             "setUrl" => line.set_url(&action.text(), false),
-            "setToken" => Token::reference(&action.text()).map(|token| line.set_token(token)),
+            "setToken" => SecretRef::parse(&action.text())
+                .map(|token| line.set_token(token))
+                .map_err(Failure::invalid),
             "setTool" => line.set_tool(&texts_of(&action.arguments)),
             name => Err(Failure::invalid(format_args!(
                 "Unknown action: {name}{}",
@@ -142,7 +145,7 @@ impl Handler<SetToken> for LlmActor {
     type Result = ActionResult;
 
     fn handle(&mut self, SetToken(token): SetToken, _: &mut Context<Self>) -> ActionResult {
-        ActionResult::ok(self.setup.line.set_token(Token::Given(token)))
+        ActionResult::ok(self.setup.line.set_token(SecretRef::Given(token)))
     }
 }
 

@@ -13,11 +13,11 @@ use crate::actors::run::Names;
 use crate::actors::runtime::Services;
 use crate::client::http::Target;
 use crate::client::mcp::{Connection, Lease, McpClient, McpError, Outcome, Server, ToolCall};
-use crate::expr::{Part, Root, Template};
+use crate::expr::{ExprError, SecretRef};
 use crate::failure::Failure;
-use crate::mcp::{ProtocolVersion, VersionChoice};
+use crate::mcp::{ProtocolVersion, ToolResult, VersionChoice};
 use crate::policy::guards::check_tool_call;
-use crate::secret::{REFERENCE_PREFIX, Secret, Secrets};
+use crate::secret::{Secret, Secrets};
 
 const DEFAULT_URL: &str = "http://localhost:8090/mcp";
 const DEFAULT_PATH: &str = "/mcp";
@@ -35,18 +35,11 @@ pub(crate) struct Line {
     /// `None` is [`DEFAULT_URL`].
     target: Option<Arc<Target>>,
     host_from_data: bool,
-    token: Option<Token>,
+    token: Option<SecretRef>,
     tool: Arc<(String, String)>,
     pub(super) timeout: Duration,
     /// A reply from an earlier URL comes in under an earlier lease, and cannot touch this session.
     session: Lease,
-}
-
-#[derive(Clone)]
-pub(crate) enum Token {
-    Given(Secret),
-    Named(Arc<str>),
-    Variable(Arc<str>),
 }
 
 pub(crate) enum Query {
@@ -89,7 +82,7 @@ impl Line {
         Ok(done)
     }
 
-    pub(crate) fn set_token(&mut self, token: Token) -> String {
+    pub(crate) fn set_token(&mut self, token: SecretRef) -> String {
         self.token = Some(token);
         "Token set".into()
     }
@@ -127,7 +120,7 @@ impl Line {
     }
 
     /// The bearer token as it is now, since keys can rotate.
-    pub(crate) fn token(&self, secrets: &Secrets) -> Result<Option<Secret>, Failure> {
+    pub(crate) fn token(&self, secrets: &Secrets) -> Result<Option<Secret>, ExprError> {
         self.token.as_ref().map(|token| token.resolve(secrets)).transpose()
     }
 
@@ -178,15 +171,17 @@ impl Admitted<'_> {
         let (call, relay) =
             (ToolCall { name, arguments, step_id, timeout: *timeout }, Relay::new(listener));
         log::debug!("calling {name} on the LLM server");
-        let result = client.call_tool(call, &relay).await.map_err(call_failed)?;
-        let text = result.text("");
-        if result.is_error {
-            return Err(Failure::new(text).prefixed(CALL_FAILED));
-        }
+        let text = reply_text(&client.call_tool(call, &relay).await.map_err(call_failed)?)?;
         log::debug!("LLM response received ({} bytes)", text.len());
         relay.finish(&text);
         Ok(text)
     }
+}
+
+/// The text blocks, with nothing between them.
+pub(crate) fn reply_text(result: &ToolResult) -> Result<String, Failure> {
+    let text = result.text("");
+    if result.is_error { Err(Failure::new(text).prefixed(CALL_FAILED)) } else { Ok(text) }
 }
 
 fn call_failed(error: McpError) -> Failure {
@@ -220,36 +215,6 @@ impl Query {
 
     pub(crate) fn is_prompt(&self) -> bool {
         matches!(self, Self::Prompt(_))
-    }
-}
-
-impl Token {
-    /// Reads `decrypted:<name>` or `${env.NAME}`. The error never repeats the text.
-    pub(crate) fn reference(text: &str) -> Result<Self, Failure> {
-        if let Some(name) = text.trim().strip_prefix(REFERENCE_PREFIX)
-            && !name.is_empty()
-            && !name.contains("${")
-        {
-            return Ok(Self::Named(name.into()));
-        }
-        match Template::parse(text.trim()).as_ref().map(Template::parts) {
-            Ok([Part::Lookup(only)]) if only.root() == Root::Env && only.fallback().is_none() => {
-                Ok(Self::Variable(only.name().into()))
-            }
-            _ => Err(Failure::invalid(
-                "setToken takes decrypted:<name> or ${env.NAME}, not a literal or message data",
-            )),
-        }
-    }
-
-    fn resolve(&self, secrets: &Secrets) -> Result<Secret, Failure> {
-        match self {
-            Self::Given(secret) => Ok(secret.clone()),
-            Self::Named(name) => secrets.get(name).map_err(Failure::invalid),
-            Self::Variable(name) => secrets
-                .env(name)
-                .ok_or_else(|| Failure::invalid(format_args!("No value for ${{env.{name}}}"))),
-        }
     }
 }
 

@@ -15,7 +15,7 @@ use actix::dev::channel::{AddressReceiver, channel};
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Running};
 use tokio::sync::Semaphore;
 
-pub(crate) use self::line::{Line, Query, Token};
+pub(crate) use self::line::{Line, Query, reply_text};
 pub use self::messages::{
     Action, ActionResult, GetStatus, ListTools, Prompt, SetToken, SetTool, SetUrl,
 };

@@ -174,7 +174,7 @@ impl BudgetOption {
         Self::read(options)
     }
 
-    fn read(options: &mut Options<'_>) -> Option<Self> {
+    pub(crate) fn read(options: &mut Options<'_>) -> Option<Self> {
         let budget = Self(options.dynamic("budget", parse_budget)?);
         if !budget.0.reads_only(&[Root::Start, Root::Payload, Root::Env]) {
             let why = "budget is settled when the run starts, so it can only use start and env";

@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use super::walk::walk;
 use super::{RunState, Trail};
+use crate::actors::machine;
 use crate::actors::node::Host;
 use crate::actors::runtime::Shared;
 use crate::failure::Failure;
 use crate::report::RunResult;
 use crate::workflow::Graph;
+use crate::workflow::machine::Machine;
 
 pub(crate) enum Program {
     Graph(Graph),
+    Machine(Box<Machine>),
 }
 
 impl Program {
@@ -26,6 +29,11 @@ impl Program {
         match self {
             Self::Graph(graph) => {
                 walk(graph, hosts, run, shared.settings.limits.run_messages, results).await
+            }
+            Self::Machine(machine) => {
+                let result = Box::pin(machine::walk(machine, shared, hosts, run)).await?;
+                results.push(Trail::default(), result);
+                Ok(())
             }
         }
     }

@@ -37,7 +37,7 @@ impl Trail {
     }
 
     /// A new start that remembers all of `branches`. Where two passed one node, the first counts.
-    pub(super) fn joining<'a>(branches: impl Iterator<Item = &'a Self>) -> Self {
+    pub(crate) fn joining<'a>(branches: impl Iterator<Item = &'a Self>) -> Self {
         let mut seen = HashMap::new();
         let mut note = |node: &Arc<str>, payload: &Payload| {
             seen.entry(node.clone()).or_insert_with(|| payload.clone());

@@ -15,6 +15,7 @@ use super::shared::{AllowedHosts, Shared, WORKFLOWS_KEPT};
 use super::{Owner, Runtime, upkeep};
 use crate::actors::error::Error;
 use crate::actors::inputs::Inputs;
+use crate::actors::machine::Actions;
 use crate::actors::node::{Node, Options};
 use crate::actors::nodes::Function;
 use crate::actors::observer::Observer;
@@ -75,6 +76,12 @@ impl RuntimeBuilder {
         construct: impl Fn(&mut Options<'_>) -> Option<N> + Send + Sync + 'static,
     ) -> Self {
         self.loader = self.loader.node_type(name, construct);
+        self
+    }
+
+    /// Adds an actor for the state machines of [`Runtime::loader`], and for resumed runs.
+    pub fn actor(mut self, name: impl Into<String>, actions: Actions) -> Self {
+        self.loader = self.loader.actor(name, actions);
         self
     }
 

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::overrides::{ModelOverride, Overrides};
 use super::{Loaded, Program, Stored, Workflow};
 use crate::actors::error::LoadError;
+use crate::actors::machine::{Actions, Application, staff};
 use crate::actors::node::{Blueprint, Extras, Node, NodeType, Options};
 use crate::actors::nodes::built_in_types;
 use crate::actors::run::Names;
@@ -27,6 +28,7 @@ use crate::workflow::{
 pub struct Loader {
     settings: Arc<Settings>,
     types: BTreeMap<String, NodeType>,
+    actors: Application,
     wanted: Option<String>,
     overrides: Overrides,
     state_folder: Option<PathBuf>,
@@ -46,7 +48,8 @@ pub(super) struct Origin {
 impl Default for Loader {
     fn default() -> Self {
         let (settings, overrides) = (Arc::default(), Overrides::default());
-        Self { settings, types: built_in_types(), wanted: None, overrides, state_folder: None }
+        let (types, actors) = (built_in_types(), Application::new());
+        Self { settings, types, actors, wanted: None, overrides, state_folder: None }
     }
 }
 
@@ -70,6 +73,12 @@ impl Loader {
         construct: impl Fn(&mut Options<'_>) -> Option<N> + Send + Sync + 'static,
     ) -> Self {
         self.types.insert(name.to_uppercase(), NodeType::custom(construct));
+        self
+    }
+
+    /// Adds an actor that state machines can name. A file's own nodes and children come first.
+    pub fn actor(mut self, name: impl Into<String>, actions: Actions) -> Self {
+        self.actors.insert(name.into(), actions);
         self
     }
 
@@ -209,7 +218,7 @@ impl Loader {
         faults: &mut Vec<Fault>,
     ) -> Option<Workflow> {
         shape.nodes.iter_mut().for_each(|node| self.overrides.apply(node));
-        let nodes: Vec<_> = shape
+        let mut nodes: Vec<_> = shape
             .nodes
             .iter()
             .map(|node| self.check_node(document, node, origin, faults))
@@ -221,8 +230,8 @@ impl Loader {
                 Program::Graph(check_graph(document, &shape.nodes, edges, &facts, faults))
             }
             Body::Machine => {
-                faults.push(document.fault(&shape.place, "state machines are not supported"));
-                return None;
+                let known = (&self.actors, &*self.settings);
+                Program::Machine(Box::new(staff(document, &shape, known, &mut nodes, faults)?))
             }
         };
         let queue_by = shape.queue_by.and_then(|(text, place)| {

@@ -102,26 +102,53 @@ impl Workflow {
         self.0.description.as_deref()
     }
 
+    /// Whether it is a state machine, and not a graph.
+    pub fn is_state_machine(&self) -> bool {
+        matches!(self.0.program, Program::Machine(_))
+    }
+
     /// Its nodes, each after those that feed it.
+    ///
+    /// A state machine has its states and patterns, of type `STATE` and with the id `state/NAME`,
+    /// and then its actors.
     pub fn nodes(&self) -> Vec<NodeInfo> {
-        let order = match &self.0.program {
-            Program::Graph(graph) => graph.order().to_vec(),
-        };
         let describe = |node: &Arc<Blueprint>| NodeInfo {
             node_id: node.id.to_string(),
             node_type: node.shape.kind.clone(),
             calls_model: node.priced.is_some(),
             has_prices: node.priced == Some(true),
         };
-        order.into_iter().filter_map(|place| self.0.nodes.get(place)).map(describe).collect()
+        let state = |id: &str| NodeInfo {
+            node_id: id.into(),
+            node_type: "STATE".into(),
+            calls_model: false,
+            has_prices: false,
+        };
+        let nodes = &self.0.nodes;
+        match &self.0.program {
+            Program::Graph(graph) => graph.order().iter().map(|&at| describe(&nodes[at])).collect(),
+            Program::Machine(machine) => {
+                machine.drawing.box_ids().map(state).chain(nodes.iter().map(describe)).collect()
+            }
+        }
     }
 
     /// Its edges, as source, port and target.
+    ///
+    /// A state machine has one from state to state for each step, so they can form cycles, and one
+    /// from state to actor for each action, with the method as its port.
     pub fn edges(&self) -> Vec<(&str, &str, &str)> {
         let id = |place: usize| &*self.0.nodes[place].id;
         match &self.0.program {
             Program::Graph(graph) => {
                 graph.edges().map(|(a, port, b)| (id(a), port, id(b))).collect()
+            }
+            Program::Machine(machine) => {
+                let arrows = || machine.drawing.arrows();
+                let actions = arrows().zip(&machine.steps).flat_map(|((state, ..), step)| {
+                    step.actions.iter().map(move |act| (state, &*act.method, id(act.actor)))
+                });
+                arrows().chain(actions).collect()
             }
         }
     }
@@ -132,6 +159,7 @@ impl Workflow {
             Program::Graph(graph) => {
                 diagram::flowchart(graph, self.0.nodes.iter().map(|node| &node.shape))
             }
+            Program::Machine(machine) => machine.drawing.mermaid(),
         }
     }
 

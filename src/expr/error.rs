@@ -21,6 +21,8 @@ pub(crate) enum ExprError {
     Cast { path: String, wanted: &'static str },
     #[error("${{{path}}} is a secret, which this option does not take")]
     SecretNotAllowed { path: String },
+    #[error("${{{path}}} would leave the URL's path")]
+    LeavesPath { path: String },
     #[error(transparent)]
     SecretNotFound(#[from] SecretNotFound),
     #[error("Cannot evaluate `{expression}`: {problem}")]

@@ -8,8 +8,10 @@ mod fixture;
 #[cfg(test)]
 mod properties;
 mod scope;
+mod secret_ref;
 mod spel;
 mod template;
+mod url_text;
 
 use std::borrow::Cow;
 
@@ -17,8 +19,10 @@ use serde_json::Value;
 
 pub(crate) use error::ExprError;
 pub(crate) use scope::{Root, Scope};
+pub(crate) use secret_ref::SecretRef;
 pub(crate) use spel::Expression;
 pub(crate) use template::{JsonTemplate, Lookup, Missing, Part, Template};
+pub(crate) use url_text::UrlText;
 
 /// How deep expressions, paths and the values that they build may go.
 pub(crate) const MAX_NESTING: usize = 128;

@@ -13,6 +13,7 @@ use std::sync::OnceLock;
 use serde_json::Value;
 
 use self::lines::Lines;
+use super::fault::Step;
 use super::{Fault, Place};
 use crate::settings::Settings;
 use crate::text;
@@ -74,6 +75,13 @@ impl Document {
 
     pub(crate) fn value(&self) -> &Value {
         &self.value
+    }
+
+    pub(crate) fn at(&self, place: &Place) -> Option<&Value> {
+        place.steps().iter().try_fold(&self.value, |value, step| match step {
+            Step::Key(key) => value.get(key),
+            Step::Index(index) => value.get(index),
+        })
     }
 
     /// A fault on the line of `place`, or of its nearest ancestor that is written in the file.

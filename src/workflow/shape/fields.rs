@@ -8,34 +8,34 @@ use crate::workflow::{Document, Fault, Place};
 const MAX_ID_CHARS: usize = 256;
 
 /// A map and where it is.
-pub(super) struct Fields<'a> {
-    pub(super) map: &'a Map<String, Value>,
-    pub(super) place: Place,
+pub(crate) struct Fields<'a> {
+    pub(crate) map: &'a Map<String, Value>,
+    pub(crate) place: Place,
 }
 
 impl<'a> Fields<'a> {
     /// The value of `key`. Null counts as absent.
-    pub(super) fn get(&self, key: &str) -> Option<&'a Value> {
+    pub(crate) fn get(&self, key: &str) -> Option<&'a Value> {
         self.map.get(key).filter(|value| !value.is_null())
     }
 
-    pub(super) fn has_any(&self, keys: &[&str]) -> bool {
+    pub(crate) fn has_any(&self, keys: &[&str]) -> bool {
         keys.iter().any(|key| self.map.contains_key(*key))
     }
 }
 
-pub(super) struct Reader<'a> {
-    pub(super) document: &'a Document,
-    pub(super) faults: &'a mut Vec<Fault>,
-    pub(super) max_nodes: usize,
+pub(crate) struct Reader<'a> {
+    pub(crate) document: &'a Document,
+    pub(crate) faults: &'a mut Vec<Fault>,
+    pub(crate) max_nodes: usize,
 }
 
 impl Reader<'_> {
-    pub(super) fn fault(&mut self, place: &Place, message: impl Into<String>) {
+    pub(crate) fn fault(&mut self, place: &Place, message: impl Into<String>) {
         self.faults.push(self.document.fault(place, message));
     }
 
-    pub(super) fn map<'v>(
+    pub(crate) fn map<'v>(
         &mut self,
         value: &'v Value,
         place: Place,
@@ -48,7 +48,7 @@ impl Reader<'_> {
     }
 
     /// The items of `key`; none when it is absent or not a list.
-    pub(super) fn list<'v>(&mut self, fields: &Fields<'v>, key: &str) -> &'v [Value] {
+    pub(crate) fn list<'v>(&mut self, fields: &Fields<'v>, key: &str) -> &'v [Value] {
         match fields.map.get(key) {
             Some(Value::Array(items)) => return items,
             Some(_) => self.fault(&fields.place.key(key), format!("{key} must be a list")),
@@ -58,7 +58,7 @@ impl Reader<'_> {
     }
 
     /// Optional text. YAML turns a bare `7` or `true` into another type, so those count too.
-    pub(super) fn text(&mut self, fields: &Fields<'_>, key: &str) -> Option<String> {
+    pub(crate) fn text(&mut self, fields: &Fields<'_>, key: &str) -> Option<String> {
         match fields.get(key)? {
             Value::String(text) => Some(text.clone()),
             scalar @ (Value::Number(_) | Value::Bool(_)) => Some(scalar.to_string()),
@@ -69,7 +69,7 @@ impl Reader<'_> {
         }
     }
 
-    pub(super) fn required(&mut self, fields: &Fields<'_>, key: &str) -> Option<String> {
+    pub(crate) fn required(&mut self, fields: &Fields<'_>, key: &str) -> Option<String> {
         if fields.get(key).is_none() {
             self.fault(&fields.place.key(key), format!("{key} is mandatory"));
         }
@@ -77,13 +77,13 @@ impl Reader<'_> {
     }
 
     /// An optional id. A bad one is reported and still returned, so that what names it finds it.
-    pub(super) fn id(&mut self, fields: &Fields<'_>, key: &str) -> Option<String> {
+    pub(crate) fn id(&mut self, fields: &Fields<'_>, key: &str) -> Option<String> {
         let id = self.text(fields, key)?;
         self.check_id(&id, &fields.place.key(key), key);
         Some(id)
     }
 
-    pub(super) fn check_id(&mut self, id: &str, place: &Place, what: &str) {
+    pub(crate) fn check_id(&mut self, id: &str, place: &Place, what: &str) {
         let rule = if id.trim().is_empty() {
             "must not be blank".to_owned()
         } else if id.chars().count() > MAX_ID_CHARS {
@@ -97,7 +97,7 @@ impl Reader<'_> {
     }
 
     /// Reports each key outside `known`, with `advice` after it.
-    pub(super) fn check_keys(&mut self, fields: &Fields<'_>, known: &[&[&str]], advice: &str) {
+    pub(crate) fn check_keys(&mut self, fields: &Fields<'_>, known: &[&[&str]], advice: &str) {
         let known = || known.iter().copied().flatten().copied();
         let at_top = fields.place == Place::default();
         for key in fields.map.keys() {
@@ -111,7 +111,7 @@ impl Reader<'_> {
     }
 
     /// Refuses those of `keys` that ask for anything, rather than run without what they ask.
-    pub(super) fn refuse(&mut self, fields: &Fields<'_>, keys: &[&str]) {
+    pub(crate) fn refuse(&mut self, fields: &Fields<'_>, keys: &[&str]) {
         for key in keys {
             match fields.get(key) {
                 None => {}

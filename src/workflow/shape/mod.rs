@@ -8,19 +8,20 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-use self::fields::{Fields, Reader};
+pub(super) use self::fields::{Fields, Reader};
 use super::{Document, Fault, Place};
 use crate::settings::Settings;
 
 const BUNDLE_KEYS: &[&str] =
     &["workflows", "sessionId", "name", "description", "initiator", "projectPath", "tags"];
-const WORKFLOW_KEYS: &[&str] = &["workflowId", "name", "description", "queueBy", "groupColors"];
+pub(super) const WORKFLOW_KEYS: &[&str] =
+    &["workflowId", "name", "description", "queueBy", "groupColors"];
 const GRAPH_KEYS: &[&str] = &["nodes", "edges"];
-const MACHINE_KEYS: &[&str] = &["states", "steps", "transitions"];
+pub(super) const MACHINE_KEYS: &[&str] = &["states", "steps", "transitions"];
 const NODE_KEYS: &[&str] = &["nodeId", "type", "config"];
 const NODE_DISPLAY_KEYS: &[&str] = &["description", "group", "color"];
 const EDGE_KEYS: &[&str] = &["source", "target", "sourcePort"];
-const UNSUPPORTED_KEYS: &[&str] = &["assignments", "supervisors", "admission"];
+pub(super) const UNSUPPORTED_KEYS: &[&str] = &["assignments", "supervisors", "admission"];
 
 const OPTIONS_ADVICE: &str = "; a node's options go inside 'config'";
 const EDGES_PER_NODE: usize = 4;
