@@ -112,8 +112,10 @@ async fn call(
     effect: &Effect<'_>,
     cx: &Context,
 ) -> Result<String, Failure> {
-    let script = cx.run.script.as_deref();
-    if let Some(script) = script.filter(|s| query.is_prompt() || s.tool_names().is_some()) {
+    let covers = |script: &&Playback| {
+        if query.is_prompt() { script.has_replies() } else { script.tool_names().is_some() }
+    };
+    if let Some(script) = cx.run.script.as_deref().filter(covers) {
         let _reservation = charge(query, effect, cx).await?;
         let reply = scripted(script, line, query, cx)?;
         if query.is_prompt() {

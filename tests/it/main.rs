@@ -5,6 +5,8 @@ mod agent;
 #[cfg(feature = "sqlite")]
 mod durable;
 mod examples;
+mod llm_actor;
+mod machines;
 mod main_job;
 mod nodes;
 mod scripts;

@@ -1,5 +1,6 @@
 //! Servers and helpers that the tests share.
 
+mod llm_server;
 mod model;
 mod tools;
 
@@ -7,6 +8,7 @@ use std::time::Duration;
 
 use callboard::{Responder, Runtime, Value, Workflow};
 
+pub use self::llm_server::LlmServer;
 pub use self::model::{MockModel, ModelReply};
 pub use self::tools::ToolServer;
 

@@ -1,0 +1,87 @@
+//! Machines that wait outside memory, or are cut off and resumed.
+
+use callboard::{Answer, RunStatus, Runtime, Store, json};
+
+use super::*;
+
+fn on(store: &Store) -> Runtime {
+    let builder = Runtime::builder().store(store.clone()).resume_unfinished(false);
+    builder.secret("llm.key", "s3cret-key").start().unwrap()
+}
+
+#[tokio::test]
+async fn a_machine_parks_for_approval_and_goes_on_without_repeating_itself() {
+    let (server, tools) = (LlmServer::start().await, ToolServer::start().await);
+    let file = r#"
+nodes:
+  - {nodeId: pay, type: MCP_TOOL_CALL, config: {url: "TOOLS", tool: refund, requireApproval: [refund]}}
+steps:
+  - states: [0, ask]
+    actions:
+      - {actor: llm, method: setUrl, arguments: "URL"}
+      - {actor: llm, method: setToken, arguments: "decrypted:llm.key"}
+  - {states: [ask, end], actions: [{actor: llm, method: prompt, arguments: isError}], when: "result == 'Token set'"}
+  - states: [ask, ask]
+    maxTimes: 1
+    delay: 1
+    actions:
+      - {actor: out, method: print, arguments: before}
+      - {actor: out, method: error, arguments: careful}
+      - {actor: pay, method: call, arguments: {order: 7, customer: ann}, as: paid}
+  - {states: [ask, end], actions: [{actor: llm, method: prompt, arguments: "${result}"}]}
+"#;
+    let file = file.replace("TOOLS", &tools.url).replace("URL", &server.url);
+    let (store, mut heard) = (Store::memory(), Heard::default());
+    let first = on(&store);
+    let mut run = first.start(&load(&first, &file), json!({})).await.unwrap();
+    let waiting = heard.follow(&mut run).await;
+    assert_eq!(waiting.status, RunStatus::Waiting);
+    run.detach();
+    in_time(first.idle()).await;
+    in_time(first.shutdown()).await;
+
+    let second = on(&store);
+    let answered = second.answer(&waiting.inputs[0].id, "approve", &operator()).await;
+    let report = heard.follow(&mut answered.unwrap().unwrap()).await;
+    assert_eq!((result(&report), report.usage.calls), (&json!("re: refunded order 7"), 3));
+    assert_eq!(heard.text, "before\nre: refunded order 7");
+    assert_eq!((heard.notices.len(), heard.failures.len(), tools.calls().len()), (1, 1, 1));
+    assert_eq!(server.prompts(), ["isError", "refunded order 7"]);
+    assert_eq!(server.headers("authorization"), ["Bearer s3cret-key"; 2]);
+    assert!(!json!(second.steps(&report.run_id).await.unwrap()).to_string().contains("s3cret"));
+}
+
+#[tokio::test]
+async fn a_prompt_that_was_cut_off_is_sent_again_only_if_a_person_says_so() {
+    for (answer, sends, reply) in
+        [(Answer::new("retry"), 2, "re: hold"), (Answer::new("done").text("found"), 1, "found")]
+    {
+        let (server, store) = (LlmServer::start().await, Store::memory());
+        let code = json!([{ "action": "setUrl", "args": server.url }, { "action": "prompt", "args": "hold" }]);
+        let (first, flow) =
+            (on(&store), workflow(json!({ "states": { "ask": { "code": code } } })));
+        let id = first.start(&flow, json!({})).await.unwrap().detach();
+        eventually(async || server.prompts().len() == 1).await;
+        in_time(first.shutdown()).await;
+        server.release();
+
+        let second = on(&store);
+        let mut run = second.join(&id).await.unwrap();
+        let waiting = in_time(run.settle()).await;
+        assert!(waiting.inputs[0].prompt.contains("outcome unknown"));
+        assert_eq!(server.prompts().len(), 1);
+        second.answer(&waiting.inputs[0].id, answer, &operator()).await.unwrap();
+        assert_eq!(result(&in_time(run.finish()).await), reply);
+        assert_eq!(server.prompts().len(), sends);
+    }
+}
+
+#[tokio::test]
+async fn keys_stay_short_in_a_long_loop() {
+    let runtime = on(&Store::memory());
+    let file = "steps: [{states: [0, 0], maxTimes: 2000, actions: [{actor: out, method: print}]}, {states: [0, end]}]";
+    let (report, heard) = play(&runtime, file, json!({})).await;
+    assert_eq!(heard.text, "\n".repeat(2000));
+    let steps = runtime.steps(&report.run_id).await.unwrap();
+    assert_eq!((steps.len(), &*steps[1999].key), (2000, "this/0.2000/out/say"));
+}
