@@ -84,6 +84,10 @@ fn a_malformed_machine_gets_one_clear_mistake() {
         ("steps: [7]", "a step must be a map"),
         ("states: [a]", "states must be a map"),
         ("states: {a: {code: [{args: x}]}}", "action is mandatory"),
+        (
+            "states: {a: {code: [{action: setUrl, args: 'http://u:pw@h'}]}}",
+            "llm.setUrl: a URL cannot",
+        ),
         ("{states: {a: {}}, steps: []}", "use states or steps, not both"),
         ("steps: [{states: [0]}, {states: [a, end]}]", "states must be [from, to]"),
         ("steps: [{states: [start, end]}]", "no step starts from \"0\""),
