@@ -13,6 +13,7 @@ mod mistakes;
 mod policy;
 mod providers;
 mod questions;
+mod reference;
 mod routing;
 #[cfg(all(unix, feature = "sqlite"))]
 mod secrets;
