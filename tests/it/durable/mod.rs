@@ -3,6 +3,7 @@
 #[cfg(all(unix, feature = "cli"))]
 mod bank;
 mod faults;
+mod fixtures;
 mod keeping;
 #[cfg(all(unix, feature = "cli"))]
 mod kills;

@@ -282,3 +282,32 @@ async fn a_detached_run_without_a_store_has_a_report_at_every_moment() {
         eventually(async || runtime.report(&id).await.unwrap().status == RunStatus::Success).await;
     }
 }
+
+#[tokio::test]
+async fn a_state_machine_goes_on_from_its_journal_past_a_failed_step() {
+    let (site, shop) = (Site::new(), Shop::open().await);
+    let call =
+        |actor, arguments| json!({ "actor": actor, "method": "call", "arguments": arguments });
+    let refund = merged(approval(), json!({ "arguments": { "order": 7, "customer": "c" } }));
+    let round = [call("say", json!({ "message": "hi" })), call("refund", json!({}))];
+    let flow = workflow(json!({
+        "nodes": [
+            node("say", "LLM_CALL", shop.model.config(json!({}))),
+            node("refund", "MCP_TOOL_CALL", shop.tools.config("refund", refund)),
+            node("fail", "MCP_TOOL_CALL", shop.tools.config("fail", json!({}))),
+        ],
+        "steps": [
+            { "states": ["0", "end"], "actions": [call("fail", json!({}))] },
+            { "states": ["0", "1"], "actions": round },
+            { "states": ["1", "2"], "actions": round },
+            { "states": ["2", "end"], "actions": [call("say", json!({ "message": "${result}" }))] },
+        ],
+    }));
+    let first = start_and_wait(&site.runtime(), &flow, json!({})).await;
+    let second = answer(&site.runtime(), &first, "approve").await;
+    assert_ne!(first.inputs[0].id, second.inputs[0].id);
+    let report = answer(&site.runtime(), &second, "approve").await;
+    assert_eq!(report.output().unwrap().json(), "re: refunded order 7");
+    let tools = Vec::from_iter(shop.tools.calls().into_iter().map(|call| call.tool));
+    assert_eq!((tools.join(" ").as_str(), shop.model.calls()), ("fail refund refund", 3));
+}
