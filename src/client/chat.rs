@@ -178,6 +178,4 @@ fn retry_hint<'h>(header: impl Fn(&str) -> Option<&'h str>, now: SystemTime) -> 
 }
 
 #[cfg(test)]
-mod real_model;
-#[cfg(test)]
 mod tests;

@@ -113,6 +113,9 @@ pub struct SharedArgs {
     /// Take replies, and perhaps tool results and answers, from a file
     #[arg(long, global = true, value_name = "FILE")]
     pub script: Option<PathBuf>,
+    /// Put questions to a person, although the script has answers
+    #[arg(long, global = true, requires = "script")]
+    pub ask: bool,
     /// Use this model for every model node, or for one
     #[arg(long, global = true, value_name = "[NODE=]PROVIDER:NAME")]
     pub model: Vec<ModelChoice>,

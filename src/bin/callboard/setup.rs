@@ -50,6 +50,7 @@ impl Setup {
         let mut settings = file.map(Settings::from_file).transpose()?.unwrap_or_default();
         args.set.iter().try_for_each(|assignment| settings.set_text(assignment))?;
         let script = args.script.as_ref().map(Script::from_file).transpose()?;
+        let script = if args.ask { script.map(Script::without_answers) } else { script };
         let place = match &args.store {
             Some(given) => Place::named(given)?,
             None => Place::File(default_store(settings.state_folder())),

@@ -74,7 +74,7 @@ async fn play(case: Case, stream: bool) -> (Result<Completion, ChatError>, Token
     (call(&serve(case).await.0, stream, &spent, |_| {}).await, spent.get())
 }
 
-pub(super) fn run(test: impl Future<Output = ()>) {
+fn run(test: impl Future<Output = ()>) {
     actix_rt::System::new().block_on(test);
 }
 
