@@ -75,6 +75,11 @@ impl Script {
         !self.0.real_models
     }
 
+    /// Whether it stands in for people.
+    pub fn has_answers(&self) -> bool {
+        self.0.answers.is_some()
+    }
+
     fn read(document: &Document) -> Result<Self, LoadError> {
         let (source, top, mut faults) = (document.value(), Place::default(), Vec::new());
         let mut fault =

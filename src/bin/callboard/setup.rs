@@ -138,8 +138,13 @@ impl Setup {
             true => {
                 format!("The model is scripted by {file}; --model PROVIDER:NAME calls a real one.")
             }
-            false => format!("The model is real; any tools and answers in {file} still stand in."),
+            false => format!("The model is real; any tools in {file} still stand in."),
         });
+        if self.script.as_ref().is_some_and(Script::has_answers) {
+            console::note(
+                "The script also answers questions and approvals; --ask puts them to you.",
+            );
+        }
     }
 
     pub fn responder(&self) -> Responder {
