@@ -92,7 +92,7 @@ const checks = {
     await page.mouse.move(0, 0);
     const grounds = new Set();
     for (const [device, width] of [["desktop", 1180], ["phone", 360]]) {
-      await page.setViewportSize({ width, height: 800 });
+      await page.setViewportSize({ width, height: 860 });
       for (const colorScheme of ["light", "dark"]) {
         await page.emulateMedia({ colorScheme });
         assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width);
@@ -111,7 +111,10 @@ async function main() {
     const page = await browser.newPage({ viewport: { width: 1180, height: 800 } });
     const faults = [];
     page.on("pageerror", (error) => faults.push(error.stack));
-    page.on("console", (line) => line.text().startsWith("Failed to load") || faults.push(line.text()));
+    page.on("console", (line) => {
+      // Refusals that the checks provoke are logged too, as resources that failed to load.
+      if (line.type() === "error" && !line.text().startsWith("Failed to load")) faults.push(line.text());
+    });
     page.on("request", (request) => request.url().startsWith(given.url) || faults.push(request.url()));
     for (const [name, check] of Object.entries(checks)) {
       await check(page).catch(async (error) => {

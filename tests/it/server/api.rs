@@ -41,6 +41,7 @@ async fn bad_requests_are_refused_with_the_reason() {
     let server = project.serve(&["--set", "server.max-body-bytes=2000", "--store", "memory"]).await;
     let start = || server.request("", &format!("POST {}", runs_of("chat")));
     server.send(start().body("{")).await.refusal(400, "not JSON");
+    server.send(start().header("last-event-id", "x")).await.refusal(400, "Last-Event-ID");
     server.send(start().body("[".repeat(1000))).await.refusal(400, "recursion limit");
     server.send(start().header("idempotency-key", "k".repeat(256))).await.refusal(400, "255");
     server.send(start().body(" ".repeat(2001))).await.refusal(413, "server.max-body-bytes (2000)");

@@ -90,6 +90,18 @@ async fn what_another_process_did_meanwhile_is_not_passed_over() {
 }
 
 #[tokio::test]
+async fn the_events_of_old_runs_give_way_to_those_of_new_ones() {
+    let long = "x".repeat(1_500_000);
+    let project = Project::with(MockModel::replying([ModelReply::text(long)]).await);
+    let server = project.serve(&["--store", "memory"]).await;
+    let oldest = server.run("", "chat").await;
+    for _ in 0..12 {
+        server.run("", "gated").await;
+    }
+    assert_eq!(types_of(&server.follow(&oldest, "").await.rest().await), "snapshot runEnd");
+}
+
+#[tokio::test]
 async fn a_caller_that_hangs_up_keeps_its_run() {
     let project = Project::new().await;
     let server = project.serve(&[]).await;

@@ -123,6 +123,6 @@ async fn a_session_belongs_to_the_key_that_opened_it_and_can_cancel_its_call() {
     let end = server
         .request(ANN, "DELETE /mcp")
         .header("mcp-session-id", &opened.headers["mcp-session-id"]);
-    assert!(in_time(end.send()).await.unwrap().status().is_success());
+    server.send(end).await.expect(204);
     server.send(within(ANN, ping)).await.refusal(404, "session");
 }

@@ -34,6 +34,11 @@ impl Call {
         value.map_err(|_| Refusal::bad_request(format!("{name} must be ASCII text")))
     }
 
+    pub fn last_event_id(&self) -> Result<Option<u64>, Refusal> {
+        let id = self.header("last-event-id")?.filter(|id| !id.is_empty()).map(str::parse);
+        id.transpose().map_err(|_| Refusal::bad_request("Last-Event-ID is not an event's id"))
+    }
+
     pub fn wants_events(&self) -> bool {
         let accepted = self.request.headers().get_all(header::ACCEPT);
         accepted.filter_map(|value| value.to_str().ok()).any(|v| v.contains("text/event-stream"))

@@ -92,6 +92,7 @@ pub fn table() -> Vec<Route> {
         Route::new(method, "/mcp", Start, mcp::relay)
             .named(name, summary)
             .gives(200, Content::Text("*/*"), "As Streamable HTTP has it, with its other statuses")
+            .gives(204, Content::Nothing, "The session has ended")
             .refuses(404, "There is no such session, or it is someone else's")
     }));
     routes

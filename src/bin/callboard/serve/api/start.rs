@@ -42,6 +42,8 @@ enum Manner {
 
 impl Manner {
     fn of(call: &Call) -> Result<Self, Refusal> {
+        // A bad one has to be refused before anything is set going.
+        call.last_event_id()?;
         Ok(match call.query::<Patience>()?.wait {
             Some(false) => Self::AtOnce,
             _ if call.wants_events() => Self::Events,
@@ -60,7 +62,8 @@ impl Manner {
         }
         drop(reader);
         let report = match self {
-            Self::AtOnce => call.server.runtime.report(&id).await?,
+            Self::AtOnce => (call.server.runtime.report(&id).await)
+                .map_err(|error| Refusal::unavailable(format!("run {id}: {error}")))?,
             _ => settled.report().await?,
         };
         if self == Self::Report && report.status != RunStatus::Queued {

@@ -38,13 +38,11 @@ struct Follower {
 
 /// Streams from the reader's place, or from after `Last-Event-ID`, to the run's end.
 pub fn stream(call: Call, run: String, mut reader: Reader) -> Reply {
-    if let Some(last) = call.header("last-event-id")?.filter(|id| !id.is_empty()) {
-        match last.parse::<u64>() {
-            // This status is what makes a browser's `EventSource` stop reconnecting.
-            Ok(LAST_ID) => return Ok(HttpResponse::NoContent().finish()),
-            Ok(last) => reader.move_to(last.saturating_add(1)),
-            Err(_) => return Err(Refusal::bad_request("Last-Event-ID is not an event's id")),
-        }
+    match call.last_event_id()? {
+        // This status is what makes a browser's `EventSource` stop reconnecting.
+        Some(LAST_ID) => return Ok(HttpResponse::NoContent().finish()),
+        Some(last) => reader.move_to(last.saturating_add(1)),
+        None => {}
     }
     let location = format!("/v1/runs/{run}");
     let follower = Follower { server: call.server, sender: call.sender, run, reader };

@@ -76,6 +76,8 @@ pub async fn relay(mut call: Call) -> Reply {
         (None, Some(opened)) => endpoint.admit_session(opened.into(), owner).await,
         (Some(ended), _) if call.request.method() == "DELETE" && head.status.is_success() => {
             endpoint.owners.lock().pop(ended);
+            // rmcp says 202, which the Python SDK takes for a failure.
+            return Ok(HttpResponse::NoContent().finish());
         }
         _ => {}
     }

@@ -2,7 +2,7 @@
 
 import { svg } from "./dom.js";
 
-const [WIDTH, HEIGHT, GAP_X, GAP_Y, MARGIN] = [132, 48, 56, 20, 3];
+const [WIDTH, HEIGHT, GAP_X, GAP_Y, MARGIN] = [132, 48, 56, 28, 3];
 
 const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 
@@ -18,9 +18,17 @@ function layOut({ nodes, edges }) {
   return { places, columns: heights.length, rows: Math.max(1, ...heights) };
 }
 
+/** A state machine's way back goes under the nodes. */
+function drawReturn(from, to) {
+  const [x1, x2, y2] = [from.x + WIDTH / 2 + 14, to.x + WIDTH / 2 - 14, to.y + HEIGHT];
+  const lane = Math.max(from.y, to.y) + HEIGHT + GAP_Y / 2;
+  return svg("path", { class: "edge", d: `M${x1},${from.y + HEIGHT} V${lane} H${x2} V${y2} m-4,6 l4,-6 l4,6` });
+}
+
 function drawEdge({ source, port, target }, places) {
   const [from, to] = [places.get(source), places.get(target)];
   if (!from || !to) return [];
+  if (to.column <= from.column) return drawReturn(from, to);
   const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x, to.y + HEIGHT / 2];
   const bend = GAP_X / 2;
   // An edge that skips columns runs in the gap under their nodes.
@@ -34,7 +42,7 @@ function drawEdge({ source, port, target }, places) {
   ];
 }
 
-/** Gives the picture, and a function that sets a node's state. */
+/** Gives the picture, and a function that sets a node's state and keeps the busy ones in sight. */
 export function drawGraph(workflow) {
   const { places, columns, rows } = layOut(workflow);
   const boxes = new Map(workflow.nodes.map(({ nodeId, type }) => {
@@ -58,6 +66,9 @@ export function drawGraph(workflow) {
     box.dataset.state = state;
     box.querySelector("title").textContent = `${nodeId}: ${state.toLowerCase() || "idle"}`;
     box.querySelector(".mark").textContent = { SUCCESS: "✓", FAILURE: "✕", WAITING: "?", RUNNING: "…" }[state] ?? "";
+    if (state !== "RUNNING" && state !== "WAITING") return;
+    const frame = picture.parentElement;
+    frame.scrollLeft = places.get(nodeId).x + (WIDTH - frame.clientWidth) / 2;
   }
   return { picture, setState };
 }

@@ -38,7 +38,9 @@ function drawQuestion(question, onAnswer) {
   });
   const buttons = decisions(question).map(([decision, label], index) => {
     const leads = index === 0 && question.kind !== "CHOICE";
-    return el("button", { class: leads && "primary", click: () => answer(decision) }, label);
+    // The second half of a double click could land on the question that has just moved up.
+    const click = (event) => event.detail < 2 && answer(decision);
+    return el("button", { class: leads && "primary", click }, label);
   });
   const card = el("li", { class: "card question" },
     el("p", { class: "spread muted" },

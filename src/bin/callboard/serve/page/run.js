@@ -14,6 +14,17 @@ function stepState(step) {
   return step.kind === "question" ? "WAITING" : "RUNNING";
 }
 
+const turnText = ({ content, actions = [] }) =>
+  [content, ...actions.map((call) => `→ ${call.tool} ${JSON.stringify(call.arguments)}`)].filter(Boolean).join("\n");
+
+/** A step's input and output. A model's are put as the conversation that they are. */
+function sidesOf({ kind, request, output }) {
+  if (kind !== "model") return [request, output];
+  const system = request?.system ? [{ role: "system", content: request.system }] : [];
+  const turns = request && [...system, ...request.messages].map((turn) => `${turn.role}: ${turnText(turn)}`);
+  return [turns?.join("\n\n"), output && turnText(output.turn)];
+}
+
 function drawStep(row, step) {
   const state = stepState(step);
   if (row.dataset.state === state) return;
@@ -23,10 +34,11 @@ function drawStep(row, step) {
   row.firstChild.replaceChildren(
     el("span", { class: "dot", role: "img", "aria-label": state.toLowerCase() }),
     el("b", {}, step.nodeId),
-    el("span", { class: "grow" }, [step.kind, step.request?.tool].filter(Boolean).join(" ")),
+    el("span", { class: "grow" }, [step.kind, step.request?.tool ?? step.request?.model].filter(Boolean).join(" ")),
     el("span", { class: "muted" }, facts.filter(Boolean).join(" · ")));
+  const [input, output] = sidesOf(step);
   row.lastChild.replaceChildren(
-    ...[titled("Input", step.request), titled("Output", step.output), titled("Error", step.failure?.cause)].filter(Boolean));
+    ...[titled("Input", input), titled("Output", output), titled("Error", step.failure?.cause)].filter(Boolean));
 }
 
 /** What models say and tools are asked, in order. */
@@ -53,7 +65,7 @@ class Transcript {
       this.#open.delete(key);
     }
     if (type === "retry") this.#add(nodeId, "aside", `attempt ${event.attempt}, after: ${event.error}`);
-    if (type === "toolResult") this.#add(event.tool, "aside", event.text);
+    if (type === "toolResult" || type === "notice") this.#add(event.tool ?? nodeId, "aside", event.text);
   }
 
   /** Shows what the journal holds, in place of events that are no longer kept. */
