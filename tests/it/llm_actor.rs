@@ -146,7 +146,7 @@ async fn actors_share_no_session_and_reset_and_shutdown_end_theirs() {
     let shut_down = ActionResult::failed("the runtime has shut down");
     assert_eq!(in_time(cut_off).await.unwrap().unwrap(), shut_down);
     assert_eq!(act(&one, "prompt", "e").await, shut_down);
-    assert_eq!(server.seen("DELETE").len(), 4);
+    eventually(async || server.seen("DELETE").len() == 4).await;
 }
 
 #[tokio::test]
