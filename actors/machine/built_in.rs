@@ -9,8 +9,9 @@ use crate::actors::account::Reservation;
 use crate::actors::event::Event;
 use crate::actors::llm_actor::{Line, Query, reply_text};
 use crate::actors::node::{Context, Effect, Node, Output, Repeat, SideEffects};
+use crate::actors::nodes::lacking;
 use crate::actors::script::Playback;
-use crate::failure::{Failure, FailureKind};
+use crate::failure::Failure;
 use crate::message::{Body, Message, Payload};
 use crate::policy::budget::WorstCase;
 use crate::report::StepKind;
@@ -123,10 +124,7 @@ async fn call(
         }
         return Ok(reply);
     }
-    // A process that lacks the token must not ruin a run which another, that has it, can finish.
-    let resumed = cx.run.journal.as_ref().is_some_and(|journal| journal.was_resumed());
-    let kind = if resumed { FailureKind::Interrupted } else { FailureKind::Invalid };
-    let token = line.token(&cx.shared().secrets).map_err(|error| Failure::of(kind, error))?;
+    let token = line.token(&cx.shared().secrets).map_err(|error| lacking(cx, error))?;
     let admitted = line.admit(query, token, &cx.services, &cx.run.names)?;
     let _reservation = charge(query, effect, cx).await?;
 

@@ -1,16 +1,12 @@
 //! Where a call goes and with which credentials: the address, the key and the headers.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::actors::node::{Context, Options};
 use crate::client::http::{HttpError, Target};
-use crate::expr::{ExprError, Lookup, Part, Root, Template};
+use crate::expr::{ExprError, Lookup, Part, Root, Template, UrlText};
 use crate::failure::{Failure, FailureKind};
 use crate::secret::{REFERENCE_PREFIX, Secret, spells_out_a_password};
-
-/// All that could end a path segment or a query value.
-const NOT_PLAIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Text that is a secret or may hold some.
 pub(super) enum Sensitive {
@@ -110,7 +106,7 @@ fn configured(lookup: &Lookup, cx: &Context, used: &mut Vec<Secret>) -> Result<S
 }
 
 /// A process that lacks a key must not ruin a run which another, that has it, can finish.
-fn lacking(cx: &Context, error: ExprError) -> Failure {
+pub(crate) fn lacking(cx: &Context, error: ExprError) -> Failure {
     let resumed = cx.run.journal.as_ref().is_some_and(|journal| journal.was_resumed());
     Failure::of(if resumed { FailureKind::Interrupted } else { FailureKind::Invalid }, error)
 }
@@ -178,38 +174,20 @@ impl Access {
 }
 
 impl Resolved {
-    /// Message data after the host is escaped, so that it stays one segment or one query value.
     fn render_url(&mut self, template: &Template, cx: &Context) -> Result<String, Failure> {
-        let mut url = String::new();
+        let mut url = UrlText::default();
         for part in template.parts() {
             match part {
-                Part::Text(text) => url.push_str(text),
+                Part::Text(text) => url.text.push_str(text),
                 Part::Lookup(lookup) if matches!(lookup.root(), Root::Secret | Root::Env) => {
-                    url.push_str(&configured(lookup, cx, &mut self.secrets)?);
+                    url.text.push_str(&configured(lookup, cx, &mut self.secrets)?);
                 }
-                Part::Lookup(data) if is_past_host(&url) => {
-                    let text = data.text(cx)?;
-                    if matches!(&*text, "." | "..") {
-                        let path = data.path();
-                        return Err(Failure::invalid(format_args!(
-                            "${{{path}}} would leave the URL's path"
-                        )));
-                    }
-                    url.extend(utf8_percent_encode(&text, NOT_PLAIN));
-                }
-                Part::Lookup(data) => {
-                    self.host_from_data = true;
-                    url.push_str(&data.text(cx)?);
-                }
+                Part::Lookup(data) => url.push_data(data.path(), &data.text(cx)?)?,
             }
         }
-        Ok(url)
+        self.host_from_data = url.host_from_data;
+        Ok(url.text)
     }
-}
-
-fn is_past_host(url: &str) -> bool {
-    let after_scheme = url.split_once("://").map_or("", |(_, rest)| rest);
-    after_scheme.trim_start_matches(['/', '\\']).contains(['/', '?', '#'])
 }
 
 /// The builder methods for `headers`.

@@ -15,6 +15,7 @@ mod tools;
 
 use std::collections::BTreeMap;
 
+pub(crate) use self::access::lacking;
 pub use self::agent::{Agent, AgentReply, McpServer, ToolCallRecord};
 pub use self::llm_call::{LlmCall, LlmReply};
 pub use self::mcp_list_tools::{McpListTools, ToolList};

@@ -16,7 +16,7 @@ use super::session::{Dialer, Session};
 use super::{Connection, handshake};
 use crate::client::http::Http;
 use crate::mcp::outgoing::Identity;
-use crate::mcp::{McpTool, ProtocolVersion, ToolResult};
+use crate::mcp::{McpTool, ToolResult};
 
 /// A stream of short-lived callers could otherwise keep a hung handshake alive for ever.
 const SHORTEST_HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
@@ -42,6 +42,7 @@ pub(crate) struct McpClient {
 }
 
 impl McpClient {
+    #[cfg(test)]
     pub(crate) fn new(http: Http, connection: Connection, max_reply_bytes: usize) -> Self {
         Self::tracked(http, Arc::new(connection), max_reply_bytes, watch::Sender::new(()))
     }
@@ -65,11 +66,13 @@ impl McpClient {
     }
 
     /// The revision in use, while a session is held.
-    pub(crate) fn protocol_version(&self) -> Option<ProtocolVersion> {
+    #[cfg(test)]
+    pub(crate) fn protocol_version(&self) -> Option<crate::mcp::ProtocolVersion> {
         self.held().map(|session| session.board.version.get())
     }
 
     /// The id of the session that is held, if the server issued one. Do not log it.
+    #[cfg(test)]
     pub(crate) fn session_id(&self) -> Option<String> {
         self.held()?.http.as_ref()?.session_id()
     }
@@ -97,6 +100,7 @@ impl McpClient {
     }
 
     /// Cancels the calls in flight and ends the session, waiting a few seconds at most.
+    #[cfg(test)]
     pub(crate) async fn close(&self) {
         self.hang_up();
         tokio::time::timeout(CLOSE_WAIT, self.dialer.tasks.closed()).await.ok();
