@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use callboard::{ProtocolVersion, Provider, RunStatus};
-use clap::{Args, Parser, Subcommand, ValueHint};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 
 const AFTER_HELP: &str = "New here? `callboard init` writes a workflow that runs at once.
 
@@ -20,6 +20,28 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub shared: SharedArgs,
+}
+
+impl Cli {
+    /// Flags that repeat are not `global`, since clap would drop those before the command in favour
+    /// of those after it, and a guard from `--set` would be lost in silence.
+    pub fn grammar() -> clap::Command {
+        let grammar = Self::command();
+        let repeating = grammar.get_arguments().filter(|flag| !flag.is_global_set());
+        let repeating = Vec::from_iter(repeating.cloned());
+        grammar.mut_subcommands(|command| command.args(repeating.clone()))
+    }
+
+    /// Reads the process's arguments, or exits with help or an error.
+    pub fn read() -> Self {
+        let matches = Self::grammar().get_matches();
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if let Some((_, after)) = matches.subcommand() {
+            cli.shared.set.extend(after.get_many("set").into_iter().flatten().cloned());
+            cli.shared.model.extend(after.get_many("model").into_iter().flatten().cloned());
+        }
+        cli
+    }
 }
 
 #[derive(Subcommand)]
@@ -43,6 +65,8 @@ pub enum Command {
         #[arg(long, value_name = "ID")]
         workflow: Option<String>,
     },
+    /// Draw a workflow as a Mermaid diagram
+    Graph(WorkflowArgs),
     /// List an MCP server's tools
     Tools {
         #[command(flatten)]
@@ -108,7 +132,7 @@ pub struct SharedArgs {
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Change one setting, to a TOML value or plain text
-    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
     /// Take replies, and perhaps tool results and answers, from a file
     #[arg(long, global = true, value_name = "FILE")]
@@ -117,7 +141,7 @@ pub struct SharedArgs {
     #[arg(long, global = true, requires = "script")]
     pub ask: bool,
     /// Use this model for every model node, or for one
-    #[arg(long, global = true, value_name = "[NODE=]PROVIDER:NAME")]
+    #[arg(long, value_name = "[NODE=]PROVIDER:NAME")]
     pub model: Vec<ModelChoice>,
     /// Send model calls to this server
     #[arg(long, global = true, value_name = "URL", value_hint = ValueHint::Url)]
@@ -278,13 +302,11 @@ fn amount(text: &str) -> Result<f64, &'static str> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]
     fn the_grammar_is_consistent() {
-        Cli::command().debug_assert();
+        Cli::grammar().debug_assert();
     }
 
     #[test]

@@ -18,7 +18,8 @@ pub fn usage(usage: &Usage) -> String {
     let Usage { input_tokens, output_tokens, calls, .. } = *usage;
     let mut parts = vec![count(calls, "call")];
     parts.extend(
-        (usage.tokens() > 0).then(|| format!("{input_tokens} tokens in, {output_tokens} out")),
+        (usage.tokens() > 0)
+            .then(|| format!("{} in, {output_tokens} out", count(input_tokens, "token"))),
     );
     parts.extend((usage.cost > 0.0).then(|| format!("cost {}", cost(usage.cost))));
     parts.join(", ")
@@ -26,7 +27,7 @@ pub fn usage(usage: &Usage) -> String {
 
 /// In the unit of the workflow's `prices`, which may be any currency.
 pub fn cost(cost: f64) -> String {
-    format!("{cost:.*}", if cost < 0.01 { 6 } else { 4 })
+    format!("{cost:.6}").trim_end_matches('0').trim_end_matches('.').into()
 }
 
 pub fn duration(time: Duration) -> String {

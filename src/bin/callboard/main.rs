@@ -16,15 +16,13 @@ mod signal;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use self::args::Cli;
 use self::exit::{CliError, Exit};
 
 fn main() -> ExitCode {
     // Changing the environment is only sound before there are threads, and flags read it.
     let environment = setup::load_dotenv();
-    let cli = Cli::parse();
+    let cli = Cli::read();
     console::take_over_logging();
     let exit = actix_rt::System::new().block_on(async {
         let outcome = match environment {

@@ -45,12 +45,10 @@ fn below_title(sample: &[Line], delimiters: &[u8]) -> io::Result<usize> {
     let shapes: Vec<_> = sample.iter().map(|line| Shape::of(line, delimiters)).collect();
     let first = shapes.first().map_or(0, |shape| shape.number);
     let (above, table) = shapes.split_at(shapes.iter().take_while(|s| s.may_be_title).count());
-    let (Some(last_above), Some((header, rows))) = (above.last(), table.split_first()) else {
-        return Ok(first);
-    };
-    let rows = Vec::from_iter(rows.iter().filter(|row| row.filled > 0));
-    let fits = |row: &Shape| (row.delimiter, row.width) == (header.delimiter, header.width);
-    if rows.iter().filter(|row| fits(row)).count() * 2 <= rows.len() {
+    let (Some(last_above), Some(header)) = (above.last(), table.first()) else { return Ok(first) };
+    let rows = sample.iter().skip(above.len() + 1).filter(|line| !line.is_blank());
+    let fits = |row: &&Line| cells(row, header.delimiter).len() == header.width;
+    if rows.clone().filter(fits).count() * 2 <= rows.count() {
         return Ok(first);
     }
     let (number, width) = (header.number, header.width);

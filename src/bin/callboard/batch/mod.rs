@@ -9,6 +9,8 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
+use std::future::ready;
 use std::io;
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -67,6 +69,14 @@ fn unreadable(file: &Path, error: &io::Error) -> CliError {
     CliError::usage(format_args!("{}: {error}", file.display()))
 }
 
+/// With nobody to read the reports, more rows would only cost money.
+fn wanted(row: io::Result<Row>, file: &Path) -> Result<Row, CliError> {
+    if console::is_closed() {
+        return Err(CliError::failed("stdout was closed, so the remaining rows were not run"));
+    }
+    row.map_err(|error| unreadable(file, &error))
+}
+
 /// `None` when there is no store to keep one in.
 async fn history(
     file: &Path,
@@ -118,32 +128,25 @@ impl<'a> Batch<'a> {
     async fn work_through(&self, file: &Path, rows: Rows, mut history: Option<History>) -> Outcome {
         let size = file.metadata().ok().filter(|about| about.is_file() && file != Path::new(STDIN));
         let size = size.filter(|_| self.args.limit.is_none()).map(|about| about.len());
-        let (mut tally, mut read_error) = (Tally::new(self.workflow.id(), size), None);
+        let (mut tally, cut_short) = (Tally::new(self.workflow.id(), size), Cell::new(None));
         let mut rows = rows.stream(self.args.limit.unwrap_or(usize::MAX));
         let settled = stream::poll_fn(|cx| rows.poll_recv(cx))
             .take_until(signal::received())
-            // With nobody to read the reports, more rows would only cost money.
-            .take_while(|_| std::future::ready(!console::is_closed()))
+            .scan((), |(), row| ready(wanted(row, file).map_err(|e| cut_short.set(Some(e))).ok()))
             .map(|row| {
-                let usable = row.as_ref().ok().filter(|row| row.fault.is_none());
-                let earlier = usable.zip(history.as_mut()).map(|(row, history)| history.claim(row));
-                async move {
-                    let row = row?;
-                    io::Result::Ok((self.settle(&row, earlier).await, row))
-                }
+                let history = history.as_mut().filter(|_| row.fault.is_none());
+                let earlier = history.map(|history| history.claim(&row));
+                async move { (self.settle(&row, earlier).await, row) }
             })
             .buffered(self.args.parallel.map_or(ROWS_AT_ONCE, NonZeroUsize::get));
         let mut settled = pin!(settled);
-        while let Some(next) = settled.next().await {
-            match next {
-                Ok((fate, row)) => tally.record(&row, fate),
-                Err(error) => read_error = Some(unreadable(file, &error)),
-            }
+        while let Some((fate, row)) = settled.next().await {
+            tally.record(&row, fate);
             console::keep_up().await;
         }
         let exit = tally.finish();
         self.advise(&tally.counts, exit);
-        read_error.map_or(Ok(exit), Err)
+        cut_short.take().map_or(Ok(exit), Err)
     }
 
     async fn settle(&self, row: &Row, claimed: Option<(Key, Option<RunReport>)>) -> Fate {

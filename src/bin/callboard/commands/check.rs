@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use callboard::{Fault, Loader, SettingsError, Workflow};
 
+use super::print_text;
+use crate::args::WorkflowArgs;
 use crate::exit::{CliError, Exit, Outcome};
 use crate::session::Session;
 use crate::setup::Setup;
@@ -63,4 +65,8 @@ fn faults_of(error: CliError) -> Vec<Fault> {
         }
         error => vec![Fault { file: String::new(), line: 0, message: error.to_string() }],
     }
+}
+
+pub fn graph(source: &WorkflowArgs, setup: &Setup) -> Outcome {
+    Ok(print_text("mermaid", &setup.workflow(source)?.mermaid(), setup.args.json))
 }

@@ -8,7 +8,6 @@ mod schema;
 mod stored;
 mod timeline;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 use crate::args::{Cli, Command};
@@ -25,6 +24,7 @@ pub async fn execute(Cli { command, shared }: Cli) -> Outcome {
         Command::Schema => Ok(schema::print()),
         Command::Completions { shell } => Ok(completions(shell, json)),
         Command::Check { files, workflow } => check::check(&files, workflow, setup, json).await,
+        Command::Graph(source) => check::graph(&source, &setup?),
         Command::Run(args) => match &args.batch.each {
             Some(rows) => batch::run(rows, &args, &setup?).await,
             None => run::once(&args, &setup?).await,
@@ -45,7 +45,7 @@ pub async fn execute(Cli { command, shared }: Cli) -> Outcome {
 
 fn completions(shell: Shell, json: bool) -> Exit {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "callboard", &mut script);
+    clap_complete::generate(shell, &mut Cli::grammar(), "callboard", &mut script);
     print_text("script", &String::from_utf8_lossy(&script), json)
 }
 

@@ -113,7 +113,7 @@ impl<'a> Entry<'a> {
                 let [who, decision, more] =
                     ["responder", "decision", "text"].map(|k| text(&output[k]));
                 let more = if more == decision { "" } else { &more };
-                format!("{who} answered {decision} {more}")
+                format!("{who} answered {decision} {more}").trim_end().into()
             }
             (StepKind::Failure, _) => format!("failed: {}", text(&output["failure"]["cause"])),
             _ => text(output),

@@ -1,0 +1,210 @@
+//! `run --each`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use callboard::{Value, json};
+use rustix::process::Signal;
+
+use super::harness::{Process, Project, text};
+use super::llm;
+use crate::support::*;
+
+const EACH: &str = "run flow.json --each rows.jsonl";
+
+fn write_rows(project: &Project, messages: impl IntoIterator<Item = impl ToString>) {
+    let line = |message: String| format!("{}\n", json!({ "message": message }));
+    let lines = messages.into_iter().map(|message| line(message.to_string()));
+    project.write("rows.jsonl", String::from_iter(lines));
+}
+
+fn column<'a>(reports: &'a [Value], pointer: &str) -> Vec<&'a str> {
+    reports
+        .iter()
+        .map(|report| report.pointer(pointer).and_then(Value::as_str).unwrap_or("-"))
+        .collect()
+}
+
+/// Each call costs 1.
+fn priced(model: &MockModel) -> Value {
+    llm("ask", model, json!({ "prices": { "input": 50_000, "output": 100_000 } }))
+}
+
+#[tokio::test]
+async fn rows_run_at_once_and_report_in_order_past_a_bad_one() {
+    let model = MockModel::echo().await;
+    let project = Project::with(&llm("ask", &model, json!({ "concurrency": 8 })));
+    let rows =
+        (1..=300).map(|n| if n == 5 { "{oops\n".into() } else { format!("{{\"message\":{n}}}\n") });
+    project.write("rows.jsonl", String::from_iter(rows));
+    model.hold();
+    let process = project.start(EACH);
+    eventually(async || model.in_flight() == 8).await;
+    model.release();
+    let reports = process.end().await.exits(1).notes("300 rows, 1 failed; 299 calls").json_lines();
+    for (report, line) in reports.iter().zip(1..=300).filter(|(_, line)| *line != 5) {
+        assert_eq!(
+            (&report["line"], &report["input"]),
+            (&json!(line), &json!({ "message": line }))
+        );
+        assert_eq!(report["results"][0]["payload"]["content"], format!("echo: {line}"));
+    }
+    let keys = |report: &Value| Vec::from_iter(report.as_object().unwrap().keys().cloned());
+    assert_eq!((keys(&reports[4]), &reports[4]["status"]), (keys(&reports[0]), &json!("FAILURE")));
+    assert!(text(&reports[4]["error"]).starts_with("line 5: not valid JSON"));
+    assert_eq!((reports.len(), model.most_in_flight()), (300, 8));
+}
+
+#[tokio::test]
+async fn csv_rows_are_objects_and_a_limit_takes_the_first() {
+    let project = Project::with(&json!({ "type": "API_TRIGGER" }));
+    project.write("rows.csv", "\u{feff}id;text\r\n007;\"a;b\"\r\n\r\n8;c\r\n9;d\r\n");
+    let reports =
+        project.run("run flow.json --each rows.csv --limit 2").await.exits(0).json_lines();
+    assert_eq!(reports[0]["results"][0]["payload"], json!({ "id": "007", "text": "a;b" }));
+    assert_eq!((reports.len(), &reports[1]["line"]), (2, &json!(4)));
+    project.run("run flow.json --each gone.csv").await.exits(2).notes("gone.csv");
+    project.run("run flow.json --limit 2").await.exits(2).notes("--each");
+    project
+        .start_at_terminal("run flow.json --each rows.csv")
+        .end()
+        .await
+        .exits(0)
+        .shows("/s, cost");
+}
+
+#[tokio::test]
+async fn rows_are_answered_before_the_input_has_ended() {
+    let project = Project::with(&json!({ "type": "API_TRIGGER" }));
+    let mut process = project.start("run flow.json --each - --store memory");
+    for row in 1..=2 {
+        process.types("{}\n");
+        process.shows(row, "SUCCESS").await;
+    }
+    process.end().await.exits(0);
+}
+
+#[tokio::test]
+async fn a_transient_failure_is_tried_three_more_times() {
+    let busy = ModelReply::Raw(503, vec![("retry-after", "0".into())], String::new());
+    let model = MockModel::replying([busy]).await;
+    let project = Project::with(&llm("ask", &model, json!({})));
+    write_rows(&project, ["a"]);
+    project.run(EACH).await.exits(1).notes("line 1 failed");
+    assert_eq!(model.calls(), 4);
+}
+
+#[tokio::test]
+async fn max_cost_bounds_the_batch_across_resumes() {
+    let model = MockModel::echo().await;
+    let project = Project::with(&priced(&model));
+    write_rows(&project, 1..=20);
+    let stopped = project.run(&format!("{EACH} --max-cost 2.5 --parallel 4")).await.exits(1);
+    let reports = stopped.notes("not run").json_lines();
+    assert_eq!((reports.len(), model.calls()), (20, 3));
+    assert!(text(&reports[19]["error"]).contains("--max-cost") && reports[19]["runId"].is_null());
+
+    project.run(&format!("{EACH} --max-cost 2.5 --resume")).await.exits(1);
+    assert_eq!(model.calls(), 3);
+    project.run(&format!("{EACH} --max-cost 9.5 --resume")).await.exits(1);
+    assert_eq!(model.calls(), 10);
+    project.run(&format!("{EACH} --resume")).await.exits(0).notes("10 from before");
+    assert_eq!(model.calls(), 20);
+
+    project.write("flow.json", llm("ask", &model, json!({})).to_string());
+    project.run(&format!("{EACH} --max-cost 1")).await.exits(2).notes("needs prices");
+}
+
+#[tokio::test]
+async fn rows_that_a_signal_interrupted_go_on_under_the_cost_limit() {
+    let model = MockModel::echo().await;
+    let prices = json!({ "input": 0, "output": 200_000 });
+    let project = Project::with(&llm("ask", &model, json!({ "prices": prices, "concurrency": 2 })));
+    write_rows(&project, 1..=10);
+    model.hold();
+    let process = project.start(EACH);
+    eventually(async || project.run("runs --json").await.json()[9].is_object()).await;
+    eventually(async || model.calls() == 2).await;
+    process.signal(Signal::INT);
+    let stopped = process.end().await.exits(130).notes("--resume").json_lines();
+
+    model.release();
+    let resumed =
+        project.run(&format!("{EACH} --resume --max-cost 2.5")).await.exits(1).json_lines();
+    assert_eq!(column(&resumed, "/runId"), column(&stopped, "/runId"));
+    assert_eq!(model.calls(), 2 + 3);
+}
+
+#[tokio::test]
+async fn only_resume_reprints_and_only_rows_that_are_unchanged() {
+    let model = MockModel::with(|_, number| ModelReply::text(format!("#{number}"))).await;
+    let project = Project::with(&llm("ask", &model, json!({})));
+    let answers = async |flags: &str| {
+        let ended = project.run(&format!("{EACH} --parallel 1 {flags}")).await.exits(0);
+        column(&ended.json_lines(), "/results/0/payload/content").join(" ")
+    };
+    write_rows(&project, ["a", "b", "a"]);
+    assert_eq!(answers("--resume").await, "#0 #1 #2");
+    assert_eq!(answers("").await, "#3 #4 #5");
+    assert_eq!(answers("--resume").await, "#3 #4 #5");
+    write_rows(&project, ["a", "a", "a", "B"]);
+    assert_eq!(answers("--resume").await, "#3 #5 #6 #7");
+    assert_eq!(answers("--resume").await, "#3 #5 #6 #7");
+
+    project.write("script.yaml", "replies: {ask: [scripted]}");
+    assert_eq!(answers("--script script.yaml --limit 1").await, "scripted");
+    assert_eq!(answers("--resume --limit 1").await, "#3");
+    project.run(&format!("{EACH} --resume --store memory")).await.exits(2);
+}
+
+#[tokio::test]
+async fn a_failed_row_runs_again_unless_its_tool_has_run() {
+    let (tools, mended) = (ToolServer::start().await, Arc::new(AtomicBool::new(false)));
+    let fails_on = async |word: &'static str| {
+        let mended = mended.clone();
+        MockModel::with(move |request, _| match request["messages"][0]["content"] == word {
+            true if !mended.load(SeqCst) => ModelReply::error(400, "not now"),
+            _ => ModelReply::text("fine"),
+        })
+        .await
+    };
+    let prompt = json!({ "prompt": "${start.message}" });
+    let arguments = json!({ "arguments": { "text": "${start.message}" } });
+    let project = Project::with(&json!({ "nodes": [
+        llm("before", &fails_on("early").await, prompt.clone()),
+        { "nodeId": "act", "type": "MCP_TOOL_CALL", "config": tools.config("echo", arguments) },
+        llm("after", &fails_on("late").await, prompt),
+    ] }));
+    write_rows(&project, ["early", "late"]);
+    project.run(EACH).await.exits(1).notes("2 failed");
+    mended.store(true, SeqCst);
+    for _ in 0..2 {
+        let ended = project.run(&format!("{EACH} --resume")).await.exits(1).notes("a tool had");
+        assert_eq!(column(&ended.json_lines(), "/status"), ["SUCCESS", "FAILURE"]);
+    }
+    assert_eq!(tools.calls().len(), 2);
+}
+
+#[tokio::test]
+async fn rows_that_only_wait_exit_3_and_are_collected_later() {
+    let project = Project::with(&json!({ "type": "ASK_INPUT", "config": { "prompt": "Sure?" } }));
+    write_rows(&project, ["a", "b"]);
+    let waiting = project.run(EACH).await.exits(3).notes("callboard inputs").json_lines();
+    for (input, exit) in column(&waiting, "/inputs/0/id").into_iter().zip([3, 0]) {
+        project.run(&format!("answer {input} approve")).await.exits(0);
+        let reports = project.run(&format!("{EACH} --resume")).await.exits(exit).json_lines();
+        assert_eq!(column(&reports, "/runId"), column(&waiting, "/runId"));
+    }
+    project.run(&format!("{EACH} --store memory")).await.exits(3);
+}
+
+#[tokio::test]
+async fn a_batch_stops_when_its_reader_leaves() {
+    let model = MockModel::echo().await;
+    let project = Project::with(&llm("ask", &model, json!({})));
+    write_rows(&project, 0..20_000);
+    let (_, writer) = std::io::pipe().unwrap();
+    let mut command = project.command(&format!("{EACH} --parallel 2"));
+    Process::start(command.stdout(writer)).end().await.exits(1).notes("stdout was closed");
+    assert!(model.calls() < 20_000);
+}

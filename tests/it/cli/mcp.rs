@@ -1,0 +1,58 @@
+//! `tools` and `call`.
+
+use axum::http::{HeaderMap, StatusCode};
+use callboard::json;
+
+use super::harness::Project;
+use crate::support::*;
+
+#[tokio::test]
+async fn tools_are_listed_and_called() {
+    let (server, project) = (ToolServer::start().await, Project::new());
+    let run = async |command: &str, rest: &str| {
+        project.run(&format!("{command} {} {rest}", server.url)).await
+    };
+    run("tools", "").await.exits(0).shows("add(a: number, b: number)\n    The add tool\n");
+    assert_eq!(run("tools", "--json").await.json()[0]["name"], "echo");
+    run("call", r#"echo {"text":"${env.USER}"}"#).await.exits(0).prints("${env.USER}\n");
+    let added = run("call", r#"add {"a":2,"b":3} --json"#).await.exits(0).json();
+    assert_eq!(added["structured"], json!({ "sum": 5 }));
+
+    run("call", "fail").await.exits(1).prints("").notes("it broke");
+    assert_eq!(run("call", "fail --json").await.exits(1).json()["success"], false);
+    run("call", "add [1]").await.exits(2).notes("JSON object");
+    project.run("tools ftp://nowhere").await.exits(2).notes("http(s)");
+    assert_eq!((server.calls().len(), project.path("").read_dir().unwrap().count()), (4, 0));
+}
+
+#[tokio::test]
+async fn a_token_is_given_by_reference_and_never_shown() {
+    let echo_token = async |headers: HeaderMap| {
+        let [token, team] = ["authorization", "x-team"].map(|name| headers[name].to_str().unwrap());
+        (StatusCode::FORBIDDEN, format!("{team} sent {} bytes: {token}", token.len()))
+    };
+    let (url, project) = (serve(axum::Router::new().fallback(echo_token)).await, Project::new());
+    project.write(".env", "CALLBOARD_SECRET_CRM=planted-token");
+    let ended =
+        project.run(&format!("tools {url} --token decrypted:crm --header X-Team=ops")).await;
+    assert!(!ended.exits(1).notes("ops sent 20 bytes").stderr.contains("planted-token"));
+    let ended = project.run(&format!("tools {url} --token planted-token")).await.exits(2);
+    assert!(!ended.notes("decrypted:").stderr.contains("planted-token"));
+}
+
+#[tokio::test]
+async fn a_stdio_server_follows_two_dashes_and_may_ask_the_user() {
+    let project = Project::new();
+    project.write("server.sh", include_str!("server.sh"));
+    project.write(".env", "TOKEN=12345");
+    project.run("tools stdio -- sh server.sh").await.exits(0).prints("greet()\nshow()\n");
+    project.run("call stdio show --env TOKEN -- sh server.sh --json").await.prints("--json 5\n");
+    project.run("call stdio show -- sh server.sh ${x}").await.prints("${x} 0\n");
+    project.run("tools stdio").await.exits(2).notes("after --");
+
+    project.run("call stdio greet -- sh server.sh").await.exits(3).notes("Who?");
+    let mut process = project.start_at_terminal("call stdio greet -- sh server.sh");
+    process.shows(1, "accept: JSON)> ").await;
+    process.types("accept: {\"name\": \"Ada\"}\n");
+    process.end().await.exits(0).shows("Hello, Ada");
+}

@@ -1,0 +1,32 @@
+//! The binary, as its users meet it.
+
+mod batches;
+mod files;
+mod harness;
+mod mcp;
+mod questions;
+mod running;
+mod terminal;
+
+use callboard::{Value, json};
+
+use crate::support::{MockModel, ModelReply, ToolServer, merged};
+
+fn llm(id: &str, model: &MockModel, more: Value) -> Value {
+    json!({ "nodeId": id, "type": "LLM_CALL", "config": model.config(more) })
+}
+
+/// An agent that asks for one refund, which needs approval, and then says `Done.`.
+async fn refunding_agent(tools: &ToolServer, customer: &str, more: Value) -> (Value, MockModel) {
+    let refund = ModelReply::call("refund", json!({ "order": 7, "customer": customer }));
+    let model = MockModel::with(move |request, _| {
+        match request["messages"].as_array().unwrap().last().unwrap()["role"] == "tool" {
+            true => ModelReply::text("Done."),
+            false => refund.clone(),
+        }
+    })
+    .await;
+    let shop = merged(json!({ "url": tools.url, "requireApproval": ["refund"] }), more);
+    let config = model.config(json!({ "servers": { "shop": shop } }));
+    (json!({ "nodeId": "support", "type": "AGENT", "config": config }), model)
+}

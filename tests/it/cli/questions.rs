@@ -1,0 +1,105 @@
+//! Runs that wait for a person who is not at the terminal.
+
+use callboard::{Value, json};
+
+use super::harness::{Project, text};
+use super::refunding_agent;
+use crate::support::*;
+
+async fn leave_waiting(project: &Project) -> (String, String) {
+    let report = project.run("run flow.json -m hi --json").await.exits(3).json();
+    assert_eq!(report["status"], "WAITING");
+    (text(&report["runId"]).into(), text(&report["inputs"][0]["id"]).into())
+}
+
+#[tokio::test]
+async fn a_refund_waits_for_one_valid_answer_and_runs_once() {
+    let tools = ToolServer::start().await;
+    let (agent, model) = refunding_agent(&tools, "c1", json!({})).await;
+    let project = Project::with(&agent);
+    let (run, input) = leave_waiting(&project).await;
+    let hint = format!("callboard answer {input}");
+    project.run("inputs").await.exits(0).shows(r#""customer": "c1""#).shows(&hint);
+    project.run(&format!("resume {run}")).await.exits(3).notes(&hint);
+
+    project.run(&format!("answer {input} aprove")).await.exits(2).notes("approve, reject");
+    project.run(&format!("answer {} approve", &input[..2])).await.exits(2).notes("no question");
+    assert_eq!(project.run("inputs --json").await.json()[0]["id"], input);
+    assert!(tools.calls().is_empty());
+
+    project.run(&format!("answer {} APPROVE", &input[..8])).await.exits(0).prints("Done.\n");
+    project.run(&format!("answer {input} approve")).await.exits(2).notes("already been answered");
+    assert_eq!((tools.calls().len(), model.calls()), (1, 2));
+    let shown = project.run(&format!("show {run}")).await.exits(0);
+    shown.shows("operator:ada answered approve").shows("refunded order 7");
+}
+
+#[tokio::test]
+async fn a_rejection_carries_its_reason_and_its_author() {
+    let tools = ToolServer::start().await;
+    let (agent, model) = refunding_agent(&tools, "c1", json!({})).await;
+    let project = Project::with(&agent);
+    let (run, input) = leave_waiting(&project).await;
+    let answer = format!("answer {input} reject --text too-dear --as grace --json");
+    assert_eq!(project.run(&answer).await.exits(0).json()["status"], "SUCCESS");
+    assert!(model.requests()[1].body.to_string().contains("too-dear") && tools.calls().is_empty());
+    project.run(&format!("show {run}")).await.shows("operator:grace answered reject too-dear");
+}
+
+#[tokio::test]
+async fn a_late_answer_lets_the_run_meet_its_timeout() {
+    let tools = ToolServer::start().await;
+    let config = json!({ "requireApproval": ["refund"], "approvalTimeoutSeconds": 3 });
+    let project = Project::with(
+        &json!({ "type": "MCP_TOOL_CALL", "config": tools.config("refund", config) }),
+    );
+    let (run, input) = leave_waiting(&project).await;
+    eventually(async || project.run("inputs --json").await.json() == json!([])).await;
+    project.run(&format!("answer {input} approve")).await.exits(2).notes("has expired");
+    let report = project.run(&format!("show {run} --json")).await.exits(0).json();
+    assert_eq!((&report["status"], tools.calls().len()), (&json!("FAILURE"), 0));
+}
+
+#[tokio::test]
+async fn an_answer_also_sets_the_queue_behind_it_going() {
+    let model = MockModel::echo().await;
+    let nodes = json!([
+        { "nodeId": "route", "type": "BRANCH", "config": { "selector": "payload.message", "cases": { "hi": "ask" }, "defaultPort": "say" } },
+        { "nodeId": "ask", "type": "ASK_INPUT", "config": { "prompt": "Sure?" } },
+        { "nodeId": "say", "type": "LLM_CALL", "config": model.config(json!({})) },
+    ]);
+    let edges =
+        ["ask", "say"].map(|to| json!({ "source": "route", "sourcePort": to, "target": to }));
+    let project = Project::with(&json!({ "queueBy": "all", "nodes": nodes, "edges": edges }));
+    let (_, input) = leave_waiting(&project).await;
+    let queued = project.run("run flow.json -m next --json").await.exits(3).json();
+    assert_eq!((&queued["status"], model.calls()), (&json!("QUEUED"), 0));
+
+    project.run(&format!("answer {input} approve")).await.exits(0);
+    let next = project.run(&format!("show {} --json", text(&queued["runId"]))).await.json();
+    assert_eq!(next["results"][0]["payload"]["content"], "echo: next");
+}
+
+#[tokio::test]
+async fn cancelling_a_waiting_run_withdraws_its_question() {
+    let project = Project::with(&json!({ "type": "ASK_INPUT", "config": { "prompt": "Sure?" } }));
+    let (run, input) = leave_waiting(&project).await;
+    project.run(&format!("cancel {run}")).await.exits(0).shows("CANCELLED");
+    project.run(&format!("answer {input} approve")).await.exits(2).notes("withdrawn");
+    project.run(&format!("resume {run}")).await.exits(1);
+    let ended = project.run("run flow.json --store memory --json").await.exits(3);
+    assert_eq!(ended.notes("No store keeps this run").json()["status"], "WAITING");
+}
+
+#[tokio::test]
+async fn a_question_that_holds_a_call_open_is_answered_from_another_shell() {
+    let config = json!({ "command": "sh", "args": ["server.sh"], "tool": "greet" });
+    let project = Project::with(&json!({ "type": "MCP_TOOL_CALL", "config": config }));
+    project.write("server.sh", include_str!("server.sh"));
+    let process = project.start("run flow.json");
+    process.shows(1, "Answer from another shell").await;
+    let inputs: Value = project.run("inputs --json").await.json();
+    let answer = format!("answer {} accept --text Ada", text(&inputs[0]["id"]));
+    project.run(&answer).await.exits(0).prints("Hello, Ada\n");
+    process.end().await.exits(0).prints("Hello, Ada\n");
+}
