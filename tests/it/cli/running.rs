@@ -107,6 +107,32 @@ async fn answers_that_stream_at_once_are_not_mixed() {
 }
 
 #[tokio::test]
+async fn a_state_machine_prints_each_line_once_and_shows_what_failed() {
+    let (model, broken) = (MockModel::echo().await, ModelReply::error(400, "no such model"));
+    let nodes = [
+        llm("ask", &model, json!({})),
+        llm("bad", &MockModel::replying([broken]).await, json!({})),
+    ];
+    let call = |actor: &str| json!({ "actor": actor, "method": "call" });
+    let out =
+        |method: &str, text: &str| json!({ "actor": "out", "method": method, "arguments": text });
+    let steps = json!([
+        { "states": ["0", "1"], "actions": [call("ask"), out("print", "Got ${result}")] },
+        { "states": ["1", "end"], "actions": [call("bad")] },
+        { "states": ["!end", "end"], "actions": [out("error", "gave up")] },
+    ]);
+    let machine = json!({ "nodes": nodes, "steps": steps });
+    let project = Project::with(&machine);
+    let ended = project.run("run flow.json -m hi").await.exits(0).prints("Got echo: hi\n");
+    ended.notes("no such model").notes("gave up");
+    let ended = project.run("run flow.json -m hi --json").await.exits(0).notes("Got echo: hi");
+    assert_eq!(ended.json()["results"][0]["payload"], "gave up");
+
+    project.write("flow.json", merged(machine, json!({ "output": { "done": true } })).to_string());
+    project.run("run flow.json -m hi").await.prints("Got echo: hi\n{\n  \"done\": true\n}\n");
+}
+
+#[tokio::test]
 async fn model_flags_put_a_real_model_beside_the_scripts_tools() {
     let call = ModelReply::call("lookup", json!({}));
     let model = MockModel::replying([call, ModelReply::text("Real.")]).await;

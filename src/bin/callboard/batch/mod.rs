@@ -17,7 +17,7 @@ use std::path::Path;
 use std::pin::pin;
 
 use callboard::{
-    Allowance, Error, Event, Listen, Run, RunOptions, RunReport, RunStatus, Step, StepKind,
+    Allowance, Error, Event, Listen, Run, RunOptions, RunReport, RunStatus, Step, StepKind, Value,
     Workflow, json,
 };
 use futures_util::{StreamExt, stream};
@@ -170,7 +170,7 @@ impl<'a> Batch<'a> {
                 return Ok(Fate::Reprinted(done));
             }
             Some((key, Some(failed))) if failed.status.has_ended() => {
-                if runtime.steps(&failed.run_id).await?.iter().any(had_an_effect) {
+                if runtime.steps(&failed.run_id).await?.iter().any(ran_a_tool) {
                     return Ok(Fate::KeptFailed(failed));
                 }
                 (Some(key.next_attempt()), true)
@@ -223,7 +223,10 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// Whether a step may have changed the outside world.
-fn had_an_effect(step: &Step) -> bool {
-    step.sends > 0 && matches!(step.kind, StepKind::Tool | StepKind::Custom)
+/// Whether a step sent a tool call. An `LlmActor`'s prompt is one too.
+fn ran_a_tool(step: &Step) -> bool {
+    let names_a_tool =
+        || serde_json::from_str::<Value>(step.request.get()).is_ok_and(|r| r["tool"].is_string());
+    step.sends > 0
+        && (step.kind == StepKind::Tool || step.kind == StepKind::Model && names_a_tool())
 }

@@ -19,6 +19,8 @@ pub struct Table {
     /// Empty for a column that has no name.
     names: Vec<String>,
     header_line: usize,
+    /// The header has a space after each delimiter, so such spaces are not part of the cells.
+    spaced: bool,
 }
 
 impl Table {
@@ -37,18 +39,26 @@ impl Table {
             .has_headers(false)
             .flexible(true)
             .from_reader(feed);
-        let mut table =
-            Self { reader, record: ByteRecord::new(), names: Vec::new(), header_line: 0 };
+        let mut table = Self {
+            reader,
+            record: ByteRecord::new(),
+            names: Vec::new(),
+            header_line: 0,
+            spaced: false,
+        };
         if let Some(line) = table.read_record()? {
             let bad = |problem| io::Error::other(format!("the header on line {line}: {problem}"));
             (table.names, table.header_line) = (table.read_names().map_err(bad)?, line);
+            let mut later_names = table.record.iter().skip(1);
+            table.spaced = table.names.len() > 1 && later_names.all(|name| name.starts_with(b" "));
         }
         Ok(table)
     }
 
     pub fn next(&mut self) -> io::Result<Option<Row>> {
         let Some(line) = self.read_record()? else { return Ok(None) };
-        let cells = self.record.iter().map(String::from_utf8_lossy);
+        let cells = self.record.iter().map(|c| if self.spaced { c.trim_ascii_start() } else { c });
+        let cells = cells.map(String::from_utf8_lossy);
         let columns = self.names.iter().zip(cells).zip(1..);
         let input = columns.filter_map(|((name, cell), place)| match name.as_str() {
             "" => (!cell.trim().is_empty()).then(|| (name_by_place(place), cell)),

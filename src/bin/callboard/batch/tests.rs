@@ -37,6 +37,7 @@ fn every_way_of_saving_a_table_gives_the_same_rows_with_their_own_lines() {
         ("\u{feff}id,text\r\n1,\"a, b; c\"\r\n\r\n02,é\r\n", [2, 4]),
         ("\n id , text \n\n1,\"a, b; c\"\n,\n  \n02,é\n\n", [4, 7]),
         ("id;text\n1;\"a, b; c\"\n02;é\n", [2, 3]),
+        ("id| text\n1| a, b; c\n02| é\n", [2, 3]),
         ("id\ttext\n1\ta, b; c\n02\té\n", [2, 3]),
         ("sep=|\r\nid|text\r\n1|a, b; c\r\n02|é\r\n", [3, 4]),
         ("Tickets\n\nid,text\n1,\"a, b; c\"\n02,é\n", [4, 5]),

@@ -85,11 +85,16 @@ impl<'a> Entry<'a> {
         ]
     }
 
+    /// True of an `LlmActor`'s prompt too, which is a model step.
+    fn is_tool_call(&self) -> bool {
+        self.request["tool"].is_string()
+    }
+
     fn subject(&self) -> String {
         let request = &self.request;
         match self.step.kind {
+            _ if self.is_tool_call() => call(request),
             StepKind::Model => text(&request["model"]),
-            StepKind::Tool => call(request),
             StepKind::Question => text(&request["prompt"]),
             StepKind::ToolList | StepKind::Failure => String::new(),
             _ => self.step.key.rsplit('/').next().unwrap_or_default().into(),
@@ -101,6 +106,7 @@ impl<'a> Entry<'a> {
         match (self.step.kind, &self.step.failure) {
             (_, Some(failure)) => format!("failed: {failure}"),
             _ if self.step.output.is_none() => "no outcome yet".into(),
+            _ if output.is_string() => text(output),
             (StepKind::Model, _) => turn(&output["turn"]),
             (StepKind::Tool, _) => text(&output["text"]),
             (StepKind::ToolList, _) => format::count(items(output).len() as u64, "tool"),
@@ -125,13 +131,13 @@ impl<'a> Entry<'a> {
         let request = &self.request;
         let mut details = Vec::new();
         match self.step.kind {
+            _ if self.is_tool_call() => {
+                details.push(("arguments".into(), format!("{:#}", request["arguments"])));
+            }
             StepKind::Model => {
                 details.push(("system".into(), text(&request["system"])));
                 let turns = items(&request["messages"]).iter();
                 details.extend(turns.map(|sent| (text(&sent["role"]), turn(sent))));
-            }
-            StepKind::Tool => {
-                details.push(("arguments".into(), format!("{:#}", request["arguments"])))
             }
             StepKind::Question => details.push(("question".into(), self.subject())),
             _ => details.push(("request".into(), text(request))),

@@ -57,6 +57,11 @@ impl Transcript {
                 Some(Voice::Aside) => {}
                 None => self.print(message_id, text),
             },
+            Event::Text { text, .. } if voice.is_none() => console::note(text.trim_end()),
+            Event::Notice { text, .. } => {
+                console::note(&text);
+                self.said.insert(text.trim().into());
+            }
             Event::ToolCall { tool, arguments, .. } => {
                 self.end_speech(message_id);
                 let arguments = format::glimpse(&arguments.to_string());
@@ -204,7 +209,7 @@ pub fn voices(workflow: &Workflow) -> HashMap<String, Voice> {
     let (nodes, mut followed, mut voices) = (workflow.nodes(), HashSet::new(), HashMap::new());
     for node in nodes.iter().rev() {
         let id = node.node_id.as_str();
-        let is_followed = followed.contains(id);
+        let is_followed = followed.contains(id) || workflow.is_state_machine();
         if is_followed || node.calls_model {
             followed.extend(feeders.get(id).into_iter().flatten().copied());
         }
