@@ -12,7 +12,7 @@ use crate::tooling;
 use crate::workloads::{self, Client, Job, Workload};
 
 /// LangGraph is bound by its one core long before this, and 64 runs would take half of `--quick`.
-const QUICK_LANGGRAPH_CALLERS: usize = 16;
+const QUICK_LANGGRAPH_CALLERS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -76,7 +76,8 @@ impl Options {
     fn entrants(&self, workload: &Workload) -> Result<Vec<Entrant>> {
         let mut entrants = vec![(Client::Callboard, false)];
         entrants.extend(workload.peers.iter().map(|&(peer, _)| (peer, false)));
-        if workload.job.is_embedded() && workload.job != Job::Waiting {
+        let takes_too_long = workload.job == Job::Waiting || (self.quick && workload.slow);
+        if workload.job.is_embedded() && !takes_too_long {
             entrants.push((Client::OtherThread, false));
         }
         if workload.grow.is_some() && !self.quick && !self.usual_size {
@@ -91,6 +92,7 @@ impl Options {
 
     fn trials(&self, workload: &Workload) -> u32 {
         self.trials.unwrap_or(match (self.quick, workload.slow) {
+            _ if workload.job == Job::Waiting => 1,
             (true, true) => 1,
             (true, false) | (false, true) => 3,
             (false, false) => 7,

@@ -14,7 +14,7 @@ mod tooling;
 mod trial;
 mod workloads;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
 
 #[derive(Parser)]
@@ -44,6 +44,7 @@ enum Part {
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     process::allow_many_sockets()?;
+    use_ring_for_tls()?;
     match (arguments.part, arguments.soak) {
         (Some(Part::Mock(options)), _) => mock::serve(&options),
         (Some(Part::Trial(options)), _) => trial::run(options),
@@ -55,4 +56,11 @@ fn main() -> Result<()> {
             Ok(())
         }
     }
+}
+
+/// The mock and the peers get the provider that Callboard uses.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+fn use_ring_for_tls() -> Result<()> {
+    let provider = rustls::crypto::ring::default_provider();
+    provider.install_default().map_err(|_| anyhow!("rustls has a provider already"))
 }

@@ -14,7 +14,7 @@ use crate::figure::{Figure, Figures, percentile};
 use crate::process;
 
 /// Few enough for any listen queue.
-const OPENED_TOGETHER: usize = 100;
+pub const OPENED_TOGETHER: usize = 100;
 
 /// Gains a permit whenever a stream gives its first text.
 static FIRST_WORDS: Semaphore = Semaphore::const_new(0);

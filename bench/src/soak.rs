@@ -77,6 +77,11 @@ impl Mix {
         })
     }
 
+    fn workflows(&self) -> [Workflow; 7] {
+        let Self { remembers, calls_tool, agent, asks, fails, overspends, stalls, .. } = self;
+        [remembers, calls_tool, agent, asks, fails, overspends, stalls].map(Workflow::clone)
+    }
+
     async fn one(&self) -> Result<()> {
         let (runtime, number) = (&self.runtime, self.started.fetch_add(1, Ordering::Relaxed));
         let input = json!({ "user": number % CONVERSATIONS, "message": self.texts.prompt });
@@ -137,12 +142,14 @@ pub fn run(runs: u64) -> Result<()> {
     let mock = Mock::start()?;
     actix_rt::System::new().block_on(async {
         let runtime = Runtime::builder().start()?;
-        let mix = Operation::new(Mix::new(runtime.clone(), mock.port)?, |mix, _| mix.one());
+        let mix = Mix::new(runtime.clone(), mock.port)?;
+        let workflows = mix.workflows();
+        let mix = Operation::new(mix, |mix, _| mix.one());
         let (start, stage_runs, mut memory) = (Instant::now(), runs.div_ceil(STAGES), Vec::new());
         println!("| Runs | Seconds | MB | Sockets |\n|--:|--:|--:|--:|");
         for stage in 1..=STAGES {
             meter::drive(&mix, CALLERS, Length::Operations(stage_runs)).await?;
-            settle(&runtime).await?;
+            settle(&runtime, &workflows).await?;
             let (mb, sockets) = (process::resident_mb()?, process::open_sockets()?);
             let (done, seconds) = (stage * stage_runs, start.elapsed().as_secs());
             println!("| {done} | {seconds} | {mb:.1} | {sockets} |");
@@ -156,14 +163,22 @@ pub fn run(runs: u64) -> Result<()> {
 }
 
 /// Waits for dropped runs to wind down, until no run, permit or ledger account is left.
-async fn settle(runtime: &Runtime) -> Result<()> {
+async fn settle(runtime: &Runtime, workflows: &[Workflow]) -> Result<()> {
     let start = Instant::now();
     loop {
         let stats = runtime.stats().await;
-        if stats == Stats::default() {
+        let mut permits = 0;
+        for workflow in workflows {
+            permits +=
+                runtime.mailbox_depths(workflow)?.iter().map(|(_, taken)| taken).sum::<usize>();
+        }
+        if stats == Stats::default() && permits == 0 {
             return Ok(());
         }
-        ensure!(start.elapsed() < SETTLING, "the runtime still holds {stats:?}");
+        ensure!(
+            start.elapsed() < SETTLING,
+            "the runtime still holds {stats:?} and {permits} permits"
+        );
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }

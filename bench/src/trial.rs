@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
 use crate::clients;
 use crate::corpus::Texts;
@@ -94,8 +94,6 @@ pub fn run(options: Options) -> Result<()> {
         program,
         folder: folder.path().into(),
     }));
-    let provider = rustls::crypto::ring::default_provider();
-    provider.install_default().map_err(|_| anyhow!("rustls has a provider already"))?;
 
     let measuring = clients::measure(client, trial);
     let figures = match client {

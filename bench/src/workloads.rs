@@ -41,6 +41,8 @@ pub enum Job {
     LlmActor,
     Machine,
     Expressions,
+    FanOut,
+    Resume,
     Waiting,
     Start,
     Each,
@@ -63,7 +65,7 @@ pub struct Workload {
     pub shape: Shape,
     /// Operations in flight.
     pub callers: usize,
-    /// How many the job has of its own things: streams, transitions, items, rows or runs.
+    /// How many of the job's own things: streams, transitions, items, idle conversations, rows or runs.
     pub count: usize,
     /// Makes it ten times as large.
     pub grow: Option<fn(&mut Self)>,
@@ -222,8 +224,7 @@ pub const ALL: &[Workload] = &[
     Workload {
         name: "open-streams-large",
         shape: Shape { system: 18_000, ..OPEN_STREAMS.shape },
-        // The mock would keep 5 GB of requests.
-        grow: None,
+        grow: Some(|w| w.shape.system *= 10),
         ..OPEN_STREAMS
     },
     CHAT.on("chat-anthropic", Provider::Anthropic, None),
@@ -251,9 +252,22 @@ pub const ALL: &[Workload] = &[
         slow: true,
         ..STREAM.alone("stream-capacity")
     },
-    Workload { job: Job::LlmActor, callers: 1, ..MCP.alone("llm-actor") },
+    Workload { job: Job::LlmActor, ..MCP.alone("llm-actor") },
     Workload { name: "machine", job: Job::Machine, count: 100, ..COUNTED },
     Workload { name: "expressions", job: Job::Expressions, count: 20, ..COUNTED },
+    Workload { name: "fan-out", job: Job::FanOut, count: 100, ..COUNTED },
+    Workload { name: "resume", job: Job::Resume, callers: 4, count: 100, slow: true, ..COUNTED },
+    Workload {
+        name: "conversations",
+        job: Job::History,
+        shape: Shape { turns: 20, ..Shape::SMALL },
+        count: 900,
+        ..COUNTED
+    },
+    Workload {
+        shape: Shape { result: 18_000, manner: Manner::Events, ..Shape::SMALL },
+        ..MCP.alone("mcp-large")
+    },
     Workload {
         name: "each",
         job: Job::Each,

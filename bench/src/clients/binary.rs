@@ -133,6 +133,7 @@ async fn call_as_tool(trial: &'static Trial, server: &str) -> Result<Operation> 
     let session = Session::open(&format!("{server}/mcp"), trial.workload.callers).await?;
     Ok(Operation::new(session, move |session, _| async move {
         let input = json!({ "message": trial.texts.prompt });
-        trial.texts.check_answer(&session.call("bench".into(), input).await?)
+        let result: Value = serde_json::from_str(&session.call("bench".into(), input).await?)?;
+        trial.texts.check_answer(result["content"].as_str().context("no content")?)
     }))
 }

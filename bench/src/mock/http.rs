@@ -22,6 +22,7 @@ pub struct Request<'a> {
 pub struct Reply {
     writes: Vec<String>,
     pace: Duration,
+    stalls: bool,
 }
 
 impl Reply {
@@ -35,19 +36,23 @@ impl Reply {
     }
 
     /// An HTTP chunk for each event: a write for each if there is a `pace`, and else one for all.
-    pub fn stream(content_type: &str, events: &[String], pace: Duration) -> Self {
+    pub fn stream(content_type: &str, events: &[impl AsRef<str>], pace: Duration) -> Self {
         let mut writes = chunked(content_type, events);
         writes.push(LAST_CHUNK.into());
-        if pace.is_zero() { Self::whole(writes.concat()) } else { Self { writes, pace } }
+        if pace.is_zero() {
+            Self::whole(writes.concat())
+        } else {
+            Self { writes, pace, stalls: false }
+        }
     }
 
     /// The start of a stream whose end never comes.
     pub fn stalled(content_type: &str, events: &[String]) -> Self {
-        Self::whole(chunked(content_type, events).concat())
+        Self { stalls: true, ..Self::whole(chunked(content_type, events).concat()) }
     }
 
     fn whole(response: String) -> Self {
-        Self { writes: vec![response], pace: Duration::ZERO }
+        Self { writes: vec![response], pace: Duration::ZERO, stalls: false }
     }
 
     async fn send(&self, socket: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
@@ -63,11 +68,14 @@ impl Reply {
     }
 }
 
-fn chunked(content_type: &str, events: &[String]) -> Vec<String> {
+fn chunked(content_type: &str, events: &[impl AsRef<str>]) -> Vec<String> {
     let head = format!(
         "HTTP/1.1 200 OK\r\n{HEADERS}content-type: {content_type}\r\ntransfer-encoding: chunked\r\n\r\n"
     );
-    let chunks = events.iter().map(|event| format!("{:x}\r\n{event}\r\n", event.len()));
+    let chunks = events
+        .iter()
+        .map(AsRef::as_ref)
+        .map(|event: &str| format!("{:x}\r\n{event}\r\n", event.len()));
     [head].into_iter().chain(chunks).collect()
 }
 
@@ -84,8 +92,12 @@ pub async fn converse(
         }
         let Some(request) = parse(&buffer)? else { continue };
         let refuse = |why| Rc::new(Reply::error("400 Bad Request", &format!("the mock: {why}")));
-        answer(&request).unwrap_or_else(refuse).send(&mut socket).await?;
+        let reply = answer(&request).unwrap_or_else(refuse);
         buffer.clear();
+        if reply.stalls {
+            buffer.shrink_to_fit();
+        }
+        reply.send(&mut socket).await?;
     }
 }
 

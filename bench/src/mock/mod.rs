@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
@@ -125,6 +126,8 @@ fn acceptor(certificate_file: Option<&Path>) -> Result<TlsAcceptor> {
         std::fs::write(file, made.cert.pem())?;
     }
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-    let config = ServerConfig::builder().with_no_client_auth();
+    let provider = CryptoProvider::get_default().context("no TLS provider")?;
+    let config = ServerConfig::builder_with_provider(provider.clone());
+    let config = config.with_safe_default_protocol_versions()?.with_no_client_auth();
     Ok(Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key.into())?).into())
 }

@@ -13,6 +13,9 @@ use super::http::Reply;
 use crate::corpus;
 use crate::shape::{Manner, Shape};
 
+/// A longer event is cut into HTTP chunks of this size.
+const PIECE_BYTES: usize = 1024;
+
 #[derive(Deserialize)]
 struct Call {
     id: Option<Value>,
@@ -36,11 +39,21 @@ impl Tools {
         Ok(match shape.manner {
             Manner::Events => {
                 let event = format!("event: message\ndata: {reply}\n\n");
-                Reply::stream("text/event-stream", &[event], Duration::ZERO)
+                Reply::stream("text/event-stream", &pieces(&event), Duration::ZERO)
             }
             _ => Reply::json("200 OK", &reply),
         })
     }
+}
+
+fn pieces(mut event: &str) -> Vec<&str> {
+    let mut pieces = Vec::new();
+    while !event.is_empty() {
+        let (piece, rest) = event.split_at(event.floor_char_boundary(PIECE_BYTES));
+        pieces.push(piece);
+        event = rest;
+    }
+    pieces
 }
 
 fn outcome(shape: Shape, method: &str) -> String {

@@ -1,17 +1,17 @@
 //! Callboard as a library: its public API, with default settings.
 
 mod logic;
+mod stored;
 
 use anyhow::{Context, Result, bail, ensure};
 use callboard::{
-    Agent, Budget, Event, LlmCall, McpServer, McpToolCall, NodeSpec, RunReport, RunStatus, Runtime,
+    Agent, Budget, Event, LlmCall, McpServer, McpToolCall, RunReport, RunStatus, Runtime,
     SessionMemory, Settings, Store, Value, Workflow, json,
 };
 
 use crate::corpus::{self, KEY, MODEL};
-use crate::figure::{Figure, Figures};
-use crate::meter::{self, Length, Listener, Operation};
-use crate::process;
+use crate::figure::Figures;
+use crate::meter::{self, Listener, Operation};
 use crate::trial::Trial;
 use crate::workloads::Job;
 
@@ -36,9 +36,13 @@ pub async fn measure(trial: &'static Trial) -> Result<Figures> {
         Job::Stream | Job::OpenStreams => stream(&runtime, trial)?,
         Job::Tool => tool(&runtime, trial)?,
         Job::Agent => agent(&runtime, trial)?,
-        Job::Durable => durable(runtime, trial)?,
+        Job::Durable => stored::durable(runtime, trial)?,
+        Job::LlmActor => logic::llm_actor(runtime, trial).await?,
+        Job::Machine => logic::machine(runtime, trial)?,
+        Job::FanOut => logic::fan_out(runtime, trial)?,
+        Job::Resume => stored::resume(runtime, trial)?,
         Job::Expressions => logic::expressions(&runtime, trial)?,
-        Job::Waiting => return waiting(runtime, trial).await,
+        Job::Waiting => return stored::waiting(runtime, trial).await,
         _ => bail!("{} runs the binary", trial.workload.name),
     };
     trial.measure(operation).await
@@ -52,7 +56,7 @@ fn runtime(trial: &Trial) -> Result<Runtime> {
         settings.set("mcp-client.deny-argument-patterns", DENY_PATTERNS.to_vec())?;
     }
     let mut runtime = Runtime::builder().settings(settings);
-    if matches!(trial.workload.job, Job::Durable | Job::Waiting) {
+    if matches!(trial.workload.job, Job::Durable | Job::Resume | Job::Waiting) {
         runtime = runtime.store(Store::sqlite(trial.folder.join(Store::FILE_NAME))?);
     }
     Ok(runtime.start()?)
@@ -60,7 +64,7 @@ fn runtime(trial: &Trial) -> Result<Runtime> {
 
 /// It is checked and charged on every call, and never runs out.
 fn budget() -> Budget {
-    Budget::new().max_calls(1 << 40).max_tokens(1 << 50)
+    Budget::new().max_calls(1 << 40)
 }
 
 /// Gives an `LlmCall` or an `Agent` the options that they share.
@@ -72,12 +76,28 @@ macro_rules! model_node {
             .api_key(KEY)
             .system(&$trial.texts.system)
             .prompt("${payload.message}")
-            .concurrency(workload.callers + 2 * workload.count);
+            .concurrency(in_flight($trial));
         if let Some(api) = workload.provider.1 {
             node = node.api(api);
         }
-        if workload.guarded { node.budget(budget()).max_tokens(1024) } else { node }
+        if workload.guarded {
+            node.budget(budget().max_tokens(1 << 50)).max_tokens(1024)
+        } else {
+            node
+        }
     }};
+}
+
+/// A mailbox has room for all that the peers are allowed to have in flight.
+fn in_flight(trial: &Trial) -> usize {
+    match trial.workload.job {
+        Job::OpenStreams => trial.workload.count + meter::OPENED_TOGETHER,
+        _ => trial.workload.callers,
+    }
+}
+
+fn model(trial: &Trial) -> LlmCall {
+    model_node!(LlmCall, trial)
 }
 
 fn question(trial: &Trial) -> Value {
@@ -91,7 +111,7 @@ pub fn content(report: &RunReport) -> Result<&str> {
 }
 
 fn chat(runtime: &Runtime, trial: &'static Trial) -> Result<Operation> {
-    Ok(Operation::new(runtime.spawn(model_node!(LlmCall, trial))?, move |node, _| async move {
+    Ok(Operation::new(runtime.spawn(model(trial))?, move |node, _| async move {
         trial.texts.check_answer(&node.send(question(trial)).await?.content)
     }))
 }
@@ -102,11 +122,12 @@ async fn history(runtime: Runtime, trial: &'static Trial) -> Result<Operation> {
     let exchange = SessionMemory::append().session_id("${payload.user}").max_turns(turns);
     let exchange = exchange.message("${payload.message}").assistant(&trial.texts.answer);
     let fill = Workflow::builder("history").node("fill", exchange).build()?;
-    for caller in (0..turns / 2).flat_map(|_| 0..trial.workload.callers) {
-        runtime.run(&fill, input(caller)).await?;
+    let users = trial.workload.callers + trial.workload.count;
+    for user in (0..turns / 2).flat_map(|_| 0..users) {
+        runtime.run(&fill, input(user)).await?;
     }
 
-    let mut ask = model_node!(LlmCall, trial).messages("payload.history");
+    let mut ask = model(trial).messages("payload.history");
     if trial.shape.tools > 0 {
         ask = ask.tools(json!(corpus::tools(trial.shape.tools)));
     }
@@ -121,7 +142,7 @@ async fn history(runtime: Runtime, trial: &'static Trial) -> Result<Operation> {
 }
 
 fn stream(runtime: &Runtime, trial: &'static Trial) -> Result<Operation> {
-    Ok(Operation::new(runtime.spawn(model_node!(LlmCall, trial))?, move |node, _| async move {
+    Ok(Operation::new(runtime.spawn(model(trial))?, move |node, _| async move {
         let mut events = node.stream(question(trial)).await;
         let mut listener = Listener::expecting(&trial.texts.answer);
         while let Some(event) = events.next().await {
@@ -154,36 +175,4 @@ fn agent(runtime: &Runtime, trial: &'static Trial) -> Result<Operation> {
         reply.tool_calls.iter().try_for_each(|call| trial.texts.check_result(&call.text))?;
         trial.texts.check_answer(&reply.content)
     }))
-}
-
-fn durable(runtime: Runtime, trial: &'static Trial) -> Result<Operation> {
-    let workflow = Workflow::builder("durable").node("agent", agent_node(trial)?).build()?;
-    Ok(Operation::new((runtime, workflow), move |(runtime, workflow), _| async move {
-        trial.texts.check_answer(content(&runtime.run(workflow, question(trial)).await?)?)
-    }))
-}
-
-/// Leaves runs waiting for a person, in SQLite.
-async fn waiting(runtime: Runtime, trial: &'static Trial) -> Result<Figures> {
-    let ask = NodeSpec::new("ASK_INPUT").option("prompt", "${payload.message}");
-    let workflow = Workflow::builder("waiting").node("ask", ask).build()?;
-    runtime.prepare(&workflow)?;
-    let idle = process::resident_mb()?;
-    let leave =
-        Operation::new((runtime.clone(), workflow), move |(runtime, workflow), _| async move {
-            let mut run = runtime.start(workflow, question(trial)).await?;
-            let report = run.settle().await;
-            ensure!(
-                report.status == RunStatus::Waiting,
-                "the run does not wait: {:?}",
-                report.error
-            );
-            run.detach();
-            Ok(())
-        });
-    let runs = Length::Operations(trial.workload.count as u64);
-    let mut figures = meter::repeat(&leave, trial.workload.callers, runs).await?;
-    runtime.idle().await;
-    figures.insert(Figure::MemoryAboveIdle, process::resident_mb()? - idle);
-    Ok(figures)
 }
