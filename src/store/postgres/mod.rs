@@ -183,7 +183,7 @@ impl Backend for PostgresStore {
 
     fn open_input(&self, request: InputRequest) -> Pending<Input> {
         let stored = self.worker.skew.stored_request(request.clone());
-        let op = readable(&stored).map_err(Into::into).map(|text| Op::OpenInput {
+        let op = readable(&stored).map(|text| Op::OpenInput {
             question: name(&stored.id),
             run: name(&stored.run_id),
             expires_at: self.worker.skew.stored(request.expires_at),
@@ -207,7 +207,7 @@ impl Backend for PostgresStore {
         let urgency = if by_asker { Urgency::Run } else { Urgency::Request };
         let op =
             readable(&state).map(|state| Op::CloseInput { question: name(id), state, by_asker });
-        self.submit(op.map_err(Into::into), Stake::None, urgency, |mut outcome, _| {
+        self.submit(op, Stake::None, urgency, |mut outcome, _| {
             Ok(match outcome.verdict.as_str() {
                 "unknown" => None,
                 "closed" => Some((state, true)),

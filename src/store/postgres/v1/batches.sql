@@ -33,7 +33,7 @@ BEGIN
         WHEN 'history' THEN PERFORM callboard.touch(op);
         WHEN 'notify' THEN
             PERFORM pg_notify(op->>'channel', part) FROM jsonb_array_elements_text(op->'parts') part;
-        WHEN 'retire' THEN UPDATE callboard.workers SET serves = NULL WHERE id = me;
+        WHEN 'retire' THEN DELETE FROM callboard.workers WHERE id = me;
         WHEN 'skip' THEN NULL;
     END CASE;
     RETURN ARRAY['done'];

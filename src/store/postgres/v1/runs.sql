@@ -159,9 +159,8 @@ BEGIN
 
     DELETE FROM callboard.inputs WHERE id = ANY (ARRAY(
         SELECT id FROM callboard.inputs WHERE run IS NULL AND expires_at < ended_before FOR UPDATE SKIP LOCKED));
-    WITH gone AS (
-        DELETE FROM callboard.workers WHERE renewed_at < clock_timestamp() - interval '1 day' RETURNING id)
-    DELETE FROM callboard.batches WHERE worker IN (SELECT id FROM gone);
+    DELETE FROM callboard.workers WHERE renewed_at < clock_timestamp() - interval '1 day';
+    DELETE FROM callboard.batches WHERE worker NOT IN (SELECT id FROM callboard.workers);
     IF pg_try_advisory_xact_lock(hashtextextended('callboard definitions', 0)) THEN
         DELETE FROM callboard.definitions d
         WHERE (SELECT true FROM callboard.runs WHERE definition = d.id LIMIT 1) IS NULL;
