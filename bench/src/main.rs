@@ -8,6 +8,8 @@ mod meter;
 mod mock;
 mod process;
 mod report;
+#[cfg(feature = "postgres")]
+mod scale;
 mod shape;
 mod soak;
 mod tooling;
@@ -30,6 +32,10 @@ struct Arguments {
     /// Runs mixed runs with failures and cancellations, and fails if anything leaks.
     #[arg(long, value_name = "RUNS", num_args = 0..=1, default_missing_value = "1000000", exclusive = true)]
     soak: Option<u64>,
+    /// Measures one and two workers on this empty PostgreSQL database, and leaves its runs there.
+    #[cfg(feature = "postgres")]
+    #[arg(long, value_name = "URL", exclusive = true)]
+    postgres: Option<String>,
 }
 
 /// The processes that a comparison is made of. Start them by hand to profile one client.
@@ -45,6 +51,10 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     process::allow_many_sockets()?;
     use_ring_for_tls()?;
+    #[cfg(feature = "postgres")]
+    if let Some(database) = &arguments.postgres {
+        return scale::run(database);
+    }
     match (arguments.part, arguments.soak) {
         (Some(Part::Mock(options)), _) => mock::serve(&options),
         (Some(Part::Trial(options)), _) => trial::run(options),
