@@ -1,6 +1,7 @@
 //! What travels between nodes: a payload and its metadata.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -113,38 +114,65 @@ impl<'de> Deserialize<'de> for Payload {
     }
 }
 
-/// The flat JSON object that rides along with a payload. Copied only when it is changed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The flat JSON object that rides along with a payload. It dereferences to a [`Value`], and is
+/// cheap to clone.
+#[derive(Clone, Deserialize)]
 #[serde(from = "Map<String, Value>")]
-pub struct Metadata(Arc<Value>);
+pub struct Metadata(Arc<Entries>);
+
+/// Nearly every node adds a key and few read one, so a short list does better than a map.
+#[derive(Default)]
+struct Entries {
+    list: Vec<(Cow<'static, str>, Value)>,
+    json: OnceLock<Value>,
+}
+
+impl Clone for Entries {
+    fn clone(&self) -> Self {
+        Self { list: self.list.clone(), json: OnceLock::new() }
+    }
+}
 
 impl Metadata {
+    /// The value of one key.
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.0.list.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+    }
+
     /// Sets one key. Dots in `key` do not nest.
-    pub fn insert(&mut self, key: impl Into<String>, value: impl Into<Value>) {
-        if let Value::Object(map) = Arc::make_mut(&mut self.0) {
-            map.insert(key.into(), value.into());
+    pub fn insert(&mut self, key: impl Into<Cow<'static, str>>, value: impl Into<Value>) {
+        let (key, list) = (key.into(), self.list_mut());
+        match list.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, old)) => *old = value.into(),
+            None => list.push((key, value.into())),
         }
     }
 
     /// Drops every key that `unwanted` picks.
     pub fn remove_where(&mut self, unwanted: impl Fn(&str) -> bool) {
-        let any = self.0.as_object().is_some_and(|map| map.keys().any(|key| unwanted(key)));
-        if any && let Value::Object(map) = Arc::make_mut(&mut self.0) {
-            map.retain(|key, _| !unwanted(key));
+        if self.0.list.iter().any(|(key, _)| unwanted(key)) {
+            self.list_mut().retain(|(key, _)| !unwanted(key));
         }
+    }
+
+    fn list_mut(&mut self) -> &mut Vec<(Cow<'static, str>, Value)> {
+        let entries = Arc::make_mut(&mut self.0);
+        entries.json.take();
+        &mut entries.list
     }
 }
 
 impl Default for Metadata {
     fn default() -> Self {
-        static EMPTY: LazyLock<Metadata> = LazyLock::new(|| Map::new().into());
+        static EMPTY: LazyLock<Metadata> = LazyLock::new(|| Metadata(Arc::default()));
         EMPTY.clone()
     }
 }
 
 impl From<Map<String, Value>> for Metadata {
     fn from(map: Map<String, Value>) -> Self {
-        Self(Arc::new(Value::Object(map)))
+        let list = map.into_iter().map(|(key, value)| (key.into(), value)).collect();
+        Self(Arc::new(Entries { list, json: OnceLock::new() }))
     }
 }
 
@@ -152,7 +180,25 @@ impl Deref for Metadata {
     type Target = Value;
 
     fn deref(&self) -> &Value {
-        &self.0
+        self.0.json.get_or_init(|| self.0.list.iter().cloned().collect())
+    }
+}
+
+impl PartialEq for Metadata {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl fmt::Debug for Metadata {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
+
+impl Serialize for Metadata {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.list.iter().map(|(key, value)| (key, value)))
     }
 }
 

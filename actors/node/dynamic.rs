@@ -106,8 +106,8 @@ impl<K, V> Memo<K, V> {
         self.0.lock().as_ref().filter(|(key, _)| fits(key)).map(|(_, value)| value.clone())
     }
 
-    pub(crate) fn put(&self, key: K, value: V) -> Arc<V> {
-        let value = Arc::new(value);
+    pub(crate) fn put(&self, key: K, value: impl Into<Arc<V>>) -> Arc<V> {
+        let value = value.into();
         *self.0.lock() = Some((key, value.clone()));
         value
     }

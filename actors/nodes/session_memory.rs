@@ -220,7 +220,8 @@ impl Node for MemoryNode {
     async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
         let mode = self.mode.value(cx)?;
         mode.check(self.session_id.is_some(), self.message.is_some()).map_err(Failure::invalid)?;
-        let loaded = message.metadata[LOADED_MAX_TURNS].as_u64().filter(|_| mode == Mode::Append);
+        let loaded = message.metadata.get(LOADED_MAX_TURNS).filter(|_| mode == Mode::Append);
+        let loaded = loaded.and_then(Value::as_u64);
         let max_turns = match &self.max_turns {
             Some(turns) => turns.value(cx)?,
             None => loaded.and_then(|turns| turns.try_into().ok()).unwrap_or(DEFAULT_MAX_TURNS),
@@ -232,7 +233,7 @@ impl Node for MemoryNode {
         match mode {
             Mode::Delete => conversation.delete().await?,
             Mode::Append => {
-                let said = said.as_deref().or(message.metadata[USER_TURN].as_str());
+                let said = said.as_deref().or_else(|| message.metadata.get(USER_TURN)?.as_str());
                 let reply = Turn::assistant(self.assistant.render(cx)?.into_owned());
                 let turns = said.map(|said| Turn::user(said.into())).into_iter().chain([reply]);
                 conversation.append("append", &turns.map(Arc::new).collect::<Vec<_>>()).await?;

@@ -113,6 +113,9 @@ impl ChatEndpoint {
         let request_bytes = body.len();
         spent.set(Decoder::usage_before_reply(request_bytes));
         let (target, long_lived) = (&self.target, request.stream);
+        let first = Cell::new(Some(body));
+        // Encoding has worked once, so it works again.
+        let body = &|| first.take().unwrap_or_else(|| self.encode(request).unwrap_or_default());
         let post = Request { method: Method::POST, target, headers: &[], body, long_lived };
         let mut response = http.send(post).await.inspect_err(|error| {
             if error.never_sent() {

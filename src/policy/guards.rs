@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use regex::RegexSet;
 use serde_json::Value;
 
 use crate::expr::MAX_NESTING;
 use crate::llm::Turn;
-use crate::settings::Settings;
+use crate::settings::{Patterns, Settings};
 
 /// A guard's no. Each text names its setting, and none quotes what was refused.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -86,7 +85,7 @@ pub(crate) fn check_prompt(
 }
 
 /// Checks a reply as written and as `shown`, since taking blocks out can bring a match together.
-pub(crate) fn check_answer(denied: &RegexSet, answer: &Turn, shown: &str) -> Result<(), Refusal> {
+pub(crate) fn check_answer(denied: &Patterns, answer: &Turn, shown: &str) -> Result<(), Refusal> {
     let in_arguments = |arguments: &Value| matches_json(denied, arguments, &arguments.to_string());
     let matches = denied.is_match(answer.content())
         || denied.is_match(shown)
@@ -117,8 +116,8 @@ pub(crate) fn check_tool_call(
 }
 
 /// JSON escapes would hide `DROP<newline>TABLE` from `DROP\s+TABLE`, so strings are also tried bare.
-fn matches_json(denied: &RegexSet, value: &Value, encoded: &str) -> bool {
-    fn in_strings(denied: &RegexSet, value: &Value) -> bool {
+fn matches_json(denied: &Patterns, value: &Value, encoded: &str) -> bool {
+    fn in_strings(denied: &Patterns, value: &Value) -> bool {
         match value {
             Value::String(text) => denied.is_match(text),
             Value::Array(items) => items.iter().any(|item| in_strings(denied, item)),

@@ -1,6 +1,7 @@
 //! Settings that hold for a whole runtime: guards, egress, memory and limits.
 
 mod keys;
+mod patterns;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -11,8 +12,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use regex::RegexSet;
 use serde_json::Value;
+
+pub(crate) use self::patterns::Patterns;
 
 pub use self::server::{KeyRole, ServerKey, ServerSettings};
 
@@ -40,8 +42,8 @@ pub struct Settings {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LlmSettings {
-    pub(crate) deny_input: Option<RegexSet>,
-    pub(crate) deny_output: Option<RegexSet>,
+    pub(crate) deny_input: Option<Patterns>,
+    pub(crate) deny_output: Option<Patterns>,
     pub(crate) max_input_chars: Option<usize>,
     /// Requests a minute, above zero, for `openai`, `anthropic` or `ollama`.
     pub(crate) rate_limits: HashMap<String, f64>,
@@ -50,7 +52,7 @@ pub(crate) struct LlmSettings {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct McpSettings {
     pub(crate) max_argument_bytes: usize,
-    pub(crate) deny_arguments: Option<RegexSet>,
+    pub(crate) deny_arguments: Option<Patterns>,
     /// `None` allows every tool, and an empty list none.
     pub(crate) allowed_tools: Option<Vec<String>>,
     pub(crate) allowed_hosts: Vec<String>,

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use regex::{Regex, RegexSet};
+use regex::Regex;
 use serde_json::Value;
+
+use super::Patterns;
 
 /// Far enough to mean "never", and near enough to add to any clock.
 const MAX_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
@@ -66,12 +68,12 @@ pub(super) fn names(value: &Value) -> Result<Vec<String>, Problem> {
     Ok(names)
 }
 
-pub(super) fn patterns(value: &Value) -> Result<Option<RegexSet>, Problem> {
+pub(super) fn patterns(value: &Value) -> Result<Option<Patterns>, Problem> {
     let patterns = texts(value)?;
     if patterns.is_empty() {
         return Ok(None);
     }
-    RegexSet::new(&patterns).map(Some).map_err(|error| {
+    Patterns::new(&patterns).map(Some).map_err(|error| {
         // The lines before the last quote the pattern, which may spell out a secret.
         let report = error.to_string();
         let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");

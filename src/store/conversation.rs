@@ -58,9 +58,10 @@ impl Conversations {
         match change {
             Change::Erase { conversation } => drop(self.0.pop(&conversation)),
             Change::Append { conversation, turns, max_turns, keep } => {
-                let all: Vec<_> =
+                let mut all: Vec<_> =
                     self.read(&conversation, keep).iter().cloned().chain(turns).collect();
-                self.0.put(conversation, (keep.now, trim(&all, max_turns).into()));
+                all.drain(..all.len() - trim(&all, max_turns).len());
+                self.0.put(conversation, (keep.now, all.into()));
                 while self.0.len() > keep.max_conversations.unwrap_or(DEFAULT_MAX_IN_MEMORY) {
                     self.0.pop_lru();
                 }

@@ -75,7 +75,10 @@ impl<'a> Call<'a> {
     pub(super) async fn answer(self, step: &str, cx: &Context) -> Answered<'a> {
         let Self { tool, arguments, plan } = self;
         let server = if let Plan::Run(rules) = &plan { rules.server } else { None };
-        let told = |Finished { reply, .. }| (text_for_model(&reply), reply.success);
+        let told = |Finished { reply, .. }| {
+            let success = reply.success;
+            (text_for_model(reply), success)
+        };
         let outcome = match plan {
             Plan::Run(rules) => rules.run(step, tool, &arguments, cx).await.map(told),
             Plan::Ask(asking, budget) => {
@@ -172,13 +175,16 @@ impl Answered<'_> {
 }
 
 /// A tool's reply as text. What is not text is named, so that the model knows that it exists.
-fn text_for_model(reply: &ToolReply) -> String {
-    let text = match (reply.error.as_ref().unwrap_or(&reply.text), &reply.structured) {
-        (text, _) if !text.is_empty() => Some(text.clone()),
-        (_, structured) => structured.as_ref().map(Value::to_string),
-    };
-    let others = reply.content.iter().filter(|block| block["type"] != "text").map(describe_block);
-    Vec::from_iter(text.into_iter().chain(others)).join("\n")
+fn text_for_model(reply: ToolReply) -> String {
+    let mut text = reply.error.unwrap_or(reply.text);
+    if let Some(structured) = reply.structured.filter(|_| text.is_empty()) {
+        text = structured.to_string();
+    }
+    for block in reply.content.iter().filter(|block| block["type"] != "text") {
+        text.push_str(if text.is_empty() { "" } else { "\n" });
+        text.push_str(&describe_block(block));
+    }
+    text
 }
 
 fn describe_block(block: &Value) -> String {

@@ -126,7 +126,9 @@ impl Endpoint {
         }
         let (client, timeout) = (cx.services.mcp.client(&connection), self.timeout.value(cx)?);
         let tools = Box::pin(client.list_tools(timeout)).await.map_err(harmless_failure)?;
-        Ok(self.listing.put((connection, Instant::now()), tools))
+        // An unchanged list keeps its identity, by which agents know that their tools are as before.
+        let same = self.listing.get(|_| true).filter(|known| **known == tools);
+        Ok(self.listing.put((connection, Instant::now()), same.unwrap_or_else(|| tools.into())))
     }
 
     pub(crate) fn reset(&self) {

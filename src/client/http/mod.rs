@@ -32,14 +32,16 @@ use self::tls::Trust;
 use crate::policy::egress::Egress;
 
 const MAX_REDIRECTS: usize = 5;
-const SLICE_BYTES: usize = 16 * 1024;
+const SLICE_BYTES: usize = 8 * 1024;
 
 pub(crate) struct Request<'a> {
     pub(crate) method: Method,
     pub(crate) target: &'a Target,
     /// These replace the target's headers of the same name.
     pub(crate) headers: &'a [(HeaderName, HeaderValue)],
-    pub(crate) body: Bytes,
+    /// Called once for each time that the request is sent. awc copies the bytes, so they need not
+    /// be kept for a redirect that hardly ever comes.
+    pub(crate) body: &'a dyn Fn() -> Bytes,
     /// A stream is expected, so spend a little CPU on not keeping a copy of a big body.
     pub(crate) long_lived: bool,
 }
@@ -103,7 +105,7 @@ impl Http {
         for (name, value) in target.headers().iter().chain(request.headers) {
             call.headers_mut().insert(name.clone(), value.clone());
         }
-        let sending = match request.body.clone() {
+        let sending = match (request.body)() {
             body if body.is_empty() && request.method != Method::POST => call.send(),
             body if request.long_lived && body.len() > SLICE_BYTES => call.send_body(sliced(body)),
             body => call.send_body(body),

@@ -116,6 +116,7 @@ fn http() -> Http {
 
 fn request<'a>(target: &'a Target, body: &str) -> Request<'a> {
     let body = Bytes::copy_from_slice(body.as_bytes());
+    let body = Box::leak(Box::new(move || body.clone()));
     Request { method: Method::POST, target, headers: &[], body, long_lived: false }
 }
 

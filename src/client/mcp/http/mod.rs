@@ -178,7 +178,7 @@ impl HttpLink {
         headers: &[Header],
         body: Bytes,
     ) -> Result<Response, HttpError> {
-        let target = &self.target;
+        let (target, body) = (&self.target, &|| body.clone());
         self.http.send(HttpRequest { method, target, headers, body, long_lived: false }).await
     }
 

@@ -1,0 +1,72 @@
+//! The deny patterns of a setting, compiled to search long texts quickly.
+
+use regex::RegexSet;
+use regex_syntax::hir::{Capture, Hir, HirKind, LookSet};
+
+/// A word boundary makes the regex engine fifty times slower on text that is not all ASCII. So a
+/// text meets the patterns as written only if it matches them without their boundaries.
+#[derive(Clone, Debug)]
+pub(crate) struct Patterns {
+    exact: RegexSet,
+    loose: Option<RegexSet>,
+}
+
+impl Patterns {
+    pub(super) fn new(patterns: &[String]) -> Result<Self, regex::Error> {
+        let exact = RegexSet::new(patterns)?;
+        let parsed: Vec<_> = patterns.iter().flat_map(|text| regex_syntax::parse(text)).collect();
+        let is_slow = |pattern: &Hir| pattern.properties().look_set().contains_word_unicode();
+        let worth_it = parsed.len() == patterns.len() && parsed.iter().any(is_slow);
+        let loose = parsed.iter().map(|pattern| without_word_boundaries(pattern).to_string());
+        Ok(Self { exact, loose: worth_it.then(|| RegexSet::new(loose).ok()).flatten() })
+    }
+
+    pub(crate) fn is_match(&self, text: &str) -> bool {
+        self.loose.as_ref().is_none_or(|loose| loose.is_match(text)) && self.exact.is_match(text)
+    }
+}
+
+/// Matches all that `pattern` does, and perhaps more. The parser has bounded its depth.
+fn without_word_boundaries(pattern: &Hir) -> Hir {
+    let each = |parts: &[Hir]| parts.iter().map(without_word_boundaries).collect();
+    match pattern.kind() {
+        HirKind::Look(look) if LookSet::singleton(*look).contains_word() => Hir::empty(),
+        HirKind::Capture(Capture { sub, .. }) => without_word_boundaries(sub),
+        HirKind::Concat(parts) => Hir::concat(each(parts)),
+        HirKind::Alternation(parts) => Hir::alternation(each(parts)),
+        HirKind::Repetition(repeat) => {
+            // A group keeps a repetition of a repetition from reading as a lazy one when printed.
+            let sub = Box::new(without_word_boundaries(&repeat.sub));
+            Hir::repetition(repeat.with(Hir::capture(Capture { index: 1, name: None, sub })))
+        }
+        _ => pattern.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_search_never_changes_the_verdict() {
+        let parts =
+            [r"\b", r"\B", "a", "é", r"\d", " ", "(a+)?", r"(\ba|é\b)*", "(?i)A", "^", "$", "|"];
+        let (mut random, mut loosened) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..300 {
+            let pattern: String = (0..4).map(|_| *random.choice(&parts).unwrap()).collect();
+            let patterns = Patterns::new(std::slice::from_ref(&pattern)).unwrap();
+            loosened += usize::from(patterns.loose.is_some());
+            for _ in 0..30 {
+                let text: String = (0..random.usize(..6))
+                    .map(|_| *random.choice(&['a', 'é', '1', ' ']).unwrap())
+                    .collect();
+                assert_eq!(
+                    patterns.is_match(&text),
+                    patterns.exact.is_match(&text),
+                    "{pattern} on {text:?}"
+                );
+            }
+        }
+        assert!(loosened > 100);
+    }
+}
