@@ -16,6 +16,7 @@ mod runtime;
 mod script;
 mod supervisor;
 mod sync;
+mod worker;
 mod workflow;
 
 pub use account::Allowance;

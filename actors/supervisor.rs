@@ -9,6 +9,7 @@ use actix::dev::channel::AddressReceiver;
 use actix::{
     Actor, ActorContext, Addr, Context, Handler, MessageResult, ResponseFuture, WeakRecipient,
 };
+use futures_util::future::{join, join_all};
 use tokio::sync::oneshot;
 
 use super::account::Reservation;
@@ -123,6 +124,7 @@ impl Handler<Reset> for Supervisor {
 
     fn handle(&mut self, _: Reset, _: &mut Context<Self>) {
         self.services.mcp.reset();
+        self.services.shared.workers.iter().for_each(|worker| worker.do_send(Reset));
         self.enlisted.iter().filter_map(WeakRecipient::upgrade).for_each(|to| to.do_send(Reset));
     }
 }
@@ -187,7 +189,8 @@ impl Handler<CloseConnections> for Supervisor {
 
     fn handle(&mut self, _: CloseConnections, _: &mut Context<Self>) -> Self::Result {
         let services = self.services.clone();
-        Box::pin(async move { services.mcp.close().await })
+        let workers = join_all(services.shared.workers.iter().map(|to| to.send(CloseConnections)));
+        Box::pin(async move { drop(join(services.mcp.close(), workers).await) })
     }
 }
 

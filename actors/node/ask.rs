@@ -179,8 +179,10 @@ impl Context {
                 self.emit(|source| Event::Input { source, input: Box::new(input.request.clone()) });
                 let _ = shared.new_inputs.send(input.request.clone());
             }
-            let _waiting = self.run.activity.wait(&id, holds_a_call);
-            if let Ok(closed) = tokio::time::timeout(time_left, closed).await {
+            let waiting = self.run.activity.wait(&id, holds_a_call);
+            let closed = tokio::time::timeout(time_left, closed).await;
+            waiting.end().await;
+            if let Ok(closed) = closed {
                 state = closed.map_err(|_| Failure::shut_down())?;
             }
         }

@@ -57,6 +57,7 @@ pub(crate) struct Blueprint {
     pub needs: Vec<(Place, Need)>,
     /// For a node that calls a model, whether it has `prices`.
     pub priced: Option<bool>,
+    pub starts_a_process: bool,
     node_type: NodeType,
     secrets: Vec<(String, Secret)>,
 }
@@ -80,12 +81,24 @@ impl Blueprint {
             document.fault(place, format!("node '{}': {message}", shape.id))
         }));
         let node = node.filter(|_| findings.faults.is_empty())?;
+        let starts_a_process = findings.starts_a_process;
         let Findings { policy, budgets, needs, priced, reads_nodes, ports_needing_edges, .. } =
             findings;
         let (role, ports) = (node_type.role, policy.ports(node.ports()));
         let facts = NodeFacts { role, ports, ports_needing_edges, reads_nodes };
         let (id, shape) = (shape.id.as_str().into(), shape.clone());
-        Some(Self { id, shape, facts, policy, budgets, needs, priced, node_type, secrets })
+        Some(Self {
+            id,
+            shape,
+            facts,
+            policy,
+            budgets,
+            needs,
+            priced,
+            starts_a_process,
+            node_type,
+            secrets,
+        })
     }
 
     pub(crate) fn build(&self) -> Option<Install> {

@@ -102,7 +102,20 @@ struct Job {
 /// A freshly built node.
 pub(crate) struct Install(pub Arc<dyn AnyNode>);
 
-messages!(Job => (), Install => ());
+/// A job with the node that is to do it.
+pub(crate) struct Assignment {
+    node: Arc<dyn AnyNode>,
+    job: Job,
+}
+
+impl Assignment {
+    pub(crate) fn start(self, services: &Rc<Services>) {
+        // A task of its own: an actor polls all the futures in its context on every wake-up.
+        actix_rt::spawn(serve(self.node, services.clone(), self.job));
+    }
+}
+
+messages!(Job => (), Install => (), Assignment => ());
 
 pub(crate) struct NodeHost {
     node: Arc<dyn AnyNode>,
@@ -124,8 +137,14 @@ impl Handler<Job> for NodeHost {
     type Result = ();
 
     fn handle(&mut self, job: Job, _: &mut Self::Context) {
-        // A task of its own: an actor polls all the futures in its context on every wake-up.
-        actix_rt::spawn(serve(self.node.clone(), self.services.clone(), job));
+        let workers = &self.services.shared.workers;
+        // A run keeps to one thread, and so to one session with each server. The last is this one.
+        let worker = workers.get(job.run.number % (workers.len() + 1));
+        let assignment = Assignment { node: self.node.clone(), job };
+        match worker.filter(|_| !self.blueprint.starts_a_process) {
+            Some(worker) => worker.do_send(assignment),
+            None => assignment.start(&self.services),
+        }
     }
 }
 
@@ -179,6 +198,10 @@ async fn serve(node: Arc<dyn AnyNode>, services: Rc<Services>, job: Job) {
             error: failure.map(Failure::to_string),
             duration_ms: millis(started.elapsed()),
         });
+    }
+    if matches!(&handled, Some(Err(failure)) if failure.kind() == FailureKind::Interrupted) {
+        // The run drops its other work as soon as it hears of this.
+        cx.run.suspend_unless_cancelled();
     }
     // The permit is free and the books are settled before anyone hears that the job is over.
     drop(cx);

@@ -25,7 +25,7 @@ pub use self::context::Context;
 pub use self::dynamic::Text;
 pub(crate) use self::dynamic::{BudgetOption, Computed, Dynamic, Memo, NoMessage};
 pub use self::handle::{Call, NodeHandle, Reply, Streaming, TrySendError};
-pub(crate) use self::host::{Handled, Host, Install, NodeHost, panic_text};
+pub(crate) use self::host::{Assignment, Handled, Host, Install, NodeHost, panic_text};
 pub use self::options::Options;
 pub(crate) use self::options::{Findings, Need};
 pub use self::policy::{FailureMode, OnError};

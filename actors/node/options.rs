@@ -29,6 +29,8 @@ pub(crate) struct Findings {
     pub policy: Policy,
     /// For a node that calls a model, whether it has `prices`.
     pub priced: Option<bool>,
+    /// It runs a stdio server, of which there must be one however many threads there are.
+    pub starts_a_process: bool,
     /// Every top-level option that was looked for.
     pub names: Vec<&'static str>,
 }

@@ -16,6 +16,8 @@ struct State {
     branches: usize,
     /// Open questions by id, and whether each holds a call open.
     waits: HashMap<String, bool>,
+    /// The run is leaving memory, so no wait may end any more.
+    frozen: bool,
 }
 
 impl State {
@@ -55,6 +57,14 @@ impl Activity {
         })
     }
 
+    /// If the run has stalled with no call open, keeps it so, and gives the questions. A branch on
+    /// another thread may already have its answer, and must not act on it and then be dropped.
+    pub(super) fn freeze(&self) -> Option<Vec<String>> {
+        let mut state = self.state.lock();
+        state.frozen = state.is_stalled() && !state.waits.values().any(|holds| *holds);
+        state.frozen.then(|| state.waits.keys().cloned().collect())
+    }
+
     /// Waits for the run to stall anew.
     pub(super) async fn next_stall(&self) {
         loop {
@@ -82,6 +92,17 @@ impl Activity {
 impl Drop for Branch<'_> {
     fn drop(&mut self) {
         self.0.change(|state| state.branches -= 1);
+    }
+}
+
+impl Wait<'_> {
+    /// Never returns in a run that is leaving memory. That run finds the answer when it is resumed.
+    pub(crate) async fn end(self) {
+        let activity = self.0;
+        drop(self);
+        if activity.state.lock().frozen {
+            std::future::pending().await
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 
 use super::RunState;
@@ -51,25 +52,29 @@ pub(super) async fn drive(shared: &Arc<Shared>, link: &Link, launch: Launch) -> 
     shared.runs.set_live(&run.id, Some(run.clone()));
     let spell = Spell::begin(shared, &run.id);
 
-    let program = async {
-        settled.map_err(|failure| Stopped { node: None, failure })?;
-        workflow.program().run(shared, &hosts, &run, &mut results).await
+    let stop = {
+        let mut program = pin!(async {
+            settled.map_err(|failure| Stopped { node: None, failure })?;
+            workflow.program().run(shared, &hosts, &run, &mut results).await
+        });
+        let stopped_by = |node, failure| why_stopped(shared, link, &run, Stopped { node, failure });
+        let stop = tokio::select! {
+            biased;
+            () = link.cancelled.raised() => Stop::Ended(Ending::Cancelled),
+            () = shared.closing.raised() => stopped_by(None, Failure::shut_down()),
+            () = spell.lost() => stopped_by(None, StoreError::NotOwner.into()),
+            ended = &mut program => match ended {
+                Ok(()) => Stop::Ended(Ending::Success),
+                Err(Stopped { node, failure }) => stopped_by(node, failure),
+            },
+            awaited = stall_to_park(shared, &run) => Stop::Stalled(awaited),
+        };
+        // Before the program is dropped, since nodes on other threads see that at once.
+        if !matches!(stop, Stop::Ended(_)) {
+            run.suspending.raise();
+        }
+        stop
     };
-    let stopped_by = |node, failure| why_stopped(shared, link, &run, Stopped { node, failure });
-    let stop = tokio::select! {
-        biased;
-        () = link.cancelled.raised() => Stop::Ended(Ending::Cancelled),
-        () = shared.closing.raised() => stopped_by(None, Failure::shut_down()),
-        () = spell.lost() => stopped_by(None, StoreError::NotOwner.into()),
-        ended = program => match ended {
-            Ok(()) => Stop::Ended(Ending::Success),
-            Err(Stopped { node, failure }) => stopped_by(node, failure),
-        },
-        awaited = stall_to_park(shared, &run) => Stop::Stalled(awaited),
-    };
-    if !matches!(stop, Stop::Ended(_)) {
-        run.suspending.raise();
-    }
     // The nodes now drop this run's work, which closes its connections and settles its account.
     run.jobs.empty().await;
     wind_up(shared, run, stop, results).await
@@ -113,7 +118,7 @@ async fn wind_up(shared: &Arc<Shared>, run: Arc<RunState>, stop: Stop, results: 
 async fn stall_to_park(shared: &Shared, run: &RunState) -> Vec<String> {
     loop {
         run.activity.next_stall().await;
-        if let Some(awaited) = run.parks_on() {
+        if let Some(awaited) = run.journal.as_ref().and_then(|_| run.activity.freeze()) {
             return awaited;
         }
         let Some(listeners) = run.listeners.as_ref().filter(|l| !l.is_empty()) else { continue };
@@ -135,7 +140,7 @@ pub(crate) async fn live_report(shared: &Shared, run: &RunState) -> Result<RunRe
     let open: HashSet<_> = report.inputs.iter().map(|input| &input.id).collect();
     // If an awaited question is no longer open, its answer is on its way to the run.
     let waits = run.activity.stall().is_some_and(|at| at.inputs.iter().all(|id| open.contains(id)));
-    if waits && run.parks_on().is_none() {
+    if waits && !run.can_park() {
         report.status = RunStatus::Waiting;
     }
     Ok(report)

@@ -53,6 +53,10 @@ impl Journal {
         })
     }
 
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.cancelled.is_raised()
+    }
+
     pub(crate) fn was_resumed(&self) -> bool {
         self.resumed
     }

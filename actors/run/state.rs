@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,8 @@ pub(crate) struct Names {
 /// A run, or one message sent straight to a spawned node.
 pub(crate) struct RunState {
     pub id: Arc<str>,
+    /// Counts up from run to run, which shares them out among threads.
+    pub number: usize,
     pub names: Arc<Names>,
     pub input: Payload,
     pub account: Arc<Account>,
@@ -56,8 +59,10 @@ impl RunState {
         account: Arc<Account>,
         jobs: Arc<Gauge>,
     ) -> Self {
+        static RUNS: AtomicUsize = AtomicUsize::new(0);
         Self {
             id,
+            number: RUNS.fetch_add(1, Ordering::Relaxed),
             names,
             input,
             account,
@@ -104,14 +109,19 @@ impl RunState {
         *count
     }
 
-    /// The questions that the run waits on, if it could just as well do so in the store.
-    pub(super) fn parks_on(&self) -> Option<Vec<String>> {
-        let stall = self.journal.as_ref().and_then(|_| self.activity.stall())?;
-        (!stall.holds_a_call).then_some(stall.inputs)
+    /// Whether it is stored, and all that is left of it waits for people with no call open.
+    pub(super) fn can_park(&self) -> bool {
+        self.journal.is_some() && self.activity.stall().is_some_and(|stall| !stall.holds_a_call)
     }
 
     pub(crate) fn is_retracing(&self) -> bool {
         self.journal.as_ref().is_some_and(Journal::is_retracing)
+    }
+
+    pub(crate) fn suspend_unless_cancelled(&self) {
+        if self.journal.as_ref().is_some_and(|journal| !journal.is_cancelled()) {
+            self.suspending.raise();
+        }
     }
 
     pub(crate) fn is_suspended(&self, shared: &Shared) -> bool {

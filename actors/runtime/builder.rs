@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, mpsc};
 
 use actix::dev::channel::channel;
@@ -21,6 +22,7 @@ use crate::actors::nodes::Function;
 use crate::actors::observer::Observer;
 use crate::actors::script::{Script, Scripts};
 use crate::actors::supervisor::Supervisor;
+use crate::actors::worker::Worker;
 use crate::actors::workflow::Loader;
 use crate::secret::{Secret, Secrets};
 use crate::settings::Settings;
@@ -28,6 +30,7 @@ use crate::store::Store;
 
 const DEFAULT_GROUP: &str = "app";
 const UNREAD_QUESTIONS: usize = 64;
+const MOST_THREADS: usize = 256;
 const STACK_BYTES: usize = 8 << 20;
 
 /// Sets up a [`Runtime`]. Nothing is required.
@@ -43,6 +46,7 @@ pub struct RuntimeBuilder {
     resumes_only_on_request: bool,
     waits_for_store: bool,
     own_thread: bool,
+    threads: Option<NonZeroUsize>,
     observer: Option<Arc<dyn Observer>>,
 }
 
@@ -134,6 +138,16 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Spreads the nodes' work over this many threads, in place of one; zero counts as one.
+    /// `concurrency`, budgets and rate limits still hold over all of them.
+    ///
+    /// A run keeps to one thread, and each thread has its own session with an HTTP MCP server. A
+    /// node with a stdio server stays on the first, so that there is one such process.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = NonZeroUsize::new(threads);
+        self
+    }
+
     /// Starts the actors.
     pub fn start(self) -> Result<Runtime, Error> {
         let hosts = AllowedHosts::new(&self.settings).map_err(|e| Error::Start(e.to_string()))?;
@@ -151,6 +165,8 @@ impl RuntimeBuilder {
             loader = loader.state_folder(folder);
         }
         let ((supervisor, supervisor_mailbox), (inputs, inputs_mailbox)) = (channel(0), channel(0));
+        let further = 1..self.threads.map_or(1, |threads| threads.get().min(MOST_THREADS));
+        let (workers, worker_mailboxes): (Vec<_>, Vec<_>) = further.map(|_| channel(0)).unzip();
         let shared = Arc::new(Shared {
             settings: loader.shared_settings(),
             secrets: self.secrets,
@@ -165,6 +181,7 @@ impl RuntimeBuilder {
             group: self.group.unwrap_or_else(|| DEFAULT_GROUP.into()),
             supervisor: Addr::new(supervisor),
             inputs: Addr::new(inputs),
+            workers: workers.into_iter().map(Addr::new).collect(),
             new_inputs: broadcast::Sender::new(UNREAD_QUESTIONS),
             runs: Default::default(),
             paces: Mutex::default(),
@@ -181,11 +198,17 @@ impl RuntimeBuilder {
         let (runtime, adopts) =
             (Runtime(Arc::new(Owner(shared.clone()))), !self.resumes_only_on_request);
         let life = upkeep::live(shared.clone(), adopts, owns_thread);
+        let for_workers = shared.clone();
         arbiter.spawn_fn(move || {
             Context::with_receiver(inputs_mailbox).run(Inputs::new(shared.store.clone()));
             Context::with_receiver(supervisor_mailbox).run(Supervisor::new(shared));
             actix_rt::spawn(life);
         });
+        for mailbox in worker_mailboxes {
+            let shared = for_workers.clone();
+            start_thread()?
+                .spawn_fn(|| _ = Context::with_receiver(mailbox).run(Worker::new(shared)));
+        }
         Ok(runtime)
     }
 }

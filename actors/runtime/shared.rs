@@ -22,6 +22,7 @@ use crate::actors::run::{Names, Registry};
 use crate::actors::script::Scripts;
 use crate::actors::supervisor::Supervisor;
 use crate::actors::sync::{Flag, Gauge};
+use crate::actors::worker::Worker;
 use crate::actors::workflow::{Loader, Workflow};
 use crate::client::http::Http;
 use crate::client::mcp::McpPool;
@@ -54,6 +55,8 @@ pub(crate) struct Shared {
     pub group: String,
     pub supervisor: Addr<Supervisor>,
     pub inputs: Addr<Inputs>,
+    /// The threads beside the one that the supervisor is on.
+    pub workers: Vec<Addr<Worker>>,
     pub new_inputs: broadcast::Sender<InputRequest>,
     pub runs: Registry,
     pub paces: Mutex<HashMap<&'static str, Pace>>,

@@ -27,6 +27,7 @@ impl Drop for Life {
     fn drop(&mut self) {
         self.0.closing.raise();
         self.0.runs.abandon();
+        self.0.workers.iter().for_each(|worker| worker.do_send(Stop));
         self.0.closed.raise();
     }
 }

@@ -17,3 +17,4 @@ mod server;
 mod splits;
 mod structured_output;
 mod support;
+mod threads;

@@ -163,6 +163,7 @@ fn read_http(options: &mut Options<'_>) -> Transport {
 }
 
 fn read_stdio(options: &mut Options<'_>) -> Option<Transport> {
+    options.findings.starts_a_process = true;
     for key in ["url", "authToken", "headers"] {
         options.refuse(key, "cannot be used with command");
     }

@@ -146,6 +146,9 @@ pub struct SharedArgs {
     /// Send model calls to this server
     #[arg(long, global = true, value_name = "URL", value_hint = ValueHint::Url)]
     pub base_url: Option<String>,
+    /// Spread calls over this many threads
+    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub threads: u16,
     /// The name to answer questions under [default: the user's login name]
     #[arg(long = "as", global = true, value_name = "NAME")]
     pub responder: Option<String>,

@@ -84,7 +84,8 @@ impl Setup {
 
     /// The same with no store, so that nothing is written.
     pub fn stateless_builder(&self) -> RuntimeBuilder {
-        let mut builder = Runtime::builder().settings(self.settings.clone());
+        let mut builder =
+            Runtime::builder().settings(self.settings.clone()).threads(self.args.threads.into());
         if self.settings.state_folder().is_some() {
             // Left to itself, the runtime would open the store that the settings name.
             builder = builder.store(Store::memory());

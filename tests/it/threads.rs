@@ -1,0 +1,77 @@
+//! A runtime with several threads keeps the promises of one.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
+
+use callboard::{
+    Budget, Context, Failure, FailureKind, Message, Node, Output, RunStatus, Runtime, Store, json,
+};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use crate::support::*;
+
+#[derive(Clone, Default)]
+struct NoteThread(Arc<Mutex<HashSet<ThreadId>>>);
+
+impl Node for NoteThread {
+    async fn process(&self, message: &Message, _: &Context) -> Result<Vec<Output>, Failure> {
+        self.0.lock().insert(thread::current().id());
+        Ok(message.clone().into())
+    }
+}
+
+#[tokio::test]
+async fn messages_are_spread_over_every_thread() {
+    let (runtime, seen) = (Runtime::builder().threads(3).start().unwrap(), NoteThread::default());
+    let node = runtime.spawn(seen.clone()).unwrap();
+    for number in 0..200 {
+        assert_eq!(*in_time(node.send(json!(number))).await.unwrap().payload, number);
+    }
+    assert_eq!(seen.0.lock().len(), 3);
+}
+
+#[tokio::test]
+async fn concurrency_and_budgets_hold_across_threads() {
+    let (runtime, model) =
+        (Runtime::builder().threads(4).start().unwrap(), MockModel::echo().await);
+    let node = model.node().concurrency(4).budget(Budget::new().max_calls(50));
+    let node = runtime.spawn(node).unwrap();
+    model.hold();
+    let release = async {
+        eventually(async || model.in_flight() == 4).await;
+        model.release();
+    };
+    let sends = join_all((0..200).map(|_| node.send(json!({ "message": "hi" }))));
+    let (replies, ()) = in_time(async { tokio::join!(sends, release) }).await;
+    let refused = |reply: &&Result<_, Failure>| {
+        reply.as_ref().is_err_and(|e| e.kind() == FailureKind::BudgetSpent)
+    };
+    assert_eq!((model.calls(), model.most_in_flight()), (50, 4));
+    assert_eq!(replies.iter().filter(refused).count(), 150);
+}
+
+/// Answers come while the runs are leaving memory, on other threads than the ones that they wake.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn approvals_that_race_with_parking_run_each_tool_once() {
+    const RUNS: usize = 200;
+    let tools = ToolServer::start().await;
+    let runtime = Runtime::builder().threads(3).store(Store::memory()).start().unwrap();
+    let config = tools.config("echo", json!({ "requireApproval": ["echo"] }));
+    let flow = workflow(json!({ "nodeId": "act", "type": "MCP_TOOL_CALL", "config": config }));
+    let (mut questions, answering) = (runtime.subscribe_inputs(), runtime.clone());
+    tokio::spawn(async move {
+        while let Ok(question) = questions.next().await {
+            let _ = answering.answer(&question.id, "approve", &operator()).await;
+        }
+    });
+    let runs = (0..RUNS).map(|number| runtime.run(&flow, json!({ "text": number.to_string() })));
+    for report in in_time(join_all(runs)).await {
+        assert_eq!(report.unwrap().status, RunStatus::Success);
+    }
+    let sent: HashSet<_> = tools.calls().iter().map(|call| call.arguments.to_string()).collect();
+    assert_eq!((tools.calls().len(), sent.len()), (RUNS, RUNS));
+    in_time(runtime.shutdown()).await;
+    assert_eq!(runtime.stats().await, Default::default());
+}
