@@ -1,4 +1,28 @@
-//! LLM and MCP workflows as supervised actors.
+//! LLM and MCP workflows as supervised actors: an agent you can leave running.
+//!
+//! Start a [`Runtime`], then either [spawn](Runtime::spawn) one node, such as an [`LlmCall`] or an
+//! [`Agent`], and send it messages, or [start](Runtime::start) a [`Workflow`] and read its
+//! [`Event`]s. A [`Store`] makes runs durable, a [`Budget`] bounds what they spend, and
+//! [`Runtime::answer`] gives them a person's decision. [`Node`] adds a node type of your own.
+//!
+//! ```
+//! use callboard::{LlmCall, Provider, Runtime, Script, json};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! // Without the script, the real model answers.
+//! let script = Script::from_json(json!({ "replies": { "llm_call": ["Scattered light."] } }))?;
+//! let runtime = Runtime::builder().script(script).start()?;
+//! let model = runtime.spawn(LlmCall::new(Provider::Ollama, "llama3.2").prompt("${payload.q}"))?;
+//! let reply = model.send(json!({ "q": "Why is the sky blue?" })).await?;
+//! assert_eq!(reply.content, "Scattered light.");
+//! # Ok(()) }
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlite` | `Store::sqlite` |
+//! | `postgres` | `Store::postgres` |
+//! | `cli`, `server` (default) | The `callboard` binary and its `serve` command, with `sqlite` |
 
 #[path = "../actors/mod.rs"]
 mod actors;
@@ -36,3 +60,24 @@ pub use text::is_hidden;
 pub use timestamp::Timestamp;
 pub use usage::Usage;
 pub use workflow::Fault;
+
+/// The Rust in the manual, as doctests.
+#[cfg(all(doctest, feature = "sqlite"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/durability.md")]
+    mod durability {}
+    #[doc = include_str!("../docs/library.md")]
+    mod library {}
+    #[doc = include_str!("../docs/llm-actor.md")]
+    mod llm_actor {}
+    #[doc = include_str!("../docs/questions.md")]
+    mod questions {}
+    #[doc = include_str!("../docs/state-machines.md")]
+    mod state_machines {}
+    #[doc = include_str!("../docs/structured-output.md")]
+    mod structured_output {}
+    #[doc = include_str!("../docs/testing.md")]
+    mod testing {}
+}

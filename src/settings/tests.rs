@@ -70,10 +70,8 @@ fn commas_part_hosts_but_not_patterns() {
         with("egress.allowed-hosts = a.test, *.b.test").egress.allowed_hosts,
         ["a.test", "*.b.test"]
     );
-    assert_eq!(
-        with(r"llm.deny-input-patterns=x=\d{2,3}").llm.deny_input.unwrap().patterns(),
-        [r"x=\d{2,3}"]
-    );
+    let denied = with(r"llm.deny-input-patterns=x=\d{2,3}").llm.deny_input.unwrap();
+    assert!(denied.is_match("x=12") && !denied.is_match("x=1 3}"));
 }
 
 #[test]

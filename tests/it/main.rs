@@ -11,6 +11,7 @@ mod llm_actor;
 mod machines;
 mod main_job;
 mod nodes;
+mod project;
 mod scripts;
 #[cfg(all(unix, feature = "server"))]
 mod server;
