@@ -13,7 +13,7 @@ const CLOSE: &str = "</agent_action>";
 /// Splits a reply into its trimmed text and its actions. A block that holds no action stays text.
 /// The same reply always gives the same ids.
 pub(crate) fn extract_actions(text: &str) -> (Cow<'_, str>, Vec<Action>) {
-    if !text.contains(OPEN) {
+    if !text.contains('<') || !text.contains(OPEN) {
         return (text.trim().into(), Vec::new());
     }
     let mut filter = ActionFilter::default();
@@ -45,6 +45,9 @@ pub(crate) struct ActionFilter {
 impl ActionFilter {
     /// Appends to `out` whatever is now certain to be text.
     pub(crate) fn push(&mut self, piece: &str, out: &mut String) {
+        if self.held.is_empty() && !piece.contains('<') {
+            return out.push_str(piece);
+        }
         self.held.push_str(piece);
         let mut rest = self.held.as_str();
         loop {
