@@ -137,9 +137,7 @@ impl Handler<Job> for NodeHost {
     type Result = ();
 
     fn handle(&mut self, job: Job, _: &mut Self::Context) {
-        let workers = &self.services.shared.workers;
-        // A run keeps to one thread, and so to one session with each server. The last is this one.
-        let worker = workers.get(job.run.number % (workers.len() + 1));
+        let worker = self.services.shared.worker_for(&job.run.id);
         let assignment = Assignment { node: self.node.clone(), job };
         match worker.filter(|_| !self.blueprint.starts_a_process) {
             Some(worker) => worker.do_send(assignment),

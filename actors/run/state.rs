@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -31,8 +30,6 @@ pub(crate) struct Names {
 /// A run, or one message sent straight to a spawned node.
 pub(crate) struct RunState {
     pub id: Arc<str>,
-    /// Counts up from run to run, which shares them out among threads.
-    pub number: usize,
     pub names: Arc<Names>,
     pub input: Payload,
     pub account: Arc<Account>,
@@ -59,10 +56,8 @@ impl RunState {
         account: Arc<Account>,
         jobs: Arc<Gauge>,
     ) -> Self {
-        static RUNS: AtomicUsize = AtomicUsize::new(0);
         Self {
             id,
-            number: RUNS.fetch_add(1, Ordering::Relaxed),
             names,
             input,
             account,

@@ -1,6 +1,7 @@
 //! What all the actors of one runtime have in common.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -76,6 +77,16 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.arbiter.spawn(task);
+    }
+
+    /// The thread for a run's jobs, or `None` for the supervisor's. It goes by the id, so that a
+    /// run which has waited in the store comes back to the MCP sessions that it had.
+    pub(crate) fn worker_for(&self, run: &str) -> Option<&Addr<Worker>> {
+        if self.workers.is_empty() {
+            return None;
+        }
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(run);
+        self.workers.get(hash as usize % (self.workers.len() + 1))
     }
 
     pub(crate) fn check_size(&self, payload: &Value) -> Result<(), Failure> {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
 use callboard::{
-    Budget, Context, Failure, FailureKind, Message, Node, Output, RunStatus, Runtime, Store, json,
+    Budget, Context, Failure, FailureKind, Message, Node, NodeSpec, Output, RunStatus, Runtime,
+    Store, Workflow, json,
 };
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -30,6 +31,22 @@ async fn messages_are_spread_over_every_thread() {
         assert_eq!(*in_time(node.send(json!(number))).await.unwrap().payload, number);
     }
     assert_eq!(seen.0.lock().len(), 3);
+}
+
+#[tokio::test]
+async fn a_run_that_waited_in_the_store_comes_back_to_its_thread() {
+    let runtime = Runtime::builder().threads(3).store(Store::memory()).start().unwrap();
+    for _ in 0..8 {
+        let seen = NoteThread::default();
+        let ask = NodeSpec::new("ASK_INPUT").option("kind", "TEXT").option("prompt", "Go on?");
+        let flow = Workflow::builder("test").node("before", seen.clone()).node("ask", ask);
+        let flow = flow.node("after", seen.clone()).build().unwrap();
+        let mut run = runtime.start(&flow, json!({})).await.unwrap();
+        let waiting = in_time(run.settle()).await;
+        runtime.answer(&waiting.inputs[0].id, "yes", &operator()).await.unwrap();
+        assert_eq!(in_time(run.finish()).await.status, RunStatus::Success);
+        assert_eq!(seen.0.lock().len(), 1);
+    }
 }
 
 #[tokio::test]
