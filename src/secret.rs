@@ -96,6 +96,13 @@ pub(crate) fn spells_out_a_password(url: &str) -> bool {
     login.and_then(|login| login.split_once(':')).is_some_and(|(_, password)| !password.is_empty())
 }
 
+/// Whether a header or query parameter of this name carries a key, as `X-Api-Key` does.
+pub(crate) fn names_a_credential(name: &str) -> bool {
+    const ENDINGS: [&str; 5] = ["authorization", "apikey", "token", "secret", "password"];
+    let name = name.replace(['-', '_'], "").to_ascii_lowercase();
+    name == "key" || ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
 pub(crate) type Resolver = Box<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
@@ -168,6 +175,16 @@ mod tests {
             missing.to_string(),
             "Secret not found for key: crm.api-key (set CALLBOARD_SECRET_CRM_API_KEY)"
         );
+    }
+
+    #[test]
+    fn a_credential_is_known_by_its_name() {
+        for name in ["Authorization", "X-Api-Key", "crmApiKey", "access_token", "key"] {
+            assert!(names_a_credential(name), "{name}");
+        }
+        for name in ["Idempotency-Key", "api-version", "max_tokens", "x-team"] {
+            assert!(!names_a_credential(name), "{name}");
+        }
     }
 
     #[test]

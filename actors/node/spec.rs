@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{Node, NodeType};
-use crate::secret::{REFERENCE_PREFIX, Secret, spells_out_a_password};
+use crate::secret::{REFERENCE_PREFIX, Secret, names_a_credential, spells_out_a_password};
 
 /// What a node described in Rust has beyond its `config`.
 #[derive(Clone, Default)]
@@ -37,15 +37,11 @@ impl NodeSpec {
         spec
     }
 
-    /// Sets the option at `path`, making maps on the way. A URL with a password is a secret.
+    /// Sets the option at `path`, making maps on the way. A key that is spelt out is a secret.
     pub(crate) fn put(&mut self, path: &[&str], value: Value) {
         let Some((last, parents)) = path.split_last() else { return };
-        if let Some(url) = value.as_str().filter(|_| ["url", "baseUrl"].contains(last))
-            && spells_out_a_password(url)
-            && !url.contains("${")
-            && !url.starts_with(REFERENCE_PREFIX)
-        {
-            return self.put_secret(path, url.into());
+        if let Some(text) = value.as_str().filter(|text| spells_out_a_key(path, text)) {
+            return self.put_secret(path, text.into());
         }
         let mut map = &mut self.config;
         for parent in parents {
@@ -75,6 +71,15 @@ impl fmt::Debug for NodeSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple(&self.kind).field(&self.config).finish()
     }
+}
+
+fn spells_out_a_key(path: &[&str], text: &str) -> bool {
+    let holds_a_key = match path {
+        ["headers", name] => names_a_credential(name),
+        [.., "url" | "baseUrl"] => spells_out_a_password(text),
+        _ => false,
+    };
+    holds_a_key && !text.contains("${") && !text.starts_with(REFERENCE_PREFIX)
 }
 
 pub(crate) fn texts(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {

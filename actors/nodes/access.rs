@@ -6,7 +6,9 @@ use crate::actors::node::{Context, Options};
 use crate::client::http::{HttpError, Target};
 use crate::expr::{ExprError, Lookup, Part, Root, Template, UrlText};
 use crate::failure::{Failure, FailureKind};
-use crate::secret::{REFERENCE_PREFIX, Secret, spells_out_a_password};
+use crate::secret::{REFERENCE_PREFIX, Secret, names_a_credential, spells_out_a_password};
+
+const USE_A_REFERENCE: &str = "write ${decrypted:<name>} or ${env.NAME} in its place";
 
 /// Text that is a secret or may hold some.
 pub(super) enum Sensitive {
@@ -132,13 +134,12 @@ impl Access {
     pub(super) fn read(options: &mut Options<'_>, url: &'static str, key: &'static str) -> Self {
         let mut address = options.raw(url);
         if address.take_if(|url| url.as_str().is_some_and(spells_out_a_password)).is_some() {
-            let instead = "write ${decrypted:<name>} or ${env.NAME} in its place";
-            options.fault(url, format!("{url} cannot hold a literal password: {instead}"));
+            options.fault(url, format!("{url} cannot hold a literal password: {USE_A_REFERENCE}"));
         }
         Self {
             url: address.and_then(|value| Sensitive::read(options, url, value)),
             key: Sensitive::read_reference(options, key),
-            headers: Sensitive::read_map(options, "headers"),
+            headers: read_headers(options),
         }
     }
 
@@ -173,6 +174,19 @@ impl Access {
     }
 }
 
+/// A workflow is stored with its runs, so a key that it spelt out would be stored too.
+fn read_headers(options: &mut Options<'_>) -> Vec<(String, Sensitive)> {
+    let headers = Sensitive::read_map(options, "headers");
+    for (name, value) in &headers {
+        let is_literal = matches!(value, Sensitive::Template(text) if text.literal().is_some());
+        if is_literal && names_a_credential(name) {
+            let why = format!("header '{name}' cannot hold a literal key: {USE_A_REFERENCE}");
+            options.fault("headers", why);
+        }
+    }
+    headers
+}
+
 impl Resolved {
     fn render_url(&mut self, template: &Template, cx: &Context) -> Result<String, Failure> {
         let mut url = UrlText::default();
@@ -194,7 +208,8 @@ impl Resolved {
 macro_rules! header_setters {
     () => {
         $crate::actors::node::setters! {
-            /// Adds a request header, with placeholders. A stored run keeps its text.
+            /// Adds a request header, with placeholders. A stored run keeps its text, unless that
+            /// is a literal key, as in `Authorization`.
             header(name: &str, template: impl Into<String>) => ["headers", name] = template.into();
         }
 

@@ -38,6 +38,7 @@ fn of_llm_call() {
         {"apiKey": "${payload.key}"} => apiKey must be decrypted:<name> or ${env.NAME}
         {"apiKey": "${env.KEY:-sk-literal}"} => apiKey must be decrypted:<name> or ${env.NAME}
         {"baseUrl": "http://me:hunter2@127.0.0.1"} => baseUrl cannot hold a literal password
+        {"headers": {"Authorization": "Bearer sk-literal"}} => header 'Authorization' cannot hold a literal key
         {"prompt": "${decrypted:key}"} => prompt cannot hold a secret
         {"extraBody": {"stream": true}} => extraBody cannot set stream
         {"temprature": 1} => unknown option 'temprature' (did you mean 'temperature'?)

@@ -81,6 +81,7 @@ fn nodes_with_secrets(model: &MockModel, tools: &str) -> Vec<NodeSpec> {
             .into(),
         model.node().api_key("decrypted:named").header("x-key", format!("a {from_env}")).into(),
         model.node().api_key(from_env.as_str()).failure_mode(FailureMode::Continue).into(),
+        model.node().header("Authorization", "Bearer planted-literal").into(),
         model.node().base_url(login(&model.url, "planted-password")).into(),
         model.node().base_url(login(&model.url, &from_env)).into(),
         McpToolCall::new(tools, "tell")
