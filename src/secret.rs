@@ -103,6 +103,14 @@ pub(crate) fn names_a_credential(name: &str) -> bool {
     name == "key" || ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
+/// The values of a query's credentials, bar those so short that they may be ordinary words.
+pub(crate) fn keys_in_query(query: &str) -> impl Iterator<Item = &str> {
+    query.split('&').filter_map(|pair| {
+        let (name, value) = pair.split_once('=')?;
+        (names_a_credential(name) && value.len() >= SHORTEST_MASKED_IN_DATA).then_some(value)
+    })
+}
+
 pub(crate) type Resolver = Box<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]

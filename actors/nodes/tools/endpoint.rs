@@ -189,7 +189,8 @@ fn read_stdio(options: &mut Options<'_>) -> Option<Transport> {
 fn parse_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| {
-        let shown = redact(text, &login_in(text).map(Secret::from)).into_owned();
+        let before_query = text.split('?').next().unwrap_or_default();
+        let shown = redact(before_query, &login_in(text).map(Secret::from)).into_owned();
         format!("url must be http(s), got: {}", parse::shown(&shown.into()))
     })
 }

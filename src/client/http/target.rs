@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
 use super::HttpError;
-use crate::secret::{Secret, redact};
+use crate::secret::{Secret, keys_in_query, redact};
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 /// These decide where one message ends and the next begins.
@@ -29,7 +29,8 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// A user and password in `url` move into an `Authorization` header, and are concealed.
+    /// A user and password in `url` move into an `Authorization` header, and are concealed. So is
+    /// a key in its query.
     pub(crate) fn new(mut url: Url) -> Result<Self, HttpError> {
         if !matches!(url.scheme(), "http" | "https") {
             return Err(HttpError::Url("it must start with http:// or https://"));
@@ -51,6 +52,10 @@ impl Target {
         if let Some(Login { token, password }) = login {
             target.header("authorization", &format!("Basic {}", token.expose()))?;
             target.secrets = vec![token, password];
+        }
+        for key in keys_in_query(url.query().unwrap_or_default()) {
+            target.conceal(key.into());
+            target.conceal(percent_decode_str(key).decode_utf8_lossy().into_owned().into());
         }
         Ok(target)
     }

@@ -15,6 +15,12 @@ fn a_login_in_the_url_becomes_a_concealed_header() {
 }
 
 #[test]
+fn a_key_in_the_query_is_concealed_as_sent_and_as_read() {
+    let target = target("https://a.test/mcp?api-version=2024-10-21&api_key=s3cret%2Bkey");
+    assert_eq!(target.secrets(), ["s3cret%2Bkey".into(), "s3cret+key".into()]);
+}
+
+#[test]
 fn only_origin_and_path_are_shown() {
     let mut target = target("https://t0ken@a.test/hook/s3cret?key=k3y");
     target.conceal("s3cret".into());
