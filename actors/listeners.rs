@@ -104,7 +104,7 @@ impl Listeners {
     }
 
     pub(crate) fn want_stream(&self) -> bool {
-        self.queues.lock().all.iter().any(|queue| queue.listen == Listen::Stream)
+        self.keenest() == Some(Listen::Stream)
     }
 
     pub(crate) fn send(&self, event: impl Fn() -> Event) {

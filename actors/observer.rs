@@ -8,7 +8,7 @@ use crate::usage::Usage;
 
 /// A source for metrics, set with [`RuntimeBuilder::observer`](crate::RuntimeBuilder::observer).
 ///
-/// It is called on the actors' thread, so it must neither block nor panic.
+/// It is called on any of the actors' threads, so it must neither block nor panic.
 pub trait Observer: Send + Sync + 'static {
     /// A call has ended, in any way. One that the journal answered was no call.
     fn call_ended(&self, workflow: &str, kind: StepKind, took: Duration, spent: Usage);

@@ -41,7 +41,7 @@ pub struct Actions {
 }
 
 impl Actions {
-    /// `perform` gets each [`Action`] that names one of `methods`. It runs on the actor thread, so
+    /// `perform` gets each [`Action`] that names one of `methods`. It runs on an actor thread, so
     /// it must not block. Cancelling a run drops its future.
     pub fn new<F: Future<Output = ActionResult> + 'static>(
         methods: impl IntoIterator<Item = impl Into<String>>,

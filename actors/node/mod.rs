@@ -64,8 +64,8 @@ pub(crate) const SUCCESS_PORT: &str = "success";
 /// # Ok(()) }
 /// ```
 pub trait Node: Send + Sync + 'static {
-    /// Handles one message. Up to `concurrency` of these run at once on the actor thread, so it
-    /// must not block. Cancelling a run drops the future.
+    /// Handles one message. Up to `concurrency` of these run at once on the actors' threads, so
+    /// it must not block. Cancelling a run drops the future.
     fn process(
         &self,
         message: &Message,

@@ -161,7 +161,7 @@ impl AllowedHosts {
     }
 }
 
-/// What belongs to the actor thread: the connections.
+/// What each actor thread has to itself: the connections.
 pub(crate) struct Services {
     pub shared: Arc<Shared>,
     pub http: Http,
