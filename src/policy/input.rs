@@ -111,11 +111,10 @@ impl Responder {
     fn is_among(&self, selectors: &[String]) -> bool {
         let has_role = |role: &str| self.role.as_deref() == Some(&role.to_lowercase());
         selectors.iter().any(|selector| match selector.split_once(':') {
-            _ if selector == "*" || *selector == self.name => true,
             Some(("role", role)) => has_role(role),
             Some(("key" | "person", name)) => name == self.name,
             Some((role, name)) => has_role(role) && (name == "*" || name == self.name),
-            None => false,
+            None => selector == "*" || *selector == self.name,
         })
     }
 }
@@ -286,4 +285,19 @@ fn fill_form(schema: &Value, answer: &Answer) -> Result<Value, String> {
     let checked = Schema::compile(schema)?.check(&form);
     checked.map_err(|faults| format!("the answer does not fit the form: {faults}"))?;
     Ok(form)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_reads_like_a_selector_gives_no_role() {
+        for selector in ["role:lead", "lead:*", "lead:ann"] {
+            let selectors = [selector.to_owned()];
+            assert!(Responder::new("ann").role("lead").is_among(&selectors), "{selector}");
+            assert!(!Responder::new(selector).is_among(&selectors), "{selector}");
+        }
+        assert!(Responder::new("sso:17").is_among(&["person:sso:17".to_owned()]));
+    }
 }
