@@ -24,6 +24,7 @@ async fn a_refund_waits_for_one_valid_answer_and_runs_once() {
 
     project.run(&format!("answer {input} aprove")).await.exits(2).notes("approve, reject");
     project.run(&format!("answer {} approve", &input[..2])).await.exits(2).notes("no question");
+    project.run(&format!("answer {run} approve")).await.exits(2).notes("is a run").notes(&input);
     assert_eq!(project.run("inputs --json").await.json()[0]["id"], input);
     assert!(tools.calls().is_empty());
 

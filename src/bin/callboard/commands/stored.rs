@@ -185,7 +185,13 @@ async fn find_run(runtime: &Runtime, id: &str) -> Result<RunRecord, CliError> {
 async fn find_input(runtime: &Runtime, id: &str) -> Result<InputRequest, CliError> {
     match runtime.input(id).await {
         Err(unknown @ Error::Answer(AnswerError::Unknown(_))) => {
-            by_prefix(runtime.inputs().await?, id, |input| &input.id)?.ok_or(unknown.into())
+            let open = runtime.inputs().await?;
+            if let Some(input) = open.iter().find(|input| input.run_id == id) {
+                let advice =
+                    format!("'{id}' is a run; to answer it, give its question {}", input.id);
+                return Err(CliError::Usage(advice));
+            }
+            by_prefix(open, id, |input| &input.id)?.ok_or(unknown.into())
         }
         found => Ok(found?),
     }
