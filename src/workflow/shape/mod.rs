@@ -152,6 +152,9 @@ impl Reader<'_> {
             self.check_keys(fields, &known, OPTIONS_ADVICE);
             let id = self.id(fields, "nodeId");
             Some((vec![self.node(fields, id)?], Body::Graph(Vec::new())))
+        } else if fields.has_any(&["replies"]) {
+            self.fault(&fields.place, "this is a script, not a workflow; it goes after --script");
+            None
         } else {
             let known =
                 [BUNDLE_KEYS, WORKFLOW_KEYS, GRAPH_KEYS, MACHINE_KEYS, NODE_KEYS, UNSUPPORTED_KEYS];

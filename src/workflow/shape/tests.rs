@@ -100,6 +100,7 @@ fn files_of_no_usable_form_are_explained() {
         ("[1]", "a workflow file must be a map"),
         ("node: []", "unknown key 'node' (did you mean 'nodes'?)"),
         ("name: x", "expected 'nodes'"),
+        ("replies: {a: [hi]}", "this is a script"),
         ("nodes: []", "at least one node"),
         ("edges: []", "at least one node"),
         ("nodes: {a: 1}", "nodes must be a list"),
