@@ -171,6 +171,11 @@ impl<'a> Options<'a> {
     /// A template from `value`, which is `key` or a part of it. It may name secrets.
     pub(crate) fn template_in(&mut self, key: &str, value: &Value) -> Option<Template> {
         let name = self.name(key);
+        if value.is_f64() {
+            // `3.10` has become 3.1 by now, and what was typed cannot be told any more.
+            self.fault(key, format!("{name} must be text: put quotes around the number"));
+            return None;
+        }
         let parse = |text: String| Template::parse(&text).map_err(|e| format!("{name}: {e}"));
         let template = self.accept(key, parse::text(&name, value).and_then(parse))?;
         self.findings.reads_nodes.extend(template.node_ids().map(String::from));

@@ -85,8 +85,13 @@ impl Effect<'_> {
         self.stopwatch.iter().for_each(|watch| watch.start());
         let Some(entry) = &self.entry else { return Ok(()) };
         let writing = {
-            entry.step.borrow_mut().sends += 1;
-            let mut intent = entry.step.borrow().clone();
+            let mut step = entry.step.borrow_mut();
+            if step.sends == 0 {
+                // Waiting for an approval or for budget is not the effect's own time.
+                step.started_at = Timestamp::now();
+            }
+            step.sends += 1;
+            let mut intent = step.clone();
             intent.usage = intent.usage + estimate;
             mask(&mut intent.request, entry.secrets);
             entry.journal.write(intent, None)

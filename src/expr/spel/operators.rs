@@ -152,11 +152,23 @@ pub(super) fn compare(
             meter.scan(if a.len() < b.len() { a } else { b })?;
             Some(a.cmp(b))
         }
+        // A CSV cell is text, and a silent `false` for `cell == 150` would be a wrong result.
+        (Value::String(text), Value::Number(_)) => match number_in(text, meter)? {
+            Some(number) => compare(&number, right, meter)?,
+            None => None,
+        },
+        (Value::Number(_), Value::String(_)) => compare(right, left, meter)?.map(Ordering::reverse),
         _ => Numbers::of(left, right).and_then(|numbers| match numbers {
             Numbers::Integers(a, b) => Some(a.cmp(&b)),
             Numbers::Floats(a, b) => a.partial_cmp(&b),
         }),
     })
+}
+
+/// The number that `text` spells, as JSON would spell it.
+fn number_in(text: &str, meter: &Meter) -> Result<Option<Value>, Problem> {
+    meter.scan(text)?;
+    Ok(text.trim().parse().ok().map(Value::Number))
 }
 
 pub(super) fn boolean(value: &Value) -> Result<bool, Problem> {

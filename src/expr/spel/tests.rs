@@ -46,7 +46,8 @@ fn operators() {
         r#"
         {1 + 2 * 3 - 4, (1 + 2) * 3, 7 / 2, -7 / 2, 7 / 2.0, -7 % 4, 8 div 2 mod 3} => [3, 9, 3, -3, 3.5, -3, 1]
         -9223372036854775808 => -9223372036854775808
-        {1 == 1.0, {1, {k: 2}} == {1.0, {k: 2.0}}, '1' == 1, {1} == {1, 2}} => [true, true, false, false]
+        {1 == 1.0, {1, {k: 2}} == {1.0, {k: 2.0}}, 'a' == 1, {1} == {1, 2}} => [true, true, false, false]
+        {'150' == 150, '1.50' == 1.5, '150' > 20, 20 < ' 150', '150' < '20'} => [true, true, true, true, true]
         {payload.n < 5, payload.n ge 7, 'a' lt 'b', null < 0, payload['id'] != null} => [false, true, true, true, false]
         {true || false && false, not true or true and !false} => [true, true]
         {false && payload.no, true || payload.no} => [false, true]

@@ -41,6 +41,7 @@ fn of_llm_call() {
         {"headers": {"Authorization": "Bearer sk-literal"}} => header 'Authorization' cannot hold a literal key
         {"prompt": "${decrypted:key}"} => prompt cannot hold a secret
         {"extraBody": {"stream": true}} => extraBody cannot set stream
+        {"model": 3.10} => model must be text: put quotes around the number
         {"temprature": 1} => unknown option 'temprature' (did you mean 'temperature'?)
         {"timeoutSeconds": 0} => timeoutSeconds must be positive
         {"engine": {"retry": {"maxAttempts": 11}}} => engine.retry.maxAttempts must be 10 at most
