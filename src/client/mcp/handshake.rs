@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::error::{Cause, McpError};
+use super::error::{Cause, McpError, Outcome};
 use super::session::{Dialer, Session};
 use crate::mcp::outgoing::{INITIALIZED, Request};
 use crate::mcp::version::{after_discovery, demanded_by};
@@ -27,7 +27,7 @@ pub(super) async fn open(dialer: &Dialer, patience: Duration) -> Result<Session,
     let mut session = Session::start(dialer)?;
     let version = match choice {
         VersionChoice::Pinned(version) | VersionChoice::Offer(version) => version,
-        VersionChoice::Detect => probe(&session, PROBE_WAIT.min(patience / 3)).await?,
+        VersionChoice::Detect => probe(&session, patience / 3).await?,
     };
     let mut agreed = agree(&session, version, choice).await;
     if agreed.is_err() && session.board.is_retired() && choice == VersionChoice::Detect {
@@ -45,16 +45,19 @@ pub(super) async fn open(dialer: &Dialer, patience: Duration) -> Result<Session,
 }
 
 /// Asks with `server/discover`, which no server can mistake for something with side effects.
-async fn probe(session: &Session, stdio_wait: Duration) -> Result<ProtocolVersion, McpError> {
-    let wait = if session.http.is_some() { Duration::MAX } else { stdio_wait };
+async fn probe(session: &Session, longest: Duration) -> Result<ProtocolVersion, McpError> {
+    let wait = if session.http.is_some() { longest } else { PROBE_WAIT.min(longest) };
     let error = match timeout(wait, session.query(Request::Discover)).await {
         Ok(Ok(result)) => return Ok(after_discovery(&result)),
         Ok(Err(error)) => error,
         Err(_silence) => return Ok(ProtocolVersion::NEWEST_LEGACY),
     };
+    let hung_up = error.outcome() == Outcome::Unknown;
     match *error.cause {
+        // A plain legacy server may crash on a method that it does not know.
+        Cause::Transport { .. } if hung_up => Ok(ProtocolVersion::NEWEST_LEGACY),
         // These say nothing about the era.
-        Cause::Status { status: 401 | 403 | 408 | 429 | 500.., .. }
+        Cause::Status { status: 401 | 403 | 408 | 429 | 502.., .. }
         | Cause::Transport { .. }
         | Cause::TooLarge(_) => Err(error),
         _ => Ok(error.rpc().and_then(demanded_by).unwrap_or(ProtocolVersion::NEWEST_LEGACY)),

@@ -91,6 +91,33 @@ fn a_probe_that_reveals_nothing_is_tried_again_by_the_next_call() {
 }
 
 #[test]
+fn a_server_that_chokes_on_the_probe_is_greeted_instead() {
+    run(async {
+        for status in [500, 501] {
+            let mock = Mock::start(move |seen| {
+                (seen.method == "server/discover").then(|| reply(status, "unknown method"))
+            })
+            .await;
+            assert_eq!(mock.client(VersionChoice::Detect).text_of("a").await, "ok");
+            assert_eq!((mock.count("initialize"), mock.count("tools/call")), (1, 1));
+        }
+    });
+}
+
+#[test]
+fn a_server_that_ignores_the_probe_is_greeted_instead() {
+    run(async {
+        let mock = Mock::start(|seen| {
+            (seen.method == "server/discover").then(|| open_stream(String::new()))
+        })
+        .await;
+        let client = mock.client(VersionChoice::Detect);
+        let result = client.try_call("a", json!({}), PATIENCE / 3, &()).await;
+        assert_eq!(result.unwrap().text(""), "ok");
+    });
+}
+
+#[test]
 fn expired_callers_share_one_handshake() {
     run(async {
         for status in [404, 400] {
