@@ -18,7 +18,7 @@ const PROBE_WAIT: Duration = Duration::from_secs(3);
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "the result of initialize")]
 struct Greeting {
-    protocol_version: String,
+    protocol_version: Option<String>,
 }
 
 /// `patience` is how long the caller that needs the session will wait in all.
@@ -76,7 +76,14 @@ async fn agree(
     }
     let greeting: Greeting = session.query(Request::Initialize).await?;
     let refused = |reason: String| Cause::Version(board.server().excerpt(&reason)).never_ran();
-    let version = greeting.protocol_version.parse::<ProtocolVersion>();
+    let version = match greeting.protocol_version.as_deref() {
+        None => Ok(offer),
+        // Tools are listed and called in the same way as in the revision after it.
+        Some("2024-11-05") if !matches!(choice, VersionChoice::Pinned(_)) => {
+            Ok(ProtocolVersion::V2025_03_26)
+        }
+        Some(chosen) => chosen.parse::<ProtocolVersion>(),
+    };
     let version = version.map_err(|unknown| refused(format!("the server chose an {unknown}")))?;
     if !choice.accepts(version) {
         return Err(refused(format!("protocolVersion is {offer}, but the server chose {version}")));

@@ -64,11 +64,29 @@ fn a_server_may_insist_on_the_modern_era_unless_a_revision_is_pinned() {
 fn a_revision_that_we_cannot_take_fails_the_handshake() {
     run(async {
         let pinned = VersionChoice::Pinned(ProtocolVersion::V2025_06_18);
-        for (choice, chosen) in [(LEGACY, "1999-01-01"), (pinned, "2025-03-26")] {
+        for (choice, chosen) in
+            [(LEGACY, "1999-01-01"), (pinned, "2025-03-26"), (pinned, "2024-11-05")]
+        {
             let mock = Mock::start(move |seen| Some(reply(200, seen.greeting(chosen)))).await;
             let error = mock.client(choice).failure_of("a").await;
             assert!(error.to_string().contains(chosen), "{error}");
             assert_eq!((error.outcome(), mock.methods().len()), (Outcome::NeverRan, 1));
+        }
+    });
+}
+
+#[test]
+fn a_greeting_may_name_the_first_revision_or_none() {
+    run(async {
+        let first = (json!({ "protocolVersion": "2024-11-05" }), ProtocolVersion::V2025_03_26);
+        for (greeting, spoken) in [first, (json!({}), ProtocolVersion::V2025_11_25)] {
+            let mock = Mock::start(move |seen| {
+                (seen.method == "initialize").then(|| reply(200, seen.result(greeting.clone())))
+            })
+            .await;
+            let client = mock.client(LEGACY);
+            assert_eq!(client.text_of("a").await, "ok");
+            assert_eq!(client.protocol_version(), Some(spoken));
         }
     });
 }
