@@ -91,6 +91,33 @@ async fn an_llm_actor_hears_the_text_once_and_is_remembered_until_set_url() {
 }
 
 #[tokio::test]
+async fn every_event_of_a_reply_holds_a_message() {
+    let project = Project::new().await;
+    let server = project.serve(&KEYS).await;
+    let post = |message: Value| {
+        let request = server.request(ANN, "POST /mcp");
+        let request = request.header("accept", "application/json, text/event-stream");
+        request.json(&merged(json!({ "jsonrpc": "2.0" }), message))
+    };
+    let client = json!({ "name": "test", "version": "1" });
+    let params =
+        json!({ "protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": client });
+    let opened =
+        server.send(post(json!({ "id": 0, "method": "initialize", "params": params }))).await;
+    let within =
+        |message| post(message).header("mcp-session-id", &opened.headers["mcp-session-id"]);
+    in_time(within(json!({ "method": "notifications/initialized" })).send()).await.unwrap();
+    let listed = server.send(within(json!({ "id": 1, "method": "tools/list" }))).await;
+
+    for (id, reply) in [(0, &opened), (1, &listed)] {
+        let events = reply.body.as_str().unwrap();
+        let data = events.lines().filter_map(|line| line.strip_prefix("data:"));
+        let ids = data.map(|text| serde_json::from_str::<Value>(text).unwrap()["id"].clone());
+        assert_eq!(Vec::from_iter(ids), [json!(id)], "{events}");
+    }
+}
+
+#[tokio::test]
 async fn a_session_belongs_to_the_key_that_opened_it_and_can_cancel_its_call() {
     let project = Project::new().await;
     let server = project.serve(&KEYS).await;

@@ -37,10 +37,13 @@ impl Endpoint {
     pub fn new(prompt_workflow: Option<String>, max_body_bytes: usize) -> Self {
         let mut sessions = LocalSessionManager::default();
         sessions.session_config.keep_alive = None;
+        // A retry hint comes in an event with empty data, which clients before 2025-11-25 choke on.
+        sessions.session_config.sse_retry = None;
         let sessions = Arc::new(sessions);
         // The gate has checked the host, with the same rule as for every other route.
         let config = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()
+            .with_sse_retry(None)
             .with_max_request_body_bytes(max_body_bytes);
         let service = StreamableHttpService::new(Tools::new, sessions.clone(), config);
         Self {
