@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::schema::Schema;
+pub use crate::risk::Risk;
 use crate::timestamp::Timestamp;
 
 pub(crate) const APPROVE: &str = "approve";
@@ -25,20 +26,6 @@ pub enum InputKind {
     Text,
     /// `accept` with an object that fits `context.schema`, or another of the options.
     Structured,
-}
-
-/// How much harm a wrong answer can do.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Risk {
-    /// Little.
-    Low,
-    /// Some. The default for questions from a model.
-    Medium,
-    /// Much. Every tool approval is this.
-    High,
 }
 
 /// Who may answer until when. The first tier that has not ended is the current one.

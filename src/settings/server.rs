@@ -8,8 +8,8 @@ use url::Url;
 
 use super::Settings;
 use super::values::{Problem, names, text};
-use crate::policy::egress::HostPattern;
-use crate::policy::input::Risk;
+use crate::host::HostPattern;
+use crate::risk::Risk;
 use crate::secret::Secret;
 use crate::suggest::did_you_mean;
 

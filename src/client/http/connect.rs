@@ -16,7 +16,8 @@ use super::socket::{Socket, Transport};
 use super::target::{peer_of, port_of};
 use super::tls::Trust;
 use super::{HttpError, Target};
-use crate::policy::egress::{Egress, Site};
+use crate::host::Site;
+use crate::policy::egress::Egress;
 
 /// How long one address has to itself before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);

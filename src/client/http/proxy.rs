@@ -10,7 +10,7 @@ use url::Url;
 use super::HttpError;
 use super::socket::Head;
 use super::target::Login;
-use crate::policy::egress::{HostPattern, Site};
+use crate::host::{HostPattern, Site};
 use crate::secret::Secret;
 
 /// What `https_proxy`, `http_proxy` and `no_proxy` say. A bad value fails only the calls that need it.

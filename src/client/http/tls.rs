@@ -13,7 +13,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::HttpError;
 use super::error::describe;
-use crate::policy::egress::Site;
+use crate::host::Site;
 
 /// One for the process, so that the roots are read once and every thread can resume a session.
 static SYSTEM: OnceCell<Arc<ClientConfig>> = OnceCell::const_new();

@@ -79,7 +79,7 @@ impl<'a> Entry<'a> {
             format::glimpse(node_id),
             kind.to_string(),
             tokens.unwrap_or_default(),
-            (usage.cost > 0.0).then(|| format::cost(usage.cost)).unwrap_or_default(),
+            if usage.cost > 0.0 { format::cost(usage.cost) } else { String::new() },
             format::duration(Duration::from_millis(*duration_ms)),
             Vec::from_iter(what.into_iter().filter(|part| !part.is_empty())).join(" → "),
         ]
