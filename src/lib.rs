@@ -68,6 +68,8 @@ pub use workflow::Fault;
 mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[doc = include_str!("../docs/deploying.md")]
+    mod deploying {}
     #[doc = include_str!("../docs/durability.md")]
     mod durability {}
     #[doc = include_str!("../docs/library.md")]
