@@ -43,8 +43,13 @@ impl HostPattern {
     }
 
     pub(crate) fn matches(&self, url: &Url) -> bool {
-        self.hosts.contain(Site::of(url))
+        self.matches_host(url)
             && self.port.is_none_or(|port| url.port_or_known_default() == Some(port))
+    }
+
+    /// Whether it would match on the right port.
+    pub(crate) fn matches_host(&self, url: &Url) -> bool {
+        self.hosts.contain(Site::of(url))
     }
 }
 

@@ -119,7 +119,7 @@ impl HostList {
             return Ok(());
         }
         let (host, setting) = (url.host_str().unwrap_or_default().into(), self.setting.clone());
-        let host_is_listed = self.entries.iter().any(|entry| entry.hosts.contain(Site::of(url)));
+        let host_is_listed = self.entries.iter().any(|entry| entry.matches_host(url));
         Err(match url.port_or_known_default() {
             Some(port) if host_is_listed => EgressError::PortNotListed { host, port, setting },
             _ => EgressError::NotListed { host, setting },
