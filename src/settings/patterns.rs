@@ -14,7 +14,8 @@ pub(crate) struct Patterns {
 impl Patterns {
     pub(super) fn new(patterns: &[String]) -> Result<Self, regex::Error> {
         let exact = RegexSet::new(patterns)?;
-        let parsed: Vec<_> = patterns.iter().flat_map(|text| regex_syntax::parse(text)).collect();
+        let parsed: Vec<_> =
+            patterns.iter().filter_map(|text| regex_syntax::parse(text).ok()).collect();
         let is_slow = |pattern: &Hir| pattern.properties().look_set().contains_word_unicode();
         let worth_it = parsed.len() == patterns.len() && parsed.iter().any(is_slow);
         let loose = parsed.iter().map(|pattern| without_word_boundaries(pattern).to_string());

@@ -110,7 +110,7 @@ impl Screen {
     fn serve(mut self, queue: &Receiver<Job>) {
         while let Ok(first) = queue.recv() {
             std::iter::once(first).chain(queue.try_iter()).for_each(|job| self.take(job));
-            self.to_stdout(Write::flush);
+            self.on_stdout(Write::flush);
         }
     }
 
@@ -121,27 +121,27 @@ impl Screen {
         match job {
             Job::Out(text) if self.stdout_is_terminal => self.above_bar(|screen| {
                 screen.mid_line = text.chars().next_back().map_or(screen.mid_line, |c| c != '\n');
-                screen.to_stdout(|out| out.write_all(escape(&text).as_bytes()).and(out.flush()));
+                screen.on_stdout(|out| out.write_all(escape(&text).as_bytes()).and(out.flush()));
             }),
-            Job::Out(text) => self.to_stdout(|out| out.write_all(text.as_bytes())),
+            Job::Out(text) => self.on_stdout(|out| out.write_all(text.as_bytes())),
             Job::Note(text) => self.note(&text),
             Job::Progress(progress) => self.draw(progress),
             Job::Flush(done) => {
-                self.to_stdout(Write::flush);
+                self.on_stdout(Write::flush);
                 let _ = done.send(());
             }
         }
     }
 
     fn note(&mut self, text: &str) {
-        self.to_stdout(Write::flush);
+        self.on_stdout(Write::flush);
         let breaks_in = std::mem::take(&mut self.mid_line) && self.stderr_is_terminal;
         let text = format!("{}{}", if breaks_in { "\n" } else { "" }, escape(text));
         // With stderr gone, there is nowhere left to say so.
         self.above_bar(|_| drop(io::stderr().write_all(text.as_bytes())));
     }
 
-    fn to_stdout(&mut self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) {
+    fn on_stdout(&mut self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) {
         if !self.state.closed.load(Relaxed) {
             write(&mut self.stdout).unwrap_or_else(|error| self.state.fail(error));
         }
