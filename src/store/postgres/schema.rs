@@ -2,9 +2,7 @@
 
 use sqlx::{Connection, Executor, PgConnection, query, query_scalar};
 
-use super::server::Fault;
-
-const PGMQ: &str = include_str!("../../../vendor/pgmq/pgmq.sql");
+use super::server::{Fault, Server};
 
 /// Only ever added to. A database's version is the number that it has had.
 const MIGRATIONS: [&str; 1] = [concat!(
@@ -16,16 +14,20 @@ const MIGRATIONS: [&str; 1] = [concat!(
     include_str!("v1/batches.sql"),
 )];
 
-/// All in one transaction, and one process at a time.
-pub(super) async fn migrate(connection: &mut PgConnection) -> Result<(), Fault> {
+/// Installs pgmq if it is missing, then our own schema. Each is one transaction, which one process
+/// makes at a time.
+pub(super) async fn migrate(server: &Server, connection: &mut PgConnection) -> Result<(), Fault> {
+    if !has_table(connection, "pgmq", "meta").await? {
+        let pool = server.pool(1);
+        let installed = pgmq::install::install_sql_from_embedded(&pool).await;
+        pool.close().await;
+        installed.map_err(Box::new)?;
+    }
     let mut tx = connection.begin().await?;
     tx.execute("SELECT pg_advisory_xact_lock(hashtextextended('callboard schema', 0))").await?;
     let (found, known) = (version(&mut tx).await?, MIGRATIONS.len());
     let pending = MIGRATIONS.get(found..).ok_or(Fault::TooNew { found, known })?;
     if !pending.is_empty() {
-        if !has_table(&mut tx, "pgmq", "meta").await? {
-            tx.execute(PGMQ).await?;
-        }
         for migration in pending {
             tx.execute(*migration).await?;
         }

@@ -54,6 +54,8 @@ pub(super) enum Fault {
     TooDeep,
     #[error("cannot be used: {0}")]
     Sql(#[from] sqlx::Error),
+    #[error("cannot be given pgmq: {0}")]
+    Pgmq(#[from] Box<pgmq::PgmqError>),
     #[error("cannot be used: {0}")]
     Io(#[from] std::io::Error),
 }

@@ -103,7 +103,7 @@ async fn serve(
     ready: impl FnOnce(),
 ) -> Result<(), Fault> {
     let mut connection = worker.server.connect().await?;
-    within(SLOW, schema::migrate(&mut connection)).await?;
+    within(SLOW, schema::migrate(&worker.server, &mut connection)).await?;
     leases::renew(worker, &mut connection).await?;
     let listener = notices::listen(worker).await?;
     ready();
