@@ -1,6 +1,8 @@
 //! One attempt at a model call: the codecs of [`crate::llm`] over the HTTP client.
 
 use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -129,16 +131,18 @@ impl ChatEndpoint {
         let mut decoder =
             Decoder::new(&self.route, response.media_type(), request_bytes, max_reply_bytes);
         let mut masker = Masker::new(self.target.secrets());
+        let mut masked = |delta: Delta<'_>| masker.pass(delta, &mut on_delta);
         loop {
-            let chunk = response.chunk().await?;
-            let mut on_delta = |delta: Delta<'_>| masker.pass(delta, &mut on_delta);
-            let decoded = match &chunk {
-                Some(bytes) => decoder.feed(bytes, &mut on_delta),
-                None => decoder.end_of_body(&mut on_delta),
+            // Text goes out when no more is at hand, so that a burst of chunks is one delta.
+            let chunk = unless_ready(response.chunk(), || decoder.show(&mut masked)).await;
+            let ended = match chunk.inspect_err(|_| decoder.show(&mut masked))? {
+                Some(bytes) => decoder.feed(&bytes).map(|()| decoder.has_ended()),
+                None => decoder.end_of_body(&mut masked).map(|()| true),
             };
             spent.set(decoder.usage());
-            decoded.map_err(|error| self.failure(error, None))?;
-            if chunk.is_none() || decoder.has_ended() {
+            if !matches!(ended, Ok(false)) {
+                decoder.show(&mut masked);
+                ended.map_err(|error| self.failure(error, None))?;
                 break;
             }
         }
@@ -165,6 +169,19 @@ impl ChatEndpoint {
     fn failure(&self, error: ReplyError, retry_after: Option<Duration>) -> ChatError {
         ChatError::Reply { error: error.masked(self.target.secrets()), retry_after }
     }
+}
+
+/// Awaits `work`, and calls `meanwhile` whenever that means waiting.
+async fn unless_ready<T>(work: impl Future<Output = T>, mut meanwhile: impl FnMut()) -> T {
+    let mut work = pin!(work);
+    poll_fn(|cx| {
+        let polled = work.as_mut().poll(cx);
+        if polled.is_pending() {
+            meanwhile();
+        }
+        polled
+    })
+    .await
 }
 
 /// The first usable of `retry-after-ms`, `Retry-After` in seconds and `Retry-After` as a date.

@@ -54,12 +54,8 @@ impl Decoder {
         Draft::default().usage(request_bytes)
     }
 
-    /// Takes the next bytes. All the text in them becomes one delta.
-    pub(crate) fn feed(
-        &mut self,
-        chunk: &[u8],
-        on_delta: impl FnMut(Delta<'_>),
-    ) -> Result<(), ReplyError> {
+    /// Takes the next bytes.
+    pub(crate) fn feed(&mut self, chunk: &[u8]) -> Result<(), ReplyError> {
         self.received_bytes = self.received_bytes.saturating_add(chunk.len());
         if self.received_bytes > self.max_bytes {
             return Err(ReplyError::TooLarge(self.max_bytes));
@@ -70,8 +66,12 @@ impl Decoder {
             Framing::Lines(lines) => lines.feed(chunk, |line| reply.event("", line))?,
             Framing::Whole(body) => body.extend_from_slice(chunk),
         }
-        reply.show(on_delta);
         Ok(())
+    }
+
+    /// Gives all the text since the last time as one delta.
+    pub(crate) fn show(&mut self, on_delta: impl FnMut(Delta<'_>)) {
+        self.reply.show(on_delta);
     }
 
     /// Whether the end signal has come, so that the rest of the body does not matter.

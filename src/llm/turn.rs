@@ -63,6 +63,9 @@ pub(crate) struct Turn {
     encoded: OnceLock<(Encoding, Box<[u8]>)>,
     #[serde(skip)]
     digest: OnceLock<Digest>,
+    /// The deny patterns that it is known not to match, so that a history is searched only once.
+    #[serde(skip)]
+    pub(crate) cleared_by: OnceLock<u64>,
 }
 
 /// All that a turn's bytes depend on, besides the turn.
@@ -208,6 +211,7 @@ impl Turn {
             reasoning: None,
             encoded: OnceLock::new(),
             digest: OnceLock::new(),
+            cleared_by: OnceLock::new(),
         }
     }
 }

@@ -65,23 +65,30 @@ pub(crate) fn add_to_payload(
     }
 }
 
-/// Checks a request whose turns before `unchecked` have already passed the patterns.
 pub(crate) fn check_prompt(
     settings: &Settings,
     system: Option<&str>,
     turns: &[Arc<Turn>],
-    unchecked: usize,
 ) -> Result<(), Refusal> {
-    let texts = |skip| system.into_iter().chain(turns.iter().skip(skip).map(|turn| turn.content()));
+    let texts = system.into_iter().chain(turns.iter().map(|turn| turn.content()));
     if let Some(most) = settings.llm.max_input_chars
-        && texts(0).map(|text| text.chars().count()).sum::<usize>() > most
+        && texts.map(|text| text.chars().count()).sum::<usize>() > most
     {
         return Err(Refusal::PromptLength);
     }
-    match &settings.llm.deny_input {
-        Some(denied) if texts(unchecked).any(|text| denied.is_match(text)) => Err(Refusal::Prompt),
-        _ => Ok(()),
+    let Some(denied) = &settings.llm.deny_input else { return Ok(()) };
+    let mut unchecked = turns.iter().filter(|turn| turn.cleared_by.get() != Some(&denied.id));
+    let is_denied = |turn: &Arc<Turn>| {
+        let matches = denied.is_match(turn.content());
+        if !matches {
+            turn.cleared_by.get_or_init(|| denied.id);
+        }
+        matches
+    };
+    if system.is_some_and(|text| denied.is_match(text)) || unchecked.any(is_denied) {
+        return Err(Refusal::Prompt);
     }
+    Ok(())
 }
 
 /// Checks a reply as written and as `shown`, since taking blocks out can bring a match together.
@@ -167,6 +174,17 @@ mod tests {
         assert_eq!(pace.book(now, 60.0, second), Ok(second));
         assert_eq!(pace.book(now, 60.0, second), Err(second * 2));
         assert_eq!(pace.book(now + second, 60.0, second), Ok(second));
+    }
+
+    #[test]
+    fn a_turn_that_passed_one_set_of_patterns_is_still_held_to_another() {
+        let turns = [Arc::new(Turn::user("a secret".into()))];
+        for (pattern, verdict) in [("other", Ok(())), ("secret", Err(Refusal::Prompt))] {
+            let mut settings = Settings::default();
+            settings.set("llm.deny-input-patterns", pattern).unwrap();
+            assert_eq!(check_prompt(&settings, None, &turns), verdict);
+            assert_eq!(check_prompt(&settings, None, &turns), verdict);
+        }
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The deny patterns of a setting, compiled to search long texts quickly.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use regex::RegexSet;
 use regex_syntax::hir::{Capture, Hir, HirKind, LookSet};
 
@@ -7,19 +9,22 @@ use regex_syntax::hir::{Capture, Hir, HirKind, LookSet};
 /// text meets the patterns as written only if it matches them without their boundaries.
 #[derive(Clone, Debug)]
 pub(crate) struct Patterns {
+    /// No other set of patterns in this process has it.
+    pub(crate) id: u64,
     exact: RegexSet,
     loose: Option<RegexSet>,
 }
 
 impl Patterns {
     pub(super) fn new(patterns: &[String]) -> Result<Self, regex::Error> {
-        let exact = RegexSet::new(patterns)?;
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let (id, exact) = (MADE.fetch_add(1, Ordering::Relaxed), RegexSet::new(patterns)?);
         let parsed: Vec<_> =
             patterns.iter().filter_map(|text| regex_syntax::parse(text).ok()).collect();
         let is_slow = |pattern: &Hir| pattern.properties().look_set().contains_word_unicode();
         let worth_it = parsed.len() == patterns.len() && parsed.iter().any(is_slow);
         let loose = parsed.iter().map(|pattern| without_word_boundaries(pattern).to_string());
-        Ok(Self { exact, loose: worth_it.then(|| RegexSet::new(loose).ok()).flatten() })
+        Ok(Self { id, exact, loose: worth_it.then(|| RegexSet::new(loose).ok()).flatten() })
     }
 
     pub(crate) fn is_match(&self, text: &str) -> bool {

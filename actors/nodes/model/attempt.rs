@@ -31,7 +31,7 @@ pub(super) struct Attempt<'a> {
     pub cx: &'a Context,
     pub provider: Provider,
     pub request: ChatRequest<'a>,
-    /// How many of the turns an earlier exchange has checked and journaled.
+    /// How many of the turns an earlier exchange has journaled.
     pub sent_before: usize,
     pub timeout: Duration,
     pub prices: Prices,
@@ -91,7 +91,7 @@ impl Attempt<'_> {
     async fn call(&self, effect: &Effect<'_>) -> Result<Replied, Failure> {
         let (cx, settings) = (self.cx, &self.cx.shared().settings);
         let ChatRequest { system, turns, .. } = self.request;
-        check_prompt(settings, system, turns, self.sent_before).map_err(Failure::refused)?;
+        check_prompt(settings, system, turns).map_err(Failure::refused)?;
         let denied = settings.llm.deny_output.as_ref();
         let completion = match cx.run.script.as_ref().filter(|script| script.has_replies()) {
             Some(script) => Box::pin(self.recite(script, effect, denied.is_none())).await?,

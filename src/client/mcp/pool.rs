@@ -38,6 +38,12 @@ impl McpPool {
 
     /// The pool closes its clients; their users just drop them.
     pub(crate) fn client(&self, connection: &Arc<Connection>) -> McpClient {
+        // Most calls are to the server of the one before, and hashing a connection is not free.
+        if let Some((latest, client)) = self.clients.borrow().iter().next()
+            && Arc::ptr_eq(latest, connection)
+        {
+            return client.clone();
+        }
         let connect = || {
             let (http, tasks) = (self.http.clone(), self.tasks.clone());
             McpClient::tracked(http, connection.clone(), self.max_reply_bytes, tasks)

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use local_channel::mpsc as local;
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, mpsc};
@@ -36,7 +37,7 @@ pub(super) enum Event {
 
 struct Waiting {
     /// Unbounded in number, because progress must not be lost; `bytes` bounds its size.
-    events: mpsc::UnboundedSender<Event>,
+    events: local::Sender<Event>,
     bytes: usize,
     request: RequestKind,
     sent: bool,
@@ -92,12 +93,12 @@ impl Switchboard {
     pub(super) fn open(
         &self,
         request: RequestKind,
-    ) -> Result<(u64, mpsc::UnboundedReceiver<Event>), McpError> {
+    ) -> Result<(u64, local::Receiver<Event>), McpError> {
         if let Some(failure) = &*self.failure.borrow() {
             return Err(failure.clone());
         }
         self.last_id.update(|id| id + 1);
-        let (events, receiver) = mpsc::unbounded_channel();
+        let (events, receiver) = local::channel();
         let waiting = Waiting { events, bytes: 0, request, sent: false, being_asked: false };
         self.waiting.borrow_mut().insert(self.last_id.get(), waiting);
         Ok((self.last_id.get(), receiver))

@@ -74,7 +74,9 @@ fn decode<'p>(
             streamed.push_str(piece);
         }
     };
-    pieces.into_iter().try_for_each(|piece| decoder.feed(piece, &mut on_delta))?;
+    pieces
+        .into_iter()
+        .try_for_each(|piece| decoder.feed(piece).map(|()| decoder.show(&mut on_delta)))?;
     if !decoder.has_ended() {
         decoder.end_of_body(&mut on_delta)?;
     }

@@ -112,9 +112,9 @@ fn reasoning_is_a_delta_of_its_own_and_one_read_is_one_delta() {
     let deltas =
         [json!({ "reasoning": "Hm" }), json!({ "content": "A" }), json!({ "content": "B" })];
     let mut seen = Vec::new();
-    Decoder::new(&chat(), Some("Text/Event-Stream"), 1, 1000)
-        .feed(chat_stream(deltas, "stop").as_bytes(), |delta| seen.push(format!("{delta:?}")))
-        .unwrap();
+    let mut decoder = Decoder::new(&chat(), Some("Text/Event-Stream"), 1, 1000);
+    decoder.feed(chat_stream(deltas, "stop").as_bytes()).unwrap();
+    decoder.show(|delta| seen.push(format!("{delta:?}")));
     assert_eq!(seen, [r#"Reasoning("Hm")"#, r#"Text("AB")"#]);
 }
 
