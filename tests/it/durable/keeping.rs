@@ -97,13 +97,13 @@ async fn no_secret_reaches_the_store_even_when_a_model_and_a_tool_repeat_it() {
 #[tokio::test]
 async fn a_request_that_held_a_secret_is_journaled_masked_and_still_recognised() {
     let (site, model) = (Site::new(), MockModel::echo().await);
-    let (prompt, key) = ("Key ${env.CARGO_MANIFEST_DIR}!", "${env.CARGO_MANIFEST_DIR}");
+    let (prompt, key) = ("Key ${env.CARGO_PKG_DESCRIPTION}!", "${env.CARGO_PKG_DESCRIPTION}");
     let say = node("say", "LLM_CALL", model.config(json!({ "prompt": prompt, "apiKey": key })));
     let waiting =
         start_and_wait(&site.runtime(), &chain([say, question("ask", json!({}))]), json!({})).await;
     let report = answer(&site.runtime(), &waiting, "approve").await;
     assert_eq!((content_of(&report), model.calls()), ("echo: Key [redacted]!", 1));
-    assert!(!site.holds(&format!("Key {}", std::env::var("CARGO_MANIFEST_DIR").unwrap())));
+    assert!(!site.holds(&format!("Key {}", std::env::var("CARGO_PKG_DESCRIPTION").unwrap())));
 }
 
 fn nested(depth: usize) -> Value {
