@@ -38,6 +38,14 @@ fn binary() -> Result<PathBuf> {
         return fs::canonicalize(binary).context("CALLBOARD_BIN");
     }
     let mut cargo = Command::new(env!("CARGO"));
+    // `cargo run` sets these, and build scripts that watch them would have half the crates rebuilt,
+    // here and again on the next `cargo run`.
+    let set_by_cargo =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(set_by_cargo))
+    {
+        cargo.env_remove(name);
+    }
     cargo.args(["build", "--release", "--package", "callboard", "--bin", "callboard"]);
     cargo.arg("--message-format=json-render-diagnostics");
     let messages = output(cargo.arg("--manifest-path").arg(in_package("Cargo.toml")))?;
