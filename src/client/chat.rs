@@ -14,8 +14,6 @@ use crate::llm::{
 };
 use crate::secret::Secret;
 
-/// How much of an error's body is read in search of its message.
-const ERROR_BODY_BYTES: usize = 64 * 1024;
 /// A longer `Retry-After` is a server's mistake, and could overflow a deadline.
 const LONGEST_HINT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -155,14 +153,9 @@ impl ChatEndpoint {
         let retry_after = retry_hint(|name| response.header(name), SystemTime::now());
         let should_retry = response.header("x-should-retry").and_then(|flag| flag.parse().ok());
         // The status decides even when the body breaks off.
-        let mut body = Vec::new();
-        while body.len() < ERROR_BODY_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
-        {
-            body.extend_from_slice(&chunk);
-        }
+        let body = response.error_text().await;
         let status = Some(response.status().as_u16());
-        let error = ProviderError::new(status, &String::from_utf8_lossy(&body), should_retry);
+        let error = ProviderError::new(status, &body, should_retry);
         self.failure(ReplyError::Provider(error), retry_after)
     }
 

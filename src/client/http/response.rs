@@ -11,6 +11,8 @@ use futures_util::{FutureExt as _, StreamExt as _, TryFuture};
 
 use super::HttpError;
 
+/// How much of an error's body is read in search of its message.
+const ERROR_BODY_BYTES: usize = 64 * 1024;
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 const DRAIN_BYTES: usize = 64 * 1024;
 
@@ -81,6 +83,17 @@ impl Response {
             joined.extend_from_slice(&chunk);
         }
         Ok(if joined.is_empty() { first } else { joined.freeze() })
+    }
+
+    /// The start of a failure's body, or as much as came before it broke off.
+    pub(crate) async fn error_text(&mut self) -> String {
+        let mut body = Vec::new();
+        while body.len() < ERROR_BODY_BYTES
+            && let Ok(Some(chunk)) = self.chunk().await
+        {
+            body.extend_from_slice(&chunk);
+        }
+        String::from_utf8_lossy(&body).into_owned()
     }
 
     /// Reads on to the end, briefly and in the background, so that the connection is reused.

@@ -33,7 +33,6 @@ static NAME: HeaderName = HeaderName::from_static("mcp-name");
 
 /// What servers that answer 400 in place of 404 say about a session that they have forgotten.
 const SESSION_COMPLAINTS: [&str; 3] = ["session", "not initialized", "protocol version"];
-const ERROR_BODY_BYTES: usize = 64 * 1024;
 const CONCURRENT_NOTICES: usize = 32;
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a session that ends waits for its last notices, and again for its `DELETE`.
@@ -206,14 +205,9 @@ impl HttpLink {
 
     /// The start of a body, without the session id, which servers like to repeat.
     async fn error_body(&self, response: &mut Response) -> String {
-        let mut body = Vec::new();
-        while body.len() < ERROR_BODY_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
-        {
-            body.extend_from_slice(&chunk);
-        }
+        let body = response.error_text().await;
         let session = self.session_id().map(Secret::from);
-        redact(&String::from_utf8_lossy(&body), &session).into_owned()
+        redact(&body, &session).into_owned()
     }
 }
 
