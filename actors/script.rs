@@ -233,6 +233,10 @@ impl Playback {
         Some(answer.ok_or_else(|| Failure::fatal(missing)))
     }
 
+    pub(crate) fn has_tools(&self) -> bool {
+        self.tool_names().is_some()
+    }
+
     /// `None` when the real servers are called.
     pub(crate) fn tool_names(&self) -> Option<impl Iterator<Item = &str>> {
         Some(self.script.0.tools.as_ref()?.keys().map(String::as_str))

@@ -114,7 +114,7 @@ async fn call(
     cx: &Context,
 ) -> Result<String, Failure> {
     let covers = |script: &&Playback| {
-        if query.is_prompt() { script.has_replies() } else { script.tool_names().is_some() }
+        if query.is_prompt() { script.has_replies() } else { script.has_tools() }
     };
     if let Some(script) = cx.run.script.as_deref().filter(covers) {
         let _reservation = charge(query, effect, cx).await?;

@@ -109,6 +109,10 @@ impl RunState {
         self.journal.is_some() && self.activity.stall().is_some_and(|stall| !stall.holds_a_call)
     }
 
+    pub(crate) fn tools_are_scripted(&self) -> bool {
+        self.script.as_deref().is_some_and(Playback::has_tools)
+    }
+
     pub(crate) fn is_retracing(&self) -> bool {
         self.journal.as_ref().is_some_and(Journal::is_retracing)
     }

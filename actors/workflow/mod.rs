@@ -200,7 +200,7 @@ impl Workflow {
         {
             return Ok(hosts.clone());
         }
-        self.check_needs(shared, script.is_some_and(|script| script.tool_names().is_some()))?;
+        self.check_needs(shared, script.is_some_and(Playback::has_tools))?;
         let start = |node: &Arc<Blueprint>| {
             let unbuilt =
                 || self.0.document.fault(&node.shape.place, "the node could not be built");

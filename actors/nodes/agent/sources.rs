@@ -37,7 +37,7 @@ impl Sources {
         let servers = agent.servers.iter().zip(bound).enumerate();
         let listing = servers.map(|(place, (server, bound))| Listed::ask(place, server, bound, cx));
         let mut servers = try_join_all(listing).await?;
-        if cx.run.script.as_ref().is_some_and(|script| script.tool_names().is_some()) {
+        if cx.run.tools_are_scripted() {
             share_out_scripted_tools(agent, &mut servers, cx)?;
         }
         let (callers, offers_ask) = (agent.prompt.tools(false, cx)?, agent.asking(cx)?.is_some());

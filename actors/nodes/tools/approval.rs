@@ -44,7 +44,7 @@ impl Approval {
         cx: &Context,
     ) -> Result<(), Failure> {
         // A script lists only the tools that its test needs.
-        if cx.run.script.as_ref().is_some_and(|script| script.tool_names().is_some()) {
+        if cx.run.tools_are_scripted() {
             return Ok(());
         }
         let is_stray =

@@ -141,7 +141,7 @@ impl ToolUse<'_> {
         let settings = &cx.shared().settings;
         check_tool_call(settings, tool, arguments, encoded, server.is_some())
             .map_err(Failure::refused)?;
-        let scripted = cx.run.script.as_ref().is_some_and(|script| script.tool_names().is_some());
+        let scripted = cx.run.tools_are_scripted();
         let real = server.filter(|_| !scripted);
         let connection = real.map(|server| server.endpoint.connection(cx)).transpose()?;
         if let Some(server) = real {
