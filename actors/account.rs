@@ -1,14 +1,14 @@
 //! Handles on the supervisor's ledger. Dropping one is what keeps the books right.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use actix::Addr;
 use tokio::sync::oneshot;
 
+use super::allowance::Allowance;
 use super::supervisor::{CloseAccount, ReadAccount, Reserve, Settle, Supervisor, Waiter};
-use crate::policy::budget::{Budget, Cap, Limits, WorstCase};
+use crate::policy::budget::{Budget, WorstCase};
 use crate::policy::ledger::{AccountId, Claim, Exhausted, Line};
 use crate::usage::Usage;
 
@@ -16,7 +16,7 @@ use crate::usage::Usage;
 pub(crate) struct Account {
     id: AccountId,
     supervisor: Addr<Supervisor>,
-    allowance: Option<Allowance>,
+    pub allowance: Option<Allowance>,
 }
 
 impl Account {
@@ -46,14 +46,15 @@ impl Account {
         is_model_call: bool,
     ) -> Option<Result<Reservation, Exhausted>> {
         let allowance = self.allowance.as_ref().filter(|_| is_model_call);
-        let limited = budget.is_some() || allowance.is_some();
+        let limited = budget.is_some() || allowance.is_some_and(Allowance::has_a_limit);
         let mut own = self.line(budget.unwrap_or_default());
         if !is_model_call {
             own.limits = own.limits.calls_only();
         }
         let claim = Claim { own, shared: allowance.map(Allowance::line), worst };
         let (account, spent) = (self.clone(), Usage::default());
-        let mut reservation = Reservation { account, claim: None, reserved: false, spent };
+        let mut reservation =
+            Reservation { account, claim: None, reserved: false, charged: 0.0, spent };
         if !limited {
             reservation.claim = Some(claim);
             return Some(Ok(reservation));
@@ -63,7 +64,7 @@ impl Account {
         verdict.await.ok()
     }
 
-    fn line(&self, Budget { limits, agent }: Budget) -> Line {
+    pub(super) fn line(&self, Budget { limits, agent }: Budget) -> Line {
         Line { account: self.id, agent, limits }
     }
 }
@@ -79,6 +80,8 @@ pub(crate) struct Reservation {
     account: Arc<Account>,
     claim: Option<Claim>,
     reserved: bool,
+    /// What the store has been told of the cost, for an allowance.
+    charged: f64,
     pub spent: Usage,
 }
 
@@ -87,51 +90,22 @@ impl Reservation {
         (self.claim, self.reserved) = (Some(claim), true);
         self
     }
-}
 
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        if let Some(claim) = self.claim.take() {
-            let (reserved, spent) = (self.reserved, self.spent);
-            self.account.supervisor.do_send(Settle { claim, reserved, spent });
+    /// Stores the call's cost as far as it is known, so that a kill cannot make the call free.
+    pub(crate) fn charge(&mut self, cost: f64) {
+        let more = cost - std::mem::replace(&mut self.charged, cost);
+        if let Some(allowance) = self.account.allowance.as_ref().filter(|_| more != 0.0) {
+            allowance.charge(more);
         }
     }
 }
 
-/// A cost limit that several runs share, from [`Runtime::allowance`](crate::Runtime::allowance).
-///
-/// As with a run's own budget, at most one call overshoots. Once it is used up, each run ends at
-/// its next model call.
-#[derive(Clone)]
-pub struct Allowance {
-    account: Arc<Account>,
-    max_cost: f64,
-}
-
-impl Allowance {
-    pub(crate) fn new(supervisor: &Addr<Supervisor>, max_cost: f64) -> Self {
-        // A limit that is not a number must stop everything, not nothing.
-        Self { account: Account::open(supervisor, None), max_cost: max_cost.max(0.0) }
-    }
-
-    /// Counts spending from elsewhere, such as an earlier process.
-    pub fn add_spent(&self, usage: Usage) {
-        self.account.carry_over(None, usage);
-    }
-
-    /// What the model calls of its runs have spent.
-    pub async fn spent(&self) -> Usage {
-        self.account.usage().await
-    }
-
-    fn line(&self) -> Line {
-        let cost = Some(Cap { max: self.max_cost, hard: true });
-        self.account.line(Budget { limits: Limits { cost, ..Limits::default() }, agent: None })
-    }
-}
-
-impl fmt::Debug for Allowance {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Allowance").field("max_cost", &self.max_cost).finish()
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.charge(self.spent.cost);
+        if let Some(claim) = self.claim.take() {
+            let (reserved, spent) = (self.reserved, self.spent);
+            self.account.supervisor.do_send(Settle { claim, reserved, spent });
+        }
     }
 }

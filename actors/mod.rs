@@ -1,6 +1,7 @@
 //! Everything with a mailbox, and the handles that applications hold.
 
 mod account;
+mod allowance;
 mod error;
 mod event;
 mod ids;
@@ -19,7 +20,7 @@ mod sync;
 mod worker;
 mod workflow;
 
-pub use account::Allowance;
+pub use allowance::Allowance;
 pub use error::{Error, LoadError};
 pub use event::{Event, Source};
 pub use listeners::Listen;

@@ -57,6 +57,9 @@ impl Effect<'_> {
             let agent = budget.as_ref().and_then(|budget| budget.agent.as_deref());
             entry.step.borrow_mut().agent = agent.map(String::from);
         }
+        if let Some(allowance) = run.account.allowance.as_ref().filter(|_| worst.cost != Some(0.0)) {
+            Box::pin(self.cx.off_the_clock(allowance.catch_up(None))).await?;
+        }
         let mut verdict = pin!(run.account.reserve(budget, worst, is_model_call));
         let verdict = match verdict.as_mut().now_or_never() {
             Some(verdict) => verdict,

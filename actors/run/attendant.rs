@@ -114,8 +114,6 @@ async fn take_over(
         Ending::Cancelled.write_into(&mut report);
         return finish(shared, report).await;
     }
-    // A starter may have joined the run since this task began to attend it.
-    let link = &Link { allowance: shared.runs.allowance(&run.id), ..link.clone() };
     match Launch::resumed(shared, run, steps) {
         Ok(launch) => drive(shared, link, launch).await,
         Err(error) => {

@@ -178,7 +178,7 @@ impl Runtime {
         let shared = self.open()?;
         let stored = shared.store.backend().run(id, Timestamp::now()).await?.is_some();
         let listener = match stored {
-            true => Some(shared.runs.follow_stored(id, listen, None)),
+            true => Some(shared.runs.follow_stored(id, listen)),
             false => shared.runs.follow_known(id, listen),
         };
         relay::ask(shared, id);

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::registry::Link;
 use super::{Journal, RunState};
 use crate::actors::account::Account;
+use crate::actors::allowance::Allowance;
 use crate::actors::error::Error;
 use crate::actors::nodes::counts_as_question;
 use crate::actors::runtime::Shared;
@@ -22,6 +23,8 @@ use crate::store::{NewRun, StoreError, json};
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Setup {
     pub model_retries: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowance: Option<String>,
     /// So that a scripted run never goes on with a real model.
     pub script: Option<(Value, Position)>,
 }
@@ -32,6 +35,7 @@ pub(super) struct Launch {
     pub hosts: Hosts,
     pub input: Payload,
     pub model_retries: u32,
+    pub allowance: Option<Allowance>,
     pub script: Option<Playback>,
     pub history: History,
 }
@@ -64,6 +68,7 @@ impl Launch {
             workflow,
             input: run.input,
             model_retries: setup.model_retries,
+            allowance: setup.allowance.map(|name| Allowance::named(shared, &name)),
             script,
             history: History::Resumed(steps),
         })
@@ -71,8 +76,8 @@ impl Launch {
 
     /// The run's state, with what it has spent and asked so far counted again.
     pub(super) fn into_state(self, shared: &Shared, link: &Link) -> RunState {
-        let Self { id, workflow, input, model_retries, script, history, .. } = self;
-        let account = Account::open(&shared.supervisor, link.allowance.clone());
+        let Self { id, workflow, input, model_retries, allowance, script, history, .. } = self;
+        let account = Account::open(&shared.supervisor, allowance);
         let mut run =
             RunState::new(id.clone(), workflow.names().clone(), input, account, Arc::default());
         let journal = |steps| Journal::new(shared.store.clone(), id, link.cancelled.clone(), steps);

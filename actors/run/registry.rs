@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 
 use super::driver::lost_sight;
 use super::{Names, RunState};
-use crate::actors::account::Allowance;
 use crate::actors::error::Error;
 use crate::actors::listeners::{Listen, Listener, Listeners};
 use crate::actors::sync::Flag;
@@ -51,7 +50,6 @@ pub(crate) enum Known {
 pub(super) struct Link {
     pub listeners: Arc<Listeners>,
     pub cancelled: Arc<Flag>,
-    pub allowance: Option<Allowance>,
 }
 
 impl Default for Registry {
@@ -80,22 +78,9 @@ impl Registry {
         Some(listener)
     }
 
-    /// Listens to a run that is in the store. It still has to be attended, and draws on
-    /// `allowance` once it is resumed here.
-    pub(super) fn follow_stored(
-        &self,
-        id: &str,
-        listen: Listen,
-        allowance: Option<Allowance>,
-    ) -> Listener {
-        let mut runs = self.0.lock();
-        let entry = runs.entries.entry(id.into()).or_default();
-        entry.link.allowance = entry.link.allowance.take().or(allowance);
-        entry.follow(listen)
-    }
-
-    pub(super) fn allowance(&self, id: &str) -> Option<Allowance> {
-        self.0.lock().entries.get(id)?.link.allowance.clone()
+    /// Listens to a run that is in the store. It still has to be attended.
+    pub(super) fn follow_stored(&self, id: &str, listen: Listen) -> Listener {
+        self.0.lock().entries.entry(id.into()).or_default().follow(listen)
     }
 
     pub(super) fn unfollow(&self, id: &str, listener: &Listener, keep_report: bool) {

@@ -10,7 +10,7 @@ use super::driver::{announce, drive, lost_sight, release};
 use super::launch::{History, Launch, Setup};
 use super::registry::Link;
 use super::relay;
-use crate::actors::account::Allowance;
+use crate::actors::allowance::Allowance;
 use crate::actors::error::Error;
 use crate::actors::ids;
 use crate::actors::listeners::Listen;
@@ -45,7 +45,8 @@ impl RunOptions {
         self
     }
 
-    /// Counts the run's model calls against a limit that it shares with other runs.
+    /// Counts the run's model calls against a limit that it shares with other runs. A stored run
+    /// stays under it, whichever process resumes it.
     pub fn allowance(mut self, allowance: &Allowance) -> Self {
         self.allowance = Some(allowance.clone());
         self
@@ -101,12 +102,13 @@ impl Runtime {
             workflow: workflow.clone(),
             input,
             model_retries: options.model_retries,
+            allowance: options.allowance.clone(),
             script,
             history: History::NotStored,
         };
         let record = record_of(shared, &launch, &options, scripted)?;
 
-        let link = Link { allowance: options.allowance.clone(), ..Link::default() };
+        let link = Link::default();
         let (listener, stored) = (link.listeners.add(options.listen), record.is_some());
         let unstored = (!stored).then(|| workflow.names().clone());
         shared.runs.add(launch.id.clone(), link.clone(), unstored);
@@ -120,7 +122,7 @@ impl Runtime {
             Ok(Created::Owned | Created::Queued) => Ok(run),
             Ok(Created::Existing(earlier)) => {
                 run.detach();
-                Ok(self.join_in_place(earlier, options))
+                Ok(self.join_in_place(earlier, options.listen))
             }
             Err(error) => {
                 run.detach();
@@ -130,8 +132,8 @@ impl Runtime {
     }
 
     /// Follows the stored run that a new one would have repeated.
-    fn join_in_place(&self, id: String, options: RunOptions) -> Run {
-        let listener = self.shared().runs.follow_stored(&id, options.listen, options.allowance);
+    fn join_in_place(&self, id: String, listen: Listen) -> Run {
+        let listener = self.shared().runs.follow_stored(&id, listen);
         relay::ask(self.shared(), &id);
         let joined = Run::new(self.clone(), id.into(), listener, true);
         joined.wake();
@@ -154,13 +156,14 @@ fn record_of(
         shared.stores_runs || queue_key.is_some() || idempotency_key.is_some() || tag.is_some();
     Ok(stored.then(|| {
         let script = scripted.map(|(script, at)| (script.source().clone(), at));
+        let allowance = launch.allowance.as_ref().map(|allowance| allowance.name().into());
+        let setup = Setup { model_retries: launch.model_retries, allowance, script };
         NewRun {
             id: id.to_string(),
             workflow_id: workflow.id().into(),
             definition: shared.definition_of(workflow),
             input: input.clone(),
-            setup: serde_json::json!(Setup { model_retries: launch.model_retries, script })
-                .to_string(),
+            setup: serde_json::json!(setup).to_string(),
             group: shared.group.clone(),
             tag: tag.clone(),
             idempotency_key: idempotency_key.clone(),
@@ -193,7 +196,7 @@ fn launch_stored(
         let (shared, id, created) = (&shared_by_task, launch.id.clone(), creating.await);
         let (owned, queued) = (created == Ok(Created::Owned), created == Ok(Created::Queued));
         let _ = confirm.send(created);
-        let found = if owned && relay::is_better_elsewhere(shared, &link) {
+        let found = if owned && relay::is_better_elsewhere(shared, launch.allowance.as_ref()) {
             relay::ask(shared, &id);
             release(shared, &id).await;
             Found::Busy

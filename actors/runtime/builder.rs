@@ -184,6 +184,7 @@ impl RuntimeBuilder {
             workers: workers.into_iter().map(Addr::new).collect(),
             new_inputs: broadcast::Sender::new(UNREAD_QUESTIONS),
             runs: Default::default(),
+            allowances: Default::default(),
             paces: Mutex::default(),
             work: Arc::default(),
             application,

@@ -13,7 +13,6 @@ use std::sync::Arc;
 pub use self::builder::RuntimeBuilder;
 pub use self::questions::InputSubscription;
 pub(crate) use self::shared::{Services, Shared};
-use super::account::Allowance;
 use super::error::Error;
 use super::node::{Node, NodeHandle, NodeSpec, Reply};
 use super::run::{Known, live_report};
@@ -98,11 +97,6 @@ impl Runtime {
     /// actors. Starting a run does this too.
     pub fn prepare(&self, workflow: &Workflow) -> Result<(), Error> {
         workflow.hosts(self.open()?, self.playback().as_ref()).map(drop)
-    }
-
-    /// A cost limit for several runs to share, through [`RunOptions::allowance`](crate::RunOptions::allowance).
-    pub fn allowance(&self, max_cost: f64) -> Allowance {
-        Allowance::new(&self.shared().supervisor, max_cost)
     }
 
     /// Sends the control message `reset` to every actor, and on PostgreSQL to those of every other

@@ -14,6 +14,7 @@ use tokio::sync::broadcast;
 use url::Url;
 
 use super::held_back::HeldBack;
+use crate::actors::allowance::Allowances;
 use crate::actors::error::LoadError;
 use crate::actors::inputs::Inputs;
 use crate::actors::nodes::Function;
@@ -60,6 +61,7 @@ pub(crate) struct Shared {
     pub workers: Vec<Addr<Worker>>,
     pub new_inputs: broadcast::Sender<InputRequest>,
     pub runs: Registry,
+    pub allowances: Allowances,
     pub paces: Mutex<HashMap<&'static str, Pace>>,
     /// Runs being driven, and messages to spawned nodes.
     pub work: Arc<Gauge>,

@@ -92,6 +92,10 @@ pub(crate) trait Backend: Send + Sync {
     /// The questions that are open and within their deadlines, oldest first.
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>>;
 
+    /// Adds `cost` to what an allowance has spent, and sets its limit if `max_cost` is given. One
+    /// that is new has a limit of zero. Allowances are never pruned.
+    fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance>;
+
     /// What other processes have done to the runs that this handle owns. May repeat itself.
     fn signals(&self) -> Pending<Signals>;
 
@@ -205,6 +209,13 @@ pub(crate) enum InputState {
 pub(crate) struct Input {
     pub request: InputRequest,
     pub state: InputState,
+}
+
+/// Where an allowance stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Balance {
+    pub max_cost: f64,
+    pub spent: f64,
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -33,6 +33,7 @@ struct State {
     open: BTreeMap<u64, String>,
     open_by_run: HashMap<String, BTreeSet<u64>>,
     closed_without_run: VecDeque<String>,
+    allowances: HashMap<String, Balance>,
 }
 
 struct Run {
@@ -342,6 +343,15 @@ impl Backend for MemoryStore {
 
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>> {
         self.with(|state| Ok(state.open_inputs(run, now)))
+    }
+
+    fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance> {
+        self.with(|state| {
+            let balance = state.allowances.entry(allowance.into()).or_default();
+            balance.spent += cost;
+            balance.max_cost = max_cost.unwrap_or(balance.max_cost);
+            Ok(*balance)
+        })
     }
 
     fn signals(&self) -> Pending<Signals> {

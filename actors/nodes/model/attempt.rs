@@ -185,10 +185,12 @@ impl Attempt<'_> {
     async fn begin<'e>(
         &self,
         effect: &'e Effect<'e>,
-        reservation: Reservation,
+        mut reservation: Reservation,
         bytes: usize,
     ) -> Result<Meter<'e>, Failure> {
-        effect.begin(self.prices.call(Decoder::usage_before_reply(bytes))).await?;
+        let estimate = self.prices.call(Decoder::usage_before_reply(bytes));
+        reservation.charge(estimate.cost);
+        effect.begin(estimate).await?;
         Ok(Meter { reservation, effect, prices: self.prices, tokens: Cell::default() })
     }
 

@@ -14,9 +14,9 @@ use tokio::time::{MissedTickBehavior, interval};
 
 pub(super) use self::asking::{ask, heard_out};
 pub(super) use self::telling::Spell;
-use super::registry::Link;
 use crate::actors::event::Event;
 use crate::actors::listeners::Listen;
+use crate::actors::allowance::Allowance;
 use crate::actors::runtime::Shared;
 use crate::actors::supervisor::Reset;
 use crate::store::{Address, Notice, Relay, StoreError, json};
@@ -65,10 +65,11 @@ pub(crate) async fn reset_others(shared: &Shared) -> Result<(), StoreError> {
     send(shared, None, &Message::Reset).await
 }
 
-/// Whether a new run is better left to another process. One that draws on an allowance stays, since
-/// that is in this process's memory.
-pub(super) fn is_better_elsewhere(shared: &Shared, link: &Link) -> bool {
-    relay_of(shared).is_some_and(Relay::is_overloaded) && link.allowance.is_none()
+/// Whether a new run is better left to another process. One under a shared limit stays, since only
+/// this process knows what its calls have reserved.
+pub(super) fn is_better_elsewhere(shared: &Shared, allowance: Option<&Allowance>) -> bool {
+    relay_of(shared).is_some_and(Relay::is_overloaded)
+        && !allowance.is_some_and(Allowance::has_a_limit)
 }
 
 /// Acts on what the store's relay brings. It never returns.

@@ -1,6 +1,6 @@
 //! The store in PostgreSQL, which processes on any number of machines may share.
 //!
-//! The rules live in the database, as the functions under `v1/`, so that a whole batch of writes is
+//! The rules live in the database, as the functions under `functions/`, so that a whole batch of writes is
 //! one statement. A run that is driven or ready has one pgmq message, whose visibility timeout is
 //! its owner's lease and whose delivery count fences the owner's writes.
 
@@ -219,6 +219,14 @@ impl Backend for PostgresStore {
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>> {
         let run = run.map(str::to_owned);
         self.query(move |reader| async move { reader.open_inputs(run.as_deref(), now).await })
+    }
+
+    fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance> {
+        let urgency = if max_cost.is_some() { Urgency::Request } else { Urgency::Run };
+        let op = Op::Charge { allowance: name(allowance), cost, max_cost };
+        self.submit(Ok(op), Stake::None, urgency, |mut outcome, _| {
+            Ok(Balance { max_cost: outcome.json()?, spent: outcome.json()? })
+        })
     }
 
     fn signals(&self) -> Pending<Signals> {

@@ -71,6 +71,11 @@ pub(super) enum Op<'a> {
         state: String,
         by_asker: bool,
     },
+    Charge {
+        allowance: Name<'a>,
+        cost: f64,
+        max_cost: Option<f64>,
+    },
     Notify {
         channel: String,
         parts: Vec<String>,

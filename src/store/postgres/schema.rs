@@ -5,14 +5,17 @@ use sqlx::{Connection, Executor, PgConnection, query, query_scalar};
 use super::server::{Fault, Server};
 
 /// Only ever added to. A database's version is the number that it has had.
-const MIGRATIONS: [&str; 1] = [concat!(
-    include_str!("v1/tables.sql"),
-    include_str!("v1/leases.sql"),
-    include_str!("v1/conversations.sql"),
-    include_str!("v1/inputs.sql"),
-    include_str!("v1/runs.sql"),
-    include_str!("v1/batches.sql"),
-)];
+const MIGRATIONS: [&str; 2] = [include_str!("v1.sql"), include_str!("v2.sql")];
+
+/// Replaced after the migrations, so a change to one of these needs a new version too.
+const FUNCTIONS: [&str; 6] = [
+    include_str!("functions/leases.sql"),
+    include_str!("functions/conversations.sql"),
+    include_str!("functions/inputs.sql"),
+    include_str!("functions/runs.sql"),
+    include_str!("functions/allowances.sql"),
+    include_str!("functions/batches.sql"),
+];
 
 /// Installs pgmq if it is missing, then our own schema. Each is one transaction, which one process
 /// makes at a time.
@@ -28,8 +31,8 @@ pub(super) async fn migrate(server: &Server, connection: &mut PgConnection) -> R
     let (found, known) = (version(&mut tx).await?, MIGRATIONS.len());
     let pending = MIGRATIONS.get(found..).ok_or(Fault::TooNew { found, known })?;
     if !pending.is_empty() {
-        for migration in pending {
-            tx.execute(*migration).await?;
+        for statements in pending.iter().chain(&FUNCTIONS) {
+            tx.execute(*statements).await?;
         }
         let sql = "UPDATE callboard.version SET number = $1";
         query(sql).bind(known as i64).execute(&mut *tx).await?;

@@ -1,5 +1,6 @@
 //! The store in one SQLite file, which several processes may share.
 
+mod allowances;
 mod conversations;
 mod fault;
 mod files;
@@ -132,6 +133,11 @@ impl Backend for SqliteStore {
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>> {
         let run = run.map(str::to_owned);
         self.submit(move |tx| inputs::list_open(tx, run.as_deref(), now))
+    }
+
+    fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance> {
+        let allowance = allowance.to_owned();
+        self.submit(move |tx| allowances::charge(tx, &allowance, cost, max_cost))
     }
 
     fn signals(&self) -> Pending<Signals> {

@@ -116,6 +116,21 @@ async fn max_cost_bounds_the_batch_across_resumes() {
 }
 
 #[tokio::test]
+async fn rows_that_answers_drive_on_stay_under_the_cost_limit() {
+    let model = MockModel::echo().await;
+    let mut ask = priced(&model);
+    ask["config"]["prompt"] = "${start.message}".into();
+    let approve = json!({ "nodeId": "ok", "type": "ASK_INPUT", "config": { "prompt": "Go on?" } });
+    let project = Project::with(&json!({ "nodes": [approve, ask] }));
+    write_rows(&project, 1..=4);
+    let waiting = project.run(&format!("{EACH} --max-cost 1.5")).await.exits(3).json_lines();
+    for (input, code) in column(&waiting, "/inputs/0/id").into_iter().zip([0, 0, 1, 1]) {
+        project.run(&format!("answer {input} approve")).await.exits(code);
+    }
+    assert_eq!(model.calls(), 2);
+}
+
+#[tokio::test]
 async fn rows_that_a_signal_interrupted_go_on_under_the_cost_limit() {
     let model = MockModel::echo().await;
     let prices = json!({ "input": 0, "output": 200_000 });

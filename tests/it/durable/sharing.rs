@@ -135,18 +135,20 @@ async fn starts_with_one_idempotency_key_share_one_run() {
 }
 
 #[tokio::test]
-async fn a_run_that_is_joined_by_its_key_draws_on_the_joiners_allowance() {
-    let (site, shop) = (Site::new(), Shop::open().await);
-    let (flow, keyed) = (shop.agent(json!({})), RunOptions::default().idempotency_key("row-1"));
-    let first = site.runtime();
-    shop.model.hold();
-    let run = first.start_with(&flow, says("hi"), keyed.clone()).await.unwrap();
-    let id = interrupt(first, run).await;
-    shop.model.release();
-
-    let second = site.runtime();
-    let joined =
-        second.start_with(&flow, says("hi"), keyed.allowance(&second.allowance(0.0))).await;
-    let report = in_time(joined.unwrap().finish()).await;
-    assert!(report.run_id == id && error_of(&report).contains("budget exceeded"), "{report:?}");
+async fn an_allowance_holds_across_processes_that_take_turns() {
+    let (site, model) = (Site::new(), MockModel::echo().await);
+    let costs_one = model.config(json!({ "prices": { "input": 50_000, "output": 100_000 } }));
+    let flow = chain([node("ask", "LLM_CALL", costs_one)]);
+    let mut processes = Vec::new();
+    for runtime in [site.runtime(), site.runtime()] {
+        processes.push((runtime.allowance("team", 2.5).await.unwrap(), runtime));
+    }
+    let mut errors = Vec::new();
+    for (allowance, runtime) in processes.iter().cycle().take(5) {
+        let run = runtime.start_with(&flow, says("hi"), RunOptions::default().allowance(allowance));
+        errors.extend(in_time(run.await.unwrap().finish()).await.error);
+    }
+    assert_eq!(errors, ["node 'ask': LLM budget exceeded: cost budget of 2.5 used (3)"; 2]);
+    let spent = site.runtime().allowance("team", 9.0).await.unwrap().spent().await.unwrap();
+    assert!((spent - 3.0).abs() < 1e-9 && model.calls() == 3, "{spent}");
 }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
-use callboard::{Error, RunFilter, RunOptions, RunReport, Runtime, Usage};
+use callboard::{Error, RunFilter, RunOptions, RunReport, Runtime};
 use sha2::{Digest, Sha256};
 
 use super::rows::Row;
@@ -57,8 +57,6 @@ pub struct History {
     tag: String,
     batch: String,
     earlier: HashMap<String, Alike>,
-    /// What the batch spent before this process.
-    pub spent: Usage,
 }
 
 impl History {
@@ -68,7 +66,6 @@ impl History {
             tag: format!("{KEY_PREFIX}/{}", digest(identity)),
             batch: format!("{:016x}", fastrand::u64(..)),
             earlier: HashMap::new(),
-            spent: Usage::default(),
         }
     }
 
@@ -101,12 +98,16 @@ impl History {
         (key, None)
     }
 
+    /// Sets this batch apart from every other in the store.
+    pub fn name(&self) -> String {
+        format!("{KEY_PREFIX}/{}", self.batch)
+    }
+
     pub fn tagged(&self, options: RunOptions) -> RunOptions {
         options.tag(&self.tag)
     }
 
     fn remember(&mut self, key: Key, report: RunReport) {
-        self.spent = self.spent + report.usage;
         let alike = self.earlier.entry(key.content).or_default();
         alike.last_place = alike.last_place.max(key.place);
         if alike.unclaimed.get(&key.place).is_none_or(|(attempt, _)| *attempt < key.attempt) {

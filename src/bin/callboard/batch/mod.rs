@@ -46,7 +46,7 @@ pub async fn run(file: &Path, args: &RunArgs, setup: &Setup) -> Outcome {
     let job = async {
         session.runtime.prepare(&workflow)?;
         let history = history(file, args, &workflow, &session).await?;
-        let batch = Batch::new(&session, &workflow, &args.batch, history.as_ref());
+        let batch = Batch::new(&session, &workflow, &args.batch, history.as_ref()).await?;
         batch.work_through(file, rows, history).await
     };
     session.run(job).await
@@ -102,27 +102,25 @@ struct Batch<'a> {
     workflow: &'a Workflow,
     args: &'a BatchArgs,
     options: RunOptions,
-    allowance: Option<(Allowance, f64)>,
+    allowance: Allowance,
 }
 
 impl<'a> Batch<'a> {
-    fn new(
+    async fn new(
         session: &'a Session<'a>,
         workflow: &'a Workflow,
         args: &'a BatchArgs,
         history: Option<&History>,
-    ) -> Self {
-        let mut options =
-            RunOptions::default().listen(Listen::Outcome).model_retries(MODEL_RETRIES);
-        let allowance = args.max_cost.map(|max| (session.runtime.allowance(max), max));
-        if let Some((allowance, _)) = &allowance {
-            allowance.add_spent(history.map(|history| history.spent).unwrap_or_default());
-            options = options.allowance(allowance);
-        }
+    ) -> Result<Self, Error> {
+        // Spending is counted without a limit too, since `--resume` may bring one.
+        let (name, max_cost) = (history.map(History::name), args.max_cost.unwrap_or(f64::INFINITY));
+        let allowance = session.runtime.allowance(&name.unwrap_or_default(), max_cost).await?;
+        let options = RunOptions::default().listen(Listen::Outcome).model_retries(MODEL_RETRIES);
+        let mut options = options.allowance(&allowance);
         if let Some(history) = history {
             options = history.tagged(options);
         }
-        Self { session, workflow, args, options, allowance }
+        Ok(Self { session, workflow, args, options, allowance })
     }
 
     async fn work_through(&self, file: &Path, rows: Rows, mut history: Option<History>) -> Outcome {
@@ -178,8 +176,8 @@ impl<'a> Batch<'a> {
             Some((key, unfinished)) => (Some(key), unfinished.is_none()),
             None => (None, true),
         };
-        if let Some((allowance, max)) = self.allowance.as_ref().filter(|_| is_new)
-            && allowance.spent().await.cost >= *max
+        if let Some(max) = self.args.max_cost.filter(|_| is_new)
+            && self.allowance.spent().await? >= max
         {
             return Ok(Fate::NotRun(format!("the batch has reached --max-cost {max}")));
         }

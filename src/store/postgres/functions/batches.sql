@@ -3,7 +3,7 @@
 
 -- The locks that an operation needs. Runs with one queue key share one, which is held from before a
 -- run gets its `seq` until the commit, so that a slow sender cannot get ahead of a run that has begun.
-CREATE FUNCTION callboard.locks(op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.locks(op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     name text := op->>'run';
     queue text := op->>'queueKey';
@@ -14,11 +14,12 @@ BEGIN
     IF op->>'op' <> 'create' THEN SELECT queue_key INTO queue FROM callboard.runs WHERE id = name; END IF;
     RETURN ARRAY[
         coalesce('queue ' || queue, 'run ' || name),
+        'allowance ' || (op->>'allowance'),
         'key ' || (op->>'idempotencyKey'),
         'conversation ' || (op->>'conversation')];
 END $$;
 
-CREATE FUNCTION callboard.perform(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.perform(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
     CASE op->>'op'
         WHEN 'write' THEN RETURN callboard.write(me, op);
@@ -30,6 +31,7 @@ BEGIN
         WHEN 'cancel' THEN RETURN callboard.cancel(me, op->>'run');
         WHEN 'openInput' THEN RETURN callboard.open_input(me, op);
         WHEN 'closeInput' THEN RETURN callboard.close_input(me, op);
+        WHEN 'charge' THEN RETURN callboard.charge(op);
         WHEN 'history' THEN PERFORM callboard.touch(op);
         WHEN 'notify' THEN
             PERFORM pg_notify(op->>'channel', part) FROM jsonb_array_elements_text(op->'parts') part;
@@ -41,7 +43,7 @@ END $$;
 
 -- Performs `ops` in order and gives a row for each. Sent again with the same number, a batch that
 -- was committed changes nothing and gives the same outcomes.
-CREATE FUNCTION callboard.apply(me bigint, batch bigint, ops jsonb[]) RETURNS SETOF text[]
+CREATE OR REPLACE FUNCTION callboard.apply(me bigint, batch bigint, ops jsonb[]) RETURNS SETOF text[]
 LANGUAGE plpgsql AS $$
 DECLARE
     last callboard.batches;

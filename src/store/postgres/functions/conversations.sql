@@ -1,7 +1,7 @@
 -- Conversations, one row a turn.
 
 -- Marks a conversation as used, and says whether it is there. One that is too old is erased.
-CREATE FUNCTION callboard.touch(op jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.touch(op jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM callboard.conversations WHERE id = op->>'conversation' AND used_at <= (op->'usedBy')::bigint;
     UPDATE callboard.conversations SET used_at = (op->'now')::bigint, recency = DEFAULT
@@ -11,7 +11,7 @@ END $$;
 
 -- How many of the oldest turns leave. This is `trim` in conversation.rs, which a test holds it to.
 -- It is here so that an append needs no round trip while it holds its lock.
-CREATE FUNCTION callboard.turns_to_drop(roles text[], most bigint) RETURNS int
+CREATE OR REPLACE FUNCTION callboard.turns_to_drop(roles text[], most bigint) RETURNS int
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     total int := cardinality(roles);
@@ -28,7 +28,7 @@ BEGIN
     RETURN older;
 END $$;
 
-CREATE FUNCTION callboard.append(op jsonb) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.append(op jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     name text := op->>'conversation';
     is_new boolean := NOT callboard.touch(op);

@@ -1,13 +1,13 @@
 -- The life of a run. Each operation gives a verdict, followed by any values.
 
-CREATE FUNCTION callboard.first_in_queue(key text) RETURNS callboard.runs LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.first_in_queue(key text) RETURNS callboard.runs LANGUAGE plpgsql AS $$
 DECLARE r callboard.runs;
 BEGIN
     SELECT * INTO r FROM callboard.runs WHERE queue_key = key AND ended_at IS NULL ORDER BY seq LIMIT 1;
     RETURN r;
 END $$;
 
-CREATE FUNCTION callboard.create_run(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.create_run(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     holder text;
     goes boolean := NOT op ? 'queueKey' OR (callboard.first_in_queue(op->>'queueKey')).id IS NULL;
@@ -31,11 +31,11 @@ BEGIN
     RETURN ARRAY[CASE WHEN goes THEN 'owned' ELSE 'queued' END];
 END $$;
 
-CREATE FUNCTION callboard.is_ready(r callboard.runs, at bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION callboard.is_ready(r callboard.runs, at bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
 AS 'SELECT r.message IS NOT NULL OR coalesce(r.wake_at <= at, false)';
 
 -- Delivers one run's message, as pgmq.read would if it could be asked for a message by its id.
-CREATE FUNCTION callboard.take(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.take(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE r callboard.runs;
 BEGIN
     PERFORM callboard.enqueue(run);
@@ -49,7 +49,7 @@ BEGIN
     RETURN ARRAY['taken', r.cancel_requested::text];
 END $$;
 
-CREATE FUNCTION callboard.claim(me bigint, run text, at bigint) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.claim(me bigint, run text, at bigint) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE r callboard.runs;
 BEGIN
     SELECT * INTO r FROM callboard.runs WHERE id = run;
@@ -64,7 +64,7 @@ BEGIN
 END $$;
 
 -- What the new owner of a run needs: its start, its input, its definition and then its steps.
-CREATE FUNCTION callboard.belongings(run_id text) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.belongings(run_id text) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (
         SELECT ARRAY[start, input, (SELECT definition FROM callboard.definitions WHERE id = r.definition)]
@@ -72,7 +72,7 @@ BEGIN
         FROM callboard.runs r WHERE id = run_id);
 END $$;
 
-CREATE FUNCTION callboard.write(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.write(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE r callboard.runs;
 BEGIN
     IF op ? 'run' THEN
@@ -90,7 +90,7 @@ BEGIN
     RETURN ARRAY['done'];
 END $$;
 
-CREATE FUNCTION callboard.park(me bigint, run text, awaited jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.park(me bigint, run text, awaited jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     r callboard.runs := callboard.fence(me, run);
     deadlines bigint[] := ARRAY(
@@ -106,7 +106,7 @@ BEGIN
     RETURN ARRAY['done'];
 END $$;
 
-CREATE FUNCTION callboard.release(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.release(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE r callboard.runs := callboard.fence(me, run);
 BEGIN
     IF r.id IS NULL THEN RETURN ARRAY['not owner']; END IF;
@@ -117,7 +117,7 @@ BEGIN
     RETURN ARRAY['done'];
 END $$;
 
-CREATE FUNCTION callboard.finish(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.finish(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     r callboard.runs := callboard.fence(me, op->>'run');
     successor callboard.runs;
@@ -137,7 +137,7 @@ BEGIN
     RETURN ARRAY['done'];
 END $$;
 
-CREATE FUNCTION callboard.cancel(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.cancel(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE callboard.runs SET cancel_requested = true WHERE id = run AND ended_at IS NULL;
     PERFORM callboard.withdraw(run), callboard.wake(me, run);
@@ -145,7 +145,7 @@ BEGIN
 END $$;
 
 -- Erases up to `most` of each thing that is past keeping, and says whether more may be left.
-CREATE FUNCTION callboard.prune(ended_before bigint, used_by bigint, most int) RETURNS boolean
+CREATE OR REPLACE FUNCTION callboard.prune(ended_before bigint, used_by bigint, most int) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE erased_runs int; erased_conversations int;
 BEGIN

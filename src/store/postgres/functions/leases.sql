@@ -1,18 +1,18 @@
 -- Who drives a run. A lease is the visibility timeout of its message, on the database's clock.
 
-CREATE FUNCTION callboard.lease_seconds() RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT 10';
+CREATE OR REPLACE FUNCTION callboard.lease_seconds() RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT 10';
 
 -- A worker that has not renewed since then has lost touch with the database, or has died.
-CREATE FUNCTION callboard.recently() RETURNS timestamptz LANGUAGE sql
+CREATE OR REPLACE FUNCTION callboard.recently() RETURNS timestamptz LANGUAGE sql
 AS $$ SELECT clock_timestamp() - interval '5 seconds' $$;
 
 -- Only a worker that is in touch may take a lapsed lease for a death: after an outage, all have lapsed.
-CREATE FUNCTION callboard.in_touch(me bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.in_touch(me bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM callboard.workers WHERE id = me AND renewed_at > callboard.recently());
 END $$;
 
-CREATE FUNCTION callboard.is_driven(me bigint, r callboard.runs) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.is_driven(me bigint, r callboard.runs) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     RETURN EXISTS (
         SELECT FROM pgmq.q_callboard_runs WHERE msg_id = r.message AND read_ct = r.delivery
@@ -20,7 +20,7 @@ BEGIN
 END $$;
 
 -- The run if it is `me`'s, and otherwise a row of NULLs. Nobody can take it over until the commit.
-CREATE FUNCTION callboard.fence(me bigint, run text) RETURNS callboard.runs LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.fence(me bigint, run text) RETURNS callboard.runs LANGUAGE plpgsql AS $$
 DECLARE r callboard.runs;
 BEGIN
     SELECT * INTO r FROM callboard.runs WHERE id = run;
@@ -31,16 +31,16 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE FUNCTION callboard.send(run text, run_group text, delay int) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.send(run text, run_group text, delay int) RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     RETURN pgmq.send('callboard_runs', jsonb_build_object('run', run, 'group', run_group), delay);
 END $$;
 
-CREATE FUNCTION callboard.announce_work(me bigint) RETURNS void LANGUAGE sql
+CREATE OR REPLACE FUNCTION callboard.announce_work(me bigint) RETURNS void LANGUAGE sql
 AS $$ SELECT pg_notify('callboard_work', me::text) $$;
 
 -- Puts an unfinished run in the queue, unless it is there.
-CREATE FUNCTION callboard.enqueue(run text) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.enqueue(run text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM callboard.runs WHERE id = run AND message IS NULL AND ended_at IS NULL FOR NO KEY UPDATE;
     IF NOT FOUND THEN RETURN false; END IF;
@@ -48,14 +48,14 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE FUNCTION callboard.wake(me bigint, run text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.wake(me bigint, run text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF callboard.enqueue(run) THEN PERFORM callboard.announce_work(me); END IF;
 END $$;
 
 -- Delivers runs that are ready or whose owner has gone, and hides them from other workers for as
 -- long as a claim takes. It waits for no lock.
-CREATE FUNCTION callboard.hand_out(me bigint, served text, at bigint, most int) RETURNS SETOF text
+CREATE OR REPLACE FUNCTION callboard.hand_out(me bigint, served text, at bigint, most int) RETURNS SETOF text
 LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT callboard.in_touch(me) THEN RETURN; END IF;
@@ -67,7 +67,7 @@ BEGIN
 END $$;
 
 -- Renews the leases that `owners` still have. One that is locked is left for the next time.
-CREATE FUNCTION callboard.extend(owners bigint[], only_runs text[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.extend(owners bigint[], only_runs text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgmq.set_vt('callboard_runs', ARRAY(
         SELECT q.msg_id FROM callboard.runs r, LATERAL (
@@ -79,7 +79,7 @@ END $$;
 
 -- If no worker at all has been in touch, the database was away. Each then gets one more lease in
 -- which to come back, so that its runs are not taken from under it.
-CREATE FUNCTION callboard.excuse_outage() RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.excuse_outage() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE absent bigint[];
 BEGIN
     IF EXISTS (SELECT FROM callboard.workers WHERE renewed_at > callboard.recently()) THEN RETURN; END IF;
@@ -91,7 +91,7 @@ BEGIN
     PERFORM callboard.extend(absent, NULL);
 END $$;
 
-CREATE FUNCTION callboard.renew(
+CREATE OR REPLACE FUNCTION callboard.renew(
     me bigint, served text, held text[], OUT clock bigint, OUT lost text[], OUT lightest_peer int
 ) LANGUAGE plpgsql AS $$
 BEGIN

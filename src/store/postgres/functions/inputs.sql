@@ -1,17 +1,17 @@
 -- Questions to people.
 
-CREATE FUNCTION callboard.withdraw(asker text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.withdraw(asker text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE callboard.inputs SET closed = '{"state":"WITHDRAWN"}' WHERE run_id = asker AND closed IS NULL;
 END $$;
 
 -- A worker that has lost a run may neither ask nor drop questions in its name.
-CREATE FUNCTION callboard.is_anothers(me bigint, run text) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.is_anothers(me bigint, run text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM callboard.runs WHERE id = run) AND (callboard.fence(me, run)).id IS NULL;
 END $$;
 
-CREATE FUNCTION callboard.open_input(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.open_input(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE known callboard.inputs;
 BEGIN
     SELECT * INTO known FROM callboard.inputs WHERE id = op->>'question';
@@ -23,7 +23,7 @@ BEGIN
     RETURN ARRAY['opened'];
 END $$;
 
-CREATE FUNCTION callboard.close_input(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.close_input(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE known callboard.inputs;
 BEGIN
     SELECT * INTO known FROM callboard.inputs WHERE id = op->>'question';

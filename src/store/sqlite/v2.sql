@@ -1,0 +1,5 @@
+CREATE TABLE allowances (
+    id TEXT PRIMARY KEY,
+    max_cost REAL NOT NULL,
+    spent REAL NOT NULL
+) STRICT, WITHOUT ROWID;
