@@ -31,3 +31,4 @@ pub(crate) use route::{Route, RouteError};
 pub(crate) use tools::{Tool, ToolSet, parse_tools};
 pub(crate) use turn::Turn;
 pub use turn::{Action, Role};
+pub(crate) use self::schema::suits_anthropic;

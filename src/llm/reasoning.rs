@@ -1,11 +1,13 @@
 //! Opaque reasoning, and the rule for when it may be sent back.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::digest::Digest;
 use super::wire::Format;
 use super::{ChatRequest, Route, Turn};
+
+const LASTING: &str = "reasoning_content";
 
 /// What a provider wants to see again beside a turn. Only its wire format understands `data`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,5 +57,12 @@ impl Reasoning {
             lineage.pass(turn);
         }
         Self { source: lineage.source, data }
+    }
+
+    /// The part that a conversation keeps. The rest is bound to the history or to the calls that it
+    /// was made with, but DeepSeek refuses any later request that lacks this.
+    pub(super) fn lasting(&self) -> Option<Self> {
+        let content = self.data.get(LASTING).filter(|content| content.is_string())?;
+        Some(Self { source: self.source, data: json!({ LASTING: content }) })
     }
 }

@@ -39,6 +39,8 @@ pub(crate) struct Route {
 enum Host {
     /// The provider's default origin.
     Own,
+    /// One of OpenAI's hosts for a region.
+    Regional,
     Azure,
     /// Azure's older form, with the deployment in the path.
     AzureDeployment,
@@ -58,7 +60,10 @@ impl Route {
             None => own.clone(),
         };
         let host = Host::of(&url, &own);
-        let base_path = url.path().trim_end_matches('/');
+        let base_path = match (url.path().trim_end_matches('/'), host, provider) {
+            ("" | "/openai", Host::Azure, Provider::OpenAi | Provider::OpenAiCompatible) => "/openai/v1",
+            (path, ..) => path,
+        };
         let format = choose_format(provider, api, host, base_path)?;
         url.set_path(&full_path(format, base_path));
         let endpoint = Digest::of(url.origin().ascii_serialization()).and(url.path());
@@ -101,6 +106,8 @@ impl Host {
         let name = url.host_str().unwrap_or_default();
         if url.origin() == own.origin() {
             Self::Own
+        } else if name.ends_with(".api.openai.com") {
+            Self::Regional
         } else if !AZURE_DOMAINS.iter().any(|domain| name.ends_with(domain)) {
             Self::Other
         } else if url.path().starts_with("/openai/deployments/") {
@@ -152,7 +159,8 @@ fn choose_format(
         (_, Some(Api::Chat)) => Format::Chat,
         (_, Some(Api::Responses)) => Format::Responses,
         (_, None) if path.ends_with("/chat/completions") => Format::Chat,
-        (_, None) if path.ends_with("/responses") || host == Host::Own => Format::Responses,
+        (_, None) if path.ends_with("/responses") => Format::Responses,
+        (_, None) if matches!(host, Host::Own | Host::Regional) => Format::Responses,
         (_, None) => Format::Chat,
     })
 }

@@ -31,8 +31,15 @@ const PORTABLE: &[&str] = &[
 /// How many references and branches are followed when flattening a root; cycles end here.
 const MOST_BRANCHES: usize = 64;
 
-/// A tool's schema with a plain object at its root: one odd tool would fail the whole request.
-pub(super) fn with_object_root(schema: &Value) -> Cow<'_, Value> {
+/// A tool's schema as every provider takes it, since one odd tool would fail the whole request.
+pub(super) fn for_a_tool(schema: &Value) -> Value {
+    let mut schema = with_object_root(schema).into_owned();
+    // `visit` spells `true` as `{}`, which Ollama and llama.cpp need.
+    visit(&mut schema, |_| {});
+    schema
+}
+
+fn with_object_root(schema: &Value) -> Cow<'_, Value> {
     let is_plain = schema["type"] == "object"
         && schema["properties"].is_object()
         && NOT_AT_ROOT.iter().all(|keyword| schema.get(keyword).is_none());
@@ -66,8 +73,7 @@ impl Fields {
             properties: schema["properties"].as_object().cloned().unwrap_or_default(),
             required: list("required").cloned().collect(),
         };
-        let target = schema["$ref"].as_str().and_then(|to| root.pointer(to.strip_prefix('#')?));
-        for part in list("allOf").chain(target) {
+        for part in list("allOf").chain(resolve(&schema["$ref"], root)) {
             fields = fields.and(Self::of(part, root, branches_left));
         }
         for keyword in ["anyOf", "oneOf"] {
@@ -125,6 +131,40 @@ fn is_closed_and_all_required(object: &Schema) -> bool {
         && properties.is_some_and(|properties| properties.keys().all(is_required))
 }
 
+/// Whether Anthropic's structured output can hold a model to `schema`. It refuses some schemas,
+/// and closing a map would leave the model nothing to answer but `{}`.
+pub(crate) fn suits_anthropic(schema: &Value) -> bool {
+    let mut suits = !recurses(schema, schema, &mut { MOST_BRANCHES });
+    visit(&mut schema.clone(), |node| {
+        let has_any = |keywords: &[&str]| keywords.iter().any(|it| node.contains_key(*it));
+        let is_a_map = has_type(node, "object") && !has_any(&["properties"])
+            || node.get("additionalProperties").is_some_and(Value::is_object);
+        let mut choices = node.get("enum").and_then(Value::as_array).into_iter().flatten();
+        suits &= !is_a_map
+            && has_any(&["type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"])
+            && !(has_any(&["anyOf", "oneOf"]) && has_any(&["type", "properties"]))
+            && !choices.any(|choice| choice.is_object() || choice.is_array());
+    });
+    suits
+}
+
+/// Whether references lead on from `schema` for longer than any but a cycle's would.
+fn recurses(schema: &Value, root: &Value, references_left: &mut usize) -> bool {
+    let mut targets = Vec::new();
+    visit(&mut schema.clone(), |node| {
+        node.retain(|keyword, _| !["$defs", "definitions"].contains(&keyword.as_str()));
+        targets.extend(node.get("$ref").and_then(|to| resolve(to, root)));
+    });
+    targets.into_iter().any(|target| {
+        *references_left = references_left.saturating_sub(1);
+        *references_left == 0 || recurses(target, root, references_left)
+    })
+}
+
+fn resolve<'s>(reference: &Value, root: &'s Value) -> Option<&'s Value> {
+    root.pointer(reference.as_str()?.strip_prefix('#')?)
+}
+
 /// `schema` as Anthropic's structured output takes it: objects are closed, and the constraints
 /// that it cannot enforce are told to the model in descriptions.
 pub(super) fn closed_and_described(schema: &Value) -> Value {
@@ -133,6 +173,9 @@ pub(super) fn closed_and_described(schema: &Value) -> Value {
         node.shift_remove("$schema");
         if let Some(choices) = node.shift_remove("oneOf") {
             node.entry("anyOf").or_insert(choices);
+        }
+        if node.contains_key("enum") && node.get("type").is_some_and(Value::is_array) {
+            node.shift_remove("type");
         }
         if has_type(node, "object") || node.contains_key("properties") {
             node.insert("additionalProperties".into(), false.into());
@@ -157,10 +200,13 @@ fn has_type(node: &Schema, name: &str) -> bool {
     }
 }
 
-/// Calls `each` on a schema and then on the schemas inside it.
+/// Calls `each` on a schema and then on the schemas inside it. `true` becomes its equal, `{}`.
 fn visit(schema: &mut Value, mut each: impl FnMut(&mut Schema)) {
     let mut pending = vec![schema];
     while let Some(next) = pending.pop() {
+        if *next == true {
+            *next = Schema::new().into();
+        }
         let Value::Object(node) = next else { continue };
         each(node);
         for (keyword, inner) in node {

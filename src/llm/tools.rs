@@ -89,7 +89,7 @@ impl ToolSet {
             let mut bytes = vec![b'['];
             for tool in &self.tools {
                 let name = names.on_wire(format, &tool.name);
-                let schema = schema::with_object_root(&tool.input_schema);
+                let schema = schema::for_a_tool(&tool.input_schema);
                 format.write_tool(&mut bytes, &name, &tool.description, &schema);
             }
             json::close(&mut bytes, b"]");

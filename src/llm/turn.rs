@@ -134,13 +134,10 @@ impl Turn {
         self.tool_name.as_deref().filter(|_| self.is_error)
     }
 
-    pub(crate) fn without_reasoning(&self) -> Self {
-        Self {
-            tool_call_id: self.tool_call_id.clone(),
-            tool_name: self.tool_name.clone(),
-            is_error: self.is_error,
-            ..Self::new(self.role, self.content.clone(), self.actions.clone())
-        }
+    /// A model's turn as a conversation keeps it, with as much of its text and calls as is given.
+    pub(crate) fn remembered(&self, content: &str, actions: Vec<Action>) -> Self {
+        Self::assistant_with_actions(content.into(), actions)
+            .with_reasoning(self.reasoning.as_ref().and_then(Reasoning::lasting))
     }
 
     pub(super) fn with_reasoning(self, reasoning: Option<Reasoning>) -> Self {

@@ -24,6 +24,13 @@ impl RpcError {
     pub(crate) const HEADER_MISMATCH: i64 = -32020;
     pub(crate) const MISSING_CAPABILITY: i64 = -32021;
     pub(crate) const UNSUPPORTED_VERSION: i64 = -32022;
+
+    /// Whether an SDK made it up for a call that a shutdown or a timeout cut off. Servers use the
+    /// same codes for errors of their own.
+    pub(crate) fn is_an_interruption(&self) -> bool {
+        let says = |words| self.message.to_lowercase().contains(words);
+        matches!(self.code, -32001..=-32000) && (says("connection closed") || says("timed out"))
+    }
 }
 
 /// One message. Ids and tokens that we cannot have issued are `None`.
@@ -32,6 +39,8 @@ pub(crate) enum Incoming<'a> {
     Response { id: Option<u64>, outcome: Result<&'a RawValue, RpcError> },
     Request { id: &'a RawValue, method: String, params: Option<&'a RawValue> },
     Progress { token: Option<u64>, message: Option<String> },
+    /// The server withdraws a request of its own.
+    Cancelled { id: &'a RawValue },
     OtherNotification,
 }
 
@@ -56,6 +65,13 @@ struct ProgressParams<'a> {
     message: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CancelledParams<'a> {
+    #[serde(borrow)]
+    request_id: &'a RawValue,
+}
+
 /// Hands over the message in `text`, or each message of a batch.
 pub(crate) fn decode<'a>(
     text: &'a str,
@@ -75,7 +91,7 @@ pub(crate) fn decode_one(text: &str) -> serde_json::Result<Incoming<'_>> {
     let Envelope { id, method, params, result, error } = serde_json::from_str(text)?;
     match (method, id) {
         (Some(method), Some(id)) => Ok(Incoming::Request { id, method, params }),
-        (Some(method), None) => Ok(notification(&method, params)),
+        (Some(method), None) => Ok(notification(&method, params).unwrap_or(Incoming::OtherNotification)),
         (None, id) => {
             let outcome = error.map(Err).or(result.map(Ok));
             let outcome = outcome.ok_or_else(|| serde_json::Error::custom("no result or error"))?;
@@ -92,14 +108,18 @@ pub(crate) fn addressee(text: &str) -> Option<u64> {
 }
 
 /// A faulty notification is not worth failing a call for.
-fn notification(method: &str, params: Option<&RawValue>) -> Incoming<'static> {
-    params
-        .filter(|_| method == "notifications/progress")
-        .and_then(|params| serde_json::from_str::<ProgressParams>(params.get()).ok())
-        .map_or(Incoming::OtherNotification, |params| Incoming::Progress {
-            token: our_id(params.progress_token),
-            message: params.message,
-        })
+fn notification<'a>(method: &str, params: Option<&'a RawValue>) -> Option<Incoming<'a>> {
+    match method {
+        "notifications/progress" => {
+            let ProgressParams { progress_token, message } = serde_json::from_str(params?.get()).ok()?;
+            Some(Incoming::Progress { token: our_id(progress_token), message })
+        }
+        "notifications/cancelled" => {
+            let CancelledParams { request_id } = serde_json::from_str(params?.get()).ok()?;
+            Some(Incoming::Cancelled { id: request_id })
+        }
+        _ => None,
+    }
 }
 
 /// We send integers; some servers hand them back as strings.

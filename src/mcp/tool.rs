@@ -115,7 +115,11 @@ impl CallReply {
         let raw: RawReply = serde_json::from_str(result.get())?;
         if raw.result_type == Some(ResultType::InputRequired) {
             let requests = raw.input_requests.into_iter().flatten();
-            let forms = requests.map(|(key, InputRequest::Elicit(form))| (key, form)).collect();
+            let forms = Vec::from_iter(requests.map(|(key, InputRequest::Elicit(form))| (key, form)));
+            // The next round would be the same call again.
+            if forms.is_empty() && raw.request_state.is_none() {
+                return Err(serde_json::Error::missing_field("inputRequests"));
+            }
             return Ok(Self::InputRequired { state: raw.request_state, forms });
         }
         if raw.content.is_none() && raw.structured_content.is_none() && raw.is_error.is_none() {
@@ -153,6 +157,7 @@ mod tests {
         for result in [
             json!({}),
             json!({ "content": "text" }),
+            json!({ "resultType": "input_required" }),
             json!({ "resultType": "task", "content": [] }),
             json!({ "resultType": "input_required", "inputRequests": sampling }),
         ] {

@@ -110,3 +110,21 @@ fn a_schema_that_is_not_one_is_a_mistake_in_the_file() {
     let error = Workflow::parse("f.json", &file).unwrap_err().to_string();
     assert!(error.contains("outputSchema is not a JSON Schema"), "{error}");
 }
+
+#[tokio::test]
+async fn a_schema_that_the_server_cannot_enforce_is_told_to_the_model() {
+    let replies = [ModelReply::call("fail", json!({})), ModelReply::text(FITS)];
+    let model = MockModel::replying(replies).await;
+    assert_eq!(rate_with_tools(Provider::OpenAiCompatible, &model).await, Rating { stars: 4 });
+    let sent = &model.requests()[0].body;
+    let system = sent["messages"][0]["content"].as_str().unwrap();
+    assert!(sent.get("response_format").is_none() && system.contains(r#""stars""#), "{sent}");
+
+    let reply = json!({ "content": [{ "type": "text", "text": FITS }] });
+    let model = MockModel::replying([ModelReply::json(200, reply)]).await;
+    let counts = LlmCall::new(Provider::Anthropic, "m").base_url(&model.url).prompt("p");
+    let counts = runtime().spawn(counts.output::<std::collections::HashMap<String, u8>>()).unwrap();
+    assert_eq!(in_time(counts.send(input())).await.unwrap().data, Some(json!({ "stars": 4 })));
+    let sent = &model.requests()[0].body;
+    assert!(sent.get("output_config").is_none() && sent["system"].is_string(), "{sent}");
+}

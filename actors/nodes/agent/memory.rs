@@ -74,8 +74,7 @@ impl<'a> Memory<'a> {
 
     pub(super) async fn close(&mut self, answer: &Turn) -> Result<(), Failure> {
         let Some(conversation) = &self.conversation else { return Ok(()) };
-        // Reasoning is bound to the history that it was made in, which trimming changes.
-        self.unsaved.push(Arc::new(answer.without_reasoning()));
+        self.unsaved.push(Arc::new(answer.remembered(answer.content(), Vec::new())));
         conversation.append("append", &self.unsaved).await
     }
 
@@ -145,7 +144,7 @@ impl OpenRound<'_> {
         let (calls, results): (Vec<_>, Vec<_>) =
             calls.map(|(call, result)| (call.clone(), result)).unzip();
         let text = if with_text { self.asked.content() } else { "" };
-        let asked = Arc::new(Turn::assistant_with_actions(text.into(), calls));
+        let asked = Arc::new(self.asked.remembered(text, calls));
         self.before.iter().cloned().chain([asked]).chain(results).collect()
     }
 }

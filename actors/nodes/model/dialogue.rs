@@ -13,7 +13,7 @@ use crate::actors::node::{Context, backoff};
 use crate::actors::nodes::LlmReply;
 use crate::expr::as_text;
 use crate::failure::{Failure, FailureKind};
-use crate::llm::{ChatRequest, Completion, Provider, TokenUsage, ToolSet, Turn, extract_actions};
+use crate::llm::{ChatRequest, Completion, Provider, TokenUsage, ToolSet, Turn, extract_actions, suits_anthropic};
 use crate::policy::budget::Prices;
 use crate::policy::schema::Schema;
 
@@ -133,14 +133,24 @@ impl<'a> Dialogue<'a> {
         }
     }
 
-    /// Ollama holds the whole reply to the schema, which leaves a model no way to call a tool.
+    /// These hold the whole reply to the schema, which leaves a model no way to call a tool.
     fn schema_excludes_tools(&self) -> bool {
-        self.provider == Provider::Ollama
+        matches!(self.provider, Provider::Ollama | Provider::OpenAiCompatible)
+    }
+
+    fn can_enforce(&self, schema: &Value, with_tools: bool) -> bool {
+        match self.provider {
+            Provider::Anthropic => suits_anthropic(schema),
+            _ => !(with_tools && self.schema_excludes_tools()),
+        }
     }
 
     async fn exchange(&mut self, tools: Option<&ToolSet>) -> Result<Completion, Failure> {
-        let schema =
-            self.schema.as_ref().filter(|_| tools.is_none() || !self.schema_excludes_tools());
+        let mut schema = self.schema.as_deref().map(Schema::source);
+        let told = schema.take_if(|schema| !self.can_enforce(schema, tools.is_some())).map(|schema| {
+            let system = self.system.as_deref().unwrap_or_default();
+            format!("{system}\n\nYour final answer must be only JSON that fits this schema:\n{schema}")
+        });
         self.exchanges += 1;
         let mut attempt = Attempt {
             model: self.model,
@@ -148,12 +158,12 @@ impl<'a> Dialogue<'a> {
             provider: self.provider,
             request: ChatRequest {
                 model: &self.name,
-                system: self.system.as_deref(),
+                system: told.as_deref().map(str::trim_start).or(self.system.as_deref()),
                 turns: &self.turns,
                 tools,
                 temperature: self.temperature,
                 max_tokens: self.max_tokens,
-                output_schema: schema.map(|schema| schema.source()),
+                output_schema: schema,
                 extra_body: self.extra_body.as_deref(),
                 stream: false,
             },

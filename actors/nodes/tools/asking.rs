@@ -139,7 +139,9 @@ impl Asking {
         };
         let answered = cx.off_the_clock(cx.ask(name, self.bound(question, cx)?)).await?;
         Ok(match answered.map(|answered| (answered.answer.decision, answered.answer.data)) {
-            Some((_, Some(Value::Object(form)))) => ElicitationAnswer::Accept(form),
+            Some((decision, Some(Value::Object(form)))) if decision == ACCEPT => {
+                ElicitationAnswer::Accept(form)
+            }
             Some((decision, _)) if decision == DECLINE => ElicitationAnswer::Decline,
             None if self.silence_fails_node.value(cx)? => {
                 return Err(Failure::of(

@@ -31,9 +31,6 @@ pub(crate) struct ToolCall<'a> {
 
 /// Follows a tool call as it happens. `()` ignores everything and declines every question.
 pub(crate) trait Observer {
-    /// Called once, just before `tools/call` can first reach the server.
-    fn sending(&self) {}
-
     fn progress(&self, _message: Option<&str>) {}
 
     /// The future is dropped if the call ends before there is an answer.
@@ -52,7 +49,6 @@ pub(super) struct Call<'a, O> {
     running_since: Cell<Instant>,
     open_questions: Cell<u32>,
     questions: Cell<u32>,
-    announced: Cell<bool>,
     /// Whether the tool may have started, going by what has been sent and heard so far.
     pub(super) may_have_run: Cell<bool>,
 }
@@ -66,7 +62,6 @@ impl<'a, O: Observer> Call<'a, O> {
             running_since: Cell::new(Instant::now()),
             open_questions: Cell::default(),
             questions: Cell::default(),
-            announced: Cell::default(),
             may_have_run: Cell::default(),
         }
     }
@@ -92,13 +87,6 @@ impl<'a, O: Observer> Call<'a, O> {
         match self.open_questions.get() {
             0 => left.saturating_sub(self.running_since.get().elapsed()),
             _ => left.max(SHORTEST_WAIT),
-        }
-    }
-
-    pub(super) fn sending(&self) {
-        self.may_have_run.set(true);
-        if !self.announced.replace(true) {
-            self.observer.sending();
         }
     }
 

@@ -96,6 +96,10 @@ impl McpError {
         self.rpc().filter(|_| self.outcome == Outcome::Answered).map(|rpc| rpc.message.as_str())
     }
 
+    pub(super) fn status(&self) -> Option<u16> {
+        if let Cause::Status { status, .. } = *self.cause { Some(status) } else { None }
+    }
+
     pub(super) fn rpc(&self) -> Option<&RpcError> {
         match &*self.cause {
             Cause::Rpc(rpc) | Cause::Status { rpc: Some(rpc), .. } => Some(rpc),
@@ -112,10 +116,10 @@ impl McpError {
         Self { outcome: Outcome::NeverRan, stale: true, ..self }
     }
 
-    /// A bare 400 does not say that the session is gone, but keeping it could fail every call.
+    /// A 400 need not mean that the session is gone, but keeping it could fail every call.
     pub(super) fn casts_doubt_on_session(&self) -> bool {
-        let bad_request = matches!(*self.cause, Cause::Status { status: 400, .. });
-        self.stale || bad_request && self.outcome == Outcome::NeverRan
+        let bad_request = self.status() == Some(400);
+        self.stale || bad_request && self.rpc().is_none_or(|rpc| rpc.code != RpcError::INVALID_PARAMS)
     }
 
     pub(super) fn is_stale(&self) -> bool {

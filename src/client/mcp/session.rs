@@ -10,10 +10,10 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use super::call::{Call, Observer};
-use super::error::{Cause, McpError};
+use super::error::{Cause, McpError, Outcome};
 use super::http::{Header, HttpLink};
 use super::process::Process;
 use super::switchboard::{Event, Reply, RequestKind, Switchboard};
@@ -21,7 +21,7 @@ use super::tools::Marks;
 use super::{Connection, Server, stdio};
 use crate::client::http::Http;
 use crate::mcp::Form;
-use crate::mcp::outgoing::{self, Identity, Request};
+use crate::mcp::outgoing::{Identity, Request};
 use crate::secret::redact;
 
 const HEALTH_CHECK: Duration = Duration::from_secs(2);
@@ -105,7 +105,7 @@ impl Session {
         let (id, mut events) = self.board.open(kind)?;
         let _cancel = CancelOnDrop { session: self, id, kind };
         if kind == RequestKind::ToolCall {
-            call.sending();
+            call.may_have_run.set(true);
         }
         let mut transfer = pin!(self.transfer(id, request, headers));
         let mut transferred = false;
@@ -115,7 +115,9 @@ impl Session {
                 biased;
                 Some(event) = events.recv() => match event {
                     Event::Reply(reply) => return reply,
-                    Event::Question(asked, form) => questions.push(self.relay(id, asked, form, call)),
+                    Event::Question(asked, form, withdrawn) => {
+                        questions.push(self.relay(id, asked, form, withdrawn, call));
+                    }
                     Event::Progress(message) => {
                         let secrets = self.board.server().secrets();
                         let message = message.as_deref().map(|message| redact(message, secrets));
@@ -125,7 +127,8 @@ impl Session {
                 result = &mut transfer, if !transferred => {
                     transferred = true;
                     match result {
-                        Err(error) if matches!(*error.cause, Cause::TooLarge(_)) => self.board.abandon(id, error),
+                        // Losing the connection does not tell a server with sessions to stop.
+                        Err(error) if error.outcome() == Outcome::Unknown => self.board.abandon(id, error),
                         Err(error) => self.board.settle(id, Err(error)),
                         Ok(()) => {}
                     }
@@ -157,11 +160,16 @@ impl Session {
         id: u64,
         asked: Box<RawValue>,
         form: Box<Form>,
+        withdrawn: oneshot::Receiver<()>,
         call: &Call<'_, impl Observer>,
     ) {
-        match call.ask(self.board.server(), &form).await {
-            Ok(result) => self.board.answer(id, outgoing::result(&asked, &result)),
-            Err(error) => self.board.abandon(id, error),
+        tokio::select! {
+            biased;
+            _ = withdrawn => {}
+            answered = call.ask(self.board.server(), &form) => match answered {
+                Ok(result) => self.board.answer(&asked, &result),
+                Err(error) => self.board.abandon(id, error),
+            },
         }
     }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use local_channel::mpsc as local;
-use serde_json::json;
 use serde_json::value::RawValue;
-use tokio::sync::{Notify, mpsc};
+use serde_json::{Value, json};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::error::{Cause, McpError, Outcome};
 use super::{Connection, Server};
@@ -31,7 +31,8 @@ pub(super) struct Outgoing {
 /// Something that happened to a request. `Reply` is the last.
 pub(super) enum Event {
     Progress(Option<String>),
-    Question(Box<RawValue>, Box<Form>),
+    /// The receiver ends when the server withdraws the question.
+    Question(Box<RawValue>, Box<Form>, oneshot::Receiver<()>),
     Reply(Reply),
 }
 
@@ -41,7 +42,8 @@ struct Waiting {
     bytes: usize,
     request: RequestKind,
     sent: bool,
-    being_asked: bool,
+    /// The server's open questions, by its ids for them.
+    questions: Vec<(Box<str>, oneshot::Sender<()>)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,7 +101,7 @@ impl Switchboard {
         }
         self.last_id.update(|id| id + 1);
         let (events, receiver) = local::channel();
-        let waiting = Waiting { events, bytes: 0, request, sent: false, being_asked: false };
+        let waiting = Waiting { events, bytes: 0, request, sent: false, questions: Vec::new() };
         self.waiting.borrow_mut().insert(self.last_id.get(), waiting);
         Ok((self.last_id.get(), receiver))
     }
@@ -145,10 +147,16 @@ impl Switchboard {
         }
     }
 
-    /// Sends the answer to a question that reached request `id`.
-    pub(super) fn answer(&self, id: u64, response: String) {
-        self.update(id, |waiting| waiting.being_asked = false);
-        self.notify(response);
+    /// Sends the answer to the server's question `asked`.
+    pub(super) fn answer(&self, asked: &RawValue, result: &Value) {
+        self.close_question(asked);
+        self.notify(outgoing::result(asked, result));
+    }
+
+    fn close_question(&self, asked: &RawValue) {
+        for waiting in self.waiting.borrow_mut().values_mut() {
+            waiting.questions.retain(|(id, _)| **id != *asked.get());
+        }
     }
 
     /// Routes a message or batch. `origin` is the request in whose HTTP reply it came, if any.
@@ -163,6 +171,7 @@ impl Switchboard {
                     self.notify(outgoing::error(id, code, reason));
                 }
             }
+            Incoming::Cancelled { id } => self.close_question(id),
             Incoming::Progress { token: None, .. } | Incoming::OtherNotification => {}
         });
         routed.map_err(|error| self.invalid(format_args!("{error} in {text}")))
@@ -182,7 +191,10 @@ impl Switchboard {
             None => id,
         };
         let Some(id) = id else { return };
-        let rejected = |error| Cause::Rpc(self.masked(error)).with(Outcome::Answered);
+        let rejected = |error: RpcError| {
+            let outcome = if error.is_an_interruption() { Outcome::Unknown } else { Outcome::Answered };
+            Cause::Rpc(self.masked(error)).with(outcome)
+        };
         self.settle(id, outcome.map(RawValue::to_owned).map_err(rejected));
     }
 
@@ -203,11 +215,12 @@ impl Switchboard {
                     .map_err(|_| (RpcError::INVALID_PARAMS, "Only form mode is supported"))?;
                 let call = origin.or_else(|| self.only_call_to_ask());
                 let call = call.ok_or((RpcError::INTERNAL, "Cannot tell which call asks this"))?;
-                self.update(call, |waiting| waiting.being_asked = true);
+                let (open, withdrawn) = oneshot::channel();
+                self.update(call, |waiting| waiting.questions.push((id.get().into(), open)));
                 self.deliver(
                     call,
                     id.get().len() + params.len(),
-                    Event::Question(id.to_owned(), form),
+                    Event::Question(id.to_owned(), form, withdrawn),
                 );
             }
             _ => return Err((RpcError::METHOD_NOT_FOUND, "Method not found")),
@@ -219,7 +232,7 @@ impl Switchboard {
     fn only_call_to_ask(&self) -> Option<u64> {
         let waiting = self.waiting.borrow();
         let mut calls = waiting.iter().filter(|(_, waiting)| {
-            waiting.request == RequestKind::ToolCall && !waiting.being_asked
+            waiting.request == RequestKind::ToolCall && waiting.questions.is_empty()
         });
         let (&first, _) = calls.next()?;
         calls.next().is_none().then_some(first)

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 use tokio::sync::Mutex;
@@ -18,6 +19,7 @@ use crate::mcp::{McpTool, ToolResult};
 use crate::secret::{redact, redact_json};
 
 const MOST_PAGES: usize = 50;
+const POLL_PAUSE: Duration = Duration::from_millis(100);
 
 /// Each tool's parameter headers, as of the last listing. They are kept whatever lifetime the
 /// listing claims, because a server refuses a call with outdated headers before running it.
@@ -76,6 +78,10 @@ impl Session {
                 CallReply::Complete(result) => return Ok(self.masked(result)),
                 CallReply::InputRequired { state, forms } => (state, forms),
             };
+            if forms.is_empty() {
+                // The server is not ready yet, and only wants to be asked again.
+                tokio::time::sleep(POLL_PAUSE).await;
+            }
             round = Round { request_state, input_responses: Map::new() };
             for (key, form) in forms {
                 round.input_responses.insert(key, call.ask(self.board.server(), &form).await?);

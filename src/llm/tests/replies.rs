@@ -138,7 +138,39 @@ fn usage_is_found_where_each_vendor_puts_it_and_else_estimated() {
     assert_eq!(tokens(read(&chat(), EVENTS, &text)), (100, 2));
     let groq = json!({ "x_groq": { "usage": { "prompt_tokens": 5, "completion_tokens": 6.0 } } });
     assert_eq!(tokens(read(&chat(), EVENTS, text + &events([groq]))), (5, 6));
+    let usage = json!({ "prompt_tokens": 5, "completion_tokens": 6, "total_tokens": 111 });
+    let reasoned = json!({ "choices": [{ "message": {} }], "usage": usage });
+    assert_eq!(tokens(read(&chat(), JSON, reasoned)), (5, 106));
     let response = json!({ "output": [], "usage": { "input_tokens": 3, "output_tokens": 4 } });
     assert_eq!(tokens(read(&responses(), JSON, response)), (3, 4));
     assert_eq!(tokens(read(&ollama(), JSON, json!({ "done": true, "eval_count": 8 }))), (100, 8));
+}
+
+#[test]
+fn pieces_of_a_reasoning_detail_go_back_as_one() {
+    let piece = |text, signature: Option<&str>| json!({ "type": "reasoning.text", "index": 0, "text": text, "signature": signature });
+    let pieces = [piece("Let ", None), piece("me", None), piece("", Some("S")), piece("Next", None)];
+    let stream = chat_stream(pieces.map(|it| json!({ "reasoning_details": [it] })), "stop");
+    let turns = [read(&chat(), EVENTS, stream).unwrap().turn];
+    assert_eq!(
+        sent(&chat(), &ask(&turns))["messages"][0]["reasoning_details"],
+        json!([piece("Let me", Some("S")), piece("Next", None)])
+    );
+}
+
+#[test]
+fn commentary_is_no_part_of_the_answer_and_goes_back_with_its_phase() {
+    let said = [("commentary", "I will check."), ("final_answer", "{}")];
+    let item = |(phase, text)| json!({ "type": "message", "phase": phase, "content": [{ "text": text }] });
+    let response = json!({ "output": said.map(item) });
+    let begun = said.into_iter().flat_map(|(phase, text)| {
+        let added = json!({ "type": "response.output_item.added", "item": item((phase, "")) });
+        [added, json!({ "type": "response.output_text.delta", "delta": text })]
+    });
+    let stream = events(begun.chain([json!({ "type": "response.completed", "response": response })]));
+    for (media_type, reply) in [(EVENTS, stream), (JSON, response.to_string())] {
+        let turns = [read(&responses(), media_type, reply).unwrap().turn];
+        assert_eq!(turns[0].content(), "{}");
+        assert_eq!(sent(&responses(), &ask(&turns))["input"], response["output"]);
+    }
 }

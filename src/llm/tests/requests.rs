@@ -127,6 +127,35 @@ fn strict_mode_is_asked_for_only_when_the_schema_suits_it() {
 }
 
 #[test]
+fn anthropic_is_held_only_to_schemas_that_it_can_follow() {
+    let suits = |field: Value| {
+        let leaf = json!({ "type": "string" });
+        let tree = json!({ "type": "array", "items": { "$ref": "#/$defs/Tree" } });
+        let defs = json!({ "Leaf": leaf, "Tree": tree });
+        suits_anthropic(&json!({ "type": "object", "properties": { "a": field }, "$defs": defs }))
+    };
+    assert!(suits(json!({ "anyOf": [{ "$ref": "#/$defs/Leaf" }, { "type": "null" }] })));
+    for field in [
+        json!({ "type": "object", "additionalProperties": { "type": "integer" } }),
+        json!({ "type": "object" }),
+        json!({ "type": "string", "oneOf": [{ "const": "a" }] }),
+        json!({ "enum": [{ "a": 1 }] }),
+        json!({ "$ref": "#/$defs/Tree" }),
+        json!({ "$ref": "#" }),
+        json!(true),
+    ] {
+        assert!(!suits(field.clone()), "{field}");
+    }
+}
+
+#[test]
+fn a_failure_with_no_text_still_has_some_for_anthropic() {
+    let call = Action { tool: "t".into(), arguments: json!({}), id: "1".into() };
+    let turns = [Arc::new(Turn::tool_result(&call, String::new(), true))];
+    assert_eq!(sent(&anthropic(), &ask(&turns))["messages"][0]["content"][0]["content"], "Error");
+}
+
+#[test]
 fn a_turn_that_was_encoded_in_one_format_is_right_in_another() {
     let call = Action { tool: "a.b".into(), arguments: json!({}), id: "fn.a:0".into() };
     let history = || {

@@ -45,9 +45,13 @@ impl Loop {
         assert!(holds(&own, self.request()));
         assert!(!holds(&own, ChatRequest { model: "other", ..self.request() }));
         assert!(!holds(&elsewhere.unwrap().0, self.request()));
-        let bare: Vec<_> =
-            self.turns.iter().map(|turn| Arc::new(turn.without_reasoning())).collect();
-        assert!(!holds(&own, ChatRequest { turns: &bare, ..self.request() }));
+        assert!(!holds(&own, ChatRequest { turns: &self.remembered(), ..self.request() }));
+    }
+
+    fn remembered(&self) -> Vec<Arc<Turn>> {
+        let (mut turns, asked) = (self.turns.clone(), &self.turns[1]);
+        turns[1] = Arc::new(asked.remembered(asked.content(), asked.actions().to_vec()));
+        turns
     }
 }
 
@@ -96,6 +100,8 @@ fn chat_completions() {
         })
     );
     conversation.assert_bound(Provider::OpenAi, None, "SIGNED");
+    let later = sent(&chat(), &ask(&conversation.remembered()));
+    assert_eq!(later["messages"][1]["reasoning_content"], "Hmm.");
 }
 
 #[test]

@@ -60,6 +60,8 @@ fn every_schema_gets_an_object_at_its_root() {
     }
     let nested = json!({ "type": "object", "properties": { "a": { "oneOf": [{ "const": 1 }] } } });
     assert_eq!(offered_schema(nested.clone()), nested);
+    let anything = offered_schema(json!({ "properties": { "a": { "items": true }, "b": true } }));
+    assert_eq!(anything["properties"], json!({ "a": { "items": {} }, "b": {} }));
 }
 
 #[test]

@@ -19,6 +19,7 @@ const DEFAULT_RETRY: Duration = Duration::from_millis(250);
 const SHORTEST_RETRY: Duration = Duration::from_millis(10);
 /// No deadline ends the session's own stream, so it must not spin.
 const SHORTEST_LISTEN_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_LISTEN_RETRY: Duration = Duration::from_secs(30);
 /// How many reconnections in a row may bring nothing.
 const FRUITLESS_RECONNECTIONS: u32 = 3;
 /// Some servers hold back a stream's head until they have an event.
@@ -38,12 +39,12 @@ struct Position {
 }
 
 impl Position {
-    /// Waits as long as the server asked, and `at_least`, unless it is time to give up.
-    async fn await_reconnection(&mut self, at_least: Duration) -> bool {
+    /// Waits as long as the server asked, unless it is time to give up.
+    async fn await_reconnection(&mut self) -> bool {
         self.fruitless += 1;
         let worthwhile = self.fruitless <= FRUITLESS_RECONNECTIONS;
         if worthwhile {
-            sleep(self.retry.unwrap_or(DEFAULT_RETRY).max(at_least)).await;
+            sleep(self.retry.unwrap_or(DEFAULT_RETRY).max(SHORTEST_RETRY)).await;
         }
         worthwhile
     }
@@ -73,7 +74,7 @@ impl HttpLink {
         mut position: Position,
         broken: McpError,
     ) -> Result<(), McpError> {
-        while position.await_reconnection(SHORTEST_RETRY).await {
+        while position.await_reconnection().await {
             match self.get(&position).await {
                 Ok(response) => match self.read(response, Some(id), &mut position).await {
                     Err(error) if error.is_transient() => {}
@@ -97,19 +98,21 @@ impl HttpLink {
         let mut position = Position::default();
         let mut stream = self.get(&position).await;
         opening.send(()).ok();
+        let mut pause = SHORTEST_LISTEN_RETRY;
         loop {
             match stream {
+                // Proxies end quiet streams, which is no reason to stop listening.
                 Ok(response) => {
-                    // Proxies end quiet streams, which is no reason to stop listening.
-                    position.fruitless = 0;
+                    pause = SHORTEST_LISTEN_RETRY;
                     self.read(response, None, &mut position).await.ok();
                 }
-                Err(error) if error.is_transient() => {}
+                // A 409 comes from a server that has yet to notice that the last stream broke.
+                Err(error) if error.is_transient() || error.status() == Some(409) => {
+                    pause = LONGEST_LISTEN_RETRY.min(pause * 2);
+                }
                 Err(_) => return,
             }
-            if !position.await_reconnection(SHORTEST_LISTEN_RETRY).await {
-                return;
-            }
+            sleep(position.retry.unwrap_or_default().max(pause)).await;
             stream = self.get(&position).await;
         }
     }

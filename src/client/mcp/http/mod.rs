@@ -223,9 +223,9 @@ fn session_is_gone(
     match (status, rpc.map(|rpc| rpc.code)) {
         (404, _) => in_session,
         (400, Some(RpcError::UNSUPPORTED_VERSION)) => true,
-        // These are about the call, and may be a tool's own words.
         (400, Some(RpcError::HEADER_MISMATCH | RpcError::INVALID_PARAMS)) => false,
-        (400, _) if in_session || !answers_request => {
+        // An answer to the call itself may be a tool's own words.
+        (400, _) if !answers_request => {
             let body = body.to_lowercase();
             SESSION_COMPLAINTS.iter().any(|complaint| body.contains(complaint))
         }

@@ -14,6 +14,8 @@ fn misbehave(seen: &Seen) -> Option<axum::response::Response> {
         "crash" => reply(500, "x".repeat(100_000)),
         "invalid" => reply(400, seen.error(-32602, "bad arguments")),
         "rpc" => reply(200, seen.error(-32603, TOKEN)),
+        "shut down" => reply(200, seen.error(-32000, "Connection closed")),
+        "own words" => reply(400, seen.error(-32603, "database session closed")),
         "html" => reply(200, "<html>"),
         "empty" => reply(202, ""),
         "wrong id" => reply(200, json!({ "id": 999, "result": { "content": [] } })),
@@ -37,6 +39,7 @@ fn each_fault_fails_one_call_with_a_clear_message() {
         ("crash", Unknown, true, "xxx..."),
         ("invalid", Answered, false, "bad arguments"),
         ("rpc", Answered, false, "[redacted] (JSON-RPC error -32603)"),
+        ("shut down", Unknown, false, "Connection closed"),
         ("html", Unknown, false, "<html>"),
         ("empty", Unknown, false, "HTTP 202 Accepted with no body"),
         ("wrong id", Unknown, false, "no response to request"),
@@ -57,6 +60,15 @@ fn each_fault_fails_one_call_with_a_clear_message() {
             assert_eq!(client.text_of("fine").await, "ok");
         }
         assert_eq!((mock.count("initialize"), mock.count("tools/call")), (1, 2 * faults.len()));
+    });
+}
+
+#[test]
+fn a_tools_own_talk_of_a_session_never_has_it_called_again() {
+    run(async {
+        let mock = Mock::start(misbehave).await;
+        assert_eq!(mock.client(LEGACY).failure_of("own words").await.outcome(), Answered);
+        assert_eq!(mock.count("tools/call"), 1);
     });
 }
 

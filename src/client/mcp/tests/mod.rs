@@ -8,7 +8,7 @@ mod sessions;
 mod stdio;
 mod streams;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -74,15 +74,10 @@ impl McpClient {
 /// Notes what it is told, and accepts every question as Ada.
 #[derive(Default)]
 struct Recorder {
-    sendings: Cell<u32>,
     heard: RefCell<Vec<String>>,
 }
 
 impl Observer for Recorder {
-    fn sending(&self) {
-        self.sendings.update(|count| count + 1);
-    }
-
     fn progress(&self, message: Option<&str>) {
         self.heard.borrow_mut().extend(message.map(String::from));
     }

@@ -163,7 +163,7 @@ fn questions_reach_the_observer_in_both_eras() {
             let recorder = Recorder::default();
             let result = client.try_call(tool, json!({}), PATIENCE, &recorder).await;
             assert_eq!(result.unwrap().text(""), "Dr Ada");
-            assert_eq!((recorder.heard.take(), recorder.sendings.get()), (vec!["Who?".into()], 1));
+            assert_eq!(recorder.heard.take(), ["Who?"]);
         }
     });
 }

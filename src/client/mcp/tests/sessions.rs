@@ -201,7 +201,6 @@ fn a_caller_that_gives_up_leaves_the_handshake_to_the_others() {
         };
         assert_eq!(tokio::join!(impatient, client.text_of("b")).1, "ok");
         assert_eq!(mock.methods(), ["initialize", "notifications/initialized", "tools/call"]);
-        assert_eq!(recorder.sendings.get(), 0);
     });
 }
 

@@ -86,6 +86,7 @@ fn a_stream_that_cannot_be_resumed_is_never_sent_again() {
             assert_eq!(error.to_string(), "MCP server ended its reply without a result");
             assert_eq!(error.outcome(), Outcome::Unknown);
             assert_eq!((mock.count("tools/call"), mock.count("GET")), (1, gets));
+            until(|| mock.count("notifications/cancelled") == usize::from(version == LEGACY)).await;
         }
     });
 }
@@ -126,6 +127,38 @@ fn a_question_on_the_shared_stream_goes_to_the_only_call_or_to_none() {
             assert_eq!(answer["result"]["content"]["name"] == "Ada", calls == 1, "{answer}");
             assert_eq!(answer["error"].is_object(), recorder.heard.take().is_empty());
         }
+    });
+}
+
+#[test]
+fn a_question_that_the_server_withdraws_no_longer_stops_the_clock() {
+    struct Absent;
+    impl Observer for Absent {
+        async fn elicit(&self, _: Elicitation) -> ElicitationAnswer {
+            std::future::pending().await
+        }
+    }
+    run(async {
+        let mock = Mock::start(|seen| {
+            let params = json!({ "message": "Who?", "requestedSchema": {} });
+            let ask = json!({ "id": "q", "method": "elicitation/create", "params": params });
+            let cancel = json!({ "method": "notifications/cancelled", "params": { "requestId": "q" } });
+            seen.tool().map(|_| open_stream(event(ask) + &event(cancel)))
+        })
+        .await;
+        let client = client_of(Connection { elicitation: true, ..connection(&mock.url, LEGACY) });
+        let called = client.try_call("a", json!({}), Duration::from_millis(500), &Absent).await;
+        assert_eq!(called.unwrap_err().to_string(), "MCP request timed out after 500ms");
+    });
+}
+
+#[test]
+fn the_shared_stream_is_opened_again_while_the_server_holds_on_to_the_last() {
+    run(async {
+        let mock = Mock::start(|seen| (seen.method == "GET").then(|| reply(409, ""))).await;
+        let client = client_of(Connection { elicitation: true, ..connection(&mock.url, LEGACY) });
+        client.text_of("a").await;
+        until(|| mock.count("GET") == 2).await;
     });
 }
 

@@ -38,6 +38,15 @@ struct Groq {
 struct Usage {
     prompt_tokens: Option<f64>,
     completion_tokens: Option<f64>,
+    total_tokens: Option<f64>,
+}
+
+impl Usage {
+    /// xAI and Gemini count reasoning in the total alone.
+    fn output_tokens(&self) -> Option<f64> {
+        let beyond_prompt = self.total_tokens.zip(self.prompt_tokens).map(|(all, input)| all - input);
+        self.completion_tokens.into_iter().chain(beyond_prompt).reduce(f64::max)
+    }
 }
 
 #[derive(Deserialize)]
@@ -153,7 +162,7 @@ impl ChatReader {
     fn read(&mut self, draft: &mut Draft, data: &str, arrival: Arrival) -> Result<(), ReplyError> {
         let chunk: Chunk<'_> = parse(data)?;
         if let Some(usage) = chunk.usage.or(chunk.x_groq.and_then(|groq| groq.usage)) {
-            draft.report_usage(usage.prompt_tokens, usage.completion_tokens);
+            draft.report_usage(usage.prompt_tokens, usage.output_tokens());
         }
         if chunk.error.is_some() || (chunk.message.is_some() && chunk.choices.is_none()) {
             return Err(ReplyError::reported(data));
@@ -197,7 +206,14 @@ impl ChatReader {
         // Some servers send the same words under both names.
         let thought = message.reasoning_content.filter(|it| !it.is_empty()).or(message.reasoning);
         draft.thoughts.push_str(text(&thought));
-        self.reasoning_details.extend(message.reasoning_details.into_iter().flatten());
+        for detail in message.reasoning_details.into_iter().flatten() {
+            match self.reasoning_details.last_mut() {
+                Some(begun) if arrival == Arrival::Streamed && continues(begun, &detail) => {
+                    join_detail(begun, detail);
+                }
+                _ => self.reasoning_details.push(detail),
+            }
+        }
         for part in message.tool_calls.into_iter().flatten() {
             let call = match arrival {
                 Arrival::Streamed => draft.calls.merge(&part.piece())?,
@@ -206,6 +222,24 @@ impl ChatReader {
             call.signature = part.extra_content.or(call.signature.take());
         }
         Ok(())
+    }
+}
+
+/// OpenRouter streams a detail in pieces, and its signature covers the whole.
+fn continues(begun: &Value, piece: &Value) -> bool {
+    matches!(piece["type"].as_str(), Some("reasoning.text" | "reasoning.summary"))
+        && ["type", "index"].iter().all(|key| begun[key] == piece[key])
+        && begun["signature"].as_str().is_none_or(str::is_empty)
+}
+
+fn join_detail(begun: &mut Value, piece: Value) {
+    let (Value::Object(begun), Value::Object(piece)) = (begun, piece) else { return };
+    for (key, value) in piece.into_iter().filter(|(_, value)| !value.is_null()) {
+        let is_prose = key == "text" || key == "summary";
+        match (begun.entry(key).or_insert(Value::Null), value) {
+            (Value::String(text), Value::String(more)) if is_prose => text.push_str(&more),
+            (known, value) => *known = value,
+        }
     }
 }
 

@@ -50,6 +50,15 @@ struct Usage {
 struct Kind<'a> {
     #[serde(borrow)]
     r#type: Option<Text<'a>>,
+    #[serde(borrow)]
+    phase: Option<Text<'a>>,
+}
+
+impl Kind<'_> {
+    /// What a model says of its work on the way to the answer.
+    fn is_commentary(&self) -> bool {
+        text(&self.phase) == "commentary"
+    }
 }
 
 #[derive(Deserialize)]
@@ -79,6 +88,7 @@ pub(in crate::llm::wire) struct ResponsesReader {
     /// The items that the stream has finished, for servers whose last event leaves them out.
     finished: Vec<Box<RawValue>>,
     calls_begun: usize,
+    in_commentary: bool,
     kept: Option<Value>,
 }
 
@@ -86,14 +96,18 @@ impl Reader for ResponsesReader {
     fn event(&mut self, draft: &mut Draft, name: &str, data: &str) -> Result<(), ReplyError> {
         let event = || parse::<Event<'_>>(data);
         match &*event_type(name, data)? {
+            "response.output_text.delta" if self.in_commentary => {
+                draft.thoughts.push_str(text(&event()?.delta));
+            }
             "response.output_text.delta" => draft.text.push_str(text(&event()?.delta)),
             "response.refusal.delta" => draft.refusal.push_str(text(&event()?.delta)),
             "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
                 draft.thoughts.push_str(text(&event()?.delta));
             }
             "response.output_item.added" => {
-                let kind = event()?.item.map(kind_of).transpose()?;
-                self.calls_begun += usize::from(text(&kind) == "function_call");
+                let kind: Kind<'_> = parse(event()?.item.map_or("{}", RawValue::get))?;
+                self.calls_begun += usize::from(text(&kind.r#type) == "function_call");
+                self.in_commentary = kind.is_commentary();
             }
             "response.output_item.done" => {
                 self.finished.extend(event()?.item.map(ToOwned::to_owned))
@@ -163,13 +177,14 @@ fn add_items(draft: &mut Draft, items: &[&RawValue]) -> Result<Option<Value>, Re
     let (mut answer, mut refusal, mut thoughts) = (String::new(), String::new(), String::new());
     let mut is_plain = true;
     for raw in items {
-        let kind = kind_of(raw)?;
+        let kind: Kind<'_> = parse(raw.get())?;
         let item = || parse::<Item<'_>>(raw.get());
-        is_plain &= &*kind == "message";
-        match &*kind {
+        is_plain &= text(&kind.r#type) == "message" && kind.phase.is_none();
+        match text(&kind.r#type) {
             "message" => {
+                let said = if kind.is_commentary() { &mut thoughts } else { &mut answer };
                 for part in item()?.content.iter().flatten() {
-                    answer.push_str(text(&part.text));
+                    said.push_str(text(&part.text));
                     refusal.push_str(text(&part.refusal));
                 }
             }
@@ -196,8 +211,4 @@ fn add_items(draft: &mut Draft, items: &[&RawValue]) -> Result<Option<Value>, Re
 
 fn catch_up(streamed: &mut String, whole: &str) {
     streamed.push_str(whole.strip_prefix(streamed.as_str()).unwrap_or_default());
-}
-
-fn kind_of(item: &RawValue) -> Result<Text<'_>, ReplyError> {
-    Ok(parse::<Kind<'_>>(item.get())?.r#type.unwrap_or_default())
 }
