@@ -36,6 +36,7 @@ mod llm;
 mod mcp;
 mod message;
 mod policy;
+mod random;
 mod report;
 mod risk;
 mod secret;

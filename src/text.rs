@@ -34,7 +34,8 @@ pub(crate) fn read(path: &Path, max_bytes: usize) -> Result<String, TextError> {
     if bytes.len() > max_bytes {
         return Err(TextError::TooLarge(max_bytes));
     }
-    if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] = bytes.as_slice() {
+    if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0, _, 0, ..] | [_, 0, _, 0, ..] = bytes.as_slice()
+    {
         return Err(TextError::Utf16);
     }
     String::from_utf8(bytes).map_err(|error| TextError::NotUtf8 {

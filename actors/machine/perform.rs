@@ -10,7 +10,7 @@ use crate::actors::llm_actor::{Line, Query};
 use crate::actors::node::{ERROR_PORT, FAILURE_PORT, Handled, Output};
 use crate::actors::run::{Hop, Trail};
 use crate::expr::{JsonTemplate, Missing, Part, Template, UrlText, as_text};
-use crate::failure::Failure;
+use crate::failure::{Failure, FailureKind};
 use crate::message::{Message, Payload};
 use crate::timestamp::Timestamp;
 use crate::workflow::machine::{Act, Op};
@@ -176,7 +176,12 @@ impl Walk<'_> {
             listeners.room().await;
         }
         let permit = host.permit().await.map_err(failed)?;
-        host.send(permit, self.run.clone(), message, trail).await.and_then(reply_of).map_err(failed)
+        let handled = host.send(permit, self.run.clone(), message, trail).await;
+        let failure = handled.as_ref().map_or_else(Some, |handled| handled.failure.as_ref());
+        if failure.is_some_and(|failure| failure.kind() == FailureKind::OutcomeUnknown) {
+            self.run.in_doubt.lock().push(host.blueprint.id.clone());
+        }
+        handled.and_then(reply_of).map_err(failed)
     }
 }
 

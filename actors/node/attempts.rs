@@ -105,7 +105,7 @@ async fn attempt(
 /// An application's own node is one step as a whole.
 async fn process_as_step(node: &dyn AnyNode, cx: &Context, once: bool) -> Outcome {
     let take = async |effect: &Effect<'_>| {
-        if once && effect.sends() > 0 {
+        if once && (effect.sends() > 0 || cx.follows_a_doubt()) {
             let what = format!("Node '{}'", cx.node_id());
             let context = json!({ "payload": cx.message.payload });
             let repeat = cx.ask_about_unknown(CUSTOM_STEP, effect.sends(), &what, context).await?;

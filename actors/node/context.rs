@@ -108,6 +108,11 @@ impl Context {
         &self.services.shared
     }
 
+    /// Whether an earlier message of this run to this node may or may not have had its effect.
+    pub(crate) fn follows_a_doubt(&self) -> bool {
+        self.run.in_doubt.lock().contains(&self.blueprint.id)
+    }
+
     pub(crate) fn is_streamed(&self) -> bool {
         self.run.listeners.as_deref().is_some_and(Listeners::want_stream)
     }

@@ -89,7 +89,8 @@ impl Retry {
 /// The wait after `failures` in a row: doubling from `first`, plus up to a quarter as jitter.
 pub(crate) fn backoff(first: Duration, longest: Duration, failures: u32) -> Duration {
     let doubled = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
-    doubled.min(longest).mul_f64(1.0 + fastrand::f64() / 4.0).min(longest)
+    let jitter = crate::random::u64() as f64 / u64::MAX as f64 / 4.0;
+    doubled.min(longest).mul_f64(1.0 + jitter).min(longest)
 }
 
 #[derive(Clone, Default)]

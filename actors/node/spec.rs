@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{Node, NodeType};
-use crate::secret::{REFERENCE_PREFIX, Secret, names_a_credential, spells_out_a_password};
+use crate::secret::{REFERENCE_PREFIX, Secret, names_a_credential, spells_out_a_credential};
 
 /// What a node described in Rust has beyond its `config`.
 #[derive(Clone, Default)]
@@ -57,7 +57,7 @@ impl NodeSpec {
         if [REFERENCE_PREFIX, "${env."].iter().any(|start| secret.expose().starts_with(start)) {
             return self.put(path, secret.expose().into());
         }
-        let name = format!("given.{:016x}", fastrand::u64(..));
+        let name = format!("given.{:016x}", crate::random::u64());
         self.put(path, format!("{REFERENCE_PREFIX}{name}").into());
         self.extras.secrets.push((name, secret));
     }
@@ -75,8 +75,8 @@ impl fmt::Debug for NodeSpec {
 
 fn spells_out_a_key(path: &[&str], text: &str) -> bool {
     let holds_a_key = match path {
-        ["headers", name] => names_a_credential(name),
-        [.., "url" | "baseUrl"] => spells_out_a_password(text),
+        ["headers" | "env", name] => names_a_credential(name),
+        [.., "url" | "baseUrl"] => spells_out_a_credential(text),
         _ => false,
     };
     holds_a_key && !text.contains("${") && !text.starts_with(REFERENCE_PREFIX)

@@ -57,7 +57,8 @@ impl Effect<'_> {
             let agent = budget.as_ref().and_then(|budget| budget.agent.as_deref());
             entry.step.borrow_mut().agent = agent.map(String::from);
         }
-        if let Some(allowance) = run.account.allowance.as_ref().filter(|_| worst.cost != Some(0.0)) {
+        if let Some(allowance) = run.account.allowance.as_ref().filter(|_| worst.cost != Some(0.0))
+        {
             Box::pin(self.cx.off_the_clock(allowance.catch_up(None))).await?;
         }
         let mut verdict = pin!(run.account.reserve(budget, worst, is_model_call));
@@ -139,6 +140,10 @@ impl Context {
             let step = self.find_step(journal, kind, name, request())?;
             if let Some(outcome) = outcome_of(&step) {
                 return outcome;
+            }
+            if journal.winds_down && kind != StepKind::Memory {
+                self.unrepeatable.update(|under_way| under_way + step.sends.min(1));
+                Box::pin(journal.halt()).await;
             }
             journal.caught_up();
             let (secrets, step) = (&self.shared().secrets, RefCell::new(step));

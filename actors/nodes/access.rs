@@ -6,7 +6,9 @@ use crate::actors::node::{Context, Options};
 use crate::client::http::{HttpError, Target};
 use crate::expr::{ExprError, Lookup, Part, Root, Template, UrlText};
 use crate::failure::{Failure, FailureKind};
-use crate::secret::{REFERENCE_PREFIX, Secret, names_a_credential, spells_out_a_password};
+use crate::secret::{
+    REFERENCE_PREFIX, Secret, may_hold_a_key, names_a_credential, spells_out_a_credential,
+};
 
 const USE_A_REFERENCE: &str = "write ${decrypted:<name>} or ${env.NAME} in its place";
 
@@ -53,12 +55,24 @@ impl Sensitive {
         options.accept(key, is_reference.then_some(reference).ok_or(why))
     }
 
-    /// A map of them, such as `headers`.
-    pub(super) fn read_map(options: &mut Options<'_>, key: &'static str) -> Vec<(String, Self)> {
+    /// A map of them, such as `headers`, of which one is an `entry`.
+    pub(super) fn read_map(
+        options: &mut Options<'_>,
+        key: &'static str,
+        entry: &str,
+    ) -> Vec<(String, Self)> {
         let Some(value) = options.raw(key) else { return Vec::new() };
         let entries = options.accept(key, value.as_object().ok_or(format!("{key} must be a map")));
-        let read =
-            |(name, value): (&String, _)| Some((name.clone(), Self::read(options, key, value)?));
+        let read = |(name, value): (&String, _)| {
+            let text = Self::read(options, key, value)?;
+            // A workflow is stored with its runs, so a key that it spelt out would be stored too.
+            let is_literal = matches!(&text, Self::Template(text) if text.literal().is_some());
+            if is_literal && names_a_credential(name) {
+                let why = format!("{entry} '{name}' cannot hold a literal key: {USE_A_REFERENCE}");
+                options.fault(key, why);
+            }
+            Some((name.clone(), text))
+        };
         entries.into_iter().flatten().filter_map(read).collect()
     }
 
@@ -95,6 +109,17 @@ impl Sensitive {
             Part::Lookup(lookup) => configured(lookup, cx, used),
         };
         template.parts().iter().map(text).collect()
+    }
+
+    /// The value of the variable `name` for a program.
+    pub(super) fn resolve_variable(
+        &self,
+        name: &str,
+        cx: &Context,
+        used: &mut Vec<Secret>,
+    ) -> Result<String, Failure> {
+        let text = self.resolve_openly(cx, used)?;
+        if may_hold_a_key(name, &text) { self.resolve(cx, used) } else { Ok(text) }
     }
 }
 
@@ -133,13 +158,16 @@ pub(super) struct Resolved {
 impl Access {
     pub(super) fn read(options: &mut Options<'_>, url: &'static str, key: &'static str) -> Self {
         let mut address = options.raw(url);
-        if address.take_if(|url| url.as_str().is_some_and(spells_out_a_password)).is_some() {
-            options.fault(url, format!("{url} cannot hold a literal password: {USE_A_REFERENCE}"));
+        if address.take_if(|url| url.as_str().is_some_and(spells_out_a_credential)).is_some() {
+            options.fault(
+                url,
+                format!("{url} cannot hold a literal password or key: {USE_A_REFERENCE}"),
+            );
         }
         Self {
             url: address.and_then(|value| Sensitive::read(options, url, value)),
             key: Sensitive::read_reference(options, key),
-            headers: read_headers(options),
+            headers: Sensitive::read_map(options, "headers", "header"),
         }
     }
 
@@ -172,19 +200,6 @@ impl Access {
         let mut headers = self.headers.iter().zip(&resolved.header_values);
         headers.try_for_each(|((name, _), value)| target.header(name, value))
     }
-}
-
-/// A workflow is stored with its runs, so a key that it spelt out would be stored too.
-fn read_headers(options: &mut Options<'_>) -> Vec<(String, Sensitive)> {
-    let headers = Sensitive::read_map(options, "headers");
-    for (name, value) in &headers {
-        let is_literal = matches!(value, Sensitive::Template(text) if text.literal().is_some());
-        if is_literal && names_a_credential(name) {
-            let why = format!("header '{name}' cannot hold a literal key: {USE_A_REFERENCE}");
-            options.fault("headers", why);
-        }
-    }
-    headers
 }
 
 impl Resolved {

@@ -16,6 +16,8 @@ use crate::message::Message;
 use crate::policy::input::{ACCEPT, Answer, DECLINE, InputKind, Risk};
 use crate::policy::schema::Schema;
 
+pub(crate) const DECISION_KEY: &str = "input.decision";
+
 #[derive(Clone, Copy, PartialEq)]
 enum OnTimeout {
     Fail,
@@ -143,7 +145,7 @@ impl Node for AskInputNode {
                 return Err(Failure::of(FailureKind::TimedOut, silence));
             }
         };
-        output.metadata.insert("input.decision", answer.decision);
+        output.metadata.insert(DECISION_KEY, answer.decision);
         output.metadata.insert("input.text", answer.text);
         output.metadata.insert("input.data", answer.data);
         Ok(output.into())

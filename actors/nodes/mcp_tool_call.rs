@@ -123,15 +123,18 @@ impl Node for ToolCallNode {
             }
             asked
         } else {
+            let idempotent = server.idempotent.covers(tool, cx)?;
+            let may_repeat = !idempotent && cx.follows_a_doubt();
+            let needs_approval = may_repeat || server.approval.covers(tool, cx)?;
             let tool_use = ToolUse {
                 cx,
                 provider: Provider::Server(server, None),
                 step: STEP,
                 tool,
                 arguments,
-                approval: server.approval.covers(tool, cx)?.then_some(&server.approval),
-                may_repeat: false,
-                idempotent: server.idempotent.covers(tool, cx)?,
+                approval: needs_approval.then_some(&server.approval),
+                may_repeat,
+                idempotent,
                 resends: !self.has_retry_policy,
                 budget,
             };

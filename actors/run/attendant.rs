@@ -7,6 +7,7 @@ use super::launch::Launch;
 use super::registry::Link;
 use super::relay;
 use crate::actors::error::Error;
+use crate::actors::nodes::has_an_unremembered_call;
 use crate::actors::runtime::Shared;
 use crate::report::{RunReport, RunStatus, Step};
 use crate::store::{Claim, NewRun};
@@ -28,10 +29,8 @@ pub(super) enum Found {
 /// Has a stored run looked at, by one task at a time.
 pub(crate) fn attend(shared: &Arc<Shared>, id: Arc<str>) {
     if let Some(link) = shared.runs.begin_attending(&id) {
-        let (shared_by_task, counted) = (shared.clone(), shared.work.enter());
-        shared.spawn(async move {
-            keep_attending(&shared_by_task, &link, &id, Found::Changed).await;
-            drop(counted);
+        shared.spawn_work(async move |shared| {
+            keep_attending(&shared, &link, &id, Found::Changed).await;
         });
     }
 }
@@ -109,18 +108,23 @@ async fn take_over(
 ) -> Found {
     let mut report = RunReport::new(&run.id, &run.workflow_id, RunStatus::Running);
     report.usage = steps.iter().map(|step| step.usage).sum();
-    if cancel_requested {
-        let _spell = relay::Spell::begin(shared, &run.id);
-        Ending::Cancelled.write_into(&mut report);
-        return finish(shared, report).await;
-    }
-    match Launch::resumed(shared, run, steps) {
-        Ok(launch) => drive(shared, link, launch).await,
-        Err(error) => {
+    let goes_on = !cancel_requested || has_an_unremembered_call(&steps);
+    match goes_on.then(|| Launch::resumed(shared, run, steps, cancel_requested)) {
+        // Its journal cancels it, once it has come as far as it was.
+        Some(Ok(launch)) if cancel_requested => {
+            drive(shared, &Link { cancelled: Arc::default(), ..link.clone() }, launch).await
+        }
+        Some(Ok(launch)) => drive(shared, link, launch).await,
+        Some(Err(error)) if !cancel_requested => {
             release(shared, &report.run_id).await;
             shared.held_back.add(&report.run_id);
             report.error = Some(format!("the run cannot be resumed here: {error}"));
             announce(shared, report)
+        }
+        _ => {
+            let _spell = relay::Spell::begin(shared, &report.run_id);
+            Ending::Cancelled.write_into(&mut report);
+            finish(shared, report).await
         }
     }
 }

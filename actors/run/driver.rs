@@ -84,6 +84,7 @@ fn why_stopped(shared: &Shared, link: &Link, run: &RunState, stopped: Stopped) -
     let Stopped { node, failure } = stopped;
     let interrupted = failure.kind() == FailureKind::Interrupted;
     Stop::Ended(match node {
+        _ if run.journal.as_ref().is_some_and(|journal| journal.winds_down) => Ending::Cancelled,
         _ if interrupted && link.cancelled.is_raised() => Ending::Cancelled,
         _ if interrupted && run.journal.is_some() => return Stop::Interrupted(failure),
         _ if interrupted && shared.closing.is_raised() => Ending::Cancelled,

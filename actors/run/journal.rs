@@ -19,6 +19,8 @@ pub(crate) struct Journal {
     earlier: Mutex<HashMap<String, Step>>,
     resumed: bool,
     retracing: AtomicBool,
+    /// The run is cancelled, and retraces its steps only so that its nodes can tidy up.
+    pub winds_down: bool,
 }
 
 impl Journal {
@@ -33,11 +35,30 @@ impl Journal {
         let earlier: HashMap<_, _> =
             earlier.into_iter().flatten().map(|step| (step.key.clone(), step)).collect();
         let retracing = AtomicBool::new(!earlier.is_empty());
-        Self { store, run, cancelled, earlier: Mutex::new(earlier), resumed, retracing }
+        Self {
+            store,
+            run,
+            cancelled,
+            earlier: Mutex::new(earlier),
+            resumed,
+            retracing,
+            winds_down: false,
+        }
     }
 
     pub(crate) fn take(&self, key: &str) -> Option<Step> {
-        self.earlier.lock().remove(key)
+        let mut earlier = self.earlier.lock();
+        let step = earlier.remove(key);
+        if self.winds_down && earlier.is_empty() {
+            self.cancelled.raise();
+        }
+        step
+    }
+
+    /// Ends a run that winds down, at a step that it must not take.
+    pub(crate) async fn halt(&self) {
+        self.cancelled.raise();
+        std::future::pending().await
     }
 
     /// Queues the write at once. The future only tells how it went.

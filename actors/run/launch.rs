@@ -43,7 +43,7 @@ pub(super) struct Launch {
 pub(super) enum History {
     NotStored,
     New,
-    Resumed(Vec<Step>),
+    Resumed { steps: Vec<Step>, winds_down: bool },
 }
 
 impl Launch {
@@ -52,14 +52,16 @@ impl Launch {
         shared: &Arc<Shared>,
         run: NewRun,
         steps: Vec<Step>,
+        winds_down: bool,
     ) -> Result<Self, Error> {
         let setup: Setup = json::parse(&run.setup)
             .map_err(|error| StoreError::Storage(format!("its set-up cannot be read: {error}")))?;
         let workflow = shared.workflow_of(&run.definition)?;
         let script = match (&shared.scripts, setup.script) {
-            (Some(given), stored) => Some((given.script.clone(), stored.unwrap_or_default().1)),
+            (Some(given), Some((_, position))) => Some((given.script.clone(), position)),
             (None, Some((source, position))) => Some((Script::from_json(source)?, position)),
-            (None, None) => None,
+            // A script must not answer for the people, or stand in for the tools, of a real run.
+            (_, None) => None,
         };
         let script = script.map(|(script, position)| Playback::new(script, position, &steps));
         Ok(Self {
@@ -70,7 +72,7 @@ impl Launch {
             model_retries: setup.model_retries,
             allowance: setup.allowance.map(|name| Allowance::named(shared, &name)),
             script,
-            history: History::Resumed(steps),
+            history: History::Resumed { steps, winds_down },
         })
     }
 
@@ -84,18 +86,20 @@ impl Launch {
         run.journal = match history {
             History::NotStored => None,
             History::New => Some(journal(None)),
-            History::Resumed(steps) => {
+            History::Resumed { steps, winds_down } => {
                 for step in steps.iter().filter(|step| step.usage.calls > 0) {
                     run.account.carry_over(step.agent.as_deref(), step.usage);
                 }
                 for step in steps.iter().filter(|step| counts_as_question(step)) {
                     run.count_question(&step.node_id);
                 }
-                Some(journal(Some(steps)))
+                let mut journal = journal(Some(steps));
+                journal.winds_down = winds_down;
+                Some(journal)
             }
         };
         (run.listeners, run.script) = (Some(link.listeners.clone()), script.map(Arc::new));
-        run.model_retries = model_retries;
+        (run.model_retries, run.ignores_decisions) = (model_retries, workflow.ignores_decisions());
         run
     }
 }

@@ -114,7 +114,7 @@ impl Runtime {
         shared.runs.add(launch.id.clone(), link.clone(), unstored);
         let run = Run::new(self.clone(), launch.id.clone(), listener, stored).owning();
         let Some(record) = record else {
-            launch_unstored(shared, link, launch);
+            shared.spawn_work(async move |shared| _ = drive(&shared, &link, launch).await);
             return Ok(run);
         };
         let created = launch_stored(shared, link, launch, record).await;
@@ -173,14 +173,6 @@ fn record_of(
     }))
 }
 
-fn launch_unstored(shared: &Arc<Shared>, link: Link, launch: Launch) {
-    let (shared_by_task, counted) = (shared.clone(), shared.work.enter());
-    shared.spawn(async move {
-        drive(&shared_by_task, &link, launch).await;
-        drop(counted);
-    });
-}
-
 /// Acts on the store's answer in a task of its own, since the caller may stop waiting for it.
 fn launch_stored(
     shared: &Arc<Shared>,
@@ -191,9 +183,8 @@ fn launch_stored(
     let (creating, (confirm, confirmed)) =
         (shared.store.backend().create(record), oneshot::channel());
     let launch = Launch { history: History::New, ..launch };
-    let (shared_by_task, counted) = (shared.clone(), shared.work.enter());
-    shared.spawn(async move {
-        let (shared, id, created) = (&shared_by_task, launch.id.clone(), creating.await);
+    shared.spawn_work(async move |shared| {
+        let (shared, id, created) = (&shared, launch.id.clone(), creating.await);
         let (owned, queued) = (created == Ok(Created::Owned), created == Ok(Created::Queued));
         let _ = confirm.send(created);
         let found = if owned && relay::is_better_elsewhere(shared, launch.allowance.as_ref()) {
@@ -210,7 +201,6 @@ fn launch_stored(
             announce(shared, lost_sight(&id, &Error::UnknownRun(id.to_string())))
         };
         keep_attending(shared, &link, &id, found).await;
-        drop(counted);
     });
     confirmed
 }

@@ -41,6 +41,10 @@ pub(crate) struct RunState {
     pub script: Option<Arc<Playback>>,
     /// `retries` for a model node that does not set it.
     pub model_retries: u32,
+    /// Nothing in its workflow reads what a person decided, so a `reject` would go unheeded.
+    pub ignores_decisions: bool,
+    /// The nodes of a state machine that have had a call of unknown outcome.
+    pub in_doubt: Mutex<Vec<Arc<str>>>,
     /// Raised when the run is put down to be resumed, so that what it drops is not given up.
     pub(super) suspending: Flag,
     /// What holds for a node without a `budget`. `None` when no node has one.
@@ -67,6 +71,8 @@ impl RunState {
             journal: None,
             script: None,
             model_retries: 0,
+            ignores_decisions: false,
+            in_doubt: Mutex::default(),
             suspending: Flag::default(),
             limits: None,
             questions_by_node: Mutex::default(),

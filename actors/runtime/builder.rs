@@ -12,7 +12,8 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
-use super::shared::{AllowedHosts, Shared, WORKFLOWS_KEPT};
+use super::allowed_hosts::AllowedHosts;
+use super::shared::{Shared, WORKFLOWS_KEPT};
 use super::{Owner, Runtime, upkeep};
 use crate::actors::error::Error;
 use crate::actors::inputs::Inputs;

@@ -1,5 +1,6 @@
 //! The [`Runtime`]: an application's handle on the actors.
 
+mod allowed_hosts;
 mod builder;
 mod held_back;
 mod questions;

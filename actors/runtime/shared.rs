@@ -7,20 +7,21 @@ use std::sync::Arc;
 
 use actix::Addr;
 use actix_rt::ArbiterHandle;
+use futures_util::FutureExt;
 use lru::LruCache;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::broadcast;
-use url::Url;
 
+use super::allowed_hosts::AllowedHosts;
 use super::held_back::HeldBack;
 use crate::actors::allowance::Allowances;
 use crate::actors::error::LoadError;
 use crate::actors::inputs::Inputs;
 use crate::actors::nodes::Function;
 use crate::actors::observer::Observer;
+use crate::actors::run::Registry;
 use crate::actors::run::relay::Relaying;
-use crate::actors::run::{Names, Registry};
 use crate::actors::script::Scripts;
 use crate::actors::supervisor::Supervisor;
 use crate::actors::sync::{Flag, Gauge};
@@ -29,7 +30,6 @@ use crate::actors::workflow::{Loader, Workflow};
 use crate::client::http::Http;
 use crate::client::mcp::McpPool;
 use crate::failure::Failure;
-use crate::policy::egress::{Egress, EgressError, HostList};
 use crate::policy::guards::{Pace, check_payload};
 use crate::policy::input::InputRequest;
 use crate::secret::Secrets;
@@ -81,6 +81,15 @@ impl Shared {
         self.arbiter.spawn(task);
     }
 
+    /// Spawns a task that counts as `work` until it ends.
+    pub(crate) fn spawn_work<F: Future<Output = ()> + Send + 'static>(
+        self: &Arc<Self>,
+        task: impl FnOnce(Arc<Self>) -> F,
+    ) {
+        let counted = self.work.enter();
+        self.spawn(task(self.clone()).map(|()| drop(counted)));
+    }
+
     /// The thread for a run's jobs, or `None` for the supervisor's. It goes by the id, so that a
     /// run which has waited in the store comes back to the MCP sessions that it had.
     pub(crate) fn worker_for(&self, run: &str) -> Option<&Addr<Worker>> {
@@ -113,53 +122,6 @@ impl Shared {
         let workflow = self.loader.restore(definition)?;
         self.workflows.lock().put(definition.id.clone(), workflow.clone());
         Ok(workflow)
-    }
-}
-
-/// The settings' host lists, parsed.
-pub(crate) struct AllowedHosts {
-    pub egress: Egress,
-    mcp: HostList,
-    by_workflow: HashMap<String, HostList>,
-    by_bundle: HashMap<String, HostList>,
-}
-
-impl AllowedHosts {
-    pub(crate) fn new(settings: &Settings) -> Result<Self, EgressError> {
-        let each = |setting: &str, lists: &HashMap<String, Vec<String>>| {
-            let parse = |(id, hosts): (&String, &Vec<String>)| {
-                Ok((id.clone(), HostList::new(&format!("{setting}.{id}"), hosts)?))
-            };
-            lists.iter().map(parse).collect::<Result<_, EgressError>>()
-        };
-        Ok(Self {
-            egress: Egress::new(&settings.egress.allowed_hosts)?,
-            mcp: HostList::new("mcp-client.allowed-hosts", &settings.mcp.allowed_hosts)?,
-            by_workflow: each("egress.by-workflow", &settings.egress.by_workflow)?,
-            by_bundle: each("egress.by-session", &settings.egress.by_session)?,
-        })
-    }
-
-    pub(crate) fn check_model(
-        &self,
-        url: &Url,
-        from_data: bool,
-        names: &Names,
-    ) -> Result<(), Failure> {
-        self.egress.check_url(url, from_data).map_err(Failure::refused)?;
-        let of_bundle = names.bundle.as_ref().and_then(|id| self.by_bundle.get(id));
-        let mut lists = self.by_workflow.get(&names.workflow).into_iter().chain(of_bundle);
-        lists.try_for_each(|list| list.check(url)).map_err(Failure::refused)
-    }
-
-    pub(crate) fn check_mcp(
-        &self,
-        url: &Url,
-        from_data: bool,
-        names: &Names,
-    ) -> Result<(), Failure> {
-        self.check_model(url, from_data, names)?;
-        self.mcp.check(url).map_err(Failure::refused)
     }
 }
 

@@ -109,8 +109,12 @@ async fn adopt(shared: &Arc<Shared>, held_back: usize) -> Result<(), StoreError>
     if room > 0 {
         let ready =
             shared.store.backend().claimable(&shared.group, Timestamp::now(), room + held_back);
-        let due = ready.await?.into_iter().filter(|run| !shared.held_back.holds(run));
-        due.take(room).for_each(|run| attend(shared, run.into()));
+        let (held, due): (Vec<_>, Vec<_>) =
+            ready.await?.into_iter().partition(|run| shared.held_back.holds(run));
+        due.into_iter().take(room).for_each(|run| attend(shared, run.into()));
+        if let Some(relay) = shared.store.backend().relay().filter(|_| !held.is_empty()) {
+            drop(relay.decline(held));
+        }
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use super::{Loaded, Program, Stored, Workflow};
 use crate::actors::error::LoadError;
 use crate::actors::machine::{Actions, Application, staff};
 use crate::actors::node::{Blueprint, Extras, Node, NodeType, Options};
-use crate::actors::nodes::built_in_types;
+use crate::actors::nodes::{DECISION_KEY, built_in_types};
 use crate::actors::run::Names;
 use crate::expr::{Root, Template};
 use crate::llm::Provider;
@@ -234,6 +234,11 @@ impl Loader {
                 Program::Machine(Box::new(staff(document, &shape, known, &mut nodes, faults)?))
             }
         };
+        faults.extend(unpriced(nodes.iter().flatten()).map(|node| {
+            let why =
+                "it needs prices, since another node's budget.maxCost holds for the whole run";
+            document.fault(&node.shape.config_place, format!("node '{}': {why}", node.id))
+        }));
         let queue_by = shape.queue_by.and_then(|(text, place)| {
             read_queue_by(&text).map_err(|e| faults.push(document.fault(&place, e))).ok()
         });
@@ -243,10 +248,11 @@ impl Loader {
             description: shape.description,
             document: document.clone(),
             overrides: self.overrides.clone(),
-            salt: origin.extras.values().any(from_rust).then(|| fastrand::u64(..)),
+            salt: origin.extras.values().any(from_rust).then(crate::random::u64),
             nodes: nodes.into_iter().map(|node| node.map(Arc::new)).collect::<Option<_>>()?,
             program,
             queue_by,
+            ignores_decisions: !document.mentions(DECISION_KEY),
             definition: Default::default(),
             hosts: Default::default(),
         })))
@@ -270,6 +276,17 @@ impl Loader {
         };
         Blueprint::check(document, node, node_type, secrets, faults)
     }
+}
+
+/// The model nodes whose calls would count as free under the run's `maxCost`.
+fn unpriced<'a>(
+    nodes: impl Iterator<Item = &'a Blueprint> + Clone,
+) -> impl Iterator<Item = &'a Blueprint> {
+    let sets = |node: &Blueprint, key| {
+        node.shape.config.get("budget").is_some_and(|it| !it[key].is_null())
+    };
+    let is_limited = nodes.clone().any(|node| sets(node, "maxCost") && !sets(node, "agent"));
+    nodes.filter(move |node| is_limited && node.priced == Some(false) && !sets(node, "agent"))
 }
 
 fn read_queue_by(text: &str) -> Result<Template, String> {

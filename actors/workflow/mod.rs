@@ -45,6 +45,7 @@ struct Loaded {
     nodes: Vec<Arc<Blueprint>>,
     program: Program,
     queue_by: Option<Template>,
+    ignores_decisions: bool,
     definition: OnceLock<Arc<Definition>>,
     hosts: Mutex<Vec<(Weak<Shared>, Hosts)>>,
 }
@@ -74,6 +75,8 @@ pub struct NodeInfo {
     pub calls_model: bool,
     /// Whether it has `prices`.
     pub has_prices: bool,
+    /// Whether it may void text that it has streamed, by `retries`, `engine.retry` or `outputSchema`.
+    pub may_retry: bool,
 }
 
 impl Workflow {
@@ -117,12 +120,16 @@ impl Workflow {
             node_type: node.shape.kind.clone(),
             calls_model: node.priced.is_some(),
             has_prices: node.priced == Some(true),
+            may_retry: node.policy.retry.is_some()
+                || node.shape.config.contains_key("outputSchema")
+                || node.shape.config.get("retries").is_some_and(|retries| retries != 0),
         };
         let state = |id: &str| NodeInfo {
             node_id: id.into(),
             node_type: "STATE".into(),
             calls_model: false,
             has_prices: false,
+            may_retry: false,
         };
         let nodes = &self.0.nodes;
         match &self.0.program {
@@ -169,6 +176,10 @@ impl Workflow {
 
     pub(crate) fn program(&self) -> &Program {
         &self.0.program
+    }
+
+    pub(crate) fn ignores_decisions(&self) -> bool {
+        self.0.ignores_decisions
     }
 
     pub(crate) fn queue_key(&self, input: &Payload) -> Result<Option<String>, Error> {

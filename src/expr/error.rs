@@ -38,6 +38,11 @@ pub(crate) enum Problem {
     Expected { wanted: &'static str, found: &'static str },
     #[error("'{operator}' does not apply to {left} and {right}")]
     Operands { operator: &'static str, left: &'static str, right: &'static str },
+    #[error(
+        "'+' has a number and text that spells one: to add, convert the text as in \
+         ${{start.amount:double}}, and to join, begin with '' +"
+    )]
+    SumOrJoin,
     #[error("{receiver} has no method {method}()")]
     Receiver { method: &'static str, receiver: &'static str },
     #[error("index {index} is out of range for length {length}")]

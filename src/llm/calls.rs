@@ -92,7 +92,7 @@ impl Calls {
             };
             if call.id.is_empty() || !taken.insert(call.id.clone()) {
                 // Random, because an id must not recur anywhere in the conversation.
-                call.id = format!("call_{:016x}", fastrand::u64(..));
+                call.id = format!("call_{:016x}", crate::random::u64());
             }
             Ok(Action { tool, arguments: arguments.into(), id: call.id })
         };

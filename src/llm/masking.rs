@@ -62,10 +62,11 @@ impl Masker {
     }
 
     fn occurs_in(&self, turn: &Turn) -> bool {
-        let in_text = |text: &str| self.secrets.iter().any(|secret| text.contains(secret.expose()));
-        let has_more = !turn.actions().is_empty() || turn.reasoning().is_some();
-        in_text(turn.content())
-            || (has_more && serde_json::to_string(turn).is_ok_and(|whole| in_text(&whole)))
+        if turn.actions().is_empty() && turn.reasoning().is_none() {
+            return self.secrets.iter().any(|secret| turn.content().contains(secret.expose()));
+        }
+        let whole = serde_json::to_string(turn).unwrap_or_default();
+        self.secrets.iter().any(|secret| secret.is_in_json(&whole))
     }
 }
 

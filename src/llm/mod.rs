@@ -19,6 +19,7 @@ mod tools;
 mod turn;
 mod wire;
 
+pub(crate) use self::schema::suits_anthropic;
 pub(crate) use actions::{ActionFilter, extract_actions};
 pub(crate) use decoder::Decoder;
 pub(crate) use failure::{ProviderError, ReplyError};
@@ -31,4 +32,3 @@ pub(crate) use route::{Route, RouteError};
 pub(crate) use tools::{Tool, ToolSet, parse_tools};
 pub(crate) use turn::Turn;
 pub use turn::{Action, Role};
-pub(crate) use self::schema::suits_anthropic;

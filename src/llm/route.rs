@@ -61,7 +61,9 @@ impl Route {
         };
         let host = Host::of(&url, &own);
         let base_path = match (url.path().trim_end_matches('/'), host, provider) {
-            ("" | "/openai", Host::Azure, Provider::OpenAi | Provider::OpenAiCompatible) => "/openai/v1",
+            ("" | "/openai", Host::Azure, Provider::OpenAi | Provider::OpenAiCompatible) => {
+                "/openai/v1"
+            }
             (path, ..) => path,
         };
         let format = choose_format(provider, api, host, base_path)?;

@@ -140,10 +140,10 @@ pub(crate) fn suits_anthropic(schema: &Value) -> bool {
         let is_a_map = has_type(node, "object") && !has_any(&["properties"])
             || node.get("additionalProperties").is_some_and(Value::is_object);
         let mut choices = node.get("enum").and_then(Value::as_array).into_iter().flatten();
-        suits &= !is_a_map
-            && has_any(&["type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"])
-            && !(has_any(&["anyOf", "oneOf"]) && has_any(&["type", "properties"]))
-            && !choices.any(|choice| choice.is_object() || choice.is_array());
+        let is_refused = !has_any(&["type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"])
+            || has_any(&["anyOf", "oneOf"]) && has_any(&["type", "properties"])
+            || choices.any(|choice| choice.is_object() || choice.is_array());
+        suits &= !is_a_map && !is_refused;
     });
     suits
 }

@@ -36,11 +36,23 @@ impl RpcError {
 /// One message. Ids and tokens that we cannot have issued are `None`.
 #[derive(Debug)]
 pub(crate) enum Incoming<'a> {
-    Response { id: Option<u64>, outcome: Result<&'a RawValue, RpcError> },
-    Request { id: &'a RawValue, method: String, params: Option<&'a RawValue> },
-    Progress { token: Option<u64>, message: Option<String> },
+    Response {
+        id: Option<u64>,
+        outcome: Result<&'a RawValue, RpcError>,
+    },
+    Request {
+        id: &'a RawValue,
+        method: String,
+        params: Option<&'a RawValue>,
+    },
+    Progress {
+        token: Option<u64>,
+        message: Option<String>,
+    },
     /// The server withdraws a request of its own.
-    Cancelled { id: &'a RawValue },
+    Cancelled {
+        id: &'a RawValue,
+    },
     OtherNotification,
 }
 
@@ -91,7 +103,9 @@ pub(crate) fn decode_one(text: &str) -> serde_json::Result<Incoming<'_>> {
     let Envelope { id, method, params, result, error } = serde_json::from_str(text)?;
     match (method, id) {
         (Some(method), Some(id)) => Ok(Incoming::Request { id, method, params }),
-        (Some(method), None) => Ok(notification(&method, params).unwrap_or(Incoming::OtherNotification)),
+        (Some(method), None) => {
+            Ok(notification(&method, params).unwrap_or(Incoming::OtherNotification))
+        }
         (None, id) => {
             let outcome = error.map(Err).or(result.map(Ok));
             let outcome = outcome.ok_or_else(|| serde_json::Error::custom("no result or error"))?;
@@ -111,7 +125,8 @@ pub(crate) fn addressee(text: &str) -> Option<u64> {
 fn notification<'a>(method: &str, params: Option<&'a RawValue>) -> Option<Incoming<'a>> {
     match method {
         "notifications/progress" => {
-            let ProgressParams { progress_token, message } = serde_json::from_str(params?.get()).ok()?;
+            let ProgressParams { progress_token, message } =
+                serde_json::from_str(params?.get()).ok()?;
             Some(Incoming::Progress { token: our_id(progress_token), message })
         }
         "notifications/cancelled" => {

@@ -115,7 +115,8 @@ impl CallReply {
         let raw: RawReply = serde_json::from_str(result.get())?;
         if raw.result_type == Some(ResultType::InputRequired) {
             let requests = raw.input_requests.into_iter().flatten();
-            let forms = Vec::from_iter(requests.map(|(key, InputRequest::Elicit(form))| (key, form)));
+            let forms =
+                Vec::from_iter(requests.map(|(key, InputRequest::Elicit(form))| (key, form)));
             // The next round would be the same call again.
             if forms.is_empty() && raw.request_state.is_none() {
                 return Err(serde_json::Error::missing_field("inputRequests"));

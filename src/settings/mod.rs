@@ -178,6 +178,11 @@ impl Settings {
         self.memory.dir.as_deref()
     }
 
+    /// `store.retention`.
+    pub fn retention(&self) -> Duration {
+        self.store.retention
+    }
+
     /// `limits.payload-bytes`.
     pub fn payload_limit(&self) -> usize {
         self.limits.payload_bytes

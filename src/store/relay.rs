@@ -32,6 +32,9 @@ pub(crate) trait Relay {
     /// that is out of touch at the time misses it.
     fn send(&self, to: Option<Address>, message: &str) -> Pending<()>;
 
+    /// Offers the others at once what `claimable` has given this handle in vain.
+    fn decline(&self, runs: Vec<String>) -> Pending<()>;
+
     /// Whether another process of the group has much less to do than this one.
     fn is_overloaded(&self) -> bool;
 }

@@ -86,6 +86,7 @@ const ROWS: [&[&str]; 4] = [
         "framing",
         "host",
         "message",
+        "random",
         "risk",
         "secret",
         "settings",

@@ -124,7 +124,8 @@ impl<'a> Rules<'a> {
         let idempotent = is_harmless
             || agent.idempotent.covers(tool, cx)?
             || agent.idempotent.covers(knows_it, cx)?;
-        let may_repeat = !idempotent && rounds.in_doubt.contains(knows_it);
+        let may_repeat =
+            !idempotent && (rounds.in_doubt.contains(knows_it) || cx.follows_a_doubt());
         let approval = match server.map(|its| &its.server.approval) {
             Some(approval) if approval.covers(tool, cx)? => Some(approval),
             _ => {

@@ -15,12 +15,13 @@ use crate::actors::script::Playback;
 use crate::client::chat::{ChatEndpoint, ChatError};
 use crate::failure::Failure;
 use crate::llm::{
-    ActionFilter, ChatRequest, Completion, Decoder, Delta, Provider, TokenUsage, Turn,
+    Action, ActionFilter, ChatRequest, Completion, Decoder, Delta, Provider, TokenUsage, Turn,
     extract_actions,
 };
 use crate::policy::budget::{Prices, WorstCase};
 use crate::policy::guards::{Refusal, check_answer, check_prompt};
 use crate::report::StepKind;
+use crate::secret::Secrets;
 use crate::timestamp::millis;
 
 /// A server that asks for a longer wait than this is not tried again.
@@ -101,6 +102,9 @@ impl Attempt<'_> {
             let shown = extract_actions(completion.turn.content()).0;
             check_answer(denied, &completion.turn, &shown).map_err(Failure::refused)?;
             cx.send_text(&shown);
+        }
+        if cx.run.journal.is_some() {
+            check_storable(&completion.turn, &cx.shared().secrets)?;
         }
         Ok(Replied { completion, latency_ms: millis(self.first_began.elapsed()) })
     }
@@ -210,6 +214,17 @@ impl Attempt<'_> {
         Box::pin(sleep(wait)).await;
         Ok(wait)
     }
+}
+
+/// The journal masks secrets, and a tool must not be called with a mask in place of an argument.
+fn check_storable(turn: &Turn, secrets: &Secrets) -> Result<(), Failure> {
+    let has_a_secret =
+        |call: &&Action| !secrets.found_in_json(&call.arguments.to_string()).is_empty();
+    turn.actions().iter().find(has_a_secret).map_or(Ok(()), |Action { tool, .. }| {
+        Err(Failure::refused(format_args!(
+            "its call to '{tool}' holds a secret, which cannot be stored"
+        )))
+    })
 }
 
 fn failure_of(error: ChatError) -> Failure {

@@ -13,7 +13,9 @@ use crate::actors::node::{Context, backoff};
 use crate::actors::nodes::LlmReply;
 use crate::expr::as_text;
 use crate::failure::{Failure, FailureKind};
-use crate::llm::{ChatRequest, Completion, Provider, TokenUsage, ToolSet, Turn, extract_actions, suits_anthropic};
+use crate::llm::{
+    ChatRequest, Completion, Provider, TokenUsage, ToolSet, Turn, extract_actions, suits_anthropic,
+};
 use crate::policy::budget::Prices;
 use crate::policy::schema::Schema;
 

@@ -12,12 +12,15 @@ use super::server::Miss;
 use super::{Approval, Server, ToolReply};
 use crate::actors::event::Event;
 use crate::actors::node::{Context, Effect, Repeat};
+use crate::actors::nodes::DECISION_KEY;
 use crate::actors::script::tool_result_of;
 use crate::client::mcp::Connection;
+use crate::expr::Scope;
 use crate::failure::{Failure, FailureKind};
 use crate::mcp::ToolResult;
 use crate::policy::budget::{Budget, WorstCase};
 use crate::policy::guards::check_tool_call;
+use crate::policy::input::REJECT;
 use crate::report::StepKind;
 use crate::timestamp::millis;
 use crate::usage::Usage;
@@ -137,6 +140,13 @@ impl ToolUse<'_> {
             Provider::Server(server, _) => Some(server),
             Provider::Function => None,
         };
+        if cx.run.ignores_decisions
+            && cx.metadata().get(DECISION_KEY).is_some_and(|it| it == REJECT)
+        {
+            return Err(Failure::refused(format_args!(
+                "Tool '{tool}' is not called after a reject"
+            )));
+        }
         server.map(|server| server.endpoint.check_allowed(tool, cx)).transpose()?;
         let settings = &cx.shared().settings;
         check_tool_call(settings, tool, arguments, encoded, server.is_some())

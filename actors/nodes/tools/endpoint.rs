@@ -63,9 +63,9 @@ impl Endpoint {
                 let mut text = |text: &Sensitive| text.resolve_openly(cx, &mut secrets);
                 let (command, args) =
                     (text(command)?, args.iter().map(&mut text).collect::<Result<_, _>>()?);
-                let env = env
-                    .iter()
-                    .map(|(name, value)| Ok((name.clone(), value.resolve(cx, &mut secrets)?)));
+                let env = env.iter().map(|(name, value)| {
+                    Ok((name.clone(), value.resolve_variable(name, cx, &mut secrets)?))
+                });
                 let env = env.collect::<Result<_, Failure>>()?;
                 Ok(Arc::new(connect(Server::Stdio { command, args, env, secrets })))
             }
@@ -173,7 +173,7 @@ fn read_stdio(options: &mut Options<'_>) -> Option<Transport> {
     let args = args.and_then(|args| options.accept("args", args)).into_iter().flatten();
     let args: Vec<_> =
         args.filter_map(|arg: &Value| Sensitive::read(options, "args", arg)).collect();
-    let env = Sensitive::read_map(options, "env");
+    let env = Sensitive::read_map(options, "env", "variable");
     let from_data = [
         ("command", command.iter().any(Sensitive::reads_message)),
         ("args", args.iter().any(Sensitive::reads_message)),

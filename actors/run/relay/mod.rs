@@ -14,9 +14,9 @@ use tokio::time::{MissedTickBehavior, interval};
 
 pub(super) use self::asking::{ask, heard_out};
 pub(super) use self::telling::Spell;
+use crate::actors::allowance::Allowance;
 use crate::actors::event::Event;
 use crate::actors::listeners::Listen;
-use crate::actors::allowance::Allowance;
 use crate::actors::runtime::Shared;
 use crate::actors::supervisor::Reset;
 use crate::store::{Address, Notice, Relay, StoreError, json};

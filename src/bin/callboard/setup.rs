@@ -154,7 +154,7 @@ impl Setup {
         Responder::new(name.as_deref().unwrap_or("cli")).role("operator")
     }
 
-    /// A command for the user to type, which meets the same store and settings file.
+    /// A command for the user to type, which meets the same store and settings.
     pub fn command(&self, words: impl std::fmt::Display) -> String {
         let store = match &self.place {
             Place::File(file) if *file != default_store(None) => {
@@ -165,7 +165,12 @@ impl Setup {
             _ => String::new(),
         };
         let config = self.args.config.as_deref().map(|file| format!(" --config {}", quote(file)));
-        format!("callboard {words}{store}{}", config.unwrap_or_default())
+        // The server's settings may hold keys, and no command that is suggested needs them.
+        let set = self.args.set.iter().filter(|assignment| {
+            !assignment.trim_start().trim_start_matches("yukta.").starts_with("server")
+        });
+        let set = set.map(|assignment| format!(" --set {}", quote(Path::new(assignment))));
+        format!("callboard {words}{store}{}", String::from_iter(config.into_iter().chain(set)))
     }
 }
 

@@ -119,7 +119,8 @@ impl McpError {
     /// A 400 need not mean that the session is gone, but keeping it could fail every call.
     pub(super) fn casts_doubt_on_session(&self) -> bool {
         let bad_request = self.status() == Some(400);
-        self.stale || bad_request && self.rpc().is_none_or(|rpc| rpc.code != RpcError::INVALID_PARAMS)
+        self.stale
+            || bad_request && self.rpc().is_none_or(|rpc| rpc.code != RpcError::INVALID_PARAMS)
     }
 
     pub(super) fn is_stale(&self) -> bool {

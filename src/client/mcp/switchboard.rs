@@ -192,7 +192,8 @@ impl Switchboard {
         };
         let Some(id) = id else { return };
         let rejected = |error: RpcError| {
-            let outcome = if error.is_an_interruption() { Outcome::Unknown } else { Outcome::Answered };
+            let outcome =
+                if error.is_an_interruption() { Outcome::Unknown } else { Outcome::Answered };
             Cause::Rpc(self.masked(error)).with(outcome)
         };
         self.settle(id, outcome.map(RawValue::to_owned).map_err(rejected));

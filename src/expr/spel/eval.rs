@@ -8,7 +8,7 @@ use super::Outcome;
 use super::ast::{Action, Arm, Each, Node, Operation, Origin, Path, Regex, Step, WhichPayload};
 use super::meter::Meter;
 use super::methods::{Method, field, index};
-use super::operators::{boolean, string};
+use super::operators::{Operator, boolean, check_sum, string};
 use crate::expr::Scope;
 use crate::expr::error::{Problem, excerpt};
 
@@ -78,6 +78,8 @@ impl<'a> Evaluator<'a, '_> {
 
     fn operations(&self, first: &'a Node, rest: &'a [Operation]) -> Outcome<'a> {
         let mut left = self.eval(first)?;
+        // Text in the expression itself shows that `+` is meant to join.
+        let mut joins = first.as_str().is_some();
         for operation in rest {
             self.meter.spend(1)?;
             left = Cow::Owned(match operation {
@@ -85,7 +87,12 @@ impl<'a> Evaluator<'a, '_> {
                 Operation::Or(right) => (boolean(&left)? || self.holds(right)?).into(),
                 Operation::Matches(regex) => self.search(&left, regex)?,
                 Operation::Binary(operator, right) => {
-                    operator.apply(left, &*self.eval(right)?, self.meter)?
+                    joins |= right.as_str().is_some();
+                    let right = self.eval(right)?;
+                    if *operator == Operator::Add && !joins {
+                        check_sum(&left, &right, self.meter)?;
+                    }
+                    operator.apply(left, &right, self.meter)?
                 }
             });
         }

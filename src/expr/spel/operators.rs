@@ -109,6 +109,16 @@ impl Numbers {
     }
 }
 
+/// A CSV cell is text, and `'1501'` for `cell + 1` would be a wrong result.
+pub(super) fn check_sum(left: &Value, right: &Value, meter: &Meter) -> Result<(), Problem> {
+    match (left, right) {
+        (Value::String(text), Value::Number(_)) | (Value::Number(_), Value::String(text)) => {
+            number_in(text, meter)?.map_or(Ok(()), |_| Err(Problem::SumOrJoin))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn concatenate(left: Cow<'_, Value>, right: &Value, meter: &Meter) -> Result<Value, Problem> {
     let mut text = match left {
         Cow::Owned(Value::String(text)) => text,

@@ -86,6 +86,7 @@ fn selection_and_projection() {
         payload.items.?[#this['state'] == 'ok'].size() => 2
         payload.items.?[state == 'ok'].![id * #root.payload.n] => [7, 21]
         {payload.items.^[state == 'ok'].id, payload.items.$[state == 'ok'].id, {1}.^[false]} => [1, 3, null]
+        '' + {'150'}[0] + 1 => "1501"
         {{1, 2}, {3}}.![#this.![#this + 1]] => [[2, 3], [4]]
         {'a', 'bc'}.?[length() > 1] => ["bc"]
         {{a: 1, b: 2}.?[value > 1], {a: 1}.![key], {a: 1, b: 2}.^[true]} => [{"b": 2}, ["a"], {"a": 1}]
@@ -129,6 +130,7 @@ fn evaluation_errors_say_what_failed() {
         nodes.no.content => no value at nodes.no
         payload.items[3] => index 3 is out of range for length 3
         payload.s.substring(3, 2) => index 2 is out of range
+        {'150'}[0] + 1 => '+' has a number and text that spells one
         1 / 0 => division by zero
         1.5 % 0.0 => division by zero
         9223372036854775807 + 1 => overflow

@@ -149,7 +149,8 @@ fn usage_is_found_where_each_vendor_puts_it_and_else_estimated() {
 #[test]
 fn pieces_of_a_reasoning_detail_go_back_as_one() {
     let piece = |text, signature: Option<&str>| json!({ "type": "reasoning.text", "index": 0, "text": text, "signature": signature });
-    let pieces = [piece("Let ", None), piece("me", None), piece("", Some("S")), piece("Next", None)];
+    let pieces =
+        [piece("Let ", None), piece("me", None), piece("", Some("S")), piece("Next", None)];
     let stream = chat_stream(pieces.map(|it| json!({ "reasoning_details": [it] })), "stop");
     let turns = [read(&chat(), EVENTS, stream).unwrap().turn];
     assert_eq!(
@@ -161,13 +162,15 @@ fn pieces_of_a_reasoning_detail_go_back_as_one() {
 #[test]
 fn commentary_is_no_part_of_the_answer_and_goes_back_with_its_phase() {
     let said = [("commentary", "I will check."), ("final_answer", "{}")];
-    let item = |(phase, text)| json!({ "type": "message", "phase": phase, "content": [{ "text": text }] });
+    let item =
+        |(phase, text)| json!({ "type": "message", "phase": phase, "content": [{ "text": text }] });
     let response = json!({ "output": said.map(item) });
     let begun = said.into_iter().flat_map(|(phase, text)| {
         let added = json!({ "type": "response.output_item.added", "item": item((phase, "")) });
         [added, json!({ "type": "response.output_text.delta", "delta": text })]
     });
-    let stream = events(begun.chain([json!({ "type": "response.completed", "response": response })]));
+    let stream =
+        events(begun.chain([json!({ "type": "response.completed", "response": response })]));
     for (media_type, reply) in [(EVENTS, stream), (JSON, response.to_string())] {
         let turns = [read(&responses(), media_type, reply).unwrap().turn];
         assert_eq!(turns[0].content(), "{}");

@@ -22,7 +22,11 @@ fn a_base_may_hold_any_part_of_the_path() {
         (OpenAi, "http://h/chat/completions", "http://h/chat/completions"),
         (OpenAi, "http://h/v1/responses", "http://h/v1/responses"),
         (OpenAi, "https://eu.api.openai.com/v1", "https://eu.api.openai.com/v1/responses"),
-        (OpenAi, "https://r.openai.azure.com/", "https://r.openai.azure.com/openai/v1/chat/completions"),
+        (
+            OpenAi,
+            "https://r.openai.azure.com/",
+            "https://r.openai.azure.com/openai/v1/chat/completions",
+        ),
         (OpenAiCompatible, "http://h/d/x?v=1", "http://h/d/x/chat/completions?v=1"),
         (Anthropic, "http://h/v1/", "http://h/v1/messages"),
         (Anthropic, "http://h/gate", "http://h/gate/v1/messages"),

@@ -33,6 +33,13 @@ impl Relay for PostgresStore {
         self.submit(Ok(op), Stake::None, Urgency::Request, |_, _| Ok(()))
     }
 
+    fn decline(&self, runs: Vec<String>) -> Pending<()> {
+        self.query(move |reader| async move {
+            let declining = sqlx::query("SELECT callboard.decline($1)").bind(runs);
+            Ok(declining.execute(&reader.pool).await.map(drop)?)
+        })
+    }
+
     fn is_overloaded(&self) -> bool {
         let standing = self.worker.standing.lock();
         standing.lightest_peer.is_some_and(|load| standing.held.len() > LIGHT_LOAD + 2 * load)

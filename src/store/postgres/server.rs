@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqlx::postgres::{PgConnectOptions, PgConnection, PgPool, PgPoolOptions};
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgPool, PgPoolOptions, PgSslMode};
 use sqlx::{ConnectOptions, Executor};
 use url::Url;
 
@@ -16,11 +16,16 @@ pub(super) const SLOW: Duration = Duration::from_secs(30);
 /// The pause between attempts to reach a server that is away.
 pub(super) const RETRY: Duration = Duration::from_millis(200);
 
-/// The two timeouts free the locks of a client that froze. The planner is kept to the indexes, since
-/// a plan made while the queue was empty would otherwise scan it when it is full.
+/// The two timeouts free the locks of a client that froze, and the check ends a statement whose
+/// client has given up, where the server has it. The planner is kept to the indexes, since a plan made
+/// while the queue was empty would otherwise scan it when it is full. A commit that a crash could
+/// undo would let a tool be called twice.
 const SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '5s';
+    DO $$ BEGIN SET client_connection_check_interval = '2s'; EXCEPTION WHEN OTHERS THEN END $$;
     SET enable_seqscan = off; SET jit = off; SET client_min_messages = warning;
-    SET default_transaction_isolation = 'read committed'";
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'";
 
 /// The driver passes over any other, so a typo in `sslmode` would switch checks off.
 const PARAMETERS: [&str; 12] = [
@@ -106,10 +111,14 @@ impl Server {
         }
         let mut options = PgConnectOptions::from_url(&url)
             .map_err(|_| invalid("has an sslmode, port or hostaddr that is not valid"))?;
+        if matches!(options.get_ssl_mode(), PgSslMode::Allow) {
+            return Err(invalid("has sslmode=allow, with which the driver never encrypts"));
+        }
         if options.get_application_name().is_none() {
             options = options.application_name("callboard");
         }
-        Ok(Self(options.disable_statement_logging()))
+        // PgBouncer refuses a client that sets the digits.
+        Ok(Self(options.extra_float_digits(None).disable_statement_logging()))
     }
 
     pub(super) async fn connect(&self) -> Result<PgConnection, Fault> {

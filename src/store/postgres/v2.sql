@@ -3,3 +3,5 @@ CREATE TABLE callboard.allowances (
     max_cost float8 NOT NULL,
     spent float8 NOT NULL
 );
+
+DROP FUNCTION IF EXISTS callboard.excuse_outage();

@@ -42,7 +42,7 @@ pub(super) struct Standing {
 impl Worker {
     pub(super) fn new(server: Server) -> Self {
         Self {
-            id: fastrand::i64(1..),
+            id: (crate::random::u64() >> 1).cast_signed(),
             server,
             skew: Skew::default(),
             standing: Mutex::default(),

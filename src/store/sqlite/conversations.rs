@@ -26,10 +26,12 @@ pub(super) fn apply(tx: &Tx, change: &Change) -> Result<(), Fault> {
             Ok(())
         }
         Change::Append { conversation, turns, max_turns, keep } => {
-            let seq = append(tx, conversation, turns, *keep)?;
+            let known = find(tx, conversation, *keep)?;
+            let seq = known.map_or_else(|| add(tx, conversation), Ok)?;
+            append(tx, seq, turns)?;
             touch(tx, seq, *keep)?;
             trim(tx, seq, *max_turns)?;
-            keep.max_conversations.map_or(Ok(()), |max| evict(tx, max))
+            keep.max_conversations.filter(|_| known.is_none()).map_or(Ok(()), |max| evict(tx, max))
         }
     }
 }
@@ -55,18 +57,16 @@ fn touch(tx: &Tx, seq: i64, keep: Keep) -> Result<(), Fault> {
     tx.execute(sql, (Millis(keep.now), seq)).map(drop)
 }
 
-fn append(tx: &Tx, id: &str, turns: &[Arc<Turn>], keep: Keep) -> Result<i64, Fault> {
-    let seq = match find(tx, id, keep)? {
-        Some(seq) => seq,
-        None => {
-            tx.insert("INSERT INTO conversations (id, used_at, recency) VALUES (?, 0, 0)", [id])?
-        }
-    };
+fn add(tx: &Tx, id: &str) -> Result<i64, Fault> {
+    tx.insert("INSERT INTO conversations (id, used_at, recency) VALUES (?, 0, 0)", [id])
+}
+
+fn append(tx: &Tx, seq: i64, turns: &[Arc<Turn>]) -> Result<(), Fault> {
     for turn in turns {
         let sql = "INSERT INTO turns (conversation, role, turn) VALUES (?, ?, ?)";
         tx.execute(sql, (seq, Json(turn.role()), Json(turn)))?;
     }
-    Ok(seq)
+    Ok(())
 }
 
 /// Reads only the index, which has the roles.

@@ -28,6 +28,8 @@ pub(super) enum Fault {
     Foreign,
     #[error("was written by a newer Callboard (format {found}, and this one reads up to {known})")]
     TooNew { found: i64, known: usize },
+    #[error("is damaged: it is cut short")]
+    CutShort,
     #[error("is damaged: {0}")]
     Damaged(Sql),
     #[error("cannot be used: {0}")]

@@ -22,6 +22,11 @@ pub(super) fn prepare(path: &Path) -> io::Result<PathBuf> {
     }
     let _creating = CREATING.lock();
     unless_there(create(&path).map(drop))?;
+    #[cfg(unix)]
+    if path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
+        // It may have come from `touch`. One that is somebody else's stays as they want it.
+        fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600)).ok();
+    }
     fs::canonicalize(path)
 }
 

@@ -3,7 +3,6 @@
 
 use std::cell::OnceCell;
 use std::fs::{self, File, TryLockError};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -20,7 +19,7 @@ pub(super) struct Owners {
 
 impl Owners {
     pub(super) fn of(database: &Path) -> Self {
-        let me = RandomState::new().hash_one(std::process::id()).cast_signed();
+        let me = crate::random::u64().cast_signed();
         Self { me, folder: files::beside(database, "-owners"), lock: OnceCell::new() }
     }
 

@@ -20,6 +20,7 @@ const CACHED_STATEMENTS: usize = 96;
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
     PRAGMA secure_delete = ON;
     PRAGMA temp_store = MEMORY;
     PRAGMA journal_size_limit = 16777216;";
@@ -29,17 +30,25 @@ pub(super) fn connect(path: &Path, patience: Duration) -> Result<Connection, Fau
     let mut connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(Duration::ZERO)?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-    if let Err(fault) = patiently(patience, || set_up(&mut connection)) {
+    if let Err(fault) = patiently(patience, || set_up(&mut connection, path)) {
         // Closing would otherwise fold the WAL into a file that we have refused.
-        let has_wal = files::beside(path, "-wal").metadata().is_ok_and(|wal| wal.len() > 0);
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal(path))?;
         return Err(fault);
     }
     Ok(connection)
 }
 
-fn set_up(connection: &mut Connection) -> Result<(), Fault> {
+fn has_wal(path: &Path) -> bool {
+    files::beside(path, "-wal").metadata().is_ok_and(|wal| wal.len() > 0)
+}
+
+fn set_up(connection: &mut Connection, path: &Path) -> Result<(), Fault> {
     let is_current = missing_migrations(&*connection.transaction()?)?.is_empty();
+    // SQLite reads zeros for what a last page lacks. With a WAL, the page may yet be made whole.
+    let page: u32 = connection.query_row("PRAGMA page_size", [], |row| row.get(0))?;
+    if !path.metadata()?.len().is_multiple_of(page.into()) && !has_wal(path) {
+        return Err(Fault::CutShort);
+    }
     connection.execute_batch(SETTINGS)?;
     if is_current {
         return Ok(());

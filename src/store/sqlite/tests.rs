@@ -89,7 +89,9 @@ async fn new_folders_and_files_are_private() {
     for path in paths {
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
     }
+    fs::write(root.file(), "").unwrap();
     root.open();
+    assert_eq!(root.file().metadata().unwrap().permissions().mode() & 0o077, 0);
     assert!(!root.0.path().join(".gitignore").exists());
 }
 
@@ -129,8 +131,10 @@ fn a_damaged_file_is_refused_untouched() {
     let folder = Folder::default();
     drop(folder.open());
     let bytes = fs::read(folder.file()).unwrap();
-    fs::write(folder.file(), &bytes[..bytes.len() / 2]).unwrap();
-    folder.assert_refused_untouched("is damaged");
+    for length in [bytes.len() / 2, bytes.len() - 100] {
+        fs::write(folder.file(), &bytes[..length]).unwrap();
+        folder.assert_refused_untouched("is damaged");
+    }
 }
 
 #[tokio::test]

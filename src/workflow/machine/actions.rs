@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::pattern::refuse_jexl;
 use super::{Channel, Op, Role};
 use crate::expr::{JsonTemplate, MAX_NESTING, SecretRef, Template, as_text};
-use crate::secret::spells_out_a_password;
+use crate::secret::spells_out_a_credential;
 
 /// What placeholders and expressions already mean by these.
 const TAKEN_NAMES: [&str; 9] =
@@ -31,9 +31,10 @@ pub(super) fn read_op(role: Role, method: &str, arguments: Option<&Value>) -> Re
         (_, "getJson") => Op::Get(placeholder(given.one()?)?),
         (_, "hasJson") => Op::Has(placeholder(given.one()?)?),
         (_, "clearJson") => Op::Clear,
-        (_, "setUrl") if given.one()?.as_str().is_some_and(spells_out_a_password) => {
+        (_, "setUrl") if given.one()?.as_str().is_some_and(spells_out_a_credential) => {
             return Err(
-                "a URL cannot hold a literal password: write ${env.NAME} in its place".into()
+                "a URL cannot hold a literal password or key: write ${env.NAME} in its place"
+                    .into(),
             );
         }
         (_, "setUrl") => Op::SetUrl(text(given.one()?)?),

@@ -28,7 +28,9 @@ async fn assert_second_request(
         assert_eq!((second.uri.path(), &second.body), (path, &expected));
         run_on(&runtime, &flow).await;
         let next_turn = model.requests()[2].body.to_string();
-        assert!(next_turn.contains("it broke") && !next_turn.contains("OPAQUE"), "{next_turn}");
+        let lasting = next_turn.replace(r#""reasoning_content":"OPAQUE"#, "");
+        assert!(lasting.contains("it broke") && !lasting.contains("OPAQUE"), "{next_turn}");
+        assert_eq!(lasting != next_turn, path.ends_with("/chat/completions"));
     }
 }
 

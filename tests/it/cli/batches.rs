@@ -223,3 +223,14 @@ async fn a_batch_stops_when_its_reader_leaves() {
     Process::start(command.stdout(writer)).end().await.exits(1).notes("stdout was closed");
     assert!(model.calls() < 20_000);
 }
+
+#[tokio::test]
+async fn a_batch_whose_first_runs_may_be_pruned_is_not_resumed() {
+    let ask = json!({ "type": "ASK_INPUT", "config": { "prompt": "Go on?" } });
+    let project = Project::with(&ask);
+    write_rows(&project, ["waits, and so is never pruned"]);
+    let advised = project.run(&format!("{EACH} --set llm.max-input-chars=9")).await.exits(3);
+    advised.notes("callboard inputs --set 'llm.max-input-chars=9'");
+    let resumed = project.run(&format!("{EACH} --resume --set store.retention=1ms")).await;
+    resumed.exits(2).notes("older than store.retention");
+}

@@ -81,13 +81,16 @@ async fn a_fallback_answers_and_the_failure_that_it_absorbed_is_shown() {
 }
 
 #[tokio::test]
-async fn text_before_a_retry_is_set_apart_and_declared_void() {
+async fn text_before_a_retry_is_kept_from_a_pipe_and_declared_void_on_a_terminal() {
     let piece = format!("data: {}\n\n", json!({ "choices": [{ "delta": { "content": "Half" } }] }));
     let cut = ModelReply::Raw(200, vec![("content-type", "text/event-stream".into())], piece);
-    let model = MockModel::replying([cut, ModelReply::text("The whole answer.")]).await;
+    let whole = ModelReply::text("The whole answer.");
+    let model = MockModel::replying([cut.clone(), whole.clone(), cut, whole]).await;
     let project = Project::with(&llm("ask", &model, json!({ "retries": 1 })));
     let ended = project.run("run flow.json -m hi").await.exits(0);
-    ended.prints("Half\nThe whole answer.\n").notes("attempt 2; the text above is void");
+    ended.prints("The whole answer.\n").notes("makes attempt 2: ");
+    let seen = project.start_at_terminal("run flow.json -m hi").end().await.exits(0);
+    seen.shows("Half").shows("attempt 2; the text above is void").shows("The whole answer.");
 }
 
 #[tokio::test]

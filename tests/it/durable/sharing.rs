@@ -152,3 +152,43 @@ async fn an_allowance_holds_across_processes_that_take_turns() {
     let spent = site.runtime().allowance("team", 9.0).await.unwrap().spent().await.unwrap();
     assert!((spent - 3.0).abs() < 1e-9 && model.calls() == 3, "{spent}");
 }
+
+#[tokio::test]
+async fn cancelling_an_interrupted_agent_leaves_its_call_in_the_conversation() {
+    let (site, shop) = (Site::new(), Shop::open().await);
+    let first = site.runtime();
+    shop.tools.hold();
+    let run = first.start(&shop.agent(json!({})), says("refund")).await.unwrap();
+    eventually(async || shop.refunds() == 1).await;
+    let (id, second) = (interrupt(first, run).await, site.runtime());
+    assert_eq!(in_time(second.cancel(&id)).await.unwrap().status, RunStatus::Cancelled);
+    let history = history_of(&second, "ann").await;
+    assert_eq!(history[1]["actions"][0]["tool"], "refund", "{history}");
+    assert!(history[2]["content"].as_str().unwrap().starts_with("outcome unknown"), "{history}");
+    assert_eq!((shop.refunds(), shop.model.calls()), (1, 1));
+}
+
+#[tokio::test]
+async fn a_script_never_takes_over_a_run_that_began_without_one() {
+    let site = Site::new();
+    let flow = chain([question("first", json!({})), question("second", json!({}))]);
+    let waiting = start_and_wait(&site.runtime(), &flow, json!({})).await;
+    let script =
+        callboard::Script::from_json(json!({ "answers": ["approve", "approve"] })).unwrap();
+    let scripted = site.builder().script(script).start().unwrap();
+    assert_eq!(answer(&scripted, &waiting, "approve").await.inputs[0].node_id, "second");
+}
+
+#[tokio::test]
+async fn a_tool_is_never_called_with_a_mask_in_place_of_its_argument() {
+    let (site, mut shop) = (Site::new(), Shop::open().await);
+    shop.model =
+        MockModel::replying([ModelReply::call("echo", json!({ "text": "tool-token" }))]).await;
+    let runtime = site.builder().secret("shop", "tool-token").start().unwrap();
+    let flow = shop.agent(json!({ "authToken": "decrypted:shop" }));
+    let report = in_time(runtime.run(&flow, says("hi"))).await.unwrap();
+    assert!(
+        error_of(&report).contains("'echo' holds a secret") && shop.refunds() == 0,
+        "{report:?}"
+    );
+}

@@ -85,3 +85,26 @@ async fn keys_stay_short_in_a_long_loop() {
     let steps = runtime.steps(&report.run_id).await.unwrap();
     assert_eq!((steps.len(), &*steps[1999].key), (2000, "this/0.2000/out/say"));
 }
+
+#[tokio::test]
+async fn a_step_that_retries_a_call_of_unknown_outcome_asks_first() {
+    let (runtime, tools) = (runtime(), ToolServer::start().await);
+    let file = r#"
+nodes: [{nodeId: pay, type: MCP_TOOL_CALL, config: {url: "TOOLS", tool: refund, timeout: 2}}]
+steps:
+  - {states: [0, end], actions: [{actor: pay, method: call, arguments: {order: 7}}]}
+  - {states: [0, 0], maxTimes: 2}
+"#;
+    tools.hold();
+    let flow = load(&runtime, &file.replace("TOOLS", &tools.url));
+    let mut run = runtime.start(&flow, json!({})).await.unwrap();
+    let waiting = Heard::default().follow(&mut run).await;
+    assert!(
+        waiting.inputs[0].prompt.contains("earlier call to this tool is unknown"),
+        "{waiting:?}"
+    );
+    assert_eq!(tools.calls().len(), 1);
+    tools.release();
+    runtime.answer(&waiting.inputs[0].id, "approve", &operator()).await.unwrap();
+    assert_eq!(result(&in_time(run.finish()).await), "refunded order 7");
+}

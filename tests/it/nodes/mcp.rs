@@ -213,9 +213,9 @@ pub const STDIO_SERVER: &str =
 #[tokio::test]
 async fn a_stdio_server_gets_its_args_and_env_and_little_else() {
     let args = [STDIO_SERVER, "plain", "${env.PATH}"];
-    let config = json!({ "command": "sh", "args": args, "env": { "KEY": "open" }, "tool": "env" });
+    let config = json!({ "command": "sh", "args": args, "env": { "STAGE": "${env.CARGO_PKG_NAME}" }, "tool": "env" });
     let reply = once("MCP_TOOL_CALL", config, json!({})).await.unwrap();
-    assert_eq!(reply.payload["text"], std::env::var("PATH").unwrap() + "|open|unset|path");
+    assert_eq!(reply.payload["text"], std::env::var("PATH").unwrap() + "|callboard|unset|path");
     let missing =
         once("MCP_LIST_TOOLS", json!({ "command": "./no such program" }), json!({})).await;
     assert_has(missing.unwrap_err(), "cannot be started");

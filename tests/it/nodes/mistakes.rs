@@ -113,3 +113,16 @@ fn all_of_a_file_are_reported_together_with_their_lines() {
     let error = Workflow::parse("flow.yaml", text).unwrap_err();
     assert_eq!(Vec::from_iter(error.faults().iter().map(|fault| fault.line)), [8, 9, 11]);
 }
+
+#[test]
+fn a_cost_limit_on_the_run_needs_the_prices_of_every_model() {
+    let load = |budget: Value| {
+        let model = json!({ "provider": "ollama", "model": "m", "prompt": "p" });
+        let priced = json!({ "prices": { "input": 1, "output": 1 }, "budget": budget });
+        let nodes =
+            [node("a", "LLM_CALL", merged(model.clone(), priced)), node("b", "LLM_CALL", model)];
+        Workflow::parse("f.json", &json!({ "nodes": nodes }).to_string())
+    };
+    assert_has(load(json!({ "maxCost": 1 })).unwrap_err(), "node 'b': it needs prices");
+    load(json!({ "maxCost": 1, "agent": "own" })).unwrap();
+}

@@ -202,3 +202,19 @@ async fn ask_input_fails_goes_on_or_takes_the_default_when_nobody_answers() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_reject_that_nothing_reads_stops_the_tool_behind_it() {
+    let (runtime, tools) = (runtime(), ToolServer::start().await);
+    for (text, decision, calls) in
+        [("paid", "reject", 0), ("paid", "approve", 1), ("${metadata.input.decision}", "reject", 2)]
+    {
+        let tool = tools.config("echo", json!({ "arguments": { "text": text } }));
+        let ask = node("ask", "ASK_INPUT", json!({ "prompt": "Pay?" }));
+        let flow = workflow(json!({ "nodes": [ask, node("pay", "MCP_TOOL_CALL", tool)] }));
+        let (run, question) = until_asked(&runtime, &flow, hello()).await;
+        runtime.answer(&question.id, decision, &operator()).await.unwrap();
+        let error = in_time(run.finish()).await.error.unwrap_or_default();
+        assert_eq!((tools.calls().len(), error.contains("after a reject")), (calls, calls == 0));
+    }
+}

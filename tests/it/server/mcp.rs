@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use callboard::{LlmActor, Prompt, SetToken, SetUrl, Value, json};
 use parking_lot::Mutex;
+use reqwest::RequestBuilder;
 
 use super::harness::*;
 use crate::support::{eventually, in_time, merged, runtime, workflow};
@@ -90,24 +91,44 @@ async fn an_llm_actor_hears_the_text_once_and_is_remembered_until_set_url() {
     assert_eq!(server.get(ANN, "/v1/runs").await.expect(200).as_array().unwrap().len(), 3);
 }
 
+fn post(server: &Served, key: &str, message: Value) -> RequestBuilder {
+    let request = server.request(key, "POST /mcp");
+    let request = request.header("accept", "application/json, text/event-stream");
+    request.json(&merged(json!({ "jsonrpc": "2.0" }), message))
+}
+
+/// Opens a session as Ann, and gives the greeting and a way to post within the session.
+async fn shake_hands(server: &Served) -> (Answered, impl Fn(&str, Value) -> RequestBuilder) {
+    let client = json!({ "name": "test", "version": "1" });
+    let params =
+        json!({ "protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": client });
+    let initialize = json!({ "id": 0, "method": "initialize", "params": params });
+    let opened = server.send(post(server, ANN, initialize)).await;
+    let session = opened.headers["mcp-session-id"].clone();
+    let within =
+        move |key: &str, message| post(server, key, message).header("mcp-session-id", &session);
+    in_time(within(ANN, json!({ "method": "notifications/initialized" })).send()).await.unwrap();
+    (opened, within)
+}
+
+#[tokio::test]
+async fn a_client_with_no_session_cancels_by_hanging_up() {
+    let project = Project::new().await;
+    let server = project.serve(&[]).await;
+    project.model.hold();
+    tokio::select! {
+        ended = call(&server, "chat", hello()) => panic!("{ended:?}"),
+        () = eventually(async || project.model.in_flight() == 1) => {}
+    }
+    server.until(&server.get(OPERATOR, "/v1/runs").await.expect(200)[0], "CANCELLED").await;
+}
+
 #[tokio::test]
 async fn every_event_of_a_reply_holds_a_message() {
     let project = Project::new().await;
     let server = project.serve(&KEYS).await;
-    let post = |message: Value| {
-        let request = server.request(ANN, "POST /mcp");
-        let request = request.header("accept", "application/json, text/event-stream");
-        request.json(&merged(json!({ "jsonrpc": "2.0" }), message))
-    };
-    let client = json!({ "name": "test", "version": "1" });
-    let params =
-        json!({ "protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": client });
-    let opened =
-        server.send(post(json!({ "id": 0, "method": "initialize", "params": params }))).await;
-    let within =
-        |message| post(message).header("mcp-session-id", &opened.headers["mcp-session-id"]);
-    in_time(within(json!({ "method": "notifications/initialized" })).send()).await.unwrap();
-    let listed = server.send(within(json!({ "id": 1, "method": "tools/list" }))).await;
+    let (opened, within) = shake_hands(&server).await;
+    let listed = server.send(within(ANN, json!({ "id": 1, "method": "tools/list" }))).await;
 
     for (id, reply) in [(0, &opened), (1, &listed)] {
         let events = reply.body.as_str().unwrap();
@@ -121,20 +142,7 @@ async fn every_event_of_a_reply_holds_a_message() {
 async fn a_session_belongs_to_the_key_that_opened_it_and_can_cancel_its_call() {
     let project = Project::new().await;
     let server = project.serve(&KEYS).await;
-    let post = |key, message: Value| {
-        let request = server.request(key, "POST /mcp");
-        let request = request.header("accept", "application/json, text/event-stream");
-        request.json(&merged(json!({ "jsonrpc": "2.0" }), message))
-    };
-    let client = json!({ "name": "test", "version": "1" });
-    let params =
-        json!({ "protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": client });
-    let opened =
-        server.send(post(ANN, json!({ "id": 0, "method": "initialize", "params": params }))).await;
-    let within = |key, message| {
-        post(key, message).header("mcp-session-id", &opened.headers["mcp-session-id"])
-    };
-    in_time(within(ANN, json!({ "method": "notifications/initialized" })).send()).await.unwrap();
+    let (opened, within) = shake_hands(&server).await;
     let ping = json!({ "id": 1, "method": "ping" });
     server.send(within(BOB, ping.clone())).await.refusal(404, "session");
 

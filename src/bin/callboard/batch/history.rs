@@ -6,8 +6,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::time::Duration;
 
-use callboard::{Error, RunFilter, RunOptions, RunReport, Runtime};
+use callboard::{Error, RunFilter, RunOptions, RunReport, Runtime, Timestamp};
 use sha2::{Digest, Sha256};
 
 use super::rows::Row;
@@ -64,7 +65,7 @@ impl History {
     pub fn new(identity: &str) -> Self {
         Self {
             tag: format!("{KEY_PREFIX}/{}", digest(identity)),
-            batch: format!("{:016x}", fastrand::u64(..)),
+            batch: format!("{}-{:08x}", Timestamp::now().as_millis(), fastrand::u32(..)),
             earlier: HashMap::new(),
         }
     }
@@ -83,6 +84,12 @@ impl History {
             }
         }
         Ok(!self.earlier.is_empty())
+    }
+
+    /// How long ago the batch began.
+    pub fn age(&self) -> Duration {
+        let began = self.batch.split('-').next().and_then(|millis| millis.parse().ok());
+        began.map_or(Duration::ZERO, |began| Timestamp::now().since(Timestamp::from_millis(began)))
     }
 
     /// The row's key, and how the run with that key stands if there is one.

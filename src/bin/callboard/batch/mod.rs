@@ -83,7 +83,7 @@ async fn history(
     args: &RunArgs,
     workflow: &Workflow,
     session: &Session<'_>,
-) -> Result<Option<History>, Error> {
+) -> Result<Option<History>, CliError> {
     if !session.durable {
         return Ok(None);
     }
@@ -93,6 +93,11 @@ async fn history(
     let mut history = History::new(&identity.to_string());
     if args.batch.resume && !history.resume(&session.runtime).await? {
         console::note("The store has no earlier batch of this workflow and file; starting one.");
+    } else if args.batch.resume && history.age() > session.setup.settings.retention() {
+        return Err(CliError::usage(
+            "the batch is older than store.retention, so finished rows may be forgotten and would \
+             run again; put the remaining rows in a file of their own",
+        ));
     }
     Ok(Some(history))
 }

@@ -1,6 +1,7 @@
 //! A run's events as text: its answer on stdout, and its progress on stderr.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::io::{IsTerminal, stdout};
 use std::time::Duration;
 
 use callboard::{Event, Run, RunReport, Source, Workflow};
@@ -13,6 +14,8 @@ const FAILURE_PORTS: [&str; 2] = ["failure", "error"];
 pub enum Voice {
     /// A model whose text is the run's answer.
     Answer,
+    /// The same, but a retry may void it.
+    Draft,
     /// A model whose text is only a step on the way.
     Aside,
 }
@@ -21,6 +24,10 @@ pub enum Voice {
 struct Speech {
     message: u64,
     text: String,
+    /// How much of the text has been written.
+    shown: usize,
+    /// None of it is written until it is over.
+    held: bool,
     over: bool,
 }
 
@@ -53,7 +60,9 @@ impl Transcript {
         let voice = voices.get(&*node).copied();
         match event {
             Event::Text { text, .. } if self.speaks => match voice {
-                Some(Voice::Answer) => self.stream(message_id, text),
+                Some(Voice::Answer) => self.stream(message_id, &text, false),
+                // A person sees the note that voids a text, but a file would keep it.
+                Some(Voice::Draft) => self.stream(message_id, &text, !stdout().is_terminal()),
                 Some(Voice::Aside) => {}
                 None => self.print(message_id, text),
             },
@@ -101,7 +110,7 @@ impl Transcript {
         self.advance();
         let last_printed = self.end_printing();
         self.end_line();
-        let has_answer = self.voices.iter().flatten().any(|(_, voice)| *voice == Voice::Answer);
+        let has_answer = self.voices.iter().flatten().any(|(_, voice)| *voice != Voice::Aside);
         let streamed = has_answer && !self.said.is_empty();
         for result in report.results.iter().filter(|_| self.speaks) {
             let is_new = match format::text_in(&result.payload).map(str::trim) {
@@ -111,6 +120,9 @@ impl Transcript {
             if is_new {
                 let text = format::payload(&result.payload);
                 console::out_line(text.strip_suffix('\n').unwrap_or(&text));
+            } else if format::text_in(&result.payload).is_none() {
+                let glimpse = format::glimpse(&result.payload.to_string());
+                console::note(format_args!("result (--json gives it whole): {glimpse}"));
             }
         }
     }
@@ -126,15 +138,15 @@ impl Transcript {
         }
     }
 
-    fn stream(&mut self, message: u64, text: String) {
-        let place = self.open_speech(message).unwrap_or_else(|| {
-            self.speeches.push_back(Speech { message, text: String::new(), over: false });
-            self.speeches.len() - 1
-        });
-        self.speeches[place].text.push_str(&text);
-        if place == 0 {
-            self.write(text);
+    fn stream(&mut self, message: u64, text: &str, held: bool) {
+        match self.open_speech(message) {
+            Some(place) => self.speeches[place].text.push_str(text),
+            None => {
+                let text = text.into();
+                self.speeches.push_back(Speech { message, text, shown: 0, held, over: false });
+            }
         }
+        self.advance();
     }
 
     /// A state machine does one thing at a time, so its text never has to wait.
@@ -162,26 +174,24 @@ impl Transcript {
 
     /// Forgets the text of a failed attempt, and says whether it was too late to keep it back.
     fn drop_speech(&mut self, message: u64) -> bool {
-        let place = self.open_speech(message);
-        place.and_then(|place| self.speeches.remove(place));
-        if place == Some(0) {
-            self.begin_next();
-            self.advance();
+        let dropped = self.open_speech(message).and_then(|place| self.speeches.remove(place));
+        let was_shown = dropped.is_some_and(|speech| speech.shown > 0);
+        if was_shown {
+            self.end_line();
         }
-        place == Some(0)
+        self.advance();
+        was_shown
     }
 
+    /// Writes all that has its turn.
     fn advance(&mut self) {
-        while let Some(speech) = self.speeches.pop_front_if(|speech| speech.over) {
+        while let Some(speech) = self.speeches.front_mut().filter(|it| it.over || !it.held) {
+            let shown = std::mem::replace(&mut speech.shown, speech.text.len());
+            let more = speech.text[shown..].to_owned();
+            self.write(more);
+            let Some(speech) = self.speeches.pop_front_if(|speech| speech.over) else { return };
             self.said.insert(speech.text.trim().into());
-            self.begin_next();
-        }
-    }
-
-    fn begin_next(&mut self) {
-        self.end_line();
-        if let Some(next) = self.speeches.front() {
-            self.write(next.text.clone());
+            self.end_line();
         }
     }
 
@@ -214,7 +224,8 @@ pub fn voices(workflow: &Workflow) -> HashMap<String, Voice> {
             followed.extend(feeders.get(id).into_iter().flatten().copied());
         }
         if node.calls_model {
-            voices.insert(id.into(), if is_followed { Voice::Aside } else { Voice::Answer });
+            let answer = if node.may_retry { Voice::Draft } else { Voice::Answer };
+            voices.insert(id.into(), if is_followed { Voice::Aside } else { answer });
         }
     }
     voices

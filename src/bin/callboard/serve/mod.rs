@@ -97,6 +97,8 @@ pub async fn serve(args: Args, setup: &Setup) -> Outcome {
     let app = move || App::new().configure(|app| route::mount(routes::table(), &shared, app));
     // Runs are driven on the actors' thread, and one more thread is plenty for their requests.
     let http = HttpServer::new(app).workers(1).tcp_nodelay(true).disable_signals();
+    // Otherwise a client that hangs up is not missed until there is something to write.
+    let http = http.h1_allow_half_closed(false);
     let http = http.shutdown_timeout(LAST_REPLIES_SECONDS).listen(listener);
     let http = http.map_err(|error| ServeError::Listen(listen, error))?.run();
     actix_rt::spawn(drain_on_signal(server, http.handle()));

@@ -1,6 +1,6 @@
 # A legacy stdio server for the tests. Its first argument says how it misbehaves.
 mode=$1
-[ "$mode" = broken ] && { echo "bad key $KEY" >&2; exit 3; }
+[ "$mode" = broken ] && { echo "bad key $KEY$STAGE" >&2; exit 3; }
 [ "$mode" = stubborn ] && trap '' TERM
 
 result() { printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "$1" "$2"; }
@@ -22,12 +22,12 @@ while read -r line; do
     *'"notifications/cancelled"'*) cancelled=yes ;;
     *'"name":"cancelled"'*) text "$id" "$cancelled" ;;
     *'"name":"pid"'*) text "$id" $$ ;;
-    *'"name":"env"'*'"_meta"'*) text "$id" "$2|$KEY|${CARGO_MANIFEST_DIR-unset}|${PATH:+path}" ;;
+    *'"name":"env"'*'"_meta"'*) text "$id" "$2|$KEY$STAGE|${CARGO_MANIFEST_DIR-unset}|${PATH:+path}" ;;
     *'"name":"hold"'*) held=$id ;;
     *'"name":"release"'*) text "$id" released; text "$held" held ;;
     *'"name":"noisy"'*) yes noise | head -n 50000 >&2; text "$id" done ;;
     *'"name":"spawn"'*) sleep 120 & text "$id" $! ;;
-    *'"name":"crash"'*) echo "dying with $KEY" >&2; exit 7 ;;
+    *'"name":"crash"'*) echo "dying with $KEY$STAGE" >&2; exit 7 ;;
     *'"name":"garble"'*) echo '{"jsonrpc":"2.0","id":'"$id"',"error":7}' ;;
     *'"name":"flood"'*) yes | tr -d '\n' ;;
     *'"name":"wedge"'*) sleep 120 ;;

@@ -142,7 +142,8 @@ fn a_question_that_the_server_withdraws_no_longer_stops_the_clock() {
         let mock = Mock::start(|seen| {
             let params = json!({ "message": "Who?", "requestedSchema": {} });
             let ask = json!({ "id": "q", "method": "elicitation/create", "params": params });
-            let cancel = json!({ "method": "notifications/cancelled", "params": { "requestId": "q" } });
+            let cancel =
+                json!({ "method": "notifications/cancelled", "params": { "requestId": "q" } });
             seen.tool().map(|_| open_stream(event(ask) + &event(cancel)))
         })
         .await;

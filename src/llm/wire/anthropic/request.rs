@@ -66,7 +66,8 @@ pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
 
 fn result_block(TurnView { turn, .. }: TurnView<'_>) -> Value {
     let id = wire_id(turn.tool_call_id());
-    let content = if turn.is_error() && turn.content().trim().is_empty() { "Error" } else { turn.content() };
+    let content =
+        if turn.is_error() && turn.content().trim().is_empty() { "Error" } else { turn.content() };
     let mut block = json!({ "type": "tool_result", "tool_use_id": id, "content": content });
     if turn.is_error() {
         block["is_error"] = true.into();

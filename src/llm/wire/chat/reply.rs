@@ -44,7 +44,8 @@ struct Usage {
 impl Usage {
     /// xAI and Gemini count reasoning in the total alone.
     fn output_tokens(&self) -> Option<f64> {
-        let beyond_prompt = self.total_tokens.zip(self.prompt_tokens).map(|(all, input)| all - input);
+        let beyond_prompt =
+            self.total_tokens.zip(self.prompt_tokens).map(|(all, input)| all - input);
         self.completion_tokens.into_iter().chain(beyond_prompt).reduce(f64::max)
     }
 }

@@ -74,7 +74,9 @@ BEGIN
         END IF;
         RETURN NEXT outcome;
     END LOOP;
-    IF pg_current_xact_id_if_assigned() IS NOT NULL THEN
+    -- A notification gets no transaction id until the commit.
+    IF pg_current_xact_id_if_assigned() IS NOT NULL
+        OR EXISTS (SELECT FROM unnest(ops) one WHERE one->>'op' = 'notify') THEN
         INSERT INTO callboard.batches VALUES (me, batch, given)
         ON CONFLICT (worker) DO UPDATE SET number = batch, outcomes = given;
     END IF;

@@ -21,14 +21,19 @@ END $$;
 
 -- The run if it is `me`'s, and otherwise a row of NULLs. Nobody can take it over until the commit.
 CREATE OR REPLACE FUNCTION callboard.fence(me bigint, run text) RETURNS callboard.runs LANGUAGE plpgsql AS $$
-DECLARE r callboard.runs;
+DECLARE
+    r callboard.runs;
+    lease interval;
 BEGIN
-    SELECT * INTO r FROM callboard.runs WHERE id = run;
-    IF r.owner = me THEN
-        PERFORM FROM pgmq.q_callboard_runs WHERE msg_id = r.message AND read_ct = r.delivery FOR UPDATE;
-        IF FOUND THEN RETURN r; END IF;
+    SELECT * INTO r FROM callboard.runs WHERE id = run AND owner = me;
+    SELECT vt - clock_timestamp() INTO lease FROM pgmq.q_callboard_runs
+    WHERE msg_id = r.message AND read_ct = r.delivery FOR UPDATE;
+    IF NOT FOUND THEN RETURN NULL; END IF;
+    -- Renewals pass over a locked lease, and that of a run which writes all the time is never free.
+    IF lease < make_interval(secs => callboard.lease_seconds() - 2) THEN
+        PERFORM pgmq.set_vt('callboard_runs', r.message, callboard.lease_seconds());
     END IF;
-    RETURN NULL;
+    RETURN r;
 END $$;
 
 CREATE OR REPLACE FUNCTION callboard.send(run text, run_group text, delay int) RETURNS bigint LANGUAGE plpgsql AS $$
@@ -66,6 +71,17 @@ BEGIN
         FROM pgmq.read('callboard_runs', 3, most, jsonb_build_object('group', served)) ORDER BY msg_id;
 END $$;
 
+-- Shows the others runs that were handed out to a worker which cannot go on with them.
+CREATE OR REPLACE FUNCTION callboard.decline(declined text[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgmq.set_vt('callboard_runs', ARRAY(
+        SELECT q.msg_id FROM callboard.runs r, LATERAL (
+            SELECT msg_id FROM pgmq.q_callboard_runs
+            WHERE msg_id = r.message AND read_ct IS DISTINCT FROM r.delivery FOR UPDATE SKIP LOCKED) q
+        WHERE r.id = ANY (declined)
+    ), 0);
+END $$;
+
 -- Renews the leases that `owners` still have. One that is locked is left for the next time.
 CREATE OR REPLACE FUNCTION callboard.extend(owners bigint[], only_runs text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -78,15 +94,17 @@ BEGIN
 END $$;
 
 -- If no worker at all has been in touch, the database was away. Each then gets one more lease in
--- which to come back, so that its runs are not taken from under it.
-CREATE OR REPLACE FUNCTION callboard.excuse_outage() RETURNS void LANGUAGE plpgsql AS $$
+-- which to come back, so that its runs are not taken from under it. A worker that has only
+-- just started has seen no outage, so it does not excuse anyone a second time.
+CREATE OR REPLACE FUNCTION callboard.excuse_outage(me bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE absent bigint[];
 BEGIN
     IF EXISTS (SELECT FROM callboard.workers WHERE renewed_at > callboard.recently()) THEN RETURN; END IF;
     PERFORM pg_advisory_xact_lock(hashtextextended('callboard outage', 0));
     WITH marked AS (
         UPDATE callboard.workers SET excused = true
-        WHERE NOT excused AND renewed_at <= callboard.recently() RETURNING id)
+        WHERE (NOT excused OR EXISTS (SELECT FROM callboard.workers WHERE id = me))
+        AND renewed_at <= callboard.recently() RETURNING id)
     SELECT ARRAY(SELECT id FROM marked) INTO absent;
     PERFORM callboard.extend(absent, NULL);
 END $$;
@@ -97,7 +115,7 @@ CREATE OR REPLACE FUNCTION callboard.renew(
 BEGIN
     -- A renewal that a crash undoes is made up for by excuse_outage.
     SET LOCAL synchronous_commit = off;
-    PERFORM callboard.excuse_outage();
+    PERFORM callboard.excuse_outage(me);
     PERFORM callboard.extend(ARRAY[me], held);
     INSERT INTO callboard.workers VALUES (me, served, cardinality(held), clock_timestamp(), false)
     ON CONFLICT (id) DO UPDATE

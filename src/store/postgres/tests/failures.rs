@@ -119,3 +119,43 @@ async fn a_refused_write_stops_its_own_run_and_no_other() {
     assert_eq!(write("r", "b").await, Ok(()));
     assert_eq!(step_keys(store, "r").await, ["b"]);
 }
+
+#[tokio::test]
+#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
+async fn a_write_renews_the_lease_that_it_locks() {
+    let database = Database::default();
+    let store = database.open();
+    start(store.backend(), "r").await;
+    // One transaction, so that no renewal comes between.
+    let is_held = database.execute(&format!(
+        "{LAPSE}; DO $$ BEGIN PERFORM callboard.fence(owner, id) FROM callboard.runs; END $$;
+        SELECT (vt > now())::text FROM pgmq.q_callboard_runs"
+    ));
+    assert_eq!(is_held, ["true"]);
+}
+
+#[tokio::test]
+#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
+async fn a_run_that_one_worker_declines_is_there_for_the_next() {
+    let database = Database::default();
+    let (unfit, fit) = (database.open(), database.open());
+    let (unfit, fit) = (unfit.backend(), fit.backend());
+    start(unfit, "r").await;
+    unfit.release("r").await.unwrap();
+    assert_eq!(ready(unfit, 0).await, ["r"]);
+    unfit.relay().unwrap().decline(vec!["r".into()]).await.unwrap();
+    assert_eq!(ready(fit, 0).await, ["r"]);
+}
+
+#[test]
+#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
+fn a_batch_of_notifications_is_known_when_it_is_sent_again() {
+    let database = Database::default();
+    drop(database.open());
+    let notify = r#"{"op":"notify","channel":"c","parts":["text"]}"#;
+    database.execute(&format!("SELECT callboard.apply(7, 1, ARRAY['{notify}'::jsonb])::text"));
+    assert_eq!(
+        database.execute("SELECT number::text FROM callboard.batches WHERE worker = 7"),
+        ["1"]
+    );
+}

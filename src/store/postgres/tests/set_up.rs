@@ -3,6 +3,7 @@
 use super::Database;
 use crate::store::Store;
 use crate::store::contract::Site;
+use crate::store::postgres::server::Server;
 
 #[test]
 fn a_bad_url_is_refused_without_being_quoted() {
@@ -12,6 +13,7 @@ fn a_bad_url_is_refused_without_being_quoted() {
         ("postgres://127.0.0.1:1/hunter2@127.0.0.1/db", "percent-encode"),
         ("postgres://127.0.0.1/db?pasword=hunter2", "may only have the parameters"),
         ("postgres://127.0.0.1/db?sslmode=hunter2", "sslmode"),
+        ("postgres://ann:hunter2@127.0.0.1/db?sslmode=allow", "never encrypts"),
     ] {
         let error = Store::postgres(url).unwrap_err().to_string();
         assert!(error.contains(reason) && !error.contains("hunter2"), "{error}");
@@ -43,4 +45,15 @@ fn a_newer_schema_is_refused() {
     database.execute("UPDATE callboard.version SET number = 99");
     let error = Store::postgres(database.url.as_str()).unwrap_err().to_string();
     assert!(error.contains("newer Callboard (format 99"), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
+async fn commits_are_synchronous_whatever_the_database_prefers() {
+    let database = Database::default();
+    database.execute(&format!("ALTER DATABASE {} SET synchronous_commit = off", database.name));
+    let mut connection = Server::parse(database.url.as_str()).unwrap().connect().await.unwrap();
+    let setting = sqlx::query_scalar::<_, String>("SHOW synchronous_commit");
+    assert_eq!(setting.fetch_one(&mut connection).await.unwrap(), "on");
+    sqlx::Connection::close(connection).await.unwrap();
 }

@@ -71,7 +71,7 @@ pub async fn relay(mut call: Call) -> Reply {
         return Err(Refusal::not_found("there is no such MCP session"));
     }
     let (server, sender) = (call.server.clone(), call.sender.clone());
-    let asker = Asker { server, sender, has_session: session.is_some() };
+    let asker = Asker { server, sender };
     let request = translate(&call.request, asker, body).map_err(Refusal::bad_request)?;
     let (head, body) = endpoint.service.handle(request).await.into_parts();
 

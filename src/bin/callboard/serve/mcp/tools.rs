@@ -34,7 +34,6 @@ type Context = RequestContext<RoleServer>;
 pub struct Asker {
     pub server: Arc<Server>,
     pub sender: Arc<Sender>,
-    pub has_session: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -153,10 +152,10 @@ impl Asker {
             send_progress(reader, &voices, context).await;
             settled.report().await
         };
-        // Without a session, a cancelled request cannot be told from a lost connection.
+        // A client with no session cancels by hanging up.
         let report = tokio::select! {
             report = heard_out => report?,
-            () = context.ct.cancelled(), if self.has_session => self.server.runtime.cancel(&id).await?,
+            () = context.ct.cancelled() => self.server.runtime.cancel(&id).await?,
         };
         Ok(result_of(&report))
     }
