@@ -1,7 +1,10 @@
 //! Two small waits that tokio does not have ready-made.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::task::{Poll, Waker};
 
 use tokio::sync::Notify;
 
@@ -23,10 +26,17 @@ impl Flag {
     }
 
     pub(crate) async fn raised(&self) {
-        let notified = self.notify.notified();
-        if !self.is_raised() {
-            notified.await;
-        }
+        let (mut notified, mut known) = (pin!(self.notify.notified()), None::<Waker>);
+        poll_fn(|cx| match &known {
+            _ if self.is_raised() => Poll::Ready(()),
+            // Every piece of every stream comes past here, and polling `notified` takes a lock.
+            Some(waker) if waker.will_wake(cx.waker()) => Poll::Pending,
+            _ => {
+                known = Some(cx.waker().clone());
+                notified.as_mut().poll(cx)
+            }
+        })
+        .await
     }
 }
 

@@ -28,14 +28,28 @@ impl Body for Value {
     }
 }
 
+/// The name of a typed payload's main text, and how to get at it.
+pub(crate) type MainText<T> = (&'static str, fn(&T) -> &str);
+
 struct Typed<T> {
     value: T,
     json: OnceLock<Value>,
+    /// Most readers want only this.
+    main: Option<(MainText<T>, OnceLock<Value>)>,
 }
 
 impl<T: Serialize + Send + Sync + 'static> Body for Typed<T> {
     fn json(&self) -> &Value {
         self.json.get_or_init(|| serde_json::to_value(&self.value).unwrap_or_default())
+    }
+
+    fn field(&self, key: &str) -> Option<&Value> {
+        match &self.main {
+            Some(((name, text), json)) if *name == key => {
+                Some(json.get_or_init(|| text(&self.value).into()))
+            }
+            _ => self.json().get(key),
+        }
     }
 }
 
@@ -45,8 +59,12 @@ impl Payload {
     }
 
     /// Keeps `value` as it is, so that [`Payload::into_typed`] can hand it back with no JSON made.
-    pub(crate) fn typed<T: Serialize + Send + Sync + 'static>(value: T) -> Self {
-        Self::from_body(Typed { value, json: OnceLock::new() })
+    pub(crate) fn typed<T: Serialize + Send + Sync + 'static>(
+        value: T,
+        main: Option<MainText<T>>,
+    ) -> Self {
+        let main = main.map(|main| (main, OnceLock::new()));
+        Self::from_body(Typed { value, json: OnceLock::new(), main })
     }
 
     pub(crate) fn body<B: Body>(&self) -> Option<&B> {

@@ -47,7 +47,10 @@ impl Node for BuiltIn {
                 }
                 Errand::Alarm(time) => {
                     let set = async |_: &Effect<'_>| Ok(Timestamp::now().after(*time));
-                    Payload::typed(cx.step(StepKind::Custom, "sleep", || millis(*time), set).await?)
+                    Payload::typed(
+                        cx.step(StepKind::Custom, "sleep", || millis(*time), set).await?,
+                        None,
+                    )
                 }
                 Errand::Ask(line, query) => {
                     Value::String(Box::pin(ask(line, query, cx)).await?).into()

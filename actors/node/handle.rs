@@ -113,7 +113,7 @@ impl<R: Reply> NodeHandle<R> {
         let replying = permit.and_then(|permit| {
             let shared = runtime.shared();
             shared.check_size(&message.payload)?;
-            let id = format!("{id}-{}", sent.fetch_add(1, Ordering::Relaxed));
+            let id = [id, "-", &sent.fetch_add(1, Ordering::Relaxed).to_string()].concat();
             let (input, jobs) = (message.payload.clone(), shared.work.clone());
             let mut run = RunState::new(id.into(), names.clone(), input, account.clone(), jobs);
             run.settle_limits(&host.blueprint.budgets)?;

@@ -108,13 +108,6 @@ pub(crate) struct Assignment {
     job: Job,
 }
 
-impl Assignment {
-    pub(crate) fn start(self, services: &Rc<Services>) {
-        // A task of its own: an actor polls all the futures in its context on every wake-up.
-        actix_rt::spawn(serve(self.node, services.clone(), self.job));
-    }
-}
-
 messages!(Job => (), Install => (), Assignment => ());
 
 pub(crate) struct NodeHost {
@@ -165,7 +158,7 @@ impl Handler<Reset> for NodeHost {
     }
 }
 
-async fn serve(node: Arc<dyn AnyNode>, services: Rc<Services>, job: Job) {
+pub(super) async fn serve(Assignment { node, job }: Assignment, services: &Rc<Services>) {
     static MESSAGES: AtomicU64 = AtomicU64::new(1);
     let Job { host, permit, run, message, trail, mut reply, counted } = job;
     let (blueprint, started) = (host.blueprint.clone(), Instant::now());

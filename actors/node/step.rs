@@ -1,7 +1,7 @@
 //! The seam that every effect goes through. With a journal, a finished step is never taken twice.
 
 use std::cell::{Cell, RefCell};
-use std::fmt;
+use std::fmt::{self, Write};
 use std::pin::pin;
 
 use futures_util::FutureExt;
@@ -21,6 +21,8 @@ use crate::secret::{Secrets, could_mask_to, redact_json};
 use crate::store::{Change, json};
 use crate::timestamp::{Timestamp, millis};
 use crate::usage::Usage;
+
+const USUAL_ID_BYTES: usize = 96;
 
 /// A step that is being taken for real.
 pub(crate) struct Effect<'a> {
@@ -169,7 +171,9 @@ impl Context {
 
     /// What an outside system is told of the step `name`: its key, less the attempt.
     pub(crate) fn outside_id(&self, name: impl fmt::Display) -> String {
-        format!("{}/{}{}/{name}", self.run.id, self.trail, self.blueprint.id)
+        let mut id = String::with_capacity(USUAL_ID_BYTES);
+        let _infallible = write!(id, "{}/{}{}/{name}", self.run.id, self.trail, self.blueprint.id);
+        id
     }
 
     pub(super) fn step_key(&self, kind: StepKind, name: impl fmt::Display) -> String {

@@ -1,5 +1,7 @@
 //! Where a call goes and with which credentials: the address, the key and the headers.
 
+use std::sync::{Arc, OnceLock};
+
 use serde_json::Value;
 
 use crate::actors::node::{Context, Options};
@@ -76,6 +78,14 @@ impl Sensitive {
         entries.into_iter().flatten().filter_map(read).collect()
     }
 
+    fn is_constant(&self) -> bool {
+        match self {
+            Self::Given(_) => true,
+            Self::Named(_) => false,
+            Self::Template(template) => template.literal().is_some(),
+        }
+    }
+
     pub(super) fn reads_message(&self) -> bool {
         matches!(self, Self::Template(template) if template.reads_message())
     }
@@ -142,10 +152,12 @@ pub(super) struct Access {
     url: Option<Sensitive>,
     key: Option<Sensitive>,
     headers: Vec<(String, Sensitive)>,
+    /// Set once it is known to be the same for every message.
+    constant: OnceLock<Arc<Resolved>>,
 }
 
 /// [`Access`] for one message. Equal ones can share an endpoint.
-#[derive(Default, PartialEq)]
+#[derive(Default, PartialEq, Eq)]
 pub(super) struct Resolved {
     pub url: Option<String>,
     pub host_from_data: bool,
@@ -168,6 +180,7 @@ impl Access {
             url: address.and_then(|value| Sensitive::read(options, url, value)),
             key: Sensitive::read_reference(options, key),
             headers: Sensitive::read_map(options, "headers", "header"),
+            constant: OnceLock::new(),
         }
     }
 
@@ -178,7 +191,10 @@ impl Access {
         }
     }
 
-    pub(super) fn resolve(&self, cx: &Context) -> Result<Resolved, Failure> {
+    pub(super) fn resolve(&self, cx: &Context) -> Result<Arc<Resolved>, Failure> {
+        if let Some(constant) = self.constant.get() {
+            return Ok(constant.clone());
+        }
         let mut resolved = Resolved::default();
         resolved.url = match &self.url {
             Some(Sensitive::Template(url)) => Some(resolved.render_url(url, cx)?),
@@ -190,6 +206,10 @@ impl Access {
             self.key.as_ref().map(|key| key.resolve(cx, &mut resolved.secrets)).transpose()?;
         for (_, value) in &self.headers {
             resolved.header_values.push(value.resolve(cx, &mut resolved.secrets)?);
+        }
+        let (resolved, headers) = (Arc::new(resolved), self.headers.iter().map(|(_, value)| value));
+        if self.url.iter().chain(&self.key).chain(headers).all(Sensitive::is_constant) {
+            self.constant.get_or_init(|| resolved.clone());
         }
         Ok(resolved)
     }

@@ -75,8 +75,12 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<LlmCallNode> {
 }
 
 /// `reply` as the payload that follows `input`.
-pub(super) fn succeeded(input: &Message, reply: impl Serialize + Send + Sync + 'static) -> Message {
-    let mut message = input.with_payload(Payload::typed(reply));
+pub(super) fn succeeded<T: Serialize + Send + Sync + 'static>(
+    input: &Message,
+    reply: T,
+    content: fn(&T) -> &str,
+) -> Message {
+    let mut message = input.with_payload(Payload::typed(reply, Some(("content", content))));
     message.metadata.insert("llmSuccess", true);
     message
 }
@@ -88,7 +92,7 @@ impl Node for LlmCallNode {
         let tools = self.prompt.tools(self.prompt.allow_ask.value(cx)?, cx)?;
         let mut dialogue = Dialogue::new(&self.model, cx, turns)?;
         let answer = dialogue.next(tools.as_deref()).await?;
-        Ok(succeeded(message, dialogue.reply(answer)).into())
+        Ok(succeeded(message, dialogue.reply(answer), |reply| &reply.content).into())
     }
 
     fn side_effects(&self) -> SideEffects {

@@ -68,7 +68,9 @@ impl Node for ListToolsNode {
         for tool in self.0.list("tools", false, cx).await?.iter() {
             tools.extend(self.0.allows(&tool.name, cx)?.then(|| tool.clone()));
         }
-        Ok(message.with_payload(Payload::typed(ToolList { count: tools.len(), tools })).into())
+        Ok(message
+            .with_payload(Payload::typed(ToolList { count: tools.len(), tools }, None))
+            .into())
     }
 
     fn side_effects(&self) -> SideEffects {

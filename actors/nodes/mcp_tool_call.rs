@@ -105,7 +105,7 @@ impl ToolCallNode {
         if let Some(key) = self.server.result_key.as_ref().and_then(|key| key.value(cx).ok()) {
             metadata.insert(key, reply.text.as_str());
         }
-        Message { payload: Payload::typed(reply), metadata }
+        Message { payload: Payload::typed(reply, Some(("text", |reply| &reply.text))), metadata }
     }
 }
 

@@ -125,7 +125,7 @@ impl<'a> Conversation<'a> {
 
     /// The workflow's part is JSON, which ends unmistakably, so no id can reach another workflow.
     fn key(&self) -> String {
-        format!("{}:{}", self.cx.run.names.conversations, self.id)
+        [&self.cx.run.names.conversations, ":", &self.id].concat()
     }
 }
 

@@ -1,9 +1,9 @@
 //! The runs that this process drives or follows.
 
-use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -55,7 +55,7 @@ pub(super) struct Link {
 impl Default for Registry {
     fn default() -> Self {
         let ended = LruCache::sparse(DETACHED_REPORTS_KEPT);
-        Self(Mutex::new(Runs { entries: HashMap::new(), ended }))
+        Self(Mutex::new(Runs { entries: HashMap::default(), ended }))
     }
 }
 

@@ -3,8 +3,7 @@
 //! Each split opens a frame. For every frame and aggregate, this counts what is in the frame, or
 //! in one inside it, and could still reach the aggregate. At zero, the group is complete.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use super::Trail;
@@ -36,7 +35,7 @@ pub(super) struct Splits<'a> {
 
 impl<'a> Splits<'a> {
     pub(super) fn new(graph: &'a Graph) -> Self {
-        let (under_way, gathered) = (HashMap::new(), HashMap::new());
+        let (under_way, gathered) = (HashMap::default(), HashMap::default());
         Self { graph, origins: Vec::new(), under_way, gathered, maybe_complete: Vec::new() }
     }
 

@@ -1,8 +1,9 @@
 //! Walking a graph: the only code that knows where a message goes next.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use futures_util::StreamExt;
 use futures_util::future::Either;
 use futures_util::stream::FuturesUnordered;
@@ -61,7 +62,7 @@ pub(super) async fn walk(
         async move { (node, Progress::Handled(delivery, branch, replying.await)) }
     };
     // A run waits for one permit a node at a time, so that a wide split does not crowd others out.
-    let mut queues: HashMap<usize, VecDeque<_>> = HashMap::new();
+    let mut queues: HashMap<usize, VecDeque<_>> = HashMap::default();
     let mut under_way = FuturesUnordered::new();
     loop {
         while let Some((node, delivery)) = walk.next_ready() {

@@ -18,6 +18,7 @@ use super::held_back::HeldBack;
 use crate::actors::allowance::Allowances;
 use crate::actors::error::LoadError;
 use crate::actors::inputs::Inputs;
+use crate::actors::node::Crew;
 use crate::actors::nodes::Function;
 use crate::actors::observer::Observer;
 use crate::actors::run::Registry;
@@ -130,11 +131,13 @@ pub(crate) struct Services {
     pub shared: Arc<Shared>,
     pub http: Http,
     pub mcp: McpPool,
+    pub crew: Crew,
 }
 
 impl Services {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
         let http = Http::new(shared.hosts.egress.clone());
-        Self { mcp: McpPool::new(http.clone(), shared.settings.limits.payload_bytes), http, shared }
+        let mcp = McpPool::new(http.clone(), shared.settings.limits.payload_bytes);
+        Self { shared, http, mcp, crew: Crew::default() }
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 
 use super::http::{Http, HttpError, Method, Request, Response, Target};
+use super::spare;
 use crate::llm::{
     Api, ChatRequest, Completion, Decoder, Delta, Masker, Provider, ProviderError, ReplyError,
     RequestError, Route, RouteError, TokenUsage,
@@ -93,7 +94,7 @@ impl ChatEndpoint {
     }
 
     pub(crate) fn encode(&self, request: &ChatRequest<'_>) -> Result<Bytes, ChatError> {
-        Ok(request.encode(&self.route)?.into())
+        Ok(spare::lend(request.encode(&self.route, spare::take())?))
     }
 
     /// Sends `body`, which is `request` encoded, once and with no timeout.
@@ -128,6 +129,7 @@ impl ChatEndpoint {
         }
         let mut decoder =
             Decoder::new(&self.route, response.media_type(), request_bytes, max_reply_bytes);
+        response.forget_headers();
         let mut masker = Masker::new(self.target.secrets());
         let mut masked = |delta: Delta<'_>| masker.pass(delta, &mut on_delta);
         loop {

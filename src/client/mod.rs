@@ -3,3 +3,4 @@
 pub(crate) mod chat;
 pub(crate) mod http;
 pub(crate) mod mcp;
+mod spare;

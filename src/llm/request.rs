@@ -36,11 +36,12 @@ pub(crate) enum RequestError {
 }
 
 impl<'a> ChatRequest<'a> {
-    pub(crate) fn encode(&self, route: &Route) -> Result<Vec<u8>, RequestError> {
+    /// The request as JSON, written over `buffer`.
+    pub(crate) fn encode(&self, route: &Route, buffer: Vec<u8>) -> Result<Vec<u8>, RequestError> {
         if let Some(temperature) = self.temperature.filter(|number| !number.is_finite()) {
             return Err(RequestError::Temperature(temperature));
         }
-        let mut body = Body::new(route, self);
+        let mut body = Body::new(route, self, buffer);
         body.field("model", self.model);
         body.field("stream", self.stream);
         if let Some(tools) = self.offered(route.format) {
@@ -110,13 +111,14 @@ pub(super) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    fn new(route: &Route, request: &ChatRequest<'a>) -> Self {
+    fn new(route: &Route, request: &ChatRequest<'a>, mut out: Vec<u8>) -> Self {
         let turns: usize = request.turns.iter().map(|turn| turn.size_hint()).sum();
         let tools = request.offered(route.format).map_or(0, |offer| offer.bytes.len());
         let system = request.system.map_or(0, |text| text.len() + text.len() / 16);
         // Anthropic wraps tool results in messages, outside the turns' own bytes.
         let rest = FIXED_FIELDS_BYTES + request.model.len() + 16 * request.turns.len();
-        let mut out = Vec::with_capacity(turns + tools + system + rest);
+        out.clear();
+        out.reserve(turns + tools + system + rest);
         out.push(b'{');
         Self { out, extra: request.extra_body.into_iter().flatten().collect() }
     }
@@ -140,6 +142,16 @@ impl<'a> Body<'a> {
     pub(super) fn optional(&mut self, key: &str, value: Option<impl Serialize>) {
         if let Some(value) = value {
             self.field(key, value);
+        }
+    }
+
+    /// As [`Self::optional`], for text that may be long.
+    pub(super) fn text(&mut self, key: &str, text: Option<&str>) {
+        if let Some(text) = text {
+            self.raw(key, |out| {
+                json::string(out, text);
+                json::close(out, b"");
+            });
         }
     }
 

@@ -1,6 +1,6 @@
 //! One message of a conversation, in no provider's terms.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -123,6 +123,11 @@ impl Turn {
 
     pub(crate) fn content(&self) -> &str {
         &self.content
+    }
+
+    /// Its text, which is copied only if the turn is still in use.
+    pub(crate) fn into_content(self: Arc<Self>) -> String {
+        Arc::try_unwrap(self).map_or_else(|shared| shared.content.clone(), |own| own.content)
     }
 
     pub(crate) fn actions(&self) -> &[Action] {

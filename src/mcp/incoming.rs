@@ -7,6 +7,8 @@ use serde::de::Error as _;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::tool::RpcResult;
+
 /// The `error` of a JSON-RPC response.
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct RpcError {
@@ -38,7 +40,7 @@ impl RpcError {
 pub(crate) enum Incoming<'a> {
     Response {
         id: Option<u64>,
-        outcome: Result<&'a RawValue, RpcError>,
+        outcome: Result<Box<RpcResult>, RpcError>,
     },
     Request {
         id: &'a RawValue,
@@ -64,8 +66,7 @@ struct Envelope<'a> {
     method: Option<String>,
     #[serde(borrow)]
     params: Option<&'a RawValue>,
-    #[serde(borrow)]
-    result: Option<&'a RawValue>,
+    result: Option<Box<RpcResult>>,
     error: Option<RpcError>,
 }
 

@@ -37,7 +37,7 @@ pub(crate) enum Request<'a> {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Round {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) request_state: Option<Box<RawValue>>,
+    pub(crate) request_state: Option<Value>,
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub(crate) input_responses: Map<String, Value>,
 }

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::Form;
 
@@ -74,28 +73,33 @@ impl ToolResult {
     /// The text blocks, joined.
     pub(crate) fn text(&self, separator: &str) -> String {
         let blocks = self.content.iter().filter(|block| block["type"] == "text");
-        blocks.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join(separator)
+        let mut texts = blocks.filter_map(|block| block["text"].as_str());
+        let first = texts.next().unwrap_or_default().to_owned();
+        texts.fold(first, |all, more| all + separator + more)
     }
 }
 
 /// One result of `tools/call`.
 pub(crate) enum CallReply {
     Complete(ToolResult),
-    InputRequired { state: Option<Box<RawValue>>, forms: Vec<(String, Form)> },
+    InputRequired { state: Option<Value>, forms: Vec<(String, Form)> },
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "a tool result")]
-struct RawReply {
+/// The result of any request. That of a tool call, which may be large, is thus parsed only once.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a result")]
+pub(crate) struct RpcResult {
     result_type: Option<ResultType>,
     content: Option<Vec<Value>>,
     structured_content: Option<Value>,
     is_error: Option<bool>,
-    request_state: Option<Box<RawValue>>,
+    request_state: Option<Value>,
     input_requests: Option<BTreeMap<String, InputRequest>>,
+    #[serde(flatten)]
+    pub(crate) rest: Map<String, Value>,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
 enum ResultType {
     Complete,
@@ -103,7 +107,7 @@ enum ResultType {
 }
 
 /// We declare no capability but elicitation, so a server may ask for nothing else.
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(tag = "method", content = "params")]
 enum InputRequest {
     #[serde(rename = "elicitation/create")]
@@ -111,8 +115,7 @@ enum InputRequest {
 }
 
 impl CallReply {
-    pub(crate) fn decode(result: &RawValue) -> serde_json::Result<Self> {
-        let raw: RawReply = serde_json::from_str(result.get())?;
+    pub(crate) fn decode(raw: RpcResult) -> serde_json::Result<Self> {
         if raw.result_type == Some(ResultType::InputRequired) {
             let requests = raw.input_requests.into_iter().flatten();
             let forms =
@@ -139,7 +142,7 @@ mod tests {
     use super::*;
 
     fn decode(result: Value) -> serde_json::Result<CallReply> {
-        CallReply::decode(&serde_json::value::to_raw_value(&result).unwrap())
+        CallReply::decode(serde_json::from_value(result)?)
     }
 
     #[test]

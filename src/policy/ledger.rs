@@ -3,9 +3,11 @@
 //! A call starts while spent + reserved is below its limits. Every call in flight has reserved its
 //! worst case, so only the last one to start can take the total past a limit.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::budget::{Cap, Limits, WorstCase};
 use crate::usage::Usage;
@@ -135,7 +137,7 @@ pub(crate) struct Ledger<W> {
 
 impl<W> Default for Ledger<W> {
     fn default() -> Self {
-        Self { accounts: HashMap::new() }
+        Self { accounts: HashMap::default() }
     }
 }
 

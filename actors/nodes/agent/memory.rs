@@ -4,7 +4,6 @@ use std::cell::{Cell, OnceCell};
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::ToolCallRecord;
 use crate::actors::node::{Context, Dynamic, Options, parse};
 use crate::actors::nodes::session_memory::{Conversation, DEFAULT_MAX_TURNS, SESSION_ID};
 use crate::expr::Template;
@@ -121,10 +120,11 @@ impl OpenRound<'_> {
     pub(super) async fn record(
         &self,
         index: usize,
-        record: &ToolCallRecord,
+        text: String,
+        success: bool,
     ) -> Result<(), Failure> {
         let Some((call, place)) = self.calls().nth(index) else { return Ok(()) };
-        let result = Turn::tool_result(call, record.text.clone(), !record.success);
+        let result = Turn::tool_result(call, text, !success);
         let result = place.get_or_init(|| result.into()).clone();
         let Some(conversation) = self.conversation.filter(|_| self.call_by_call) else {
             return Ok(());

@@ -98,7 +98,7 @@ impl Node for AgentNode {
         let reply = rounds.converse(dialogue, &mut memory).await?;
         let (reply, mut metadata) = rounds.finish(reply);
         memory.note_id(&mut metadata);
-        Ok(succeeded(&Message { metadata, ..message.clone() }, reply).into())
+        Ok(succeeded(&Message { metadata, ..message.clone() }, reply, |it| &it.content).into())
     }
 
     fn side_effects(&self) -> SideEffects {

@@ -23,7 +23,8 @@ pub(super) struct Rounds<'a> {
     /// The tools that may have run without saying so. A person decides on any further call.
     pub in_doubt: HashSet<String>,
     number: u32,
-    records: Vec<ToolCallRecord>,
+    /// Each with the turn that has its text for now, so that a long result is not held twice.
+    records: Vec<(ToolCallRecord, Arc<Turn>)>,
     metadata: Metadata,
 }
 
@@ -74,7 +75,10 @@ impl<'a> Rounds<'a> {
     }
 
     pub(super) fn finish(self, reply: LlmReply) -> (AgentReply, Metadata) {
-        (AgentReply { reply, rounds: self.number, tool_calls: self.records }, self.metadata)
+        let whole =
+            |(record, result)| ToolCallRecord { text: Turn::into_content(result), ..record };
+        let tool_calls = self.records.into_iter().map(whole).collect();
+        (AgentReply { reply, rounds: self.number, tool_calls }, self.metadata)
     }
 
     /// The results for the calls of `asked`, in their order. They are remembered whatever follows.
@@ -89,10 +93,13 @@ impl<'a> Rounds<'a> {
         let round =
             memory.open_round(number, asked, calls.iter().any(Call::needs_a_person)).await?;
         let answering = calls.into_iter().enumerate().map(async |(index, call)| {
-            let answered = call.answer(&format!("tool.{number}.{index}"), cx).await;
+            let mut answered = call.answer(&format!("tool.{number}.{index}"), cx).await;
             match answered.failure {
                 Some(failure) if failure.kind() == FailureKind::Interrupted => Err(failure),
-                _ => round.record(index, &answered.record).await.map(|()| answered),
+                _ => {
+                    let text = std::mem::take(&mut answered.record.text);
+                    round.record(index, text, answered.record.success).await.map(|()| answered)
+                }
             }
         });
         let answers = cx.in_parallel(answering).await.into_iter().collect::<Result<Vec<_>, _>>();
@@ -100,13 +107,14 @@ impl<'a> Rounds<'a> {
         let results = round.close().await?;
 
         let (mut metadata, mut records) = (self.metadata.clone(), Vec::new());
-        for (answered, action) in answers.into_iter().zip(asked.actions()) {
+        for ((answered, action), result) in answers.into_iter().zip(asked.actions()).zip(&results) {
             answered.grave_failure().cloned().map_or(Ok(()), Err)?;
             let Answered { record, server, .. } = answered;
             if let Some(key) = server.and_then(|its| its.server.result_key.as_ref()) {
-                metadata.insert(key.value(cx)?, record.text.as_str());
+                metadata.insert(key.value(cx)?, result.content());
             }
-            records.extend((!self.toolbox.is_the_callers(action)).then_some(record));
+            records
+                .extend((!self.toolbox.is_the_callers(action)).then(|| (record, result.clone())));
         }
         self.metadata = metadata;
         self.records.append(&mut records);

@@ -1,6 +1,7 @@
 //! One attempt at a model call, as one step: guards, budget, rate limit, the wire, and listeners.
 
 use std::cell::Cell;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -123,7 +124,7 @@ impl Attempt<'_> {
         let waited = self.wait_for_rate_limit().await?;
         let meter = self.begin(effect, reservation, body.len()).await?;
         let live = live && cx.run.listeners.is_some();
-        let sending = self.relay(&endpoint, &request, body, &meter, live);
+        let sending = pin!(self.relay(&endpoint, &request, body, &meter, live));
         let sent = timeout(self.timeout - waited, sending).await.map_err(|_| {
             Failure::transient(format_args!(
                 "timed out after {} s (timeout)",

@@ -39,7 +39,7 @@ pub(super) struct Model {
     extra_body: Option<Dynamic<Map<String, Value>>>,
     output_schema: Option<Dynamic<Arc<Schema>>>,
     pub budget: Option<BudgetOption>,
-    endpoint: Memo<(Provider, Option<Api>, Resolved), ChatEndpoint>,
+    endpoint: Memo<(Provider, Option<Api>, Arc<Resolved>), ChatEndpoint>,
 }
 
 impl Model {

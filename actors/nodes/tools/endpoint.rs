@@ -22,7 +22,7 @@ const LISTING_LIFE: Duration = Duration::from_secs(60);
 pub(crate) type Listing = Arc<Vec<McpTool>>;
 
 enum Transport {
-    Http(Access, Memo<(Resolved, VersionChoice), Connection>),
+    Http(Access, Memo<(Arc<Resolved>, VersionChoice), Connection>),
     Stdio { command: Sensitive, args: Vec<Sensitive>, env: Vec<(String, Sensitive)> },
 }
 

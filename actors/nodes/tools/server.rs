@@ -1,6 +1,7 @@
 //! An MCP server whose tools a node calls, with the rules for calling them.
 
 use std::cell::{Cell, RefCell};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -85,9 +86,11 @@ impl Server {
             abandon: Notify::new(),
         };
         let client = cx.services.mcp.client(connection);
+        // Pinned first, or the macro would copy it twice.
+        let calling = pin!(client.call_tool(call, &watcher));
         let called = tokio::select! {
             biased;
-            called = client.call_tool(call, &watcher) => called,
+            called = calling => called,
             () = watcher.abandon.notified() => {
                 return Err(Miss::Abandoned(watcher.abandoned.take().unwrap_or_else(Failure::shut_down)));
             }

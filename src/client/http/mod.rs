@@ -4,6 +4,7 @@
 
 mod connect;
 mod error;
+mod head;
 mod pools;
 mod proxy;
 mod response;
@@ -13,14 +14,11 @@ mod target;
 mod tests;
 mod tls;
 
-use std::convert::Infallible;
 use std::rc::Rc;
 
-use awc::body::{MessageBody, SizedStream};
 pub(crate) use awc::http::Method;
 pub(crate) use awc::http::header::{HeaderName, HeaderValue};
 use bytes::Bytes;
-use futures_util::stream;
 
 use self::connect::Network;
 pub(crate) use self::error::HttpError;
@@ -32,7 +30,6 @@ use self::tls::Trust;
 use crate::policy::egress::Egress;
 
 const MAX_REDIRECTS: usize = 5;
-const SLICE_BYTES: usize = 8 * 1024;
 
 pub(crate) struct Request<'a> {
     pub(crate) method: Method,
@@ -100,29 +97,10 @@ impl Http {
         request: &Request<'_>,
         target: &Target,
     ) -> Result<Response, HttpError> {
-        let client = self.pools.client(target)?;
-        let mut call = client.request(request.method.clone(), target.uri()).no_decompress();
-        for (name, value) in target.headers().iter().chain(request.headers) {
-            call.headers_mut().insert(name.clone(), value.clone());
-        }
-        let sending = match (request.body)() {
-            body if body.is_empty() && request.method != Method::POST => call.send(),
-            body if request.long_lived && body.len() > SLICE_BYTES => call.send_body(sliced(body)),
-            body => call.send_body(body),
-        };
+        let sending = self.pools.head(request, target)?.send((request.body)(), request.long_lived);
         match sending.await {
             Ok(reply) => Response::new(reply, target.peer().clone()),
             Err(error) => Err(HttpError::from_send(error, target.peer())),
         }
     }
-}
-
-/// awc copies what it is handed into a buffer that lives as long as the response. Slices keep
-/// that buffer small.
-fn sliced(body: Bytes) -> impl MessageBody {
-    let size = body.len();
-    let slices = (0..size)
-        .step_by(SLICE_BYTES)
-        .map(move |start| Ok::<_, Infallible>(body.slice(start..size.min(start + SLICE_BYTES))));
-    SizedStream::new(size as u64, stream::iter(slices))
 }

@@ -11,7 +11,8 @@ use awc::http::Uri;
 use awc::{Client, Connector};
 
 use super::connect::{Network, Route};
-use super::{HttpError, Target};
+use super::head::Head;
+use super::{HttpError, Request, Target};
 
 /// For resolving, connecting, the proxy and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,6 +20,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(90);
 /// Bounds how long a change in DNS goes unnoticed. A running call is never cut.
 const LIFETIME: Duration = Duration::from_secs(30 * 60);
+const HEADS_KEPT: usize = 16;
 
 pub(super) struct Pools {
     network: Network,
@@ -27,6 +29,8 @@ pub(super) struct Pools {
 
 struct Pool {
     client: Client,
+    /// The latest, most recent first.
+    heads: Vec<Rc<Head>>,
     used_since_sweep: bool,
 }
 
@@ -35,19 +39,35 @@ impl Pools {
         Self { network, by_origin: RefCell::default() }
     }
 
-    pub(super) fn client(self: &Rc<Self>, target: &Target) -> Result<Client, HttpError> {
+    /// The head for sending `request` to `target` over the connections of its origin.
+    pub(super) fn head(
+        self: &Rc<Self>,
+        request: &Request<'_>,
+        target: &Target,
+    ) -> Result<Rc<Head>, HttpError> {
         let mut by_origin = self.by_origin.borrow_mut();
         if let Some(pool) = by_origin.get_mut(target.origin()) {
-            pool.used_since_sweep = true;
-            return Ok(pool.client.clone());
+            return pool.head(request, target);
         }
         let client = client_for(self.network.route(target)?);
         if by_origin.is_empty() {
             actix_rt::spawn(sweep_until_empty(Rc::downgrade(self)));
         }
-        let pool = Pool { client: client.clone(), used_since_sweep: true };
-        by_origin.insert(target.origin().into(), pool);
-        Ok(client)
+        let pool = Pool { client, heads: Vec::new(), used_since_sweep: true };
+        by_origin.entry(target.origin().into()).or_insert(pool).head(request, target)
+    }
+}
+
+impl Pool {
+    fn head(&mut self, request: &Request<'_>, target: &Target) -> Result<Rc<Head>, HttpError> {
+        self.used_since_sweep = true;
+        let head = match self.heads.iter().position(|head| head.suits(request, target)) {
+            Some(place) => self.heads.remove(place),
+            None => Rc::new(Head::new(&self.client, request, target)?),
+        };
+        self.heads.truncate(HEADS_KEPT - 1);
+        self.heads.insert(0, head.clone());
+        Ok(head)
     }
 }
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use actix_http::{HttpMessage, Payload};
 use awc::SendClientRequest;
 use awc::http::StatusCode;
-use awc::http::header::{self, AsHeaderName};
+use awc::http::header::{self, AsHeaderName, HeaderMap};
 use bytes::{Bytes, BytesMut};
 use futures_util::{FutureExt as _, StreamExt as _, TryFuture};
 
@@ -21,7 +22,9 @@ type Reply = <SendClientRequest as TryFuture>::Ok;
 
 /// Dropping it before its body has ended closes the connection.
 pub(crate) struct Response {
-    reply: Reply,
+    status: StatusCode,
+    headers: HeaderMap,
+    payload: Payload<<Reply as HttpMessage>::Stream>,
     peer: Arc<str>,
     /// How the body ended. awc must not be polled after that.
     end: Option<Result<(), HttpError>>,
@@ -29,7 +32,12 @@ pub(crate) struct Response {
 
 impl Response {
     pub(super) fn new(reply: Reply, peer: Arc<str>) -> Result<Self, HttpError> {
-        let response = Self { reply, peer, end: None };
+        let (status, mut headers) = (reply.status(), HeaderMap::new());
+        let mut reply = reply.map_body(|head, payload| {
+            std::mem::swap(&mut headers, &mut head.headers);
+            payload
+        });
+        let response = Self { status, headers, payload: reply.take_payload(), peer, end: None };
         let encoding = response.text_of(header::CONTENT_ENCODING).unwrap_or_default();
         let compressed = !encoding.is_empty() && !encoding.eq_ignore_ascii_case("identity");
         // A failure's status is worth having even when its body cannot be read.
@@ -41,7 +49,7 @@ impl Response {
     }
 
     pub(crate) fn status(&self) -> StatusCode {
-        self.reply.status()
+        self.status
     }
 
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
@@ -53,11 +61,16 @@ impl Response {
         self.text_of(header::CONTENT_TYPE)?.split(';').next().map(str::trim)
     }
 
+    /// Frees the headers, which a stream would otherwise keep for as long as it lasts.
+    pub(crate) fn forget_headers(&mut self) {
+        self.headers = HeaderMap::new();
+    }
+
     /// The next piece of the body, or `None` at its end. A body cut short is an error.
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, HttpError> {
         let end = match &self.end {
             Some(end) => end,
-            None => match self.reply.next().await {
+            None => match self.payload.next().await {
                 Some(Ok(chunk)) => return Ok(Some(chunk)),
                 Some(Err(error)) => {
                     self.end.insert(Err(HttpError::from_payload(error, &self.peer)))
@@ -123,7 +136,7 @@ impl Response {
     }
 
     fn text_of(&self, name: impl AsHeaderName) -> Option<&str> {
-        self.reply.headers().get(name)?.to_str().ok()
+        self.headers.get(name)?.to_str().ok()
     }
 
     fn check_size(&self, size: usize, limit: usize) -> Result<(), HttpError> {

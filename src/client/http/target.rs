@@ -131,9 +131,10 @@ impl fmt::Debug for Target {
     }
 }
 
-/// The URI that awc sees. It always says `http`, because our connector has already done TLS.
+/// The URI that awc sees. It always says `http`, because our connector has already done TLS, and
+/// names no real host, since each client has one origin and awc hashes the name twice a call.
 fn wire_uri(url: &Url) -> Result<Uri, HttpError> {
-    Uri::try_from(format!("http://{}", &url[Position::BeforeHost..Position::AfterQuery]))
+    Uri::try_from(format!("http://h{}", &url[Position::BeforePath..Position::AfterQuery]))
         .map_err(|_| HttpError::Url("it is too long, or has a character that HTTP does not allow"))
 }
 

@@ -94,9 +94,8 @@ impl McpClient {
         observer: &impl Observer,
     ) -> Result<ToolResult, McpError> {
         let call = Call::new(observer, tool.timeout);
-        let work =
-            self.with_session(tool.timeout, async |session| session.call_tool(tool, &call).await);
-        call.in_time(pin!(work)).await
+        let work = async |session: &Session| session.call_tool(tool, &call).await;
+        call.in_time(pin!(self.with_session(tool.timeout, work))).await
     }
 
     /// Cancels the calls in flight and ends the session, waiting a few seconds at most.

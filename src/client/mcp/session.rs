@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::{oneshot, watch};
 
@@ -79,15 +80,15 @@ impl Session {
         &self,
         request: Request<'_>,
     ) -> Result<T, McpError> {
-        self.decode(&self.query_raw(request).await?)
+        self.decode(self.query_raw(request).await?.rest.into())
     }
 
     pub(super) async fn query_raw(&self, request: Request<'_>) -> Reply {
         self.request(request, Vec::new(), &Call::new(&(), Duration::MAX)).await
     }
 
-    pub(super) fn decode<T: DeserializeOwned>(&self, result: &RawValue) -> Result<T, McpError> {
-        serde_json::from_str(result.get()).map_err(|error| self.board.invalid(error))
+    pub(super) fn decode<T: DeserializeOwned>(&self, result: Value) -> Result<T, McpError> {
+        T::deserialize(result).map_err(|error| self.board.invalid(error))
     }
 
     /// Sends a request and attends to it until its reply. Dropping the future cancels it.
@@ -109,14 +110,14 @@ impl Session {
         }
         let mut transfer = pin!(self.transfer(id, request, headers));
         let mut transferred = false;
-        let mut questions = FuturesUnordered::new();
+        let mut questions = None::<FuturesUnordered<_>>;
         loop {
             tokio::select! {
                 biased;
                 Some(event) = events.recv() => match event {
                     Event::Reply(reply) => return reply,
                     Event::Question(asked, form, withdrawn) => {
-                        questions.push(self.relay(id, asked, form, withdrawn, call));
+                        questions.get_or_insert_default().push(self.relay(id, asked, form, withdrawn, call));
                     }
                     Event::Progress(message) => {
                         let secrets = self.board.server().secrets();
@@ -133,7 +134,7 @@ impl Session {
                         Ok(()) => {}
                     }
                 }
-                Some(()) = questions.next() => {}
+                Some(()) = async { questions.as_mut()?.next().await } => {}
                 else => return Err(Cause::Closed.unknown()),
             }
         }

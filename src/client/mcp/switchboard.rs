@@ -14,12 +14,13 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use super::error::{Cause, McpError, Outcome};
 use super::{Connection, Server};
 use crate::mcp::incoming::{self, Incoming, RpcError};
+use crate::mcp::tool::RpcResult;
 use crate::mcp::{Form, ProtocolVersion, outgoing};
 use crate::secret::redact_json;
 
 const OUTBOX_CAPACITY: usize = 1024;
 
-pub(super) type Reply = Result<Box<RawValue>, McpError>;
+pub(super) type Reply = Result<Box<RpcResult>, McpError>;
 pub(super) type Outbox = mpsc::Receiver<Outgoing>;
 
 /// A message for the link's background task to send.
@@ -180,7 +181,7 @@ impl Switchboard {
     fn on_response(
         &self,
         id: Option<u64>,
-        outcome: Result<&RawValue, RpcError>,
+        outcome: Result<Box<RpcResult>, RpcError>,
         origin: Option<u64>,
     ) {
         let id = match origin {
@@ -196,7 +197,7 @@ impl Switchboard {
                 if error.is_an_interruption() { Outcome::Unknown } else { Outcome::Answered };
             Cause::Rpc(self.masked(error)).with(outcome)
         };
-        self.settle(id, outcome.map(RawValue::to_owned).map_err(rejected));
+        self.settle(id, outcome.map_err(rejected));
     }
 
     fn on_request(

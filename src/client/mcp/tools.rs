@@ -48,11 +48,12 @@ impl Session {
         let (mut listing, mut cursor, mut bytes) = (Listing::default(), None, 0);
         for _ in 0..MOST_PAGES {
             let page = self.query_raw(Request::ListTools { cursor: cursor.as_deref() }).await?;
-            bytes += page.get().len();
+            let page = Value::Object(page.rest);
+            bytes += page.to_string().len();
             if bytes > self.board.max_reply_bytes {
                 return Err(self.board.too_large());
             }
-            cursor = listing.add(self.decode(&page)?);
+            cursor = listing.add(self.decode(page)?);
             if cursor.is_none() {
                 return Ok(listing.tools);
             }
@@ -103,7 +104,7 @@ impl Session {
         loop {
             let headers = self.parameter_headers(tool).await?;
             let error = match self.request(request, headers, call).await {
-                Ok(result) => return CallReply::decode(&result).map_err(|e| self.board.invalid(e)),
+                Ok(result) => return CallReply::decode(*result).map_err(|e| self.board.invalid(e)),
                 Err(error) => error,
             };
             if error.outcome() != Outcome::NeverRan {

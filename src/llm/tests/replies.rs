@@ -177,3 +177,23 @@ fn commentary_is_no_part_of_the_answer_and_goes_back_with_its_phase() {
         assert_eq!(sent(&responses(), &ask(&turns))["input"], response["output"]);
     }
 }
+
+#[test]
+fn an_opening_that_repeats_changes_nothing_and_hides_nothing() {
+    let chunk = |opening: &str, rest: &str| {
+        format!("data: {{{opening}\"choices\":[{{\"delta\":{{\"content\":\"a\"}}}}]{rest}}}\n\n")
+    };
+    let (usual, done) = (r#""id":"1","model":"m","#, "data: [DONE]\n\n");
+    let counted = r#""usage":{"prompt_tokens":7,"completion_tokens":3},"#;
+    let recounted = r#","usage":{"prompt_tokens":1,"completion_tokens":1}"#;
+    for opening in [usual, r#""x":{"choices":[]},"#, counted] {
+        let stream = [chunk(opening, ""), chunk(usual, recounted), chunk(opening, "")].concat();
+        let reply = read(&chat(), EVENTS, stream + done).unwrap();
+        assert_eq!((reply.turn.content(), reply.model.as_deref()), ("aaa", Some("m")));
+        assert_eq!(reply.usage.input_tokens, if opening == counted { 7 } else { 1 });
+    }
+    for (rest, quoted) in [(r#","error":"overloaded""#, "overloaded"), (",", r#""id":"1""#)] {
+        let error = read(&chat(), EVENTS, chunk(usual, "") + &chunk(usual, rest) + done);
+        assert!(error.unwrap_err().to_string().contains(quoted), "{rest}");
+    }
+}

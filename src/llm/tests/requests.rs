@@ -70,9 +70,19 @@ fn ollamas_context_doubles_to_hold_a_long_history() {
 }
 
 #[test]
+fn any_text_arrives_as_it_was() {
+    let all: String = ('\0'..='\u{2030}').chain(['😀']).collect();
+    for length in (0..200).chain([usize::MAX]) {
+        let text: String = all.chars().take(length).collect();
+        let turns = [user(&text)];
+        assert_eq!(sent(&chat(), &ask(&turns))["messages"][0]["content"], text);
+    }
+}
+
+#[test]
 fn a_temperature_that_json_cannot_hold_is_refused() {
     let request = ChatRequest { temperature: Some(f64::NAN), ..ask(&[]) };
-    let error = request.encode(&chat()).unwrap_err();
+    let error = request.encode(&chat(), Vec::new()).unwrap_err();
     assert_eq!(error.to_string(), "temperature must be a finite number, got: NaN");
 }
 
@@ -177,8 +187,8 @@ fn a_turn_that_was_encoded_in_one_format_is_right_in_another() {
 #[test]
 fn a_long_request_is_written_without_growing_its_buffer() {
     let turns: Vec<_> = (0..100).map(|_| user(&"\"quoted\" ".repeat(100))).collect();
-    let first = ask(&turns).encode(&chat()).unwrap();
-    let again = ask(&turns).encode(&chat()).unwrap();
+    let first = ask(&turns).encode(&chat(), Vec::new()).unwrap();
+    let again = ask(&turns).encode(&chat(), Vec::new()).unwrap();
     assert_eq!(first, again);
     assert!(again.capacity() < again.len() + 2048);
 }

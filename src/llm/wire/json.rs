@@ -13,6 +13,32 @@ pub(in crate::llm) fn item(out: &mut Vec<u8>, value: &impl Serialize) {
     append(out, value, b',');
 }
 
+/// As [`item`], for a string that may be long.
+pub(in crate::llm) fn string(out: &mut Vec<u8>, mut text: &str) {
+    // The escaper asks for six times the room, which for a piece this short is a cheap allocation.
+    const PIECE_BYTES: usize = 160;
+    let mut quoted = Vec::new();
+    out.push(b'"');
+    while !text.is_empty() {
+        let (piece, rest) = text.split_at(text.floor_char_boundary(PIECE_BYTES));
+        quoted.clear();
+        json_escape_simd::escape_into(piece, &mut quoted);
+        out.extend_from_slice(&quoted[1..quoted.len() - 1]);
+        text = rest;
+    }
+    out.extend_from_slice(b"\",");
+}
+
+/// As [`item`], for the object `fields`, which is not empty, with a long string added as `name`.
+pub(super) fn item_with(out: &mut Vec<u8>, fields: &impl Serialize, name: &str, text: &str) {
+    item(out, fields);
+    out.truncate(out.len() - "},".len());
+    out.push(b',');
+    key(out, name);
+    string(out, text);
+    close(out, b"},");
+}
+
 pub(in crate::llm) fn key(out: &mut Vec<u8>, name: &str) {
     append(out, &name, b':');
 }

@@ -151,9 +151,8 @@ struct Function<'a> {
 
 fn write_message(out: &mut Vec<u8>, role: impl Serialize, content: &str) {
     #[derive(Serialize)]
-    struct Message<'a, R> {
+    struct Message<R> {
         role: R,
-        content: &'a str,
     }
-    json::item(out, &Message { role, content });
+    json::item_with(out, &Message { role }, "content", content);
 }

@@ -37,6 +37,20 @@ async fn a_request_carries_fixed_and_per_call_headers() {
 }
 
 #[tokio::test(flavor = "local")]
+async fn a_head_is_shared_only_by_calls_that_are_alike_and_knows_its_length() {
+    let (server, http) = (Server::answering(ok).await, http());
+    for (path, key) in [("/a", "1"), ("/a", "2"), ("/b?c", "2"), ("/a", "1")] {
+        let mut target = server.target(path);
+        target.header("x-key", key).unwrap();
+        let seen = post(&http, &target, "ten bytes!").await.unwrap();
+        assert!(seen.starts_with(&format!("POST {path} ")), "{seen}");
+        assert!(seen.contains(&format!("x-key: {key}\r\n")), "{seen}");
+        let head = http.pools.head(&request(&target, ""), &target).unwrap();
+        assert_eq!(head.length(10) + 10, seen.len());
+    }
+}
+
+#[tokio::test(flavor = "local")]
 async fn a_reply_shows_its_status_headers_and_media_type() {
     let reply = "HTTP/1.1 429 Slow\r\nRetry-After: 3\r\nContent-Type: a/b ; charset=x\r\n\r\nwait";
     let target = Server::closing_after(reply).await.target("/");

@@ -15,7 +15,7 @@ const DEFAULT_MAX_TOKENS: u64 = 8192;
 
 pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &ChatRequest<'_>) {
     body.field("max_tokens", request.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
-    body.optional("system", request.system());
+    body.text("system", request.system());
     body.list("messages", |out| write_messages(out, route, request));
     body.optional("temperature", request.temperature);
     body.optional("output_config", request.output_schema.map(output_config));
@@ -56,7 +56,7 @@ pub(in crate::llm::wire) fn write_tool(out: &mut Vec<u8>, function: Function<'_>
 /// Blank text is left out everywhere, because the API refuses it.
 pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
     if view.turn.role() == Role::Tool {
-        json::item(out, &result_block(view));
+        write_result(out, view);
     } else if !view.is_plain() {
         json::item(out, &json!({ "role": "assistant", "content": assistant_blocks(view) }));
     } else if !view.turn.content().trim().is_empty() {
@@ -64,15 +64,15 @@ pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
     }
 }
 
-fn result_block(TurnView { turn, .. }: TurnView<'_>) -> Value {
+fn write_result(out: &mut Vec<u8>, TurnView { turn, .. }: TurnView<'_>) {
     let id = wire_id(turn.tool_call_id());
     let content =
         if turn.is_error() && turn.content().trim().is_empty() { "Error" } else { turn.content() };
-    let mut block = json!({ "type": "tool_result", "tool_use_id": id, "content": content });
+    let mut block = json!({ "type": "tool_result", "tool_use_id": id });
     if turn.is_error() {
         block["is_error"] = true.into();
     }
-    block
+    json::item_with(out, &block, "content", content);
 }
 
 /// The blocks in their original order. In the kept ones, a null stands for the next call.

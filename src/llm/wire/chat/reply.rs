@@ -9,6 +9,7 @@ use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::preamble::Preamble;
 use crate::llm::ReplyError;
 use crate::llm::calls::Piece;
 use crate::llm::reply::Draft;
@@ -27,6 +28,11 @@ struct Chunk<'a> {
     error: Option<IgnoredAny>,
     /// Only an error has a message at this level.
     message: Option<IgnoredAny>,
+}
+
+fn is_idle(chunk: &str) -> bool {
+    let idle = parse::<Chunk<'_>>(chunk);
+    matches!(idle, Ok(Chunk { choices: Some(_), usage: None, x_groq: None, error: None, .. }))
 }
 
 #[derive(Deserialize)]
@@ -111,6 +117,12 @@ impl ToolCall<'_> {
 
 #[derive(Default)]
 pub(in crate::llm::wire) struct ChatReader {
+    preamble: Preamble,
+    said: Said,
+}
+
+#[derive(Default)]
+struct Said {
     has_choice: bool,
     /// Reasoning that came as `reasoning_content` goes back under that name, even when empty.
     has_reasoning_content: bool,
@@ -127,16 +139,20 @@ impl Reader for ChatReader {
     fn event(&mut self, draft: &mut Draft, name: &str, data: &str) -> Result<(), ReplyError> {
         if data == DONE {
             draft.ended = true;
-            return if self.has_choice { Ok(()) } else { Err(ReplyError::Incomplete) };
+            return if self.said.has_choice { Ok(()) } else { Err(ReplyError::Incomplete) };
         }
-        let is_foreign = !matches!(name, "" | "message") && !data.starts_with('{');
-        if is_foreign { Ok(()) } else { self.read(draft, data, Arrival::Streamed) }
+        if !matches!(name, "" | "message") && !data.starts_with('{') {
+            return Ok(());
+        }
+        // An error quotes the chunk as it came.
+        let chunk = parse(self.preamble.strip(data, is_idle)).or_else(|_| parse(data))?;
+        self.said.read(draft, chunk, data, Arrival::Streamed)
     }
 
     fn whole(&mut self, draft: &mut Draft, body: &str) -> Result<(), ReplyError> {
-        self.read(draft, body, Arrival::Whole)?;
+        self.said.read(draft, parse(body)?, body, Arrival::Whole)?;
         draft.ended = true;
-        if self.has_choice { Ok(()) } else { Err(ReplyError::unexpected(body, "no choices")) }
+        if self.said.has_choice { Ok(()) } else { Err(ReplyError::unexpected(body, "no choices")) }
     }
 
     /// Some servers never send `[DONE]`.
@@ -145,8 +161,8 @@ impl Reader for ChatReader {
     }
 
     fn into_reasoning(self: Box<Self>, draft: &Draft) -> Option<Value> {
-        let content = self.has_reasoning_content.then_some(&draft.thoughts);
-        let details = Some(self.reasoning_details).filter(|details| !details.is_empty());
+        let content = self.said.has_reasoning_content.then_some(&draft.thoughts);
+        let details = Some(self.said.reasoning_details).filter(|details| !details.is_empty());
         let signatures = || draft.calls.iter().map(|call| &call.signature);
         (content.is_some() || details.is_some() || signatures().any(Option::is_some)).then(|| {
             let signatures: Vec<_> = signatures().collect();
@@ -159,9 +175,14 @@ impl Reader for ChatReader {
     }
 }
 
-impl ChatReader {
-    fn read(&mut self, draft: &mut Draft, data: &str, arrival: Arrival) -> Result<(), ReplyError> {
-        let chunk: Chunk<'_> = parse(data)?;
+impl Said {
+    fn read(
+        &mut self,
+        draft: &mut Draft,
+        chunk: Chunk<'_>,
+        data: &str,
+        arrival: Arrival,
+    ) -> Result<(), ReplyError> {
         if let Some(usage) = chunk.usage.or(chunk.x_groq.and_then(|groq| groq.usage)) {
             draft.report_usage(usage.prompt_tokens, usage.output_tokens());
         }
@@ -198,6 +219,7 @@ impl ChatReader {
         arrival: Arrival,
     ) -> Result<(), ReplyError> {
         match message.content {
+            Some(Content::Text(Cow::Owned(whole))) if draft.text.is_empty() => draft.text = whole,
             Some(Content::Text(piece)) => draft.text.push_str(&piece),
             Some(Content::Parts(parts)) => parts.iter().for_each(|part| add_part(draft, part)),
             None => {}

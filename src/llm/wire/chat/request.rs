@@ -1,5 +1,7 @@
 //! Writing Chat Completions requests.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -63,11 +65,44 @@ pub(in crate::llm::wire) fn write_tool(out: &mut Vec<u8>, function: Function<'_>
     json::item(out, &Tool { function });
 }
 
+#[derive(Serialize)]
+#[serde(tag = "role", rename = "tool")]
+struct ToolMessage<'a> {
+    tool_call_id: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "role", rename = "assistant")]
+struct AssistantMessage<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content: Option<&'a str>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    reasoning_content: &'a Value,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    reasoning_details: &'a Value,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<ToolCall<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct ToolCall<'a> {
+    id: &'a str,
+    function: Invocation<'a>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    extra_content: &'a Value,
+}
+
+#[derive(Serialize)]
+struct Invocation<'a> {
+    name: Cow<'a, str>,
+    arguments: String,
+}
+
 pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
     if view.turn.role() == Role::Tool {
-        let id = view.turn.tool_call_id();
-        let result = json!({ "role": "tool", "tool_call_id": id, "content": view.result_text() });
-        json::item(out, &result);
+        let message = ToolMessage { tool_call_id: view.turn.tool_call_id() };
+        json::item_with(out, &message, "content", &view.result_text());
     } else if view.is_plain() {
         view.write_plain(out);
     } else {
@@ -75,31 +110,17 @@ pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
     }
 }
 
-fn assistant_message(view: TurnView<'_>) -> Value {
-    let TurnView { turn, .. } = view;
-    let kept = view.reasoning.unwrap_or(&Value::Null);
-    let mut message = json!({ "role": "assistant" });
-    if !turn.content().is_empty() || turn.actions().is_empty() {
-        message["content"] = turn.content().into();
-    }
-    for field in ["reasoning_content", "reasoning_details"] {
-        copy_unless_null(&mut message, field, &kept[field]);
-    }
+fn assistant_message(view: TurnView<'_>) -> AssistantMessage<'_> {
+    let (turn, kept) = (view.turn, view.reasoning.unwrap_or(&Value::Null));
     let calls = turn.actions().iter().enumerate().map(|(position, action)| {
-        let arguments = action.arguments.to_string();
-        let function = json!({ "name": view.wire_name(&action.tool), "arguments": arguments });
-        let mut call = json!({ "id": action.id, "type": "function", "function": function });
-        copy_unless_null(&mut call, "extra_content", &kept["signatures"][position]);
-        call
+        let arguments = serde_json::to_string(&action.arguments).unwrap_or_default();
+        let function = Invocation { name: view.wire_name(&action.tool), arguments };
+        ToolCall { id: &action.id, function, extra_content: &kept["signatures"][position] }
     });
-    if !turn.actions().is_empty() {
-        message["tool_calls"] = calls.collect();
-    }
-    message
-}
-
-fn copy_unless_null(object: &mut Value, key: &str, value: &Value) {
-    if !value.is_null() {
-        object[key] = value.clone();
+    AssistantMessage {
+        content: Some(turn.content()).filter(|text| !text.is_empty() || turn.actions().is_empty()),
+        reasoning_content: &kept["reasoning_content"],
+        reasoning_details: &kept["reasoning_details"],
+        tool_calls: calls.collect(),
     }
 }

@@ -51,7 +51,7 @@ pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
     if turn.role() != Role::Tool && view.is_plain() {
         return view.write_plain(out);
     }
-    let mut message = json!({ "role": turn.role(), "content": view.result_text() });
+    let mut message = json!({ "role": turn.role() });
     if let Some(name) = turn.tool_name() {
         message["tool_name"] = name.into();
     }
@@ -67,5 +67,5 @@ pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
     if !turn.actions().is_empty() {
         message["tool_calls"] = calls.collect();
     }
-    json::item(out, &message);
+    json::item_with(out, &message, "content", &view.result_text());
 }

@@ -11,7 +11,7 @@ use crate::llm::{Action, ChatRequest, Role, Route, schema};
 const WITHOUT_REASONING: [&str; 2] = ["gpt-3", "gpt-4"];
 
 pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &ChatRequest<'_>) {
-    body.optional("instructions", request.system());
+    body.text("instructions", request.system());
     body.list("input", |out| History::new(route, request).write_all(out, request.turns));
     body.field("store", false);
     let reasons = !WITHOUT_REASONING.iter().any(|family| request.model.starts_with(family));
@@ -43,9 +43,8 @@ pub(in crate::llm::wire) fn write_tool(out: &mut Vec<u8>, function: Function<'_>
 pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
     let TurnView { turn, .. } = view;
     if turn.role() == Role::Tool {
-        let (id, output) = (turn.tool_call_id(), view.result_text());
-        let result = json!({ "type": "function_call_output", "call_id": id, "output": output });
-        return json::item(out, &result);
+        let result = json!({ "type": "function_call_output", "call_id": turn.tool_call_id() });
+        return json::item_with(out, &result, "output", &view.result_text());
     }
     let mut actions = turn.actions().iter();
     match view.kept_parts() {
