@@ -1,5 +1,9 @@
 //! "Did you mean" hints for misspelt names.
 
+use serde_json::Value;
+
+/// A larger map is data, not a record with named fields.
+const MOST_KEYS: usize = 500;
 /// Longer words are not slips of the hand, and comparing them costs quadratic time.
 const LONGEST_WORD: usize = 128;
 
@@ -18,6 +22,12 @@ pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a s
         .filter(|(distance, _)| *distance <= tolerance)
         .min_by_key(|(distance, _)| *distance)
         .map_or_else(String::new, |(_, name)| format!(" (did you mean '{name}'?)"))
+}
+
+/// The same, for a key that `value` lacks.
+pub(crate) fn nearest_key(key: &str, value: &Value) -> String {
+    let keys = value.as_object().into_iter().flat_map(|map| map.keys());
+    did_you_mean(key, keys.take(MOST_KEYS).map(String::as_str))
 }
 
 fn fold(word: &str) -> String {

@@ -268,7 +268,12 @@ impl Loader {
         let Extras { node_type, secrets } =
             origin.extras.get(&node.id).cloned().unwrap_or_default();
         let Some(node_type) = node_type.or_else(|| self.types.get(&node.kind).cloned()) else {
-            let hint = did_you_mean(&node.kind, self.types.keys().map(String::as_str));
+            let mut known = Vec::from_iter(self.types.keys().map(String::as_str));
+            known.sort_unstable();
+            let mut hint = did_you_mean(&node.kind, known.iter().copied());
+            if hint.is_empty() {
+                hint = format!(" (the types are {})", known.join(", "));
+            }
             let unknown =
                 format!("node '{}': Plugin not found for type: {}{hint}", node.id, node.kind);
             faults.push(document.fault(&node.place.key("type"), unknown));

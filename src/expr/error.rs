@@ -15,8 +15,8 @@ pub(crate) enum ExprError {
     TooDeep,
     #[error("Rendered text is longer than the limit of {0} MiB")]
     TooLarge(usize),
-    #[error("No value for ${{{path}}}")]
-    Missing { path: String },
+    #[error("No value for ${{{path}}}{hint}")]
+    Missing { path: String, hint: String },
     #[error("The value of ${{{path}}} is not {wanted}")]
     Cast { path: String, wanted: &'static str },
     #[error("${{{path}}} is a secret, which this option does not take")]

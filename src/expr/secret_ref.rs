@@ -38,7 +38,9 @@ impl SecretRef {
             Self::Given(secret) => Ok(secret.clone()),
             Self::Named(name) => Ok(secrets.get(name)?),
             Self::Variable(name) => {
-                secrets.env(name).ok_or_else(|| ExprError::Missing { path: format!("env.{name}") })
+                let missing =
+                    || ExprError::Missing { path: format!("env.{name}"), hint: String::new() };
+                secrets.env(name).ok_or_else(missing)
             }
         }
     }

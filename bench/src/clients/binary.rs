@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::try_join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -130,8 +131,11 @@ fn post_run(trial: &'static Trial, server: &str) -> Operation {
 }
 
 async fn call_as_tool(trial: &'static Trial, server: &str) -> Result<Operation> {
-    let session = Session::open(&format!("{server}/mcp"), trial.workload.callers).await?;
-    Ok(Operation::new(session, move |session, _| async move {
+    let url = format!("{server}/mcp");
+    let sessions =
+        try_join_all((0..trial.workload.callers).map(|_| Session::open(&url, 1))).await?;
+    Ok(Operation::new(sessions, move |sessions, caller| async move {
+        let session = &sessions[caller];
         let input = json!({ "message": trial.texts.prompt });
         let result: Value = serde_json::from_str(&session.call("bench".into(), input).await?)?;
         trial.texts.check_answer(result["content"].as_str().context("no content")?)

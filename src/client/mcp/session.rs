@@ -64,8 +64,11 @@ impl Session {
             }
             Server::Stdio { command, args, env, .. } => {
                 let (process, pipes) = Process::spawn(command, args, env).map_err(|error| {
-                    let command = board.server().to_string();
-                    Cause::Spawn { command, reason: error.to_string() }.never_ran()
+                    let (command, mut reason) = (board.server().to_string(), error.to_string());
+                    if error.kind() == std::io::ErrorKind::NotFound && command.contains(' ') {
+                        reason += "; command is the program alone, and its arguments go in args";
+                    }
+                    Cause::Spawn { command, reason }.never_ran()
                 })?;
                 spawn_tracked(stdio::run(process, pipes, board.clone(), outbox), task);
                 None

@@ -11,6 +11,7 @@ use super::methods::{Method, field, index};
 use super::operators::{Operator, boolean, check_sum, string};
 use crate::expr::Scope;
 use crate::expr::error::{Problem, excerpt};
+use crate::suggest::nearest_key;
 
 #[derive(Clone, Copy)]
 pub(super) struct Evaluator<'a, 'm> {
@@ -134,8 +135,11 @@ impl<'a> Evaluator<'a, '_> {
                 // One field of a payload can be much cheaper than the whole.
                 (Some(payload), Some((step, rest))) if let Some(key) = step.key() => {
                     self.meter.scan(key)?;
-                    let found = payload.field(key).map(Cow::Borrowed);
-                    return Ok((self.or_absent(found, step, path)?, rest));
+                    let found = match payload.field(key) {
+                        Some(value) => Cow::Borrowed(value),
+                        None => self.absent(|| payload.json(), step, path)?,
+                    };
+                    return Ok((found, rest));
                 }
                 (payload, _) => payload.map(|payload| payload.json()),
             },
@@ -148,15 +152,19 @@ impl<'a> Evaluator<'a, '_> {
         match found {
             Some(value) => Ok((Cow::Borrowed(value), &path.steps)),
             None if first.is_some_and(|step| step.safe) => Ok((Cow::default(), &[])),
-            None => Err(self.missing(path, path.span.end)),
+            None => Err(Problem::Missing(self.written(path, path.span.end))),
         }
     }
 
     fn step(&self, value: Cow<'a, Value>, step: &'a Step, path: &Path) -> Outcome<'a> {
         self.meter.scan(step.key().unwrap_or_default())?;
         match &step.action {
-            Action::Field(key) => self.or_absent(field(value, key), step, path),
-            Action::Index(_) if value.is_null() => Err(self.missing(path, step.end)),
+            Action::Field(key) => {
+                field(value, key).or_else(|whole| self.absent(|| &whole, step, path))
+            }
+            Action::Index(_) if value.is_null() => {
+                Err(Problem::Missing(self.written(path, step.end)))
+            }
             Action::Index(key) => self.eval(key).and_then(|key| index(value, &key, self.meter)),
             Action::Call(method, arguments) => self.call(value, *method, arguments),
             Action::Search(regex) => self.search(&value, regex).map(Cow::Owned),
@@ -165,15 +173,22 @@ impl<'a> Evaluator<'a, '_> {
     }
 
     /// Only a plain `.key` insists that the key is there.
-    fn or_absent(&self, found: Option<Cow<'a, Value>>, step: &Step, path: &Path) -> Outcome<'a> {
-        match (found, &step.action) {
-            (None, Action::Field(_)) if !step.safe => Err(self.missing(path, step.end)),
-            (found, _) => Ok(found.unwrap_or_default()),
+    fn absent<'v>(
+        &self,
+        whole: impl FnOnce() -> &'v Value,
+        step: &Step,
+        path: &Path,
+    ) -> Outcome<'a> {
+        match &step.action {
+            Action::Field(key) if !step.safe => {
+                Err(Problem::Missing(self.written(path, step.end) + &nearest_key(key, whole())))
+            }
+            _ => Ok(Cow::default()),
         }
     }
 
-    fn missing(&self, path: &Path, end: usize) -> Problem {
-        Problem::Missing(excerpt(self.source.get(path.span.start..end).unwrap_or_default()))
+    fn written(&self, path: &Path, end: usize) -> String {
+        excerpt(self.source.get(path.span.start..end).unwrap_or_default())
     }
 
     fn call(&self, receiver: Cow<'a, Value>, method: Method, arguments: &'a [Node]) -> Outcome<'a> {
@@ -188,7 +203,7 @@ impl<'a> Evaluator<'a, '_> {
         match (&*collection, each) {
             (Value::Array(items), Each::First | Each::Last) => {
                 let found = self.find(items, each, body)?;
-                Ok(found.and_then(|position| field(collection, position)).unwrap_or_default())
+                Ok(found.and_then(|position| field(collection, position).ok()).unwrap_or_default())
             }
             (Value::Array(items), _) => self.gather(items, each, body).map(Cow::Owned),
             (Value::Object(map), _) => self.each_entry(map, each, body),

@@ -98,7 +98,7 @@ impl Method {
                 return index(receiver, key, meter);
             }
             (Self::GetOrDefault, Value::Object(_), [key, _]) => {
-                field(receiver, &*key_text(key, meter)?)
+                field(receiver, &*key_text(key, meter)?).ok()
             }
             (Self::OrElse, value, _) => (!value.is_null()).then_some(receiver),
             _ => return self.compute(&receiver, &arguments, meter).map(Cow::Owned),
@@ -216,11 +216,16 @@ fn key_text<'k>(key: &'k Value, meter: &Meter) -> Result<Cow<'k, str>, Problem> 
 }
 
 /// A part of `whole`: borrowed if that is, and otherwise moved out of it.
-pub(super) fn field(whole: Cow<'_, Value>, key: impl Index) -> Option<Cow<'_, Value>> {
-    match whole {
-        Cow::Borrowed(value) => value.get(key).map(Cow::Borrowed),
-        Cow::Owned(mut value) => value.get_mut(key).map(|part| Cow::Owned(part.take())),
-    }
+/// The part under `key`, or else the whole back.
+pub(super) fn field(
+    mut whole: Cow<'_, Value>,
+    key: impl Index,
+) -> Result<Cow<'_, Value>, Cow<'_, Value>> {
+    let part = match &mut whole {
+        Cow::Borrowed(value) => (*value).get(key).map(Cow::Borrowed),
+        Cow::Owned(value) => value.get_mut(key).map(|part| Cow::Owned(part.take())),
+    };
+    part.ok_or(whole)
 }
 
 /// `whole[key]`. A missing key is null, but a position out of range is an error.

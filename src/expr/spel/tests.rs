@@ -127,6 +127,8 @@ fn evaluation_errors_say_what_failed() {
         r#"
         1 + payload.call.no.more => `1 + payload.call.no.more`: no value at payload.call.no
         payload['no']['k'] => no value at payload['no']['k']
+        payload.Digits => no value at payload.Digits (did you mean 'digits'?)
+        payload.call.arg.q => no value at payload.call.arg (did you mean 'args'?)
         nodes.no.content => no value at nodes.no
         payload.items[3] => index 3 is out of range for length 3
         payload.s.substring(3, 2) => index 2 is out of range

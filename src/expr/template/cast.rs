@@ -40,7 +40,7 @@ impl Cast {
     pub(super) fn wanted(self) -> &'static str {
         match self {
             Self::Integer => "a whole number",
-            Self::Float => "a number",
+            Self::Float => "a number, written as in 1300.5",
             Self::Boolean => "true or false",
             Self::Text => "text",
         }

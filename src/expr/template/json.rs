@@ -107,7 +107,7 @@ impl JsonTemplate {
         let rendered = match &self.0 {
             Tree::Constant(value) => return Ok(Cow::Borrowed(value)),
             Tree::Text(template) => match template.lone() {
-                Some(lookup) => return lookup.resolve(scope)?.ok_or_else(|| lookup.missing()),
+                Some(lookup) => return lookup.resolve(scope)?.ok_or_else(|| lookup.missing(scope)),
                 None => template.render(scope)?.into(),
             },
             Tree::List(items) => items

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::cast::Cast;
-use super::path::{Path, descend, descend_payload, parse_keys};
+use super::path::{Path, descend, descend_payload, near_miss, parse_keys};
 use crate::expr::error::excerpt;
 use crate::expr::scope::UnknownRoot;
 use crate::expr::{ExprError, Root, Scope, as_text};
@@ -73,7 +73,7 @@ impl Lookup {
     }
 
     pub(crate) fn text<'a>(&'a self, scope: &'a dyn Scope) -> Result<Cow<'a, str>, ExprError> {
-        self.required_text(self.resolve(scope)?)
+        self.required_text(self.resolve(scope)?, scope)
     }
 
     pub(crate) fn secret_text<'a>(
@@ -90,11 +90,16 @@ impl Lookup {
         };
         let found = secret.as_ref().map(|secret| Cow::Owned(secret.expose().into()));
         used.extend(secret);
-        self.required_text(self.settle(found)?)
+        self.required_text(self.settle(found)?, scope)
     }
 
-    pub(super) fn missing(&self) -> ExprError {
-        ExprError::Missing { path: excerpt(self.path()) }
+    pub(super) fn missing(&self, scope: &dyn Scope) -> ExprError {
+        let hint = match self.root {
+            Root::Payload => near_miss(scope.payload().json(), self.path.keys()),
+            Root::Start => near_miss(scope.start().json(), self.path.keys()),
+            _ => String::new(),
+        };
+        ExprError::Missing { path: excerpt(self.path()), hint }
     }
 
     fn find<'a>(&self, scope: &'a dyn Scope) -> Result<Option<Cow<'a, Value>>, ExprError> {
@@ -131,8 +136,12 @@ impl Lookup {
         }
     }
 
-    fn required_text<'a>(&self, value: Option<Cow<'a, Value>>) -> Result<Cow<'a, str>, ExprError> {
-        Ok(match value.ok_or_else(|| self.missing())? {
+    fn required_text<'a>(
+        &self,
+        value: Option<Cow<'a, Value>>,
+        scope: &dyn Scope,
+    ) -> Result<Cow<'a, str>, ExprError> {
+        Ok(match value.ok_or_else(|| self.missing(scope))? {
             Cow::Borrowed(value) => as_text(value),
             Cow::Owned(Value::String(text)) => text.into(),
             Cow::Owned(other) => other.to_string().into(),

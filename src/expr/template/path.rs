@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::expr::MAX_NESTING;
 use crate::message::Payload;
+use crate::suggest::nearest_key;
 
 /// These end a bare key. Operators are among them, so that an expression is not taken for a key.
 const NOT_IN_A_KEY: &str = ".[]:{}'\"()?+*=!&|<>\n";
@@ -110,4 +111,12 @@ pub(super) fn descend_payload<'a>(payload: &'a Payload, keys: &[Key]) -> Option<
         [first, rest @ ..] if first.index.is_none() => descend(payload.field(&first.name)?, rest),
         _ => descend(payload.json(), keys),
     }
+}
+
+/// A hint for the first of `keys` that leads nowhere.
+pub(super) fn near_miss(value: &Value, keys: &[Key]) -> String {
+    let step = |value, key: &Key| {
+        descend(value, std::slice::from_ref(key)).ok_or_else(|| nearest_key(&key.name, value))
+    };
+    keys.iter().try_fold(value, step).err().unwrap_or_default()
 }

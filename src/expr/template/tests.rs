@@ -68,6 +68,8 @@ fn mistakes_are_explained() {
         (&format!("${{payload{}}}", ".a".repeat(200)), "limit of 128"),
         ("a ${payload.call.no}", "No value for ${payload.call.no}"),
         ("${payload.nothing}", "No value for ${payload.nothing}"),
+        ("${start.Q}", "No value for ${start.Q} (did you mean 'q'?)"),
+        ("${payload.items[0].State.x}", "(did you mean 'state'?)"),
         ("${payload.x:int}", "${payload.x} is not a whole number"),
         ("${decrypted:crm}", "is a secret"),
     ] {

@@ -60,7 +60,9 @@ impl Document {
                 source: Some((format, text.to_owned())),
                 ..Self::from_value(name, value)
             }),
-            Err(SyntaxError { line, message }) => Err(fault(line, message)),
+            Err(SyntaxError { line, message }) => {
+                Err(fault(line, message + &pasted_space(text, line)))
+            }
         }
     }
 
@@ -132,6 +134,14 @@ pub(crate) fn read_text(path: &Path, settings: &Settings) -> Result<String, Faul
         line: error.line(),
         message: error.to_string(),
     })
+}
+
+/// Text copied from a web page has no-break spaces, which look like spaces and trip the parser on
+/// their own line or the next.
+fn pasted_space(text: &str, line: usize) -> String {
+    let mut near = text.lines().zip(1..=line).skip(line.saturating_sub(2));
+    near.find(|(text, _)| text.contains('\u{a0}'))
+        .map_or_else(String::new, |(_, line)| format!(" (line {line} has a no-break space)"))
 }
 
 fn too_deep() -> String {

@@ -102,6 +102,8 @@ fn a_refusal_names_its_cause_and_line() {
         ("a.yaml", "a: 1\n7: x\n'7': y", "duplicate key '7'"),
         ("a.yaml", "a: 1\nprompt: Say: hi", "a.yaml:2: invalid YAML: stray ':'"),
         ("a.yaml", "config: {prompt: ${payload.q}}", "${...} here needs quotes"),
+        ("a.yaml", "a:\u{a0}1\nb: 2", "(line 1 has a no-break space)"),
+        ("a.json", "{\n\u{a0}\"a\": 1}", "(line 2 has a no-break space)"),
         ("a.json", " \n", "a.json:1: the file is empty"),
         ("a.yaml", "# nothing\n", "a.yaml:1: the file is empty"),
         ("a.yaml", "a: 1\n---\nb: 2\n", "several YAML documents"),

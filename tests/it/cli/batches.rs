@@ -234,3 +234,14 @@ async fn a_batch_whose_first_runs_may_be_pruned_is_not_resumed() {
     let resumed = project.run(&format!("{EACH} --resume --set store.retention=1ms")).await;
     resumed.exits(2).notes("older than store.retention");
 }
+
+#[tokio::test]
+async fn a_point_that_may_mark_thousands_is_pointed_out_once() {
+    let project = Project::with(&json!({ "type": "API_TRIGGER" }));
+    project.write("rows.csv", "id;sum\n1;0.125\n2;1234.567\n3;-1.300\n4;2.500\n");
+    let ended = project.run("run flow.json --each rows.csv").await.notes("Line 4 has '-1.300'");
+    assert_eq!(ended.stderr.matches("decimal point").count(), 1);
+    project.write("rows.csv", "id,sum\n1,1.300\n");
+    let ended = project.run("run flow.json --each rows.csv").await.exits(0);
+    assert!(!ended.stderr.contains("decimal point"));
+}

@@ -40,7 +40,22 @@ impl Project {
 
     /// The words of `line` are its arguments.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_callboard"));
+        self.prepare(Command::new(env!("CARGO_BIN_EXE_callboard")), line)
+    }
+
+    /// The system ends the process once it has taken this much memory or CPU time.
+    pub async fn run_capped(&self, megabytes: usize, seconds: usize, line: &str) -> Ended {
+        let caps = format!("ulimit -d {} && ulimit -t {seconds}", megabytes << 10);
+        let mut shell = Command::new("sh");
+        shell.args([
+            "-c",
+            &format!("{caps} && exec \"$0\" \"$@\""),
+            env!("CARGO_BIN_EXE_callboard"),
+        ]);
+        Process::start(&mut self.prepare(shell, line)).end().await
+    }
+
+    fn prepare(&self, mut command: Command, line: &str) -> Command {
         command.args(line.split_whitespace()).current_dir(self.0.path());
         command.env_clear().env("USER", "ada").env("PATH", std::env::var_os("PATH").unwrap());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -3,6 +3,7 @@
 mod batches;
 mod files;
 mod harness;
+mod limits;
 mod mcp;
 mod questions;
 mod running;

@@ -82,3 +82,24 @@ fn a_builders_mistakes_are_those_of_a_file() {
         assert_has(&error, expected);
     }
 }
+
+#[tokio::test]
+async fn an_edge_from_a_named_port_carries_only_what_leaves_there() {
+    let model = MockModel::with(|_, _| ModelReply::Raw(400, Vec::new(), "no".into())).await;
+    let say = |text| NodeSpec::new("MAPPER").option("mapping", json!({ "said": text }));
+    let flow = Workflow::builder("test")
+        .node("ask", model.node().on_error(OnError::Route))
+        .node("thanks", say("'thanks'"))
+        .node("sorry", say("'sorry'"))
+        .edge("ask", "thanks")
+        .edge_from("ask", "error", "sorry");
+    let report = run(&runtime(), &flow.build().unwrap(), hello()).await;
+    assert_eq!(result_of(&report).payload["said"], "sorry");
+}
+
+#[test]
+fn an_unknown_type_gets_the_nearest_name_or_else_all() {
+    let refusal = |kind| Workflow::builder("test").node("it", NodeSpec::new(kind)).build();
+    assert_has(refusal("llm-call").unwrap_err(), "(did you mean 'LLM_CALL'?)");
+    assert_has(refusal("LLM").unwrap_err(), "(the types are AGENT, AGGREGATE, ");
+}

@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod events;
 mod harness;
+mod leaks;
 mod lifecycle;
 mod mcp;
 mod stream;

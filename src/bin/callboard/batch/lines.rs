@@ -27,20 +27,23 @@ pub struct Lines {
     ahead: VecDeque<Line>,
     number: usize,
     offset: u64,
+    /// The last line was too long. It is refused before its end is looked for, as it may have none.
+    mid_line: bool,
 }
 
 impl Lines {
     pub fn new(source: Box<dyn Read + Send>, limit: usize) -> Self {
-        Self { source: BufReader::new(source), limit, ahead: VecDeque::new(), number: 0, offset: 0 }
+        let (source, ahead) = (BufReader::new(source), VecDeque::new());
+        Self { source, limit, ahead, number: 0, offset: 0, mid_line: false }
     }
 
     pub fn next(&mut self) -> io::Result<Option<Line>> {
         self.ahead.pop_front().map_or_else(|| self.read(), |line| Ok(Some(line)))
     }
 
-    /// The next `count` lines, or as many as there are. They are still to come afterwards.
+    /// Up to `count` of the next lines, and none after one that is too long. They are still to come.
     pub fn peek(&mut self, count: usize) -> io::Result<&[Line]> {
-        while self.ahead.len() < count {
+        while self.ahead.len() < count && !self.ahead.back().is_some_and(|line| line.too_long) {
             let Some(line) = self.read()? else { break };
             self.ahead.push_back(line);
         }
@@ -56,15 +59,16 @@ impl Lines {
     }
 
     fn read(&mut self) -> io::Result<Option<Line>> {
+        if std::mem::take(&mut self.mid_line) {
+            self.offset += self.source.skip_until(b'\n')? as u64;
+        }
         let (mut bytes, most) = (Vec::new(), (self.limit as u64).saturating_add(1));
-        let mut length = self.source.by_ref().take(most).read_until(b'\n', &mut bytes)?;
+        let length = self.source.by_ref().take(most).read_until(b'\n', &mut bytes)?;
         if length == 0 {
             return Ok(None);
         }
         let too_long = length > self.limit && !bytes.ends_with(b"\n");
-        if too_long {
-            length += self.source.skip_until(b'\n')?;
-        }
+        self.mid_line = too_long;
         if self.number == 0 {
             bytes = utf8_body(&bytes).map_err(io::Error::other)?.into();
         }

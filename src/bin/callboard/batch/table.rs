@@ -9,6 +9,7 @@ use csv::{ByteRecord, ReaderBuilder};
 use super::header;
 use super::lines::Lines;
 use super::rows::{NOT_UTF8, Row};
+use crate::console;
 use crate::input::too_large;
 
 const OPEN_QUOTE: &str = "a quote is never closed, so the rest of the file is part of this row";
@@ -21,6 +22,8 @@ pub struct Table {
     header_line: usize,
     /// The header has a space after each delimiter, so such spaces are not part of the cells.
     spaced: bool,
+    /// Semicolons come from places that write 1300 as 1.300. The first such cell is pointed out.
+    doubts_points: bool,
 }
 
 impl Table {
@@ -45,6 +48,7 @@ impl Table {
             names: Vec::new(),
             header_line: 0,
             spaced: false,
+            doubts_points: delimiter == b';',
         };
         if let Some(line) = table.read_record()? {
             let bad = |problem| io::Error::other(format!("the header on line {line}: {problem}"));
@@ -57,6 +61,7 @@ impl Table {
 
     pub fn next(&mut self) -> io::Result<Option<Row>> {
         let Some(line) = self.read_record()? else { return Ok(None) };
+        self.point_out_grouped_number(line);
         let cells = self.record.iter().map(|c| if self.spaced { c.trim_ascii_start() } else { c });
         let cells = cells.map(String::from_utf8_lossy);
         let columns = self.names.iter().zip(cells).zip(1..);
@@ -66,6 +71,19 @@ impl Table {
         });
         let (input, offset) = (Value::from_iter(input), self.reader.get_ref().offset);
         Ok(Some(Row { line, offset, input, fault: self.check_row().err() }))
+    }
+
+    fn point_out_grouped_number(&mut self, line: usize) {
+        if self.doubts_points
+            && let Some(cell) = self.record.iter().find(|cell| may_be_thousands(cell))
+        {
+            self.doubts_points = false;
+            console::note(format_args!(
+                "Line {line} has '{}'. Where such a cell is used as a number, its point is a \
+                 decimal point; if it marks thousands, save the file without it.",
+                cell.trim_ascii().escape_ascii()
+            ));
+        }
     }
 
     /// Moves to the next record that has anything in it, and gives the line on which it starts.
@@ -124,6 +142,16 @@ impl Table {
 
 fn is_blank(cell: &[u8]) -> bool {
     cell.trim_ascii().is_empty()
+}
+
+fn may_be_thousands(cell: &[u8]) -> bool {
+    let cell = cell.trim_ascii();
+    match cell.strip_prefix(b"-").unwrap_or(cell) {
+        [b'1'..=b'9', whole @ .., b'.', a, b, c] if whole.len() < 3 => {
+            whole.iter().chain([a, b, c]).all(u8::is_ascii_digit)
+        }
+        _ => false,
+    }
 }
 
 fn name_by_place(place: usize) -> String {

@@ -116,3 +116,13 @@ fn an_empty_file_has_no_rows() {
         assert_eq!(read(extension, file), Ok(Vec::new()));
     }
 }
+
+#[test]
+fn a_line_with_no_end_is_refused_at_the_limit() {
+    let first_row = |extension| {
+        let lines = Lines::new(Box::new(std::io::repeat(b'x')), 100);
+        Rows::of(lines, extension, None).and_then(|mut rows| rows.next())
+    };
+    assert!(first_row("csv").err().unwrap().to_string().contains("limits.payload-bytes"));
+    assert!(first_row("jsonl").unwrap().unwrap().fault.unwrap().contains("limits.payload-bytes"));
+}

@@ -72,6 +72,8 @@ fn a_server_that_cannot_start_says_why() {
         let error = program("./no-such-server", &[]).failure_of("pid").await;
         assert!(error.to_string().starts_with("MCP server './no-such-server' cannot be started"));
         assert_eq!((error.outcome(), error.is_transient()), (Outcome::NeverRan, false));
+        let error = program("sh server.sh", &[]).failure_of("pid").await;
+        assert!(error.to_string().ends_with("its arguments go in args"), "{error}");
     });
 }
 

@@ -4,6 +4,7 @@ mod tools;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix_web::http::StatusCode;
 use actix_web::web::Bytes;
@@ -23,6 +24,9 @@ use super::refusal::Refusal;
 const SESSION_ID: &str = "mcp-session-id";
 /// A session holds a conversation, so it ends not with time, but when this many were used since.
 const MOST_SESSIONS: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
+/// How long a client whose stream broke can still fetch the reply. The official SDKs come back
+/// within 3 s, and rmcp goes through all that a session keeps on each of its messages.
+const REPLY_KEPT: Duration = Duration::from_secs(5);
 
 pub struct Endpoint {
     service: StreamableHttpService<Tools, LocalSessionManager>,
@@ -39,6 +43,7 @@ impl Endpoint {
         sessions.session_config.keep_alive = None;
         // A retry hint comes in an event with empty data, which clients before 2025-11-25 choke on.
         sessions.session_config.sse_retry = None;
+        sessions.session_config.completed_cache_ttl = REPLY_KEPT;
         let sessions = Arc::new(sessions);
         // The gate has checked the host, with the same rule as for every other route.
         let config = StreamableHttpServerConfig::default()
