@@ -68,6 +68,8 @@ impl Allowance {
             // Sweeping only when the map would grow keeps this constant on average.
             if in_use.len() == in_use.capacity() {
                 in_use.retain(|_, fund| fund.strong_count() > 0);
+                let live = in_use.len();
+                in_use.reserve(live);
             }
             in_use.insert(name.into(), Arc::downgrade(&fund));
             fund

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::ExprError;
 use crate::message::Payload;
-use crate::secret::Secrets;
+use crate::secret::{Secrets, redact_json};
 
 /// How the cause of a [`FailureKind::OutcomeUnknown`] begins.
 pub(crate) const OUTCOME_UNKNOWN: &str = "outcome unknown";
@@ -143,6 +143,12 @@ impl Failure {
 
     pub(crate) fn redacted(mut self, secrets: &Secrets) -> Self {
         self.0.cause = secrets.redact(&self.0.cause).into_owned();
+        if let Some(result) = &mut self.0.result {
+            let mut masked = result.json().clone();
+            let found = secrets.found_in_json(&masked.to_string());
+            redact_json(&mut masked, &found);
+            *result = masked.into();
+        }
         self
     }
 }

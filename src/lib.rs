@@ -46,11 +46,12 @@ mod suggest;
 mod text;
 mod timestamp;
 mod usage;
+mod wording;
 mod workflow;
 
 pub use actors::*;
 pub use failure::{Failure, FailureKind};
-pub use llm::{Action as ToolRequest, Api, Provider, Role, TokenUsage, UnknownName};
+pub use llm::{Action as ToolRequest, Api, Provider, TokenUsage, UnknownName};
 pub use mcp::{McpTool, ProtocolVersion, UnknownProtocolVersion};
 pub use message::{Message, Metadata, Payload};
 pub use policy::input::{Answer, AnswerError, InputKind, InputRequest, Responder, Risk, RouteTier};

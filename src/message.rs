@@ -167,7 +167,7 @@ impl Metadata {
     }
 
     /// Drops every key that `unwanted` picks.
-    pub fn remove_where(&mut self, unwanted: impl Fn(&str) -> bool) {
+    pub(crate) fn remove_where(&mut self, unwanted: impl Fn(&str) -> bool) {
         if self.0.list.iter().any(|(key, _)| unwanted(key)) {
             self.list_mut().retain(|(key, _)| !unwanted(key));
         }

@@ -179,6 +179,12 @@ pub struct Step {
     pub duration_ms: u64,
 }
 
+impl Step {
+    pub(crate) fn has_ended(&self) -> bool {
+        self.output.is_some() || self.failure.is_some()
+    }
+}
+
 /// An output of `null` is still an output.
 fn present<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
     Deserialize::deserialize(from).map(Some)

@@ -20,8 +20,7 @@ use crate::actors::supervisor::Reset;
 use crate::expr::SecretRef;
 use crate::failure::Failure;
 use crate::suggest::did_you_mean;
-
-const ACTIONS: [&str; 6] = ["setUrl", "setToken", "setTool", "prompt", "status", "listTools"];
+use crate::workflow::machine::LLM_ACTIONS;
 
 /// An answer that is ready, or the call that will give one.
 pub struct Response(Result<Call, ActionResult>);
@@ -102,7 +101,7 @@ impl Handler<Action> for LlmActor {
             "setTool" => line.set_tool(&texts_of(&action.arguments)),
             name => Err(Failure::invalid(format_args!(
                 "Unknown action: {name}{}",
-                did_you_mean(name, ACTIONS)
+                did_you_mean(name, LLM_ACTIONS)
             ))),
         };
         Response(Err(done.into()))

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::actors::run::{Hop, RunState, Trail};
 use crate::expr::Scope;
@@ -77,13 +77,7 @@ impl Scope for Memory<'_> {
     }
 
     fn context(&self) -> &Value {
-        let RunState { id, names, .. } = self.run;
-        self.context.get_or_init(|| {
-            json!({
-                "runId": id, "executionId": id,
-                "workflowId": names.workflow, "sessionId": names.bundle,
-            })
-        })
+        self.context.get_or_init(|| self.run.context())
     }
 
     fn node(&self, id: &str) -> Option<&Payload> {

@@ -99,8 +99,8 @@ impl Context {
     ) -> Result<Repeat, Failure> {
         let unknown = format!("{what} was interrupted: outcome unknown");
         let prompt = format!(
-            "{unknown}. Check whether it ran, then answer retry, done (the answer's text is its \
-             result) or fail."
+            "{unknown}. Check whether it ran or is still running, then answer retry, done (the \
+             answer's text is its result) or fail."
         );
         let options = ["retry", "done", "fail"].map(String::from).into();
         let question = Question::new(InputKind::Choice, Risk::High, prompt, UNKNOWN_OUTCOME_TTL);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::clock::Clock;
@@ -183,13 +183,9 @@ impl Scope for Context {
 
     fn context(&self) -> &Value {
         self.variables.get_or_init(|| {
-            json!({
-                "runId": self.run_id(),
-                "executionId": self.run_id(),
-                "workflowId": self.run.names.workflow,
-                "sessionId": self.run.names.bundle,
-                "nodeId": self.node_id(),
-            })
+            let mut context = self.run.context();
+            context["nodeId"] = self.node_id().into();
+            context
         })
     }
 

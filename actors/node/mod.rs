@@ -3,12 +3,14 @@
 mod ask;
 mod attempts;
 mod blueprint;
+mod budget;
 mod clock;
 mod context;
 mod crew;
 mod dynamic;
 mod handle;
 mod host;
+mod memo;
 mod options;
 pub(crate) mod parse;
 mod policy;
@@ -22,12 +24,14 @@ use futures_util::future::LocalBoxFuture;
 
 pub(crate) use self::ask::{Question, Repeat};
 pub(crate) use self::blueprint::{Blueprint, NodeType};
+pub(crate) use self::budget::{BudgetOption, NEEDS_PRICES};
 pub use self::context::Context;
 pub(crate) use self::crew::Crew;
 pub use self::dynamic::Text;
-pub(crate) use self::dynamic::{BudgetOption, Computed, Dynamic, Memo, NoMessage};
+pub(crate) use self::dynamic::{Computed, Dynamic, NoMessage};
 pub use self::handle::{Call, NodeHandle, Reply, Streaming, TrySendError};
 pub(crate) use self::host::{Assignment, Handled, Host, Install, NodeHost, panic_text};
+pub(crate) use self::memo::Memo;
 pub use self::options::Options;
 pub(crate) use self::options::{Findings, Need};
 pub use self::policy::{FailureMode, OnError};
@@ -37,11 +41,7 @@ pub(crate) use self::spec::{Extras, common_setters, node_builder, setters, texts
 pub(crate) use self::step::Effect;
 use crate::failure::Failure;
 use crate::message::Message;
-
-pub(crate) const DEFAULT_PORT: &str = "default";
-pub(crate) const ERROR_PORT: &str = "error";
-pub(crate) const FAILURE_PORT: &str = "failure";
-pub(crate) const SUCCESS_PORT: &str = "success";
+pub(crate) use crate::workflow::graph::{DEFAULT_PORT, ERROR_PORT, FAILURE_PORT, SUCCESS_PORT};
 
 /// A type of node. The host gives it a bounded mailbox, timeouts, retries, routing, cancellation
 /// and a place in the run's journal.

@@ -3,7 +3,8 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::dynamic::{BudgetOption, Computed, Dynamic, NoMessage, Text};
+use super::budget::BudgetOption;
+use super::dynamic::{Computed, Dynamic, NoMessage, Text};
 use super::parse::{self, Parse};
 use super::policy::Policy;
 use crate::expr::{Expression, JsonTemplate, Missing, Root, Template};

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::expr::as_text;
 use crate::suggest::did_you_mean;
+use crate::wording::excerpt;
 
 pub(crate) type Parse<T> = fn(&str, &Value) -> Result<T, String>;
 
@@ -125,10 +126,5 @@ pub(crate) fn entries<'a, const N: usize>(
 
 /// A value for an error text, cut short: it may have come from a huge payload.
 pub(crate) fn shown(value: &Value) -> String {
-    const LONGEST: usize = 120;
-    let text = as_text(value);
-    match text.char_indices().nth(LONGEST) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.into_owned(),
-    }
+    excerpt(&as_text(value))
 }

@@ -39,6 +39,8 @@ struct Entry<'a> {
     secrets: &'a Secrets,
     /// As an earlier process left it, plus this one's send.
     step: RefCell<Step>,
+    /// The journal holds an intent that came to nothing.
+    taken_back: Cell<bool>,
 }
 
 impl Effect<'_> {
@@ -110,6 +112,7 @@ impl Effect<'_> {
         if let Some(entry) = &self.entry {
             let mut step = entry.step.borrow_mut();
             step.sends = step.sends.saturating_sub(1);
+            entry.taken_back.set(true);
         }
     }
 
@@ -149,7 +152,8 @@ impl Context {
             }
             journal.caught_up();
             let (secrets, step) = (&self.shared().secrets, RefCell::new(step));
-            effect.entry = Some(Box::new(Entry { journal, secrets, step }));
+            effect.entry =
+                Some(Box::new(Entry { journal, secrets, step, taken_back: false.into() }));
         }
         let outcome = take(&effect).await;
         let outcome = outcome.map_err(|failure| failure.redacted(&self.shared().secrets));
@@ -232,8 +236,12 @@ impl Entry<'_> {
         let mut step = self.step.into_inner();
         match &outcome {
             Ok(output) => step.output = Some(to_raw_value(output).map_err(Failure::fatal)?),
-            Err(failure) if failure.kind() == FailureKind::Interrupted => return outcome,
-            Err(failure) => step.failure = Some(failure.clone()),
+            Err(failure) if failure.kind() != FailureKind::Interrupted => {
+                step.failure = Some(failure.clone())
+            }
+            // The step stays open, but nobody need be asked about that send.
+            Err(_) if self.taken_back.get() => {}
+            Err(_) => return outcome,
         }
         mask(&mut step.request, self.secrets);
         if step.output.as_mut().is_some_and(|output| mask(output, self.secrets)) {

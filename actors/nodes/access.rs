@@ -144,8 +144,10 @@ fn configured(lookup: &Lookup, cx: &Context, used: &mut Vec<Secret>) -> Result<S
 
 /// A process that lacks a key must not ruin a run which another, that has it, can finish.
 pub(crate) fn lacking(cx: &Context, error: ExprError) -> Failure {
-    let resumed = cx.run.journal.as_ref().is_some_and(|journal| journal.was_resumed());
-    Failure::of(if resumed { FailureKind::Interrupted } else { FailureKind::Invalid }, error)
+    Failure::of(
+        if cx.run.was_resumed() { FailureKind::Interrupted } else { FailureKind::Invalid },
+        error,
+    )
 }
 
 pub(super) struct Access {

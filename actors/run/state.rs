@@ -79,6 +79,18 @@ impl RunState {
         }
     }
 
+    pub(crate) fn was_resumed(&self) -> bool {
+        self.journal.as_ref().is_some_and(|journal| journal.was_resumed())
+    }
+
+    /// What `${context...}` reads.
+    pub(crate) fn context(&self) -> serde_json::Value {
+        serde_json::json!({
+            "runId": self.id, "executionId": self.id,
+            "workflowId": self.names.workflow, "sessionId": self.names.bundle,
+        })
+    }
+
     /// Takes the tightest of the `budgets` that name no agent as the run's own limits.
     pub(crate) fn settle_limits<'a>(
         &mut self,
@@ -100,6 +112,12 @@ impl RunState {
             Some(own) => own.for_run(&self.input).map(Some),
             None => Ok(self.limits.map(|limits| Budget { limits, agent: None })),
         }
+    }
+
+    /// Whether what is spent under `budget` counts toward a limit on cost.
+    pub(crate) fn limits_cost(&self, budget: &Budget) -> bool {
+        let of_the_run = self.limits.filter(|_| budget.agent.is_none());
+        budget.limits.cost.or(of_the_run.and_then(|limits| limits.cost)).is_some()
     }
 
     /// Counts a question from a model or a server, and gives its number at that node, from 1.

@@ -6,11 +6,23 @@ use crate::expr::SecretRef;
 use crate::secret::Secret;
 
 impl Runtime {
-    /// The secret that `decrypted:NAME` or `${env.NAME}` stands for. Any other text stands for itself.
+    /// The secret that `decrypted:NAME` or `${env.NAME}` stands for. Other text stands for itself,
+    /// unless it looks like a mistyped reference, which anyone who reads the file could use.
     pub fn reveal(&self, written: &Secret) -> Result<Secret, Error> {
-        let Ok(reference) = SecretRef::parse(written.expose()) else { return Ok(written.clone()) };
-        reference
-            .resolve(&self.shared().secrets)
-            .map_err(|missing| Error::Start(missing.to_string()))
+        let text = written.expose().trim();
+        match SecretRef::parse(text) {
+            Ok(reference) => reference
+                .resolve(&self.shared().secrets)
+                .map_err(|missing| Error::Start(missing.to_string())),
+            Err(_) if looks_like_a_reference(text) => {
+                Err(Error::Start("a reference is written decrypted:NAME or ${env.NAME}".into()))
+            }
+            Err(_) => Ok(written.clone()),
+        }
     }
+}
+
+fn looks_like_a_reference(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    text.starts_with('$') || ["${", "decrypted", "env.", "env:"].iter().any(|it| text.contains(it))
 }

@@ -14,6 +14,7 @@ use crate::actors::machine::{Actions, Application, staff};
 use crate::actors::node::{Blueprint, Extras, Node, NodeType, Options};
 use crate::actors::nodes::{DECISION_KEY, built_in_types};
 use crate::actors::run::Names;
+use crate::actors::script::Script;
 use crate::expr::{Root, Template};
 use crate::llm::Provider;
 use crate::settings::Settings;
@@ -133,6 +134,11 @@ impl Loader {
         self.one(Document::parse(name, text)?, origin)
     }
 
+    /// As [`Script::from_file`], under this loader's `limits.file-bytes`.
+    pub fn script(&self, path: impl AsRef<Path>) -> Result<Script, LoadError> {
+        Script::load(path.as_ref(), &self.settings)
+    }
+
     /// Every node type, with the names of its options.
     pub fn node_types(&self) -> Vec<(&str, Vec<&'static str>)> {
         self.types
@@ -239,6 +245,7 @@ impl Loader {
                 "it needs prices, since another node's budget.maxCost holds for the whole run";
             document.fault(&node.shape.config_place, format!("node '{}': {why}", node.id))
         }));
+        let ignores_decisions = !shape.mentions(document, DECISION_KEY);
         let queue_by = shape.queue_by.and_then(|(text, place)| {
             read_queue_by(&text).map_err(|e| faults.push(document.fault(&place, e))).ok()
         });
@@ -252,7 +259,7 @@ impl Loader {
             nodes: nodes.into_iter().map(|node| node.map(Arc::new)).collect::<Option<_>>()?,
             program,
             queue_by,
-            ignores_decisions: !document.mentions(DECISION_KEY),
+            ignores_decisions,
             definition: Default::default(),
             hosts: Default::default(),
         })))
@@ -268,8 +275,7 @@ impl Loader {
         let Extras { node_type, secrets } =
             origin.extras.get(&node.id).cloned().unwrap_or_default();
         let Some(node_type) = node_type.or_else(|| self.types.get(&node.kind).cloned()) else {
-            let mut known = Vec::from_iter(self.types.keys().map(String::as_str));
-            known.sort_unstable();
+            let known = Vec::from_iter(self.types.keys().map(String::as_str));
             let mut hint = did_you_mean(&node.kind, known.iter().copied());
             if hint.is_empty() {
                 hint = format!(" (the types are {})", known.join(", "));

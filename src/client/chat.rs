@@ -11,7 +11,7 @@ use super::http::{Http, HttpError, Method, Request, Response, Target};
 use super::spare;
 use crate::llm::{
     Api, ChatRequest, Completion, Decoder, Delta, Masker, Provider, ProviderError, ReplyError,
-    RequestError, Route, RouteError, TokenUsage,
+    Route, RouteError, TokenUsage,
 };
 use crate::secret::Secret;
 
@@ -24,8 +24,6 @@ pub(crate) enum ChatError {
     #[error(transparent)]
     Route(#[from] RouteError),
     #[error(transparent)]
-    Request(#[from] RequestError),
-    #[error(transparent)]
     Http(#[from] HttpError),
     #[error("{error}")]
     Reply { error: ReplyError, retry_after: Option<Duration> },
@@ -35,7 +33,7 @@ impl ChatError {
     /// Whether the same request may well succeed later.
     pub(crate) fn is_transient(&self) -> bool {
         match self {
-            Self::Route(_) | Self::Request(_) => false,
+            Self::Route(_) => false,
             Self::Http(error) => error.is_transient(),
             Self::Reply { error, .. } => error.is_transient(),
         }
@@ -93,8 +91,8 @@ impl ChatEndpoint {
         &mut self.target
     }
 
-    pub(crate) fn encode(&self, request: &ChatRequest<'_>) -> Result<Bytes, ChatError> {
-        Ok(spare::lend(request.encode(&self.route, spare::take())?))
+    pub(crate) fn encode(&self, request: &ChatRequest<'_>) -> Bytes {
+        spare::lend(request.encode(&self.route, spare::take()))
     }
 
     /// Sends `body`, which is `request` encoded, once and with no timeout.
@@ -115,8 +113,7 @@ impl ChatEndpoint {
         spent.set(Decoder::usage_before_reply(request_bytes));
         let (target, long_lived) = (&self.target, request.stream);
         let first = Cell::new(Some(body));
-        // Encoding has worked once, so it works again.
-        let body = &|| first.take().unwrap_or_else(|| self.encode(request).unwrap_or_default());
+        let body = &|| first.take().unwrap_or_else(|| self.encode(request));
         let post = Request { method: Method::POST, target, headers: &[], body, long_lived };
         let mut response = http.send(post).await.inspect_err(|error| {
             if error.never_sent() {

@@ -36,8 +36,13 @@ pub(crate) enum Problem {
     Missing(String),
     #[error("expected {wanted}, found {found}")]
     Expected { wanted: &'static str, found: &'static str },
-    #[error("'{operator}' does not apply to {left} and {right}")]
-    Operands { operator: &'static str, left: &'static str, right: &'static str },
+    #[error("'{operator}' does not apply to {left} and {right}{advice}")]
+    Operands {
+        operator: &'static str,
+        left: &'static str,
+        right: &'static str,
+        advice: &'static str,
+    },
     #[error(
         "'+' has a number and text that spells one: to add, convert the text as in \
          ${{start.amount:double}}, and to join, begin with '' +"
@@ -64,13 +69,5 @@ pub(crate) enum Problem {
 impl Problem {
     pub(super) fn expected(wanted: &'static str, found: &serde_json::Value) -> Self {
         Self::Expected { wanted, found: super::kind_of(found) }
-    }
-}
-
-/// The start of `text`, short enough for an error message.
-pub(super) fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(120) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.to_owned(),
     }
 }

@@ -42,7 +42,7 @@ impl Fixture {
             start: json!({ "q": "why" }).into(),
             context: json!({ "workflowId": "w" }),
             nodes: nodes.map(|(id, payload)| (id, payload.into())).into(),
-            variables: json!({ "result": "{\"a\":1}", "user": { "age": 3 }, "iterationCount": 2 }),
+            variables: json!({ "result": "{\"a\":1}", "user": { "age": 3 } }),
         }
     }
 

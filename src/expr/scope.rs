@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::error::excerpt;
 use crate::message::{Metadata, Payload};
 use crate::suggest::did_you_mean;
+use crate::wording::excerpt;
 
 /// The data around one message.
 pub(crate) trait Scope {

@@ -26,9 +26,11 @@ impl SecretRef {
             return Ok(Self::Named(name.into()));
         }
         match Template::parse(text.trim()).as_ref().map(Template::parts) {
-            Ok([Part::Lookup(only)]) if only.root() == Root::Env && only.fallback().is_none() => {
-                Ok(Self::Variable(only.name().into()))
-            }
+            Ok([Part::Lookup(only)]) if only.fallback().is_none() => match only.root() {
+                Root::Env => Ok(Self::Variable(only.name().into())),
+                Root::Secret => Ok(Self::Named(only.name().into())),
+                _ => Err(NotAReference),
+            },
             _ => Err(NotAReference),
         }
     }

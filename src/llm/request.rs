@@ -29,18 +29,9 @@ pub(crate) struct ChatRequest<'a> {
     pub(crate) stream: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum RequestError {
-    #[error("temperature must be a finite number, got: {0}")]
-    Temperature(f64),
-}
-
 impl<'a> ChatRequest<'a> {
     /// The request as JSON, written over `buffer`.
-    pub(crate) fn encode(&self, route: &Route, buffer: Vec<u8>) -> Result<Vec<u8>, RequestError> {
-        if let Some(temperature) = self.temperature.filter(|number| !number.is_finite()) {
-            return Err(RequestError::Temperature(temperature));
-        }
+    pub(crate) fn encode(&self, route: &Route, buffer: Vec<u8>) -> Vec<u8> {
         let mut body = Body::new(route, self, buffer);
         body.field("model", self.model);
         body.field("stream", self.stream);
@@ -48,7 +39,7 @@ impl<'a> ChatRequest<'a> {
             body.raw("tools", |out| out.extend_from_slice(&tools.bytes));
         }
         route.format.write_request(&mut body, route, self);
-        Ok(body.finish())
+        body.finish()
     }
 
     /// The system prompt, unless it is blank.

@@ -12,7 +12,7 @@ use super::wire::Format;
 /// Who a turn is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Role {
+pub(crate) enum Role {
     /// The person or program that asks.
     User,
     /// The model.

@@ -70,6 +70,13 @@ pub(crate) struct ToolResult {
 }
 
 impl ToolResult {
+    /// Text as it is, anything else as JSON and as structured content.
+    pub(crate) fn of(value: Value) -> Self {
+        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+        let content = vec![json!({ "type": "text", "text": text })];
+        Self { content, structured: (!value.is_string()).then_some(value), is_error: false }
+    }
+
     /// The text blocks, joined.
     pub(crate) fn text(&self, separator: &str) -> String {
         let blocks = self.content.iter().filter(|block| block["type"] == "text");

@@ -6,6 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::Patterns;
+use crate::wording::pattern_fault;
 
 /// Far enough to mean "never", and near enough to add to any clock.
 const MAX_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
@@ -74,9 +75,7 @@ pub(super) fn patterns(value: &Value) -> Result<Option<Patterns>, Problem> {
         return Ok(None);
     }
     Patterns::new(&patterns).map(Some).map_err(|error| {
-        // The lines before the last quote the pattern, which may spell out a secret.
-        let report = error.to_string();
-        let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        let cause = pattern_fault(error);
         let culprit = patterns.iter().position(|pattern| Regex::new(pattern).is_err());
         let item = culprit.map(|index| format!(" (item {})", index + 1)).unwrap_or_default();
         Problem(format!("has a bad pattern{item}: {cause}"))

@@ -176,7 +176,7 @@ impl Backend for MemoryStore {
         self.with(|state| {
             if let Some((id, step)) = step {
                 let run = state.owned(id)?;
-                if run.cancel_requested && step.output.is_none() && step.failure.is_none() {
+                if run.cancel_requested && !step.has_ended() {
                     return Err(StoreError::Cancelled);
                 }
                 let place = *run.step_places.entry(step.key.clone()).or_insert(run.steps.len());

@@ -11,6 +11,8 @@ mod postgres;
 mod relay;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod thread;
 
 use std::fmt;
 use std::sync::Arc;

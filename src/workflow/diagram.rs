@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write};
 
+use super::graph::DEFAULT_PORT;
 use super::{Graph, NodeShape};
 
 /// Text in which nothing is markup.
@@ -29,7 +30,7 @@ pub(crate) fn flowchart<'a>(graph: &Graph, nodes: impl Iterator<Item = &'a NodeS
         format!("    n{place}[\"{}<br>{}\"]\n", Label(&node.id), Label(&node.kind))
     });
     let arrows = graph.edges().map(|(source, port, target)| match port {
-        "default" => format!("    n{source} --> n{target}\n"),
+        DEFAULT_PORT => format!("    n{source} --> n{target}\n"),
         port => format!("    n{source} -->|\"{}\"| n{target}\n", Label(port)),
     });
     ["flowchart TD\n".into()].into_iter().chain(boxes).chain(arrows).collect()

@@ -91,6 +91,7 @@ const ROWS: [&[&str]; 4] = [
         "secret",
         "settings",
         "suggest",
+        "wording",
         "text",
         "timestamp",
         "usage",

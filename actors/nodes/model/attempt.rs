@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Model;
 use crate::actors::account::Reservation;
-use crate::actors::node::{Context, Effect};
+use crate::actors::node::{Context, Effect, NEEDS_PRICES};
 use crate::actors::script::Playback;
 use crate::client::chat::{ChatEndpoint, ChatError};
 use crate::failure::Failure;
@@ -115,7 +115,7 @@ impl Attempt<'_> {
         let (cx, shared) = (self.cx, self.cx.shared());
         let endpoint = self.model.endpoint(self.provider, cx)?;
         let request = ChatRequest { stream: cx.is_streamed(), ..self.request };
-        let body = endpoint.encode(&request).map_err(Failure::invalid)?;
+        let body = endpoint.encode(&request);
         let limit = shared.settings.limits.payload_bytes;
         if body.len() > limit {
             return Err(Failure::invalid(Refusal::PayloadSize(limit)));
@@ -184,7 +184,12 @@ impl Attempt<'_> {
 
     async fn reserve(&self, effect: &Effect<'_>, bytes: usize) -> Result<Reservation, Failure> {
         let worst = WorstCase::of_model_call(bytes, self.request.most_output_tokens(), self.prices);
-        effect.reserve(self.cx.run.budget(self.model.budget.as_ref())?, worst).await
+        let budget = self.cx.run.budget(self.model.budget.as_ref())?;
+        // The loader cannot see into a budget that is one placeholder.
+        if self.model.prices.is_none() && budget.iter().any(|it| self.cx.run.limits_cost(it)) {
+            return Err(Failure::invalid(NEEDS_PRICES));
+        }
+        effect.reserve(budget, worst).await
     }
 
     async fn begin<'e>(

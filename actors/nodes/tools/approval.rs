@@ -37,7 +37,7 @@ impl Approval {
         Ok(self.names(cx)?.iter().any(|name| name == tool || name == EVERY_TOOL))
     }
 
-    /// The first name that is none of `tools`: a typo, which would otherwise switch approval off.
+    /// Fails on a name that is none of `tools`: a typo, which would otherwise switch approval off.
     pub(crate) fn check_names<'a>(
         &self,
         tools: impl Iterator<Item = &'a str> + Clone,

@@ -13,7 +13,6 @@ use super::{Approval, Server, ToolReply};
 use crate::actors::event::Event;
 use crate::actors::node::{Context, Effect, Repeat};
 use crate::actors::nodes::DECISION_KEY;
-use crate::actors::script::tool_result_of;
 use crate::client::mcp::Connection;
 use crate::expr::Scope;
 use crate::failure::{Failure, FailureKind};
@@ -104,7 +103,7 @@ impl ToolUse<'_> {
             let (what, context) = (format!("Tool '{tool}'"), json!(Asked { tool, arguments }));
             let asking = Box::pin(cx.ask_about_unknown(self.step, effect.sends(), &what, context));
             if let Repeat::Done(text) = asking.await? {
-                return self.finish(Ok(tool_result_of(text.into())), 0);
+                return self.finish(Ok(ToolResult::of(text.into())), 0);
             }
         }
         let encoded = to_raw_value(arguments).map_err(Failure::invalid)?;
@@ -220,6 +219,7 @@ impl ToolUse<'_> {
 
 const LOST: &str = "no usable reply";
 
+/// A tool's own words cannot pass for this, since they are shown after a prefix.
 fn was_lost(failure: &Failure) -> bool {
-    failure.kind() == FailureKind::Transient && failure.cause().starts_with(LOST)
+    failure.kind() == FailureKind::Transient && failure.to_string().starts_with(LOST)
 }

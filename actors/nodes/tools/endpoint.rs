@@ -11,7 +11,7 @@ use crate::actors::node::{Context, Dynamic, Memo, Options, parse};
 use crate::actors::nodes::access::{Access, Resolved, Sensitive};
 use crate::client::http::{HttpError, Target};
 use crate::client::mcp::{Connection, McpError, Server};
-use crate::failure::Failure;
+use crate::failure::{Failure, FailureKind};
 use crate::mcp::{McpTool, ProtocolVersion, VersionChoice};
 use crate::report::StepKind;
 use crate::secret::{Secret, login_in, redact};
@@ -125,7 +125,9 @@ impl Endpoint {
             return Ok(listing);
         }
         let (client, timeout) = (cx.services.mcp.client(&connection), self.timeout.value(cx)?);
-        let tools = Box::pin(client.list_tools(timeout)).await.map_err(harmless_failure)?;
+        let tools = Box::pin(client.list_tools(timeout))
+            .await
+            .map_err(|error| harmless_failure(error, cx))?;
         // An unchanged list keeps its identity, by which agents know that their tools are as before.
         let same = self.listing.get(|_| true).filter(|known| **known == tools);
         Ok(self.listing.put((connection, Instant::now()), same.unwrap_or_else(|| tools.into())))
@@ -137,8 +139,15 @@ impl Endpoint {
 }
 
 /// The failure of a request that had no effect.
-pub(super) fn harmless_failure(error: McpError) -> Failure {
-    if error.is_transient() { Failure::transient(error) } else { Failure::new(error) }
+pub(super) fn harmless_failure(error: McpError, cx: &Context) -> Failure {
+    match error {
+        // It may well start for another process, or in the folder where the run began.
+        _ if error.could_not_start() && cx.run.was_resumed() => {
+            Failure::of(FailureKind::Interrupted, error)
+        }
+        _ if error.is_transient() => Failure::transient(error),
+        _ => Failure::new(error),
+    }
 }
 
 fn scripted_tool(name: &str) -> McpTool {

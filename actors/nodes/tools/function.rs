@@ -17,7 +17,6 @@ use tokio::task::AbortHandle;
 use super::ToolUse;
 use super::server::{DEFAULT_TIMEOUT, Miss};
 use crate::actors::node::panic_text;
-use crate::actors::script::tool_result_of;
 use crate::failure::Failure;
 use crate::mcp::{McpTool, ToolResult};
 use crate::message::Payload;
@@ -104,7 +103,7 @@ impl Function {
         let _abort = AbortOnDrop(task.abort_handle());
         let late = |_| Miss::Unknown(format!("timed out after {} s", self.timeout.as_secs_f64()));
         match tokio::time::timeout(self.timeout, task).await.map_err(late)? {
-            Ok(Ok(value)) => Ok(tool_result_of(value)),
+            Ok(Ok(value)) => Ok(ToolResult::of(value)),
             Ok(Err(error)) => Err(Miss::Answered(error)),
             Err(ended) => Err(Miss::Unknown(match ended.try_into_panic() {
                 Ok(panic) => format!("it panicked: {}", panic_text(&*panic)),

@@ -96,7 +96,7 @@ impl Server {
             }
         };
         called.map_err(|error| match error.outcome() {
-            Outcome::NeverRan => Miss::NeverRan(harmless_failure(error)),
+            Outcome::NeverRan => Miss::NeverRan(harmless_failure(error, cx)),
             Outcome::Answered => {
                 Miss::Answered(error.rpc_message().map_or(error.to_string(), Into::into))
             }

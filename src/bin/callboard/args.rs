@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use callboard::{ProtocolVersion, Provider, RunStatus};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
 
 const AFTER_HELP: &str = "New here? `callboard init` writes a workflow that runs at once.
 
@@ -204,9 +204,24 @@ pub struct BatchArgs {
     /// How many rows may be under way at once [default: 256]
     #[arg(long, value_name = "N", requires = "each")]
     pub parallel: Option<NonZeroUsize>,
+    #[command(flatten)]
+    pub csv: CsvArgs,
+}
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct CsvArgs {
     /// The line of a CSV file that names the columns
     #[arg(long, value_name = "N", requires = "each")]
     pub header_line: Option<NonZeroUsize>,
+    /// How a CSV file writes numbers; with comma, 1.200,50 becomes 1200.50
+    #[arg(long, value_name = "MARK", ignore_case = true, requires = "each")]
+    pub decimal: Option<DecimalMark>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum DecimalMark {
+    Point,
+    Comma,
 }
 
 #[derive(Args)]

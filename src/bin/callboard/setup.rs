@@ -49,7 +49,8 @@ impl Setup {
         let file = args.config.as_deref().or(usual);
         let mut settings = file.map(Settings::from_file).transpose()?.unwrap_or_default();
         args.set.iter().try_for_each(|assignment| settings.set_text(assignment))?;
-        let script = args.script.as_ref().map(Script::from_file).transpose()?;
+        let read_script = |path| Loader::new().settings(settings.clone()).script(path);
+        let script = args.script.as_ref().map(read_script).transpose()?;
         let script = if args.ask { script.map(Script::without_answers) } else { script };
         let place = match &args.store {
             Some(given) => Place::named(given)?,

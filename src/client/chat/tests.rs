@@ -65,7 +65,7 @@ async fn call(
 ) -> Result<Completion, ChatError> {
     let turns = [Arc::new(Turn::user("Hello".into()))];
     let request = ChatRequest { model: "m", turns: &turns, stream, ..ChatRequest::default() };
-    let (http, body) = (Http::new(Egress::default()), endpoint.encode(&request)?);
+    let (http, body) = (Http::new(Egress::default()), endpoint.encode(&request));
     endpoint.send(&http, &request, body, 1 << 20, spent, on_delta).await
 }
 

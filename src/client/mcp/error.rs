@@ -91,6 +91,12 @@ impl McpError {
         }
     }
 
+    /// Whether a server's process was gone before it could be asked.
+    pub(crate) fn could_not_start(&self) -> bool {
+        self.outcome == Outcome::NeverRan
+            && matches!(*self.cause, Cause::Spawn { .. } | Cause::Stopped { .. })
+    }
+
     /// The message of the JSON-RPC error that answered the request.
     pub(crate) fn rpc_message(&self) -> Option<&str> {
         self.rpc().filter(|_| self.outcome == Outcome::Answered).map(|rpc| rpc.message.as_str())

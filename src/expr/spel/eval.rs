@@ -10,8 +10,9 @@ use super::meter::Meter;
 use super::methods::{Method, field, index};
 use super::operators::{Operator, boolean, check_sum, string};
 use crate::expr::Scope;
-use crate::expr::error::{Problem, excerpt};
+use crate::expr::error::Problem;
 use crate::suggest::nearest_key;
+use crate::wording::excerpt;
 
 #[derive(Clone, Copy)]
 pub(super) struct Evaluator<'a, 'm> {

@@ -9,9 +9,10 @@ use serde_json::{Map, Value};
 use super::meter::Meter;
 use super::operators::{Operator, compare, equal, position};
 use super::{Outcome, text};
-use crate::expr::error::{Problem, excerpt};
+use crate::expr::error::Problem;
 use crate::expr::{as_text, kind_of};
 use crate::suggest::did_you_mean;
+use crate::wording::excerpt;
 
 macro_rules! methods {
     ($($method:ident $name:literal $arguments:expr,)*) => {
@@ -215,7 +216,6 @@ fn key_text<'k>(key: &'k Value, meter: &Meter) -> Result<Cow<'k, str>, Problem> 
     meter.scan(&text).map(|()| text)
 }
 
-/// A part of `whole`: borrowed if that is, and otherwise moved out of it.
 /// The part under `key`, or else the whole back.
 pub(super) fn field(
     mut whole: Cow<'_, Value>,

@@ -20,10 +20,11 @@ use serde_json::Value;
 use self::ast::{Node, Origin};
 use self::eval::Evaluator;
 use self::meter::Meter;
-use super::error::{Problem, excerpt};
+use super::error::Problem;
 use super::scope::UnknownRoot;
 use super::{ExprError, Scope};
 use crate::message::Payload;
+use crate::wording::excerpt;
 
 const MAX_CHARS: usize = 10_000;
 

@@ -89,7 +89,16 @@ impl Operator {
     fn mismatch(self, left: &Value, right: &Value) -> Problem {
         let spelling = SPELLINGS.iter().find(|(operator, ..)| *operator == self);
         let operator = spelling.map_or("", |(_, sign, _)| sign);
-        Problem::Operands { operator, left: kind_of(left), right: kind_of(right) }
+        let is_mixed =
+            left.is_string() && right.is_number() || left.is_number() && right.is_string();
+        let orders =
+            matches!(self, Self::Less | Self::LessOrEqual | Self::Greater | Self::GreaterOrEqual);
+        let advice = match (is_mixed, orders) {
+            (false, _) => "",
+            (true, true) => "; the text is not a number written as in 1300.5",
+            (true, false) => "; convert the text first, as in ${start.amount:double}",
+        };
+        Problem::Operands { operator, left: kind_of(left), right: kind_of(right), advice }
     }
 }
 

@@ -7,8 +7,8 @@ use super::lexer::{Kind, Mistake, Token, tokenize};
 use super::operators::Operator;
 use super::pattern::{Pattern, Usage};
 use crate::expr::MAX_NESTING;
-use crate::expr::error::excerpt;
 use crate::expr::scope::UnknownRoot;
+use crate::wording::excerpt;
 
 /// Each one can take megabytes, so the length of the expression is no bound on them.
 const MAX_PATTERNS: usize = 64;

@@ -6,12 +6,9 @@ use super::methods::Method;
 use super::parser::{Parsed, Parser, keyword, unexpected};
 use super::pattern::Usage;
 use crate::expr::Root;
-use crate::expr::error::excerpt;
 use crate::expr::scope::UnknownRoot;
 use crate::suggest::did_you_mean;
-
-/// The `#names` that need no open parse.
-const VARIABLES: [&str; 4] = ["this", "root", "iterationCount", "elapsedTimeMs"];
+use crate::wording::excerpt;
 
 impl Parser<'_> {
     pub(super) fn path(&mut self) -> Parsed<Node> {
@@ -80,11 +77,9 @@ impl Parser<'_> {
                 self.root(&name, token.at)
             }
             "this" | "root" => Ok(whole_message()),
-            name if self.unknown == UnknownRoot::Variable || VARIABLES.contains(&name) => {
-                Ok(Origin::Variable(name.to_owned()))
-            }
+            name if self.unknown == UnknownRoot::Variable => Ok(Origin::Variable(name.to_owned())),
             name => {
-                let (shown, hint) = (excerpt(name), did_you_mean(name, VARIABLES));
+                let (shown, hint) = (excerpt(name), did_you_mean(name, ["this", "root"]));
                 Err(Mistake::new(token.at, format!("unknown variable '#{shown}'{hint}")))
             }
         }

@@ -7,6 +7,7 @@ use super::MAX_CHARS;
 use super::meter::Meter;
 use super::methods::Method;
 use crate::expr::error::Problem;
+use crate::wording::pattern_fault;
 
 const MAX_COMPILED_BYTES: usize = 4 << 20;
 /// How many pairs of a text byte and a pattern position make one step.
@@ -43,11 +44,16 @@ impl Pattern {
             return Err(Problem::Pattern(reason));
         }
         let source = match usage {
-            Usage::Match => format!(r"\A(?:{text})\z"),
+            // Checked alone first, or `a)|(b` would slip out of the anchors.
+            Usage::Match => match regex_syntax::ast::parse::Parser::new().parse(text) {
+                Ok(_) => format!(r"\A(?:{text})\z"),
+                Err(error) => return Err(Problem::Pattern(pattern_fault(error))),
+            },
             Usage::Split => text.to_owned(),
         };
         let regex = RegexBuilder::new(&source).size_limit(MAX_COMPILED_BYTES).build();
-        Ok(Self { regex: regex.map_err(reason_alone)?, usage, width: width(text) })
+        let regex = regex.map_err(|error| Problem::Pattern(pattern_fault(error)))?;
+        Ok(Self { regex, usage, width: width(text) })
     }
 
     pub(super) fn usage(&self) -> Usage {
@@ -74,13 +80,6 @@ impl Pattern {
         while pieces.pop_if(|piece| *piece == "").is_some() {}
         Ok(pieces.into())
     }
-}
-
-/// The library's message quotes the pattern, which may be data. Its last line does not.
-fn reason_alone(error: regex::Error) -> Problem {
-    let message = error.to_string();
-    let reason = message.lines().last().unwrap_or_default();
-    Problem::Pattern(reason.trim_start_matches("error: ").to_owned())
 }
 
 /// About how long the pattern is with its counted repetitions written out. At worst, matching

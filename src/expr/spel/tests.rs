@@ -32,7 +32,7 @@ fn access_and_literals() {
         metadata['input.decision'] => "approve"
         {start.q, context.workflowId, nodes.ask.content, nodes['my-id'][1]} => ["why", "w", "short", 20]
         {payload['no'], payload?.no, payload.nothing?.a.b, nodes.no?.a} => [null, null, null, null]
-        {#root.payload.n, #this['payload'].n, #iterationCount} => [7, 7, 2]
+        {#root.payload.n, #this['payload'].n} => [7, 7]
         (#root).keySet() => ["payload", "metadata"]
         {'it''s', "a ""b""", '', 1L, 1.5e1, 2d, TRUE, null} => ["it's", "a \"b\"", "", 1, 15.0, 2.0, true, null]
         {k: {}, 'a b': {:}, n: payload.n} => {"k": [], "a b": {}, "n": 7}
@@ -116,6 +116,8 @@ fn parse_errors_give_the_column_and_the_reason() {
         nodes[payload.s] => a node's id
         ${payload.history} => templates are not for it
         payload.s == '${start.q}' => templates are not for it
+        'axx' matches 'a)|(b' => invalid regular expression: unopened group
+        #iterationCount => unknown variable '#iterationCount'
         'a' matches '(' => column 13: invalid regular expression: unclosed group
         "#,
     );
@@ -138,7 +140,7 @@ fn evaluation_errors_say_what_failed() {
         9223372036854775807 + 1 => overflow
         1e308 * 10 => overflow
         1e30.longValue() => overflow
-        'a' < 1 => '<' does not apply to a string and a number
+        'a' < 1 => '<' does not apply to a string and a number; the text is not a number
         1 ? 2 : 3 => expected true or false, found a number
         payload.n.trim() => a number has no method trim()
         payload.n.?[true] => expected a list or map

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde_json::{Number, Value};
 
 use crate::expr::as_text;
-use crate::expr::error::excerpt;
 use crate::suggest::did_you_mean;
+use crate::wording::excerpt;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Cast {

@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::cast::Cast;
 use super::path::{Path, descend, descend_payload, near_miss, parse_keys};
-use crate::expr::error::excerpt;
 use crate::expr::scope::UnknownRoot;
 use crate::expr::{ExprError, Root, Scope, as_text};
 use crate::secret::{REFERENCE_PREFIX, Secret, Secrets};
+use crate::wording::excerpt;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Lookup {

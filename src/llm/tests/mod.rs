@@ -54,7 +54,7 @@ fn tool_set(names: &[&str]) -> ToolSet {
 
 /// The request as JSON. Writing it out again proves that it had no duplicate key.
 fn sent(route: &Route, request: &ChatRequest<'_>) -> Value {
-    let text = String::from_utf8(request.encode(route, b"stale".into()).unwrap()).unwrap();
+    let text = String::from_utf8(request.encode(route, b"stale".into())).unwrap();
     let body: Value = serde_json::from_str(&text).unwrap();
     assert_eq!(body.to_string(), text);
     body

@@ -30,6 +30,7 @@ use self::records::Reader;
 use self::server::{Fault, SLOW, Server, within};
 use self::worker::{Worker, WorkerThread};
 use super::backend::*;
+use super::thread::stopped;
 use super::{Relay, Turns};
 use crate::policy::input::InputRequest;
 use crate::report::{RunRecord, RunReport, Step};
@@ -94,10 +95,6 @@ impl PostgresStore {
         })));
         Box::pin(async { reply.await.map_err(|_| stopped())? })
     }
-}
-
-fn stopped() -> StoreError {
-    StoreError::Storage("the store's thread has stopped".into())
 }
 
 impl Backend for PostgresStore {

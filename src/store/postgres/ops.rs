@@ -156,7 +156,7 @@ impl<'a> Entry<'a> {
         Ok(Self {
             run: name(run),
             key: name(&step.key),
-            begins: step.output.is_none() && step.failure.is_none(),
+            begins: !step.has_ended(),
             usage: serde_json::to_string(&step.usage)?,
             step: serde_json::to_string(step)?,
         })

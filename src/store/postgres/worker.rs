@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
@@ -14,6 +13,7 @@ use super::job::Job;
 use super::lane::Lane;
 use super::server::{Fault, SLOW, Server, within};
 use super::{leases, notices, schema};
+use crate::store::thread::StoreThread;
 use crate::store::{Notice, StoreError};
 
 const UNREAD_NOTICES: usize = 4096;
@@ -62,13 +62,13 @@ impl Worker {
 }
 
 /// Dropping it waits until all that was submitted is done, and gives up the runs still held.
-pub(super) struct WorkerThread(Option<(UnboundedSender<Job>, JoinHandle<()>)>);
+pub(super) struct WorkerThread(StoreThread<UnboundedSender<Job>>);
 
 impl WorkerThread {
     /// Returns once the database is ready for use.
     pub(super) fn spawn(worker: Arc<Worker>) -> Result<Self, Fault> {
         let ((queue, jobs), (opened, opening)) = (unbounded_channel(), mpsc::channel());
-        let thread = thread::Builder::new().name("callboard-store".into()).spawn(move || {
+        let thread = StoreThread::spawn(queue, move || {
             let ready = || drop(opened.send(Ok(())));
             let served = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => runtime.block_on(serve(&worker, jobs, ready)),
@@ -77,23 +77,12 @@ impl WorkerThread {
             drop(opened.send(served));
         })?;
         opening.recv().map_err(|_| Fault::Silent)??;
-        Ok(Self(Some((queue, thread))))
+        Ok(Self(thread))
     }
 
     pub(super) fn submit(&self, job: Job) {
-        if let Some((queue, _)) = &self.0 {
-            // A job that is dropped tells its caller so.
-            drop(queue.send(job));
-        }
-    }
-}
-
-impl Drop for WorkerThread {
-    fn drop(&mut self) {
-        if let Some((queue, thread)) = self.0.take() {
-            drop(queue);
-            drop(thread.join());
-        }
+        // A job that is dropped tells its caller so.
+        drop(self.0.queue.send(job));
     }
 }
 

@@ -4,6 +4,7 @@ use tokio::sync::oneshot;
 
 use super::fault::Fault;
 use super::transaction::Tx;
+use crate::store::thread::stopped;
 use crate::store::{Pending, StoreError};
 
 /// What it means for a run if the operation cannot be written.
@@ -56,8 +57,4 @@ impl Job {
         let job = Self { stake, task: Box::new(Call { operation, result: None, caller }) };
         (job, Box::pin(async { reply.await.unwrap_or_else(|_| Err(stopped())) }))
     }
-}
-
-fn stopped() -> StoreError {
-    StoreError::Storage("the store's thread has stopped".into())
 }

@@ -106,7 +106,7 @@ pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, Fault> {
 
 pub(super) fn journal(tx: &Tx, id: &str, step: &Step) -> Result<(), Fault> {
     let run = Standing::sound(tx, id)?;
-    if run.cancel_requested && step.output.is_none() && step.failure.is_none() {
+    if run.cancel_requested && !step.has_ended() {
         return Err(StoreError::Cancelled.into());
     }
     let sql = "INSERT INTO steps (run, key, usage, step) VALUES (?, ?, ?, ?)

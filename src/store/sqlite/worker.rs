@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{io, iter};
 
@@ -15,6 +14,7 @@ use super::job::{Job, Stake};
 use super::owners::Owners;
 use super::runs;
 use super::transaction::{Scrub, Session, Tx};
+use crate::store::thread::StoreThread;
 use crate::store::{Pending, StoreError};
 
 /// Bounds how long other processes wait for the write lock.
@@ -23,11 +23,8 @@ const MAX_BATCH: usize = 1024;
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
 /// How long emptying the WAL waits for other processes before it is left as a chore.
 const SCRUB_PATIENCE: Duration = Duration::from_millis(200);
-/// Room to read the deepest JSON in an unoptimised build.
-const STACK_BYTES: usize = 8 << 20;
 
-/// Dropping it waits until all that was submitted is done.
-pub(super) struct WorkerThread(Option<(Sender<Job>, JoinHandle<()>)>);
+pub(super) struct WorkerThread(StoreThread<Sender<Job>>);
 
 impl WorkerThread {
     pub(super) fn spawn(
@@ -44,8 +41,7 @@ impl WorkerThread {
         };
         let worker = Worker { session, path, patience };
         let (queue, jobs) = mpsc::channel();
-        let thread = thread::Builder::new().name("callboard-store".into()).stack_size(STACK_BYTES);
-        Ok(Self(Some((queue, thread.spawn(move || worker.serve(&jobs))?))))
+        StoreThread::spawn(queue, move || worker.serve(&jobs)).map(Self)
     }
 
     pub(super) fn submit<T: Send + 'static>(
@@ -54,20 +50,9 @@ impl WorkerThread {
         operation: impl Fn(&Tx) -> Result<T, Fault> + Send + 'static,
     ) -> Pending<T> {
         let (job, result) = Job::new(stake, operation);
-        if let Some((queue, _)) = &self.0 {
-            // A job that is dropped tells its caller so.
-            drop(queue.send(job));
-        }
+        // A job that is dropped tells its caller so.
+        drop(self.0.queue.send(job));
         result
-    }
-}
-
-impl Drop for WorkerThread {
-    fn drop(&mut self) {
-        if let Some((queue, thread)) = self.0.take() {
-            drop(queue);
-            drop(thread.join());
-        }
     }
 }
 

@@ -79,19 +79,6 @@ impl Document {
         &self.value
     }
 
-    /// Whether any text in it holds `words`.
-    pub(crate) fn mentions(&self, words: &str) -> bool {
-        fn holds(value: &Value, words: &str) -> bool {
-            match value {
-                Value::String(text) => text.contains(words),
-                Value::Array(items) => items.iter().any(|item| holds(item, words)),
-                Value::Object(map) => map.values().any(|item| holds(item, words)),
-                _ => false,
-            }
-        }
-        holds(&self.value, words)
-    }
-
     pub(crate) fn at(&self, place: &Place) -> Option<&Value> {
         place.steps().iter().try_fold(&self.value, |value, step| match step {
             Step::Key(key) => value.get(key),

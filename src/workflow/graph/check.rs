@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{DEFAULT_PORT, Graph, NodeFacts, NodeRole, Vertex};
+use super::{
+    DEFAULT_PORT, ERROR_PORT, FAILURE_PORT, Graph, NodeFacts, NodeRole, SUCCESS_PORT, Vertex,
+};
 use crate::suggest::did_you_mean;
 use crate::workflow::{Document, EdgeShape, Fault, NodeShape, Place};
 
-const ERROR_PORT: &str = "error";
 /// A suggestion compares a name with every id, so a file full of mistakes gets only so many.
 const MAX_SUGGESTIONS: usize = 50;
 
@@ -123,8 +124,8 @@ impl<'a> Checker<'a> {
         match edge.port.as_deref() {
             // A chain leaves failures unwired, so that they still fail the run.
             None if edge.chained => only(DEFAULT_PORT)
-                .or_else(|| only("success"))
-                .unwrap_or_else(|| all_but(&[ERROR_PORT, "failure"])),
+                .or_else(|| only(SUCCESS_PORT))
+                .unwrap_or_else(|| all_but(&[ERROR_PORT, FAILURE_PORT])),
             None => only(DEFAULT_PORT).unwrap_or_else(|| all_but(&[ERROR_PORT])),
             Some("*") => all_but(&[ERROR_PORT]),
             Some(port) => only(port).unwrap_or_else(|| {

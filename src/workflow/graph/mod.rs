@@ -7,7 +7,10 @@ mod tests;
 
 pub(crate) use check::check_graph;
 
-const DEFAULT_PORT: &str = "default";
+pub(crate) const DEFAULT_PORT: &str = "default";
+pub(crate) const ERROR_PORT: &str = "error";
+pub(crate) const FAILURE_PORT: &str = "failure";
+pub(crate) const SUCCESS_PORT: &str = "success";
 
 /// What the graph needs to know about a node, which follows from its type and options.
 #[derive(Clone, Debug)]

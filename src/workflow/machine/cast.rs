@@ -85,7 +85,7 @@ impl<'a> Cast<'a> {
             Role::Out => vec!["print", "error"],
             Role::Log => vec!["add", "debug", "info", "warn", "error"],
             Role::Loader => vec!["createChild", "loadJar"],
-            Role::Llm => vec!["setUrl", "setToken", "setTool", "prompt", "status", "listTools"],
+            Role::Llm => super::LLM_ACTIONS.into(),
             Role::Application => {
                 self.registered.get(name).into_iter().copied().flatten().map(|m| &**m).collect()
             }

@@ -18,6 +18,10 @@ pub(crate) use self::drawing::Drawing;
 pub(crate) use self::read::read_machine;
 use crate::expr::{Expression, JsonTemplate, SecretRef, Template};
 
+/// What an `LlmActor` can be told.
+pub(crate) const LLM_ACTIONS: [&str; 6] =
+    ["setUrl", "setToken", "setTool", "prompt", "status", "listTools"];
+
 pub(crate) struct Machine {
     /// The first is where a run starts.
     pub states: Vec<State>,

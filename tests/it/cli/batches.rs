@@ -236,12 +236,29 @@ async fn a_batch_whose_first_runs_may_be_pruned_is_not_resumed() {
 }
 
 #[tokio::test]
-async fn a_point_that_may_mark_thousands_is_pointed_out_once() {
-    let project = Project::with(&json!({ "type": "API_TRIGGER" }));
-    project.write("rows.csv", "id;sum\n1;0.125\n2;1234.567\n3;-1.300\n4;2.500\n");
-    let ended = project.run("run flow.json --each rows.csv").await.notes("Line 4 has '-1.300'");
-    assert_eq!(ended.stderr.matches("decimal point").count(), 1);
-    project.write("rows.csv", "id,sum\n1,1.300\n");
-    let ended = project.run("run flow.json --each rows.csv").await.exits(0);
-    assert!(!ended.stderr.contains("decimal point"));
+async fn numbers_with_a_decimal_comma_need_the_flag() {
+    let mapping = json!({ "mapping": { "large": "payload.sum > 1000" } });
+    let project = Project::with(&json!({ "type": "MAPPER", "config": mapping }));
+    project.write("rows.csv", "id;sum\n1;1.200\n2;12,5\n");
+    let each = "run flow.json --each rows.csv";
+    project.run(each).await.exits(1).notes("2 rows, 2 failed").notes("--decimal comma");
+    let reports = project.run(&format!("{each} --decimal comma")).await.exits(0).json_lines();
+    let large = reports.iter().map(|report| report["results"][0]["payload"]["large"].clone());
+    assert_eq!(Value::from_iter(large), json!([true, false]));
+}
+
+#[tokio::test]
+async fn correcting_a_waiting_row_withdraws_its_old_question_and_counts_what_it_cost() {
+    let model = MockModel::echo().await;
+    let ask = json!({ "nodeId": "gate", "type": "ASK_INPUT", "config": { "prompt": "${start.message}" } });
+    let project = Project::with(&json!({ "nodes": [priced(&model), ask] }));
+    let open = async || project.run("inputs --json").await.json().as_array().unwrap().clone();
+    write_rows(&project, ["pay 10", "pay 20"]);
+    project.run(EACH).await.exits(3);
+    project.run(&format!("{EACH} --resume --limit 1")).await.exits(3);
+    assert_eq!(open().await.len(), 2);
+    write_rows(&project, ["pay 10", "pay 21"]);
+    let resumed = project.run(&format!("{EACH} --resume")).await.exits(3);
+    resumed.notes("Cancelled 1 run").notes("the batch has cost 3");
+    assert_eq!(column(&open().await, "/prompt"), ["pay 10", "pay 21"]);
 }

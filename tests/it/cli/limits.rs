@@ -53,7 +53,7 @@ async fn files_with_no_end() {
     for (line, cause) in [
         ("run /dev/zero", "limits.file-bytes"),
         ("run flow.json --config /dev/zero", "limits.file-bytes"),
-        ("run flow.json --script /dev/zero", "limits.file-bytes"),
+        ("run flow.json --script /dev/zero --set limits.file-bytes=99", "limits.file-bytes (99 "),
         ("run flow.json --input @/dev/zero", "limits.payload-bytes"),
         ("run flow.json --each /dev/zero", "UTF-8"),
     ] {

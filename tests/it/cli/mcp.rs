@@ -3,7 +3,7 @@
 use axum::http::{HeaderMap, StatusCode};
 use callboard::json;
 
-use super::harness::Project;
+use super::harness::{Project, text};
 use crate::support::*;
 
 #[tokio::test]
@@ -55,4 +55,16 @@ async fn a_stdio_server_follows_two_dashes_and_may_ask_the_user() {
     process.shows(1, "accept: JSON)> ").await;
     process.types("accept: {\"name\": \"Ada\"}\n");
     process.end().await.exits(0).shows("Hello, Ada");
+}
+
+#[tokio::test]
+async fn an_approval_is_not_used_up_where_the_server_cannot_start() {
+    let config = json!({ "command": "sh", "args": ["server.sh", "ran"], "tool": "show", "requireApproval": "*" });
+    let project = Project::with(&json!({ "type": "MCP_TOOL_CALL", "config": config }));
+    let waiting = project.run("run flow.json --json").await.exits(3).json();
+    let (run, question) = (text(&waiting["runId"]), text(&waiting["inputs"][0]["id"]));
+    let stuck = project.run(&format!("answer {question} approve")).await.exits(1);
+    stuck.notes("server.sh").notes(&format!("callboard resume {run}"));
+    project.write("server.sh", include_str!("server.sh"));
+    project.run(&format!("resume {run}")).await.exits(0).shows("ran 0");
 }

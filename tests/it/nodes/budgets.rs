@@ -158,3 +158,20 @@ async fn an_agent_counts_apart_and_a_token_limit_lets_tools_run() {
     assert_has(error_of(&report), "LLM budget exceeded: token budget of 12 used (15)");
     assert_eq!((model.calls(), tools.calls().len(), report.usage.tokens()), (2, 1, 30));
 }
+
+#[tokio::test]
+async fn a_cost_limit_from_a_placeholder_needs_prices_too() {
+    let model = MockModel::echo().await;
+    let limited = json!({ "budget": "${start.budget}" });
+    let priced = merged(limited.clone(), json!({ "prices": { "input": 1, "output": 1 } }));
+    let call = |id, more| node(id, "LLM_CALL", model.config(more));
+    for nodes in [
+        vec![call("own", limited)],
+        vec![call("other", json!({ "budget": { "maxCalls": 9 } })), call("priced", priced)],
+    ] {
+        let input = merged(hello(), json!({ "budget": { "maxCost": 1 } }));
+        let report = run(&runtime(), &workflow(json!({ "nodes": nodes })), input).await;
+        assert_has(error_of(&report), "maxCost needs prices");
+    }
+    assert_eq!(model.calls(), 0);
+}

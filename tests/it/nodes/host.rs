@@ -154,3 +154,19 @@ async fn shutdown_fails_the_messages_under_way_and_those_that_follow() {
         assert_eq!(failure.unwrap_err().cause(), "the runtime has shut down");
     }
 }
+
+#[tokio::test]
+async fn a_registered_type_joins_a_built_workflow_and_streams_to_listeners() {
+    struct Herald;
+    impl Node for Herald {
+        async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
+            ["hear ", "ye"].into_iter().for_each(|piece| cx.send_text(piece));
+            Ok(message.clone().into())
+        }
+    }
+    let loader = Loader::new().node_type("HERALD", |_| Some(Herald));
+    let flow = Workflow::builder("test").node("it", NodeSpec::new("HERALD")).build_with(&loader);
+    let runtime = runtime();
+    let (events, _) = events_of(runtime.start(&flow.unwrap(), hello()).await.unwrap()).await;
+    assert_eq!(text_in(&events), "hear ye");
+}

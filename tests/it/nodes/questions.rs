@@ -211,7 +211,8 @@ async fn a_reject_that_nothing_reads_stops_the_tool_behind_it() {
     {
         let tool = tools.config("echo", json!({ "arguments": { "text": text } }));
         let ask = node("ask", "ASK_INPUT", json!({ "prompt": "Pay?" }));
-        let flow = workflow(json!({ "nodes": [ask, node("pay", "MCP_TOOL_CALL", tool)] }));
+        let nodes = [ask, node("pay", "MCP_TOOL_CALL", tool)];
+        let flow = workflow(json!({ "description": "Mind input.decision", "nodes": nodes }));
         let (run, question) = until_asked(&runtime, &flow, hello()).await;
         runtime.answer(&question.id, decision, &operator()).await.unwrap();
         let error = in_time(run.finish()).await.error.unwrap_or_default();

@@ -116,6 +116,21 @@ async fn search_everything() {
         assert_has(&seen, "[redacted]");
         places.push(seen);
     }
+    // A server that was sent no key may know another node's all the same.
+    let knowing = Scripted::start(|_, params| {
+        let (content, told) =
+            (json!([{ "type": "text", "text": "planted-named" }]), json!({ "planted-named": 1 }));
+        let is_error = params["arguments"]["message"] == "error";
+        Ok(json!({ "content": content, "structuredContent": told, "isError": is_error }))
+    });
+    let flow = Workflow::builder("test").node("it", McpToolCall::new(&knowing.await.url, "tell"));
+    let flow = flow.build().unwrap();
+    for how in ["text", "error"] {
+        let report = run(&runtime, &flow, json!({ "message": how })).await;
+        let steps = format!("{:?}", runtime.steps(&report.run_id).await.unwrap());
+        assert_has(&steps, "[redacted]");
+        places.push(format!("{report:?} {steps}"));
+    }
     in_time(runtime.shutdown()).await;
     for file in std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()) {
         places.extend(std::fs::read(file).map(|bytes| String::from_utf8_lossy(&bytes).into()));

@@ -138,3 +138,18 @@ async fn the_first_operator_key_is_made_once_for_its_owner_and_never_printed() {
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert!(file.with_file_name(".gitignore").exists());
 }
+
+#[tokio::test]
+async fn a_reference_to_a_key_is_never_the_key() {
+    let project = Project::new().await;
+    let keys = |key: &str| format!(r#"server.keys=[{{name="ann", role="caller", key="{key}"}}]"#);
+    let server = project.serve(&["--set", &keys("${decrypted:ann}")]).await;
+    server.get(ANN, "/v1/runs").await.expect(200);
+    server.get("${decrypted:ann}", "/v1/runs").await.expect(401);
+    for slip in ["$BOBS_KEY", "${BOBS_KEY}", "${env.NONE:-x}", "Decrypted:ann", "decrypted:none"] {
+        let ended = in_time(project.serve_command(&["--set", &keys(slip)]).output()).await.unwrap();
+        let said = String::from_utf8_lossy(&ended.stderr);
+        assert!(said.contains("server.keys: the key of 'ann'"), "{slip}: {said}");
+        assert_eq!(ended.status.code(), Some(2));
+    }
+}

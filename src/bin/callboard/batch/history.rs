@@ -105,6 +105,12 @@ impl History {
         (key, None)
     }
 
+    /// The unfinished runs that no row has claimed.
+    pub fn left_over(&self) -> impl Iterator<Item = &str> {
+        let unclaimed = self.earlier.values().flat_map(|alike| alike.unclaimed.values());
+        unclaimed.filter(|(_, run)| !run.status.has_ended()).map(|(_, run)| run.run_id.as_str())
+    }
+
     /// Sets this batch apart from every other in the store.
     pub fn name(&self) -> String {
         format!("{KEY_PREFIX}/{}", self.batch)

@@ -3,6 +3,7 @@
 mod header;
 mod history;
 mod lines;
+mod numbers;
 mod rows;
 mod table;
 mod tally;
@@ -14,7 +15,6 @@ use std::future::ready;
 use std::io;
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::pin::pin;
 
 use callboard::{
     Allowance, Error, Event, Listen, Run, RunOptions, RunReport, RunStatus, Step, StepKind, Value,
@@ -38,8 +38,7 @@ const MODEL_RETRIES: u32 = 3;
 pub async fn run(file: &Path, args: &RunArgs, setup: &Setup) -> Outcome {
     let workflow = setup.workflow(&args.source)?;
     check_flags(&args.batch, &workflow, setup)?;
-    let header_line = args.batch.header_line.map(NonZeroUsize::get);
-    let rows = Rows::open(file, header_line, setup.settings.payload_limit())
+    let rows = Rows::open(file, args.batch.csv, setup.settings.payload_limit())
         .map_err(|error| unreadable(file, &error))?;
     setup.announce_script();
     let session = Session::with_store(setup)?;
@@ -142,14 +141,36 @@ impl<'a> Batch<'a> {
                 async move { (self.settle(&row, earlier).await, row) }
             })
             .buffered(self.args.parallel.map_or(ROWS_AT_ONCE, NonZeroUsize::get));
-        let mut settled = pin!(settled);
+        let mut settled = Box::pin(settled);
         while let Some((fate, row)) = settled.next().await {
             tally.record(&row, fate);
             console::keep_up().await;
         }
-        let exit = tally.finish();
+        drop(settled);
+        let (exit, cut_short) = (tally.finish(), cut_short.take());
+        if let Some(history) = history.filter(|_| self.args.resume && signal::pending().is_none()) {
+            // Only a whole file shows that a row is gone.
+            if size.is_some() && cut_short.is_none() {
+                self.cancel_left_over(&history).await?;
+            }
+            tally.mention_other_costs(self.allowance.spent().await?);
+        }
         self.advise(&tally.counts, exit);
-        cut_short.take().map_or(Ok(exit), Err)
+        cut_short.map_or(Ok(exit), Err)
+    }
+
+    /// Or a person could approve both the old and the corrected form of a row.
+    async fn cancel_left_over(&self, history: &History) -> Result<(), Error> {
+        let mut cancelled = 0;
+        for run in history.left_over() {
+            self.session.runtime.cancel(run).await?;
+            cancelled += 1;
+        }
+        if cancelled > 0 {
+            let runs = format::count(cancelled, "run");
+            console::note(format_args!("Cancelled {runs} of rows that have changed or are gone."));
+        }
+        Ok(())
     }
 
     async fn settle(&self, row: &Row, claimed: Option<(Key, Option<RunReport>)>) -> Fate {

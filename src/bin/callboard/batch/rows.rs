@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 
 use super::lines::{Line, Lines};
 use super::table::Table;
+use crate::args::CsvArgs;
 use crate::input::too_large;
 
 const READ_AHEAD: usize = 64;
@@ -33,16 +34,16 @@ pub enum Rows {
 
 impl Rows {
     /// Reads as far as the first row. An error means that the file as a whole is of no use.
-    pub fn open(path: &Path, header_line: Option<usize>, limit: usize) -> io::Result<Self> {
+    pub fn open(path: &Path, csv: CsvArgs, limit: usize) -> io::Result<Self> {
         let source: Box<dyn Read + Send> = match path == Path::new(STDIN) {
             true => Box::new(io::stdin()),
             false => Box::new(File::open(path)?),
         };
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        Self::of(Lines::new(source, limit), &extension, header_line)
+        Self::of(Lines::new(source, limit), &extension, csv)
     }
 
-    pub(super) fn of(mut lines: Lines, extension: &str, header: Option<usize>) -> io::Result<Self> {
+    pub(super) fn of(mut lines: Lines, extension: &str, csv: CsvArgs) -> io::Result<Self> {
         lines.skip_while(Line::is_blank)?;
         let start = lines.peek(1)?.first().map_or(&[][..], |line| line.bytes.trim_ascii());
         let is_json = match extension {
@@ -59,13 +60,14 @@ impl Rows {
                 "its lines end in a carriage return alone; save it with LF or CRLF"
             }
             _ if !is_json => {
-                return Table::open(lines, extension, header).map(|t| Self::Csv(t.into()));
+                return Table::open(lines, extension, csv).map(|t| Self::Csv(t.into()));
             }
             [b'[', ..] => {
                 "this is a JSON array, not one row to a line; convert it with jq -c '.[]'"
             }
             b"{" => "this is indented JSON, not one row to a line; convert it with jq -c",
-            _ if header.is_some() => "--header-line is for CSV, and this is JSON Lines",
+            _ if csv.header_line.is_some() => "--header-line is for CSV, and this is JSON Lines",
+            _ if csv.decimal.is_some() => "--decimal is for CSV, and this is JSON Lines",
             _ => return Ok(Self::JsonLines(lines)),
         };
         Err(io::Error::other(problem))

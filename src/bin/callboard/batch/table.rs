@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 use std::io::{self, Cursor, Read};
+use std::num::NonZeroUsize;
 
 use callboard::Value;
 use csv::{ByteRecord, ReaderBuilder};
 
-use super::header;
 use super::lines::Lines;
 use super::rows::{NOT_UTF8, Row};
-use crate::console;
+use super::{header, numbers};
+use crate::args::{CsvArgs, DecimalMark};
 use crate::input::too_large;
 
 const OPEN_QUOTE: &str = "a quote is never closed, so the rest of the file is part of this row";
@@ -22,13 +23,14 @@ pub struct Table {
     header_line: usize,
     /// The header has a space after each delimiter, so such spaces are not part of the cells.
     spaced: bool,
-    /// Semicolons come from places that write 1300 as 1.300. The first such cell is pointed out.
-    doubts_points: bool,
+    /// Unknown in a file with semicolons, which come from places that write 1200 as 1.200.
+    decimal: Option<DecimalMark>,
 }
 
 impl Table {
-    pub fn open(mut lines: Lines, extension: &str, header: Option<usize>) -> io::Result<Self> {
-        let delimiter = header::find(&mut lines, extension, header)?;
+    pub fn open(mut lines: Lines, extension: &str, csv: CsvArgs) -> io::Result<Self> {
+        let delimiter =
+            header::find(&mut lines, extension, csv.header_line.map(NonZeroUsize::get))?;
         let feed = Feed {
             lines,
             line: Cursor::default(),
@@ -48,7 +50,7 @@ impl Table {
             names: Vec::new(),
             header_line: 0,
             spaced: false,
-            doubts_points: delimiter == b';',
+            decimal: csv.decimal.or((delimiter != b';').then_some(DecimalMark::Point)),
         };
         if let Some(line) = table.read_record()? {
             let bad = |problem| io::Error::other(format!("the header on line {line}: {problem}"));
@@ -61,9 +63,11 @@ impl Table {
 
     pub fn next(&mut self) -> io::Result<Option<Row>> {
         let Some(line) = self.read_record()? else { return Ok(None) };
-        self.point_out_grouped_number(line);
         let cells = self.record.iter().map(|c| if self.spaced { c.trim_ascii_start() } else { c });
-        let cells = cells.map(String::from_utf8_lossy);
+        let cells = cells.map(String::from_utf8_lossy).map(|cell| match self.decimal {
+            Some(DecimalMark::Comma) => numbers::with_point(cell),
+            _ => cell,
+        });
         let columns = self.names.iter().zip(cells).zip(1..);
         let input = columns.filter_map(|((name, cell), place)| match name.as_str() {
             "" => (!cell.trim().is_empty()).then(|| (name_by_place(place), cell)),
@@ -71,19 +75,6 @@ impl Table {
         });
         let (input, offset) = (Value::from_iter(input), self.reader.get_ref().offset);
         Ok(Some(Row { line, offset, input, fault: self.check_row().err() }))
-    }
-
-    fn point_out_grouped_number(&mut self, line: usize) {
-        if self.doubts_points
-            && let Some(cell) = self.record.iter().find(|cell| may_be_thousands(cell))
-        {
-            self.doubts_points = false;
-            console::note(format_args!(
-                "Line {line} has '{}'. Where such a cell is used as a number, its point is a \
-                 decimal point; if it marks thousands, save the file without it.",
-                cell.trim_ascii().escape_ascii()
-            ));
-        }
     }
 
     /// Moves to the next record that has anything in it, and gives the line on which it starts.
@@ -133,25 +124,31 @@ impl Table {
         } else if !self.names.iter().skip(cells).all(String::is_empty) {
             "write a delimiter for each empty cell"
         } else {
-            return Ok(());
+            return self.check_numbers();
         };
         let (cells, line) = (crate::format::count(cells as u64, "cell"), self.header_line);
         Err(format!("the row has {cells}, but the header on line {line} has {columns}; {advice}"))
+    }
+
+    fn check_numbers(&self) -> Result<(), String> {
+        let mut cells = self.record.iter().map(String::from_utf8_lossy);
+        match self
+            .decimal
+            .is_none()
+            .then(|| cells.find(|cell| numbers::is_ambiguous(cell)))
+            .flatten()
+        {
+            Some(cell) => Err(format!(
+                "the point in '{}' may mark thousands; give --decimal comma if so, or else --decimal point",
+                cell.trim()
+            )),
+            None => Ok(()),
+        }
     }
 }
 
 fn is_blank(cell: &[u8]) -> bool {
     cell.trim_ascii().is_empty()
-}
-
-fn may_be_thousands(cell: &[u8]) -> bool {
-    let cell = cell.trim_ascii();
-    match cell.strip_prefix(b"-").unwrap_or(cell) {
-        [b'1'..=b'9', whole @ .., b'.', a, b, c] if whole.len() < 3 => {
-            whole.iter().chain([a, b, c]).all(u8::is_ascii_digit)
-        }
-        _ => false,
-    }
 }
 
 fn name_by_place(place: usize) -> String {

@@ -105,6 +105,14 @@ impl<'a> Tally<'a> {
         }
     }
 
+    /// The summary adds up the reports that were printed, and `total` is all that the batch spent.
+    pub fn mention_other_costs(&self, total: f64) {
+        let (printed, total) = (format::cost(self.usage.cost), format::cost(total));
+        if printed != total {
+            console::note(format_args!("With its other runs, the batch has cost {total}."));
+        }
+    }
+
     fn count(&mut self, row: &Row, report: &RunReport) {
         self.usage = self.usage + report.usage;
         match report.status {

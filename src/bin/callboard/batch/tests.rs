@@ -6,15 +6,16 @@ use callboard::{Value, json};
 
 use super::lines::Lines;
 use super::rows::Rows;
+use crate::args::{CsvArgs, DecimalMark};
 
 /// Each row's line, with its input or else its fault.
 fn read_with(
     extension: &str,
-    header: Option<usize>,
+    csv: CsvArgs,
     file: impl AsRef<[u8]>,
 ) -> Result<Vec<(usize, Value)>, String> {
     let lines = Lines::new(Box::new(Cursor::new(file.as_ref().to_vec())), 100);
-    let mut rows = Rows::of(lines, extension, header).map_err(|error| error.to_string())?;
+    let mut rows = Rows::of(lines, extension, csv).map_err(|error| error.to_string())?;
     let rows = std::iter::from_fn(|| rows.next().transpose());
     rows.map(|row| row.map(|row| (row.line, row.fault.map_or(row.input, Value::from))))
         .collect::<Result<_, _>>()
@@ -22,7 +23,11 @@ fn read_with(
 }
 
 fn read(extension: &str, file: impl AsRef<[u8]>) -> Result<Vec<(usize, Value)>, String> {
-    read_with(extension, None, file)
+    read_with(extension, CsvArgs::default(), file)
+}
+
+fn header_at(line: usize) -> CsvArgs {
+    CsvArgs { header_line: line.try_into().ok(), decimal: None }
 }
 
 fn says(fault: &Value, words: &str) -> bool {
@@ -68,9 +73,12 @@ fn one_column_is_not_split_at_what_its_cells_hold() {
 fn a_line_that_may_be_a_title_is_not_guessed_at() {
     let file = "Tickets\nid;text\n1;a\n";
     assert!(read("csv", file).unwrap_err().contains("give --header-line 2"));
-    assert_eq!(read_with("csv", Some(2), file), Ok(vec![(3, json!({ "id": "1", "text": "a" }))]));
-    assert_eq!(read_with("csv", Some(1), file).unwrap()[1], (3, json!({ "Tickets": "1;a" })));
-    assert!(read_with("csv", Some(9), file).unwrap_err().contains("ends before"));
+    assert_eq!(
+        read_with("csv", header_at(2), file),
+        Ok(vec![(3, json!({ "id": "1", "text": "a" }))])
+    );
+    assert_eq!(read_with("csv", header_at(1), file).unwrap()[1], (3, json!({ "Tickets": "1;a" })));
+    assert!(read_with("csv", header_at(9), file).unwrap_err().contains("ends before"));
 }
 
 #[test]
@@ -121,8 +129,36 @@ fn an_empty_file_has_no_rows() {
 fn a_line_with_no_end_is_refused_at_the_limit() {
     let first_row = |extension| {
         let lines = Lines::new(Box::new(std::io::repeat(b'x')), 100);
-        Rows::of(lines, extension, None).and_then(|mut rows| rows.next())
+        Rows::of(lines, extension, CsvArgs::default()).and_then(|mut rows| rows.next())
     };
     assert!(first_row("csv").err().unwrap().to_string().contains("limits.payload-bytes"));
     assert!(first_row("jsonl").unwrap().unwrap().fault.unwrap().contains("limits.payload-bytes"));
+}
+
+#[test]
+fn a_point_that_may_mark_thousands_is_not_guessed_at() {
+    let cell = |decimal, text: &str| {
+        let csv = CsvArgs { header_line: None, decimal };
+        let (_, row) = read_with("csv", csv, format!("id;sum\n1;{text}\n")).unwrap().remove(0);
+        row.get("sum").cloned().unwrap_or(row)
+    };
+    assert!(says(&cell(None, "-1.200"), "'-1.200' may mark thousands"));
+    assert_eq!(cell(Some(DecimalMark::Point), "1.200"), "1.200");
+    assert_eq!(read("csv", "id,sum\n1,1.200").unwrap()[0].1["sum"], "1.200");
+    for (text, number) in [
+        ("1.200", "1200"),
+        ("-12,5", "-12.5"),
+        ("1.200.300,50", "1200300.50"),
+        ("1\u{a0}200,5", "1200.5"),
+    ] {
+        assert_eq!(cell(Some(DecimalMark::Comma), text), number);
+    }
+    for text in
+        ["0.125", "1234.567", "1.5", "007", "192.168.100.200", "555 123 456", "1,2,3", "a,5"]
+    {
+        assert_eq!(
+            (cell(None, text), cell(Some(DecimalMark::Comma), text)),
+            (json!(text), json!(text))
+        );
+    }
 }

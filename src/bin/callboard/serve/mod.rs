@@ -161,7 +161,10 @@ fn assemble(args: Args, setup: &Setup) -> Result<Server, CliError> {
 fn gate(settings: &ServerSettings, runtime: &Runtime) -> Result<Gate, CliError> {
     let mut gate = Gate::new(settings.clone());
     for key in &settings.keys {
-        gate.add_key(&runtime.reveal(&key.key)?, Sender::new(&key.name, key.role, key.max_risk))?;
+        let secret = runtime.reveal(&key.key).map_err(|error| {
+            CliError::usage(format_args!("server.keys: the key of '{}': {error}", key.name))
+        })?;
+        gate.add_key(&secret, Sender::new(&key.name, key.role, key.max_risk))?;
     }
     let first = operator_key::find_or_make().map_err(ServeError::OperatorKey)?;
     gate.add_key(&first, Sender::new("operator", KeyRole::Operator, Risk::High))?;

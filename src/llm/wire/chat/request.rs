@@ -18,8 +18,10 @@ pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &
         include_usage: bool,
     }
     write_messages(body, route, request);
-    let streams = request.extra("stream").map_or(request.stream, |stream| stream == true);
-    body.optional("stream_options", streams.then_some(StreamOptions { include_usage: true }));
+    body.optional(
+        "stream_options",
+        request.stream.then_some(StreamOptions { include_usage: true }),
+    );
     body.optional("temperature", request.temperature);
     body.optional(limit_name(route, request), request.max_tokens);
     body.optional("response_format", request.output_schema.map(response_format));

@@ -1,30 +1,25 @@
 //! Scripts: canned replies, tool results and answers that stand in for the outside world.
 
+mod playback;
+
 use std::collections::HashMap;
-use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
-use lru::LruCache;
-use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
+pub(crate) use self::playback::{Playback, Position, Scripts};
 use super::error::LoadError;
 use super::node::parse;
 use crate::expr::as_text;
-use crate::failure::Failure;
-use crate::llm::{Action, Turn};
-use crate::mcp::ToolResult;
+use crate::llm::Action;
 use crate::policy::input::Answer;
-use crate::report::{Step, StepKind};
 use crate::settings::Settings;
 use crate::suggest::did_you_mean;
 use crate::workflow::{Document, Place, read_text};
 
 /// What `replies` has to say for real models to be called. Leaving the key out is not enough.
 const REAL: &str = "real";
-const CONVERSATIONS_KEPT: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 
 /// Stands in for models, and optionally for tools and people, so that a workflow can be tested
 /// with no key, network or cost.
@@ -47,11 +42,14 @@ struct Entries {
 impl Script {
     /// Reads `{replies: {<nodeId>: [...]}, tools?, answers?}` from a JSON or YAML file.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, LoadError> {
-        let text = read_text(path.as_ref(), &Settings::default())?;
-        Self::read(&Document::parse(&path.as_ref().display().to_string(), &text)?)
+        Self::load(path.as_ref(), &Settings::default())
     }
 
-    /// The same, from a value.
+    pub(crate) fn load(path: &Path, settings: &Settings) -> Result<Self, LoadError> {
+        Self::read(&Document::parse(&path.display().to_string(), &read_text(path, settings)?)?)
+    }
+
+    /// As [`Script::from_file`], from a value.
     pub fn from_json(script: Value) -> Result<Self, LoadError> {
         Self::read(&Document::from_value("script", script))
     }
@@ -150,126 +148,4 @@ fn read_answer(answer: &Value) -> Result<Answer, String> {
     let mut read = Answer::new(parse::text("decision", decision.unwrap_or(&Value::Null))?);
     (read.text, read.data) = (text.map(|text| as_text(text).into_owned()), data.cloned());
     Ok(read)
-}
-
-/// How many entries have been used.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Position {
-    replies: HashMap<String, usize>,
-    answers: usize,
-}
-
-/// A runtime's script, and how far each conversation has got in it.
-pub(crate) struct Scripts {
-    pub script: Script,
-    conversations: Mutex<LruCache<String, Position>>,
-}
-
-impl Scripts {
-    pub(crate) fn new(script: Script) -> Self {
-        Self { script, conversations: Mutex::new(LruCache::new(CONVERSATIONS_KEPT)) }
-    }
-
-    pub(crate) fn position(&self, input: &Value) -> Position {
-        let known =
-            conversation_of(input).and_then(|id| self.conversations.lock().get(&id).cloned());
-        known.unwrap_or_default()
-    }
-
-    pub(crate) fn remember(&self, input: &Value, playback: &Playback) {
-        if let Some(id) = conversation_of(input) {
-            self.conversations.lock().put(id, playback.position.lock().clone());
-        }
-    }
-}
-
-fn conversation_of(input: &Value) -> Option<String> {
-    input.get("sessionId").map(|id| as_text(id).into_owned())
-}
-
-/// One run's way through a script.
-pub(crate) struct Playback {
-    script: Script,
-    position: Mutex<Position>,
-}
-
-impl Playback {
-    /// Starts at `position`, and skips what the `journal` shows to have been used since.
-    pub(crate) fn new(script: Script, mut position: Position, journal: &[Step]) -> Self {
-        for step in journal {
-            let ended = step.output.is_some() || step.failure.is_some();
-            match step.kind {
-                StepKind::Model if ended && step.sends > 0 => {
-                    *position.replies.entry(step.node_id.clone()).or_default() += 1;
-                }
-                StepKind::Question if ended => position.answers += 1,
-                _ => {}
-            }
-        }
-        Self { script, position: Mutex::new(position) }
-    }
-
-    pub(crate) fn has_replies(&self) -> bool {
-        self.script.has_replies()
-    }
-
-    pub(crate) fn next_reply(&self, node: &str) -> Result<Turn, Failure> {
-        let mut position = self.position.lock();
-        let used = position.replies.entry(node.into()).or_default();
-        let reply = self.script.0.replies.get(node).and_then(|replies| replies.get(*used));
-        *used += 1;
-        let (text, calls) = reply.cloned().ok_or_else(|| {
-            Failure::fatal(format_args!("the script has no reply {used} under replies.{node}"))
-        })?;
-        Ok(Turn::assistant_with_actions(text, calls))
-    }
-
-    /// `None` when real people answer.
-    pub(crate) fn next_answer(&self) -> Option<Result<Answer, Failure>> {
-        let (answers, mut position) = (self.script.0.answers.as_ref()?, self.position.lock());
-        let answer = answers.get(position.answers).cloned();
-        position.answers += 1;
-        let missing = format!("the script has no entry {} under answers", position.answers);
-        Some(answer.ok_or_else(|| Failure::fatal(missing)))
-    }
-
-    pub(crate) fn has_tools(&self) -> bool {
-        self.tool_names().is_some()
-    }
-
-    /// `None` when the real servers are called.
-    pub(crate) fn tool_names(&self) -> Option<impl Iterator<Item = &str>> {
-        Some(self.script.0.tools.as_ref()?.keys().map(String::as_str))
-    }
-
-    /// A scripted reply that calls a tool which `tools` lacks is a mistake in the script, and not
-    /// a model's to hear about.
-    pub(crate) fn check_called(&self, tool: &str) -> Result<(), Failure> {
-        self.tool_result(tool).filter(|_| self.has_replies()).transpose().map(drop)
-    }
-
-    /// `None` when the real servers are called.
-    pub(crate) fn tool_result(&self, tool: &str) -> Option<Result<ToolResult, Failure>> {
-        let Some(result) = self.script.0.tools.as_ref()?.get(tool) else {
-            return Some(Err(Failure::fatal(format_args!("the script has no tools.{tool}"))));
-        };
-        let is_error = result["isError"] == true;
-        Some(Ok(match (result, result["content"].as_array()) {
-            (_, Some(content)) => {
-                let structured = result.get("structuredContent").cloned();
-                ToolResult { content: content.clone(), structured, is_error }
-            }
-            _ if is_error => {
-                let text = as_text(result.get("text").unwrap_or(result));
-                ToolResult { is_error, ..tool_result_of(json!(text)) }
-            }
-            _ => tool_result_of(result.clone()),
-        }))
-    }
-}
-
-/// A plain value as a tool's result: text as it is, anything else as JSON and as structured content.
-pub(crate) fn tool_result_of(value: Value) -> ToolResult {
-    let content = vec![json!({ "type": "text", "text": as_text(&value) })];
-    ToolResult { content, structured: (!value.is_string()).then_some(value), is_error: false }
 }

@@ -1,12 +1,19 @@
 //! Secrets: where they come from, and keeping them out of what is shown or stored.
 
+mod spotting;
+
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use serde_json::Value;
+
+pub(crate) use self::spotting::{
+    keys_in_query, login_in, may_hold_a_key, names_a_credential, spells_out_a_credential,
+};
 
 /// Marks an option's value as the name of a secret.
 pub(crate) const REFERENCE_PREFIX: &str = "decrypted:";
@@ -56,16 +63,14 @@ pub(crate) fn redact<'t, 's>(
     text: &'t str,
     secrets: impl IntoIterator<Item = &'s Secret>,
 ) -> Cow<'t, str> {
-    let mut text = Cow::Borrowed(text);
-    for secret in secrets.into_iter().map(Secret::expose) {
-        if secret.len() >= SHORTEST_MASKED && text.contains(secret) {
-            text = Cow::Owned(text.replace(secret, MASK));
-        }
-    }
-    text
+    let is_held = |secret: &&str| secret.len() >= SHORTEST_MASKED && text.contains(secret);
+    let mut held = Vec::from_iter(secrets.into_iter().map(Secret::expose).filter(is_held));
+    // One secret may be part of another, whose rest must not remain.
+    held.sort_unstable_by_key(|secret| Reverse(secret.len()));
+    held.into_iter().fold(text.into(), |text, secret| text.replace(secret, MASK).into())
 }
 
-/// Masks each of `secrets` in every string inside `value`.
+/// Masks each of `secrets` in every string and key inside `value`.
 pub(crate) fn redact_json(value: &mut Value, secrets: &[Secret]) {
     match value {
         _ if secrets.is_empty() => {}
@@ -75,7 +80,13 @@ pub(crate) fn redact_json(value: &mut Value, secrets: &[Secret]) {
             }
         }
         Value::Array(items) => items.iter_mut().for_each(|item| redact_json(item, secrets)),
-        Value::Object(map) => map.values_mut().for_each(|item| redact_json(item, secrets)),
+        Value::Object(map) => {
+            map.values_mut().for_each(|item| redact_json(item, secrets));
+            if map.keys().any(|key| matches!(redact(key, secrets), Cow::Owned(_))) {
+                let entries = std::mem::take(map).into_iter();
+                *map = entries.map(|(key, item)| (redact(&key, secrets).into(), item)).collect();
+            }
+        }
         _ => {}
     }
 }
@@ -87,56 +98,6 @@ pub(crate) fn could_mask_to(text: &str, masked: &str) -> bool {
     let between = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
     let skip_past = |rest, part| Some(str::split_once(rest, part)?.1);
     between.and_then(|all| middle.iter().copied().try_fold(all, skip_past)).is_some()
-}
-
-/// The `user:password` of a URL, which may have placeholders or be malformed.
-pub(crate) fn login_in(url: &str) -> Option<&str> {
-    let authority = url.split_once("://").map_or(url, |(_, rest)| rest);
-    let (login, _host) = authority.split(['/', '?', '#']).next()?.rsplit_once('@')?;
-    Some(login)
-}
-
-/// Whether the text of `url` itself holds a password, as opposed to a placeholder for one.
-fn spells_out_a_password(url: &str) -> bool {
-    let login = login_in(url).filter(|login| !login.ends_with('}'));
-    login.and_then(|login| login.split_once(':')).is_some_and(|(_, password)| !password.is_empty())
-}
-
-/// Whether a header or query parameter of this name carries a key, as `X-Api-Key` does.
-pub(crate) fn names_a_credential(name: &str) -> bool {
-    const ENDINGS: [&str; 5] = ["authorization", "cookie", "token", "secret", "password"];
-    const KEYS: [&str; 6] = ["api", "auth", "access", "secret", "private", "subscription"];
-    let name = name.replace(['-', '_'], "").to_ascii_lowercase();
-    match name.strip_suffix("key") {
-        Some(kind) => kind.is_empty() || KEYS.iter().any(|ending| kind.ends_with(ending)),
-        None => ENDINGS.iter().any(|ending| name.ends_with(ending)),
-    }
-}
-
-/// Whether a variable for a program has to be taken for a secret. Masking one such as
-/// `STAGE=production` would garble what the program and the model say.
-pub(crate) fn may_hold_a_key(name: &str, value: &str) -> bool {
-    const HINTS: [&str; 7] = ["key", "token", "secret", "pass", "pwd", "auth", "cred"];
-    const SHORTEST_TOKEN: usize = 16;
-    let name = name.to_ascii_lowercase();
-    let is_a_token = value.len() >= SHORTEST_TOKEN
-        && value.contains(|c: char| c.is_ascii_digit())
-        && !value.starts_with(['/', '.', '~']);
-    is_a_token || spells_out_a_password(value) || HINTS.iter().any(|hint| name.contains(hint))
-}
-
-/// Whether the text of `url` itself holds a password or a key.
-pub(crate) fn spells_out_a_credential(url: &str) -> bool {
-    let query = url.split_once('?').map_or("", |(_, query)| query);
-    spells_out_a_password(url) || keys_in_query(query).any(|key| !key.contains("${"))
-}
-
-/// The values of a query's credentials, bar those so short that they may be ordinary words.
-pub(crate) fn keys_in_query(query: &str) -> impl Iterator<Item = &str> {
-    query.split('&').filter_map(|pair| {
-        let (name, value) = pair.split_once('=')?;
-        (names_a_credential(name) && value.len() >= SHORTEST_MASKED_IN_DATA).then_some(value)
-    })
 }
 
 pub(crate) type Resolver = Box<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
@@ -212,34 +173,10 @@ mod tests {
     }
 
     #[test]
-    fn a_credential_is_known_by_its_name() {
-        for name in [
-            "Authorization",
-            "X-Api-Key",
-            "crmApiKey",
-            "access_token",
-            "key",
-            "X-Auth-Key",
-            "Cookie",
-        ] {
-            assert!(names_a_credential(name), "{name}");
-        }
-        for name in ["Idempotency-Key", "api-version", "max_tokens", "x-team"] {
-            assert!(!names_a_credential(name), "{name}");
-        }
-    }
-
-    #[test]
-    fn a_programs_variable_is_a_secret_by_its_name_or_its_looks() {
-        for (name, value, is_secret) in [
-            ("STAGE", "production", false),
-            ("DATA", "/home/ada/data/2027/01", false),
-            ("DB_PASS", "production", true),
-            ("GITHUB_PAT", "ghp_abcdefgh12345678", true),
-            ("DATABASE", "postgres://a:b@c", true),
-        ] {
-            assert_eq!(may_hold_a_key(name, value), is_secret, "{name}");
-        }
+    fn keys_of_maps_and_secrets_within_secrets_are_masked_whole() {
+        let mut value = serde_json::json!({ "a": { "abcd-efgh": "abcd" } });
+        redact_json(&mut value, &["abcd".into(), "abcd-efgh".into()]);
+        assert_eq!(value, serde_json::json!({ "a": { MASK: MASK } }));
     }
 
     #[test]

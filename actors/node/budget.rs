@@ -1,0 +1,73 @@
+//! The option `budget`.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Dynamic, NoMessage, Options, parse};
+use crate::expr::Root;
+use crate::failure::Failure;
+use crate::message::Payload;
+use crate::policy::budget::{Budget, Cap, Limits};
+
+pub(crate) const NEEDS_PRICES: &str = "budget.maxCost needs prices to measure cost";
+
+/// It is settled by the run's input, so that it cannot shift during the run.
+#[derive(Clone)]
+pub(crate) struct BudgetOption(Dynamic<Budget>);
+
+impl BudgetOption {
+    pub(crate) fn for_model(options: &mut Options<'_>) -> Option<Self> {
+        let limits_cost = options.raw("budget").is_some_and(|budget| !budget["maxCost"].is_null());
+        if limits_cost && !options.has("prices") {
+            options.fault("budget", NEEDS_PRICES);
+        }
+        Self::read(options)
+    }
+
+    pub(crate) fn for_tools(options: &mut Options<'_>) -> Option<Self> {
+        let budget = options.raw("budget")?;
+        if !budget["maxTokens"].is_null() || !budget["maxCost"].is_null() {
+            options.fault("budget", "budget of MCP_TOOL_CALL supports maxCalls, agent, hardStop");
+        }
+        Self::read(options)
+    }
+
+    pub(crate) fn read(options: &mut Options<'_>) -> Option<Self> {
+        let budget = Self(options.dynamic("budget", parse_budget)?);
+        if !budget.0.reads_only(&[Root::Start, Root::Payload, Root::Env]) {
+            let why = "budget is settled when the run starts, so it can only use start and env";
+            options.fault("budget", why);
+        }
+        options.findings.budgets.push(budget.clone());
+        Some(budget)
+    }
+
+    pub(crate) fn for_run(&self, input: &Payload) -> Result<Budget, Failure> {
+        match &self.0 {
+            Dynamic::Fixed(budget) => Ok(budget.clone()),
+            templated => templated.value(&NoMessage::at_start(input)),
+        }
+    }
+}
+
+fn parse_budget(key: &str, value: &Value) -> Result<Budget, String> {
+    let keys = ["maxTokens", "maxCost", "maxCalls", "agent", "hardStop"];
+    let [tokens, cost, calls, agent, hard] = parse::entries(key, value, keys)?;
+    let hard = hard.map_or(Ok(false), |hard| parse::boolean("budget.hardStop", hard))?;
+    let cap = |name: &str, value: Option<&Value>| {
+        let max = value.map(|value| parse::positive(name, value)).transpose();
+        let max = max.map_err(|_| format!("budget.{name} must be a positive number"))?;
+        Ok::<_, String>(max.map(|max| Cap { max, hard }))
+    };
+    let limits = Limits {
+        tokens: cap("maxTokens", tokens)?,
+        cost: cap("maxCost", cost)?,
+        calls: cap("maxCalls", calls)?,
+    };
+    if limits.calls.is_some_and(|calls| calls.max.fract() != 0.0) {
+        return Err("budget.maxCalls must be a whole number".into());
+    }
+    let agent = agent.map(|agent| agent.as_str().ok_or("budget.agent must be text")).transpose()?;
+    Ok(Budget { limits, agent: agent.map(Arc::from) })
+}
