@@ -18,6 +18,7 @@ use crate::failure::Failure;
 use crate::mcp::{ProtocolVersion, ToolResult, VersionChoice};
 use crate::policy::guards::check_tool_call;
 use crate::secret::{Secret, Secrets};
+use crate::settings::Settings;
 
 const DEFAULT_URL: &str = "http://localhost:8090/mcp";
 const DEFAULT_PATH: &str = "/mcp";
@@ -124,6 +125,19 @@ impl Line {
         self.token.as_ref().map(|token| token.resolve(secrets)).transpose()
     }
 
+    /// The tool and its arguments, once the guards have passed them.
+    pub(crate) fn guarded_call(
+        &self,
+        query: &Query,
+        settings: &Settings,
+    ) -> Result<Option<(&str, Box<RawValue>)>, Failure> {
+        let Some((tool, arguments)) = self.tool_call(query) else { return Ok(None) };
+        let encoded = to_raw_value(&arguments).map_err(Failure::invalid)?;
+        check_tool_call(settings, tool, &arguments, encoded.get(), true)
+            .map_err(Failure::refused)?;
+        Ok(Some((tool, encoded)))
+    }
+
     pub(crate) fn admit(
         &self,
         query: &Query,
@@ -132,13 +146,7 @@ impl Line {
         names: &Names,
     ) -> Result<Admitted<'_>, Failure> {
         let shared = &services.shared;
-        let check = |(tool, arguments)| {
-            let encoded = to_raw_value(&arguments).map_err(Failure::invalid)?;
-            check_tool_call(&shared.settings, tool, &arguments, encoded.get(), true)
-                .map_err(Failure::refused)?;
-            Ok::<_, Failure>((tool, encoded))
-        };
-        let (call, mut target) = (self.tool_call(query).map(check).transpose()?, self.target()?);
+        let (call, mut target) = (self.guarded_call(query, &shared.settings)?, self.target()?);
         shared.hosts.check_mcp(target.url(), self.host_from_data, names)?;
         if let Some(token) = token {
             let bearer = format!("Bearer {}", token.expose());

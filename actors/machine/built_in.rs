@@ -93,7 +93,7 @@ async fn ask(line: &Line, query: &Query, cx: &Context) -> Result<String, Failure
         call.map(|(tool, arguments)| json!({ "tool": tool, "arguments": arguments }))
     };
     let take = async |effect: &Effect<'_>| {
-        if query.is_prompt() && effect.sends() > 0 {
+        if query.is_prompt() && (effect.sends() > 0 || cx.follows_a_doubt()) {
             let what = format!("A prompt to '{}'", cx.node_id());
             let asking = cx.ask_about_unknown(ASK_STEP, effect.sends(), &what, json!(request()));
             if let Repeat::Done(reply) = asking.await? {
@@ -120,6 +120,7 @@ async fn call(
         if query.is_prompt() { script.has_replies() } else { script.has_tools() }
     };
     if let Some(script) = cx.run.script.as_deref().filter(covers) {
+        line.guarded_call(query, &cx.shared().settings)?;
         let _reservation = charge(query, effect, cx).await?;
         let reply = scripted(script, line, query, cx)?;
         if query.is_prompt() {

@@ -57,6 +57,10 @@ impl<'a> Memory<'a> {
         self.latest.insert(node.clone(), Trail::default().then(hop));
     }
 
+    fn is_its_own(&self, name: &str) -> bool {
+        ["result", "state"].contains(&name) || self.variables.contains_key(name)
+    }
+
     /// A trail that adds nothing to a step's key, and answers `nodes.<id>`.
     pub(super) fn outputs(&self) -> Trail {
         Trail::joining(self.latest.values())
@@ -88,6 +92,8 @@ impl Scope for Memory<'_> {
         match name {
             "result" => Some(&self.result),
             "state" => Some(&self.machine.states[self.state].name),
+            // A key of the input such as `review.content` must not stand in for a part of a variable.
+            _ if name.split_once('.').is_some_and(|(first, _)| self.is_its_own(first)) => None,
             _ => (self.variables.get(name))
                 .or_else(|| self.input.field(name))
                 .or_else(|| self.machine.params.get(name)),

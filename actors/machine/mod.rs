@@ -57,6 +57,7 @@ pub(super) async fn walk(
 ) -> Result<RunResult, Stopped> {
     // A machine is one branch, so the run waits whenever the action under way does.
     let _branch = run.activity.branch();
+    run.keep_doubts();
     let (memory, times) = (Memory::new(machine, run, &run.input), vec![0; machine.steps.len()]);
     let lines = HashMap::new();
     let mut walk = Walk { machine, shared, hosts, run, memory, lines, times, messages: 0 };

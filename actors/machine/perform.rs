@@ -9,7 +9,7 @@ use super::{Failed, Memory, Walk};
 use crate::actors::llm_actor::{Line, Query};
 use crate::actors::node::{ERROR_PORT, FAILURE_PORT, Handled, Output};
 use crate::actors::run::{Hop, Trail};
-use crate::expr::{JsonTemplate, Missing, Part, Template, UrlText, as_text};
+use crate::expr::{JsonTemplate, Missing, Part, Root, Template, UrlText, as_text};
 use crate::failure::{Failure, FailureKind};
 use crate::message::{Message, Payload};
 use crate::timestamp::Timestamp;
@@ -83,7 +83,8 @@ impl Walk<'_> {
             }
             Op::SetUrl(url) => {
                 let UrlText { text, host_from_data } = self.url(url)?;
-                done(self.line(act).set_url(&text, host_from_data)?)
+                let said = self.line(act).set_url(&text, host_from_data)?;
+                done(self.shared.secrets.redact(&said).into())
             }
             Op::SetToken(token) => done(self.line(act).set_token(token.clone())),
             Op::SetTool(names) => {
@@ -130,6 +131,14 @@ impl Walk<'_> {
         for part in template.parts() {
             match part {
                 Part::Text(text) => url.text.push_str(text),
+                Part::Lookup(lookup) if lookup.root() == Root::Secret => {
+                    let secrets = &self.shared.secrets;
+                    url.text.push_str(&lookup.secret_text(
+                        &self.memory,
+                        secrets,
+                        &mut Vec::new(),
+                    )?);
+                }
                 Part::Lookup(lookup) => match lookup.text(&self.memory)? {
                     text if lookup.text(&file_alone).is_ok_and(|own| own == text) => {
                         url.text.push_str(&text);
@@ -179,7 +188,7 @@ impl Walk<'_> {
         let handled = host.send(permit, self.run.clone(), message, trail).await;
         let failure = handled.as_ref().map_or_else(Some, |handled| handled.failure.as_ref());
         if failure.is_some_and(|failure| failure.kind() == FailureKind::OutcomeUnknown) {
-            self.run.in_doubt.lock().push(host.blueprint.id.clone());
+            self.run.note_doubt(&host.blueprint.id);
         }
         handled.and_then(reply_of).map_err(failed)
     }

@@ -11,7 +11,7 @@ use super::{Context, Effect};
 use crate::actors::event::Event;
 use crate::actors::ids;
 use crate::actors::inputs::{Close, Unwatch, Watch};
-use crate::failure::Failure;
+use crate::failure::{Failure, FailureKind};
 use crate::policy::input::{Answer, Answered, InputKind, InputRequest, Risk, RouteTier};
 use crate::report::StepKind;
 use crate::store::InputState;
@@ -32,12 +32,26 @@ pub(crate) struct Question {
     pub ttl: Duration,
     /// A call is open while it waits, so the run has to stay in memory.
     pub holds_a_call: bool,
+    /// Its words can come from `env`, and so may differ in the process that takes the answer.
+    pub worded_by_the_file: bool,
 }
 
 impl Question {
     pub(crate) fn new(kind: InputKind, risk: Risk, prompt: String, ttl: Duration) -> Self {
         let (options, audience, context, route) = (Vec::new(), Vec::new(), json!({}), None);
-        Self { kind, risk, prompt, options, context, audience, route, ttl, holds_a_call: false }
+        let (holds_a_call, worded_by_the_file) = (false, false);
+        Self {
+            kind,
+            risk,
+            prompt,
+            options,
+            context,
+            audience,
+            route,
+            ttl,
+            holds_a_call,
+            worded_by_the_file,
+        }
     }
 }
 
@@ -76,6 +90,16 @@ impl Context {
         let request = || json!({ "prompt": question.prompt, "options": question.options });
         let take = async |_: &Effect<'_>| {
             let request = self.request(&self.step_key(StepKind::Question, &name), &question)?;
+            if question.worded_by_the_file
+                && let Some(asked) = self.asked_before(&name).await?
+                && (&asked.prompt, &asked.options) != (&request.prompt, &request.options)
+            {
+                let why = "its question reads differently in this process, so an answer does not hold here";
+                return Err(Failure::of(
+                    FailureKind::Interrupted,
+                    format_args!("node '{}': {why}", self.node_id()),
+                ));
+            }
             if let Some(answer) = self.run.script.as_ref().and_then(|script| script.next_answer()) {
                 let unfit = |e| Failure::fatal(format_args!("the script's answer: {e}"));
                 return request.answered(answer?, "script:answers".into()).map(Some).map_err(unfit);
@@ -87,6 +111,22 @@ impl Context {
         };
         // Questions are rare, and their state would weigh on every call's future.
         Box::pin(self.step(StepKind::Question, &name, request, take)).await
+    }
+
+    /// The question that an earlier process asked as the step `name`.
+    pub(crate) async fn asked_before(
+        &self,
+        name: impl fmt::Display,
+    ) -> Result<Option<InputRequest>, Failure> {
+        if !self.run.was_resumed() {
+            return Ok(None);
+        }
+        let id = self.question_id(&self.step_key(StepKind::Question, name));
+        Ok(self.shared().store.backend().input(&id).await?.map(|input| input.request))
+    }
+
+    fn question_id(&self, key: &str) -> String {
+        ids::of(&[self.run_id(), key])
     }
 
     /// Asks what became of `what`, which was set off `sends` times and never reported back.
@@ -135,7 +175,7 @@ impl Context {
             RouteTier { responders: tier.responders.clone(), until }
         }));
         Ok(InputRequest {
-            id: ids::of(&[self.run_id(), key]),
+            id: self.question_id(key),
             run_id: self.run_id().into(),
             node_id: self.node_id().into(),
             kind: question.kind,

@@ -110,7 +110,14 @@ impl Context {
 
     /// Whether an earlier message of this run to this node may or may not have had its effect.
     pub(crate) fn follows_a_doubt(&self) -> bool {
-        self.run.in_doubt.lock().contains(&self.blueprint.id)
+        self.run.doubts(self.node_id())
+    }
+
+    /// Whether the file says what to do in place of failing the run.
+    pub(crate) fn has_a_fallback(&self) -> bool {
+        let policy = &self.blueprint.policy;
+        policy.failure_mode == super::FailureMode::Continue
+            || policy.on_error != super::OnError::Fail
     }
 
     pub(crate) fn is_streamed(&self) -> bool {

@@ -148,7 +148,7 @@ impl Context {
             }
             if journal.winds_down && kind != StepKind::Memory {
                 self.unrepeatable.update(|under_way| under_way + step.sends.min(1));
-                Box::pin(journal.halt()).await;
+                Box::pin(self.halt(&step.key)).await;
             }
             journal.caught_up();
             let (secrets, step) = (&self.shared().secrets, RefCell::new(step));
@@ -165,6 +165,12 @@ impl Context {
             }
             (None, None) => outcome,
         }
+    }
+
+    /// Stops a branch of a run that winds down. The run ends once all of its branches wait.
+    async fn halt(&self, key: &str) {
+        let _waiting = self.run.activity.wait(key, false);
+        self.step_aside(std::future::pending()).await
     }
 
     /// The outcome of a step that an earlier process finished, without taking it otherwise.
@@ -230,7 +236,7 @@ impl Entry<'_> {
     fn end<T: Serialize + DeserializeOwned>(
         self,
         mut outcome: Result<T, Failure>,
-        spent: Usage,
+        mut spent: Usage,
         change: Option<Box<Change>>,
     ) -> Result<T, Failure> {
         let mut step = self.step.into_inner();
@@ -239,8 +245,8 @@ impl Entry<'_> {
             Err(failure) if failure.kind() != FailureKind::Interrupted => {
                 step.failure = Some(failure.clone())
             }
-            // The step stays open, but nobody need be asked about that send.
-            Err(_) if self.taken_back.get() => {}
+            // The step stays open, as if this process had never come to it.
+            Err(_) if self.taken_back.get() => spent = Usage::default(),
             Err(_) => return outcome,
         }
         mask(&mut step.request, self.secrets);

@@ -13,10 +13,12 @@ use crate::actors::node::{
 use crate::expr::Template;
 use crate::failure::{Failure, FailureKind};
 use crate::message::Message;
-use crate::policy::input::{ACCEPT, Answer, DECLINE, InputKind, Risk};
+use crate::policy::input::{ACCEPT, Answer, DECLINE, InputKind, REJECT, Risk, spell_decision};
 use crate::policy::schema::Schema;
 
 pub(crate) const DECISION_KEY: &str = "input.decision";
+/// Marks a message that comes after a `reject` which nothing reads. Later questions leave it.
+pub(crate) const REJECTED_KEY: &str = "rejectedAt";
 
 #[derive(Clone, Copy, PartialEq)]
 enum OnTimeout {
@@ -106,6 +108,15 @@ fn parse_options(key: &str, value: &Value) -> Result<Vec<String>, String> {
 }
 
 impl AskInputNode {
+    /// Held to the same words as a person's answer, so that a slip is never taken for a yes.
+    fn default_decision(&self, asked: &Question, cx: &Context) -> Result<Option<String>, Failure> {
+        let Some(typed) = &self.default_decision else { return Ok(None) };
+        let decision = spell_decision(asked.kind, &asked.options, &typed.get(cx)?);
+        decision
+            .map(Some)
+            .map_err(|error| Failure::invalid(format_args!("defaultDecision: {error}")))
+    }
+
     fn question(&self, cx: &Context) -> Result<Question, Failure> {
         let (mut options, mut context) = (self.options.value(cx)?, self.context.value(cx)?);
         if let Some(name) = &self.name {
@@ -119,6 +130,7 @@ impl AskInputNode {
         Ok(Question {
             options,
             context: context.into(),
+            worded_by_the_file: true,
             audience: self.audience.value(cx)?,
             route: self.route.as_ref().map(|route| route.value(cx)).transpose()?,
             ..Question::new(self.kind, self.risk.value(cx)?, prompt, self.ttl.value(cx)?)
@@ -129,22 +141,26 @@ impl AskInputNode {
 impl Node for AskInputNode {
     async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
         let question = self.question(cx)?;
+        let default_decision = self.default_decision(&question, cx)?;
         let (seconds, mut output) = (question.ttl.as_secs_f64(), message.clone());
         // An earlier question's answer must not pass for this one's.
         output.metadata.remove_where(|key| key.starts_with("input."));
-        let answer = match (cx.ask("question", question).await?, &self.default_decision) {
+        let answer = match (cx.ask("question", question).await?, default_decision) {
             (Some(answered), _) => {
                 output.metadata.insert("input.requestId", answered.request_id);
                 output.metadata.insert("input.responder", answered.responder);
                 answered.answer
             }
-            (None, Some(decision)) => Answer::new(decision.value(cx)?),
+            (None, Some(decision)) => Answer::new(decision),
             (None, None) if self.on_timeout == OnTimeout::Continue => return Ok(output.into()),
             (None, None) => {
                 let silence = format_args!("Nobody answered within {seconds} s");
                 return Err(Failure::of(FailureKind::TimedOut, silence));
             }
         };
+        if cx.run.ignores_decisions && answer.decision == REJECT {
+            output.metadata.insert(REJECTED_KEY, cx.node_id());
+        }
         output.metadata.insert(DECISION_KEY, answer.decision);
         output.metadata.insert("input.text", answer.text);
         output.metadata.insert("input.data", answer.data);

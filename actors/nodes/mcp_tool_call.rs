@@ -60,7 +60,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<ToolCallNode> {
         options.fault("url", "url and tool are mandatory");
     }
     options.failure_mode();
-    let (server, tool) = (Server::read(options), options.template("tool"));
+    let (server, tool) = (Server::read(options, Default::default()), options.template("tool"));
     let arguments = options.computed("arguments");
     if options.raw("arguments").is_some_and(|given| !given.is_object() && !given.is_string()) {
         options.fault("arguments", NOT_A_MAP);

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 pub(crate) use self::access::lacking;
 pub(crate) use self::agent::has_an_unremembered_call;
 pub use self::agent::{Agent, AgentReply, McpServer, ToolCallRecord};
-pub(crate) use self::ask_input::DECISION_KEY;
+pub(crate) use self::ask_input::{DECISION_KEY, REJECTED_KEY};
 pub use self::llm_call::{LlmCall, LlmReply};
 pub use self::mcp_list_tools::{McpListTools, ToolList};
 pub use self::mcp_tool_call::McpToolCall;

@@ -55,12 +55,6 @@ impl Journal {
         step
     }
 
-    /// Ends a run that winds down, at a step that it must not take.
-    pub(crate) async fn halt(&self) {
-        self.cancelled.raise();
-        std::future::pending().await
-    }
-
     /// Queues the write at once. The future only tells how it went.
     pub(crate) fn write(
         &self,

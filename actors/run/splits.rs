@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use super::Trail;
+use crate::actors::nodes::REJECTED_KEY;
 use crate::message::{Message, Metadata};
 use crate::workflow::Graph;
 
@@ -89,7 +90,13 @@ impl<'a> Splits<'a> {
         let mut payload = json!({ "items": null, "count": items.len() });
         payload["items"] = payloads.into();
         if let Some(origin) = self.origin(frame) {
-            return Delivery { message: origin.message.with_payload(payload), ..origin.clone() };
+            let mut message = origin.message.with_payload(payload);
+            if let Some(node) =
+                items.iter().find_map(|item| item.message.metadata.get(REJECTED_KEY))
+            {
+                message.metadata.insert(REJECTED_KEY, node.clone());
+            }
+            return Delivery { message, ..origin.clone() };
         }
         let entries = items.iter().flat_map(|item| item.message.metadata.as_object()).flatten();
         let metadata: serde_json::Map<_, _> =

@@ -1,6 +1,6 @@
 //! What the messages of one run share.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -43,8 +43,9 @@ pub(crate) struct RunState {
     pub model_retries: u32,
     /// Nothing in its workflow reads what a person decided, so a `reject` would go unheeded.
     pub ignores_decisions: bool,
-    /// The nodes of a state machine that have had a call of unknown outcome.
-    pub in_doubt: Mutex<Vec<Arc<str>>>,
+    /// The nodes of a state machine that have had a call of unknown outcome. `None` in a graph,
+    /// where a node's next message is other work, and not the same again.
+    in_doubt: Mutex<Option<HashSet<String>>>,
     /// Raised when the run is put down to be resumed, so that what it drops is not given up.
     pub(super) suspending: Flag,
     /// What holds for a node without a `budget`. `None` when no node has one.
@@ -77,6 +78,18 @@ impl RunState {
             limits: None,
             questions_by_node: Mutex::default(),
         }
+    }
+
+    pub(crate) fn keep_doubts(&self) {
+        self.in_doubt.lock().get_or_insert_default();
+    }
+
+    pub(crate) fn note_doubt(&self, node: &str) {
+        self.in_doubt.lock().iter_mut().for_each(|nodes| _ = nodes.insert(node.into()));
+    }
+
+    pub(crate) fn doubts(&self, node: &str) -> bool {
+        self.in_doubt.lock().iter().any(|nodes| nodes.contains(node))
     }
 
     pub(crate) fn was_resumed(&self) -> bool {

@@ -48,6 +48,8 @@ pub(crate) enum Problem {
          ${{start.amount:double}}, and to join, begin with '' +"
     )]
     SumOrJoin,
+    #[error("the item has a field '{0}' too: write #this.{0} for that, or #root.{0}")]
+    FieldOrRoot(String),
     #[error("{receiver} has no method {method}()")]
     Receiver { method: &'static str, receiver: &'static str },
     #[error("index {index} is out of range for length {length}")]

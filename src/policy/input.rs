@@ -223,14 +223,26 @@ impl InputRequest {
                 return Err(AnswerError::Invalid("the answer needs some text".into()));
             }
             InputKind::Text => answer.text.get_or_insert_with(|| typed.into()).clone(),
-            InputKind::Approval if self.options.is_empty() => pick(typed, &[APPROVE, REJECT])?,
-            _ => pick(typed, &self.options)?,
+            kind => spell_decision(kind, &self.options, typed)?,
         };
         if self.kind == InputKind::Structured && answer.decision == ACCEPT {
             let data = fill_form(&self.context["schema"], &answer).map_err(AnswerError::Invalid)?;
             answer.data = Some(data);
         }
         Ok(Answered { request_id: self.id.clone(), answer, responder })
+    }
+}
+
+/// `typed` as a question of this kind spells it.
+pub(crate) fn spell_decision(
+    kind: InputKind,
+    options: &[String],
+    typed: &str,
+) -> Result<String, AnswerError> {
+    match kind {
+        InputKind::Text => Ok(typed.into()),
+        InputKind::Approval if options.is_empty() => pick(typed, &[APPROVE, REJECT]),
+        _ => pick(typed, options),
     }
 }
 

@@ -110,6 +110,8 @@ fn a_bad_setting_is_named() {
             "input.routes.r=[{responders='a'}, {responders='b'}]",
             "input.routes.r tier 1: needs a timeout",
         ),
+        (r#"llm.deny-input-patterns=["\bword\b"]"#, "has a backspace"),
+        (r#"llm.deny-input-patterns=["\d{16}"]"#, "is not a valid TOML list"),
         ("input.routes.r=[{responder='a'}]", "(did you mean 'responders'?)"),
         ("input.routes.r=[{timeout=1}]", "needs at least one responder"),
     ] {

@@ -51,7 +51,18 @@ pub(super) fn text(value: &Value) -> Result<String, Problem> {
     }
 }
 
+const SINGLE_QUOTES: &str = "put text with backslashes in single quotes";
+
 fn texts(value: &Value) -> Result<Vec<String>, Problem> {
+    // What `--set` makes of a list that is not valid TOML. As a pattern, it would be a class of letters.
+    let is_quoted_list = |text: &str| {
+        ['"', '\'']
+            .iter()
+            .any(|q| text.starts_with(&format!("[{q}")) && text.ends_with(&format!("{q}]")))
+    };
+    if value.as_str().is_some_and(is_quoted_list) {
+        return Err(Problem(format!("is not a valid TOML list; {SINGLE_QUOTES}")));
+    }
     let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     let texts: Result<_, _> = items.iter().map(text).collect();
     texts.map_err(|_| "must be text or a list of texts, none of them empty".into())
@@ -73,6 +84,11 @@ pub(super) fn patterns(value: &Value) -> Result<Option<Patterns>, Problem> {
     let patterns = texts(value)?;
     if patterns.is_empty() {
         return Ok(None);
+    }
+    if patterns.iter().any(|pattern| pattern.contains('\u{8}')) {
+        return Err(Problem(format!(
+            r"has a backspace, which \b is between double quotes; {SINGLE_QUOTES}"
+        )));
     }
     Patterns::new(&patterns).map(Some).map_err(|error| {
         let cause = pattern_fault(error);

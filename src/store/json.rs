@@ -7,9 +7,14 @@ use serde_json::value::RawValue;
 use serde_json::{Result, Value, from_str};
 
 /// The deepest that a store reads, and so the deepest that it takes.
-pub(crate) const MAX_DEPTH: usize = 400;
+const MAX_DEPTH: usize = 400;
 /// The deepest that `serde_json` reads by itself.
 const PARSER_DEPTH: usize = 127;
+
+/// `serde_json` writes a map with this key, and then reads it as something else.
+const RESERVED_KEY: &str = r#""$serde_json::private::RawValue":"#;
+pub(crate) const UNREADABLE: &str =
+    "is nested more than 400 deep, or has a key that serde_json reserves";
 
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     from_str(text).or_else(|_| T::deserialize(peel(text, MAX_DEPTH - PARSER_DEPTH)?))
@@ -17,8 +22,8 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
 
 /// Whether [`parse`] can read `text`, which is well-formed.
 pub(crate) fn is_readable(text: &str) -> bool {
-    memchr::memchr2_iter(b'[', b'{', text.as_bytes()).nth(MAX_DEPTH).is_none()
-        || parse::<Value>(text).is_ok()
+    let is_shallow = memchr::memchr2_iter(b'[', b'{', text.as_bytes()).nth(MAX_DEPTH).is_none();
+    !text.contains(RESERVED_KEY) && (is_shallow || parse::<Value>(text).is_ok())
 }
 
 /// Whether `item` can be read back from a list in a stored object, as a result is from its report.
@@ -72,6 +77,10 @@ mod tests {
         let deepest = nested(MAX_DEPTH / 2);
         assert_eq!(parse::<Value>(&deepest).unwrap().to_string(), deepest);
         assert!(is_readable(&deepest) && !is_readable(&format!("[{deepest}]")));
+        assert!(
+            !is_readable(&format!("{{{RESERVED_KEY}1}}"))
+                && UNREADABLE.contains(&MAX_DEPTH.to_string())
+        );
         assert!(parse::<Value>("[1,").is_err() && parse::<u8>("[]").is_err());
     }
 }

@@ -55,11 +55,12 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
         options.fault("engine", why);
     }
     let (model, prompt) = (Model::read(options), Prompt::read(options));
-    let servers = options.each_nested("servers", AgentServer::read);
+    let asking = Asking::read(options, Asking::default());
+    let servers = options.each_nested("servers", |name, its| AgentServer::read(name, its, &asking));
     let functions = options.fixed("functions", parse::tool_names).unwrap_or_default();
     functions.iter().for_each(|name| options.need("functions", Need::Function(name.clone())));
     let (approval, idempotent) = (Approval::read(options), Idempotent::read(options));
-    let (asking, memory) = (Asking::read(options), options.nested("memory", MemoryOptions::read));
+    let memory = options.nested("memory", MemoryOptions::read);
     let max_rounds = options.dynamic_or("maxRounds", parse::count, DEFAULT_MAX_ROUNDS);
     Some(AgentNode {
         model: model?,

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 
 use crate::actors::node::{Context, Dynamic, FailureMode, Options, parse, read_concurrency};
-use crate::actors::nodes::tools::{Endpoint, Server};
+use crate::actors::nodes::tools::{Asking, Endpoint, Server};
 use crate::failure::Failure;
 use crate::policy::budget::Budget;
 
@@ -20,15 +20,17 @@ pub(super) struct AgentServer {
 }
 
 impl AgentServer {
-    pub(super) fn read(name: &str, options: &mut Options<'_>) -> Option<Self> {
+    pub(super) fn read(name: &str, options: &mut Options<'_>, asking: &Asking) -> Option<Self> {
         if !Endpoint::is_given(options) {
             options.fault("url", format!("server '{name}': url is mandatory"));
         }
         options.refuse("tool", "is the model's to choose; allowedTools narrows the choice");
         options.refuse("arguments", "are the model's to choose; bind fixes some of them");
         options.refuse("routeByStatus", "has no effect on an agent's server");
-        let (server, bind) =
-            (Server::read(options), options.dynamic_or("bind", parse::map, Map::new()));
+        let (server, bind) = (
+            Server::read(options, asking.clone()),
+            options.dynamic_or("bind", parse::map, Map::new()),
+        );
         let places = Semaphore::new(read_concurrency(options));
         let strict = FailureMode::read(options) == Some(FailureMode::Error);
         Some(Self { name: name.into(), server: server?, bind, places, strict })

@@ -33,6 +33,21 @@ impl Approval {
         }
     }
 
+    /// Holds a call to the approval that an earlier process asked for, should this one see no need
+    /// for it: `requireApproval` can come from `env`.
+    pub(super) async fn honour_earlier(
+        step: &str,
+        call: (&str, &Value, &str),
+        warning: &str,
+        cx: &Context,
+    ) -> Result<(), Failure> {
+        if cx.asked_before(step_name(step, call.0, call.2)).await?.is_none() {
+            return Ok(());
+        }
+        let (signal, timeout) = (Dynamic::Fixed(APPROVE.into()), Dynamic::Fixed(DEFAULT_TIMEOUT));
+        Self { tools: None, signal, timeout }.ask(step, call, warning, cx).await
+    }
+
     pub(crate) fn covers(&self, tool: &str, cx: &Context) -> Result<bool, Failure> {
         Ok(self.names(cx)?.iter().any(|name| name == tool || name == EVERY_TOOL))
     }
@@ -82,8 +97,11 @@ impl Approval {
             context: json!({ "signal": signal, "tool": tool, "arguments": arguments }),
             ..Question::new(InputKind::Approval, Risk::High, prompt, timeout)
         };
-        let name = format!("{step}.approval.{}", ids::of(&[tool, encoded]));
-        match cx.ask(name, question).await?.map(|answered| answered.answer) {
+        match cx
+            .ask(step_name(step, tool, encoded), question)
+            .await?
+            .map(|answered| answered.answer)
+        {
             Some(answer) if answer.decision == APPROVE => Ok(()),
             Some(answer) => Err(Failure::refused(format_args!(
                 "Tool '{tool}' was rejected: {}",
@@ -102,6 +120,10 @@ impl Approval {
             other => other.unwrap_or_default().into_owned().into(),
         })
     }
+}
+
+fn step_name(step: &str, tool: &str, encoded: &str) -> String {
+    format!("{step}.approval.{}", ids::of(&[tool, encoded]))
 }
 
 /// The option `idempotent`: `true`, or tool names.

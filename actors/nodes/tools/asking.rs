@@ -59,6 +59,7 @@ pub(crate) fn parse_kind(key: &str, value: &Value) -> Result<InputKind, String> 
     parse::one_of(key, value, &[("APPROVAL", Approval), ("CHOICE", Choice), ("TEXT", Text)])
 }
 
+#[derive(Clone)]
 pub(crate) struct Asking {
     risk_floor: Dynamic<Risk>,
     pub ttl: Dynamic<Duration>,
@@ -68,8 +69,22 @@ pub(crate) struct Asking {
     silence_fails_node: Dynamic<bool>,
 }
 
+impl Default for Asking {
+    fn default() -> Self {
+        Self {
+            risk_floor: Dynamic::Fixed(Risk::Medium),
+            ttl: Dynamic::Fixed(Duration::from_secs(3600)),
+            audience: Dynamic::Fixed(Vec::new()),
+            route: None,
+            max_asks: Dynamic::Fixed(3),
+            silence_fails_node: Dynamic::Fixed(false),
+        }
+    }
+}
+
 impl Asking {
-    pub(crate) fn read(options: &mut Options<'_>) -> Self {
+    /// What `options` leave out is as in `base`.
+    pub(crate) fn read(options: &mut Options<'_>, base: Self) -> Self {
         let route = options.dynamic("inputRoute", parse::text);
         if let Some(name) = route.as_ref().and_then(Dynamic::fixed) {
             options.need("inputRoute", Need::Route(name.clone()));
@@ -78,12 +93,14 @@ impl Asking {
             parse::one_of(key, value, &[("ERROR", false), ("FAIL", true)])
         };
         Self {
-            risk_floor: options.dynamic_or("inputRiskFloor", parse_risk, Risk::Medium),
-            ttl: options.dynamic_or("inputTtlSeconds", parse::seconds, Duration::from_secs(3600)),
-            audience: options.dynamic_or("inputAudience", parse::texts, Vec::new()),
-            route,
-            max_asks: options.dynamic_or("inputMaxAsks", parse::zero_or_more, 3),
-            silence_fails_node: options.dynamic_or("inputOnTimeout", on_timeout, false),
+            risk_floor: options.dynamic("inputRiskFloor", parse_risk).unwrap_or(base.risk_floor),
+            ttl: options.dynamic("inputTtlSeconds", parse::seconds).unwrap_or(base.ttl),
+            audience: options.dynamic("inputAudience", parse::texts).unwrap_or(base.audience),
+            route: route.or(base.route),
+            max_asks: options.dynamic("inputMaxAsks", parse::zero_or_more).unwrap_or(base.max_asks),
+            silence_fails_node: options
+                .dynamic("inputOnTimeout", on_timeout)
+                .unwrap_or(base.silence_fails_node),
         }
     }
 

@@ -12,14 +12,13 @@ use super::server::Miss;
 use super::{Approval, Server, ToolReply};
 use crate::actors::event::Event;
 use crate::actors::node::{Context, Effect, Repeat};
-use crate::actors::nodes::DECISION_KEY;
+use crate::actors::nodes::REJECTED_KEY;
 use crate::client::mcp::Connection;
 use crate::expr::Scope;
-use crate::failure::{Failure, FailureKind};
+use crate::failure::{Failure, FailureKind, OUTCOME_UNKNOWN};
 use crate::mcp::ToolResult;
 use crate::policy::budget::{Budget, WorstCase};
 use crate::policy::guards::check_tool_call;
-use crate::policy::input::REJECT;
 use crate::report::StepKind;
 use crate::timestamp::millis;
 use crate::usage::Usage;
@@ -84,12 +83,18 @@ impl ToolUse<'_> {
         let outcome = loop {
             sent += 1;
             let name = format_args!("{}{}", self.step, if sent > 1 { ".again" } else { "" });
-            let take = async |effect: &Effect<'_>| self.take(effect).await;
+            let take = async |effect: &Effect<'_>| match effect.sends() > 0 && !self.idempotent {
+                true => Box::pin(self.take_up(effect)).await,
+                false => self.take(effect).await,
+            };
             match cx.step(StepKind::Tool, name, || Asked { tool, arguments }, take).await {
                 Err(failure) if sent == 1 && self.resends && was_lost(&failure) => cx.heartbeat(),
                 outcome => break outcome,
             }
         };
+        if outcome.as_ref().is_err_and(leaves_a_doubt) {
+            cx.run.note_doubt(cx.node_id());
+        }
         cx.emit(|source| {
             let text = outcome.as_ref().map_or_else(Failure::cause, |done| &done.reply.text).into();
             Event::ToolResult { source, tool: tool.into(), success: outcome.is_ok(), text }
@@ -97,15 +102,30 @@ impl ToolUse<'_> {
         outcome
     }
 
+    /// For a call that an earlier process sent, and never heard back from.
+    async fn take_up(&self, effect: &Effect<'_>) -> Result<Finished, Failure> {
+        let (tool, arguments, sends) = (self.tool, self.arguments, effect.sends());
+        let (what, context) = (format!("Tool '{tool}'"), json!(Asked { tool, arguments }));
+        let outcome = match self.cx.ask_about_unknown(self.step, sends, &what, context).await {
+            Ok(Repeat::Done(text)) => return self.finish(Ok(ToolResult::of(text.into())), 0),
+            Ok(Repeat::Again) => self.take(effect).await,
+            Err(failure) => Err(failure),
+        };
+        outcome.map_err(
+            |failure| if effect.sends() > sends { failure } else { self.in_doubt(failure) },
+        )
+    }
+
+    /// Lets a model, and a later look at its conversation, see that the tool may have run.
+    fn in_doubt(&self, failure: Failure) -> Failure {
+        let failure = failure.redacted(&self.cx.shared().secrets);
+        let reply =
+            ToolReply::failed(self.tool, &format!("{OUTCOME_UNKNOWN}: {}", failure.cause()));
+        failure.with_result(json!(Finished { reply, latency_ms: 0 }).into())
+    }
+
     async fn take(&self, effect: &Effect<'_>) -> Result<Finished, Failure> {
         let (cx, tool, arguments) = (self.cx, self.tool, self.arguments);
-        if effect.sends() > 0 && !self.idempotent {
-            let (what, context) = (format!("Tool '{tool}'"), json!(Asked { tool, arguments }));
-            let asking = Box::pin(cx.ask_about_unknown(self.step, effect.sends(), &what, context));
-            if let Repeat::Done(text) = asking.await? {
-                return self.finish(Ok(ToolResult::of(text.into())), 0);
-            }
-        }
         let encoded = to_raw_value(arguments).map_err(Failure::invalid)?;
         let connection = self.admit(encoded.get()).await?;
         let mut reservation = effect.reserve(self.budget.clone(), WorstCase::FREE).await?;
@@ -139,9 +159,7 @@ impl ToolUse<'_> {
             Provider::Server(server, _) => Some(server),
             Provider::Function => None,
         };
-        if cx.run.ignores_decisions
-            && cx.metadata().get(DECISION_KEY).is_some_and(|it| it == REJECT)
-        {
+        if cx.run.ignores_decisions && cx.metadata().get(REJECTED_KEY).is_some() {
             return Err(Failure::refused(format_args!(
                 "Tool '{tool}' is not called after a reject"
             )));
@@ -156,9 +174,12 @@ impl ToolUse<'_> {
         if let Some(server) = real {
             server.check_approval_names(cx).await?;
         }
+        let (call, warning) =
+            ((tool, arguments, encoded), if self.may_repeat { REPEAT_WARNING } else { "" });
         if let Some(approval) = self.approval {
-            let warning = if self.may_repeat { REPEAT_WARNING } else { "" };
-            Box::pin(approval.ask(self.step, (tool, arguments, encoded), warning, cx)).await?;
+            Box::pin(approval.ask(self.step, call, warning, cx)).await?;
+        } else if cx.run.was_resumed() {
+            Box::pin(Approval::honour_earlier(self.step, call, warning, cx)).await?;
         }
         Ok(connection)
     }
@@ -209,12 +230,18 @@ impl ToolUse<'_> {
                 Failure::outcome_unknown(format_args!("tool '{tool}' may have run: {cause}")),
                 None,
             ),
+            Err(Miss::Abandoned(failure)) if !self.idempotent => return Err(self.in_doubt(failure)),
             Err(Miss::NeverRan(failure) | Miss::Abandoned(failure)) => (failure, None),
         };
         let failure = failure.redacted(&self.cx.shared().secrets);
         let reply = reply.unwrap_or_else(|| ToolReply::failed(tool, failure.cause()));
         Err(failure.with_result(json!(Finished { reply, latency_ms }).into()))
     }
+}
+
+fn leaves_a_doubt(failure: &Failure) -> bool {
+    let error = failure.result().and_then(|reply| reply["error"].as_str());
+    error.is_some_and(|error| error.starts_with(OUTCOME_UNKNOWN))
 }
 
 const LOST: &str = "no usable reply";

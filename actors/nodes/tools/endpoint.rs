@@ -142,7 +142,7 @@ impl Endpoint {
 pub(super) fn harmless_failure(error: McpError, cx: &Context) -> Failure {
     match error {
         // It may well start for another process, or in the folder where the run began.
-        _ if error.could_not_start() && cx.run.was_resumed() => {
+        _ if error.could_not_start() && cx.run.was_resumed() && !cx.has_a_fallback() => {
             Failure::of(FailureKind::Interrupted, error)
         }
         _ if error.is_transient() => Failure::transient(error),

@@ -38,10 +38,10 @@ pub(super) enum Miss {
 }
 
 impl Server {
-    pub(crate) fn read(options: &mut Options<'_>) -> Option<Self> {
+    pub(crate) fn read(options: &mut Options<'_>, asking: Asking) -> Option<Self> {
         let endpoint = Endpoint::read(options, DEFAULT_TIMEOUT);
         let (approval, idempotent) = (Approval::read(options), Idempotent::read(options));
-        let (asking, budget) = (Asking::read(options), BudgetOption::for_tools(options));
+        let (asking, budget) = (Asking::read(options, asking), BudgetOption::for_tools(options));
         let allow_ask = options.dynamic_or("allowAskInput", parse::boolean, false);
         let result_key = options.dynamic("resultKey", parse::text);
         Some(Self {

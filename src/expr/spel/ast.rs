@@ -64,6 +64,8 @@ pub(super) struct Path {
     pub(super) origin: Origin,
     /// Where the origin stands in the source.
     pub(super) span: Range<usize>,
+    /// The root's name, inside brackets where it could also be meant as the item's field.
+    pub(super) doubtful: Option<Box<str>>,
     pub(super) steps: Vec<Step>,
 }
 
@@ -74,7 +76,7 @@ pub(super) enum Origin {
     Context,
     This,
     Variable(String),
-    /// A bare name in a selection or projection: the item's field, or else a variable.
+    /// A bare name in a selection or projection: the item's field.
     Member(String),
     Value(Node),
 }

@@ -123,6 +123,9 @@ impl<'a> Evaluator<'a, '_> {
 
     /// The value that a path starts from, and the steps that remain.
     fn begin(&self, path: &'a Path) -> Result<(Cow<'a, Value>, &'a [Step]), Problem> {
+        if let Some(name) = path.doubtful.as_deref().filter(|name| self.this.get(name).is_some()) {
+            return Err(Problem::FieldOrRoot(name.into()));
+        }
         let first = path.steps.first();
         if let Origin::Variable(name)
         | Origin::Member(name)
@@ -148,7 +151,7 @@ impl<'a> Evaluator<'a, '_> {
             Origin::Context => Some(self.scope.context()),
             Origin::This => Some(self.this),
             Origin::Variable(name) => self.scope.variable(name),
-            Origin::Member(name) => self.this.get(name).or_else(|| self.scope.variable(name)),
+            Origin::Member(name) => self.this.get(name),
         };
         match found {
             Some(value) => Ok((Cow::Borrowed(value), &path.steps)),

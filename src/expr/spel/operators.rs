@@ -50,7 +50,7 @@ impl Operator {
         right: &Value,
         meter: &Meter,
     ) -> Result<Value, Problem> {
-        let order = || compare(&left, right, meter)?.ok_or_else(|| self.mismatch(&left, right));
+        let order = || order_of(&left, right, meter)?.ok_or_else(|| self.mismatch(&left, right));
         match self {
             Self::Equal => equal(&left, right, meter).map(Value::Bool),
             Self::NotEqual => equal(&left, right, meter).map(|same| Value::Bool(!same)),
@@ -158,6 +158,20 @@ fn all(mut checks: impl Iterator<Item = Result<bool, Problem>>) -> Result<bool, 
     checks.find(|check| !matches!(check, Ok(true))).unwrap_or(Ok(true))
 }
 
+/// For `<` and its kin. A missing amount must not pass for a small one, nor `'150'` for less than `'99'`.
+fn order_of(left: &Value, right: &Value, meter: &Meter) -> Result<Option<Ordering>, Problem> {
+    match (left, right) {
+        (Value::Null, _) | (_, Value::Null) => Ok(None),
+        (Value::String(a), Value::String(b)) => {
+            match number_in(a, meter)?.zip(number_in(b, meter)?) {
+                Some((a, b)) => compare(&a, &b, meter),
+                None => compare(left, right, meter),
+            }
+        }
+        _ => compare(left, right, meter),
+    }
+}
+
 /// `None` for values that have no order. As in SpEL, null comes before everything else.
 pub(super) fn compare(
     left: &Value,
@@ -184,10 +198,11 @@ pub(super) fn compare(
     })
 }
 
-/// The number that `text` spells, as JSON would spell it.
 fn number_in(text: &str, meter: &Meter) -> Result<Option<Value>, Problem> {
     meter.scan(text)?;
-    Ok(text.trim().parse().ok().map(Value::Number))
+    let text = text.trim();
+    let whole = text.parse().ok().and_then(Number::from_i128);
+    Ok(whole.or_else(|| Number::from_f64(text.parse().ok()?)).map(Value::Number))
 }
 
 pub(super) fn boolean(value: &Value) -> Result<bool, Problem> {

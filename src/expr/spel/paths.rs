@@ -25,10 +25,14 @@ impl Parser<'_> {
             self.name(token)?
         };
         let span = token.at..self.position;
+        let names_a_root =
+            matches!(origin, Origin::Payload(_) | Origin::Metadata | Origin::Context);
+        let doubtful =
+            (self.in_each && names_a_root && token.kind == Kind::Name).then(|| token.text.into());
         self.steps(&mut steps)?;
         Ok(match origin {
             Origin::Value(node) if steps.is_empty() => node,
-            origin => Node::Path(Box::new(Path { origin, span, steps })),
+            origin => Node::Path(Box::new(Path { origin, span, doubtful, steps })),
         })
     }
 
@@ -154,7 +158,10 @@ impl Parser<'_> {
 /// A bare `#root`.
 fn whole_message() -> Origin {
     let entry = |key: &str, origin| {
-        (key.to_owned(), Node::Path(Box::new(Path { origin, span: 0..0, steps: Vec::new() })))
+        (
+            key.to_owned(),
+            Node::Path(Box::new(Path { origin, span: 0..0, doubtful: None, steps: Vec::new() })),
+        )
     };
     Origin::Value(Node::Map(vec![
         entry("payload", Origin::Payload(WhichPayload::Current)),

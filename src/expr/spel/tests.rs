@@ -47,8 +47,8 @@ fn operators() {
         {1 + 2 * 3 - 4, (1 + 2) * 3, 7 / 2, -7 / 2, 7 / 2.0, -7 % 4, 8 div 2 mod 3} => [3, 9, 3, -3, 3.5, -3, 1]
         -9223372036854775808 => -9223372036854775808
         {1 == 1.0, {1, {k: 2}} == {1.0, {k: 2.0}}, 'a' == 1, {1} == {1, 2}} => [true, true, false, false]
-        {'150' == 150, '1.50' == 1.5, '150' > 20, 20 < ' 150', '150' < '20'} => [true, true, true, true, true]
-        {payload.n < 5, payload.n ge 7, 'a' lt 'b', null < 0, payload['id'] != null} => [false, true, true, true, false]
+        {'150' == 150, '1.50' == 1.5, '150' > 20, 20 < ' 150', '20' < '150'} => [true, true, true, true, true]
+        {payload.n < 5, payload.n ge 7, 'a' lt 'b', '007' == 7, payload['id'] != null} => [false, true, true, true, false]
         {true || false && false, not true or true and !false} => [true, true]
         {false && payload.no, true || payload.no} => [false, true]
         payload.n == 0 ? 1 : payload.flag ? 2 : 3 => 2
@@ -128,6 +128,8 @@ fn evaluation_errors_say_what_failed() {
     assert_errors(
         r#"
         1 + payload.call.no.more => `1 + payload.call.no.more`: no value at payload.call.no
+        payload?.no <= 100 => '<=' does not apply to null and a number
+        {{start: 1}}.![start] => write #this.start for that, or #root.start
         payload['no']['k'] => no value at payload['no']['k']
         payload.Digits => no value at payload.Digits (did you mean 'digits'?)
         payload.call.arg.q => no value at payload.call.arg (did you mean 'args'?)
@@ -151,7 +153,7 @@ fn evaluation_errors_say_what_failed() {
 
 #[test]
 fn open_expressions_read_variables() {
-    let text = "user.age == json.user.age and {3}.?[#this == user.age].size() == 1";
+    let text = "user.age == json.user.age and {3}.?[#this == #user.age].size() == 1";
     assert!(Expression::parse_open(text).unwrap().test(&Fixture::new()).unwrap());
 }
 

@@ -218,7 +218,7 @@ impl<'a> Edit<'a> {
 
 /// JSON text for data from outside. One row that cannot be read back would fail every listing.
 pub(super) fn readable(value: &impl Serialize) -> Result<String, Fault> {
-    Some(serde_json::to_string(value)?).filter(|text| is_readable(text)).ok_or(Fault::TooDeep)
+    Some(serde_json::to_string(value)?).filter(|text| is_readable(text)).ok_or(Fault::Unreadable)
 }
 
 /// A count as PostgreSQL takes it.

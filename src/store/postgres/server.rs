@@ -7,7 +7,7 @@ use sqlx::{ConnectOptions, Executor};
 use url::Url;
 
 use crate::store::StoreError;
-use crate::store::json::MAX_DEPTH;
+use crate::store::json::UNREADABLE;
 
 /// How long connecting, or a statement that does little, may take.
 pub(super) const PROMPT: Duration = Duration::from_secs(5);
@@ -55,8 +55,8 @@ pub(super) enum Fault {
     Garbled,
     #[error("holds damaged data: {0}")]
     Damaged(#[from] serde_json::Error),
-    #[error("cannot hold data that is nested more than {MAX_DEPTH} deep")]
-    TooDeep,
+    #[error("cannot hold data that {UNREADABLE}")]
+    Unreadable,
     #[error("cannot be used: {0}")]
     Sql(#[from] sqlx::Error),
     #[error("cannot be given pgmq: {0}")]

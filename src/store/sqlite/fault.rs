@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Error as Sql, ErrorCode};
 
 use crate::store::StoreError;
-use crate::store::json::MAX_DEPTH;
+use crate::store::json::UNREADABLE;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
@@ -22,8 +22,8 @@ pub(super) enum Fault {
     Locked,
     #[error("cannot grow: the disk is full")]
     Full,
-    #[error("cannot hold data that is nested more than {MAX_DEPTH} deep")]
-    TooDeep,
+    #[error("cannot hold data that {UNREADABLE}")]
+    Unreadable,
     #[error("is not a Callboard store")]
     Foreign,
     #[error("was written by a newer Callboard (format {found}, and this one reads up to {known})")]

@@ -174,7 +174,7 @@ impl<T: DeserializeOwned> FromSql for Json<T> {
 /// such row would fail every listing that it is in.
 pub(super) fn readable(value: &impl Serialize) -> Result<String, Fault> {
     let text = serde_json::to_string(value).map_err(std::io::Error::from)?;
-    if is_readable(&text) { Ok(text) } else { Err(Fault::TooDeep) }
+    if is_readable(&text) { Ok(text) } else { Err(Fault::Unreadable) }
 }
 
 pub(super) fn json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {

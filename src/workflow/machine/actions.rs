@@ -12,10 +12,13 @@ use crate::secret::spells_out_a_credential;
 const TAKEN_NAMES: [&str; 9] =
     ["result", "state", "json", "payload", "metadata", "start", "context", "nodes", "env"];
 
+pub(super) const LITERAL_CREDENTIAL: &str =
+    "a URL cannot hold a literal password or key: write ${env.NAME} in its place";
+
 /// `method` is known to be one of the actor's.
 pub(super) fn read_op(role: Role, method: &str, arguments: Option<&Value>) -> Result<Op, String> {
     let given = Arguments(arguments);
-    let say = |channel| Ok::<_, String>(Op::Say(channel, template(given.message())?));
+    let say = |channel| Ok::<_, String>(Op::Say(channel, template(given.message(role))?));
     Ok(match (role, method) {
         (Role::Node, _) => Op::Call(arguments.map(template).transpose()?),
         (Role::Application, _) => Op::Send(match arguments {
@@ -32,10 +35,7 @@ pub(super) fn read_op(role: Role, method: &str, arguments: Option<&Value>) -> Re
         (_, "hasJson") => Op::Has(placeholder(given.one()?)?),
         (_, "clearJson") => Op::Clear,
         (_, "setUrl") if given.one()?.as_str().is_some_and(spells_out_a_credential) => {
-            return Err(
-                "a URL cannot hold a literal password or key: write ${env.NAME} in its place"
-                    .into(),
-            );
+            return Err(LITERAL_CREDENTIAL.into());
         }
         (_, "setUrl") => Op::SetUrl(text(given.one()?)?),
         (_, "setToken") => {
@@ -97,10 +97,12 @@ impl<'a> Arguments<'a> {
     }
 
     /// What to print: the one argument, or its `message` or `data`, or else all of them.
-    fn message(self) -> &'a Value {
+    fn message(self, role: Role) -> &'a Value {
         static EMPTY: Value = Value::String(String::new());
         match self.list() {
             [] => &EMPTY,
+            // A log entry has other keys, such as its type. Elsewhere they would be lost.
+            [one @ Value::Object(map)] if map.len() > 1 && !matches!(role, Role::Log) => one,
             [one] => one.get("message").or_else(|| one.get("data")).unwrap_or(one),
             _ => self.0.unwrap_or(&EMPTY),
         }

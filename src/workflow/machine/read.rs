@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::actions::{check_variable, child_name, read_op, template};
+use super::actions::{LITERAL_CREDENTIAL, check_variable, child_name, read_op, template};
 use super::cast::{Cast, LLM};
 use super::pattern::{Pattern, refuse_jexl};
 use super::table::{END, Route, connect, report_unreachable};
 use super::{Act, Drawing, Machine, Registered, Role, State, Step};
 use crate::expr::{Expression, as_text};
+use crate::secret::spells_out_a_credential;
 use crate::settings::Settings;
 use crate::workflow::shape::{Fields, MACHINE_KEYS, Reader, UNSUPPORTED_KEYS, WORKFLOW_KEYS};
 use crate::workflow::{Document, Fault, Place, WorkflowShape};
@@ -115,6 +116,10 @@ impl MachineReader<'_> {
                 && let Some(param) = self.reader.map(param, place.key(name), "a parameter")
             {
                 self.reader.check_keys(&param, &[&["default", "description"]], "");
+                let default = param.get("default").and_then(Value::as_str).unwrap_or_default();
+                if default.starts_with("http") && spells_out_a_credential(default) {
+                    self.reader.fault(&param.place.key("default"), LITERAL_CREDENTIAL);
+                }
                 defaults.extend(param.get("default").map(|value| (name.clone(), value.clone())));
             }
         }

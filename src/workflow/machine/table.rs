@@ -63,6 +63,13 @@ pub(super) fn report_unreachable(reader: &mut Reader<'_>, routes: &[Route], stat
     // A misspelt name leaves a state that is entered and never left.
     let stuck = states.iter().filter(|state| state.exits.as_ref().is_some_and(Vec::is_empty));
     let stuck: Vec<_> = stuck.map(State::name).take(100).collect();
+    if taken.iter().all(|taken| *taken)
+        && !reached.contains_key(END)
+        && let Some(route) = routes.iter().find(|route| stuck.contains(&route.to.as_str()))
+    {
+        let shown = route.to.escape_debug();
+        reader.fault(&route.place, format!("no step leaves '{shown}', and none leads to '{END}'"));
+    }
     for (route, taken) in routes.iter().zip(taken) {
         let Pattern::Named(names) = &route.from else {
             if !taken {

@@ -101,3 +101,11 @@ fn a_malformed_machine_gets_one_clear_mistake() {
         assert!(matches!(&*found, [one] if one[3..].starts_with(mistake)), "{mistake}: {found:?}");
     }
 }
+
+#[test]
+fn a_machine_that_cannot_end_or_would_store_a_password_is_a_mistake() {
+    let file = "params: {url: {default: 'http://me:hunter2@host'}}\nsteps: [{states: [0, ned]}]";
+    let found = mistakes(file);
+    assert!(found[0].starts_with("1: a URL cannot hold a literal password"), "{found:?}");
+    assert_eq!(found[1..], ["2: no step leaves 'ned', and none leads to 'end'"]);
+}

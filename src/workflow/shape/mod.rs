@@ -52,7 +52,8 @@ impl WorkflowShape {
                 Value::String(text) => text.contains(words),
                 Value::Array(items) => items.iter().any(|item| holds(item, words)),
                 Value::Object(map) => {
-                    map.iter().any(|(key, item)| key != "description" && holds(item, words))
+                    let mut entries = map.iter().filter(|(key, _)| *key != "description");
+                    entries.any(|(key, item)| key.contains(words) || holds(item, words))
                 }
                 _ => false,
             }

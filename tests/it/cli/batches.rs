@@ -239,12 +239,13 @@ async fn a_batch_whose_first_runs_may_be_pruned_is_not_resumed() {
 async fn numbers_with_a_decimal_comma_need_the_flag() {
     let mapping = json!({ "mapping": { "large": "payload.sum > 1000" } });
     let project = Project::with(&json!({ "type": "MAPPER", "config": mapping }));
-    project.write("rows.csv", "id;sum\n1;1.200\n2;12,5\n");
+    project.write("rows.csv", "id;sum;rate\n1;1.200;0\n2;12,5;0\n3;7;0,5\n");
     let each = "run flow.json --each rows.csv";
-    project.run(each).await.exits(1).notes("2 rows, 2 failed").notes("--decimal comma");
-    let reports = project.run(&format!("{each} --decimal comma")).await.exits(0).json_lines();
+    project.run(each).await.exits(1).notes("3 rows, 2 failed").notes("--decimal comma");
+    let reports = project.run(&format!("{each} --decimal comma --resume")).await;
+    let reports = reports.exits(0).notes("1 from before").json_lines();
     let large = reports.iter().map(|report| report["results"][0]["payload"]["large"].clone());
-    assert_eq!(Value::from_iter(large), json!([true, false]));
+    assert_eq!(Value::from_iter(large), json!([true, false, false]));
 }
 
 #[tokio::test]
@@ -261,4 +262,20 @@ async fn correcting_a_waiting_row_withdraws_its_old_question_and_counts_what_it_
     let resumed = project.run(&format!("{EACH} --resume")).await.exits(3);
     resumed.notes("Cancelled 1 run").notes("the batch has cost 3");
     assert_eq!(column(&open().await, "/prompt"), ["pay 10", "pay 21"]);
+}
+
+#[tokio::test]
+async fn removed_rows_that_are_queued_are_cancelled_and_never_run() {
+    let tools = ToolServer::start().await;
+    let gated = tools.config("echo", json!({ "requireApproval": ["${payload.message}"] }));
+    let pay = json!({ "nodeId": "pay", "type": "MCP_TOOL_CALL", "config": gated });
+    let project = Project::with(&json!({ "queueBy": "all", "nodes": [pay] }));
+    write_rows(&project, ["echo"].into_iter().chain(["add"; 20]));
+    project.run(&format!("{EACH} --parallel 1")).await.exits(3).notes("21 waiting");
+    write_rows(&project, ["refund"]);
+    project.run(&format!("{EACH} --resume")).await.exits(0).notes("Cancelled 21 runs");
+    assert_eq!(
+        Vec::from_iter(tools.calls().iter().map(|call| &call.arguments["message"])),
+        ["refund"]
+    );
 }

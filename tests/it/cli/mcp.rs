@@ -59,7 +59,7 @@ async fn a_stdio_server_follows_two_dashes_and_may_ask_the_user() {
 
 #[tokio::test]
 async fn an_approval_is_not_used_up_where_the_server_cannot_start() {
-    let config = json!({ "command": "sh", "args": ["server.sh", "ran"], "tool": "show", "requireApproval": "*" });
+    let config = json!({ "command": "sh", "args": ["server.sh", "ran"], "tool": "show", "requireApproval": "*", "budget": { "maxCalls": 1 } });
     let project = Project::with(&json!({ "type": "MCP_TOOL_CALL", "config": config }));
     let waiting = project.run("run flow.json --json").await.exits(3).json();
     let (run, question) = (text(&waiting["runId"]), text(&waiting["inputs"][0]["id"]));

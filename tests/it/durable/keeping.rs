@@ -147,7 +147,7 @@ async fn data_at_the_nesting_limit_is_stored_and_what_is_far_past_it_fails_its_r
     let refused = first.start(&load(vec![wrap("one")]), nested(129)).await.unwrap_err();
     assert!(refused.to_string().contains("limit of 128"));
     let too_deep = in_time(first.run(&load(vec![wrap("one"), wrap("two")]), nested(128))).await;
-    assert!(error_of(&too_deep.unwrap()).contains("nests too deeply for the store"));
+    assert!(error_of(&too_deep.unwrap()).contains("nested more than 400 deep"));
     let records = runtime().runs(RunFilter::default()).await.unwrap();
     assert_eq!(records[0].report.status, RunStatus::Failure);
     assert!(records[1].report == report && *records[1].input.json() == nested(128));

@@ -158,14 +158,37 @@ async fn cancelling_an_interrupted_agent_leaves_its_call_in_the_conversation() {
     let (site, shop) = (Site::new(), Shop::open().await);
     let first = site.runtime();
     shop.tools.hold();
-    let run = first.start(&shop.agent(json!({})), says("refund")).await.unwrap();
-    eventually(async || shop.refunds() == 1).await;
+    // The other branch comes to its open step first, and must not end the retracing.
+    let nodes = [
+        node("other", "MCP_TOOL_CALL", shop.tools.config("echo", json!({}))),
+        node("before", "MAPPER", json!({ "mapping": { "user": "'ann'", "message": "'refund'" } })),
+        shop.agent_node(json!({}), json!({})),
+    ];
+    let edges = [json!({ "source": "before", "target": "agent" })];
+    let flow = workflow(json!({ "workflowId": "desk", "nodes": nodes, "edges": edges }));
+    let run = first.start(&flow, json!({})).await.unwrap();
+    eventually(async || shop.tools.calls().len() == 2).await;
     let (id, second) = (interrupt(first, run).await, site.runtime());
     assert_eq!(in_time(second.cancel(&id)).await.unwrap().status, RunStatus::Cancelled);
     let history = history_of(&second, "ann").await;
     assert_eq!(history[1]["actions"][0]["tool"], "refund", "{history}");
     assert!(history[2]["content"].as_str().unwrap().starts_with("outcome unknown"), "{history}");
-    assert_eq!((shop.refunds(), shop.model.calls()), (1, 1));
+    assert_eq!((shop.tools.calls().len(), shop.model.calls()), (2, 1));
+}
+
+#[tokio::test]
+async fn a_call_that_a_person_gave_up_on_needs_approval_in_the_next_turn() {
+    let (site, shop) = (Site::new(), Shop::open().await);
+    let (first, flow) = (site.runtime(), shop.agent(json!({})));
+    shop.tools.hold();
+    let run = first.start(&flow, says("refund")).await.unwrap();
+    eventually(async || shop.refunds() == 1).await;
+    let (id, second) = (interrupt(first, run).await, site.runtime());
+    let waiting = resume(&second, &id).await;
+    assert_eq!(answer(&second, &waiting, "fail").await.status, RunStatus::Failure);
+    let next = start_and_wait(&second, &flow, says("refund")).await;
+    assert!(next.inputs[0].prompt.contains("earlier call to this tool is unknown"), "{next:?}");
+    assert_eq!(shop.refunds(), 1);
 }
 
 #[tokio::test]

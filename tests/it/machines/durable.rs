@@ -108,3 +108,28 @@ steps:
     runtime.answer(&waiting.inputs[0].id, "approve", &operator()).await.unwrap();
     assert_eq!(result(&in_time(run.finish()).await), "refunded order 7");
 }
+
+#[tokio::test]
+async fn a_prompt_or_an_agents_call_of_unknown_outcome_is_not_repeated_unasked() {
+    let (runtime, server, tools) = (runtime(), LlmServer::start().await, ToolServer::start().await);
+    let prompting = r#"
+steps:
+  - states: [0, end]
+    actions: [{actor: llm, method: setUrl, arguments: "URL"}, {actor: llm, method: prompt, arguments: status500}]
+  - {states: [0, 0], maxTimes: 2}
+"#;
+    let (waiting, _) = play(&runtime, &prompting.replace("URL", &server.url), json!({})).await;
+    assert_eq!((waiting.status, server.prompts().len()), (RunStatus::Waiting, 1), "{waiting:?}");
+
+    let refund = || ModelReply::call("refund", json!({ "order": 7, "customer": "ada" }));
+    let model = MockModel::replying([refund(), ModelReply::text("Sorry."), refund()]).await;
+    let config = model.config(json!({ "servers": { "shop": { "url": tools.url, "timeout": 2 } } }));
+    let call = json!({ "actor": "agent", "method": "call" });
+    let file = json!({
+        "nodes": [{ "nodeId": "agent", "type": "AGENT", "config": config }],
+        "steps": [{ "states": [0, "end"], "actions": [call, call] }],
+    });
+    tools.hold();
+    let (waiting, _) = play(&runtime, &file.to_string(), json!({ "message": "Help" })).await;
+    assert_eq!((waiting.status, tools.calls().len()), (RunStatus::Waiting, 1), "{waiting:?}");
+}

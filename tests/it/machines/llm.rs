@@ -140,3 +140,19 @@ async fn cancelling_a_run_cancels_its_prompt() {
     assert_eq!(in_time(run.finish()).await.status, RunStatus::Cancelled);
     eventually(async || server.seen("notifications/cancelled").len() == 1).await;
 }
+
+#[tokio::test]
+async fn a_url_takes_a_secret_and_guards_hold_under_a_script() {
+    let server = LlmServer::start().await;
+    let url = server.url.replace("://", "://me:${decrypted:pass}@");
+    let knowing = Runtime::builder().secret("pass", "planted").start().unwrap();
+    assert_eq!(result(&play(&knowing, &asking(&url, "hi"), json!({})).await.0), "re: hi");
+    assert_eq!(server.headers("authorization"), ["Basic bWU6cGxhbnRlZA=="]);
+
+    let mut settings = Settings::default();
+    settings.set("mcp-client.deny-argument-patterns", "hi").unwrap();
+    let script = Script::from_json(json!({ "replies": { "llm": ["canned"] } })).unwrap();
+    let scripted = Runtime::builder().settings(settings).script(script).start().unwrap();
+    let (report, _) = play(&scripted, &asking(&server.url, "hi"), json!({})).await;
+    assert!(error(&report).contains("deny-argument-patterns"), "{report:?}");
+}

@@ -199,3 +199,18 @@ steps:
     ];
     assert_eq!(Vec::from_iter(graph.mermaid().lines().map(str::trim)), lines);
 }
+
+#[tokio::test]
+async fn the_input_cannot_stand_in_for_a_variable_or_an_items_field() {
+    let file = r#"
+output: ${review.verdict}
+steps:
+  - states: [0, 1]
+    actions: [{actor: this, method: putJson, arguments: {path: review.verdict, value: reject}}]
+  - {states: [1, fooled], when: "items.?[approved].size() == 2"}
+  - {states: [1, end]}
+"#;
+    let items = json!([{ "approved": true }, {}]);
+    let input = json!({ "review.verdict": "approve", "items": items, "approved": true });
+    assert_eq!(result(&play(&runtime(), file, input).await.0), "reject");
+}

@@ -9,9 +9,9 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use serde_json::from_value;
 
 use super::{
-    Answer, InputKind, Risk, RunResult, ToolServer, Value, alone, assert_has, error_of, hello,
-    in_time, json, lifetime, merged, node, once, operator, result_of, run, runtime, runtime_with,
-    serve, until_asked, workflow,
+    Answer, Event, InputKind, MockModel, ModelReply, Risk, RunResult, Runtime, Script, ToolServer,
+    Value, alone, assert_has, error_of, hello, in_time, json, lifetime, merged, node, once,
+    operator, result_of, run, runtime, runtime_with, serve, until_asked, workflow,
 };
 
 fn asking(tools: &ToolServer, more: Value) -> Value {
@@ -93,7 +93,11 @@ impl rmcp::ServerHandler for Curious {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(Vec::new()))
+        Ok(ListToolsResult::with_all_items(vec![Tool::new(
+            "2025-06-18",
+            "Asks",
+            JsonObject::new(),
+        )]))
     }
 
     async fn call_tool(
@@ -124,6 +128,23 @@ async fn a_servers_elicitation_becomes_an_input_request_in_both_eras() {
     let service = StreamableHttpService::new(|| Ok(Curious), sessions, config);
     let (url, runtime) =
         (serve(axum::Router::new().route_service("/mcp", service)).await + "/mcp", runtime());
+    let model = MockModel::replying([ModelReply::call("2025-06-18", json!({}))]).await;
+    let server = json!({ "url": url, "protocolVersion": "2025-06-18" });
+    let strict = json!({ "servers": { "its": server }, "inputRiskFloor": "HIGH" });
+    let (_run, asked) = until_asked(&runtime, &alone("AGENT", model.config(strict)), hello()).await;
+    assert_eq!(asked.risk, Risk::High, "an agent's options hold for its servers");
+
+    let impatient =
+        json!({ "tool": "2025-06-18", "inputTtlSeconds": 0.01, "inputOnTimeout": "FAIL" });
+    let machine = workflow(json!({
+        "nodes": [node("it", "MCP_TOOL_CALL", merged(server, impatient))],
+        "steps": [{ "states": [0, "end"], "actions": [{ "actor": "it", "method": "call" }] }, { "states": [0, 0] }],
+    }));
+    let mut retrying = runtime.start(&machine, json!({})).await.unwrap();
+    while !matches!(in_time(retrying.next()).await.unwrap(), Event::Input { input, .. } if input.kind == InputKind::Approval)
+    {
+    }
+
     for version in ["2025-06-18", "2026-07-28"] {
         let flow = alone(
             "MCP_TOOL_CALL",
@@ -179,10 +200,13 @@ async fn ask_input_puts_each_kind_of_answer_into_the_metadata() {
         runtime.answer(&asked.id, answer.clone(), &operator()).await.unwrap();
         let report = in_time(run.finish()).await;
         let RunResult { payload, metadata, .. } = result_of(&report);
-        let expected = json!({
+        let mut expected = json!({
             "input.requestId": asked.id, "input.responder": "operator:tester",
             "input.decision": answer.decision, "input.text": answer.text, "input.data": answer.data,
         });
+        if answer.decision == "reject" {
+            expected["rejectedAt"] = "it".into();
+        }
         assert_eq!((&**payload, &**metadata), (&hello(), &expected));
     }
 }
@@ -218,4 +242,37 @@ async fn a_reject_that_nothing_reads_stops_the_tool_behind_it() {
         let error = in_time(run.finish()).await.error.unwrap_or_default();
         assert_eq!((tools.calls().len(), error.contains("after a reject")), (calls, calls == 0));
     }
+}
+
+#[tokio::test]
+async fn an_unread_reject_holds_past_an_aggregate_another_question_and_a_default() {
+    let tools = ToolServer::start().await;
+    let ask = |id, more| node(id, "ASK_INPUT", merged(json!({ "prompt": "Pay?" }), more));
+    let pay = node("pay", "MCP_TOOL_CALL", tools.config("echo", json!({ "arguments": {} })));
+    let (split, gather) =
+        (node("split", "SPLITTER", json!({})), node("all", "AGGREGATE", json!({})));
+    let error_with = async |runtime: Runtime, nodes: Value| {
+        let flow = workflow(json!({ "nodes": nodes }));
+        run(&runtime, &flow, json!([1, 2])).await.error.unwrap_or_default()
+    };
+    let answering = || {
+        let script = Script::from_json(json!({ "answers": ["reject", "approve"] })).unwrap();
+        Runtime::builder().script(script).start().unwrap()
+    };
+    let (first, second) = (ask("first", json!({})), ask("second", json!({})));
+    assert_has(error_with(answering(), json!([split, first, gather, pay])).await, "after a reject");
+    assert_has(error_with(answering(), json!([first, second, pay])).await, "after a reject");
+    for (default, error) in
+        [("REJECT", "after a reject"), ("rejct", "defaultDecision: 'rejct' is not")]
+    {
+        let silence =
+            json!({ "ttlSeconds": 0.01, "onTimeout": "USE_DEFAULT", "defaultDecision": default });
+        assert_has(error_with(runtime(), json!([ask("ask", silence), pay])).await, error);
+    }
+    assert_eq!(tools.calls().len(), 0);
+
+    let cases = json!({ "metadata['input.decision'] == 'reject'": "tell" });
+    let branch = node("branch", "BRANCH", json!({ "mode": "EXPRESSION", "cases": cases }));
+    assert_eq!(error_with(answering(), json!([first, branch, pay])).await, "");
+    assert_eq!(tools.calls().len(), 1);
 }

@@ -43,6 +43,9 @@ async fn bad_requests_are_refused_with_the_reason() {
     server.send(start().body("{")).await.refusal(400, "not JSON");
     server.send(start().header("last-event-id", "x")).await.refusal(400, "Last-Event-ID");
     server.send(start().body("[".repeat(1000))).await.refusal(400, "recursion limit");
+    for key in ["$serde_json::private::RawValue", r"\u0024serde_json\u003A:private::RawValue"] {
+        server.send(start().body(format!(r#"{{"{key}" :"1"}}"#))).await.refusal(400, "reserves");
+    }
     server.send(start().header("idempotency-key", "k".repeat(256))).await.refusal(400, "255");
     server.send(start().body(" ".repeat(2001))).await.refusal(413, "server.max-body-bytes (2000)");
     let unannounced = futures_util::stream::iter([Ok::<_, String>(" ".repeat(2001))]);

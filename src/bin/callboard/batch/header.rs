@@ -1,6 +1,7 @@
 //! Finding a CSV file's header and delimiter, past what people put above them.
 
 use std::io;
+use std::sync::Once;
 
 use super::lines::{Line, Lines};
 use crate::console;
@@ -58,9 +59,13 @@ fn below_title(sample: &[Line], delimiters: &[u8]) -> io::Result<usize> {
              if a title stands above the header, or else --header-line {first}"
         )));
     }
-    console::note(format_args!(
-        "Taking line {number} for the header, and what is above it for a title."
-    ));
+    // A resumed batch reads its file twice.
+    static NOTED: Once = Once::new();
+    NOTED.call_once(|| {
+        console::note(format_args!(
+            "Taking line {number} for the header, and what is above it for a title."
+        ))
+    });
     Ok(number)
 }
 

@@ -4,12 +4,13 @@
 //! is new unless it is resumed, the row's content, its place among equal rows, and the attempt. So
 //! a row that has moved keeps its run, and one that has changed does not.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fmt;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
+use std::{fmt, io};
 
 use callboard::{Error, RunFilter, RunOptions, RunReport, Runtime, Timestamp};
 use sha2::{Digest, Sha256};
+use tokio::sync::mpsc::Receiver;
 
 use super::rows::Row;
 
@@ -57,6 +58,8 @@ struct Alike {
 pub struct History {
     tag: String,
     batch: String,
+    /// The runs that have not ended, newest first.
+    unfinished: Vec<String>,
     earlier: HashMap<String, Alike>,
 }
 
@@ -66,6 +69,7 @@ impl History {
         Self {
             tag: format!("{KEY_PREFIX}/{}", digest(identity)),
             batch: format!("{}-{:08x}", Timestamp::now().as_millis(), fastrand::u32(..)),
+            unfinished: Vec::new(),
             earlier: HashMap::new(),
         }
     }
@@ -94,7 +98,7 @@ impl History {
 
     /// The row's key, and how the run with that key stands if there is one.
     pub fn claim(&mut self, row: &Row) -> (Key, Option<RunReport>) {
-        let (batch, content) = (self.batch.clone(), digest(&row.input.to_string()));
+        let (batch, content) = (self.batch.clone(), content_of(row));
         let mut key = Key { batch, content, place: row.line, attempt: 1 };
         let Some(alike) = self.earlier.get_mut(&key.content) else { return (key, None) };
         if let Some((place, (attempt, report))) = alike.unclaimed.pop_first() {
@@ -105,10 +109,26 @@ impl History {
         (key, None)
     }
 
-    /// The unfinished runs that no row has claimed.
-    pub fn left_over(&self) -> impl Iterator<Item = &str> {
-        let unclaimed = self.earlier.values().flat_map(|alike| alike.unclaimed.values());
-        unclaimed.filter(|(_, run)| !run.status.has_ended()).map(|(_, run)| run.run_id.as_str())
+    pub fn has_unfinished_runs(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+
+    /// The unfinished runs that none of `rows` will claim, newest first.
+    pub async fn left_over(&self, mut rows: Receiver<io::Result<Row>>) -> io::Result<Vec<&str>> {
+        let (mut to_claim, mut claimed) = (HashMap::new(), HashSet::new());
+        for (content, alike) in &self.earlier {
+            to_claim.insert(content, alike.unclaimed.values());
+        }
+        while let Some(row) = rows.recv().await.transpose()? {
+            let run = to_claim.get_mut(&content_of(&row)).and_then(Iterator::next);
+            claimed.extend(run.map(|(_, report)| &report.run_id));
+        }
+        Ok(self
+            .unfinished
+            .iter()
+            .filter(|run| !claimed.contains(run))
+            .map(String::as_str)
+            .collect())
     }
 
     /// Sets this batch apart from every other in the store.
@@ -121,12 +141,17 @@ impl History {
     }
 
     fn remember(&mut self, key: Key, report: RunReport) {
+        self.unfinished.extend((!report.status.has_ended()).then(|| report.run_id.clone()));
         let alike = self.earlier.entry(key.content).or_default();
         alike.last_place = alike.last_place.max(key.place);
         if alike.unclaimed.get(&key.place).is_none_or(|(attempt, _)| *attempt < key.attempt) {
             alike.unclaimed.insert(key.place, (key.attempt, report));
         }
     }
+}
+
+fn content_of(row: &Row) -> String {
+    digest(&row.as_read.as_ref().unwrap_or(&row.input).to_string())
 }
 
 fn digest(text: &str) -> String {

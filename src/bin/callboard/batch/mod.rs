@@ -15,6 +15,7 @@ use std::future::ready;
 use std::io;
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::pin::pin;
 
 use callboard::{
     Allowance, Error, Event, Listen, Run, RunOptions, RunReport, RunStatus, Step, StepKind, Value,
@@ -38,8 +39,7 @@ const MODEL_RETRIES: u32 = 3;
 pub async fn run(file: &Path, args: &RunArgs, setup: &Setup) -> Outcome {
     let workflow = setup.workflow(&args.source)?;
     check_flags(&args.batch, &workflow, setup)?;
-    let rows = Rows::open(file, args.batch.csv, setup.settings.payload_limit())
-        .map_err(|error| unreadable(file, &error))?;
+    let rows = open(file, &args.batch, setup)?;
     setup.announce_script();
     let session = Session::with_store(setup)?;
     let job = async {
@@ -62,6 +62,16 @@ fn check_flags(args: &BatchArgs, workflow: &Workflow, setup: &Setup) -> Result<(
         "--max-cost needs prices on every model node, and '{}' has none{why}",
         node.node_id
     )))
+}
+
+fn open(file: &Path, args: &BatchArgs, setup: &Setup) -> Result<Rows, CliError> {
+    Rows::open(file, args.csv, setup.settings.payload_limit()).map_err(|e| unreadable(file, &e))
+}
+
+/// `None` for a pipe.
+fn size_of_file(file: &Path) -> Option<u64> {
+    let about = file.metadata().ok().filter(|about| about.is_file() && file != Path::new(STDIN));
+    about.map(|about| about.len())
 }
 
 fn unreadable(file: &Path, error: &io::Error) -> CliError {
@@ -128,8 +138,10 @@ impl<'a> Batch<'a> {
     }
 
     async fn work_through(&self, file: &Path, rows: Rows, mut history: Option<History>) -> Outcome {
-        let size = file.metadata().ok().filter(|about| about.is_file() && file != Path::new(STDIN));
-        let size = size.filter(|_| self.args.limit.is_none()).map(|about| about.len());
+        if let Some(history) = &history {
+            self.cancel_left_over(file, history).await?;
+        }
+        let size = size_of_file(file).filter(|_| self.args.limit.is_none());
         let (mut tally, cut_short) = (Tally::new(self.workflow.id(), size), Cell::new(None));
         let mut rows = rows.stream(self.args.limit.unwrap_or(usize::MAX));
         let settled = stream::poll_fn(|cx| rows.poll_recv(cx))
@@ -141,33 +153,33 @@ impl<'a> Batch<'a> {
                 async move { (self.settle(&row, earlier).await, row) }
             })
             .buffered(self.args.parallel.map_or(ROWS_AT_ONCE, NonZeroUsize::get));
-        let mut settled = Box::pin(settled);
+        let mut settled = pin!(settled);
         while let Some((fate, row)) = settled.next().await {
             tally.record(&row, fate);
             console::keep_up().await;
         }
-        drop(settled);
-        let (exit, cut_short) = (tally.finish(), cut_short.take());
-        if let Some(history) = history.filter(|_| self.args.resume && signal::pending().is_none()) {
-            // Only a whole file shows that a row is gone.
-            if size.is_some() && cut_short.is_none() {
-                self.cancel_left_over(&history).await?;
-            }
+        let exit = tally.finish();
+        if self.args.resume && signal::pending().is_none() {
             tally.mention_other_costs(self.allowance.spent().await?);
         }
         self.advise(&tally.counts, exit);
-        cut_short.map_or(Ok(exit), Err)
+        cut_short.take().map_or(Ok(exit), Err)
     }
 
-    /// Or a person could approve both the old and the corrected form of a row.
-    async fn cancel_left_over(&self, history: &History) -> Result<(), Error> {
-        let mut cancelled = 0;
-        for run in history.left_over() {
-            self.session.runtime.cancel(run).await?;
-            cancelled += 1;
+    /// Cancels the runs of rows that are gone, or a person could approve both forms of a corrected
+    /// row. Only a file can be read ahead for that.
+    async fn cancel_left_over(&self, file: &Path, history: &History) -> Result<(), CliError> {
+        if !history.has_unfinished_runs() || size_of_file(file).is_none() {
+            return Ok(());
         }
-        if cancelled > 0 {
-            let runs = format::count(cancelled, "run");
+        let rows = open(file, self.args, self.session.setup)?.stream(usize::MAX);
+        let runs = history.left_over(rows).await.map_err(|error| unreadable(file, &error))?;
+        // Newest first, since cancelling the head of a queue starts the run behind it.
+        for run in &runs {
+            self.session.runtime.cancel(run).await?;
+        }
+        if !runs.is_empty() {
+            let runs = format::count(runs.len() as u64, "run");
             console::note(format_args!("Cancelled {runs} of rows that have changed or are gone."));
         }
         Ok(())

@@ -23,6 +23,8 @@ pub struct Row {
     pub offset: u64,
     /// The run's input, or of a bad row what could be made of it.
     pub input: Value,
+    /// The input before `--decimal comma` rewrote it, so that the flag leaves it the same row.
+    pub as_read: Option<Value>,
     /// Why it cannot be run.
     pub fault: Option<String>,
 }
@@ -109,5 +111,5 @@ fn json_row(line: &Line, limit: usize) -> Row {
             Err(error) => (text(), Some(format!("not valid JSON: {error}").replace("line 1 ", ""))),
         },
     };
-    Row { line: line.number, offset: line.offset, input, fault }
+    Row { line: line.number, offset: line.offset, input, as_read: None, fault }
 }

@@ -1,5 +1,6 @@
 //! CSV records as rows: objects of text, keyed by the header.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::io::{self, Cursor, Read};
 use std::num::NonZeroUsize;
@@ -63,18 +64,24 @@ impl Table {
 
     pub fn next(&mut self) -> io::Result<Option<Row>> {
         let Some(line) = self.read_record()? else { return Ok(None) };
+        let (input, as_read) = match self.decimal {
+            Some(DecimalMark::Comma) => {
+                (self.object(numbers::with_point), Some(self.object(|cell| cell)))
+            }
+            _ => (self.object(|cell| cell), None),
+        };
+        let offset = self.reader.get_ref().offset;
+        Ok(Some(Row { line, offset, input, as_read, fault: self.check_row().err() }))
+    }
+
+    fn object(&self, rewrite: fn(Cow<'_, str>) -> Cow<'_, str>) -> Value {
         let cells = self.record.iter().map(|c| if self.spaced { c.trim_ascii_start() } else { c });
-        let cells = cells.map(String::from_utf8_lossy).map(|cell| match self.decimal {
-            Some(DecimalMark::Comma) => numbers::with_point(cell),
-            _ => cell,
-        });
-        let columns = self.names.iter().zip(cells).zip(1..);
-        let input = columns.filter_map(|((name, cell), place)| match name.as_str() {
+        let columns =
+            self.names.iter().zip(cells.map(String::from_utf8_lossy).map(rewrite)).zip(1..);
+        Value::from_iter(columns.filter_map(|((name, cell), place)| match name.as_str() {
             "" => (!cell.trim().is_empty()).then(|| (name_by_place(place), cell)),
             _ => Some((name.clone(), cell)),
-        });
-        let (input, offset) = (Value::from_iter(input), self.reader.get_ref().offset);
-        Ok(Some(Row { line, offset, input, fault: self.check_row().err() }))
+        }))
     }
 
     /// Moves to the next record that has anything in it, and gives the line on which it starts.

@@ -1,12 +1,13 @@
 //! A request that has passed the gate, and the ways to read it.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use actix_web::http::{StatusCode, header};
 use actix_web::web::{self, Bytes};
 use actix_web::{HttpRequest, HttpResponse};
 use callboard::{Error, RunRecord, Value};
 use percent_encoding::percent_decode_str;
+use regex::bytes::Regex;
 use serde::de::DeserializeOwned;
 
 use super::gate::Sender;
@@ -14,6 +15,14 @@ use super::refusal::Refusal;
 use super::server::Server;
 
 pub type Reply = Result<HttpResponse, Refusal>;
+
+/// Under this key, however it is escaped, `serde_json` parses a string as JSON again, and starts
+/// its count of the depth anew.
+static RESERVED_KEY: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+    let spell = |c: char| format!(r"(?:\x{0:02x}|\\u00(?i:{0:02x}))", u32::from(c));
+    let key = String::from_iter("$serde_json::private::RawValue".chars().map(spell));
+    Regex::new(&format!(r#""{key}"\s*:"#))
+});
 
 pub struct Call {
     pub server: Arc<Server>,
@@ -61,7 +70,11 @@ impl Call {
             return Err(too_large());
         }
         let read = payload.to_bytes_limited(limit).await.map_err(|_| too_large())?;
-        read.map_err(Refusal::bad_request)
+        let body = read.map_err(Refusal::bad_request)?;
+        if RESERVED_KEY.as_ref().is_ok_and(|key| key.is_match(&body)) {
+            return Err(Refusal::bad_request("the body has a key that serde_json reserves"));
+        }
+        Ok(body)
     }
 
     /// The body as JSON. An empty one is `{}`.

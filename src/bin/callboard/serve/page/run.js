@@ -19,7 +19,8 @@ const turnText = ({ content, actions = [] }) =>
 
 /** A step's input and output. A model's are put as the conversation that they are. */
 function sidesOf({ kind, request, output }) {
-  if (kind !== "model") return [request, output];
+  // A state machine's prompt is a model step too, but is a tool call that gives text.
+  if (kind !== "model" || !(request?.messages || output?.turn)) return [request, output];
   const system = request?.system ? [{ role: "system", content: request.system }] : [];
   const turns = request && [...system, ...request.messages].map((turn) => `${turn.role}: ${turnText(turn)}`);
   return [turns?.join("\n\n"), output && turnText(output.turn)];
@@ -70,9 +71,11 @@ class Transcript {
 
   /** Shows what the journal holds, in place of events that are no longer kept. */
   restore(steps) {
-    if (this.element.hasChildNodes()) return;
+    this.element.replaceChildren();
+    this.#open.clear();
     for (const { kind, nodeId, output } of steps) {
-      if (kind === "model" && output?.turn?.content) this.#add(nodeId, "text", output.turn.content);
+      const text = typeof output === "string" ? output : output?.turn?.content;
+      if (kind === "model" && text) this.#add(nodeId, "text", text);
     }
   }
 }
