@@ -14,7 +14,7 @@ use crate::actors::inputs::{Close, Unwatch, Watch};
 use crate::failure::{Failure, FailureKind};
 use crate::policy::input::{Answer, Answered, InputKind, InputRequest, Risk, RouteTier};
 use crate::report::StepKind;
-use crate::store::InputState;
+use crate::store::{Input, InputState};
 use crate::timestamp::Timestamp;
 
 const DEFAULT_ROUTE: &str = "default";
@@ -90,15 +90,8 @@ impl Context {
         let request = || json!({ "prompt": question.prompt, "options": question.options });
         let take = async |_: &Effect<'_>| {
             let request = self.request(&self.step_key(StepKind::Question, &name), &question)?;
-            if question.worded_by_the_file
-                && let Some(asked) = self.asked_before(&name).await?
-                && (&asked.prompt, &asked.options) != (&request.prompt, &request.options)
-            {
-                let why = "its question reads differently in this process, so an answer does not hold here";
-                return Err(Failure::of(
-                    FailureKind::Interrupted,
-                    format_args!("node '{}': {why}", self.node_id()),
-                ));
+            if question.worded_by_the_file && self.run.was_resumed() {
+                self.check_unchanged(&request).await?;
             }
             if let Some(answer) = self.run.script.as_ref().and_then(|script| script.next_answer()) {
                 let unfit = |e| Failure::fatal(format_args!("the script's answer: {e}"));
@@ -113,20 +106,17 @@ impl Context {
         Box::pin(self.step(StepKind::Question, &name, request, take)).await
     }
 
-    /// The question that an earlier process asked as the step `name`.
-    pub(crate) async fn asked_before(
-        &self,
-        name: impl fmt::Display,
-    ) -> Result<Option<InputRequest>, Failure> {
-        if !self.run.was_resumed() {
-            return Ok(None);
+    /// An answer must not pass for one to other words. Another process may still word it as before.
+    async fn check_unchanged(&self, now: &InputRequest) -> Result<(), Failure> {
+        let Some(Input { request: was, .. }) = self.shared().store.backend().input(&now.id).await?
+        else {
+            return Ok(());
+        };
+        if (&was.prompt, &was.options, &was.context) == (&now.prompt, &now.options, &now.context) {
+            return Ok(());
         }
-        let id = self.question_id(&self.step_key(StepKind::Question, name));
-        Ok(self.shared().store.backend().input(&id).await?.map(|input| input.request))
-    }
-
-    fn question_id(&self, key: &str) -> String {
-        ids::of(&[self.run_id(), key])
+        let why = "its question reads differently in this process, so an answer does not hold here";
+        Err(Failure::of(FailureKind::Interrupted, format_args!("node '{}': {why}", self.node_id())))
     }
 
     /// Asks what became of `what`, which was set off `sends` times and never reported back.
@@ -175,7 +165,7 @@ impl Context {
             RouteTier { responders: tier.responders.clone(), until }
         }));
         Ok(InputRequest {
-            id: self.question_id(key),
+            id: ids::of(&[self.run_id(), key]),
             run_id: self.run_id().into(),
             node_id: self.node_id().into(),
             kind: question.kind,

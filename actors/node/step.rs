@@ -174,7 +174,7 @@ impl Context {
     }
 
     /// The outcome of a step that an earlier process finished, without taking it otherwise.
-    pub(super) fn recall<T: DeserializeOwned>(&self, kind: StepKind, name: &str) -> Option<T> {
+    pub(crate) fn recall<T: DeserializeOwned>(&self, kind: StepKind, name: &str) -> Option<T> {
         let journal = self.run.journal.as_ref().filter(|journal| journal.was_resumed())?;
         outcome_of(&journal.take(&self.step_key(kind, name))?)?.ok()
     }

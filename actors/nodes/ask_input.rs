@@ -158,7 +158,7 @@ impl Node for AskInputNode {
                 return Err(Failure::of(FailureKind::TimedOut, silence));
             }
         };
-        if cx.run.ignores_decisions && answer.decision == REJECT {
+        if cx.run.ignores_decisions && answer.decision.eq_ignore_ascii_case(REJECT) {
             output.metadata.insert(REJECTED_KEY, cx.node_id());
         }
         output.metadata.insert(DECISION_KEY, answer.decision);

@@ -32,8 +32,14 @@ impl Cases {
         match self {
             Self::ByValue { selector, cases } => {
                 let value = selector.eval(cx)?;
-                let is_value = |case: &str| {
-                    case == as_text(&value) || value.as_f64().is_some_and(|n| case.parse() == Ok(n))
+                let whole = value.as_number().and_then(|number| number.as_i128());
+                let is_value = |case: &str| match whole.zip(case.parse::<i128>().ok()) {
+                    // Long ids differ in digits that a float does not keep.
+                    Some((value, case)) => value == case,
+                    None => {
+                        case == as_text(&value)
+                            || value.as_f64().is_some_and(|n| case.parse() == Ok(n))
+                    }
                 };
                 ports.extend(cases.iter().find(|(case, _)| is_value(case)).map(|(_, port)| port));
             }

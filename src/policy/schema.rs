@@ -12,8 +12,18 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
+    /// Leaves `format` to whoever wrote the schema, as a tool does.
     pub(crate) fn compile(source: &Value) -> Result<Self, String> {
-        let validator = jsonschema::validator_for(source).map_err(|error| error.to_string())?;
+        Self::build(source, jsonschema::options())
+    }
+
+    /// Checks formats such as `date` too.
+    pub(crate) fn compile_with_formats(source: &Value) -> Result<Self, String> {
+        Self::build(source, jsonschema::options().should_validate_formats(true))
+    }
+
+    fn build(source: &Value, options: jsonschema::ValidationOptions) -> Result<Self, String> {
+        let validator = options.build(source).map_err(|error| error.to_string())?;
         Ok(Self { source: source.clone(), validator })
     }
 

@@ -165,7 +165,12 @@ impl Settings {
     /// Applies `KEY=VALUE`, where the value is TOML, or else plain text.
     pub fn set_text(&mut self, assignment: &str) -> Result<(), SettingsError> {
         let (key, value) = assignment.split_once('=').ok_or(SettingsError::NotAnAssignment)?;
-        self.set(key.trim(), toml_text::value_or_text(value.trim()))
+        let value =
+            toml_text::value_or_text(value.trim()).ok_or_else(|| SettingsError::BadValue {
+                key: key.trim().into(),
+                problem: format!("has quotes, but is not valid TOML; {}", values::SINGLE_QUOTES),
+            })?;
+        self.set(key.trim(), value)
     }
 
     /// The defaults, changed by a TOML file whose keys are nested or dotted.

@@ -111,7 +111,8 @@ fn a_bad_setting_is_named() {
             "input.routes.r tier 1: needs a timeout",
         ),
         (r#"llm.deny-input-patterns=["\bword\b"]"#, "has a backspace"),
-        (r#"llm.deny-input-patterns=["\d{16}"]"#, "is not a valid TOML list"),
+        (r#"llm.deny-input-patterns=["\d{16}"]"#, "is not valid TOML"),
+        (r#"llm.deny-input-patterns="\d{16}""#, "is not valid TOML"),
         ("input.routes.r=[{responder='a'}]", "(did you mean 'responders'?)"),
         ("input.routes.r=[{timeout=1}]", "needs at least one responder"),
     ] {

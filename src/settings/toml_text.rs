@@ -54,8 +54,10 @@ fn to_json(value: Spanned<DeValue<'_>>) -> Result<Value, toml::de::Error> {
     Value::deserialize(ValueDeserializer::from(value))
 }
 
-/// No setting takes a date, so one that looks like a date stays text.
-pub(super) fn value_or_text(text: &str) -> Value {
+/// `None` for quoted text that is not valid TOML: as a pattern, it would match something else. No
+/// setting takes a date, so one that looks like a date stays text.
+pub(super) fn value_or_text(text: &str) -> Option<Value> {
     let parsed = DeValue::parse(text).ok().filter(|value| !value.get_ref().is_datetime());
-    parsed.and_then(|value| to_json(value).ok()).unwrap_or_else(|| text.into())
+    let is_quoted = text.trim_start_matches(['[', ' ']).starts_with(['"', '\'']);
+    parsed.and_then(|value| to_json(value).ok()).or_else(|| (!is_quoted).then(|| text.into()))
 }

@@ -51,18 +51,9 @@ pub(super) fn text(value: &Value) -> Result<String, Problem> {
     }
 }
 
-const SINGLE_QUOTES: &str = "put text with backslashes in single quotes";
+pub(super) const SINGLE_QUOTES: &str = "put text with backslashes in single quotes";
 
 fn texts(value: &Value) -> Result<Vec<String>, Problem> {
-    // What `--set` makes of a list that is not valid TOML. As a pattern, it would be a class of letters.
-    let is_quoted_list = |text: &str| {
-        ['"', '\'']
-            .iter()
-            .any(|q| text.starts_with(&format!("[{q}")) && text.ends_with(&format!("{q}]")))
-    };
-    if value.as_str().is_some_and(is_quoted_list) {
-        return Err(Problem(format!("is not a valid TOML list; {SINGLE_QUOTES}")));
-    }
     let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     let texts: Result<_, _> = items.iter().map(text).collect();
     texts.map_err(|_| "must be text or a list of texts, none of them empty".into())

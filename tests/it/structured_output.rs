@@ -128,3 +128,13 @@ async fn a_schema_that_the_server_cannot_enforce_is_told_to_the_model() {
     let sent = &model.requests()[0].body;
     assert!(sent.get("output_config").is_none() && sent["system"].is_string(), "{sent}");
 }
+
+#[tokio::test]
+async fn a_format_is_checked() {
+    let day = |day| ModelReply::text(json!({ "day": day }).to_string());
+    let model = MockModel::replying([day("next tuesday"), day("2027-01-05")]).await;
+    let schema = json!({ "type": "object", "properties": { "day": { "type": "string", "format": "date" } } });
+    let node = runtime().spawn(model.node().output_schema(schema)).unwrap();
+    let reply = in_time(node.send(json!({ "message": "When?" }))).await.unwrap();
+    assert_eq!((reply.content.contains("2027-01-05"), model.calls()), (true, 2));
+}

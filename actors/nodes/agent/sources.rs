@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
-
 use super::bind::Bound;
 use super::{AgentNode, AgentServer};
 use crate::actors::node::Context;
@@ -36,7 +34,8 @@ impl Sources {
     ) -> Result<Self, Failure> {
         let servers = agent.servers.iter().zip(bound).enumerate();
         let listing = servers.map(|(place, (server, bound))| Listed::ask(place, server, bound, cx));
-        let mut servers = try_join_all(listing).await?;
+        let mut servers =
+            cx.in_parallel(listing).await.into_iter().collect::<Result<Vec<_>, _>>()?;
         if cx.run.tools_are_scripted() {
             share_out_scripted_tools(agent, &mut servers, cx)?;
         }

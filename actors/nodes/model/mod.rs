@@ -160,7 +160,9 @@ fn parse_extra_body(key: &str, value: &Value) -> Result<Map<String, Value>, Stri
 
 pub(super) fn parse_schema(key: &str, value: &Value) -> Result<Arc<Schema>, String> {
     parse::map(key, value)?;
-    Schema::compile(value).map(Arc::new).map_err(|why| format!("{key} is not a JSON Schema: {why}"))
+    Schema::compile_with_formats(value)
+        .map(Arc::new)
+        .map_err(|why| format!("{key} is not a JSON Schema: {why}"))
 }
 
 #[cfg(test)]

@@ -9,9 +9,12 @@ use crate::actors::ids;
 use crate::actors::node::{Context, Dynamic, Options, Question, parse};
 use crate::failure::Failure;
 use crate::policy::input::{APPROVE, InputKind, Risk};
+use crate::report::StepKind;
 use crate::suggest::did_you_mean;
 
 const EVERY_TOOL: &str = "*";
+/// Records that a list with placeholders asked for an approval.
+const GATED_STEP: &str = "gated";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Approval {
@@ -41,7 +44,7 @@ impl Approval {
         warning: &str,
         cx: &Context,
     ) -> Result<(), Failure> {
-        if cx.asked_before(step_name(step, call.0, call.2)).await?.is_none() {
+        if cx.recall::<bool>(StepKind::Custom, &format!("{step}.{GATED_STEP}")).is_none() {
             return Ok(());
         }
         let (signal, timeout) = (Dynamic::Fixed(APPROVE.into()), Dynamic::Fixed(DEFAULT_TIMEOUT));
@@ -90,6 +93,10 @@ impl Approval {
         warning: &str,
         cx: &Context,
     ) -> Result<(), Failure> {
+        if self.tools.as_ref().is_some_and(|tools| tools.fixed().is_none()) {
+            let name = format!("{step}.{GATED_STEP}");
+            cx.step(StepKind::Custom, name, || (), async |_| Ok(true)).await?;
+        }
         let (signal, timeout) = (self.signal.get(cx)?, self.timeout.value(cx)?);
         let prompt =
             format!("{warning}Tool '{tool}' wants to run with {encoded}. Approve or reject.");
@@ -97,11 +104,8 @@ impl Approval {
             context: json!({ "signal": signal, "tool": tool, "arguments": arguments }),
             ..Question::new(InputKind::Approval, Risk::High, prompt, timeout)
         };
-        match cx
-            .ask(step_name(step, tool, encoded), question)
-            .await?
-            .map(|answered| answered.answer)
-        {
+        let name = format!("{step}.approval.{}", ids::of(&[tool, encoded]));
+        match cx.ask(name, question).await?.map(|answered| answered.answer) {
             Some(answer) if answer.decision == APPROVE => Ok(()),
             Some(answer) => Err(Failure::refused(format_args!(
                 "Tool '{tool}' was rejected: {}",
@@ -120,10 +124,6 @@ impl Approval {
             other => other.unwrap_or_default().into_owned().into(),
         })
     }
-}
-
-fn step_name(step: &str, tool: &str, encoded: &str) -> String {
-    format!("{step}.approval.{}", ids::of(&[tool, encoded]))
 }
 
 /// The option `idempotent`: `true`, or tool names.

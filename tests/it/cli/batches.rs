@@ -279,3 +279,18 @@ async fn removed_rows_that_are_queued_are_cancelled_and_never_run() {
         ["refund"]
     );
 }
+
+#[tokio::test]
+async fn a_waiting_row_starts_anew_when_its_numbers_are_read_another_way() {
+    let project =
+        Project::with(&json!({ "type": "ASK_INPUT", "config": { "prompt": "${payload.sum}" } }));
+    project.write("rows.csv", "id;sum\n1;1.200\n");
+    for mark in ["point", "comma"] {
+        project
+            .run(&format!("run flow.json --each rows.csv --resume --decimal {mark}"))
+            .await
+            .exits(3);
+    }
+    let open = project.run("inputs --json").await.json();
+    assert_eq!(column(open.as_array().unwrap(), "/prompt"), ["1200"]);
+}

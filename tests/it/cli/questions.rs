@@ -108,17 +108,19 @@ async fn a_question_that_holds_a_call_open_is_answered_from_another_shell() {
 #[tokio::test]
 async fn an_answer_holds_for_what_was_asked_whatever_the_answering_shell_has_set() {
     let tools = ToolServer::start().await;
-    let gated = tools.config("echo", json!({ "requireApproval": ["${env.GATED:-add}"] }));
+    let gated =
+        json!({ "requireApproval": ["${env.GATED:-add}"], "arguments": { "text": "${env.SUM}" } });
+    let gated = tools.config("echo", gated);
     let project = Project::with(&json!({ "type": "MCP_TOOL_CALL", "config": gated }));
     project.write(".env", "GATED=echo\nSUM=5");
-    let ask = json!({ "type": "ASK_INPUT", "config": { "prompt": "Pay ${env.SUM}?" } });
+    let ask = json!({ "type": "ASK_INPUT", "config": { "prompt": "Pay?", "context": { "sum": "${env.SUM}" } } });
     project.write("ask.json", ask.to_string());
     let tool = project.run("run flow.json --json").await.exits(3).json();
     let sum = project.run("run ask.json --json").await.exits(3).json();
 
     project.write(".env", "SUM=5000");
     let answer = |run: &Value, with| format!("answer {} {with}", text(&run["inputs"][0]["id"]));
-    project.run(&answer(&tool, "reject")).await.exits(1).notes("was rejected");
+    project.run(&answer(&tool, "reject")).await.exits(3).notes("5000");
     assert_eq!(tools.calls().len(), 0);
     project.run(&answer(&sum, "approve")).await.exits(1).notes("reads differently");
     project.write(".env", "SUM=5");

@@ -250,3 +250,11 @@ async fn output_that_cannot_be_written_is_an_error() {
     let ended = Process::start(project.command("schema").stdout(full)).end().await;
     ended.exits(1).notes("cannot write to stdout");
 }
+
+#[tokio::test]
+async fn a_result_that_only_ends_a_printed_line_is_printed_too() {
+    let print = json!({ "actor": "out", "method": "print", "arguments": "not approved" });
+    let steps = [json!({ "states": [0, "end"], "actions": [print] })];
+    let project = Project::with(&json!({ "steps": steps, "output": "approved" }));
+    project.run("run flow.json").await.exits(0).prints("not approved\napproved\n");
+}

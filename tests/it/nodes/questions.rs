@@ -260,6 +260,8 @@ async fn an_unread_reject_holds_past_an_aggregate_another_question_and_a_default
         Runtime::builder().script(script).start().unwrap()
     };
     let (first, second) = (ask("first", json!({})), ask("second", json!({})));
+    let capitals = ask("ask", json!({ "kind": "APPROVAL", "options": ["Approve", "Reject"] }));
+    assert_has(error_with(answering(), json!([capitals, pay])).await, "after a reject");
     assert_has(error_with(answering(), json!([split, first, gather, pay])).await, "after a reject");
     assert_has(error_with(answering(), json!([first, second, pay])).await, "after a reject");
     for (default, error) in

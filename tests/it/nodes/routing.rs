@@ -102,3 +102,12 @@ fn edges_are_checked_against_ports() {
         assert_has(Workflow::parse("test.json", &text).unwrap_err(), expected);
     }
 }
+
+#[tokio::test]
+async fn a_branch_tells_long_ids_apart() {
+    let config = json!({ "selector": "payload", "cases": { "1234567890123456789": "it" }, "defaultPort": "other" });
+    let branch = spawn(&runtime(), "BRANCH", config).replying::<Vec<Output>>();
+    for (id, port) in [(1234567890123456789_u64, "it"), (1234567890123456700, "other")] {
+        assert_eq!(in_time(branch.send(json!(id))).await.unwrap()[0].port, port);
+    }
+}

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 use std::{fmt, io};
 
-use callboard::{Error, RunFilter, RunOptions, RunReport, Runtime, Timestamp};
+use callboard::{Error, RunFilter, RunOptions, RunRecord, Runtime, Timestamp};
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::Receiver;
 
@@ -51,7 +51,7 @@ impl fmt::Display for Key {
 #[derive(Default)]
 struct Alike {
     /// By place, the latest attempt of those that no row has claimed yet.
-    unclaimed: BTreeMap<usize, (u32, RunReport)>,
+    unclaimed: BTreeMap<usize, (u32, RunRecord)>,
     last_place: usize,
 }
 
@@ -84,7 +84,7 @@ impl History {
                 self.batch.clone_from(&key.batch);
             }
             if key.batch == self.batch {
-                self.remember(key, record.report);
+                self.remember(key, record);
             }
         }
         Ok(!self.earlier.is_empty())
@@ -97,12 +97,12 @@ impl History {
     }
 
     /// The row's key, and how the run with that key stands if there is one.
-    pub fn claim(&mut self, row: &Row) -> (Key, Option<RunReport>) {
+    pub fn claim(&mut self, row: &Row) -> (Key, Option<RunRecord>) {
         let (batch, content) = (self.batch.clone(), content_of(row));
         let mut key = Key { batch, content, place: row.line, attempt: 1 };
         let Some(alike) = self.earlier.get_mut(&key.content) else { return (key, None) };
-        if let Some((place, (attempt, report))) = alike.unclaimed.pop_first() {
-            return (Key { place, attempt, ..key }, Some(report));
+        if let Some((place, (attempt, run))) = alike.unclaimed.pop_first() {
+            return (Key { place, attempt, ..key }, Some(run));
         }
         key.place = row.line.max(alike.last_place + 1);
         alike.last_place = key.place;
@@ -121,7 +121,7 @@ impl History {
         }
         while let Some(row) = rows.recv().await.transpose()? {
             let run = to_claim.get_mut(&content_of(&row)).and_then(Iterator::next);
-            claimed.extend(run.map(|(_, report)| &report.run_id));
+            claimed.extend(run.map(|(_, run)| &run.report.run_id));
         }
         Ok(self
             .unfinished
@@ -140,12 +140,13 @@ impl History {
         options.tag(&self.tag)
     }
 
-    fn remember(&mut self, key: Key, report: RunReport) {
+    fn remember(&mut self, key: Key, run: RunRecord) {
+        let report = &run.report;
         self.unfinished.extend((!report.status.has_ended()).then(|| report.run_id.clone()));
         let alike = self.earlier.entry(key.content).or_default();
         alike.last_place = alike.last_place.max(key.place);
         if alike.unclaimed.get(&key.place).is_none_or(|(attempt, _)| *attempt < key.attempt) {
-            alike.unclaimed.insert(key.place, (key.attempt, report));
+            alike.unclaimed.insert(key.place, (key.attempt, run));
         }
     }
 }

@@ -18,8 +18,8 @@ use std::path::Path;
 use std::pin::pin;
 
 use callboard::{
-    Allowance, Error, Event, Listen, Run, RunOptions, RunReport, RunStatus, Step, StepKind, Value,
-    Workflow, json,
+    Allowance, Error, Event, Listen, Run, RunOptions, RunRecord, RunReport, RunStatus, Step,
+    StepKind, Value, Workflow, json,
 };
 use futures_util::{StreamExt, stream};
 
@@ -147,10 +147,10 @@ impl<'a> Batch<'a> {
         let settled = stream::poll_fn(|cx| rows.poll_recv(cx))
             .take_until(signal::received())
             .scan((), |(), row| ready(wanted(row, file).map_err(|e| cut_short.set(Some(e))).ok()))
-            .map(|row| {
+            .map(|mut row| {
                 let history = history.as_mut().filter(|_| row.fault.is_none());
                 let earlier = history.map(|history| history.claim(&row));
-                async move { (self.settle(&row, earlier).await, row) }
+                async move { (self.settle(&mut row, earlier).await, row) }
             })
             .buffered(self.args.parallel.map_or(ROWS_AT_ONCE, NonZeroUsize::get));
         let mut settled = pin!(settled);
@@ -185,7 +185,7 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    async fn settle(&self, row: &Row, claimed: Option<(Key, Option<RunReport>)>) -> Fate {
+    async fn settle(&self, row: &mut Row, claimed: Option<(Key, Option<RunRecord>)>) -> Fate {
         if let Some(fault) = &row.fault {
             return Fate::Bad(fault.clone());
         }
@@ -197,21 +197,31 @@ impl<'a> Batch<'a> {
 
     async fn reprint_or_run(
         &self,
-        row: &Row,
-        claimed: Option<(Key, Option<RunReport>)>,
+        row: &mut Row,
+        claimed: Option<(Key, Option<RunRecord>)>,
     ) -> Result<Fate, Error> {
         let runtime = &self.session.runtime;
         let (key, is_new) = match claimed {
-            Some((_, Some(done))) if done.status == RunStatus::Success => {
-                return Ok(Fate::Reprinted(done));
-            }
-            Some((key, Some(failed))) if failed.status.has_ended() => {
-                if runtime.steps(&failed.run_id).await?.iter().any(ran_a_tool) {
-                    return Ok(Fate::KeptFailed(failed));
+            Some((key, Some(RunRecord { mut report, input, .. }))) => {
+                // `--decimal` can give the same row another input.
+                if !report.status.has_ended() && *input != row.input {
+                    report = runtime.cancel(&report.run_id).await?;
                 }
-                (Some(key.next_attempt()), true)
+                let succeeded = report.status == RunStatus::Success;
+                if !report.status.has_ended() {
+                    (Some(key), false)
+                } else if succeeded || runtime.steps(&report.run_id).await?.iter().any(ran_a_tool) {
+                    row.input = input.json().clone();
+                    return Ok(if succeeded {
+                        Fate::Reprinted(report)
+                    } else {
+                        Fate::KeptFailed(report)
+                    });
+                } else {
+                    (Some(key.next_attempt()), true)
+                }
             }
-            Some((key, unfinished)) => (Some(key), unfinished.is_none()),
+            Some((key, None)) => (Some(key), true),
             None => (None, true),
         };
         if let Some(max) = self.args.max_cost.filter(|_| is_new)

@@ -110,11 +110,16 @@ impl Transcript {
         self.advance();
         let last_printed = self.end_printing();
         self.end_line();
+        let is_last_printed = |text: &str| {
+            last_printed
+                .strip_suffix(text)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with('\n'))
+        };
         let has_answer = self.voices.iter().flatten().any(|(_, voice)| *voice != Voice::Aside);
         let streamed = has_answer && !self.said.is_empty();
         for result in report.results.iter().filter(|_| self.speaks) {
             let is_new = match format::text_in(&result.payload).map(str::trim) {
-                Some(text) => !self.said.contains(text) && !last_printed.ends_with(text),
+                Some(text) => !self.said.contains(text) && !is_last_printed(text),
                 None => !streamed,
             };
             if is_new {
