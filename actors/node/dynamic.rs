@@ -9,7 +9,7 @@ use crate::expr::{Expression, JsonTemplate, Missing, Root, Scope, Template};
 use crate::failure::Failure;
 use crate::message::{Metadata, Payload};
 
-/// Text with `${...}` placeholders, parsed once. See [`Options::text`].
+/// Text with `${...}` placeholders, parsed once. See [`Options::text`](crate::Options::text).
 #[derive(Clone, Debug)]
 pub struct Text(pub(super) Template);
 
