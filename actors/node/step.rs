@@ -102,7 +102,7 @@ impl Effect<'_> {
             let mut intent = step.clone();
             intent.usage = intent.usage + estimate;
             mask(&mut intent.request, entry.secrets);
-            entry.journal.write(intent, None)
+            entry.journal.write(intent, self.change.take().map(|change| *change))
         };
         Ok(self.cx.off_the_clock(writing).await?)
     }
@@ -121,7 +121,7 @@ impl Effect<'_> {
         self.stopwatch.iter().for_each(|watch| watch.spent(usage));
     }
 
-    /// Changes a conversation in the same commit as the step's outcome.
+    /// Changes a conversation in the step's next commit: that of its intent, or of its outcome.
     pub(crate) fn commit_with(&self, change: Change) {
         self.change.set(Some(Box::new(change)));
     }

@@ -137,6 +137,7 @@ impl Node for ToolCallNode {
                 idempotent,
                 resends: !self.has_retry_policy,
                 budget,
+                stand_in: &|| None,
             };
             tool_use.call().await?
         };

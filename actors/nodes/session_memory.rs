@@ -1,5 +1,6 @@
 //! `SESSION_MEMORY`: a conversation's history, by workflow and conversation id.
 
+use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
@@ -90,14 +91,20 @@ impl<'a> Conversation<'a> {
         self.change(
             step,
             || json!({ "append": self.id, "turns": turns.len() }),
-            self.appending(turns),
+            self.appending(turns, &[step]),
         )
         .await
     }
 
-    /// Appends outside the journal, for a message that is being dropped for good.
-    pub(super) fn append_on_the_way_out(&self, turns: &[Arc<Turn>]) {
-        drop(self.cx.shared().store.backend().write(None, Some(self.appending(turns))));
+    /// Shows `turns` to other runs if this one is stopped before it has taken the append `step`.
+    pub(super) fn stand_in(&self, step: &str, turns: Vec<Arc<Turn>>) -> Change {
+        let (id, run) = (self.cx.outside_id(step), self.cx.run_id().into());
+        Change::StandIn { conversation: self.key(), turns, id, run, keep: self.cx.shared().keep() }
+    }
+
+    /// Appends outside the journal, in place of `steps`, for a message that is being dropped for good.
+    pub(super) fn append_on_the_way_out(&self, steps: &[String], turns: &[Arc<Turn>]) {
+        drop(self.cx.shared().store.backend().write(None, Some(self.appending(turns, steps))));
     }
 
     async fn delete(&self) -> Result<(), Failure> {
@@ -118,9 +125,15 @@ impl<'a> Conversation<'a> {
         self.cx.step(StepKind::Memory, step, request, commit).await
     }
 
-    fn appending(&self, turns: &[Arc<Turn>]) -> Change {
-        let (conversation, keep) = (self.key(), self.cx.shared().keep());
-        Change::Append { conversation, turns: turns.to_vec(), max_turns: self.max_turns, keep }
+    fn appending(&self, turns: &[Arc<Turn>], steps: &[impl Display]) -> Change {
+        let steps = if self.cx.run.journal.is_some() { steps } else { &[] };
+        Change::Append {
+            conversation: self.key(),
+            turns: turns.to_vec(),
+            replaces: steps.iter().map(|step| self.cx.outside_id(step)).collect(),
+            max_turns: self.max_turns,
+            keep: self.cx.shared().keep(),
+        }
     }
 
     /// The workflow's part is JSON, which ends unmistakably, so no id can reach another workflow.

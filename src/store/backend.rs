@@ -39,7 +39,8 @@ pub(crate) trait Backend: Send + Sync {
         None
     }
 
-    /// A conversation's turns. Reading counts as using it; one past its `ttl` is erased.
+    /// A conversation's turns, and after them the [stand-ins](Change::StandIn) of the runs that
+    /// nobody drives. Reading counts as using it; one past its `ttl` is erased.
     fn history(&self, conversation: &str, keep: Keep) -> Pending<Turns>;
 
     /// Journals a step of an owned run and changes a conversation, together; either may be absent.
@@ -81,7 +82,8 @@ pub(crate) trait Backend: Send + Sync {
     /// A run's steps, in the order in which they were first written.
     fn steps(&self, run: &str) -> Pending<Vec<Step>>;
 
-    /// Adds a question as open, unless one with its id is there. Gives what is stored.
+    /// Adds a question as open, unless one with its id is there. Gives what is stored. One that is
+    /// of no stored run counts as withdrawn once this handle has gone.
     fn open_input(&self, request: InputRequest) -> Pending<Input>;
 
     fn input(&self, id: &str) -> Pending<Option<Input>>;
@@ -141,11 +143,22 @@ pub(crate) struct Keep {
 }
 
 pub(crate) enum Change {
-    /// Adds turns, then applies [`trim`](super::trim).
+    /// Drops the stand-ins that it `replaces`, and makes turns of those whose runs have ended. Then
+    /// it adds its own, and applies [`trim`](super::trim).
     Append {
         conversation: String,
         turns: Vec<Arc<Turn>>,
+        replaces: Vec<String>,
         max_turns: usize,
+        keep: Keep,
+    },
+    /// Turns that stand in for those which `run` is going to append, in case it is stopped first.
+    /// It replaces an earlier one with its `id`.
+    StandIn {
+        conversation: String,
+        turns: Vec<Arc<Turn>>,
+        id: String,
+        run: String,
         keep: Keep,
     },
     Erase {

@@ -37,8 +37,20 @@ pub(super) fn trim_by_role<T>(turns: &[T], max_turns: usize, role: impl Fn(&T) -
     }
 }
 
-/// Each conversation with its last use, most recent first.
-pub(super) struct Conversations(LruCache<String, (Timestamp, Turns)>);
+/// Most recently used first.
+pub(super) struct Conversations(LruCache<String, Conversation>);
+
+struct Conversation {
+    used_at: Timestamp,
+    turns: Turns,
+    stand_ins: Vec<StandIn>,
+}
+
+struct StandIn {
+    id: String,
+    run: String,
+    turns: Vec<Arc<Turn>>,
+}
 
 impl Default for Conversations {
     fn default() -> Self {
@@ -47,31 +59,59 @@ impl Default for Conversations {
 }
 
 impl Conversations {
-    pub(super) fn read(&mut self, conversation: &str, keep: Keep) -> Turns {
+    pub(super) fn read(
+        &mut self,
+        conversation: &str,
+        keep: Keep,
+        is_driven: impl Fn(&str) -> bool,
+    ) -> Turns {
         self.expire(keep);
-        let Some((used, turns)) = self.0.get_mut(conversation) else { return Turns::default() };
-        *used = keep.now;
-        turns.clone()
+        let Some(found) = self.0.get_mut(conversation) else { return Turns::default() };
+        found.used_at = keep.now;
+        if found.stand_ins.is_empty() {
+            return found.turns.clone();
+        }
+        let stopped = found.stand_ins.iter().filter(|it| !is_driven(&it.run));
+        found.turns.iter().chain(stopped.flat_map(|it| &it.turns)).cloned().collect()
     }
 
-    pub(super) fn apply(&mut self, change: Change) {
+    pub(super) fn apply(&mut self, change: Change, has_ended: impl Fn(&str) -> bool) {
         match change {
             Change::Erase { conversation } => drop(self.0.pop(&conversation)),
-            Change::Append { conversation, turns, max_turns, keep } => {
-                let mut all: Vec<_> =
-                    self.read(&conversation, keep).iter().cloned().chain(turns).collect();
-                all.drain(..all.len() - trim(&all, max_turns).len());
-                self.0.put(conversation, (keep.now, all.into()));
-                while self.0.len() > keep.max_conversations.unwrap_or(DEFAULT_MAX_IN_MEMORY) {
-                    self.0.pop_lru();
-                }
+            Change::Append { conversation, turns, replaces, max_turns, keep } => {
+                self.edit(conversation, keep, |found| {
+                    found.stand_ins.retain(|it| !replaces.contains(&it.id));
+                    let left = found.stand_ins.extract_if(.., |it| has_ended(&it.run));
+                    let new = left.flat_map(|it| it.turns).chain(turns);
+                    let mut all: Vec<_> = found.turns.iter().cloned().chain(new).collect();
+                    all.drain(..all.len() - trim(&all, max_turns).len());
+                    found.turns = all.into();
+                });
             }
+            Change::StandIn { conversation, turns, id, run, keep } => {
+                self.edit(conversation, keep, |found| {
+                    found.stand_ins.retain(|it| it.id != id);
+                    found.stand_ins.push(StandIn { id, run, turns });
+                });
+            }
+        }
+    }
+
+    fn edit(&mut self, conversation: String, keep: Keep, change: impl FnOnce(&mut Conversation)) {
+        self.expire(keep);
+        let empty =
+            || Conversation { used_at: keep.now, turns: Turns::default(), stand_ins: Vec::new() };
+        let found = self.0.get_or_insert_mut(conversation, empty);
+        found.used_at = keep.now;
+        change(found);
+        while self.0.len() > keep.max_conversations.unwrap_or(DEFAULT_MAX_IN_MEMORY) {
+            self.0.pop_lru();
         }
     }
 
     pub(super) fn expire(&mut self, keep: Keep) {
         let Some(ttl) = keep.ttl else { return };
-        while self.0.peek_lru().is_some_and(|(_, (used, _))| used.after(ttl) <= keep.now) {
+        while self.0.peek_lru().is_some_and(|(_, oldest)| oldest.used_at.after(ttl) <= keep.now) {
             self.0.pop_lru();
         }
     }

@@ -169,7 +169,10 @@ impl Backend for MemoryStore {
     }
 
     fn history(&self, conversation: &str, keep: Keep) -> Pending<Turns> {
-        self.with(|state| Ok(state.conversations.read(conversation, keep)))
+        self.with(|State { conversations, runs, .. }| {
+            Ok(conversations
+                .read(conversation, keep, |id| runs.get(id).is_some_and(|run| run.owned)))
+        })
     }
 
     fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()> {
@@ -185,7 +188,8 @@ impl Backend for MemoryStore {
                     None => run.steps.push(step),
                 }
             }
-            change.into_iter().for_each(|change| state.conversations.apply(change));
+            let has_ended = |id: &str| state.runs.get(id).is_none_or(|run| run.ended_at.is_some());
+            change.into_iter().for_each(|change| state.conversations.apply(change, has_ended));
             Ok(())
         })
     }

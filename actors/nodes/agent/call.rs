@@ -10,6 +10,7 @@ use crate::actors::nodes::tools::{Approval, Asking, Finished, Provider, ToolRepl
 use crate::failure::Failure;
 use crate::llm::Action;
 use crate::policy::budget::Budget;
+use crate::store::Change;
 
 const HANDED_OVER: &str = "This call was handed to the application.";
 
@@ -72,7 +73,12 @@ impl<'a> Call<'a> {
         matches!(self.plan, Plan::Ask(..) | Plan::Run(Rules { approval: Some(_), .. }))
     }
 
-    pub(super) async fn answer(self, step: &str, cx: &Context) -> Answered<'a> {
+    pub(super) async fn answer(
+        self,
+        step: &str,
+        stand_in: &dyn Fn() -> Option<Change>,
+        cx: &Context,
+    ) -> Answered<'a> {
         let Self { tool, arguments, plan } = self;
         let server = if let Plan::Run(rules) = &plan { rules.server } else { None };
         let told = |Finished { reply, .. }| {
@@ -80,7 +86,7 @@ impl<'a> Call<'a> {
             (text_for_model(reply), success)
         };
         let outcome = match plan {
-            Plan::Run(rules) => rules.run(step, tool, &arguments, cx).await.map(told),
+            Plan::Run(rules) => rules.run(step, tool, &arguments, stand_in, cx).await.map(told),
             Plan::Ask(asking, budget) => {
                 Box::pin(asking.serve(step, &arguments, budget, cx)).await.map(told)
             }
@@ -146,6 +152,7 @@ impl<'a> Rules<'a> {
         step: &str,
         tool: &str,
         arguments: &Value,
+        stand_in: &dyn Fn() -> Option<Change>,
         cx: &Context,
     ) -> Result<Finished, Failure> {
         let Self { server, approval, may_repeat, idempotent, budget } = self;
@@ -162,6 +169,7 @@ impl<'a> Rules<'a> {
             idempotent,
             resends: true,
             budget,
+            stand_in,
         };
         tool_use.call().await
     }

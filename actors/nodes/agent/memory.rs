@@ -11,6 +11,7 @@ use crate::failure::{Failure, OUTCOME_UNKNOWN};
 use crate::llm::{Action, Turn};
 use crate::message::Metadata;
 use crate::report::Step;
+use crate::store::Change;
 
 /// Whether a journal holds an agent's tool call that its conversation lacks, as after a kill.
 pub(crate) fn has_an_unremembered_call(steps: &[Step]) -> bool {
@@ -86,8 +87,17 @@ impl<'a> Memory<'a> {
         if let Some(conversation) = conversation.filter(|_| call_by_call && !before.is_empty()) {
             conversation.append(&format!("append.{number}"), &std::mem::take(&mut before)).await?;
         }
-        let (results, is_over) = (vec![OnceCell::new(); calls], Cell::new(false));
-        Ok(OpenRound { cx, conversation, number, before, asked, results, call_by_call, is_over })
+        Ok(OpenRound {
+            cx,
+            conversation,
+            number,
+            before,
+            asked,
+            results: vec![OnceCell::new(); calls],
+            call_by_call,
+            has_stand_in: false.into(),
+            is_over: false.into(),
+        })
     }
 
     pub(super) async fn close(&mut self, answer: &Turn) -> Result<(), Failure> {
@@ -113,10 +123,24 @@ pub(super) struct OpenRound<'r> {
     /// Each call is stored as it ends. A stored run leaves memory to wait for a person, and if it
     /// is cancelled then, there is no round to drop.
     call_by_call: bool,
+    has_stand_in: Cell<bool>,
     is_over: Cell<bool>,
 }
 
 impl OpenRound<'_> {
+    /// What other runs are to see if this one is killed once the call `index` has been sent.
+    pub(super) fn stand_in(&self, index: usize) -> Option<Change> {
+        let conversation = self.conversation.filter(|_| self.cx.run.journal.is_some())?;
+        let (step, calls) = match self.call_by_call {
+            true => (self.step(Some(index)), self.asked.actions().get(index..=index)?),
+            false if self.has_stand_in.replace(true) => return None,
+            false => (self.step(None), self.asked.actions()),
+        };
+        let calls =
+            calls.iter().map(|call| (call, Turn::tool_result(call, cut_off(), true).into()));
+        Some(conversation.stand_in(&step, self.turns(!self.call_by_call || index == 0, calls)))
+    }
+
     pub(super) async fn record(
         &self,
         index: usize,
@@ -130,7 +154,7 @@ impl OpenRound<'_> {
             return Ok(());
         };
         let turns = self.turns(index == 0, [(call, result)].into_iter());
-        conversation.append(&format!("append.{}.{index}", self.number), &turns).await
+        conversation.append(&self.step(Some(index)), &turns).await
     }
 
     /// Gives every call's result, in order.
@@ -139,15 +163,21 @@ impl OpenRound<'_> {
         let ended =
             || self.calls().filter_map(|(call, result)| Some((call, result.get()?.clone())));
         if let Some(conversation) = self.conversation.filter(|_| !self.call_by_call) {
-            conversation
-                .append(&format!("append.{}", self.number), &self.turns(true, ended()))
-                .await?;
+            conversation.append(&self.step(None), &self.turns(true, ended())).await?;
         }
         Ok(ended().map(|(_, result)| result).collect())
     }
 
     pub(super) fn leave_to_a_resumed_run(&self) {
         self.is_over.set(true);
+    }
+
+    /// The step that stores one call, or else the whole round.
+    fn step(&self, call: Option<usize>) -> String {
+        match call {
+            Some(index) => format!("append.{}.{index}", self.number),
+            None => format!("append.{}", self.number),
+        }
     }
 
     fn calls(&self) -> impl Iterator<Item = (&Action, &OnceCell<Arc<Turn>>)> {
@@ -175,7 +205,7 @@ impl Drop for OpenRound<'_> {
         let unstored =
             || self.calls().filter(|(_, result)| !self.call_by_call || result.get().is_none());
         let stopped = if self.cx.unrepeatable.get() > 0 {
-            format!("{OUTCOME_UNKNOWN}: the run was stopped before this call ended")
+            cut_off()
         } else if unstored().any(|(_, result)| result.get().is_some()) {
             "the run was stopped before this call had a result".into()
         } else {
@@ -189,6 +219,12 @@ impl Drop for OpenRound<'_> {
                     .clone(),
             )
         });
-        conversation.append_on_the_way_out(&self.turns(!self.call_by_call, calls));
+        let steps = (0..self.results.len()).map(Some).chain([None]).map(|call| self.step(call));
+        let turns = self.turns(!self.call_by_call, calls);
+        conversation.append_on_the_way_out(&Vec::from_iter(steps), &turns);
     }
+}
+
+fn cut_off() -> String {
+    format!("{OUTCOME_UNKNOWN}: the run was stopped before this call ended")
 }

@@ -93,7 +93,8 @@ impl<'a> Rounds<'a> {
         let round =
             memory.open_round(number, asked, calls.iter().any(Call::needs_a_person)).await?;
         let answering = calls.into_iter().enumerate().map(async |(index, call)| {
-            let mut answered = call.answer(&format!("tool.{number}.{index}"), cx).await;
+            let (step, stand_in) = (format!("tool.{number}.{index}"), || round.stand_in(index));
+            let mut answered = call.answer(&step, &stand_in, cx).await;
             match answered.failure {
                 Some(failure) if failure.kind() == FailureKind::Interrupted => Err(failure),
                 _ => {

@@ -20,6 +20,7 @@ use crate::mcp::ToolResult;
 use crate::policy::budget::{Budget, WorstCase};
 use crate::policy::guards::check_tool_call;
 use crate::report::StepKind;
+use crate::store::Change;
 use crate::timestamp::millis;
 use crate::usage::Usage;
 
@@ -48,6 +49,8 @@ pub(crate) struct ToolUse<'a> {
     /// A lost reply is followed up here, since no retry policy will do it.
     pub resends: bool,
     pub budget: Option<Budget>,
+    /// What a conversation is to show of the call until it has the result.
+    pub stand_in: &'a dyn Fn() -> Option<Change>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -133,6 +136,11 @@ impl ToolUse<'_> {
             Provider::Server(_, Some(places)) => cx.off_the_clock(places.acquire()).await.ok(),
             _ => None,
         };
+        if !self.idempotent
+            && let Some(change) = (self.stand_in)()
+        {
+            effect.commit_with(change);
+        }
         effect.begin(Usage::ONE_CALL).await?;
         reservation.spent = Usage::ONE_CALL;
         effect.spent(Usage::ONE_CALL);

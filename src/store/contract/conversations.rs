@@ -55,3 +55,40 @@ pub(super) async fn a_change_commits_with_its_step_or_not_at_all(store: &dyn Bac
     assert_eq!(said(store, "c", forever()).await, "one ok three ok");
     assert_eq!(step_keys(store, "r").await, ["one", "three"]);
 }
+
+pub(super) async fn a_stand_in_shows_while_its_run_is_stopped(store: &dyn Backend) {
+    start(store, "r").await;
+    for (id, text) in [("one", "old"), ("one", "one"), ("two", "two")] {
+        store.write(Some(("r", intent(text))), stand_in("c", id, text)).await.unwrap();
+    }
+    store.write(None, exchange("c", "later", 2, forever())).await.unwrap();
+    assert_eq!(said(store, "c", forever()).await, "later ok");
+    store.release("r").await.unwrap();
+    assert_eq!(said(store, "c", forever()).await, "later ok one ? two ?");
+    assert_eq!(said(store, "other", forever()).await, "");
+
+    assert_eq!(claim(store, "r", 0).await, "taken");
+    store.write(None, exchange("c", "one", 9, forever())).await.unwrap();
+    wait(store, "r").await;
+    assert_eq!(said(store, "c", forever()).await, "later ok one ok two ?");
+
+    assert_eq!(claim(store, "r", 100).await, "taken");
+    store.finish(success("r"), at(100)).await.unwrap();
+    store.prune(at(200), forever()).await.unwrap();
+    assert_eq!(said(store, "c", forever()).await, "later ok one ok two ?");
+    store.write(None, exchange("c", "next", 6, forever())).await.unwrap();
+    assert_eq!(said(store, "c", forever()).await, "one ok two ? next ok");
+}
+
+pub(super) async fn a_stand_in_leaves_with_its_conversation(store: &dyn Backend) {
+    start(store, "r").await;
+    for name in ["erased", "expired"] {
+        store.write(Some(("r", intent(name))), stand_in(name, name, "one")).await.unwrap();
+    }
+    store.release("r").await.unwrap();
+    store.write(None, erase("erased")).await.unwrap();
+    store.write(None, exchange("erased", "anew", 9, forever())).await.unwrap();
+    assert_eq!(said(store, "erased", forever()).await, "anew ok");
+    assert_eq!(said(store, "expired", ten_seconds(9)).await, "one ?");
+    assert_eq!(said(store, "expired", ten_seconds(19)).await, "");
+}

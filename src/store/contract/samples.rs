@@ -97,7 +97,7 @@ pub(crate) fn ten_seconds(now: u64) -> Keep {
     Keep { now: at(now), ttl: Some(Duration::from_secs(10)), ..forever() }
 }
 
-/// Appends a user's turn and the reply to it.
+/// Appends a user's turn and the reply to it, in place of any stand-in with `text` for its id.
 pub(crate) fn exchange(
     conversation: &str,
     text: &str,
@@ -105,7 +105,15 @@ pub(crate) fn exchange(
     keep: Keep,
 ) -> Option<Change> {
     let turns = vec![Arc::new(Turn::user(text.into())), Arc::new(Turn::assistant("ok".into()))];
-    Some(Change::Append { conversation: conversation.into(), turns, max_turns, keep })
+    let (conversation, replaces) = (conversation.into(), vec![text.into()]);
+    Some(Change::Append { conversation, turns, replaces, max_turns, keep })
+}
+
+/// A stand-in of the run `r`.
+pub(crate) fn stand_in(conversation: &str, id: &str, text: &str) -> Option<Change> {
+    let turns = vec![Arc::new(Turn::user(text.into())), Arc::new(Turn::assistant("?".into()))];
+    let (conversation, id) = (conversation.into(), id.into());
+    Some(Change::StandIn { conversation, turns, id, run: "r".into(), keep: forever() })
 }
 
 pub(crate) fn erase(conversation: &str) -> Option<Change> {

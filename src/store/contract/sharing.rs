@@ -27,8 +27,11 @@ pub(super) async fn a_dead_owners_runs_are_claimable(site: &impl Site) {
     join_all(["r", "next"].map(|id| owner.backend().create(queued(id, "k")))).await;
     start(owner.backend(), "waiting").await;
     wait(owner.backend(), "waiting").await;
+    owner.backend().write(Some(("r", intent("call"))), stand_in("c", "id", "one")).await.unwrap();
     assert_eq!(claim(heir, "next", 0).await, "busy");
+    assert_eq!(said(heir, "c", forever()).await, "");
     drop(owner);
+    assert_eq!(said(heir, "c", forever()).await, "one ?");
     assert!(!record(heir, "r").await.driven);
     assert_eq!(ready(heir, 0).await, ["r"]);
     assert_eq!(claim(heir, "next", 0).await, "resting");
@@ -42,6 +45,18 @@ pub(super) async fn dropping_a_handle_flushes_its_writes(site: &impl Site) {
     keys.iter().for_each(|key| drop(store.backend().write(Some(("r", intent(key))), None)));
     drop(store);
     assert_eq!(step_keys(site.open().backend(), "r").await, keys);
+}
+
+pub(super) async fn a_question_outside_any_run_goes_with_its_asker(site: &impl Site) {
+    let (asker, other) = (site.open(), site.open());
+    let other = other.backend();
+    asker.backend().open_input(question("q", "not stored", 100)).await.unwrap();
+    assert_eq!(other.open_inputs(None, at(0)).await.unwrap().len(), 1);
+    drop(asker);
+    assert_eq!(other.open_inputs(None, at(0)).await, Ok(Vec::new()));
+    assert_eq!(other.input("q").await.unwrap().unwrap().state, InputState::Withdrawn);
+    let late = other.close_input("q", answered("approve")).await;
+    assert_eq!(late, Ok(Some((InputState::Withdrawn, false))));
 }
 
 pub(super) async fn one_of_two_racing_claims_wins(site: &impl Site) {

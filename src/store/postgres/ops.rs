@@ -1,13 +1,14 @@
 //! Writes, in the shape that `callboard.apply` reads them.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::clock::Skew;
 use super::server::Fault;
-use crate::llm::Role;
+use crate::llm::{Role, Turn};
 use crate::report::{RunStatus, Step};
 use crate::store::json::is_readable;
 use crate::store::{Change, Keep, NewRun};
@@ -193,7 +194,15 @@ pub(super) enum Edit<'a> {
         #[serde(flatten)]
         to: Use<'a>,
         turns: Vec<(Role, String)>,
+        replaces: Vec<Name<'a>>,
         max_turns: i64,
+    },
+    StandIn {
+        #[serde(flatten)]
+        to: Use<'a>,
+        turns: Vec<(Role, String)>,
+        stand_in: Name<'a>,
+        of_run: Name<'a>,
     },
     Erase {
         conversation: Name<'a>,
@@ -204,16 +213,24 @@ impl<'a> Edit<'a> {
     pub(super) fn new(change: &'a Change, skew: &Skew) -> Result<Self, Fault> {
         Ok(match change {
             Change::Erase { conversation } => Self::Erase { conversation: name(conversation) },
-            Change::Append { conversation, turns, max_turns, keep } => Self::Append {
+            Change::Append { conversation, turns, replaces, max_turns, keep } => Self::Append {
                 to: Use::new(conversation, *keep, skew),
-                turns: turns
-                    .iter()
-                    .map(|turn| Ok((turn.role(), serde_json::to_string(turn)?)))
-                    .collect::<Result<_, Fault>>()?,
+                turns: with_roles(turns)?,
+                replaces: replaces.iter().map(|id| name(id)).collect(),
                 max_turns: count(*max_turns),
+            },
+            Change::StandIn { conversation, turns, id, run, keep } => Self::StandIn {
+                to: Use::new(conversation, *keep, skew),
+                turns: with_roles(turns)?,
+                stand_in: name(id),
+                of_run: name(run),
             },
         })
     }
+}
+
+fn with_roles(turns: &[Arc<Turn>]) -> Result<Vec<(Role, String)>, Fault> {
+    turns.iter().map(|turn| Ok((turn.role(), serde_json::to_string(turn)?))).collect()
 }
 
 /// JSON text for data from outside. One row that cannot be read back would fail every listing.

@@ -92,9 +92,10 @@ impl Reader {
     }
 
     pub(super) async fn input(&self, id: &str) -> Result<Option<Input>, Fault> {
-        let sql = "SELECT request, closed FROM callboard.inputs WHERE id = $1";
+        let sql =
+            "SELECT request, callboard.closing_of($2, i) FROM callboard.inputs i WHERE id = $1";
         let row: Option<(String, _)> =
-            query_as(sql).bind(&*name(id)).fetch_optional(&self.pool).await?;
+            query_as(sql).bind(&*name(id)).bind(self.worker.id).fetch_optional(&self.pool).await?;
         row.map(|(request, closed)| input(&self.worker, &request, closed)).transpose()
     }
 
@@ -103,8 +104,10 @@ impl Reader {
         run: Option<&str>,
         now: Timestamp,
     ) -> Result<Vec<InputRequest>, Fault> {
-        let mut sql = QueryBuilder::new("SELECT request FROM callboard.inputs");
+        let mut sql = QueryBuilder::new("SELECT request FROM callboard.inputs i");
         sql.push(" WHERE closed IS NULL AND expires_at > ").push_bind(self.worker.skew.stored(now));
+        sql.push(" AND (worker IS NULL OR callboard.closing_of(").push_bind(self.worker.id);
+        sql.push(", i) IS NULL)");
         if let Some(run) = run {
             sql.push(" AND run_id = ").push_bind(name(run).into_owned());
         }

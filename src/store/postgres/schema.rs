@@ -5,7 +5,8 @@ use sqlx::{Connection, Executor, PgConnection, query, query_scalar};
 use super::server::{Fault, Server};
 
 /// Only ever added to. A database's version is the number that it has had.
-const MIGRATIONS: [&str; 2] = [include_str!("v1.sql"), include_str!("v2.sql")];
+const MIGRATIONS: [&str; 3] =
+    [include_str!("v1.sql"), include_str!("v2.sql"), include_str!("v3.sql")];
 
 /// Replaced after the migrations, so a change to one of these needs a new version too.
 const FUNCTIONS: [&str; 6] = [

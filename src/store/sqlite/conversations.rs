@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::fault::Fault;
+use super::owners::OwnerId;
 use super::transaction::{Json, Millis, Tx, count, json};
 use crate::llm::{Role, Turn};
 use crate::store::conversation::trim_by_role;
@@ -15,7 +16,31 @@ pub(super) fn read(tx: &Tx, id: &str, keep: Keep) -> Result<Turns, Fault> {
         touch(tx, seq, keep)?;
     }
     let sql = "SELECT turn FROM turns WHERE conversation = ? ORDER BY seq";
-    Ok(tx.all(sql, [seq], |row| json(row, 0))?.into())
+    let mut turns = tx.all(sql, [seq], |row| json(row, 0))?;
+    for stand_in in stand_ins(tx, seq)? {
+        if !tx.is_driven(&stand_in.run, stand_in.owner)? {
+            turns.extend(stand_in.turns);
+        }
+    }
+    Ok(turns.into())
+}
+
+struct StandIn {
+    id: String,
+    turns: Vec<Arc<Turn>>,
+    run: String,
+    owner: Option<OwnerId>,
+    has_ended: bool,
+}
+
+fn stand_ins(tx: &Tx, seq: i64) -> Result<Vec<StandIn>, Fault> {
+    let sql = "SELECT stand_ins.id, turns, run, owner, runs.id IS NULL OR ended_at IS NOT NULL
+        FROM stand_ins LEFT JOIN runs ON runs.id = run
+        WHERE conversation = ? ORDER BY stand_ins.seq";
+    tx.all(sql, [seq], |row| {
+        let (id, turns, run) = (row.get(0)?, json(row, 1)?, row.get(2)?);
+        Ok(StandIn { id, turns, run, owner: row.get(3)?, has_ended: row.get(4)? })
+    })
 }
 
 pub(super) fn apply(tx: &Tx, change: &Change) -> Result<(), Fault> {
@@ -25,15 +50,38 @@ pub(super) fn apply(tx: &Tx, change: &Change) -> Result<(), Fault> {
             tx.hasten_scrub();
             Ok(())
         }
-        Change::Append { conversation, turns, max_turns, keep } => {
-            let known = find(tx, conversation, *keep)?;
-            let seq = known.map_or_else(|| add(tx, conversation), Ok)?;
-            append(tx, seq, turns)?;
-            touch(tx, seq, *keep)?;
-            trim(tx, seq, *max_turns)?;
-            keep.max_conversations.filter(|_| known.is_none()).map_or(Ok(()), |max| evict(tx, max))
+        Change::Append { conversation, turns, replaces, max_turns, keep } => {
+            edit(tx, conversation, *keep, |seq| {
+                let sql = "DELETE FROM stand_ins WHERE conversation = ? AND id = ?";
+                replaces.iter().try_for_each(|id| tx.execute(sql, (seq, id)).map(drop))?;
+                for left in stand_ins(tx, seq)?.iter().filter(|it| it.has_ended) {
+                    tx.execute(sql, (seq, &left.id))?;
+                    append(tx, seq, &left.turns)?;
+                }
+                append(tx, seq, turns)?;
+                trim(tx, seq, *max_turns)
+            })
+        }
+        Change::StandIn { conversation, turns, id, run, keep } => {
+            let sql = "REPLACE INTO stand_ins (conversation, id, run, turns) VALUES (?, ?, ?, ?)";
+            edit(tx, conversation, *keep, |seq| {
+                tx.execute(sql, (seq, id, run, Json(turns))).map(drop)
+            })
         }
     }
+}
+
+fn edit(
+    tx: &Tx,
+    id: &str,
+    keep: Keep,
+    change: impl FnOnce(i64) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let known = find(tx, id, keep)?;
+    let seq = known.map_or_else(|| add(tx, id), Ok)?;
+    touch(tx, seq, keep)?;
+    change(seq)?;
+    keep.max_conversations.filter(|_| known.is_none()).map_or(Ok(()), |max| evict(tx, max))
 }
 
 /// Erases a batch of those past their `ttl`, and says whether more may be left.

@@ -3,28 +3,40 @@
 use rusqlite::Row;
 
 use super::fault::Fault;
+use super::owners::OwnerId;
 use super::transaction::{Json, Millis, Tx, json, readable};
 use crate::policy::input::InputRequest;
 use crate::store::{Input, InputState};
 use crate::timestamp::Timestamp;
 
 pub(super) fn find(tx: &Tx, id: &str) -> Result<Option<Input>, Fault> {
-    tx.first("SELECT request, closed FROM inputs WHERE id = ?", [id], |row| {
-        let state = row.get::<_, Option<_>>(1)?.map_or(InputState::Open, |Json(state)| state);
-        Ok(Input { request: json(row, 0)?, state })
-    })
+    let found =
+        tx.first("SELECT request, asker, closed FROM inputs WHERE id = ?", [id], |row| {
+            Ok((json(row, 0)?, row.get(1)?, row.get(2)?))
+        })?;
+    let Some((request, asker, closed)) = found else { return Ok(None) };
+    let state = match closed {
+        Some(Json(state)) => state,
+        None if is_awaited(tx, asker)? => InputState::Open,
+        None => InputState::Withdrawn,
+    };
+    Ok(Some(Input { request, state }))
+}
+
+fn is_awaited(tx: &Tx, asker: Option<OwnerId>) -> Result<bool, Fault> {
+    Ok(asker.map_or(Ok(true), |asker| tx.session.owners.is_alive(asker))?)
 }
 
 pub(super) fn open(tx: &Tx, request: &InputRequest) -> Result<Input, Fault> {
     if let Some(known) = find(tx, &request.id)? {
         return Ok(known);
     }
-    let sql = "INSERT INTO inputs (id, run_id, stray, expires_at, request)
-        VALUES (?1, ?2, NOT EXISTS (SELECT 1 FROM runs WHERE id = ?2), ?3, ?4)";
-    tx.execute(
-        sql,
-        (&request.id, &request.run_id, Millis(request.expires_at), readable(request)?),
-    )?;
+    let InputRequest { id, run_id, expires_at, .. } = request;
+    let stray = !tx.exists("SELECT 1 FROM runs WHERE id = ?", [run_id])?;
+    let asker = stray.then(|| tx.enrol()).transpose()?;
+    let sql = "INSERT INTO inputs (id, run_id, stray, asker, expires_at, request)
+        VALUES (?, ?, ?, ?, ?, ?)";
+    tx.execute(sql, (id, run_id, stray, asker, Millis(*expires_at), readable(request)?))?;
     Ok(Input { request: request.clone(), state: InputState::Open })
 }
 
@@ -48,13 +60,16 @@ pub(super) fn list_open(
     run: Option<&str>,
     now: Timestamp,
 ) -> Result<Vec<InputRequest>, Fault> {
-    let request = |row: &Row| json(row, 0);
-    let Some(run) = run else {
-        let sql = "SELECT request FROM inputs INDEXED BY inputs_open
+    let read = |row: &Row| Ok((json(row, 0)?, row.get(1)?));
+    let found = if let Some(run) = run {
+        let sql = "SELECT request, asker FROM inputs
+            WHERE run_id = ? AND closed IS NULL AND expires_at > ? ORDER BY seq";
+        tx.all(sql, (run, Millis(now)), read)?
+    } else {
+        let sql = "SELECT request, asker FROM inputs INDEXED BY inputs_open
             WHERE closed IS NULL AND expires_at > ? ORDER BY seq";
-        return tx.all(sql, [Millis(now)], request);
+        tx.all(sql, [Millis(now)], read)?
     };
-    let sql = "SELECT request FROM inputs
-        WHERE run_id = ? AND closed IS NULL AND expires_at > ? ORDER BY seq";
-    tx.all(sql, (run, Millis(now)), request)
+    let awaited = |(request, asker)| is_awaited(tx, asker).map(|is| is.then_some(request));
+    found.into_iter().filter_map(|row| awaited(row).transpose()).collect()
 }

@@ -12,7 +12,8 @@ use super::files;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Clbd");
 
 /// A file's `user_version` counts those that it has had. Add to the end, and never edit one.
-const MIGRATIONS: &[&str] = &[include_str!("v1.sql"), include_str!("v2.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("v1.sql"), include_str!("v2.sql"), include_str!("v3.sql")];
 
 /// More than there are statements.
 const CACHED_STATEMENTS: usize = 96;

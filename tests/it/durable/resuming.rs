@@ -95,6 +95,63 @@ async fn a_person_decides_on_a_call_whose_outcome_is_unknown() {
 }
 
 #[tokio::test]
+async fn a_new_turn_knows_of_a_call_that_was_cut_off_and_does_not_repeat_it_unasked() {
+    let (site, shop) = (Site::new(), Shop::open().await);
+    let id = cut_off_in_a_refund(&site, &shop, json!({})).await;
+    let (runtime, flow) = (site.runtime(), shop.agent(json!({})));
+    let ask_again = async || {
+        let waiting = start_and_wait(&runtime, &flow, says("refund")).await;
+        assert!(waiting.inputs[0].prompt.contains("earlier call to this tool is unknown"));
+        let cut_off = "Error: outcome unknown: the run was stopped before this call ended";
+        assert_eq!(shop.last_heard(), ["refund", cut_off, "refund"]);
+    };
+    ask_again().await;
+    let unknown = resume(&runtime, &id).await;
+    ask_again().await;
+    assert_eq!(shop.refunds(), 1);
+
+    answer(&runtime, &unknown, Answer::new("done").text("paid")).await;
+    let again = in_time(runtime.run(&flow, says("refund"))).await.unwrap();
+    assert_eq!(content_of(&again), "re: refunded order 7");
+    assert_eq!(shop.last_heard(), ["refund", "paid", "re: paid", "refund", "refunded order 7"]);
+}
+
+#[tokio::test]
+async fn a_call_that_timed_out_is_remembered_once_while_its_run_waits() {
+    let (site, shop) = (Site::new(), Shop::open().await);
+    let options = json!({ "timeoutSeconds": 2, "engine": { "onError": "ROUTE" } });
+    let flow = workflow(json!({
+        "workflowId": "desk",
+        "nodes": [shop.agent_node(json!({}), options), question("ask", json!({}))],
+        "edges": [{ "source": "agent", "target": "ask", "sourcePort": "error" }],
+    }));
+    shop.tools.hold();
+    let runtime = site.runtime();
+    start_and_wait(&runtime, &flow, says("refund")).await;
+    assert_eq!(history_of(&runtime, "ann").await.as_array().unwrap().len(), 3);
+}
+
+#[tokio::test]
+async fn a_new_turn_knows_only_of_the_call_that_was_approved_and_cut_off() {
+    let (site, tools) = (Site::new(), ToolServer::start().await);
+    let refund = |order| ("refund".into(), json!({ "order": order, "customer": "c" }));
+    let model = MockModel::with(move |_, _| ModelReply::Calls(vec![refund(1), refund(2)])).await;
+    let (shop, first) = (Shop { model, tools }, site.runtime());
+    let waiting = start_and_wait(&first, &shop.careful_agent(), says("refund")).await;
+    let second = waiting.inputs.iter().find(|input| input.context["arguments"]["order"] == 2);
+    shop.tools.hold();
+    let run = first.answer(&second.unwrap().id, "approve", &operator()).await.unwrap();
+    eventually(async || shop.refunds() == 1).await;
+    interrupt(first, run.unwrap()).await;
+
+    let history = history_of(&site.runtime(), "ann").await;
+    let [_, asked, result] = history.as_array().unwrap().as_slice() else { panic!("{history}") };
+    let orders = asked["actions"].as_array().unwrap().iter().map(|it| &it["arguments"]["order"]);
+    assert_eq!(Vec::from_iter(orders), [2]);
+    assert!(result["content"].as_str().unwrap().starts_with("outcome unknown"));
+}
+
+#[tokio::test]
 async fn an_idempotent_call_is_sent_again_unasked_under_the_same_step_id() {
     let (site, shop) = (Site::new(), Shop::open().await);
     let id = cut_off_in_a_refund(&site, &shop, json!({ "idempotent": ["refund"] })).await;

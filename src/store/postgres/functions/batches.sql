@@ -67,8 +67,7 @@ BEGIN
         given := given || outcome::text;
         -- What is large is read afresh, so as not to be written with the outcomes.
         IF op->>'op' = 'history' THEN
-            outcome := outcome || ARRAY(
-                SELECT turn FROM callboard.turns WHERE conversation = op->>'conversation' ORDER BY seq);
+            outcome := outcome || callboard.history(me, op->>'conversation');
         ELSIF outcome[1] = 'taken' THEN
             outcome := outcome || callboard.belongings(op->>'run');
         END IF;

@@ -11,14 +11,29 @@ BEGIN
     RETURN EXISTS (SELECT FROM callboard.runs WHERE id = run) AND (callboard.fence(me, run)).id IS NULL;
 END $$;
 
+-- How a question was closed, if it was. One whose asker has gone counts as withdrawn.
+CREATE OR REPLACE FUNCTION callboard.closing_of(me bigint, question callboard.inputs) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF question.closed IS NULL AND question.worker <> me AND callboard.in_touch(me) AND NOT EXISTS (
+        SELECT FROM callboard.workers WHERE id = question.worker
+        AND renewed_at > clock_timestamp() - make_interval(secs => callboard.lease_seconds())
+    ) THEN
+        RETURN '{"state":"WITHDRAWN"}';
+    END IF;
+    RETURN question.closed;
+END $$;
+
 CREATE OR REPLACE FUNCTION callboard.open_input(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
-DECLARE known callboard.inputs;
+DECLARE
+    known callboard.inputs;
+    stored_run bigint := (SELECT seq FROM callboard.runs WHERE id = op->>'run');
 BEGIN
     SELECT * INTO known FROM callboard.inputs WHERE id = op->>'question';
     IF FOUND THEN RETURN array_remove(ARRAY['known', known.request, known.closed], NULL); END IF;
     IF callboard.is_anothers(me, op->>'run') THEN RETURN ARRAY['not owner']; END IF;
-    INSERT INTO callboard.inputs (id, run_id, run, expires_at, request) VALUES (
-        op->>'question', op->>'run', (SELECT seq FROM callboard.runs WHERE id = op->>'run'),
+    INSERT INTO callboard.inputs (id, run_id, run, worker, expires_at, request) VALUES (
+        op->>'question', op->>'run', stored_run, CASE WHEN stored_run IS NULL THEN me END,
         (op->'expiresAt')::bigint, op->>'request');
     RETURN ARRAY['opened'];
 END $$;
@@ -28,6 +43,7 @@ DECLARE known callboard.inputs;
 BEGIN
     SELECT * INTO known FROM callboard.inputs WHERE id = op->>'question';
     IF NOT FOUND THEN RETURN ARRAY['unknown']; END IF;
+    known.closed := callboard.closing_of(me, known);
     IF known.closed IS NOT NULL THEN RETURN ARRAY['known', known.closed]; END IF;
     IF (op->'byAsker')::boolean AND callboard.is_anothers(me, known.run_id) THEN RETURN ARRAY['not owner']; END IF;
     UPDATE callboard.inputs SET closed = op->>'state' WHERE id = known.id;

@@ -82,7 +82,9 @@ BEGIN
         INSERT INTO callboard.steps (run, key, usage, step) VALUES (r.seq, op->>'key', op->>'usage', op->>'step')
         ON CONFLICT (run, key) DO UPDATE SET usage = excluded.usage, step = excluded.step;
     END IF;
-    IF op ? 'turns' THEN
+    IF op ? 'standIn' THEN
+        PERFORM callboard.stand_in(op);
+    ELSIF op ? 'turns' THEN
         PERFORM callboard.append(op);
     ELSIF op ? 'conversation' THEN
         DELETE FROM callboard.conversations WHERE id = op->>'conversation';
