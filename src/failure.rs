@@ -58,6 +58,9 @@ struct Details {
     result: Option<Payload>,
     #[serde(skip)]
     retry_after: Option<Duration>,
+    /// A secret or a variable is missing, which another process may have.
+    #[serde(skip)]
+    is_a_lack: bool,
 }
 
 impl Failure {
@@ -92,9 +95,21 @@ impl Failure {
         Self::of(FailureKind::Interrupted, "the runtime has shut down")
     }
 
+    pub(crate) fn strayed() -> Self {
+        let why = "the run takes another way here than its journal did, as when a variable or a secret differs";
+        Self::of(FailureKind::Interrupted, why)
+    }
+
     pub(crate) fn of(kind: FailureKind, cause: impl fmt::Display) -> Self {
         let cause = cause.to_string();
-        Self(Box::new(Details { kind, cause, prefix: None, result: None, retry_after: None }))
+        Self(Box::new(Details {
+            kind,
+            cause,
+            prefix: None,
+            result: None,
+            retry_after: None,
+            is_a_lack: false,
+        }))
     }
 
     /// What sort of failure this is.
@@ -115,6 +130,10 @@ impl Failure {
     pub(crate) fn is_of_a_call(&self) -> bool {
         use FailureKind::{BudgetSpent, Failed, OutcomeUnknown, Refused, Transient};
         matches!(self.0.kind, Refused | BudgetSpent | Transient | Failed | OutcomeUnknown)
+    }
+
+    pub(crate) fn is_a_lack(&self) -> bool {
+        self.0.is_a_lack
     }
 
     pub(crate) fn prefixed(mut self, prefix: impl Into<String>) -> Self {
@@ -166,6 +185,9 @@ impl std::error::Error for Failure {}
 
 impl From<ExprError> for Failure {
     fn from(error: ExprError) -> Self {
-        Self::invalid(error)
+        let mut failure = Self::invalid(&error);
+        failure.0.is_a_lack =
+            matches!(error, ExprError::Unset { .. } | ExprError::SecretNotFound(_));
+        failure
     }
 }

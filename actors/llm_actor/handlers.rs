@@ -94,7 +94,7 @@ impl Handler<Action> for LlmActor {
             "prompt" => return self.ask(Query::prompt(action.text().into()), action.step_id),
             "status" => return self.ask(Ok(Query::Status), action.step_id),
             "listTools" => return self.ask(Ok(Query::ListTools), None),
-            "setUrl" => line.set_url(&action.text(), false),
+            "setUrl" => line.set_url(action.text().to_string().into()),
             "setToken" => SecretRef::parse(&action.text())
                 .map(|token| line.set_token(token))
                 .map_err(Failure::invalid),
@@ -136,7 +136,7 @@ impl Handler<SetUrl> for LlmActor {
     type Result = ActionResult;
 
     fn handle(&mut self, SetUrl(url): SetUrl, _: &mut Context<Self>) -> ActionResult {
-        self.setup.line.set_url(&url, false).into()
+        self.setup.line.set_url(url.into()).into()
     }
 }
 

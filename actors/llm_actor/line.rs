@@ -13,7 +13,7 @@ use crate::actors::run::Names;
 use crate::actors::runtime::Services;
 use crate::client::http::Target;
 use crate::client::mcp::{Connection, Lease, McpClient, McpError, Outcome, Server, ToolCall};
-use crate::expr::{ExprError, SecretRef};
+use crate::expr::{ExprError, SecretRef, UrlText};
 use crate::failure::Failure;
 use crate::mcp::{ProtocolVersion, ToolResult, VersionChoice};
 use crate::policy::guards::check_tool_call;
@@ -71,14 +71,15 @@ impl Default for Line {
 }
 
 impl Line {
-    pub(crate) fn set_url(&mut self, url: &str, host_from_data: bool) -> Result<String, Failure> {
-        let target = Arc::new(parse_target(url)?);
+    pub(crate) fn set_url(&mut self, url: UrlText) -> Result<String, Failure> {
+        let mut target = parse_target(&url.text)?;
+        url.secrets.into_iter().for_each(|secret| target.conceal(secret));
         if target.url().origin() != self.target()?.url().origin() {
             self.token = None;
         }
         let done = format!("URL set to {target}");
         log::info!("LLM endpoint set to: {target}");
-        (self.target, self.host_from_data) = (Some(target), host_from_data);
+        (self.target, self.host_from_data) = (Some(target.into()), url.host_from_data);
         self.drop_session();
         Ok(done)
     }
@@ -245,7 +246,10 @@ mod tests {
             ("http://example.test/mcp/_all", "http://example.test/mcp/_all"),
             ("http://me:hunter2@example.test?key=hunter2", "http://example.test/mcp"),
         ] {
-            assert_eq!(Line::default().set_url(given, false), Ok(format!("URL set to {used}")));
+            assert_eq!(
+                Line::default().set_url(given.to_owned().into()),
+                Ok(format!("URL set to {used}"))
+            );
         }
     }
 }

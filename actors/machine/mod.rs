@@ -21,7 +21,7 @@ pub(crate) use self::staff::{Application, staff};
 use super::event::{Event, Source};
 use super::llm_actor::Line;
 use super::node::{DEFAULT_PORT, Host};
-use super::run::{RunState, Stopped};
+use super::run::{Journal, RunState, Stopped};
 use super::runtime::Shared;
 use crate::expr::Missing;
 use crate::failure::Failure;
@@ -41,6 +41,7 @@ struct Walk<'a> {
     /// How often each step has succeeded.
     times: Vec<usize>,
     messages: usize,
+    last_failure: Option<Failure>,
 }
 
 /// Why a step was abandoned.
@@ -59,26 +60,59 @@ pub(super) async fn walk(
     let _branch = run.activity.branch();
     run.keep_doubts();
     let (memory, times) = (Memory::new(machine, run, &run.input), vec![0; machine.steps.len()]);
-    let lines = HashMap::new();
-    let mut walk = Walk { machine, shared, hosts, run, memory, lines, times, messages: 0 };
-    let mut iteration = 0;
-    while let Some(exits) = &machine.states[walk.memory.state].exits {
-        if iteration == machine.max_iterations {
-            let limit = format!("Maximum iterations ({iteration}) exceeded (maxIterations)");
-            return Err(Stopped { node: None, failure: Failure::fatal(limit) });
-        }
-        walk.memory.state = walk.leave_state(exits, iteration).await?;
-        iteration += 1;
-        // A loop of built-ins never waits, and must still let other runs and a cancel through.
-        consume_budget().await;
-    }
-    let failed = |failure: Failure| Stopped { node: None, failure: failure.prefixed("output") };
+    let (lines, last_failure) = (HashMap::new(), None);
+    let mut walk =
+        Walk { machine, shared, hosts, run, memory, lines, times, messages: 0, last_failure };
+    run.journal.iter().for_each(|journal| journal.come_to(None));
+    let ended = walk.reach_the_end().await;
+    walk.check_retraced(ended)?;
+    let failed = |failure: Failure| Stopped {
+        node: None,
+        failure: run.put_off_if_lacking(failure.prefixed("output")),
+    };
     let (node_id, port) = (machine.states[walk.memory.state].name().into(), DEFAULT_PORT.into());
     let payload = walk.output().map_err(failed)?;
     Ok(RunResult { node_id, port, payload, metadata: Metadata::default() })
 }
 
 impl<'a> Walk<'a> {
+    async fn reach_the_end(&mut self) -> Result<(), Stopped> {
+        let (machine, mut iteration) = (self.machine, 0);
+        while let Some(exits) = &machine.states[self.memory.state].exits {
+            if iteration == machine.max_iterations {
+                let limit = format!("Maximum iterations ({iteration}) exceeded (maxIterations)");
+                return Err(Stopped { node: None, failure: Failure::fatal(limit) });
+            }
+            self.memory.state = self.leave_state(exits, iteration).await?;
+            iteration += 1;
+            // A loop of built-ins never waits, and must still let other runs and a cancel through.
+            consume_budget().await;
+        }
+        Ok(())
+    }
+
+    /// The journal, while it holds actions that this walk has yet to come to.
+    fn journal_ahead(&self) -> Option<&'a Journal> {
+        self.run.journal.as_ref().filter(|journal| journal.is_behind())
+    }
+
+    /// A walk that ends short of its journal has gone another way than the first one did. That is
+    /// no end of the run, which a process that is set up as the first was can go on with.
+    fn check_retraced(&self, ended: Result<(), Stopped>) -> Result<(), Stopped> {
+        let strayed = Failure::strayed();
+        let has_another_cause = |Stopped { node, failure }: &Stopped| {
+            node.is_some() && failure.ends_run() && *failure != strayed
+        };
+        if self.journal_ahead().is_none() || ended.as_ref().is_err_and(has_another_cause) {
+            return ended;
+        }
+        let failure = match &self.last_failure {
+            Some(last) => Failure::of(strayed.kind(), format_args!("{strayed}; last came: {last}")),
+            None => strayed,
+        };
+        Err(Stopped { node: None, failure })
+    }
+
     /// Tries `exits` in order, and gives the state that the first to succeed leads to.
     async fn leave_state(&mut self, exits: &[usize], iteration: usize) -> Result<usize, Stopped> {
         let mut last_failure = String::new();
@@ -87,7 +121,13 @@ impl<'a> Walk<'a> {
             if step.max_times == Some(self.times[number]) {
                 continue;
             }
-            match self.attempt(step).await {
+            let outcome = self.attempt(step).await;
+            if let Err(Failed { failure, .. }) = &outcome
+                && !failure.ends_run()
+            {
+                self.last_failure = Some(failure.clone());
+            }
+            match outcome {
                 Ok(false) => {}
                 Ok(true) => {
                     self.times[number] += 1;

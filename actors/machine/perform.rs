@@ -9,7 +9,7 @@ use super::{Failed, Memory, Walk};
 use crate::actors::llm_actor::{Line, Query};
 use crate::actors::node::{ERROR_PORT, FAILURE_PORT, Handled, Output};
 use crate::actors::run::{Hop, Trail};
-use crate::expr::{JsonTemplate, Missing, Part, Root, Template, UrlText, as_text};
+use crate::expr::{JsonTemplate, Missing, Template, UrlText, as_text};
 use crate::failure::{Failure, FailureKind};
 use crate::message::{Message, Payload};
 use crate::timestamp::Timestamp;
@@ -27,7 +27,12 @@ enum Next {
 
 impl Walk<'_> {
     pub(super) async fn perform(&mut self, act: &Act) -> Result<(), Failed> {
-        let next = self.prepare(act).map_err(|failure| self.announce(act.actor, failure))?;
+        let next = self.prepare(act).map_err(|failure| {
+            // Where the journal goes further, the first process may have lacked the same thing.
+            let is_news = self.journal_ahead().is_none();
+            let failure = if is_news { self.run.put_off_if_lacking(failure) } else { failure };
+            self.announce(act.actor, failure)
+        })?;
         let (text, whole) = match next {
             Next::Done(text @ Value::String(_)) => (text, None),
             Next::Done(value) => (value.to_string().into(), Some(value.into())),
@@ -82,15 +87,17 @@ impl Walk<'_> {
                 done(String::new())
             }
             Op::SetUrl(url) => {
-                let UrlText { text, host_from_data } = self.url(url)?;
-                let said = self.line(act).set_url(&text, host_from_data)?;
-                done(self.shared.secrets.redact(&said).into())
+                let url = self.url(url)?;
+                done(self.line(act).set_url(url)?)
             }
             Op::SetToken(token) => done(self.line(act).set_token(token.clone())),
             Op::SetTool(names) => {
                 let names = names.iter().map(|name| name.render(&self.memory).map(String::from));
                 let names = names.collect::<Result<Vec<_>, _>>()?;
                 done(self.line(act).set_tool(&names)?)
+            }
+            Op::Prompt(_) if self.run.follows_a_reject(&self.memory.metadata) => {
+                return Err(Failure::refused("a prompt is not sent after a reject"));
             }
             Op::Prompt(text) => {
                 let prompt = Query::prompt(self.text(text)?)?;
@@ -126,28 +133,11 @@ impl Walk<'_> {
     /// A placeholder is the file's own word if it reads the same with no input and no history, as
     /// a parameter's default and `env` do. Anything else is data.
     fn url(&self, template: &Template) -> Result<UrlText, Failure> {
-        let (no_input, mut url) = (Payload::default(), UrlText::default());
+        let no_input = Payload::default();
         let file_alone = Memory::new(self.machine, self.run, &no_input);
-        for part in template.parts() {
-            match part {
-                Part::Text(text) => url.text.push_str(text),
-                Part::Lookup(lookup) if lookup.root() == Root::Secret => {
-                    let secrets = &self.shared.secrets;
-                    url.text.push_str(&lookup.secret_text(
-                        &self.memory,
-                        secrets,
-                        &mut Vec::new(),
-                    )?);
-                }
-                Part::Lookup(lookup) => match lookup.text(&self.memory)? {
-                    text if lookup.text(&file_alone).is_ok_and(|own| own == text) => {
-                        url.text.push_str(&text);
-                    }
-                    data => url.push_data(lookup.path(), &data)?,
-                },
-            }
-        }
-        Ok(url)
+        Ok(UrlText::render(template, &self.memory, &self.shared.secrets, |lookup, text| {
+            lookup.text(&file_alone).is_ok_and(|own| own == text)
+        })?)
     }
 
     async fn call(&mut self, node: usize, payload: Payload) -> Result<Payload, Failed> {
@@ -185,7 +175,11 @@ impl Walk<'_> {
             listeners.room().await;
         }
         let permit = host.permit().await.map_err(failed)?;
+        let retraced =
+            self.journal_ahead().map(|it| (it, format!("{trail}{}/", host.blueprint.id)));
+        retraced.iter().for_each(|(journal, keys)| journal.come_to(Some(keys)));
         let handled = host.send(permit, self.run.clone(), message, trail).await;
+        retraced.iter().for_each(|(journal, keys)| journal.pass(keys));
         let failure = handled.as_ref().map_or_else(Some, |handled| handled.failure.as_ref());
         if failure.is_some_and(|failure| failure.kind() == FailureKind::OutcomeUnknown) {
             self.run.note_doubt(&host.blueprint.id);

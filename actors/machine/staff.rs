@@ -9,7 +9,7 @@ use super::application::ActionsNode;
 use super::built_in::BuiltIn;
 use crate::actors::node::{Blueprint, BudgetOption, NodeType, Options};
 use crate::settings::Settings;
-use crate::workflow::machine::{Machine, Role, read_machine};
+use crate::workflow::machine::{Machine, Role, read_machine, stray_read};
 use crate::workflow::{Document, Fault, NodeRole, NodeShape, WorkflowShape};
 
 /// An application's actors by name.
@@ -27,6 +27,11 @@ pub(crate) fn staff(
         let NodeShape { id, kind, place, .. } = &node.shape;
         let misfit = format!("node '{id}': {kind} belongs in a graph, not in a state machine");
         faults.push(document.fault(&place.key("type"), misfit));
+    }
+    for node in nodes.iter().flatten() {
+        let strays =
+            node.facts.reads_nodes.iter().filter_map(|path| stray_read(path, &shape.nodes));
+        faults.extend(strays.map(|mistake| document.fault(&node.shape.config_place, mistake)));
     }
     let registered = application.iter().map(|(name, of)| (&**name, &*of.methods)).collect();
     let machine = read_machine(document, shape, &registered, settings, faults)?;

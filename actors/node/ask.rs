@@ -12,7 +12,7 @@ use crate::actors::event::Event;
 use crate::actors::ids;
 use crate::actors::inputs::{Close, Unwatch, Watch};
 use crate::failure::{Failure, FailureKind};
-use crate::policy::input::{Answer, Answered, InputKind, InputRequest, Risk, RouteTier};
+use crate::policy::input::{APPROVE, Answer, Answered, InputKind, InputRequest, Risk, RouteTier};
 use crate::report::StepKind;
 use crate::store::{Input, InputState};
 use crate::timestamp::Timestamp;
@@ -119,7 +119,8 @@ impl Context {
         Err(Failure::of(FailureKind::Interrupted, format_args!("node '{}': {why}", self.node_id())))
     }
 
-    /// Asks what became of `what`, which was set off `sends` times and never reported back.
+    /// Asks what became of `what`, which was set off `sends` times and never reported back. With no
+    /// sends, it is an earlier message's effect that is in doubt, and `what` needs an approval.
     pub(crate) async fn ask_about_unknown(
         &self,
         name: impl fmt::Display,
@@ -127,6 +128,9 @@ impl Context {
         what: &str,
         context: Value,
     ) -> Result<Repeat, Failure> {
+        if sends == 0 {
+            return self.ask_to_follow_a_doubt(name, what, context).await.map(|()| Repeat::Again);
+        }
         let unknown = format!("{what} was interrupted: outcome unknown");
         let prompt = format!(
             "{unknown}. Check whether it ran or is still running, then answer retry, done (the \
@@ -142,6 +146,23 @@ impl Context {
             "retry" => Ok(Repeat::Again),
             "done" => Ok(Repeat::Done(text.unwrap_or_default())),
             _ => Err(Failure::fatal(unknown)),
+        }
+    }
+
+    async fn ask_to_follow_a_doubt(
+        &self,
+        name: impl fmt::Display,
+        what: &str,
+        context: Value,
+    ) -> Result<(), Failure> {
+        let prompt = format!(
+            "{what} wants to run, and the outcome of an earlier one is unknown. Approve or reject."
+        );
+        let question = Question::new(InputKind::Approval, Risk::High, prompt, UNKNOWN_OUTCOME_TTL);
+        let asking = self.ask(format!("{name}.doubt"), Question { context, ..question });
+        match self.off_the_clock(asking).await? {
+            Some(answered) if answered.answer.decision == APPROVE => Ok(()),
+            _ => Err(Failure::refused(format_args!("{what} was not approved"))),
         }
     }
 

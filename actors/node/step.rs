@@ -150,13 +150,16 @@ impl Context {
                 self.unrepeatable.update(|under_way| under_way + step.sends.min(1));
                 Box::pin(self.halt(&step.key)).await;
             }
+            if journal.is_behind() {
+                return Err(Failure::strayed());
+            }
             journal.caught_up();
             let (secrets, step) = (&self.shared().secrets, RefCell::new(step));
             effect.entry =
                 Some(Box::new(Entry { journal, secrets, step, taken_back: false.into() }));
         }
         let outcome = take(&effect).await;
-        let outcome = outcome.map_err(|failure| failure.redacted(&self.shared().secrets));
+        let outcome = outcome.map_err(|failure| self.settle_failure(failure));
         match (effect.entry, effect.change.into_inner()) {
             (Some(entry), change) => entry.end(outcome, effect.spent.get(), change),
             (None, Some(change)) => {
@@ -165,6 +168,11 @@ impl Context {
             }
             (None, None) => outcome,
         }
+    }
+
+    /// A failure as it may be kept and shown.
+    pub(super) fn settle_failure(&self, failure: Failure) -> Failure {
+        self.run.put_off_if_lacking(failure).redacted(&self.shared().secrets)
     }
 
     /// Stops a branch of a run that winds down. The run ends once all of its branches wait.

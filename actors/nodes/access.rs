@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::actors::node::{Context, Options};
 use crate::client::http::{HttpError, Target};
-use crate::expr::{ExprError, Lookup, Part, Root, Template, UrlText};
-use crate::failure::{Failure, FailureKind};
+use crate::expr::{ExprError, Part, Template, UrlText};
+use crate::failure::Failure;
 use crate::secret::{
     REFERENCE_PREFIX, Secret, may_hold_a_key, names_a_credential, spells_out_a_credential,
 };
@@ -95,12 +95,8 @@ impl Sensitive {
         let secrets = &cx.shared().secrets;
         let secret = match self {
             Self::Given(secret) => secret.clone(),
-            Self::Named(name) => secrets.get(name).map_err(|error| lacking(cx, error.into()))?,
-            Self::Template(template) => {
-                let text = template.render_secret(cx, secrets, used);
-                return text
-                    .map_err(|e| if template.reads_message() { e.into() } else { lacking(cx, e) });
-            }
+            Self::Named(name) => secrets.get(name).map_err(ExprError::from)?,
+            Self::Template(template) => return Ok(template.render_secret(cx, secrets, used)?),
         };
         used.push(secret.clone());
         Ok(secret.expose().into())
@@ -116,7 +112,7 @@ impl Sensitive {
         let Self::Template(template) = self else { return self.resolve(cx, used) };
         let text = |part: &Part| match part {
             Part::Text(text) => Ok(text.to_string()),
-            Part::Lookup(lookup) => configured(lookup, cx, used),
+            Part::Lookup(lookup) => Ok(lookup.open_text(cx, &cx.shared().secrets, used)?.into()),
         };
         template.parts().iter().map(text).collect()
     }
@@ -131,23 +127,6 @@ impl Sensitive {
         let text = self.resolve_openly(cx, used)?;
         if may_hold_a_key(name, &text) { self.resolve(cx, used) } else { Ok(text) }
     }
-}
-
-/// The text of a placeholder that reads a secret, or a variable that is no secret.
-fn configured(lookup: &Lookup, cx: &Context, used: &mut Vec<Secret>) -> Result<String, Failure> {
-    let text = match lookup.root() {
-        Root::Secret => lookup.secret_text(cx, &cx.shared().secrets, used),
-        _ => lookup.text(cx),
-    };
-    text.map(String::from).map_err(|error| lacking(cx, error))
-}
-
-/// A process that lacks a key must not ruin a run which another, that has it, can finish.
-pub(crate) fn lacking(cx: &Context, error: ExprError) -> Failure {
-    Failure::of(
-        if cx.run.was_resumed() { FailureKind::Interrupted } else { FailureKind::Invalid },
-        error,
-    )
 }
 
 pub(super) struct Access {
@@ -199,7 +178,11 @@ impl Access {
         }
         let mut resolved = Resolved::default();
         resolved.url = match &self.url {
-            Some(Sensitive::Template(url)) => Some(resolved.render_url(url, cx)?),
+            Some(Sensitive::Template(url)) => {
+                let url = UrlText::render(url, cx, &cx.shared().secrets, |_, _| false)?;
+                (resolved.host_from_data, resolved.secrets) = (url.host_from_data, url.secrets);
+                Some(url.text)
+            }
             other => {
                 other.as_ref().map(|url| url.resolve(cx, &mut resolved.secrets)).transpose()?
             }
@@ -221,23 +204,6 @@ impl Access {
         resolved.secrets.iter().for_each(|secret| target.conceal(secret.clone()));
         let mut headers = self.headers.iter().zip(&resolved.header_values);
         headers.try_for_each(|((name, _), value)| target.header(name, value))
-    }
-}
-
-impl Resolved {
-    fn render_url(&mut self, template: &Template, cx: &Context) -> Result<String, Failure> {
-        let mut url = UrlText::default();
-        for part in template.parts() {
-            match part {
-                Part::Text(text) => url.text.push_str(text),
-                Part::Lookup(lookup) if matches!(lookup.root(), Root::Secret | Root::Env) => {
-                    url.text.push_str(&configured(lookup, cx, &mut self.secrets)?);
-                }
-                Part::Lookup(data) => url.push_data(data.path(), &data.text(cx)?)?,
-            }
-        }
-        self.host_from_data = url.host_from_data;
-        Ok(url.text)
     }
 }
 

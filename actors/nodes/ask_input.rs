@@ -71,7 +71,12 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AskInputNode> {
         context: options.dynamic_or("context", parse::map, Map::new()),
     };
     // Without a prompt there is a fault already, but the other options still have to be read.
-    Some(node(prompt.or_else(|| Template::parse("").ok())?, options))
+    let node = node(prompt.or_else(|| Template::parse("").ok())?, options);
+    let typed = node.default_decision.as_ref().and_then(Dynamic::fixed);
+    if let (Some(typed), Some(offered)) = (typed, node.options.fixed()) {
+        options.accept("defaultDecision", node.spell_default(typed, offered));
+    }
+    Some(node)
 }
 
 /// The kind as given, or else as the other options imply it.
@@ -109,22 +114,28 @@ fn parse_options(key: &str, value: &Value) -> Result<Vec<String>, String> {
 
 impl AskInputNode {
     /// Held to the same words as a person's answer, so that a slip is never taken for a yes.
+    fn spell_default(&self, typed: &str, options: &[String]) -> Result<String, String> {
+        let spelt = spell_decision(self.kind, &self.decisions(options.into()), typed);
+        spelt.map_err(|error| format!("defaultDecision: {error}"))
+    }
+
     fn default_decision(&self, asked: &Question, cx: &Context) -> Result<Option<String>, Failure> {
         let Some(typed) = &self.default_decision else { return Ok(None) };
-        let decision = spell_decision(asked.kind, &asked.options, &typed.get(cx)?);
-        decision
-            .map(Some)
-            .map_err(|error| Failure::invalid(format_args!("defaultDecision: {error}")))
+        self.spell_default(&typed.get(cx)?, &asked.options).map(Some).map_err(Failure::invalid)
+    }
+
+    fn decisions(&self, options: Vec<String>) -> Vec<String> {
+        if self.schema.is_some() { vec![ACCEPT.into(), DECLINE.into()] } else { options }
     }
 
     fn question(&self, cx: &Context) -> Result<Question, Failure> {
-        let (mut options, mut context) = (self.options.value(cx)?, self.context.value(cx)?);
+        let (options, mut context) =
+            (self.decisions(self.options.value(cx)?), self.context.value(cx)?);
         if let Some(name) = &self.name {
             context.insert("name".into(), name.value(cx)?.into());
         }
         if let Some(schema) = &self.schema {
             context.insert("schema".into(), schema.get(cx)?.source().clone());
-            options = vec![ACCEPT.into(), DECLINE.into()];
         }
         let prompt = self.prompt.render(cx)?.into_owned();
         Ok(Question {
@@ -158,7 +169,8 @@ impl Node for AskInputNode {
                 return Err(Failure::of(FailureKind::TimedOut, silence));
             }
         };
-        if cx.run.ignores_decisions && answer.decision.eq_ignore_ascii_case(REJECT) {
+        let no = if self.kind == InputKind::Structured { DECLINE } else { REJECT };
+        if cx.run.ignores_decisions && answer.decision.eq_ignore_ascii_case(no) {
             output.metadata.insert(REJECTED_KEY, cx.node_id());
         }
         output.metadata.insert(DECISION_KEY, answer.decision);

@@ -1,6 +1,6 @@
 //! A stored run's journal, as the process that drives the run holds it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,9 +16,10 @@ pub(crate) struct Journal {
     run: Arc<str>,
     cancelled: Arc<Flag>,
     /// Steps from before this process took over, until the run comes to them again.
-    earlier: Mutex<HashMap<String, Step>>,
+    earlier: Mutex<BTreeMap<String, Step>>,
     resumed: bool,
     retracing: AtomicBool,
+    behind: AtomicBool,
     /// The run is cancelled, and retraces its steps only so that its nodes can tidy up.
     pub winds_down: bool,
 }
@@ -32,7 +33,7 @@ impl Journal {
         earlier: Option<Vec<Step>>,
     ) -> Self {
         let resumed = earlier.is_some();
-        let earlier: HashMap<_, _> =
+        let earlier: BTreeMap<_, _> =
             earlier.into_iter().flatten().map(|step| (step.key.clone(), step)).collect();
         let retracing = AtomicBool::new(!earlier.is_empty());
         Self {
@@ -42,6 +43,7 @@ impl Journal {
             earlier: Mutex::new(earlier),
             resumed,
             retracing,
+            behind: false.into(),
             winds_down: false,
         }
     }
@@ -53,6 +55,29 @@ impl Journal {
             self.cancelled.raise();
         }
         step
+    }
+
+    /// For a run that handles one message at a time: it is now at the one whose keys start with
+    /// `keys`, or else between two.
+    pub(crate) fn come_to(&self, keys: Option<&str>) {
+        let earlier = self.earlier.lock();
+        let mut ends = earlier.keys().next().into_iter().chain(earlier.keys().next_back());
+        let behind = ends.any(|key| keys.is_none_or(|start| !key.starts_with(start)));
+        self.behind.store(behind, Ordering::Relaxed);
+    }
+
+    /// Such a run has finished with a message, and needs no more of its steps.
+    pub(crate) fn pass(&self, keys: &str) {
+        let left: Vec<_> = (self.earlier.lock().range(keys.to_owned()..))
+            .map_while(|(key, _)| key.starts_with(keys).then(|| key.clone()))
+            .collect();
+        left.iter().for_each(|key| drop(self.take(key)));
+        self.come_to(None);
+    }
+
+    /// Whether such a run has later messages in its journal. It may then take no step for real.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.behind.load(Ordering::Relaxed)
     }
 
     /// Queues the write at once. The future only tells how it went.

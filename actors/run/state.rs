@@ -11,11 +11,12 @@ use super::activity::Activity;
 use crate::actors::account::Account;
 use crate::actors::listeners::Listeners;
 use crate::actors::node::BudgetOption;
+use crate::actors::nodes::REJECTED_KEY;
 use crate::actors::runtime::Shared;
 use crate::actors::script::Playback;
 use crate::actors::sync::{Flag, Gauge};
-use crate::failure::Failure;
-use crate::message::Payload;
+use crate::failure::{Failure, FailureKind};
+use crate::message::{Metadata, Payload};
 use crate::policy::budget::{Budget, Limits};
 
 /// What a workflow is called. Spawned nodes have the default, and so share their conversations.
@@ -92,8 +93,21 @@ impl RunState {
         self.in_doubt.lock().iter().any(|nodes| nodes.contains(node))
     }
 
+    /// Whether a message comes after a person's no which the file does not read.
+    pub(crate) fn follows_a_reject(&self, metadata: &Metadata) -> bool {
+        self.ignores_decisions && metadata.get(REJECTED_KEY).is_some()
+    }
+
     pub(crate) fn was_resumed(&self) -> bool {
         self.journal.as_ref().is_some_and(|journal| journal.was_resumed())
+    }
+
+    /// A process that lacks a key or a variable must not ruin a run which another can finish.
+    pub(crate) fn put_off_if_lacking(&self, failure: Failure) -> Failure {
+        match failure.is_a_lack() && self.was_resumed() {
+            true => Failure::of(FailureKind::Interrupted, failure),
+            false => failure,
+        }
     }
 
     /// What `${context...}` reads.

@@ -17,6 +17,8 @@ pub(crate) enum ExprError {
     TooLarge(usize),
     #[error("No value for ${{{path}}}{hint}")]
     Missing { path: String, hint: String },
+    #[error("No value for ${{{path}}}")]
+    Unset { path: String },
     #[error("The value of ${{{path}}} is not {wanted}")]
     Cast { path: String, wanted: &'static str },
     #[error("${{{path}}} is a secret, which this option does not take")]

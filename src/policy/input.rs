@@ -281,7 +281,7 @@ fn fill_form(schema: &Value, answer: &Answer) -> Result<Value, String> {
         }
     }
     let form = Value::Object(form);
-    let checked = Schema::compile(schema)?.check(&form);
+    let checked = Schema::compile_with_formats(schema)?.check(&form);
     checked.map_err(|faults| format!("the answer does not fit the form: {faults}"))?;
     Ok(form)
 }

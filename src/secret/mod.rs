@@ -12,12 +12,12 @@ use parking_lot::RwLock;
 use serde_json::Value;
 
 pub(crate) use self::spotting::{
-    keys_in_query, login_in, may_hold_a_key, names_a_credential, spells_out_a_credential,
+    keys_in_query, may_hold_a_key, names_a_credential, spells_out_a_credential,
 };
 
 /// Marks an option's value as the name of a secret.
 pub(crate) const REFERENCE_PREFIX: &str = "decrypted:";
-const MASK: &str = "[redacted]";
+pub(crate) const MASK: &str = "[redacted]";
 /// Masking anything shorter would garble ordinary words and hide nothing worth guessing.
 const SHORTEST_MASKED: usize = 4;
 /// The same for a model's or tool's own words, which must not lose a stand-in key such as `ollama`.

@@ -3,7 +3,7 @@
 use super::SHORTEST_MASKED_IN_DATA;
 
 /// The `user:password` of a URL, which may have placeholders or be malformed.
-pub(crate) fn login_in(url: &str) -> Option<&str> {
+fn login_in(url: &str) -> Option<&str> {
     let authority = url.split_once("://").map_or(url, |(_, rest)| rest);
     let (login, _host) = authority.split(['/', '?', '#']).next()?.rsplit_once('@')?;
     Some(login)

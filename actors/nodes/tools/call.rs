@@ -12,7 +12,6 @@ use super::server::Miss;
 use super::{Approval, Server, ToolReply};
 use crate::actors::event::Event;
 use crate::actors::node::{Context, Effect, Repeat};
-use crate::actors::nodes::REJECTED_KEY;
 use crate::client::mcp::Connection;
 use crate::expr::Scope;
 use crate::failure::{Failure, FailureKind, OUTCOME_UNKNOWN};
@@ -167,7 +166,7 @@ impl ToolUse<'_> {
             Provider::Server(server, _) => Some(server),
             Provider::Function => None,
         };
-        if cx.run.ignores_decisions && cx.metadata().get(REJECTED_KEY).is_some() {
+        if cx.run.follows_a_reject(cx.metadata()) {
             return Err(Failure::refused(format_args!(
                 "Tool '{tool}' is not called after a reject"
             )));

@@ -14,7 +14,7 @@ use crate::client::mcp::{Connection, McpError, Server};
 use crate::failure::{Failure, FailureKind};
 use crate::mcp::{McpTool, ProtocolVersion, VersionChoice};
 use crate::report::StepKind;
-use crate::secret::{Secret, login_in, redact};
+use crate::secret::MASK;
 
 /// How long a list of tools serves the nodes that only need it in passing.
 const LISTING_LIFE: Duration = Duration::from_secs(60);
@@ -198,10 +198,19 @@ fn read_stdio(options: &mut Options<'_>) -> Option<Transport> {
 fn parse_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| {
-        let before_query = text.split('?').next().unwrap_or_default();
-        let shown = redact(before_query, &login_in(text).map(Secret::from)).into_owned();
-        format!("url must be http(s), got: {}", parse::shown(&shown.into()))
+        format!("url must be http(s), got: {}", parse::shown(&without_keys(text).into()))
     })
+}
+
+/// A malformed URL less its query, and less all that may be a password, whatever that holds.
+fn without_keys(url: &str) -> String {
+    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |end| end + "://".len()));
+    let shown = match rest.rsplit_once('@') {
+        Some((before, _)) if before.contains('?') => [scheme, MASK].concat(),
+        Some((_, host)) => [scheme, MASK, "@", host].concat(),
+        None => url.into(),
+    };
+    shown.split('?').next().unwrap_or_default().into()
 }
 
 fn target(access: &Access, resolved: &Resolved) -> Result<Target, Failure> {

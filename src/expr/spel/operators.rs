@@ -94,6 +94,9 @@ impl Operator {
         let orders =
             matches!(self, Self::Less | Self::LessOrEqual | Self::Greater | Self::GreaterOrEqual);
         let advice = match (is_mixed, orders) {
+            (false, true) if left.is_string() && right.is_string() => {
+                "; only one is a number written as in 1300.5, and compareTo orders by letters"
+            }
             (false, _) => "",
             (true, true) => "; the text is not a number written as in 1300.5",
             (true, false) => "; convert the text first, as in ${start.amount:double}",
@@ -163,9 +166,10 @@ fn order_of(left: &Value, right: &Value, meter: &Meter) -> Result<Option<Orderin
     match (left, right) {
         (Value::Null, _) | (_, Value::Null) => Ok(None),
         (Value::String(a), Value::String(b)) => {
-            match number_in(a, meter)?.zip(number_in(b, meter)?) {
-                Some((a, b)) => compare(&a, &b, meter),
-                None => compare(left, right, meter),
+            match (number_in(a, meter)?, number_in(b, meter)?) {
+                (Some(a), Some(b)) => compare(&a, &b, meter),
+                (None, None) => compare(left, right, meter),
+                _ => Ok(None),
             }
         }
         _ => compare(left, right, meter),

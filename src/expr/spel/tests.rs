@@ -142,6 +142,8 @@ fn evaluation_errors_say_what_failed() {
         9223372036854775807 + 1 => overflow
         1e308 * 10 => overflow
         1e30.longValue() => overflow
+        '' <= '200' => '<=' does not apply to a string and a string; only one is a number
+        '200' > '1,500' => '>' does not apply to a string and a string; only one is a number
         'a' < 1 => '<' does not apply to a string and a number; the text is not a number
         1 ? 2 : 3 => expected true or false, found a number
         payload.n.trim() => a number has no method trim()

@@ -93,10 +93,25 @@ impl Lookup {
         self.required_text(self.settle(found)?, scope)
     }
 
+    /// As [`Self::secret_text`], but `${env.NAME}` is plain text.
+    pub(crate) fn open_text<'a>(
+        &'a self,
+        scope: &'a dyn Scope,
+        secrets: &Secrets,
+        used: &mut Vec<Secret>,
+    ) -> Result<Cow<'a, str>, ExprError> {
+        if self.root == Root::Env {
+            self.text(scope)
+        } else {
+            self.secret_text(scope, secrets, used)
+        }
+    }
+
     pub(super) fn missing(&self, scope: &dyn Scope) -> ExprError {
         let hint = match self.root {
             Root::Payload => near_miss(scope.payload().json(), self.path.keys()),
             Root::Start => near_miss(scope.start().json(), self.path.keys()),
+            Root::Env => return ExprError::Unset { path: excerpt(self.path()) },
             _ => String::new(),
         };
         ExprError::Missing { path: excerpt(self.path()), hint }

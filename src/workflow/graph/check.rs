@@ -197,7 +197,7 @@ impl<'a> Checker<'a> {
 }
 
 /// The ids that `path` may start with, longest first: an id may itself hold dots.
-fn id_candidates(path: &str) -> impl Iterator<Item = &str> {
+pub(in crate::workflow) fn id_candidates(path: &str) -> impl Iterator<Item = &str> {
     let shorter = path.rmatch_indices(['.', '[']).filter_map(|(end, _)| path.get(..end));
     [path].into_iter().chain(shorter)
 }

@@ -6,6 +6,7 @@ mod reach;
 mod tests;
 
 pub(crate) use check::check_graph;
+pub(super) use check::id_candidates;
 
 pub(crate) const DEFAULT_PORT: &str = "default";
 pub(crate) const ERROR_PORT: &str = "error";

@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::cast::{Actor, Registered, Role};
 pub(crate) use self::drawing::Drawing;
-pub(crate) use self::read::read_machine;
+pub(crate) use self::read::{read_machine, stray_read};
 use crate::expr::{Expression, JsonTemplate, SecretRef, Template};
 
 /// What an `LlmActor` can be told.
@@ -93,6 +93,22 @@ pub(crate) enum Channel {
     Out,
     Error,
     Log(log::Level),
+}
+
+impl Op {
+    fn templates(&self) -> Vec<&Template> {
+        match self {
+            Self::Say(_, tree)
+            | Self::Sleep(tree)
+            | Self::Put(_, tree)
+            | Self::Prompt(tree)
+            | Self::Call(Some(tree))
+            | Self::Send(tree) => tree.templates(),
+            Self::Get(text) | Self::Has(text) | Self::SetUrl(text) => vec![text],
+            Self::SetTool(names) => names.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl State {

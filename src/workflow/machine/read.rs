@@ -9,11 +9,13 @@ use super::cast::{Cast, LLM};
 use super::pattern::{Pattern, refuse_jexl};
 use super::table::{END, Route, connect, report_unreachable};
 use super::{Act, Drawing, Machine, Registered, Role, State, Step};
-use crate::expr::{Expression, as_text};
+use crate::expr::{Expression, JsonTemplate, Template, as_text};
 use crate::secret::spells_out_a_credential;
 use crate::settings::Settings;
+use crate::suggest::did_you_mean;
+use crate::workflow::graph::id_candidates;
 use crate::workflow::shape::{Fields, MACHINE_KEYS, Reader, UNSUPPORTED_KEYS, WORKFLOW_KEYS};
-use crate::workflow::{Document, Fault, Place, WorkflowShape};
+use crate::workflow::{Document, Fault, NodeShape, Place, WorkflowShape};
 
 const DEFAULT_ITERATIONS: usize = 10_000;
 const OWN_KEYS: &[&str] = &["nodes", "params", "output", "budget", "maxIterations"];
@@ -36,6 +38,7 @@ const IN_STEPS: Words =
 struct MachineReader<'a> {
     reader: Reader<'a>,
     cast: Cast<'a>,
+    nodes: &'a [NodeShape],
 }
 
 /// The machine is fit to run only if this adds nothing to `faults`.
@@ -49,7 +52,7 @@ pub(crate) fn read_machine(
     let mut reader = Reader { document, faults, max_nodes: settings.limits.nodes };
     let file = reader.map(document.at(&shape.place)?, shape.place.clone(), "a workflow")?;
     reader.check_keys(&file, &[WORKFLOW_KEYS, MACHINE_KEYS, OWN_KEYS, UNSUPPORTED_KEYS], "");
-    let mut reading = MachineReader { reader, cast: Cast::new(registered) };
+    let mut reading = MachineReader { reader, cast: Cast::new(registered), nodes: &shape.nodes };
     for node in &shape.nodes {
         let declared = reading.cast.declare(&node.id, Role::Node);
         reading.accept(&node.place.key("nodeId"), declared);
@@ -62,6 +65,8 @@ impl MachineReader<'_> {
         let (this, params) = (self.cast.add_this(), self.params(file));
         let output = file.get("output").map(template);
         let output = output.and_then(|output| self.accept(&file.place.key("output"), output));
+        let templates = output.iter().flat_map(JsonTemplate::templates);
+        self.check_reads(&file.place.key("output"), templates.flat_map(Template::node_ids));
         let max_iterations = self.count(file, "maxIterations");
         let form = self.form(file)?;
         let is_sequence = form == "states";
@@ -195,6 +200,7 @@ impl MachineReader<'_> {
             let parsed = Expression::parse_open(text).map_err(|error| format!("when: {error}"));
             self.accept(&fields.place.key("when"), parsed)
         });
+        self.check_reads(&fields.place.key("when"), when.iter().flat_map(Expression::node_ids));
         let delay = fields.get("delay").and_then(|delay| {
             let millis = delay.as_u64().ok_or("delay must be a number of milliseconds".into());
             self.accept(&fields.place.key("delay"), millis)
@@ -240,7 +246,15 @@ impl MachineReader<'_> {
         let op = read_op(role, &method, fields.get(words.arguments));
         let op = op.map_err(|mistake| format!("{name}.{method}: {mistake}"));
         let op = self.accept(&fields.place.key(words.arguments), op)?;
+        let reads = op.templates().into_iter().flat_map(Template::node_ids);
+        self.check_reads(&fields.place.key(words.arguments), reads);
         Some(Act { actor, method, op, keep_as })
+    }
+
+    fn check_reads<'p>(&mut self, place: &Place, paths: impl Iterator<Item = &'p str>) {
+        for mistake in paths.filter_map(|path| stray_read(path, self.nodes)) {
+            self.reader.fault(place, mistake);
+        }
     }
 
     fn count(&mut self, fields: &Fields<'_>, key: &str) -> Option<usize> {
@@ -252,6 +266,14 @@ impl MachineReader<'_> {
     fn accept<T>(&mut self, place: &Place, read: Result<T, String>) -> Option<T> {
         read.map_err(|mistake| self.reader.fault(place, mistake)).ok()
     }
+}
+
+/// The mistake in `nodes.<path>`, if it names none of `nodes`.
+pub(crate) fn stray_read(path: &str, nodes: &[NodeShape]) -> Option<String> {
+    let ids = || nodes.iter().map(|node| node.id.as_str());
+    let is_known = id_candidates(path).any(|named| ids().any(|id| id == named));
+    let id = id_candidates(path).last().filter(|_| !is_known)?;
+    Some(format!("nodes.{id} is not a node{}", did_you_mean(id, ids())))
 }
 
 fn read_route(states: Option<&Value>, place: &Place) -> Result<Route, String> {

@@ -109,3 +109,21 @@ fn a_machine_that_cannot_end_or_would_store_a_password_is_a_mistake() {
     assert!(found[0].starts_with("1: a URL cannot hold a literal password"), "{found:?}");
     assert_eq!(found[1..], ["2: no step leaves 'ned', and none leads to 'end'"]);
 }
+
+#[test]
+fn reading_a_node_that_is_not_there_is_a_mistake() {
+    let file = "nodes: [{nodeId: draft, type: X}]
+output: ${nodes.final}
+steps:
+  - states: [0, end]
+    when: nodes.drat.ok and nodes.draft.ok
+    actions: [{actor: out, method: print, arguments: '${nodes.draft.text} ${nodes.review.text}'}]";
+    assert_eq!(
+        mistakes(file),
+        [
+            "2: nodes.final is not a node",
+            "5: nodes.drat is not a node (did you mean 'draft'?)",
+            "6: nodes.review is not a node"
+        ]
+    );
+}

@@ -243,9 +243,12 @@ async fn numbers_with_a_decimal_comma_need_the_flag() {
     let each = "run flow.json --each rows.csv";
     project.run(each).await.exits(1).notes("3 rows, 2 failed").notes("--decimal comma");
     let reports = project.run(&format!("{each} --decimal comma --resume")).await;
-    let reports = reports.exits(0).notes("1 from before").json_lines();
+    let reports = reports.exits(0).json_lines();
     let large = reports.iter().map(|report| report["results"][0]["payload"]["large"].clone());
     assert_eq!(Value::from_iter(large), json!([true, false, false]));
+    assert_eq!(column(&reports, "/input/rate"), ["0", "0", "0.5"]);
+    project.run(&format!("{each} --decimal comma --resume")).await.exits(0).notes("3 from before");
+    project.run(&format!("{each} --resume")).await.exits(2).notes("give --decimal again");
 }
 
 #[tokio::test]
@@ -293,4 +296,29 @@ async fn a_waiting_row_starts_anew_when_its_numbers_are_read_another_way() {
     }
     let open = project.run("inputs --json").await.json();
     assert_eq!(column(open.as_array().unwrap(), "/prompt"), ["1200"]);
+}
+
+#[tokio::test]
+async fn queued_rows_never_run_on_numbers_that_are_now_read_another_way() {
+    let tools = ToolServer::start().await;
+    let options = json!({ "requireApproval": ["${payload.gated}"], "arguments": { "text": "${payload.sum}" } });
+    let config = tools.config("echo", options);
+    let pay = json!({ "nodeId": "pay", "type": "MCP_TOOL_CALL", "config": config });
+    let project = Project::with(&json!({ "queueBy": "all", "nodes": [pay] }));
+    project.write("rows.csv", "gated;sum\necho;1.500\nadd;2.500\nadd;3.500\n");
+    for mark in ["point", "comma"] {
+        let each = format!("run flow.json --each rows.csv --resume --parallel 1 --decimal {mark}");
+        project.run(&each).await.exits(3).notes("3 waiting");
+    }
+    assert_eq!(tools.calls(), []);
+}
+
+#[tokio::test]
+async fn a_waiting_row_that_gains_a_cell_loses_its_question() {
+    let project = Project::with(&json!({ "type": "ASK_INPUT", "config": { "prompt": "Go on?" } }));
+    for (row, exit) in [("1,5", 3), ("1,5,50", 1)] {
+        project.write("rows.csv", format!("id,sum\n{row}\n"));
+        project.run("run flow.json --each rows.csv --resume").await.exits(exit);
+    }
+    assert_eq!(project.run("inputs --json").await.json(), json!([]));
 }

@@ -126,3 +126,41 @@ async fn an_answer_holds_for_what_was_asked_whatever_the_answering_shell_has_set
     project.write(".env", "SUM=5");
     project.run(&format!("resume {}", text(&sum["runId"]))).await.exits(0);
 }
+
+#[tokio::test]
+async fn a_shell_that_lacks_a_variable_leaves_the_run_for_one_that_has_it() {
+    let tools = ToolServer::start().await;
+    let call = |id, text| {
+        let options = json!({ "arguments": { "text": text }, "engine": { "onError": "ROUTE" } });
+        json!({ "nodeId": id, "type": "MCP_TOOL_CALL", "config": tools.config("echo", options) })
+    };
+    let ask = json!({ "nodeId": "ask", "type": "ASK_INPUT", "config": { "prompt": "Done?" } });
+    let project = Project::with(&json!({
+        "nodes": [call("pay", "to ${env.PAYEE}"), call("fallback", "by cheque"), ask],
+        "edges": [
+            { "source": "pay", "target": "ask" },
+            { "source": "pay", "target": "fallback", "sourcePort": "error" },
+        ],
+    }));
+    project.write(".env", "PAYEE=ada");
+    let run = project.run("run flow.json --json").await.exits(3).json();
+    project.write(".env", "");
+    let answered = project.run(&format!("answer {} approve", text(&run["inputs"][0]["id"]))).await;
+    answered.exits(1).notes("can be resumed: No value for ${env.PAYEE}");
+    project.write(".env", "PAYEE=ada");
+    project.run(&format!("resume {}", text(&run["runId"]))).await.exits(0);
+    assert_eq!(tools.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_start_after_a_resume_takes_the_way_that_the_file_gives() {
+    let ask = json!({ "nodeId": "ask", "type": "ASK_INPUT", "config": { "prompt": "Go on?" } });
+    for (failure_mode, exit, status) in [("ERROR", 1, "RUNNING"), ("CONTINUE", 0, "SUCCESS")] {
+        let config = json!({ "command": "./absent", "tool": "echo", "failureMode": failure_mode });
+        let call = json!({ "nodeId": "call", "type": "MCP_TOOL_CALL", "config": config });
+        let project = Project::with(&json!({ "nodes": [ask, call] }));
+        let run = project.run("run flow.json --json").await.exits(3).json();
+        let answer = format!("answer {} approve --json", text(&run["inputs"][0]["id"]));
+        assert_eq!(project.run(&answer).await.exits(exit).json()["status"], status);
+    }
+}

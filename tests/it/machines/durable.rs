@@ -1,6 +1,6 @@
 //! Machines that wait outside memory, or are cut off and resumed.
 
-use callboard::{Answer, RunStatus, Runtime, Store, json};
+use callboard::{Answer, InputKind, RunStatus, Runtime, Store, json};
 
 use super::*;
 
@@ -120,6 +120,8 @@ steps:
 "#;
     let (waiting, _) = play(&runtime, &prompting.replace("URL", &server.url), json!({})).await;
     assert_eq!((waiting.status, server.prompts().len()), (RunStatus::Waiting, 1), "{waiting:?}");
+    let asked = &waiting.inputs[0];
+    assert!(asked.kind == InputKind::Approval && asked.prompt.contains("earlier one is unknown"));
 
     let refund = || ModelReply::call("refund", json!({ "order": 7, "customer": "ada" }));
     let model = MockModel::replying([refund(), ModelReply::text("Sorry."), refund()]).await;
@@ -132,4 +134,49 @@ steps:
     tools.hold();
     let (waiting, _) = play(&runtime, &file.to_string(), json!({ "message": "Help" })).await;
     assert_eq!((waiting.status, tools.calls().len()), (RunStatus::Waiting, 1), "{waiting:?}");
+}
+
+#[tokio::test]
+async fn a_secret_that_one_process_has_and_another_lacks_repeats_nothing() {
+    let file = r#"
+nodes:
+  - {nodeId: pay, type: MCP_TOOL_CALL, config: {url: "TOOLS", tool: refund}}
+  - {nodeId: ask, type: ASK_INPUT, config: {prompt: Done?}}
+steps:
+  - states: [0, paid]
+    actions: [{actor: llm, method: setUrl, arguments: "URL?sig=${decrypted:llm.key}"}, {actor: llm, method: prompt, arguments: pay}]
+  - {states: [0, paid], actions: [{actor: pay, method: call, arguments: {order: 7}}]}
+  - {states: [paid, end], actions: [{actor: ask, method: call}]}
+"#;
+    for first_has_it in [true, false] {
+        let (server, tools, store) =
+            (LlmServer::start().await, ToolServer::start().await, Store::memory());
+        let process = |has_it| match has_it {
+            true => on(&store),
+            false => {
+                Runtime::builder().store(store.clone()).resume_unfinished(false).start().unwrap()
+            }
+        };
+        let (first, file) =
+            (process(first_has_it), file.replace("TOOLS", &tools.url).replace("URL", &server.url));
+        let mut run = first.start(&load(&first, &file), json!({})).await.unwrap();
+        let waiting = Heard::default().follow(&mut run).await;
+        run.detach();
+        in_time(first.idle()).await;
+        in_time(first.shutdown()).await;
+
+        let other = process(!first_has_it);
+        let run = other.answer(&waiting.inputs[0].id, "approve", &operator()).await.unwrap();
+        let stopped = in_time(run.unwrap().finish()).await;
+        assert!(stopped.status == RunStatus::Running && error(&stopped).contains("another way"));
+        assert_eq!(error(&stopped).contains("llm.key"), first_has_it, "{stopped:?}");
+        in_time(other.shutdown()).await;
+
+        let same = process(first_has_it);
+        let report = in_time(same.join(&waiting.run_id).await.unwrap().finish()).await;
+        assert_eq!(
+            (report.status, server.prompts().len() + tools.calls().len()),
+            (RunStatus::Success, 1)
+        );
+    }
 }

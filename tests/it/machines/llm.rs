@@ -145,9 +145,12 @@ async fn cancelling_a_run_cancels_its_prompt() {
 async fn a_url_takes_a_secret_and_guards_hold_under_a_script() {
     let server = LlmServer::start().await;
     let url = server.url.replace("://", "://me:${decrypted:pass}@");
-    let knowing = Runtime::builder().secret("pass", "planted").start().unwrap();
+    let knowing = Runtime::builder().secret("pass", "12/p?a#ss").start().unwrap();
     assert_eq!(result(&play(&knowing, &asking(&url, "hi"), json!({})).await.0), "re: hi");
-    assert_eq!(server.headers("authorization"), ["Basic bWU6cGxhbnRlZA=="]);
+    assert_eq!(server.headers("authorization"), ["Basic bWU6MTIvcD9hI3Nz"]);
+    let signed = format!("{}?sig=${{decrypted:pass}}", server.url);
+    let (report, heard) = play(&knowing, &asking(&signed, "12/p?a#ss"), json!({})).await;
+    assert_eq!((result(&report), &*heard.text), (&json!("re: [redacted]"), "re: [redacted]"));
 
     let mut settings = Settings::default();
     settings.set("mcp-client.deny-argument-patterns", "hi").unwrap();
@@ -155,4 +158,24 @@ async fn a_url_takes_a_secret_and_guards_hold_under_a_script() {
     let scripted = Runtime::builder().settings(settings).script(script).start().unwrap();
     let (report, _) = play(&scripted, &asking(&server.url, "hi"), json!({})).await;
     assert!(error(&report).contains("deny-argument-patterns"), "{report:?}");
+}
+
+#[tokio::test]
+async fn a_reject_that_nothing_reads_stops_a_prompt() {
+    let (server, script) = (LlmServer::start().await, json!({ "answers": ["reject"] }));
+    let runtime = Runtime::builder().script(Script::from_json(script).unwrap()).start().unwrap();
+    let file = "nodes: [{nodeId: ask, type: ASK_INPUT, config: {prompt: Pay?}}]".to_owned()
+        + &asking(&server.url, "pay").replace("code:", "code:\n      - {actor: ask, action: call}");
+    let (report, _) = play(&runtime, &file, json!({})).await;
+    assert_eq!(error(&report), "node 'llm': a prompt is not sent after a reject");
+    assert!(server.all().is_empty());
+}
+
+#[tokio::test]
+async fn printing_a_map_loses_none_of_its_keys() {
+    let print = |map| json!({ "actor": "out", "method": "print", "arguments": map });
+    let actions = [print(json!({ "data": "alone" })), print(json!({ "data": 1, "id": 2 }))];
+    let file = json!({ "steps": [{ "states": [0, "end"], "actions": actions }] });
+    let (_, heard) = play(&runtime(), &file.to_string(), json!({})).await;
+    assert_eq!(heard.text, "alone\n{\"data\":1,\"id\":2}\n");
 }

@@ -56,6 +56,7 @@ fn of_llm_call() {
 fn of_the_mcp_nodes() {
     let shared = r#"
         {"url": "ftp://127.0.0.1"} => url must be http(s), got: ftp://127.0.0.1
+        {"url": "http://me:a/b@127.0.0.1?k=v"} => url must be http(s), got: http://[redacted]@127.0.0.1
         {"url": "ftp://a-token@127.0.0.1"} => url must be http(s), got: ftp://[redacted]@127.0.0.1
         {"url": "http://me:hunter2@127.0.0.1"} => url cannot hold a literal password
         {"timeout": 0} => timeout must be positive, got: 0
@@ -97,6 +98,7 @@ fn of_the_other_nodes() {
         {"prompt": null} => prompt is mandatory
         {"options": ["only"]} => a choice needs at least two options
         {"onTimeout": "USE_DEFAULT"} => USE_DEFAULT and defaultDecision need each other
+        {"onTimeout": "USE_DEFAULT", "defaultDecision": "no"} => defaultDecision: 'no' is not an answer
         {"kind": "STRUCTURED"} => STRUCTURED and responseSchema need each other
     "#;
     assert_refused("SESSION_MEMORY", json!({}), memory);

@@ -265,16 +265,33 @@ async fn an_unread_reject_holds_past_an_aggregate_another_question_and_a_default
     assert_has(error_with(answering(), json!([split, first, gather, pay])).await, "after a reject");
     assert_has(error_with(answering(), json!([first, second, pay])).await, "after a reject");
     for (default, error) in
-        [("REJECT", "after a reject"), ("rejct", "defaultDecision: 'rejct' is not")]
+        [("REJECT", "after a reject"), ("${payload[0]}", "defaultDecision: '1' is not")]
     {
         let silence =
             json!({ "ttlSeconds": 0.01, "onTimeout": "USE_DEFAULT", "defaultDecision": default });
         assert_has(error_with(runtime(), json!([ask("ask", silence), pay])).await, error);
     }
+    let declining = Script::from_json(json!({ "answers": ["decline"] })).unwrap();
+    let declining = Runtime::builder().script(declining).start().unwrap();
+    let form = ask("form", json!({ "responseSchema": { "type": "object" } }));
+    assert_has(error_with(declining, json!([form, pay])).await, "after a reject");
     assert_eq!(tools.calls().len(), 0);
 
     let cases = json!({ "metadata['input.decision'] == 'reject'": "tell" });
     let branch = node("branch", "BRANCH", json!({ "mode": "EXPRESSION", "cases": cases }));
     assert_eq!(error_with(answering(), json!([first, branch, pay])).await, "");
     assert_eq!(tools.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn a_form_holds_an_answer_to_its_formats() {
+    let schema = json!({ "properties": { "day": { "type": "string", "format": "date" } } });
+    let ask = node("ask", "ASK_INPUT", json!({ "prompt": "When?", "responseSchema": schema }));
+    let (runtime, flow) = (runtime(), workflow(ask));
+    let (_run, question) = until_asked(&runtime, &flow, hello()).await;
+    for (day, fits) in [("next tuesday", false), ("2027-01-05", true)] {
+        let answered =
+            runtime.answer(&question.id, Answer::new("accept").text(day), &operator()).await;
+        assert_eq!(answered.is_ok(), fits, "{day}");
+    }
 }

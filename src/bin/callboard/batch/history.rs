@@ -4,7 +4,7 @@
 //! is new unless it is resumed, the row's content, its place among equal rows, and the attempt. So
 //! a row that has moved keeps its run, and one that has changed does not.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -12,7 +12,9 @@ use callboard::{Error, RunFilter, RunOptions, RunRecord, Runtime, Timestamp};
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::Receiver;
 
+use super::numbers::is_comma_number;
 use super::rows::Row;
+use crate::args::DecimalMark;
 
 const KEY_PREFIX: &str = "each";
 
@@ -58,7 +60,6 @@ struct Alike {
 pub struct History {
     tag: String,
     batch: String,
-    /// The runs that have not ended, newest first.
     unfinished: Vec<String>,
     earlier: HashMap<String, Alike>,
 }
@@ -109,26 +110,39 @@ impl History {
         (key, None)
     }
 
-    pub fn has_unfinished_runs(&self) -> bool {
-        !self.unfinished.is_empty()
+    /// The runs that have not ended, newest first.
+    pub fn unfinished(&self) -> &[String] {
+        &self.unfinished
     }
 
-    /// The unfinished runs that none of `rows` will claim, newest first.
+    /// The runs that none of `rows` will claim.
     pub async fn left_over(&self, mut rows: Receiver<io::Result<Row>>) -> io::Result<Vec<&str>> {
-        let (mut to_claim, mut claimed) = (HashMap::new(), HashSet::new());
-        for (content, alike) in &self.earlier {
-            to_claim.insert(content, alike.unclaimed.values());
-        }
-        while let Some(row) = rows.recv().await.transpose()? {
-            let run = to_claim.get_mut(&content_of(&row)).and_then(Iterator::next);
-            claimed.extend(run.map(|(_, run)| &run.report.run_id));
-        }
-        Ok(self
-            .unfinished
+        let mut to_claim: HashMap<_, _> = self
+            .earlier
             .iter()
-            .filter(|run| !claimed.contains(run))
-            .map(String::as_str)
-            .collect())
+            .map(|(content, alike)| (content, alike.unclaimed.values()))
+            .collect();
+        while let Some(row) = rows.recv().await.transpose()? {
+            to_claim.get_mut(&content_of(&row)).and_then(Iterator::next);
+        }
+        Ok(to_claim.into_values().flatten().map(|(_, run)| &*run.report.run_id).collect())
+    }
+
+    /// The runs whose CSV rows had their numbers read otherwise than `mark` would have it.
+    pub fn misread(&self, mark: Option<DecimalMark>) -> impl Iterator<Item = &str> {
+        let runs = self.earlier.iter().flat_map(|(content, alike)| {
+            alike.unclaimed.values().map(move |(_, run)| (content, run))
+        });
+        runs.filter_map(move |(content, run)| {
+            let was_rewritten = digest(&run.input.json().to_string()) != *content;
+            let cells = run.input.as_object().into_iter().flatten();
+            let mut cells = cells.filter_map(|(_, cell)| cell.as_str());
+            let differs = match mark {
+                Some(DecimalMark::Comma) => !was_rewritten && cells.any(is_comma_number),
+                _ => was_rewritten,
+            };
+            differs.then_some(&*run.report.run_id)
+        })
     }
 
     /// Sets this batch apart from every other in the store.

@@ -11,6 +11,7 @@ mod tally;
 mod tests;
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::future::ready;
 use std::io;
 use std::num::NonZeroUsize;
@@ -139,7 +140,7 @@ impl<'a> Batch<'a> {
 
     async fn work_through(&self, file: &Path, rows: Rows, mut history: Option<History>) -> Outcome {
         if let Some(history) = &history {
-            self.cancel_left_over(file, history).await?;
+            self.cancel_outdated(file, matches!(rows, Rows::Csv(_)), history).await?;
         }
         let size = size_of_file(file).filter(|_| self.args.limit.is_none());
         let (mut tally, cut_short) = (Tally::new(self.workflow.id(), size), Cell::new(None));
@@ -166,14 +167,29 @@ impl<'a> Batch<'a> {
         cut_short.take().map_or(Ok(exit), Err)
     }
 
-    /// Cancels the runs of rows that are gone, or a person could approve both forms of a corrected
-    /// row. Only a file can be read ahead for that.
-    async fn cancel_left_over(&self, file: &Path, history: &History) -> Result<(), CliError> {
-        if !history.has_unfinished_runs() || size_of_file(file).is_none() {
-            return Ok(());
+    /// Cancels the runs of rows that are gone or now read otherwise, or a person could approve both
+    /// forms of a corrected row. Only a file can be read ahead to see which are gone.
+    async fn cancel_outdated(
+        &self,
+        file: &Path,
+        is_csv: bool,
+        history: &History,
+    ) -> Result<(), CliError> {
+        let mark = self.args.csv.decimal;
+        let mut outdated: HashSet<_> =
+            is_csv.then(|| history.misread(mark)).into_iter().flatten().collect();
+        if mark.is_none() && !outdated.is_empty() {
+            return Err(CliError::usage(
+                "rows of this batch were read with --decimal comma; give --decimal again",
+            ));
         }
-        let rows = open(file, self.args, self.session.setup)?.stream(usize::MAX);
-        let runs = history.left_over(rows).await.map_err(|error| unreadable(file, &error))?;
+        if !history.unfinished().is_empty() && size_of_file(file).is_some() {
+            let rows = open(file, self.args, self.session.setup)?.stream(usize::MAX);
+            outdated.extend(history.left_over(rows).await.map_err(|e| unreadable(file, &e))?);
+        }
+        let runs = Vec::from_iter(
+            history.unfinished().iter().filter(|run| outdated.contains(run.as_str())),
+        );
         // Newest first, since cancelling the head of a queue starts the run behind it.
         for run in &runs {
             self.session.runtime.cancel(run).await?;
@@ -203,14 +219,17 @@ impl<'a> Batch<'a> {
         let runtime = &self.session.runtime;
         let (key, is_new) = match claimed {
             Some((key, Some(RunRecord { mut report, input, .. }))) => {
-                // `--decimal` can give the same row another input.
-                if !report.status.has_ended() && *input != row.input {
-                    report = runtime.cancel(&report.run_id).await?;
+                // `--decimal` can give the same row another input, and then its run was cancelled.
+                let is_outdated = *input != row.input;
+                if is_outdated {
+                    report = runtime.report(&report.run_id).await?;
                 }
                 let succeeded = report.status == RunStatus::Success;
                 if !report.status.has_ended() {
                     (Some(key), false)
-                } else if succeeded || runtime.steps(&report.run_id).await?.iter().any(ran_a_tool) {
+                } else if succeeded && !is_outdated
+                    || runtime.steps(&report.run_id).await?.iter().any(ran_a_tool)
+                {
                     row.input = input.json().clone();
                     return Ok(if succeeded {
                         Fate::Reprinted(report)

@@ -11,7 +11,7 @@ static WITH_COMMA: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!(r"^-?({with_fraction}|[1-9][0-9]{{0,2}}(\.[0-9]{{3}}){{1,2}})$")).ok()
 });
 
-fn is_comma_number(cell: &str) -> bool {
+pub fn is_comma_number(cell: &str) -> bool {
     WITH_COMMA.as_ref().is_some_and(|form| form.is_match(cell.trim()))
 }
 

@@ -76,11 +76,11 @@ impl Table {
 
     fn object(&self, rewrite: fn(Cow<'_, str>) -> Cow<'_, str>) -> Value {
         let cells = self.record.iter().map(|c| if self.spaced { c.trim_ascii_start() } else { c });
-        let columns =
-            self.names.iter().zip(cells.map(String::from_utf8_lossy).map(rewrite)).zip(1..);
-        Value::from_iter(columns.filter_map(|((name, cell), place)| match name.as_str() {
+        let names = self.names.iter().map(String::as_str).chain(std::iter::repeat(""));
+        let columns = names.zip(cells.map(String::from_utf8_lossy).map(rewrite)).zip(1..);
+        Value::from_iter(columns.filter_map(|((name, cell), place)| match name {
             "" => (!cell.trim().is_empty()).then(|| (name_by_place(place), cell)),
-            _ => Some((name.clone(), cell)),
+            _ => Some((name.into(), cell)),
         }))
     }
 
