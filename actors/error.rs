@@ -19,6 +19,9 @@ pub enum Error {
     /// An answer was not taken.
     #[error(transparent)]
     Answer(#[from] AnswerError),
+    /// The workflow of this id needs [`Runtime::prepare`](crate::Runtime::prepare) first.
+    #[error("{}", super::workflow::unprepared(.0))]
+    Unprepared(String),
     /// No run has this id.
     #[error("there is no run '{0}'")]
     UnknownRun(String),

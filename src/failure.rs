@@ -58,9 +58,6 @@ struct Details {
     result: Option<Payload>,
     #[serde(skip)]
     retry_after: Option<Duration>,
-    /// A secret or a variable is missing, which another process may have.
-    #[serde(skip)]
-    is_a_lack: bool,
 }
 
 impl Failure {
@@ -102,14 +99,7 @@ impl Failure {
 
     pub(crate) fn of(kind: FailureKind, cause: impl fmt::Display) -> Self {
         let cause = cause.to_string();
-        Self(Box::new(Details {
-            kind,
-            cause,
-            prefix: None,
-            result: None,
-            retry_after: None,
-            is_a_lack: false,
-        }))
+        Self(Box::new(Details { kind, cause, prefix: None, result: None, retry_after: None }))
     }
 
     /// What sort of failure this is.
@@ -130,10 +120,6 @@ impl Failure {
     pub(crate) fn is_of_a_call(&self) -> bool {
         use FailureKind::{BudgetSpent, Failed, OutcomeUnknown, Refused, Transient};
         matches!(self.0.kind, Refused | BudgetSpent | Transient | Failed | OutcomeUnknown)
-    }
-
-    pub(crate) fn is_a_lack(&self) -> bool {
-        self.0.is_a_lack
     }
 
     pub(crate) fn prefixed(mut self, prefix: impl Into<String>) -> Self {
@@ -185,9 +171,7 @@ impl std::error::Error for Failure {}
 
 impl From<ExprError> for Failure {
     fn from(error: ExprError) -> Self {
-        let mut failure = Self::invalid(&error);
-        failure.0.is_a_lack =
-            matches!(error, ExprError::Unset { .. } | ExprError::SecretNotFound(_));
-        failure
+        let is_lost = matches!(error, ExprError::Lost(_));
+        Self::of(if is_lost { FailureKind::Interrupted } else { FailureKind::Invalid }, error)
     }
 }

@@ -33,7 +33,7 @@ type Listener = dyn Fn(&str) + Send + Sync;
 /// goes to the URL that was set before it. Dropping the future of `send` cancels the call.
 ///
 /// With [`Runtime::spawn`] it has the runtime's secrets, guards, `reset` and shutdown. Inside an
-/// actix system, [`Actor::start`] works too, with the default settings.
+/// actix system, `Actor::start` works too, with the default settings.
 ///
 /// ```no_run
 /// use callboard::{Action, LlmActor, Prompt, Runtime};

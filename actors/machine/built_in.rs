@@ -9,6 +9,7 @@ use crate::actors::account::Reservation;
 use crate::actors::event::Event;
 use crate::actors::llm_actor::{Line, Query, reply_text};
 use crate::actors::node::{Context, Effect, Node, Output, Repeat, SideEffects};
+use crate::actors::nodes::lacking;
 use crate::actors::script::Playback;
 use crate::failure::Failure;
 use crate::message::{Body, Message, Payload};
@@ -127,7 +128,7 @@ async fn call(
         }
         return Ok(reply);
     }
-    let token = line.token(&cx.shared().secrets)?;
+    let token = line.token(&cx.shared().secrets).map_err(|error| lacking(cx, error))?;
     let admitted = line.admit(query, token, &cx.services, &cx.run.names)?;
     let _reservation = charge(query, effect, cx).await?;
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::{Map, Value};
 
 use crate::actors::run::{Hop, RunState, Trail};
-use crate::expr::Scope;
+use crate::expr::{Outside, Scope};
 use crate::message::{Metadata, Payload};
 use crate::workflow::machine::Machine;
 
@@ -74,6 +74,10 @@ impl Scope for Memory<'_> {
 
     fn metadata(&self) -> &Metadata {
         &self.metadata
+    }
+
+    fn lost(&self) -> &[Outside] {
+        &self.run.lost
     }
 
     fn start(&self) -> &Payload {

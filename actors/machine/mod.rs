@@ -41,7 +41,6 @@ struct Walk<'a> {
     /// How often each step has succeeded.
     times: Vec<usize>,
     messages: usize,
-    last_failure: Option<Failure>,
 }
 
 /// Why a step was abandoned.
@@ -60,16 +59,17 @@ pub(super) async fn walk(
     let _branch = run.activity.branch();
     run.keep_doubts();
     let (memory, times) = (Memory::new(machine, run, &run.input), vec![0; machine.steps.len()]);
-    let (lines, last_failure) = (HashMap::new(), None);
-    let mut walk =
-        Walk { machine, shared, hosts, run, memory, lines, times, messages: 0, last_failure };
+    let lines = HashMap::new();
+    let mut walk = Walk { machine, shared, hosts, run, memory, lines, times, messages: 0 };
     run.journal.iter().for_each(|journal| journal.come_to(None));
     let ended = walk.reach_the_end().await;
-    walk.check_retraced(ended)?;
-    let failed = |failure: Failure| Stopped {
-        node: None,
-        failure: run.put_off_if_lacking(failure.prefixed("output")),
-    };
+    let was_stopped = ended.as_ref().is_err_and(|it| it.node.is_some() && it.failure.ends_run());
+    // To end short of its journal, the walk must have gone another way than the first one did.
+    if walk.journal_ahead().is_some() && !was_stopped {
+        return Err(Stopped { node: None, failure: Failure::strayed() });
+    }
+    ended?;
+    let failed = |failure: Failure| Stopped { node: None, failure: failure.prefixed("output") };
     let (node_id, port) = (machine.states[walk.memory.state].name().into(), DEFAULT_PORT.into());
     let payload = walk.output().map_err(failed)?;
     Ok(RunResult { node_id, port, payload, metadata: Metadata::default() })
@@ -96,23 +96,6 @@ impl<'a> Walk<'a> {
         self.run.journal.as_ref().filter(|journal| journal.is_behind())
     }
 
-    /// A walk that ends short of its journal has gone another way than the first one did. That is
-    /// no end of the run, which a process that is set up as the first was can go on with.
-    fn check_retraced(&self, ended: Result<(), Stopped>) -> Result<(), Stopped> {
-        let strayed = Failure::strayed();
-        let has_another_cause = |Stopped { node, failure }: &Stopped| {
-            node.is_some() && failure.ends_run() && *failure != strayed
-        };
-        if self.journal_ahead().is_none() || ended.as_ref().is_err_and(has_another_cause) {
-            return ended;
-        }
-        let failure = match &self.last_failure {
-            Some(last) => Failure::of(strayed.kind(), format_args!("{strayed}; last came: {last}")),
-            None => strayed,
-        };
-        Err(Stopped { node: None, failure })
-    }
-
     /// Tries `exits` in order, and gives the state that the first to succeed leads to.
     async fn leave_state(&mut self, exits: &[usize], iteration: usize) -> Result<usize, Stopped> {
         let mut last_failure = String::new();
@@ -121,13 +104,7 @@ impl<'a> Walk<'a> {
             if step.max_times == Some(self.times[number]) {
                 continue;
             }
-            let outcome = self.attempt(step).await;
-            if let Err(Failed { failure, .. }) = &outcome
-                && !failure.ends_run()
-            {
-                self.last_failure = Some(failure.clone());
-            }
-            match outcome {
+            match self.attempt(step).await {
                 Ok(false) => {}
                 Ok(true) => {
                     self.times[number] += 1;

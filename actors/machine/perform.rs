@@ -27,12 +27,7 @@ enum Next {
 
 impl Walk<'_> {
     pub(super) async fn perform(&mut self, act: &Act) -> Result<(), Failed> {
-        let next = self.prepare(act).map_err(|failure| {
-            // Where the journal goes further, the first process may have lacked the same thing.
-            let is_news = self.journal_ahead().is_none();
-            let failure = if is_news { self.run.put_off_if_lacking(failure) } else { failure };
-            self.announce(act.actor, failure)
-        })?;
+        let next = self.prepare(act).map_err(|failure| self.announce(act.actor, failure))?;
         let (text, whole) = match next {
             Next::Done(text @ Value::String(_)) => (text, None),
             Next::Done(value) => (value.to_string().into(), Some(value.into())),

@@ -22,7 +22,7 @@ const FAILED_STEP: &str = "failed";
 const ATTEMPT_KEY: &str = "attempt";
 
 /// An attempt that failed. It is journaled where a resumed run could not work it out again, as it
-/// might not meet a timeout, a panic or an unset variable twice, and would then take another path.
+/// would not meet a timeout or a panic twice, and would then take another path than at first.
 #[derive(Serialize, Deserialize)]
 struct Failed {
     failure: Failure,
@@ -89,14 +89,14 @@ async fn attempt(
         Ok(Err(expired)) => (timed_out(expired, cx.unrepeatable.get() > 0), false),
         Err(panicked) => (panicked, false),
     };
-    let failure = cx.settle_failure(failure);
+    let failure = failure.redacted(&cx.shared().secrets);
     if failure.ends_run() {
         return Err(failure);
     }
     let absorbable =
         failure.kind() == FailureKind::OutcomeUnknown || (of_the_node && failure.is_of_a_call());
     let failed = Failed { failure, time: Timestamp::now(), absorbable };
-    if of_the_node && policy.on_error != OnError::Route && !failed.failure.is_a_lack() {
+    if of_the_node && policy.on_error != OnError::Route {
         return Ok(Err(failed));
     }
     Box::pin(cx.step(StepKind::Failure, FAILED_STEP, || (), async |_| Ok(failed))).await.map(Err)

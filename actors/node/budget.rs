@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Dynamic, NoMessage, Options, parse};
+use crate::actors::run::RunState;
 use crate::expr::Root;
 use crate::failure::Failure;
-use crate::message::Payload;
 use crate::policy::budget::{Budget, Cap, Limits};
 
 pub(crate) const NEEDS_PRICES: &str = "budget.maxCost needs prices to measure cost";
@@ -43,10 +43,14 @@ impl BudgetOption {
         Some(budget)
     }
 
-    pub(crate) fn for_run(&self, input: &Payload) -> Result<Budget, Failure> {
+    pub(crate) fn for_run(&self, run: &RunState) -> Result<Budget, Failure> {
         match &self.0 {
             Dynamic::Fixed(budget) => Ok(budget.clone()),
-            templated => templated.value(&NoMessage::at_start(input)),
+            templated => {
+                let mut scope = NoMessage::at_start(&run.input);
+                scope.lost.clone_from(&run.lost);
+                templated.value(&scope)
+            }
         }
     }
 }

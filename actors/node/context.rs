@@ -17,7 +17,7 @@ use crate::actors::event::{Event, Source};
 use crate::actors::listeners::Listeners;
 use crate::actors::run::{RunState, Trail};
 use crate::actors::runtime::{Services, Shared};
-use crate::expr::Scope;
+use crate::expr::{Outside, Scope};
 use crate::failure::Failure;
 use crate::llm::Delta;
 use crate::message::{Message, Metadata, Payload};
@@ -182,6 +182,10 @@ impl Scope for Context {
 
     fn metadata(&self) -> &Metadata {
         &self.message.metadata
+    }
+
+    fn lost(&self) -> &[Outside] {
+        &self.run.lost
     }
 
     fn start(&self) -> &Payload {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::parse::Parse;
-use crate::expr::{Expression, JsonTemplate, Missing, Root, Scope, Template};
+use crate::expr::{Expression, JsonTemplate, Missing, Outside, Root, Scope, Template};
 use crate::failure::Failure;
 use crate::message::{Metadata, Payload};
 
@@ -94,11 +94,12 @@ pub(crate) struct NoMessage {
     input: Payload,
     metadata: Metadata,
     context: Value,
+    pub lost: Vec<Outside>,
 }
 
 impl NoMessage {
     pub(crate) fn at_start(input: &Payload) -> Self {
-        Self { input: input.clone(), metadata: Metadata::default(), context: Value::Null }
+        Self { input: input.clone(), ..Self::default() }
     }
 }
 
@@ -109,6 +110,10 @@ impl Scope for NoMessage {
 
     fn metadata(&self) -> &Metadata {
         &self.metadata
+    }
+
+    fn lost(&self) -> &[Outside] {
+        &self.lost
     }
 
     fn start(&self) -> &Payload {

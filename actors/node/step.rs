@@ -159,7 +159,7 @@ impl Context {
                 Some(Box::new(Entry { journal, secrets, step, taken_back: false.into() }));
         }
         let outcome = take(&effect).await;
-        let outcome = outcome.map_err(|failure| self.settle_failure(failure));
+        let outcome = outcome.map_err(|failure| failure.redacted(&self.shared().secrets));
         match (effect.entry, effect.change.into_inner()) {
             (Some(entry), change) => entry.end(outcome, effect.spent.get(), change),
             (None, Some(change)) => {
@@ -168,11 +168,6 @@ impl Context {
             }
             (None, None) => outcome,
         }
-    }
-
-    /// A failure as it may be kept and shown.
-    pub(super) fn settle_failure(&self, failure: Failure) -> Failure {
-        self.run.put_off_if_lacking(failure).redacted(&self.shared().secrets)
     }
 
     /// Stops a branch of a run that winds down. The run ends once all of its branches wait.

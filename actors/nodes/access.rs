@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::actors::node::{Context, Options};
 use crate::client::http::{HttpError, Target};
 use crate::expr::{ExprError, Part, Template, UrlText};
-use crate::failure::Failure;
+use crate::failure::{Failure, FailureKind};
 use crate::secret::{
     REFERENCE_PREFIX, Secret, may_hold_a_key, names_a_credential, spells_out_a_credential,
 };
@@ -95,7 +95,7 @@ impl Sensitive {
         let secrets = &cx.shared().secrets;
         let secret = match self {
             Self::Given(secret) => secret.clone(),
-            Self::Named(name) => secrets.get(name).map_err(ExprError::from)?,
+            Self::Named(name) => secrets.get(name).map_err(|error| lacking(cx, error.into()))?,
             Self::Template(template) => return Ok(template.render_secret(cx, secrets, used)?),
         };
         used.push(secret.clone());
@@ -127,6 +127,14 @@ impl Sensitive {
         let text = self.resolve_openly(cx, used)?;
         if may_hold_a_key(name, &text) { self.resolve(cx, used) } else { Ok(text) }
     }
+}
+
+/// A process that lacks a key must not ruin a run which another, that has it, can finish.
+pub(crate) fn lacking(cx: &Context, error: ExprError) -> Failure {
+    Failure::of(
+        if cx.run.was_resumed() { FailureKind::Interrupted } else { FailureKind::Invalid },
+        error,
+    )
 }
 
 pub(super) struct Access {

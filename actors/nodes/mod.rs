@@ -15,6 +15,7 @@ mod tools;
 
 use std::collections::BTreeMap;
 
+pub(crate) use self::access::lacking;
 pub(crate) use self::agent::has_an_unremembered_call;
 pub use self::agent::{Agent, AgentReply, McpServer, ToolCallRecord};
 pub(crate) use self::ask_input::{DECISION_KEY, REJECTED_KEY};

@@ -118,6 +118,7 @@ async fn take_over(
         Some(Err(error)) if !cancel_requested => {
             release(shared, &report.run_id).await;
             shared.held_back.add(&report.run_id);
+            log::warn!("run {} cannot be resumed here: {error}", report.run_id);
             report.error = Some(format!("the run cannot be resumed here: {error}"));
             announce(shared, report)
         }

@@ -54,7 +54,7 @@ pub(super) async fn drive(shared: &Arc<Shared>, link: &Link, launch: Launch) -> 
 
     let stop = {
         let mut program = pin!(async {
-            settled.map_err(|e| Stopped { node: None, failure: run.put_off_if_lacking(e) })?;
+            settled.map_err(|failure| Stopped { node: None, failure })?;
             workflow.program().run(shared, &hosts, &run, &mut results).await
         });
         let stopped_by = |node, failure| why_stopped(shared, link, &run, Stopped { node, failure });

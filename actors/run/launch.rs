@@ -14,6 +14,7 @@ use crate::actors::nodes::counts_as_question;
 use crate::actors::runtime::Shared;
 use crate::actors::script::{Playback, Position, Script};
 use crate::actors::workflow::{Hosts, Workflow};
+use crate::expr::Outside;
 use crate::message::Payload;
 use crate::report::Step;
 use crate::store::{NewRun, StoreError, json};
@@ -27,6 +28,9 @@ pub(super) struct Setup {
     pub allowance: Option<String>,
     /// So that a scripted run never goes on with a real model.
     pub script: Option<(Value, Position)>,
+    /// The names of the workflow's variables and secrets that were set.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub had: Vec<Outside>,
 }
 
 pub(super) struct Launch {
@@ -43,7 +47,7 @@ pub(super) struct Launch {
 pub(super) enum History {
     NotStored,
     New,
-    Resumed { steps: Vec<Step>, winds_down: bool },
+    Resumed { steps: Vec<Step>, winds_down: bool, lost: Vec<Outside> },
 }
 
 impl Launch {
@@ -64,6 +68,7 @@ impl Launch {
             (_, None) => None,
         };
         let script = script.map(|(script, position)| Playback::new(script, position, &steps));
+        let lost = setup.had.into_iter().filter(|name| !name.is_set(&shared.secrets)).collect();
         Ok(Self {
             id: run.id.into(),
             hosts: workflow.hosts(shared, script.as_ref())?,
@@ -72,7 +77,7 @@ impl Launch {
             model_retries: setup.model_retries,
             allowance: setup.allowance.map(|name| Allowance::named(shared, &name)),
             script,
-            history: History::Resumed { steps, winds_down },
+            history: History::Resumed { steps, winds_down, lost },
         })
     }
 
@@ -86,7 +91,8 @@ impl Launch {
         run.journal = match history {
             History::NotStored => None,
             History::New => Some(journal(None)),
-            History::Resumed { steps, winds_down } => {
+            History::Resumed { steps, winds_down, lost } => {
+                run.lost = lost;
                 for step in steps.iter().filter(|step| step.usage.calls > 0) {
                     run.account.carry_over(step.agent.as_deref(), step.usage);
                 }

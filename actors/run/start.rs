@@ -94,6 +94,7 @@ impl Runtime {
     ) -> Result<Run, Error> {
         let (shared, input) = (self.open()?, input.into());
         shared.check_size(&input).map_err(|failure| Error::Input(failure.to_string()))?;
+        shared.check_resumable(workflow)?;
         let scripted = shared.scripts.as_ref().map(|s| (&s.script, s.position(&input)));
         let script = scripted.clone().map(|(script, at)| Playback::new(script.clone(), at, &[]));
         let launch = Launch {
@@ -157,7 +158,9 @@ fn record_of(
     Ok(stored.then(|| {
         let script = scripted.map(|(script, at)| (script.source().clone(), at));
         let allowance = launch.allowance.as_ref().map(|allowance| allowance.name().into());
-        let setup = Setup { model_retries: launch.model_retries, allowance, script };
+        let had = workflow.outside().iter().filter(|name| name.is_set(&shared.secrets));
+        let had = had.cloned().collect();
+        let setup = Setup { model_retries: launch.model_retries, allowance, script, had };
         NewRun {
             id: id.to_string(),
             workflow_id: workflow.id().into(),

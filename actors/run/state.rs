@@ -15,7 +15,8 @@ use crate::actors::nodes::REJECTED_KEY;
 use crate::actors::runtime::Shared;
 use crate::actors::script::Playback;
 use crate::actors::sync::{Flag, Gauge};
-use crate::failure::{Failure, FailureKind};
+use crate::expr::Outside;
+use crate::failure::Failure;
 use crate::message::{Metadata, Payload};
 use crate::policy::budget::{Budget, Limits};
 
@@ -44,6 +45,8 @@ pub(crate) struct RunState {
     pub model_retries: u32,
     /// Nothing in its workflow reads what a person decided, so a `reject` would go unheeded.
     pub ignores_decisions: bool,
+    /// What the process that started it had, and this one lacks.
+    pub lost: Vec<Outside>,
     /// The nodes of a state machine that have had a call of unknown outcome. `None` in a graph,
     /// where a node's next message is other work, and not the same again.
     in_doubt: Mutex<Option<HashSet<String>>>,
@@ -74,6 +77,7 @@ impl RunState {
             script: None,
             model_retries: 0,
             ignores_decisions: false,
+            lost: Vec::new(),
             in_doubt: Mutex::default(),
             suspending: Flag::default(),
             limits: None,
@@ -102,14 +106,6 @@ impl RunState {
         self.journal.as_ref().is_some_and(|journal| journal.was_resumed())
     }
 
-    /// A process that lacks a key or a variable must not ruin a run which another can finish.
-    pub(crate) fn put_off_if_lacking(&self, failure: Failure) -> Failure {
-        match failure.is_a_lack() && self.was_resumed() {
-            true => Failure::of(FailureKind::Interrupted, failure),
-            false => failure,
-        }
-    }
-
     /// What `${context...}` reads.
     pub(crate) fn context(&self) -> serde_json::Value {
         serde_json::json!({
@@ -124,8 +120,7 @@ impl RunState {
         budgets: impl IntoIterator<Item = &'a BudgetOption>,
     ) -> Result<(), Failure> {
         for option in budgets {
-            let (budget, limits) =
-                (option.for_run(&self.input)?, self.limits.get_or_insert_default());
+            let (budget, limits) = (option.for_run(self)?, self.limits.get_or_insert_default());
             if budget.agent.is_none() {
                 *limits = limits.tightest(budget.limits);
             }
@@ -136,7 +131,7 @@ impl RunState {
     /// The budget of a call by a node whose option is `own`.
     pub(crate) fn budget(&self, own: Option<&BudgetOption>) -> Result<Option<Budget>, Failure> {
         match own {
-            Some(own) => own.for_run(&self.input).map(Some),
+            Some(own) => own.for_run(self).map(Some),
             None => Ok(self.limits.map(|limits| Budget { limits, agent: None })),
         }
     }

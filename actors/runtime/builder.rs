@@ -193,6 +193,7 @@ impl RuntimeBuilder {
             closed: Default::default(),
             abandoned: Default::default(),
             arbiter: arbiter.clone(),
+            prepared: Mutex::default(),
             workflows: Mutex::new(LruCache::sparse(WORKFLOWS_KEPT)),
             held_back: Default::default(),
             relaying: Default::default(),

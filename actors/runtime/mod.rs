@@ -96,8 +96,14 @@ impl Runtime {
 
     /// Checks that this runtime has the routes and functions that `workflow` names, and starts its
     /// actors. Starting a run does this too.
+    ///
+    /// On SQLite or PostgreSQL, a workflow that was given a key or a custom node in Rust needs this
+    /// call at start-up. Stored runs of its id then take those from it, node by node.
     pub fn prepare(&self, workflow: &Workflow) -> Result<(), Error> {
-        workflow.hosts(self.open()?, self.playback().as_ref()).map(drop)
+        let shared = self.open()?;
+        workflow.hosts(shared, self.playback().as_ref())?;
+        shared.prepared.lock().insert(workflow.id().into(), workflow.clone());
+        Ok(())
     }
 
     /// Sends the control message `reset` to every actor, and on PostgreSQL to those of every other

@@ -16,7 +16,7 @@ use tokio::sync::broadcast;
 use super::allowed_hosts::AllowedHosts;
 use super::held_back::HeldBack;
 use crate::actors::allowance::Allowances;
-use crate::actors::error::LoadError;
+use crate::actors::error::{Error, LoadError};
 use crate::actors::inputs::Inputs;
 use crate::actors::node::Crew;
 use crate::actors::nodes::Function;
@@ -76,6 +76,8 @@ pub(crate) struct Shared {
     pub(super) arbiter: ArbiterHandle,
     /// The workflows of stored runs by definition id, so that a resumed run shares their actors.
     pub(super) workflows: Mutex<LruCache<String, Workflow>>,
+    /// By id, those whose keys and custom nodes serve the runs of earlier processes.
+    pub(super) prepared: Mutex<HashMap<String, Workflow>>,
 }
 
 impl Shared {
@@ -111,6 +113,14 @@ impl Shared {
         Keep { now: Timestamp::now(), ttl: memory.ttl, max_conversations: memory.max_sessions }
     }
 
+    /// Refuses now what would otherwise show only after a restart.
+    pub(crate) fn check_resumable(&self, workflow: &Workflow) -> Result<(), Error> {
+        let is_stranded = self.store.lasts()
+            && workflow.has_extras()
+            && !self.prepared.lock().contains_key(workflow.id());
+        if is_stranded { Err(Error::Unprepared(workflow.id().into())) } else { Ok(()) }
+    }
+
     pub(crate) fn definition_of(&self, workflow: &Workflow) -> Arc<Definition> {
         let definition = workflow.definition();
         self.workflows.lock().get_or_insert_ref(definition.id.as_str(), || workflow.clone());
@@ -121,7 +131,8 @@ impl Shared {
         if let Some(known) = self.workflows.lock().get(&definition.id) {
             return Ok(known.clone());
         }
-        let workflow = self.loader.restore(definition)?;
+        let workflow =
+            self.loader.restore(definition, |id| self.prepared.lock().get(id).cloned())?;
         self.workflows.lock().put(definition.id.clone(), workflow.clone());
         Ok(workflow)
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::overrides::{ModelOverride, Overrides};
+use super::unprepared;
 use super::{Loaded, Program, Stored, Workflow};
 use crate::actors::error::LoadError;
 use crate::actors::machine::{Actions, Application, staff};
@@ -151,19 +152,24 @@ impl Loader {
         self.settings.clone()
     }
 
-    pub(crate) fn restore(&self, definition: &Definition) -> Result<Workflow, LoadError> {
-        let unreadable = |error: serde_json::Error| Fault {
-            file: "the stored workflow".into(),
-            line: 0,
-            message: error.to_string(),
-        };
-        let Stored { file, names, overrides, document, .. } =
+    /// `prepared` finds this process's own workflow of an id.
+    pub(crate) fn restore(
+        &self,
+        definition: &Definition,
+        prepared: impl FnOnce(&str) -> Option<Workflow>,
+    ) -> Result<Workflow, LoadError> {
+        let fault = |message| Fault { file: "the stored workflow".into(), line: 0, message };
+        let unreadable = |error: serde_json::Error| fault(error.to_string());
+        let Stored { file, names, overrides, document, salt } =
             serde_json::from_str(&definition.text).map_err(unreadable)?;
-        let document =
-            Document::from_value(&file, serde_json::from_str(&document).map_err(unreadable)?);
-        let loader = Self { wanted: Some(names.workflow.clone()), overrides, ..self.clone() };
-        let default_id = names.workflow.clone();
-        loader.one(document, Origin { default_id, names: Some(names), ..Origin::default() })
+        let (document, default_id) =
+            (serde_json::from_str(&document).map_err(unreadable)?, names.workflow.clone());
+        let lender =
+            salt.map(|_| prepared(&default_id).ok_or_else(|| fault(unprepared(&default_id))));
+        let extras = lender.transpose()?.map(|it| it.extras_for(&document)).unwrap_or_default();
+        let loader = Self { wanted: Some(default_id.clone()), overrides, ..self.clone() };
+        let origin = Origin { default_id, extras, names: Some(names), path: None };
+        loader.one(Document::from_value(&file, document), origin)
     }
 
     pub(super) fn one(&self, document: Document, origin: Origin) -> Result<Workflow, LoadError> {
@@ -249,18 +255,18 @@ impl Loader {
         let queue_by = shape.queue_by.and_then(|(text, place)| {
             read_queue_by(&text).map_err(|e| faults.push(document.fault(&place, e))).ok()
         });
-        let from_rust = |extras: &Extras| extras.node_type.is_some() || !extras.secrets.is_empty();
         Some(Workflow(Arc::new(Loaded {
             names: Arc::new(names),
             description: shape.description,
             document: document.clone(),
             overrides: self.overrides.clone(),
-            salt: origin.extras.values().any(from_rust).then(crate::random::u64),
+            extras: origin.extras.clone(),
             nodes: nodes.into_iter().map(|node| node.map(Arc::new)).collect::<Option<_>>()?,
             program,
             queue_by,
             ignores_decisions,
             definition: Default::default(),
+            outside: Default::default(),
             hosts: Default::default(),
         })))
     }

@@ -1,9 +1,11 @@
 //! A loaded workflow: checked once, with one actor per node for all its runs.
 
 mod builder;
+mod extras;
 mod loader;
 mod overrides;
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
@@ -14,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::builder::WorkflowBuilder;
+pub(crate) use self::extras::unprepared;
 pub use self::loader::Loader;
 use self::overrides::Overrides;
 use super::error::{Error, LoadError};
@@ -22,7 +25,9 @@ use super::node::{Blueprint, Host, Need, NoMessage};
 use super::run::{Names, Program};
 use super::runtime::Shared;
 use super::script::Playback;
-use crate::expr::Template;
+use crate::actors::node::Extras;
+use crate::expr::{Outside, Template};
+use crate::llm::KEY_VARIABLES;
 use crate::message::Payload;
 use crate::store::Definition;
 use crate::suggest::did_you_mean;
@@ -40,13 +45,14 @@ struct Loaded {
     description: Option<String>,
     document: Arc<Document>,
     overrides: Overrides,
-    /// Tells apart workflows that read alike but hold different keys or nodes from Rust.
-    salt: Option<u64>,
+    /// By node, the keys and custom nodes that were given in Rust. No store can keep them.
+    extras: HashMap<String, Extras>,
     nodes: Vec<Arc<Blueprint>>,
     program: Program,
     queue_by: Option<Template>,
     ignores_decisions: bool,
     definition: OnceLock<Arc<Definition>>,
+    outside: OnceLock<BTreeSet<Outside>>,
     hosts: Mutex<Vec<(Weak<Shared>, Hosts)>>,
 }
 
@@ -56,6 +62,7 @@ struct Stored {
     file: String,
     names: Names,
     overrides: Overrides,
+    /// Only with extras. It tells apart workflows that read alike but hold different ones.
     salt: Option<u64>,
     /// As JSON text, which keeps the deepest document within the parser's limit.
     document: String,
@@ -190,14 +197,24 @@ impl Workflow {
     }
 
     pub(crate) fn definition(&self) -> Arc<Definition> {
-        let Loaded { names, document, overrides, salt, definition, .. } = &*self.0;
+        let Loaded { names, document, overrides, definition, .. } = &*self.0;
         let write = || {
             let (file, document) = (document.name().into(), Value::to_string(document.value()));
             let (names, overrides) = (Names::clone(names), overrides.clone());
-            let text = json!(Stored { file, names, overrides, salt: *salt, document }).to_string();
+            let salt = self.has_extras().then(crate::random::u64);
+            let text = json!(Stored { file, names, overrides, salt, document }).to_string();
             Arc::new(Definition { id: ids::of(&[&text]), text })
         };
         definition.get_or_init(write).clone()
+    }
+
+    /// The variables and secrets that it may read.
+    pub(crate) fn outside(&self) -> &BTreeSet<Outside> {
+        self.0.outside.get_or_init(|| {
+            let mut names = KEY_VARIABLES.map(|name| Outside::Env(name.into())).into();
+            Outside::collect(self.0.document.value(), &mut names);
+            names
+        })
     }
 
     /// Its actors on one runtime, which are started on first use.

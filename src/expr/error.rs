@@ -1,6 +1,6 @@
 //! What can go wrong in parsing, rendering and evaluating.
 
-use super::MAX_NESTING;
+use super::{MAX_NESTING, Outside};
 use crate::secret::SecretNotFound;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,8 +17,8 @@ pub(crate) enum ExprError {
     TooLarge(usize),
     #[error("No value for ${{{path}}}{hint}")]
     Missing { path: String, hint: String },
-    #[error("No value for ${{{path}}}")]
-    Unset { path: String },
+    #[error("{0} was set when the run started, and is not set here")]
+    Lost(Outside),
     #[error("The value of ${{{path}}} is not {wanted}")]
     Cast { path: String, wanted: &'static str },
     #[error("${{{path}}} is a secret, which this option does not take")]

@@ -5,6 +5,7 @@
 mod error;
 #[cfg(test)]
 mod fixture;
+mod outside;
 #[cfg(test)]
 mod properties;
 mod scope;
@@ -18,6 +19,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 pub(crate) use error::ExprError;
+pub(crate) use outside::Outside;
 pub(crate) use scope::{Root, Scope};
 pub(crate) use secret_ref::SecretRef;
 pub(crate) use spel::Expression;

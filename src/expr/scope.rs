@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::Outside;
 use crate::message::{Metadata, Payload};
 use crate::suggest::did_you_mean;
 use crate::wording::excerpt;
@@ -24,6 +25,11 @@ pub(crate) trait Scope {
     /// Further roots, such as the variables of a state machine.
     fn variable(&self, _name: &str) -> Option<&Value> {
         None
+    }
+
+    /// What the process that started the run had, and this one lacks.
+    fn lost(&self) -> &[Outside] {
+        &[]
     }
 }
 

@@ -28,7 +28,7 @@ pub use provider::{Api, Provider, UnknownName};
 pub use reply::TokenUsage;
 pub(crate) use reply::{Completion, Delta};
 pub(crate) use request::ChatRequest;
-pub(crate) use route::{Route, RouteError};
+pub(crate) use route::{KEY_VARIABLES, Route, RouteError};
 pub(crate) use tools::{Tool, ToolSet, parse_tools};
 pub use turn::Action;
 pub(crate) use turn::{Role, Turn};

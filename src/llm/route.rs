@@ -9,6 +9,9 @@ use super::{Api, Provider};
 const OPENAI_BASE: &str = "https://api.openai.com/v1";
 const ANTHROPIC_BASE: &str = "https://api.anthropic.com";
 const OLLAMA_BASE: &str = "http://127.0.0.1:11434";
+const OPENAI_KEY: &str = "OPENAI_API_KEY";
+const ANTHROPIC_KEY: &str = "ANTHROPIC_API_KEY";
+pub(crate) const KEY_VARIABLES: [&str; 2] = [OPENAI_KEY, ANTHROPIC_KEY];
 const OLLAMA_PORT: u16 = 11434;
 const AZURE_DOMAINS: [&str; 3] =
     [".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com"];
@@ -75,8 +78,8 @@ impl Route {
     /// The variable that may supply the key. A provider's key is never offered to another host.
     pub(crate) fn default_key_variable(&self) -> Option<&'static str> {
         match (self.host, self.format) {
-            (Host::Own, Format::Chat | Format::Responses) => Some("OPENAI_API_KEY"),
-            (Host::Own, Format::Anthropic) => Some("ANTHROPIC_API_KEY"),
+            (Host::Own, Format::Chat | Format::Responses) => Some(OPENAI_KEY),
+            (Host::Own, Format::Anthropic) => Some(ANTHROPIC_KEY),
             _ => None,
         }
     }

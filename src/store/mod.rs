@@ -66,6 +66,11 @@ impl Store {
         Ok(Self(Arc::new(postgres::PostgresStore::open(url)?)))
     }
 
+    /// Whether its runs outlive the process.
+    pub(crate) fn lasts(&self) -> bool {
+        self.0.folder().is_some() || self.0.relay().is_some()
+    }
+
     pub(crate) fn backend(&self) -> &dyn Backend {
         &*self.0
     }

@@ -43,7 +43,7 @@ impl AgentServer {
         cx: &Context,
     ) -> Result<Option<Budget>, Failure> {
         let Some(own) = &self.server.budget else { return Ok(agent) };
-        let own = own.for_run(cx.input())?;
+        let own = own.for_run(&cx.run)?;
         Ok(Some(match agent.filter(|agent| own.agent.is_none() || own.agent == agent.agent) {
             Some(agent) => Budget { limits: own.limits.tightest(agent.limits), ..agent },
             None => own,

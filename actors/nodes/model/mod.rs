@@ -16,7 +16,7 @@ pub(super) use self::prompt::Prompt;
 use super::access::{Access, Resolved};
 use crate::actors::node::{BudgetOption, Context, Dynamic, Memo, Options, parse};
 use crate::client::chat::{ChatEndpoint, ChatError};
-use crate::expr::{Root, Template};
+use crate::expr::{ExprError, Outside, Root, Template};
 use crate::failure::Failure;
 use crate::llm::{Api, Provider};
 use crate::message::Message;
@@ -109,6 +109,7 @@ impl Model {
         let resolved = &key.2;
         let picked_by_data = resolved.url.is_none() && !self.provider.reads_only(&[Root::Env]);
         let from_data = resolved.host_from_data || picked_by_data;
+        let keyless = resolved.key.is_none();
         let endpoint = match self.endpoint.get(|known| *known == key) {
             Some(endpoint) => endpoint,
             None => {
@@ -117,6 +118,11 @@ impl Model {
                 self.endpoint.put(key, endpoint)
             }
         };
+        if let Some(variable) = endpoint.default_key_variable().filter(|_| keyless)
+            && let Some(lost) = cx.run.lost.iter().find(|it| **it == Outside::Env(variable.into()))
+        {
+            return Err(ExprError::Lost(lost.clone()).into());
+        }
         cx.shared().hosts.check_model(endpoint.target().url(), from_data, &cx.run.names)?;
         Ok(endpoint)
     }

@@ -24,6 +24,7 @@ use crate::timestamp::millis;
 use crate::usage::Usage;
 
 const REPEAT_WARNING: &str = "The outcome of an earlier call to this tool is unknown. ";
+const DONE_UNSEEN: &str = "The call went through. Its result was not recorded.";
 
 /// What runs a tool.
 #[derive(Clone, Copy)]
@@ -109,7 +110,11 @@ impl ToolUse<'_> {
         let (tool, arguments, sends) = (self.tool, self.arguments, effect.sends());
         let (what, context) = (format!("Tool '{tool}'"), json!(Asked { tool, arguments }));
         let outcome = match self.cx.ask_about_unknown(self.step, sends, &what, context).await {
-            Ok(Repeat::Done(text)) => return self.finish(Ok(ToolResult::of(text.into())), 0),
+            Ok(Repeat::Done(text)) => {
+                // An empty result would not tell a model that the call has had its effect.
+                let text = if text.is_empty() { DONE_UNSEEN.into() } else { text };
+                return self.finish(Ok(ToolResult::of(text.into())), 0);
+            }
             Ok(Repeat::Again) => self.take(effect).await,
             Err(failure) => Err(failure),
         };

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::cast::Cast;
 use super::path::{Path, descend, descend_payload, near_miss, parse_keys};
+use crate::expr::Outside;
 use crate::expr::scope::UnknownRoot;
 use crate::expr::{ExprError, Root, Scope, as_text};
 use crate::secret::{REFERENCE_PREFIX, Secret, Secrets};
@@ -82,6 +83,7 @@ impl Lookup {
         secrets: &Secrets,
         used: &mut Vec<Secret>,
     ) -> Result<Cow<'a, str>, ExprError> {
+        self.check_not_lost(scope)?;
         let secret = match self.root {
             Root::Secret if self.fallback().is_some() => secrets.get(self.name()).ok(),
             Root::Secret => Some(secrets.get(self.name())?),
@@ -107,11 +109,16 @@ impl Lookup {
         }
     }
 
+    /// Neither a fallback nor an "unset" may stand in for a value that the run began with.
+    fn check_not_lost(&self, scope: &dyn Scope) -> Result<(), ExprError> {
+        let lost = scope.lost().iter().find(|lost| Outside::read_by(self).as_ref() == Some(lost));
+        lost.map_or(Ok(()), |lost| Err(ExprError::Lost(lost.clone())))
+    }
+
     pub(super) fn missing(&self, scope: &dyn Scope) -> ExprError {
         let hint = match self.root {
             Root::Payload => near_miss(scope.payload().json(), self.path.keys()),
             Root::Start => near_miss(scope.start().json(), self.path.keys()),
-            Root::Env => return ExprError::Unset { path: excerpt(self.path()) },
             _ => String::new(),
         };
         ExprError::Missing { path: excerpt(self.path()), hint }
@@ -132,6 +139,7 @@ impl Lookup {
                 .find_map(|(id, rest)| Some((scope.node(id)?, rest)))
                 .and_then(|(payload, rest)| descend_payload(payload, rest)),
             Root::Env => {
+                self.check_not_lost(scope)?;
                 return Ok(std::env::var(self.name()).ok().map(|text| Cow::Owned(text.into())));
             }
             Root::Secret => return Err(ExprError::SecretNotAllowed { path: excerpt(self.path()) }),

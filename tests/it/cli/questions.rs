@@ -118,7 +118,7 @@ async fn an_answer_holds_for_what_was_asked_whatever_the_answering_shell_has_set
     let tool = project.run("run flow.json --json").await.exits(3).json();
     let sum = project.run("run ask.json --json").await.exits(3).json();
 
-    project.write(".env", "SUM=5000");
+    project.write(".env", "GATED=add\nSUM=5000");
     let answer = |run: &Value, with| format!("answer {} {with}", text(&run["inputs"][0]["id"]));
     project.run(&answer(&tool, "reject")).await.exits(3).notes("5000");
     assert_eq!(tools.calls().len(), 0);
@@ -146,7 +146,7 @@ async fn a_shell_that_lacks_a_variable_leaves_the_run_for_one_that_has_it() {
     let run = project.run("run flow.json --json").await.exits(3).json();
     project.write(".env", "");
     let answered = project.run(&format!("answer {} approve", text(&run["inputs"][0]["id"]))).await;
-    answered.exits(1).notes("can be resumed: No value for ${env.PAYEE}");
+    answered.exits(1).notes("can be resumed: ${env.PAYEE} was set when the run started");
     project.write(".env", "PAYEE=ada");
     project.run(&format!("resume {}", text(&run["runId"]))).await.exits(0);
     assert_eq!(tools.calls().len(), 1);
@@ -163,4 +163,30 @@ async fn a_server_that_cannot_start_after_a_resume_takes_the_way_that_the_file_g
         let answer = format!("answer {} approve --json", text(&run["inputs"][0]["id"]));
         assert_eq!(project.run(&answer).await.exits(exit).json()["status"], status);
     }
+}
+
+#[tokio::test]
+async fn only_a_variable_that_the_run_began_with_is_missed() {
+    let tools = ToolServer::start().await;
+    let ask = json!({ "nodeId": "ask", "type": "ASK_INPUT", "config": { "prompt": "Go on?" } });
+    let arguments = json!({ "arguments": { "text": "pay", "account": "${env.ACCOUNT}" } });
+    let pay = json!({ "type": "MCP_TOOL_CALL", "config": tools.config("echo", arguments) });
+    // Should the missing key go unnoticed, the list of hosts still keeps the call from leaving.
+    let hosted = json!({ "provider": "openai", "model": "any", "prompt": "Hello" });
+    let hosted = json!({ "type": "LLM_CALL", "config": hosted });
+    for (node, at_first, status) in [
+        (&pay, "ACCOUNT=7", "RUNNING"),
+        (&hosted, "OPENAI_API_KEY=sk-planted", "RUNNING"),
+        (&pay, "", "SUCCESS"),
+    ] {
+        let node = merged(node.clone(), json!({ "nodeId": "then" }));
+        let project = Project::with(&json!({ "nodes": [ask, node] }));
+        project.write("callboard.toml", "egress.allowed-hosts = '127.0.0.1'");
+        project.write(".env", at_first);
+        let run = project.run("run flow.json --json").await.exits(3).json();
+        project.write(".env", "");
+        let answer = format!("answer {} approve --json", text(&run["inputs"][0]["id"]));
+        assert_eq!(project.run(&answer).await.json()["status"], status, "{at_first}");
+    }
+    assert_eq!(tools.calls().len(), 1);
 }

@@ -71,6 +71,7 @@ async fn a_person_decides_on_a_call_whose_outcome_is_unknown() {
     let cases = [
         (Answer::new("retry"), Some("re: refunded order 7"), 2),
         (Answer::new("done").text("paid by hand"), Some("re: paid by hand"), 1),
+        (Answer::new("done"), Some("re: The call went through. Its result was not recorded."), 1),
         (Answer::new("fail"), None, 1),
     ];
     for (decision, content, refunds) in cases {
@@ -367,4 +368,40 @@ async fn a_state_machine_goes_on_from_its_journal_past_a_failed_step() {
     assert_eq!(report.output().unwrap().json(), "re: refunded order 7");
     let tools = Vec::from_iter(shop.tools.calls().into_iter().map(|call| call.tool));
     assert_eq!((tools.join(" ").as_str(), shop.model.calls()), ("fail refund refund", 3));
+}
+
+#[derive(Clone)]
+struct Stamp(&'static str);
+
+impl callboard::Node for Stamp {
+    async fn process(
+        &self,
+        message: &callboard::Message,
+        _: &callboard::Context,
+    ) -> Result<Vec<callboard::Output>, callboard::Failure> {
+        Ok(message.with_payload(json!({ "message": self.0 })).into())
+    }
+}
+
+#[tokio::test]
+async fn a_prepared_workflow_lends_its_keys_and_nodes_to_the_runs_of_an_earlier_process() {
+    let (site, model) = (Site::new(), MockModel::echo().await);
+    let build = |key: &'static str| {
+        let ask = callboard::NodeSpec::new("ASK_INPUT").option("prompt", "Go on?");
+        let nodes = Workflow::builder("desk").node("ask", ask).node("stamp", Stamp("stamped"));
+        nodes.node("model", model.node().api_key(key)).build().unwrap()
+    };
+    let (first, flow) = (site.runtime(), build("old-key"));
+    let refusal = first.start(&flow, json!({})).await.unwrap_err().to_string();
+    assert!(refusal.contains("Runtime::prepare"), "{refusal}");
+    first.prepare(&flow).unwrap();
+    let waiting = start_and_wait(&first, &flow, json!({})).await;
+    in_time(first.shutdown()).await;
+
+    let second = site.runtime();
+    let stopped = answer(&second, &waiting, "approve").await;
+    assert!(error_of(&stopped).contains("Runtime::prepare"), "{stopped:?}");
+    second.prepare(&build("new-key")).unwrap();
+    assert!(content_of(&resume(&second, &waiting.run_id).await).contains("stamped"));
+    assert_eq!(model.requests()[0].headers["authorization"], "Bearer new-key");
 }

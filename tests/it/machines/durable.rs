@@ -168,8 +168,11 @@ steps:
         let other = process(!first_has_it);
         let run = other.answer(&waiting.inputs[0].id, "approve", &operator()).await.unwrap();
         let stopped = in_time(run.unwrap().finish()).await;
-        assert!(stopped.status == RunStatus::Running && error(&stopped).contains("another way"));
-        assert_eq!(error(&stopped).contains("llm.key"), first_has_it, "{stopped:?}");
+        let why = if first_has_it { "${decrypted:llm.key} was set" } else { "another way" };
+        assert!(
+            stopped.status == RunStatus::Running && error(&stopped).contains(why),
+            "{stopped:?}"
+        );
         in_time(other.shutdown()).await;
 
         let same = process(first_has_it);

@@ -107,6 +107,7 @@ async fn search_everything() {
     for spec in nodes_with_secrets(&model, &tools.url) {
         let mut seen = format!("{spec:?}");
         let flow = Workflow::builder("test").node("it", spec).build().unwrap();
+        runtime.prepare(&flow).unwrap();
         for how in ["text", "call", "error"] {
             let run = runtime.start(&flow, json!({ "message": how })).await.unwrap();
             let (events, report) = events_of(run).await;
