@@ -146,10 +146,6 @@ impl Context {
             if let Some(outcome) = outcome_of(&step) {
                 return outcome;
             }
-            if journal.winds_down && kind != StepKind::Memory {
-                self.unrepeatable.update(|under_way| under_way + step.sends.min(1));
-                Box::pin(self.halt(&step.key)).await;
-            }
             if journal.is_behind() {
                 return Err(Failure::strayed());
             }
@@ -168,12 +164,6 @@ impl Context {
             }
             (None, None) => outcome,
         }
-    }
-
-    /// Stops a branch of a run that winds down. The run ends once all of its branches wait.
-    async fn halt(&self, key: &str) {
-        let _waiting = self.run.activity.wait(key, false);
-        self.step_aside(std::future::pending()).await
     }
 
     /// The outcome of a step that an earlier process finished, without taking it otherwise.

@@ -16,7 +16,6 @@ mod tools;
 use std::collections::BTreeMap;
 
 pub(crate) use self::access::lacking;
-pub(crate) use self::agent::has_an_unremembered_call;
 pub use self::agent::{Agent, AgentReply, McpServer, ToolCallRecord};
 pub(crate) use self::ask_input::{DECISION_KEY, REJECTED_KEY};
 pub use self::llm_call::{LlmCall, LlmReply};

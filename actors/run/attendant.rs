@@ -7,7 +7,6 @@ use super::launch::Launch;
 use super::registry::Link;
 use super::relay;
 use crate::actors::error::Error;
-use crate::actors::nodes::has_an_unremembered_call;
 use crate::actors::runtime::Shared;
 use crate::report::{RunReport, RunStatus, Step};
 use crate::store::{Claim, NewRun};
@@ -108,24 +107,19 @@ async fn take_over(
 ) -> Found {
     let mut report = RunReport::new(&run.id, &run.workflow_id, RunStatus::Running);
     report.usage = steps.iter().map(|step| step.usage).sum();
-    let goes_on = !cancel_requested || has_an_unremembered_call(&steps);
-    match goes_on.then(|| Launch::resumed(shared, run, steps, cancel_requested)) {
-        // Its journal cancels it, once it has come as far as it was.
-        Some(Ok(launch)) if cancel_requested => {
-            drive(shared, &Link { cancelled: Arc::default(), ..link.clone() }, launch).await
-        }
-        Some(Ok(launch)) => drive(shared, link, launch).await,
-        Some(Err(error)) if !cancel_requested => {
+    if cancel_requested {
+        let _spell = relay::Spell::begin(shared, &report.run_id);
+        Ending::Cancelled.write_into(&mut report);
+        return finish(shared, report).await;
+    }
+    match Launch::resumed(shared, run, steps) {
+        Ok(launch) => drive(shared, link, launch).await,
+        Err(error) => {
             release(shared, &report.run_id).await;
             shared.held_back.add(&report.run_id);
             log::warn!("run {} cannot be resumed here: {error}", report.run_id);
             report.error = Some(format!("the run cannot be resumed here: {error}"));
             announce(shared, report)
-        }
-        _ => {
-            let _spell = relay::Spell::begin(shared, &report.run_id);
-            Ending::Cancelled.write_into(&mut report);
-            finish(shared, report).await
         }
     }
 }

@@ -67,10 +67,7 @@ pub(super) async fn drive(shared: &Arc<Shared>, link: &Link, launch: Launch) -> 
                 Ok(()) => Stop::Ended(Ending::Success),
                 Err(Stopped { node, failure }) => stopped_by(node, failure),
             },
-            awaited = stall_to_park(shared, &run) => match winds_down(&run) {
-                true => Stop::Ended(Ending::Cancelled),
-                false => Stop::Stalled(awaited),
-            },
+            awaited = stall_to_park(shared, &run) => Stop::Stalled(awaited),
         };
         // Before the program is dropped, since nodes on other threads see that at once.
         if !matches!(stop, Stop::Ended(_)) {
@@ -83,15 +80,10 @@ pub(super) async fn drive(shared: &Arc<Shared>, link: &Link, launch: Launch) -> 
     wind_up(shared, run, stop, results).await
 }
 
-fn winds_down(run: &RunState) -> bool {
-    run.journal.as_ref().is_some_and(|journal| journal.winds_down)
-}
-
 fn why_stopped(shared: &Shared, link: &Link, run: &RunState, stopped: Stopped) -> Stop {
     let Stopped { node, failure } = stopped;
     let interrupted = failure.kind() == FailureKind::Interrupted;
     Stop::Ended(match node {
-        _ if winds_down(run) => Ending::Cancelled,
         _ if interrupted && link.cancelled.is_raised() => Ending::Cancelled,
         _ if interrupted && run.journal.is_some() => return Stop::Interrupted(failure),
         _ if interrupted && shared.closing.is_raised() => Ending::Cancelled,

@@ -20,8 +20,6 @@ pub(crate) struct Journal {
     resumed: bool,
     retracing: AtomicBool,
     behind: AtomicBool,
-    /// The run is cancelled, and retraces its steps only so that its nodes can tidy up.
-    pub winds_down: bool,
 }
 
 impl Journal {
@@ -44,17 +42,11 @@ impl Journal {
             resumed,
             retracing,
             behind: false.into(),
-            winds_down: false,
         }
     }
 
     pub(crate) fn take(&self, key: &str) -> Option<Step> {
-        let mut earlier = self.earlier.lock();
-        let step = earlier.remove(key);
-        if self.winds_down && earlier.is_empty() {
-            self.cancelled.raise();
-        }
-        step
+        self.earlier.lock().remove(key)
     }
 
     /// For a run that handles one message at a time: it is now at the one whose keys start with
@@ -68,10 +60,8 @@ impl Journal {
 
     /// Such a run has finished with a message, and needs no more of its steps.
     pub(crate) fn pass(&self, keys: &str) {
-        let left: Vec<_> = (self.earlier.lock().range(keys.to_owned()..))
-            .map_while(|(key, _)| key.starts_with(keys).then(|| key.clone()))
-            .collect();
-        left.iter().for_each(|key| drop(self.take(key)));
+        let after = format!("{keys}{}", char::MAX);
+        self.earlier.lock().extract_if(keys.to_owned()..after, |_, _| true).for_each(drop);
         self.come_to(None);
     }
 

@@ -47,7 +47,7 @@ pub(super) struct Launch {
 pub(super) enum History {
     NotStored,
     New,
-    Resumed { steps: Vec<Step>, winds_down: bool, lost: Vec<Outside> },
+    Resumed { steps: Vec<Step>, lost: Vec<Outside> },
 }
 
 impl Launch {
@@ -56,7 +56,6 @@ impl Launch {
         shared: &Arc<Shared>,
         run: NewRun,
         steps: Vec<Step>,
-        winds_down: bool,
     ) -> Result<Self, Error> {
         let setup: Setup = json::parse(&run.setup)
             .map_err(|error| StoreError::Storage(format!("its set-up cannot be read: {error}")))?;
@@ -77,7 +76,7 @@ impl Launch {
             model_retries: setup.model_retries,
             allowance: setup.allowance.map(|name| Allowance::named(shared, &name)),
             script,
-            history: History::Resumed { steps, winds_down, lost },
+            history: History::Resumed { steps, lost },
         })
     }
 
@@ -91,7 +90,7 @@ impl Launch {
         run.journal = match history {
             History::NotStored => None,
             History::New => Some(journal(None)),
-            History::Resumed { steps, winds_down, lost } => {
+            History::Resumed { steps, lost } => {
                 run.lost = lost;
                 for step in steps.iter().filter(|step| step.usage.calls > 0) {
                     run.account.carry_over(step.agent.as_deref(), step.usage);
@@ -99,9 +98,7 @@ impl Launch {
                 for step in steps.iter().filter(|step| counts_as_question(step)) {
                     run.count_question(&step.node_id);
                 }
-                let mut journal = journal(Some(steps));
-                journal.winds_down = winds_down;
-                Some(journal)
+                Some(journal(Some(steps)))
             }
         };
         (run.listeners, run.script) = (Some(link.listeners.clone()), script.map(Arc::new));

@@ -1,7 +1,6 @@
 //! An agent's memory. Each round is stored as it ends, so a later failure cannot hide a side effect.
 
 use std::cell::{Cell, OnceCell};
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::actors::node::{Context, Dynamic, Options, parse};
@@ -10,25 +9,7 @@ use crate::expr::Template;
 use crate::failure::{Failure, OUTCOME_UNKNOWN};
 use crate::llm::{Action, Turn};
 use crate::message::Metadata;
-use crate::report::Step;
 use crate::store::Change;
-
-/// Whether a journal holds an agent's tool call that its conversation lacks, as after a kill.
-pub(crate) fn has_an_unremembered_call(steps: &[Step]) -> bool {
-    let keys: HashSet<&str> = steps.iter().map(|step| step.key.as_str()).collect();
-    let is_unremembered = |key: &str| {
-        let (node, name) = key.rsplit_once('/')?;
-        let mut numbers = name.strip_prefix("tool.")?.split('.');
-        let (round, call) = (numbers.next()?, numbers.next()?);
-        let has = |name: &str| keys.contains(format!("{node}/{name}").as_str());
-        Some(
-            has("load")
-                && !has(&format!("append.{round}"))
-                && !has(&format!("append.{round}.{call}")),
-        )
-    };
-    steps.iter().any(|step| step.sends > 0 && is_unremembered(&step.key) == Some(true))
-}
 
 pub(super) struct MemoryOptions {
     session_id: Template,

@@ -16,7 +16,6 @@ mod toolbox;
 use std::time::Duration;
 
 pub use self::builder::{Agent, McpServer};
-pub(crate) use self::memory::has_an_unremembered_call;
 use self::memory::{Memory, MemoryOptions};
 pub use self::reply::{AgentReply, ToolCallRecord};
 use self::rounds::Rounds;

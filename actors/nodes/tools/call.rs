@@ -140,9 +140,7 @@ impl ToolUse<'_> {
             Provider::Server(_, Some(places)) => cx.off_the_clock(places.acquire()).await.ok(),
             _ => None,
         };
-        if !self.idempotent
-            && let Some(change) = (self.stand_in)()
-        {
+        if let Some(change) = (self.stand_in)() {
             effect.commit_with(change);
         }
         effect.begin(Usage::ONE_CALL).await?;

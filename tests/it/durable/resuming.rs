@@ -153,6 +153,21 @@ async fn a_new_turn_knows_only_of_the_call_that_was_approved_and_cut_off() {
 }
 
 #[tokio::test]
+async fn a_call_that_was_cut_off_outlasts_its_run_once_and_in_its_place() {
+    for server in [json!({}), json!({ "idempotent": true })] {
+        let (site, shop) = (Site::new(), Shop::open().await);
+        let id = cut_off_in_a_refund(&site, &shop, server.clone()).await;
+        let (runtime, flow) = (site.runtime(), shop.agent(server));
+        in_time(runtime.cancel(&id)).await.unwrap();
+        for message in ["hello", "bye"] {
+            in_time(runtime.run(&flow, says(message))).await.unwrap();
+        }
+        let cut_off = "Error: outcome unknown: the run was stopped before this call ended";
+        assert_eq!(shop.last_heard(), ["refund", cut_off, "hello", "re: hello", "bye"]);
+    }
+}
+
+#[tokio::test]
 async fn an_idempotent_call_is_sent_again_unasked_under_the_same_step_id() {
     let (site, shop) = (Site::new(), Shop::open().await);
     let id = cut_off_in_a_refund(&site, &shop, json!({ "idempotent": ["refund"] })).await;

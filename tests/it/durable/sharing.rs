@@ -158,7 +158,6 @@ async fn cancelling_an_interrupted_agent_leaves_its_call_in_the_conversation() {
     let (site, shop) = (Site::new(), Shop::open().await);
     let first = site.runtime();
     shop.tools.hold();
-    // The other branch comes to its open step first, and must not end the retracing.
     let nodes = [
         node("other", "MCP_TOOL_CALL", shop.tools.config("echo", json!({}))),
         node("before", "MAPPER", json!({ "mapping": { "user": "'ann'", "message": "'refund'" } })),
