@@ -84,6 +84,25 @@ const checks = {
     await page.locator(".question").waitFor({ state: "detached" });
   },
 
+  async "a state machine's prompt is shown, and a snapshot replaces the text before it"(page) {
+    await start(page, "relay", JSON.stringify({ url: given.url }));
+    await sees(page, "#run h2", "relay");
+    await hasStatus(page, "success");
+    await sees(page, "details", /sendPrompt.*Any news\?.*Your refund is on its way/s);
+    // As a server answers a reader that has fallen behind what it keeps.
+    await page.route("**/events", async (route) => {
+      const request = route.request();
+      if (request.headers()["last-event-id"]) return route.fulfill({ status: 204 });
+      const journal = await route.fetch({ url: request.url().replace(/events$/, "journal") });
+      const events = [{ type: "text", nodeId: "llm", text: "Your ref" }, { type: "snapshot", ...(await journal.json()) }];
+      await route.fulfill({ body: events.map((event, id) => `id: ${id}\ndata: ${JSON.stringify(event)}\n\n`).join("") });
+    });
+    await page.reload();
+    await sees(page, ".passage", "Your refund is on its way.");
+    assert.equal(await page.locator(".passage").count(), 1);
+    await page.unrouteAll();
+  },
+
   async "it fits a desktop and a phone, in light and dark"(page) {
     await start(page, "refunds", "My lamp arrived broken");
     await hasStatus(page, "waiting");
