@@ -22,7 +22,7 @@ const FAILED_STEP: &str = "failed";
 const ATTEMPT_KEY: &str = "attempt";
 
 /// An attempt that failed. It is journaled where a resumed run could not work it out again, as it
-/// would not meet a timeout or a panic twice, and would then take another path than at first.
+/// might not meet a timeout, a panic or an unset variable twice, and would then take another path.
 #[derive(Serialize, Deserialize)]
 struct Failed {
     failure: Failure,
@@ -96,7 +96,8 @@ async fn attempt(
     let absorbable =
         failure.kind() == FailureKind::OutcomeUnknown || (of_the_node && failure.is_of_a_call());
     let failed = Failed { failure, time: Timestamp::now(), absorbable };
-    if of_the_node && policy.on_error != OnError::Route {
+    let may_not_recur = !of_the_node || failed.failure.kind() == FailureKind::Invalid;
+    if !may_not_recur && policy.on_error != OnError::Route {
         return Ok(Err(failed));
     }
     Box::pin(cx.step(StepKind::Failure, FAILED_STEP, || (), async |_| Ok(failed))).await.map(Err)

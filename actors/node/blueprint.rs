@@ -1,5 +1,6 @@
 //! A checked node: all that is needed to build it, and to build it again after a panic.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::Map;
@@ -7,6 +8,7 @@ use serde_json::Map;
 use super::host::Install;
 use super::policy::Policy;
 use super::{AnyNode, BudgetOption, Erased, Findings, Need, Node, Options};
+use crate::expr::Outside;
 use crate::secret::Secret;
 use crate::workflow::{Document, Fault, NodeFacts, NodeRole, NodeShape, Place};
 
@@ -58,6 +60,7 @@ pub(crate) struct Blueprint {
     /// For a node that calls a model, whether it has `prices`.
     pub priced: Option<bool>,
     pub starts_a_process: bool,
+    pub read_at_load: BTreeSet<Outside>,
     node_type: NodeType,
     secrets: Vec<(String, Secret)>,
 }
@@ -81,7 +84,7 @@ impl Blueprint {
             document.fault(place, format!("node '{}': {message}", shape.id))
         }));
         let node = node.filter(|_| findings.faults.is_empty())?;
-        let starts_a_process = findings.starts_a_process;
+        let (starts_a_process, read_at_load) = (findings.starts_a_process, findings.read_at_load);
         let Findings { policy, budgets, needs, priced, reads_nodes, ports_needing_edges, .. } =
             findings;
         let (role, ports) = (node_type.role, policy.ports(node.ports()));
@@ -96,6 +99,7 @@ impl Blueprint {
             needs,
             priced,
             starts_a_process,
+            read_at_load,
             node_type,
             secrets,
         })

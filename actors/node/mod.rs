@@ -37,7 +37,7 @@ pub(crate) use self::options::{Findings, Need};
 pub use self::policy::{FailureMode, OnError};
 pub(crate) use self::policy::{backoff, read_concurrency};
 pub use self::spec::{Budget, NodeSpec};
-pub(crate) use self::spec::{Extras, common_setters, node_builder, setters, texts};
+pub(crate) use self::spec::{Extras, GIVEN_PREFIX, common_setters, node_builder, setters, texts};
 pub(crate) use self::step::Effect;
 use crate::failure::Failure;
 use crate::message::Message;

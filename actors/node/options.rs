@@ -1,13 +1,15 @@
 //! Reading a node's `config`, gathering every mistake on the way.
 
 use serde::de::DeserializeOwned;
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value};
 
 use super::budget::BudgetOption;
 use super::dynamic::{Computed, Dynamic, NoMessage, Text};
 use super::parse::{self, Parse};
 use super::policy::Policy;
-use crate::expr::{Expression, JsonTemplate, Missing, Root, Template};
+use crate::expr::{Expression, JsonTemplate, Missing, Outside, Root, Template};
 use crate::secret::Secret;
 use crate::suggest::did_you_mean;
 use crate::workflow::Place;
@@ -25,6 +27,7 @@ pub(crate) struct Findings {
     pub faults: Vec<(Place, String)>,
     pub needs: Vec<(Place, Need)>,
     pub reads_nodes: Vec<String>,
+    pub read_at_load: BTreeSet<Outside>,
     pub ports_needing_edges: Vec<String>,
     pub budgets: Vec<BudgetOption>,
     pub policy: Policy,
@@ -135,6 +138,7 @@ impl<'a> Options<'a> {
         parse: impl FnOnce(&str, &Value) -> Result<T, String>,
     ) -> Option<T> {
         let (tree, name) = (self.tree(key)?, self.name(key));
+        Outside::collect(self.raw(key)?, &mut self.findings.read_at_load);
         let value = if tree.templates().iter().all(|text| text.reads_only(&[Root::Env])) {
             let scope = NoMessage::default();
             let value = tree.render(&scope, Missing::Fail).map_err(|e| format!("{name}: {e}"));

@@ -9,6 +9,9 @@ use serde_json::{Map, Value, json};
 use super::{Node, NodeType};
 use crate::secret::{REFERENCE_PREFIX, Secret, names_a_credential, spells_out_a_credential};
 
+/// How the made-up name of a key that was given in Rust begins.
+pub(crate) const GIVEN_PREFIX: &str = "given.";
+
 /// What a node described in Rust has beyond its `config`.
 #[derive(Clone, Default)]
 pub(crate) struct Extras {
@@ -57,7 +60,7 @@ impl NodeSpec {
         if [REFERENCE_PREFIX, "${env."].iter().any(|start| secret.expose().starts_with(start)) {
             return self.put(path, secret.expose().into());
         }
-        let name = format!("given.{:016x}", crate::random::u64());
+        let name = format!("{GIVEN_PREFIX}{:016x}", crate::random::u64());
         self.put(path, format!("{REFERENCE_PREFIX}{name}").into());
         self.extras.secrets.push((name, secret));
     }

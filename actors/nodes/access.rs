@@ -96,7 +96,11 @@ impl Sensitive {
         let secret = match self {
             Self::Given(secret) => secret.clone(),
             Self::Named(name) => secrets.get(name).map_err(|error| lacking(cx, error.into()))?,
-            Self::Template(template) => return Ok(template.render_secret(cx, secrets, used)?),
+            Self::Template(template) => {
+                return template
+                    .render_secret(cx, secrets, used)
+                    .map_err(|error| lacking(cx, error));
+            }
         };
         used.push(secret.clone());
         Ok(secret.expose().into())
@@ -112,9 +116,16 @@ impl Sensitive {
         let Self::Template(template) = self else { return self.resolve(cx, used) };
         let text = |part: &Part| match part {
             Part::Text(text) => Ok(text.to_string()),
-            Part::Lookup(lookup) => Ok(lookup.open_text(cx, &cx.shared().secrets, used)?.into()),
+            Part::Lookup(lookup) => {
+                lookup.open_text(cx, &cx.shared().secrets, used).map(String::from)
+            }
         };
-        template.parts().iter().map(text).collect()
+        template
+            .parts()
+            .iter()
+            .map(text)
+            .collect::<Result<_, _>>()
+            .map_err(|error| lacking(cx, error))
     }
 
     /// The value of the variable `name` for a program.
@@ -129,12 +140,15 @@ impl Sensitive {
     }
 }
 
-/// A process that lacks a key must not ruin a run which another, that has it, can finish.
+/// A process that lacks a key or an address must not ruin a run which another, that has it, can
+/// finish. That holds even if the first process lacked it too, as one that only starts runs may.
 pub(crate) fn lacking(cx: &Context, error: ExprError) -> Failure {
-    Failure::of(
-        if cx.run.was_resumed() { FailureKind::Interrupted } else { FailureKind::Invalid },
-        error,
-    )
+    match error {
+        ExprError::Unset { .. } | ExprError::SecretNotFound(_) if cx.run.was_resumed() => {
+            Failure::of(FailureKind::Interrupted, error)
+        }
+        _ => error.into(),
+    }
 }
 
 pub(super) struct Access {
@@ -187,7 +201,8 @@ impl Access {
         let mut resolved = Resolved::default();
         resolved.url = match &self.url {
             Some(Sensitive::Template(url)) => {
-                let url = UrlText::render(url, cx, &cx.shared().secrets, |_, _| false)?;
+                let url = UrlText::render(url, cx, &cx.shared().secrets, |_, _| false)
+                    .map_err(|error| lacking(cx, error))?;
                 (resolved.host_from_data, resolved.secrets) = (url.host_from_data, url.secrets);
                 Some(url.text)
             }

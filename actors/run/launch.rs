@@ -14,7 +14,7 @@ use crate::actors::nodes::counts_as_question;
 use crate::actors::runtime::Shared;
 use crate::actors::script::{Playback, Position, Script};
 use crate::actors::workflow::{Hosts, Workflow};
-use crate::expr::Outside;
+use crate::expr::{ExprError, Outside};
 use crate::message::Payload;
 use crate::report::Step;
 use crate::store::{NewRun, StoreError, json};
@@ -67,7 +67,11 @@ impl Launch {
             (_, None) => None,
         };
         let script = script.map(|(script, position)| Playback::new(script, position, &steps));
-        let lost = setup.had.into_iter().filter(|name| !name.is_set(&shared.secrets)).collect();
+        let lost =
+            Vec::from_iter(setup.had.into_iter().filter(|name| !name.is_set(&shared.secrets)));
+        if let Some(name) = lost.iter().find(|name| workflow.reads_at_load(name)) {
+            return Err(Error::Start(ExprError::Lost(name.clone()).to_string()));
+        }
         Ok(Self {
             id: run.id.into(),
             hosts: workflow.hosts(shared, script.as_ref())?,

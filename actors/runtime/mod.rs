@@ -102,6 +102,7 @@ impl Runtime {
     pub fn prepare(&self, workflow: &Workflow) -> Result<(), Error> {
         let shared = self.open()?;
         workflow.hosts(shared, self.playback().as_ref())?;
+        workflow.mark_prepared();
         shared.prepared.lock().insert(workflow.id().into(), workflow.clone());
         Ok(())
     }

@@ -115,10 +115,12 @@ impl Shared {
 
     /// Refuses now what would otherwise show only after a restart.
     pub(crate) fn check_resumable(&self, workflow: &Workflow) -> Result<(), Error> {
-        let is_stranded = self.store.lasts()
-            && workflow.has_extras()
-            && !self.prepared.lock().contains_key(workflow.id());
-        if is_stranded { Err(Error::Unprepared(workflow.id().into())) } else { Ok(()) }
+        let is_lent =
+            || workflow.was_prepared() && self.prepared.lock().contains_key(workflow.id());
+        if self.store.lasts() && workflow.has_extras() && !is_lent() {
+            return Err(Error::Unprepared(workflow.id().into()));
+        }
+        Ok(())
     }
 
     pub(crate) fn definition_of(&self, workflow: &Workflow) -> Arc<Definition> {

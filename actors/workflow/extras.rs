@@ -1,12 +1,18 @@
 //! Handing the keys and custom nodes of a workflow built in Rust on to its stored runs.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 
 use serde_json::Value;
 
 use super::Workflow;
-use crate::actors::node::Extras;
+use crate::actors::node::{Extras, GIVEN_PREFIX};
 use crate::secret::{REFERENCE_PREFIX, Secret};
+
+/// The options that say where the keys beside them are sent.
+const DESTINATION: [&str; 5] = ["provider", "baseUrl", "url", "command", "args"];
+
+type Keys = Vec<(String, Secret)>;
 
 pub(crate) fn unprepared(workflow: &str) -> String {
     format!(
@@ -20,39 +26,48 @@ impl Workflow {
         self.0.extras.values().any(|its| its.node_type.is_some() || !its.secrets.is_empty())
     }
 
+    pub(crate) fn mark_prepared(&self) {
+        self.0.was_prepared.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn was_prepared(&self) -> bool {
+        self.0.was_prepared.load(Ordering::Relaxed)
+    }
+
     /// Its extras for the nodes of `stored`, which is itself as an earlier process built it.
-    pub(super) fn extras_for(&self, stored: &Value) -> HashMap<String, Extras> {
+    pub(super) fn extras_for(&self, stored: &Value) -> Result<HashMap<String, Extras>, String> {
         let lend = |node: &Value| {
-            let id = node["nodeId"].as_str()?;
-            let own = &self.0.nodes.iter().find(|own| *own.id == *id)?.shape;
-            let Extras { node_type, secrets } = self.0.extras.get(id)?;
-            let mut lent = Extras { node_type: node_type.clone(), secrets: Vec::new() };
-            for (option, value) in &own.config {
-                pair_secrets(value, &node["config"][option], secrets, &mut lent.secrets);
+            let id = node["nodeId"].as_str().unwrap_or_default();
+            let own =
+                self.0.nodes.iter().find(|own| *own.id == *id && node["type"] == own.shape.kind);
+            let config = own.map(|own| own.shape.config.clone().into()).unwrap_or_default();
+            let Extras { node_type, secrets: given } =
+                own.and(self.0.extras.get(id)).cloned().unwrap_or_default();
+            let mut secrets = Keys::new();
+            match pair_keys(&node["config"], &config, &given, &mut secrets) {
+                Some(()) => Ok((id.into(), Extras { node_type, secrets })),
+                None => Err(format!(
+                    "node '{id}' was given a key, and the prepared workflow has none for the same address"
+                )),
             }
-            (node["type"] == own.kind).then(|| (id.into(), lent))
         };
-        stored["nodes"].as_array().into_iter().flatten().filter_map(lend).collect()
+        stored["nodes"].as_array().into_iter().flatten().map(lend).collect()
     }
 }
 
 /// Each process makes up its own names for keys, so they are matched by the option that they fill.
-fn pair_secrets(
-    own: &Value,
-    stored: &Value,
-    given: &[(String, Secret)],
-    paired: &mut Vec<(String, Secret)>,
-) {
-    for (key, inner) in own.as_object().into_iter().flatten() {
-        pair_secrets(inner, &stored[key], given, paired);
+fn pair_keys(stored: &Value, own: &Value, given: &Keys, paired: &mut Keys) -> Option<()> {
+    if let Some(name) = given_name(stored) {
+        let (_, key) = given.iter().find(|(known, _)| given_name(own) == Some(known))?;
+        paired.push((name.into(), key.clone()));
     }
-    if let (Some(own), Some(stored)) = (secret_name(own), secret_name(stored))
-        && let Some((_, secret)) = given.iter().find(|(name, _)| name == own)
-    {
-        paired.push((stored.into(), secret.clone()));
-    }
+    let is_alike =
+        |option: &&str| stored[option] == own[option] || given_name(&stored[option]).is_some();
+    let own = if DESTINATION.iter().all(is_alike) { own } else { &Value::Null };
+    let mut options = stored.as_object().into_iter().flatten();
+    options.try_for_each(|(option, value)| pair_keys(value, &own[option], given, paired))
 }
 
-fn secret_name(value: &Value) -> Option<&str> {
-    value.as_str()?.strip_prefix(REFERENCE_PREFIX)
+fn given_name(value: &Value) -> Option<&str> {
+    value.as_str()?.strip_prefix(REFERENCE_PREFIX).filter(|name| name.starts_with(GIVEN_PREFIX))
 }

@@ -164,9 +164,9 @@ impl Loader {
             serde_json::from_str(&definition.text).map_err(unreadable)?;
         let (document, default_id) =
             (serde_json::from_str(&document).map_err(unreadable)?, names.workflow.clone());
-        let lender =
-            salt.map(|_| prepared(&default_id).ok_or_else(|| fault(unprepared(&default_id))));
-        let extras = lender.transpose()?.map(|it| it.extras_for(&document)).unwrap_or_default();
+        let lend =
+            || prepared(&default_id).ok_or_else(|| unprepared(&default_id))?.extras_for(&document);
+        let extras = salt.map(|_| lend()).transpose().map_err(fault)?.unwrap_or_default();
         let loader = Self { wanted: Some(default_id.clone()), overrides, ..self.clone() };
         let origin = Origin { default_id, extras, names: Some(names), path: None };
         loader.one(Document::from_value(&file, document), origin)
@@ -265,6 +265,7 @@ impl Loader {
             program,
             queue_by,
             ignores_decisions,
+            was_prepared: false.into(),
             definition: Default::default(),
             outside: Default::default(),
             hosts: Default::default(),

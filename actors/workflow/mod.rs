@@ -8,6 +8,7 @@ mod overrides;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
@@ -51,6 +52,7 @@ struct Loaded {
     program: Program,
     queue_by: Option<Template>,
     ignores_decisions: bool,
+    was_prepared: AtomicBool,
     definition: OnceLock<Arc<Definition>>,
     outside: OnceLock<BTreeSet<Outside>>,
     hosts: Mutex<Vec<(Weak<Shared>, Hosts)>>,
@@ -215,6 +217,10 @@ impl Workflow {
             Outside::collect(self.0.document.value(), &mut names);
             names
         })
+    }
+
+    pub(crate) fn reads_at_load(&self, name: &Outside) -> bool {
+        self.0.nodes.iter().any(|node| node.read_at_load.contains(name))
     }
 
     /// Its actors on one runtime, which are started on first use.

@@ -17,6 +17,8 @@ pub(crate) enum ExprError {
     TooLarge(usize),
     #[error("No value for ${{{path}}}{hint}")]
     Missing { path: String, hint: String },
+    #[error("No value for ${{{path}}}")]
+    Unset { path: String },
     #[error("{0} was set when the run started, and is not set here")]
     Lost(Outside),
     #[error("The value of ${{{path}}} is not {wanted}")]

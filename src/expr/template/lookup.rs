@@ -119,6 +119,7 @@ impl Lookup {
         let hint = match self.root {
             Root::Payload => near_miss(scope.payload().json(), self.path.keys()),
             Root::Start => near_miss(scope.start().json(), self.path.keys()),
+            Root::Env => return ExprError::Unset { path: excerpt(self.path()) },
             _ => String::new(),
         };
         ExprError::Missing { path: excerpt(self.path()), hint }

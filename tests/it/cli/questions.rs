@@ -166,7 +166,7 @@ async fn a_server_that_cannot_start_after_a_resume_takes_the_way_that_the_file_g
 }
 
 #[tokio::test]
-async fn only_a_variable_that_the_run_began_with_is_missed() {
+async fn a_shell_goes_on_only_with_the_keys_and_the_variables_that_the_run_began_with() {
     let tools = ToolServer::start().await;
     let ask = json!({ "nodeId": "ask", "type": "ASK_INPUT", "config": { "prompt": "Go on?" } });
     let arguments = json!({ "arguments": { "text": "pay", "account": "${env.ACCOUNT}" } });
@@ -174,9 +174,14 @@ async fn only_a_variable_that_the_run_began_with_is_missed() {
     // Should the missing key go unnoticed, the list of hosts still keeps the call from leaving.
     let hosted = json!({ "provider": "openai", "model": "any", "prompt": "Hello" });
     let hosted = json!({ "type": "LLM_CALL", "config": hosted });
+    let with = |config| merged(pay.clone(), json!({ "config": tools.config("echo", config) }));
+    let shaped = with(json!({ "failureMode": "${env.MODE:-ERROR}" }));
+    let keyed = with(json!({ "headers": { "Authorization": "Bearer ${decrypted:bank}" } }));
     for (node, at_first, status) in [
         (&pay, "ACCOUNT=7", "RUNNING"),
         (&hosted, "OPENAI_API_KEY=sk-planted", "RUNNING"),
+        (&shaped, "MODE=CONTINUE", "RUNNING"),
+        (&keyed, "", "RUNNING"),
         (&pay, "", "SUCCESS"),
     ] {
         let node = merged(node.clone(), json!({ "nodeId": "then" }));
@@ -189,4 +194,20 @@ async fn only_a_variable_that_the_run_began_with_is_missed() {
         assert_eq!(project.run(&answer).await.json()["status"], status, "{at_first}");
     }
     assert_eq!(tools.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn a_node_that_failed_for_an_unset_variable_does_not_run_in_a_shell_that_has_it() {
+    let tools = ToolServer::start().await;
+    let options =
+        json!({ "arguments": { "text": "to ${env.PAYEE}" }, "engine": { "onError": "CONTINUE" } });
+    let pay = json!({ "nodeId": "pay", "type": "MCP_TOOL_CALL", "config": tools.config("echo", options) });
+    let ask = |id| json!({ "nodeId": id, "type": "ASK_INPUT", "config": { "prompt": "Go on?" } });
+    let edges = [json!({ "source": "pay", "target": "after" })];
+    let project =
+        Project::with(&json!({ "nodes": [pay, ask("after"), ask("beside")], "edges": edges }));
+    let run = project.run("run flow.json --json").await.exits(3).json();
+    project.write(".env", "PAYEE=ada");
+    project.run(&format!("answer {} approve", text(&run["inputs"][0]["id"]))).await.exits(0);
+    assert_eq!(tools.calls(), []);
 }

@@ -401,21 +401,25 @@ impl callboard::Node for Stamp {
 #[tokio::test]
 async fn a_prepared_workflow_lends_its_keys_and_nodes_to_the_runs_of_an_earlier_process() {
     let (site, model) = (Site::new(), MockModel::echo().await);
-    let build = |key: &'static str| {
+    let build_for = |model: &MockModel, key: &'static str| {
         let ask = callboard::NodeSpec::new("ASK_INPUT").option("prompt", "Go on?");
         let nodes = Workflow::builder("desk").node("ask", ask).node("stamp", Stamp("stamped"));
         nodes.node("model", model.node().api_key(key)).build().unwrap()
     };
+    let build = |key| build_for(&model, key);
     let (first, flow) = (site.runtime(), build("old-key"));
     let refusal = first.start(&flow, json!({})).await.unwrap_err().to_string();
     assert!(refusal.contains("Runtime::prepare"), "{refusal}");
     first.prepare(&flow).unwrap();
+    assert!(first.start(&build("anothers-key"), json!({})).await.is_err());
     let waiting = start_and_wait(&first, &flow, json!({})).await;
     in_time(first.shutdown()).await;
 
     let second = site.runtime();
     let stopped = answer(&second, &waiting, "approve").await;
     assert!(error_of(&stopped).contains("Runtime::prepare"), "{stopped:?}");
+    second.prepare(&build_for(&MockModel::echo().await, "key-for-elsewhere")).unwrap();
+    assert!(error_of(&resume(&second, &waiting.run_id).await).contains("the same address"));
     second.prepare(&build("new-key")).unwrap();
     assert!(content_of(&resume(&second, &waiting.run_id).await).contains("stamped"));
     assert_eq!(model.requests()[0].headers["authorization"], "Bearer new-key");
