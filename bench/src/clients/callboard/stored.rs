@@ -11,6 +11,7 @@ use crate::trial::Trial;
 
 pub fn durable(runtime: Runtime, trial: &'static Trial) -> Result<Operation> {
     let workflow = Workflow::builder("durable").node("agent", agent_node(trial)?).build()?;
+    runtime.prepare(&workflow)?;
     Ok(Operation::new((runtime, workflow), move |(runtime, workflow), _| async move {
         trial.texts.check_answer(content(&runtime.run(workflow, question(trial)).await?)?)
     }))
@@ -49,6 +50,7 @@ pub fn resume(runtime: Runtime, trial: &'static Trial) -> Result<Operation> {
         .node("gather", NodeSpec::new("AGGREGATE"))
         .node("confirm", NodeSpec::new("ASK_INPUT").option("prompt", "Send them?"))
         .build()?;
+    runtime.prepare(&workflow)?;
     let calls = trial.workload.count;
     Ok(Operation::new((runtime, workflow), move |(runtime, workflow), _| async move {
         let mut run = runtime.start(workflow, json!(vec![question(trial); calls])).await?;
