@@ -1,8 +1,8 @@
 //! Reading a node's `config`, gathering every mistake on the way.
 
-use serde::de::DeserializeOwned;
 use std::collections::BTreeSet;
 
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::budget::BudgetOption;
