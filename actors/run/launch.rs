@@ -14,7 +14,7 @@ use crate::actors::nodes::counts_as_question;
 use crate::actors::runtime::Shared;
 use crate::actors::script::{Playback, Position, Script};
 use crate::actors::workflow::{Hosts, Workflow};
-use crate::expr::{ExprError, Outside};
+use crate::expr::Outside;
 use crate::message::Payload;
 use crate::report::Step;
 use crate::store::{NewRun, StoreError, json};
@@ -69,9 +69,8 @@ impl Launch {
         let script = script.map(|(script, position)| Playback::new(script, position, &steps));
         let lost =
             Vec::from_iter(setup.had.into_iter().filter(|name| !name.is_set(&shared.secrets)));
-        if let Some(name) = lost.iter().find(|name| workflow.reads_at_load(name)) {
-            return Err(Error::Start(ExprError::Lost(name.clone()).to_string()));
-        }
+        Outside::check(&lost, |name| workflow.reads_at_load(name))
+            .map_err(|error| Error::Start(error.to_string()))?;
         Ok(Self {
             id: run.id.into(),
             hosts: workflow.hosts(shared, script.as_ref())?,

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::overrides::{ModelOverride, Overrides};
-use super::unprepared;
-use super::{Loaded, Program, Stored, Workflow};
+use super::{Loaded, Program, Stored, Workflow, unprepared};
 use crate::actors::error::LoadError;
 use crate::actors::machine::{Actions, Application, staff};
 use crate::actors::node::{Blueprint, Extras, Node, NodeType, Options};

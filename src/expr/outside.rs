@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Lookup, Part, Root, Template};
+use super::{ExprError, Lookup, Part, Root, Template};
 use crate::secret::{REFERENCE_PREFIX, Secrets};
 
 /// The name of one such value.
@@ -40,6 +40,12 @@ impl Outside {
             }
             _ => {}
         }
+    }
+
+    /// Fails on the first of `lost` that `is_needed`.
+    pub(crate) fn check(lost: &[Self], is_needed: impl Fn(&Self) -> bool) -> Result<(), ExprError> {
+        let missed = lost.iter().find(|name| is_needed(name));
+        missed.map_or(Ok(()), |name| Err(ExprError::Lost(name.clone())))
     }
 
     pub(crate) fn is_set(&self, secrets: &Secrets) -> bool {

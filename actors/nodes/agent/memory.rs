@@ -66,7 +66,7 @@ impl<'a> Memory<'a> {
         let call_by_call = may_wait && calls > 1 && cx.run.journal.is_some();
         let mut before = std::mem::take(&mut self.unsaved);
         if let Some(conversation) = conversation.filter(|_| call_by_call && !before.is_empty()) {
-            conversation.append(&format!("append.{number}"), &std::mem::take(&mut before)).await?;
+            conversation.append(&append_step(number, None), &std::mem::take(&mut before)).await?;
         }
         Ok(OpenRound {
             cx,
@@ -113,9 +113,11 @@ impl OpenRound<'_> {
     pub(super) fn stand_in(&self, index: usize) -> Option<Change> {
         let conversation = self.conversation.filter(|_| self.cx.run.journal.is_some())?;
         let (step, calls) = match self.call_by_call {
-            true => (self.step(Some(index)), self.asked.actions().get(index..=index)?),
+            true => {
+                (append_step(self.number, Some(index)), self.asked.actions().get(index..=index)?)
+            }
             false if self.has_stand_in.replace(true) => return None,
-            false => (self.step(None), self.asked.actions()),
+            false => (append_step(self.number, None), self.asked.actions()),
         };
         let calls =
             calls.iter().map(|call| (call, Turn::tool_result(call, cut_off(), true).into()));
@@ -135,7 +137,7 @@ impl OpenRound<'_> {
             return Ok(());
         };
         let turns = self.turns(index == 0, [(call, result)].into_iter());
-        conversation.append(&self.step(Some(index)), &turns).await
+        conversation.append(&append_step(self.number, Some(index)), &turns).await
     }
 
     /// Gives every call's result, in order.
@@ -144,21 +146,15 @@ impl OpenRound<'_> {
         let ended =
             || self.calls().filter_map(|(call, result)| Some((call, result.get()?.clone())));
         if let Some(conversation) = self.conversation.filter(|_| !self.call_by_call) {
-            conversation.append(&self.step(None), &self.turns(true, ended())).await?;
+            conversation
+                .append(&append_step(self.number, None), &self.turns(true, ended()))
+                .await?;
         }
         Ok(ended().map(|(_, result)| result).collect())
     }
 
     pub(super) fn leave_to_a_resumed_run(&self) {
         self.is_over.set(true);
-    }
-
-    /// The step that stores one call, or else the whole round.
-    fn step(&self, call: Option<usize>) -> String {
-        match call {
-            Some(index) => format!("append.{}.{index}", self.number),
-            None => format!("append.{}", self.number),
-        }
     }
 
     fn calls(&self) -> impl Iterator<Item = (&Action, &OnceCell<Arc<Turn>>)> {
@@ -200,9 +196,20 @@ impl Drop for OpenRound<'_> {
                     .clone(),
             )
         });
-        let steps = (0..self.results.len()).map(Some).chain([None]).map(|call| self.step(call));
+        let steps = (0..self.results.len())
+            .map(Some)
+            .chain([None])
+            .map(|call| append_step(self.number, call));
         let turns = self.turns(!self.call_by_call, calls);
         conversation.append_on_the_way_out(&Vec::from_iter(steps), &turns);
+    }
+}
+
+/// The step that stores one call of a round, or else what the round stores as a whole.
+fn append_step(round: u32, call: Option<usize>) -> String {
+    match call {
+        Some(index) => format!("append.{round}.{index}"),
+        None => format!("append.{round}"),
     }
 }
 

@@ -16,7 +16,7 @@ pub(super) use self::prompt::Prompt;
 use super::access::{Access, Resolved};
 use crate::actors::node::{BudgetOption, Context, Dynamic, Memo, Options, parse};
 use crate::client::chat::{ChatEndpoint, ChatError};
-use crate::expr::{ExprError, Outside, Root, Template};
+use crate::expr::{Outside, Root, Template};
 use crate::failure::Failure;
 use crate::llm::{Api, Provider};
 use crate::message::Message;
@@ -118,10 +118,8 @@ impl Model {
                 self.endpoint.put(key, endpoint)
             }
         };
-        if let Some(variable) = endpoint.default_key_variable().filter(|_| keyless)
-            && let Some(lost) = cx.run.lost.iter().find(|it| **it == Outside::Env(variable.into()))
-        {
-            return Err(ExprError::Lost(lost.clone()).into());
+        if let Some(variable) = endpoint.default_key_variable().filter(|_| keyless) {
+            Outside::check(&cx.run.lost, |lost| *lost == Outside::Env(variable.into()))?;
         }
         cx.shared().hosts.check_model(endpoint.target().url(), from_data, &cx.run.names)?;
         Ok(endpoint)

@@ -6,9 +6,8 @@ use serde_json::Value;
 
 use super::cast::Cast;
 use super::path::{Path, descend, descend_payload, near_miss, parse_keys};
-use crate::expr::Outside;
 use crate::expr::scope::UnknownRoot;
-use crate::expr::{ExprError, Root, Scope, as_text};
+use crate::expr::{ExprError, Outside, Root, Scope, as_text};
 use crate::secret::{REFERENCE_PREFIX, Secret, Secrets};
 use crate::wording::excerpt;
 
@@ -111,8 +110,7 @@ impl Lookup {
 
     /// Neither a fallback nor an "unset" may stand in for a value that the run began with.
     fn check_not_lost(&self, scope: &dyn Scope) -> Result<(), ExprError> {
-        let lost = scope.lost().iter().find(|lost| Outside::read_by(self).as_ref() == Some(lost));
-        lost.map_or(Ok(()), |lost| Err(ExprError::Lost(lost.clone())))
+        Outside::check(scope.lost(), |lost| Outside::read_by(self).as_ref() == Some(lost))
     }
 
     pub(super) fn missing(&self, scope: &dyn Scope) -> ExprError {
