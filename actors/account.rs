@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::allowance::Allowance;
 use super::supervisor::{CloseAccount, ReadAccount, Reserve, Settle, Supervisor, Waiter};
 use crate::policy::budget::{Budget, WorstCase};
-use crate::policy::ledger::{AccountId, Claim, Exhausted, Line};
+use crate::policy::ledger::{AccountId, Demand, Exhausted, LimitedCounter};
 use crate::usage::Usage;
 
 /// The ledger's entries for one run or one spawned node. They go when the last handle does.
@@ -33,8 +33,8 @@ impl Account {
     /// Enters what was spent before this process took over. An allowance does not count it again.
     pub(crate) fn carry_over(&self, agent: Option<&str>, spent: Usage) {
         let own = self.line(Budget { agent: agent.map(Arc::from), ..Budget::default() });
-        let claim = Claim { own, shared: None, worst: WorstCase::FREE };
-        self.supervisor.do_send(Settle { claim, reserved: false, spent });
+        let demand = Demand { own, shared: None, worst: WorstCase::FREE };
+        self.supervisor.do_send(Settle { demand, reserved: false, spent });
     }
 
     /// Waits until a call fits. With no `budget` and no allowance, there is nothing to wait for.
@@ -51,21 +51,22 @@ impl Account {
         if !is_model_call {
             own.limits = own.limits.calls_only();
         }
-        let claim = Claim { own, shared: allowance.map(Allowance::line), worst };
-        let (account, spent) = (self.clone(), Usage::default());
+        let demand = Demand { own, shared: allowance.map(Allowance::line), worst };
+        let account = self.clone();
+        let spent = Usage::default();
         let mut reservation =
-            Reservation { account, claim: None, reserved: false, charged: 0.0, spent };
+            Reservation { account, demand: None, reserved: false, charged: 0.0, spent };
         if !limited {
-            reservation.claim = Some(claim);
+            reservation.demand = Some(demand);
             return Some(Ok(reservation));
         }
         let (reply, verdict) = oneshot::channel();
-        self.supervisor.do_send(Reserve(Waiter { reservation, reply }, claim));
+        self.supervisor.do_send(Reserve(Waiter { reservation, reply }, demand));
         verdict.await.ok()
     }
 
-    pub(super) fn line(&self, Budget { limits, agent }: Budget) -> Line {
-        Line { account: self.id, agent, limits }
+    pub(super) fn line(&self, Budget { limits, agent }: Budget) -> LimitedCounter {
+        LimitedCounter { account: self.id, agent, limits }
     }
 }
 
@@ -78,7 +79,7 @@ impl Drop for Account {
 /// Room for one call. However the call ends, dropping this books `spent` and frees the rest.
 pub(crate) struct Reservation {
     account: Arc<Account>,
-    claim: Option<Claim>,
+    demand: Option<Demand>,
     reserved: bool,
     /// What the store has been told of the cost, for an allowance.
     charged: f64,
@@ -86,8 +87,9 @@ pub(crate) struct Reservation {
 }
 
 impl Reservation {
-    pub(crate) fn armed(mut self, claim: Claim) -> Self {
-        (self.claim, self.reserved) = (Some(claim), true);
+    pub(crate) fn armed(mut self, demand: Demand) -> Self {
+        self.demand = Some(demand);
+        self.reserved = true;
         self
     }
 
@@ -103,9 +105,10 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         self.charge(self.spent.cost);
-        if let Some(claim) = self.claim.take() {
-            let (reserved, spent) = (self.reserved, self.spent);
-            self.account.supervisor.do_send(Settle { claim, reserved, spent });
+        if let Some(demand) = self.demand.take() {
+            let reserved = self.reserved;
+            let spent = self.spent;
+            self.account.supervisor.do_send(Settle { demand, reserved, spent });
         }
     }
 }

@@ -10,7 +10,7 @@ use super::account::Account;
 use super::error::Error;
 use super::runtime::{Runtime, Shared};
 use crate::policy::budget::{Budget, Cap, Limits};
-use crate::policy::ledger::Line;
+use crate::policy::ledger::LimitedCounter;
 use crate::store::{Store, StoreError};
 use crate::usage::Usage;
 
@@ -99,7 +99,8 @@ impl Allowance {
             (books.own, store.backend().charge(name, 0.0, new_limit))
         };
         let balance = balance.await?;
-        let (mut books, elsewhere) = (books.lock(), balance.spent - own);
+        let mut books = books.lock();
+        let elsewhere = balance.spent - own;
         let cost = elsewhere - std::mem::replace(&mut books.elsewhere, elsewhere);
         account.carry_over(None, Usage { cost, ..Usage::default() });
         books.max_cost = balance.max_cost;
@@ -112,7 +113,7 @@ impl Allowance {
         drop(self.0.store.backend().charge(&self.0.name, cost, None));
     }
 
-    pub(super) fn line(&self) -> Line {
+    pub(super) fn line(&self) -> LimitedCounter {
         let max = self.0.books.lock().max_cost;
         let cost = (max < f64::MAX).then_some(Cap { max, hard: true });
         self.0.account.line(Budget { limits: Limits { cost, ..Limits::default() }, agent: None })

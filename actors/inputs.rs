@@ -58,7 +58,8 @@ impl Handler<Close> for Inputs {
     type Result = ResponseFuture<Closing>;
 
     fn handle(&mut self, Close(id, state): Close, cx: &mut Context<Self>) -> Self::Result {
-        let (closing, inputs) = (self.store.backend().close_input(&id, state), cx.address());
+        let closing = self.store.backend().close_input(&id, state);
+        let inputs = cx.address();
         Box::pin(async move {
             let closed = closing.await?;
             if let Some((state, _)) = &closed {

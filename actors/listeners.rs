@@ -122,7 +122,8 @@ impl Listeners {
             |queue: &&mut Queue| queue.wait != wait && !awaits(report, queue.answered.as_deref());
         for queue in self.queues.lock().all.iter_mut().filter(is_news) {
             queue.wait.clone_from(&wait);
-            let (run_id, report) = (report.run_id.as_str().into(), Box::new(report.clone()));
+            let run_id = report.run_id.as_str().into();
+            let report = Box::new(report.clone());
             queue.push(Event::Waiting { run_id, report, stored });
         }
     }
@@ -132,7 +133,8 @@ impl Listeners {
         let mut queues = self.queues.lock();
         queues.closed = true;
         for queue in &mut queues.all {
-            let (run_id, report) = (report.run_id.as_str().into(), Box::new(report.clone()));
+            let run_id = report.run_id.as_str().into();
+            let report = Box::new(report.clone());
             queue.push(Event::RunEnd { run_id, report });
         }
     }

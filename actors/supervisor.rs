@@ -16,7 +16,7 @@ use super::account::Reservation;
 use super::llm_actor::StartLlm;
 use super::node::{Blueprint, Install, NodeHost};
 use super::runtime::{Services, Shared};
-use crate::policy::ledger::{AccountId, Claim, Exhausted, Ledger, Verdict};
+use crate::policy::ledger::{AccountId, Demand, Exhausted, Ledger, Verdict};
 use crate::usage::Usage;
 
 /// Declares actix messages and what each is answered with.
@@ -46,7 +46,7 @@ pub(crate) struct Panicked {
 }
 
 /// Asks for room for one call. The reservation is sent back armed once the ledger holds it.
-pub(crate) struct Reserve(pub Waiter, pub Claim);
+pub(crate) struct Reserve(pub Waiter, pub Demand);
 
 pub(crate) struct Waiter {
     pub reservation: Reservation,
@@ -54,7 +54,7 @@ pub(crate) struct Waiter {
 }
 
 pub(crate) struct Settle {
-    pub claim: Claim,
+    pub demand: Demand,
     pub reserved: bool,
     pub spent: Usage,
 }
@@ -95,7 +95,7 @@ impl Supervisor {
 
 /// A caller that has gone drops its reservation unread, which gives it back.
 fn deliver((Waiter { reservation, reply }, verdict): Verdict<Waiter>) {
-    let _ = reply.send(verdict.map(|claim| reservation.armed(claim)));
+    let _ = reply.send(verdict.map(|demand| reservation.armed(demand)));
 }
 
 impl Actor for Supervisor {
@@ -143,19 +143,19 @@ impl Handler<Panicked> for Supervisor {
 impl Handler<Reserve> for Supervisor {
     type Result = ();
 
-    fn handle(&mut self, Reserve(waiter, claim): Reserve, _: &mut Context<Self>) {
-        self.ledger.reserve(waiter, claim).into_iter().for_each(deliver);
+    fn handle(&mut self, Reserve(waiter, demand): Reserve, _: &mut Context<Self>) {
+        self.ledger.reserve(waiter, demand).into_iter().for_each(deliver);
     }
 }
 
 impl Handler<Settle> for Supervisor {
     type Result = ();
 
-    fn handle(&mut self, Settle { claim, reserved, spent }: Settle, _: &mut Context<Self>) {
+    fn handle(&mut self, Settle { demand, reserved, spent }: Settle, _: &mut Context<Self>) {
         if reserved {
-            self.ledger.settle(&claim, spent).into_iter().for_each(deliver);
+            self.ledger.settle(&demand, spent).into_iter().for_each(deliver);
         } else {
-            self.ledger.record(&claim, spent);
+            self.ledger.record(&demand, spent);
         }
     }
 }

@@ -26,7 +26,8 @@ impl Flag {
     }
 
     pub(crate) async fn raised(&self) {
-        let (mut notified, mut known) = (pin!(self.notify.notified()), None::<Waker>);
+        let mut notified = pin!(self.notify.notified());
+        let mut known = None::<Waker>;
         poll_fn(|cx| match &known {
             _ if self.is_raised() => Poll::Ready(()),
             // Every piece of every stream comes past here, and polling `notified` takes a lock.

@@ -55,8 +55,8 @@ fn calls_of(scenario: &str, tools: &[McpTool]) -> Outcome<Vec<Value>> {
 
 /// Plays the person. A field that is left out takes its default, so only switches are set.
 async fn accept_every_form(runtime: &Runtime) -> Outcome<()> {
-    let (mut questions, person) =
-        (runtime.subscribe_inputs(), Responder::new("suite").role("operator"));
+    let mut questions = runtime.subscribe_inputs();
+    let person = Responder::new("suite").role("operator");
     loop {
         let question = questions.next().await?;
         let fields = question.context["schema"]["properties"].as_object().into_iter().flatten();

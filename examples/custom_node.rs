@@ -25,7 +25,8 @@ struct WordLimit {
 impl WordLimit {
     /// Mistakes in the options are reported with their lines when the file is loaded.
     fn read(options: &mut Options<'_>) -> Option<Self> {
-        let (text, max_words) = (options.text("text"), options.require("maxWords"));
+        let text = options.text("text");
+        let max_words = options.require("maxWords");
         Some(Self { text: text?, max_words: max_words? })
     }
 }

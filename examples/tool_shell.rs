@@ -25,8 +25,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         (McpListTools::stdio(&server).args(&args), McpToolCall::stdio(&server, TOOL).args(&args))
     };
     let runtime = Runtime::builder().start()?;
-    let (lister, caller) =
-        (runtime.spawn(lister)?, runtime.spawn(caller.arguments("payload.arguments"))?);
+    let lister = runtime.spawn(lister)?;
+    let caller = runtime.spawn(caller.arguments("payload.arguments"))?;
 
     let answer = async |line: &str| -> Result<Value, Box<dyn Error>> {
         if line == "list" {

@@ -171,7 +171,7 @@ impl std::error::Error for Failure {}
 
 impl From<ExprError> for Failure {
     fn from(error: ExprError) -> Self {
-        let is_lost = matches!(error, ExprError::Lost(_));
-        Self::of(if is_lost { FailureKind::Interrupted } else { FailureKind::Invalid }, error)
+        let is_missing = matches!(error, ExprError::NoLongerSet(_));
+        Self::of(if is_missing { FailureKind::Interrupted } else { FailureKind::Invalid }, error)
     }
 }

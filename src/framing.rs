@@ -81,7 +81,8 @@ struct Fields {
 impl Fields {
     fn read(&mut self, line: &[u8]) -> Result<(), FramingError> {
         let mut parts = line.splitn(2, |&byte| byte == b':');
-        let (field, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let field = parts.next().unwrap_or_default();
+        let value = parts.next().unwrap_or_default();
         let value = value.strip_prefix(b" ").unwrap_or(value);
         match field {
             // Some gateways wrap their keep-alive comment in a data line.
@@ -185,7 +186,8 @@ impl Lines {
                 self.partial.extend_from_slice(piece);
                 break;
             };
-            (chunk, self.after_cr) = (rest, end == b'\r');
+            chunk = rest;
+            self.after_cr = end == b'\r';
             self.deliver(piece, &mut on_line)?;
         }
         Ok(())

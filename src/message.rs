@@ -159,7 +159,8 @@ impl Metadata {
 
     /// Sets one key. Dots in `key` do not nest.
     pub fn insert(&mut self, key: impl Into<Cow<'static, str>>, value: impl Into<Value>) {
-        let (key, list) = (key.into(), self.list_mut());
+        let key = key.into();
+        let list = self.list_mut();
         match list.iter_mut().find(|(known, _)| *known == key) {
             Some((_, old)) => *old = value.into(),
             None => list.push((key, value.into())),

@@ -78,7 +78,9 @@ impl LlmActor {
         let home = self.home().map_err(Failure::new);
         let Setup { line, listener, permits } = &self.setup;
         let call = query.and_then(|query| {
-            let (line, listener, permits) = (line.clone(), listener.clone(), permits.clone());
+            let line = line.clone();
+            let listener = listener.clone();
+            let permits = permits.clone();
             Ok(Call { home: home?, line, query, step_id, listener, permits })
         });
         Response(call.map_err(ActionResult::failed))

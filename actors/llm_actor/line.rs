@@ -79,7 +79,8 @@ impl Line {
         }
         let done = format!("URL set to {target}");
         log::info!("LLM endpoint set to: {target}");
-        (self.target, self.host_from_data) = (Some(target.into()), url.host_from_data);
+        self.target = Some(target.into());
+        self.host_from_data = url.host_from_data;
         self.drop_session();
         Ok(done)
     }
@@ -147,7 +148,8 @@ impl Line {
         names: &Names,
     ) -> Result<Admitted<'_>, Failure> {
         let shared = &services.shared;
-        let (call, mut target) = (self.guarded_call(query, &shared.settings)?, self.target()?);
+        let call = self.guarded_call(query, &shared.settings)?;
+        let mut target = self.target()?;
         shared.hosts.check_mcp(target.url(), self.host_from_data, names)?;
         if let Some(token) = token {
             let bearer = format!("Bearer {}", token.expose());
@@ -177,8 +179,8 @@ impl Admitted<'_> {
             let tools = Box::pin(client.list_tools(*timeout)).await.map_err(call_failed)?;
             return Ok(json!({ "tools": tools }).to_string());
         };
-        let (call, relay) =
-            (ToolCall { name, arguments, step_id, timeout: *timeout }, Relay::new(listener));
+        let call = ToolCall { name, arguments, step_id, timeout: *timeout };
+        let relay = Relay::new(listener);
         log::debug!("calling {name} on the LLM server");
         let text = reply_text(&client.call_tool(call, &relay).await.map_err(call_failed)?)?;
         log::debug!("LLM response received ({} bytes)", text.len());

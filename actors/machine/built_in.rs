@@ -132,7 +132,8 @@ async fn call(
     let admitted = line.admit(query, token, &cx.services, &cx.run.names)?;
     let _reservation = charge(query, effect, cx).await?;
 
-    let (step_id, relay) = (cx.outside_id(ASK_STEP), |text: &str| cx.send_text(text));
+    let step_id = cx.outside_id(ASK_STEP);
+    let relay = |text: &str| cx.send_text(text);
     let streams = query.is_prompt() && cx.is_streamed();
     let reply = admitted.send(Some(&step_id), streams.then_some(&relay as _)).await?;
     if query.is_prompt() && !streams {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::{Map, Value};
 
 use crate::actors::run::{Hop, RunState, Trail};
-use crate::expr::{Outside, Scope};
+use crate::expr::{EnvRef, Scope};
 use crate::message::{Metadata, Payload};
 use crate::workflow::machine::Machine;
 
@@ -76,7 +76,7 @@ impl Scope for Memory<'_> {
         &self.metadata
     }
 
-    fn lost(&self) -> &[Outside] {
+    fn missing(&self) -> &[EnvRef] {
         &self.run.lost
     }
 

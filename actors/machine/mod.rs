@@ -58,7 +58,8 @@ pub(super) async fn walk(
     // A machine is one branch, so the run waits whenever the action under way does.
     let _branch = run.activity.branch();
     run.keep_doubts();
-    let (memory, times) = (Memory::new(machine, run, &run.input), vec![0; machine.steps.len()]);
+    let memory = Memory::new(machine, run, &run.input);
+    let times = vec![0; machine.steps.len()];
     let lines = HashMap::new();
     let mut walk = Walk { machine, shared, hosts, run, memory, lines, times, messages: 0 };
     run.journal.iter().for_each(|journal| journal.come_to(None));
@@ -70,14 +71,16 @@ pub(super) async fn walk(
     }
     ended?;
     let failed = |failure: Failure| Stopped { node: None, failure: failure.prefixed("output") };
-    let (node_id, port) = (machine.states[walk.memory.state].name().into(), DEFAULT_PORT.into());
+    let node_id = machine.states[walk.memory.state].name().into();
+    let port = DEFAULT_PORT.into();
     let payload = walk.output().map_err(failed)?;
     Ok(RunResult { node_id, port, payload, metadata: Metadata::default() })
 }
 
 impl<'a> Walk<'a> {
     async fn reach_the_end(&mut self) -> Result<(), Stopped> {
-        let (machine, mut iteration) = (self.machine, 0);
+        let machine = self.machine;
+        let mut iteration = 0;
         while let Some(exits) = &machine.states[self.memory.state].exits {
             if iteration == machine.max_iterations {
                 let limit = format!("Maximum iterations ({iteration}) exceeded (maxIterations)");
@@ -150,7 +153,8 @@ impl<'a> Walk<'a> {
     /// Tells the listeners of a failure that no host has seen.
     fn announce(&self, actor: usize, failure: Failure) -> Failed {
         if let Some(listeners) = self.run.listeners.as_ref().filter(|_| !self.run.is_retracing()) {
-            let (run_id, node_id) = (&self.run.id, &self.hosts[actor].blueprint.id);
+            let run_id = &self.run.id;
+            let node_id = &self.hosts[actor].blueprint.id;
             listeners.send(|| Event::NodeEnd {
                 source: Source { run_id: run_id.clone(), node_id: node_id.clone(), message_id: 0 },
                 error: Some(failure.to_string()),

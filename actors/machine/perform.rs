@@ -152,7 +152,8 @@ impl Walk<'_> {
         message: Message,
         earlier: Trail,
     ) -> Result<Message, Failed> {
-        let (host, most) = (&self.hosts[actor], self.shared.settings.limits.run_messages);
+        let host = &self.hosts[actor];
+        let most = self.shared.settings.limits.run_messages;
         let failed = |failure| Failed { actor, failure };
         self.messages += 1;
         if self.messages > most {

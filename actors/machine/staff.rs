@@ -47,7 +47,8 @@ pub(crate) fn staff(
         // As a node's budget, the machine's becomes the run's.
         let budget = machine.budget.clone().filter(|_| actor.role == Role::This);
         let config = Map::from_iter(budget.map(|budget| ("budget".into(), budget)));
-        let (id, place) = (actor.name.clone(), shape.place.clone());
+        let id = actor.name.clone();
+        let place = shape.place.clone();
         let node = NodeShape { id, kind: kind.into(), config, config_place: place.clone(), place };
         nodes.push(Blueprint::check(document, &node, node_type, Vec::new(), faults));
     }

@@ -38,8 +38,12 @@ pub(crate) struct Question {
 
 impl Question {
     pub(crate) fn new(kind: InputKind, risk: Risk, prompt: String, ttl: Duration) -> Self {
-        let (options, audience, context, route) = (Vec::new(), Vec::new(), json!({}), None);
-        let (holds_a_call, worded_by_the_file) = (false, false);
+        let options = Vec::new();
+        let audience = Vec::new();
+        let context = json!({});
+        let route = None;
+        let holds_a_call = false;
+        let worded_by_the_file = false;
         Self {
             kind,
             risk,
@@ -206,7 +210,8 @@ impl Context {
         request: InputRequest,
         holds_a_call: bool,
     ) -> Result<InputState, Failure> {
-        let (id, (watcher, closed)) = (request.id.clone(), oneshot::channel());
+        let id = request.id.clone();
+        let (watcher, closed) = oneshot::channel();
         self.shared().inputs.do_send(Watch(id.clone(), watcher));
         let mut asked = Asked { cx: self, id: &id, open: true, holds_a_call };
         let state = self.open_and_wait(request, holds_a_call, closed).await;
@@ -221,10 +226,12 @@ impl Context {
         holds_a_call: bool,
         closed: oneshot::Receiver<InputState>,
     ) -> Result<InputState, Failure> {
-        let (shared, id, asked_at) = (self.shared(), request.id.clone(), request.created_at);
+        let shared = self.shared();
+        let id = request.id.clone();
+        let asked_at = request.created_at;
         let input = shared.store.backend().open_input(request).await?;
-        let (mut state, time_left) =
-            (input.state, input.request.expires_at.since(Timestamp::now()));
+        let mut state = input.state;
+        let time_left = input.request.expires_at.since(Timestamp::now());
         if state == InputState::Open && !time_left.is_zero() {
             if input.request.created_at == asked_at {
                 self.emit(|source| Event::Input { source, input: Box::new(input.request.clone()) });

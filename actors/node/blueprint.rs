@@ -8,7 +8,7 @@ use serde_json::Map;
 use super::host::Install;
 use super::policy::Policy;
 use super::{AnyNode, BudgetOption, Erased, Findings, Need, Node, Options};
-use crate::expr::Outside;
+use crate::expr::EnvRef;
 use crate::secret::Secret;
 use crate::workflow::{Document, Fault, NodeFacts, NodeRole, NodeShape, Place};
 
@@ -60,7 +60,7 @@ pub(crate) struct Blueprint {
     /// For a node that calls a model, whether it has `prices`.
     pub priced: Option<bool>,
     pub starts_a_process: bool,
-    pub read_at_load: BTreeSet<Outside>,
+    pub read_at_load: BTreeSet<EnvRef>,
     node_type: NodeType,
     secrets: Vec<(String, Secret)>,
 }
@@ -74,7 +74,8 @@ impl Blueprint {
         secrets: Vec<(String, Secret)>,
         faults: &mut Vec<Fault>,
     ) -> Option<Self> {
-        let (mut findings, place) = (Findings::default(), shape.config_place.clone());
+        let mut findings = Findings::default();
+        let place = shape.config_place.clone();
         let construct = &*node_type.construct;
         let node = Options::read(&shape.config, place, &secrets, &mut findings, construct);
         if node.is_none() && findings.faults.is_empty() {
@@ -84,12 +85,15 @@ impl Blueprint {
             document.fault(place, format!("node '{}': {message}", shape.id))
         }));
         let node = node.filter(|_| findings.faults.is_empty())?;
-        let (starts_a_process, read_at_load) = (findings.starts_a_process, findings.read_at_load);
+        let starts_a_process = findings.starts_a_process;
+        let read_at_load = findings.read_at_load;
         let Findings { policy, budgets, needs, priced, reads_nodes, ports_needing_edges, .. } =
             findings;
-        let (role, ports) = (node_type.role, policy.ports(node.ports()));
+        let role = node_type.role;
+        let ports = policy.ports(node.ports());
         let facts = NodeFacts { role, ports, ports_needing_edges, reads_nodes };
-        let (id, shape) = (shape.id.as_str().into(), shape.clone());
+        let id = shape.id.as_str().into();
+        let shape = shape.clone();
         Some(Self {
             id,
             shape,
@@ -106,7 +110,8 @@ impl Blueprint {
     }
 
     pub(crate) fn build(&self) -> Option<Install> {
-        let (place, mut findings) = (Place::default(), Findings::default());
+        let place = Place::default();
+        let mut findings = Findings::default();
         let construct = &*self.node_type.construct;
         Options::read(&self.shape.config, place, &self.secrets, &mut findings, construct)
             .map(Install)

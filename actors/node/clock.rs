@@ -29,7 +29,9 @@ pub(super) struct Paused<'a>(&'a Clock);
 
 impl Clock {
     pub(super) fn start(now: Instant) -> Self {
-        let (started, last_sign_of_life, paused_at) = (now.into(), now.into(), now.into());
+        let started = now.into();
+        let last_sign_of_life = now.into();
+        let paused_at = now.into();
         Self { started, last_sign_of_life, paused_at, pauses: Cell::new(0) }
     }
 

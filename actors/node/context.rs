@@ -17,7 +17,7 @@ use crate::actors::event::{Event, Source};
 use crate::actors::listeners::Listeners;
 use crate::actors::run::{RunState, Trail};
 use crate::actors::runtime::{Services, Shared};
-use crate::expr::{Outside, Scope};
+use crate::expr::{EnvRef, Scope};
 use crate::failure::Failure;
 use crate::llm::Delta;
 use crate::message::{Message, Metadata, Payload};
@@ -184,7 +184,7 @@ impl Scope for Context {
         &self.message.metadata
     }
 
-    fn lost(&self) -> &[Outside] {
+    fn missing(&self) -> &[EnvRef] {
         &self.run.lost
     }
 

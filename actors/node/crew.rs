@@ -21,7 +21,8 @@ pub(crate) struct Crew {
 
 impl Assignment {
     pub(crate) fn start(self, services: &Rc<Services>) {
-        let (errand, idle) = ((self, services.clone()), services.crew.idle.borrow_mut().pop());
+        let errand = (self, services.clone());
+        let idle = services.crew.idle.borrow_mut().pop();
         match idle {
             Some(task) => drop(task.send(errand)),
             None => drop(actix_rt::spawn(work(errand))),
@@ -40,7 +41,8 @@ async fn work((mut assignment, mut services): Errand) -> Option<()> {
 
 impl Crew {
     fn enlist(&self) -> Option<oneshot::Receiver<Errand>> {
-        let (mut idle, (task, next)) = (self.idle.borrow_mut(), oneshot::channel());
+        let mut idle = self.idle.borrow_mut();
+        let (task, next) = oneshot::channel();
         (idle.len() < MOST_IDLE).then(|| idle.push(task)).map(|()| next)
     }
 }

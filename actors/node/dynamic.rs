@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::parse::Parse;
-use crate::expr::{Expression, JsonTemplate, Missing, Outside, Root, Scope, Template};
+use crate::expr::{EnvRef, Expression, JsonTemplate, Missing, Root, Scope, Template};
 use crate::failure::Failure;
 use crate::message::{Metadata, Payload};
 
@@ -94,7 +94,7 @@ pub(crate) struct NoMessage {
     input: Payload,
     metadata: Metadata,
     context: Value,
-    pub lost: Vec<Outside>,
+    pub lost: Vec<EnvRef>,
 }
 
 impl NoMessage {
@@ -112,7 +112,7 @@ impl Scope for NoMessage {
         &self.metadata
     }
 
-    fn lost(&self) -> &[Outside] {
+    fn missing(&self) -> &[EnvRef] {
         &self.lost
     }
 

@@ -67,7 +67,9 @@ impl<R: Reply> NodeHandle<R> {
     pub(crate) fn new(runtime: Runtime, host: Arc<Host>) -> Self {
         let account = Account::open(&runtime.shared().supervisor, None);
         let script = runtime.playback().map(Arc::new);
-        let (names, id, sent) = (Arc::default(), ids::fresh(), AtomicU64::new(0));
+        let names = Arc::default();
+        let id = ids::fresh();
+        let sent = AtomicU64::new(0);
         Self(Arc::new(Spawned { runtime, host, account, names, script, id, sent }), PhantomData)
     }
 
@@ -87,7 +89,8 @@ impl<R: Reply> NodeHandle<R> {
 
     /// Waits for a place in the mailbox, and gives the call's events as they happen.
     pub async fn stream(&self, message: impl Into<Message>) -> Streaming<R> {
-        let (message, listeners) = (message.into(), Arc::<Listeners>::default());
+        let message = message.into();
+        let listeners = Arc::<Listeners>::default();
         let listener = listeners.add(Listen::Stream);
         let call = self.call(self.0.host.permit().await, message, Some(listeners));
         Streaming { listener, call, reply: None }
@@ -114,10 +117,12 @@ impl<R: Reply> NodeHandle<R> {
             let shared = runtime.shared();
             shared.check_size(&message.payload)?;
             let id = [id, "-", &sent.fetch_add(1, Ordering::Relaxed).to_string()].concat();
-            let (input, jobs) = (message.payload.clone(), shared.work.clone());
+            let input = message.payload.clone();
+            let jobs = shared.work.clone();
             let mut run = RunState::new(id.into(), names.clone(), input, account.clone(), jobs);
             run.settle_limits(&host.blueprint.budgets)?;
-            (run.listeners, run.script) = (listeners, script.clone());
+            run.listeners = listeners;
+            run.script = script.clone();
             Ok(host.send(permit, Arc::new(run), message, Trail::default()))
         });
         Call { replying, _node: self.clone() }

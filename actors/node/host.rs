@@ -152,7 +152,8 @@ impl Handler<Reset> for NodeHost {
 
     fn handle(&mut self, _: Reset, cx: &mut Self::Context) {
         if catch_unwind(AssertUnwindSafe(|| self.node.reset())).is_err() {
-            let (host, blueprint) = (cx.address(), self.blueprint.clone());
+            let host = cx.address();
+            let blueprint = self.blueprint.clone();
             self.services.shared.supervisor.do_send(Panicked { host, blueprint });
         }
     }
@@ -161,7 +162,8 @@ impl Handler<Reset> for NodeHost {
 pub(super) async fn serve(Assignment { node, job }: Assignment, services: &Rc<Services>) {
     static MESSAGES: AtomicU64 = AtomicU64::new(1);
     let Job { host, permit, run, message, trail, mut reply, counted } = job;
-    let (blueprint, started) = (host.blueprint.clone(), Instant::now());
+    let blueprint = host.blueprint.clone();
+    let started = Instant::now();
     let message_id = MESSAGES.fetch_add(1, Ordering::Relaxed);
     let mut cx = Context {
         source: Source { run_id: run.id.clone(), node_id: blueprint.id.clone(), message_id },

@@ -9,7 +9,7 @@ use super::budget::BudgetOption;
 use super::dynamic::{Computed, Dynamic, NoMessage, Text};
 use super::parse::{self, Parse};
 use super::policy::Policy;
-use crate::expr::{Expression, JsonTemplate, Missing, Outside, Root, Template};
+use crate::expr::{EnvRef, Expression, JsonTemplate, Missing, Root, Template};
 use crate::secret::Secret;
 use crate::suggest::did_you_mean;
 use crate::workflow::Place;
@@ -27,7 +27,7 @@ pub(crate) struct Findings {
     pub faults: Vec<(Place, String)>,
     pub needs: Vec<(Place, Need)>,
     pub reads_nodes: Vec<String>,
-    pub read_at_load: BTreeSet<Outside>,
+    pub read_at_load: BTreeSet<EnvRef>,
     pub ports_needing_edges: Vec<String>,
     pub budgets: Vec<BudgetOption>,
     pub policy: Policy,
@@ -62,7 +62,9 @@ impl<'a> Options<'a> {
         findings: &'a mut Findings,
         read: impl FnOnce(&mut Options<'_>) -> T,
     ) -> T {
-        let (prefix, known, cut_short) = (String::new(), Vec::new(), false);
+        let prefix = String::new();
+        let known = Vec::new();
+        let cut_short = false;
         let mut options = Self { config, place, prefix, known, cut_short, secrets, findings };
         let value = read(&mut options);
         options.report_unknown();
@@ -137,8 +139,9 @@ impl<'a> Options<'a> {
         key: &'static str,
         parse: impl FnOnce(&str, &Value) -> Result<T, String>,
     ) -> Option<T> {
-        let (tree, name) = (self.tree(key)?, self.name(key));
-        Outside::collect(self.raw(key)?, &mut self.findings.read_at_load);
+        let tree = self.tree(key)?;
+        let name = self.name(key);
+        EnvRef::collect(self.raw(key)?, &mut self.findings.read_at_load);
         let value = if tree.templates().iter().all(|text| text.reads_only(&[Root::Env])) {
             let scope = NoMessage::default();
             let value = tree.render(&scope, Missing::Fail).map_err(|e| format!("{name}: {e}"));
@@ -151,7 +154,8 @@ impl<'a> Options<'a> {
 
     /// An option that may hold placeholders. Without any, it is checked now.
     pub(crate) fn dynamic<T>(&mut self, key: &'static str, parse: Parse<T>) -> Option<Dynamic<T>> {
-        let (template, name) = (self.tree(key)?, self.name(key));
+        let template = self.tree(key)?;
+        let name = self.name(key);
         match template.constant() {
             Some(value) => self.accept(key, parse(&name, value)).map(Dynamic::Fixed),
             None => Some(Dynamic::PerMessage { name, template, parse }),
@@ -258,7 +262,9 @@ impl<'a> Options<'a> {
             self.findings.faults.push((place, format!("{name} must be a map")));
             return None;
         };
-        let (known, cut_short, secrets) = (Vec::new(), false, self.secrets);
+        let known = Vec::new();
+        let cut_short = false;
+        let secrets = self.secrets;
         let findings = &mut *self.findings;
         let mut inner = Options { config, place, prefix, known, cut_short, secrets, findings };
         let value = read(&mut inner);

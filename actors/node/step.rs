@@ -56,7 +56,8 @@ impl Effect<'_> {
         budget: Option<Budget>,
         worst: WorstCase,
     ) -> Result<Reservation, Failure> {
-        let (run, is_model_call) = (&self.cx.run, self.kind == StepKind::Model);
+        let run = &self.cx.run;
+        let is_model_call = self.kind == StepKind::Model;
         if let Some(entry) = &self.entry {
             let agent = budget.as_ref().and_then(|budget| budget.agent.as_deref());
             entry.step.borrow_mut().agent = agent.map(String::from);
@@ -137,7 +138,8 @@ impl Context {
         request: impl FnOnce() -> R,
         take: impl AsyncFnOnce(&Effect<'_>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let (change, spent) = (Cell::new(None), Cell::default());
+        let change = Cell::new(None);
+        let spent = Cell::default();
         let observer = self.shared().observer.as_deref();
         let stopwatch = observer.map(|to| Stopwatch::new(to, &self.run.names.workflow, kind));
         let mut effect = Effect { cx: self, kind, entry: None, change, spent, stopwatch };
@@ -150,7 +152,8 @@ impl Context {
                 return Err(Failure::strayed());
             }
             journal.caught_up();
-            let (secrets, step) = (&self.shared().secrets, RefCell::new(step));
+            let secrets = &self.shared().secrets;
+            let step = RefCell::new(step);
             effect.entry =
                 Some(Box::new(Entry { journal, secrets, step, taken_back: false.into() }));
         }
@@ -180,7 +183,8 @@ impl Context {
     }
 
     pub(super) fn step_key(&self, kind: StepKind, name: impl fmt::Display) -> String {
-        let (trail, node) = (&self.trail, &self.blueprint.id);
+        let trail = &self.trail;
+        let node = &self.blueprint.id;
         // A person is asked once, however many attempts it takes to act on the answer.
         if self.attempt > 1 && kind != StepKind::Question {
             format!("{trail}{node}/{name}~{}", self.attempt)

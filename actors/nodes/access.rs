@@ -203,7 +203,8 @@ impl Access {
             Some(Sensitive::Template(url)) => {
                 let url = UrlText::render(url, cx, &cx.shared().secrets, |_, _| false)
                     .map_err(|error| lacking(cx, error))?;
-                (resolved.host_from_data, resolved.secrets) = (url.host_from_data, url.secrets);
+                resolved.host_from_data = url.host_from_data;
+                resolved.secrets = url.secrets;
                 Some(url.text)
             }
             other => {
@@ -215,7 +216,8 @@ impl Access {
         for (_, value) in &self.headers {
             resolved.header_values.push(value.resolve(cx, &mut resolved.secrets)?);
         }
-        let (resolved, headers) = (Arc::new(resolved), self.headers.iter().map(|(_, value)| value));
+        let resolved = Arc::new(resolved);
+        let headers = self.headers.iter().map(|(_, value)| value);
         if self.url.iter().chain(&self.key).chain(headers).all(Sensitive::is_constant) {
             self.constant.get_or_init(|| resolved.clone());
         }

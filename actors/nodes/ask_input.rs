@@ -85,7 +85,8 @@ fn read_kind(options: &mut Options<'_>) -> InputKind {
         parse::one_of(key, value, &[("STRUCTURED", InputKind::Structured)])
             .or_else(|_| parse_kind(key, value))
     });
-    let (has_options, has_schema) = (options.has("options"), options.has("responseSchema"));
+    let has_options = options.has("options");
+    let has_schema = options.has("responseSchema");
     let kind = given.unwrap_or(match (has_schema, has_options) {
         (true, _) => InputKind::Structured,
         (_, true) => InputKind::Choice,
@@ -129,8 +130,8 @@ impl AskInputNode {
     }
 
     fn question(&self, cx: &Context) -> Result<Question, Failure> {
-        let (options, mut context) =
-            (self.decisions(self.options.value(cx)?), self.context.value(cx)?);
+        let options = self.decisions(self.options.value(cx)?);
+        let mut context = self.context.value(cx)?;
         if let Some(name) = &self.name {
             context.insert("name".into(), name.value(cx)?.into());
         }
@@ -153,7 +154,8 @@ impl Node for AskInputNode {
     async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
         let question = self.question(cx)?;
         let default_decision = self.default_decision(&question, cx)?;
-        let (seconds, mut output) = (question.ttl.as_secs_f64(), message.clone());
+        let seconds = question.ttl.as_secs_f64();
+        let mut output = message.clone();
         // An earlier question's answer must not pass for this one's.
         output.metadata.remove_where(|key| key.starts_with("input."));
         let answer = match (cx.ask("question", question).await?, default_decision) {

@@ -51,7 +51,8 @@ pub(super) fn read_constant(options: &mut Options<'_>) -> Option<impl Node + use
     };
     let into_metadata: Dynamic<bool> = options.dynamic_or("target", targets, false);
     pure(move |_, cx| {
-        let (variables, mut payload) = (variables.value(cx)?, Map::new());
+        let variables = variables.value(cx)?;
+        let mut payload = Map::new();
         if into_metadata.value(cx)? {
             return Ok(Message { metadata: variables.into(), ..Message::default() }.into());
         }

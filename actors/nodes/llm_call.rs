@@ -70,7 +70,8 @@ pub(super) struct LlmCallNode {
 }
 
 pub(super) fn read(options: &mut Options<'_>) -> Option<LlmCallNode> {
-    let (model, prompt) = (Model::read(options), Prompt::read(options));
+    let model = Model::read(options);
+    let prompt = Prompt::read(options);
     Some(LlmCallNode { model: model?, prompt })
 }
 

@@ -22,7 +22,8 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
         .collect();
     pure(move |message, cx| {
         let original = if drop_original.value(cx)? { None } else { message.payload.as_object() };
-        let (mut mapped, mut bytes) = (original.cloned().unwrap_or_default(), 0);
+        let mut mapped = original.cloned().unwrap_or_default();
+        let mut bytes = 0;
         for (path, expression) in &fields {
             match expression.eval(cx) {
                 Ok(value) => {
@@ -51,7 +52,8 @@ pub(super) fn put_nested(mut map: &mut Map<String, Value>, path: &str, value: Va
             *inner = Value::Object(Map::new());
         }
         let Value::Object(inner) = inner else { return };
-        (map, key) = (inner, next);
+        map = inner;
+        key = next;
     }
     map.insert(key.into(), value);
 }

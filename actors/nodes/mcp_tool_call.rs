@@ -60,7 +60,8 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<ToolCallNode> {
         options.fault("url", "url and tool are mandatory");
     }
     options.failure_mode();
-    let (server, tool) = (Server::read(options, Default::default()), options.template("tool"));
+    let server = Server::read(options, Default::default());
+    let tool = options.template("tool");
     let arguments = options.computed("arguments");
     if options.raw("arguments").is_some_and(|given| !given.is_object() && !given.is_string()) {
         options.fault("arguments", NOT_A_MAP);
@@ -111,7 +112,8 @@ impl ToolCallNode {
 
 impl Node for ToolCallNode {
     async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
-        let (server, tool) = (&self.server, &*self.tool.render(cx)?);
+        let server = &self.server;
+        let tool = &*self.tool.render(cx)?;
         let arguments = &*self.arguments(&message.payload, cx)?;
         let budget = cx.run.budget(server.budget.as_ref())?;
         // A key that cannot be worked out must fail the message before the tool runs.

@@ -79,7 +79,7 @@ impl<'a> Conversation<'a> {
     pub(super) async fn load(&self) -> Result<Turns, Failure> {
         let shared = self.cx.shared();
         let read = async || {
-            let all = shared.store.backend().history(&self.key(), shared.keep()).await?;
+            let all = shared.store.backend().history(&self.key(), shared.retention()).await?;
             let kept = trim(&all, self.max_turns);
             Ok(if kept.len() == all.len() { all } else { kept.into() })
         };
@@ -98,8 +98,15 @@ impl<'a> Conversation<'a> {
 
     /// Shows `turns` to other runs if this one is stopped before it has taken the append `step`.
     pub(super) fn stand_in(&self, step: &str, turns: Vec<Arc<Turn>>) -> Change {
-        let (id, run) = (self.cx.outside_id(step), self.cx.run_id().into());
-        Change::StandIn { conversation: self.key(), turns, id, run, keep: self.cx.shared().keep() }
+        let id = self.cx.outside_id(step);
+        let run = self.cx.run_id().into();
+        Change::StandIn {
+            conversation: self.key(),
+            turns,
+            id,
+            run,
+            retention: self.cx.shared().retention(),
+        }
     }
 
     /// Appends outside the journal, in place of `steps`, for a message that is being dropped for good.
@@ -132,7 +139,7 @@ impl<'a> Conversation<'a> {
             turns: turns.to_vec(),
             replaces: steps.iter().map(|step| self.cx.outside_id(step)).collect(),
             max_turns: self.max_turns,
-            keep: self.cx.shared().keep(),
+            retention: self.cx.shared().retention(),
         }
     }
 
@@ -195,7 +202,8 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<MemoryNode> {
         parse::one_of(key, value, &words)
     };
     let mode = options.dynamic("mode", modes);
-    let (session_id, message) = (options.template(SESSION_ID), options.template("message"));
+    let session_id = options.template(SESSION_ID);
+    let message = options.template("message");
     let assistant = options.template("assistant");
     let max_turns = options.dynamic("maxTurns", parse::count);
     if let Some(&mode) = mode.as_ref().and_then(Dynamic::fixed) {
@@ -256,8 +264,9 @@ impl Node for MemoryNode {
                     object if object.is_object() => object.clone(),
                     other => json!({ "input": other }).into(),
                 };
-                let (history, history_json, json) =
-                    (conversation.load().await?, OnceLock::new(), OnceLock::new());
+                let history = conversation.load().await?;
+                let history_json = OnceLock::new();
+                let json = OnceLock::new();
                 output.payload =
                     Payload::from_body(WithHistory { object, history, history_json, json });
                 output.metadata.insert(SESSION_ID, conversation.id);

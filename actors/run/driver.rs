@@ -44,11 +44,13 @@ impl Ending {
 }
 
 pub(super) async fn drive(shared: &Arc<Shared>, link: &Link, launch: Launch) -> Found {
-    let (workflow, hosts) = (launch.workflow.clone(), launch.hosts.clone());
+    let workflow = launch.workflow.clone();
+    let hosts = launch.hosts.clone();
     link.listeners.workflow.get_or_init(|| workflow.clone());
     let mut run = launch.into_state(shared, link);
     let settled = run.settle_limits(hosts.iter().flat_map(|host| &host.blueprint.budgets));
-    let (run, mut results) = (Arc::new(run), Results::default());
+    let run = Arc::new(run);
+    let mut results = Results::default();
     shared.runs.set_live(&run.id, Some(run.clone()));
     let spell = Spell::begin(shared, &run.id);
 

@@ -124,7 +124,8 @@ impl Stream for Run {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
         let event = ready!(self.listener.poll_next(cx));
         if let Some(Event::RunEnd { report, .. }) = &event {
-            (self.report, self.cancels_on_drop) = (Some((**report).clone()), false);
+            self.report = Some((**report).clone());
+            self.cancels_on_drop = false;
         }
         Poll::Ready(event)
     }

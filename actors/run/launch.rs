@@ -14,7 +14,7 @@ use crate::actors::nodes::counts_as_question;
 use crate::actors::runtime::Shared;
 use crate::actors::script::{Playback, Position, Script};
 use crate::actors::workflow::{Hosts, Workflow};
-use crate::expr::Outside;
+use crate::expr::EnvRef;
 use crate::message::Payload;
 use crate::report::Step;
 use crate::store::{NewRun, StoreError, json};
@@ -30,7 +30,7 @@ pub(super) struct Setup {
     pub script: Option<(Value, Position)>,
     /// The names of the workflow's variables and secrets that were set.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub had: Vec<Outside>,
+    pub had: Vec<EnvRef>,
 }
 
 pub(super) struct Launch {
@@ -47,7 +47,7 @@ pub(super) struct Launch {
 pub(super) enum History {
     NotStored,
     New,
-    Resumed { steps: Vec<Step>, lost: Vec<Outside> },
+    Resumed { steps: Vec<Step>, lost: Vec<EnvRef> },
 }
 
 impl Launch {
@@ -69,7 +69,7 @@ impl Launch {
         let script = script.map(|(script, position)| Playback::new(script, position, &steps));
         let lost =
             Vec::from_iter(setup.had.into_iter().filter(|name| !name.is_set(&shared.secrets)));
-        Outside::check(&lost, |name| workflow.reads_at_load(name))
+        EnvRef::check(&lost, |name| workflow.reads_at_load(name))
             .map_err(|error| Error::Start(error.to_string()))?;
         Ok(Self {
             id: run.id.into(),
@@ -104,8 +104,10 @@ impl Launch {
                 Some(journal(Some(steps)))
             }
         };
-        (run.listeners, run.script) = (Some(link.listeners.clone()), script.map(Arc::new));
-        (run.model_retries, run.ignores_decisions) = (model_retries, workflow.ignores_decisions());
+        run.listeners = Some(link.listeners.clone());
+        run.script = script.map(Arc::new);
+        run.model_retries = model_retries;
+        run.ignores_decisions = workflow.ignores_decisions();
         run
     }
 }

@@ -72,7 +72,8 @@ impl Registry {
         if let Some(entry) = runs.entries.get(id) {
             return Some(entry.follow(listen));
         }
-        let (report, listeners) = (runs.ended.get(id)?, Arc::<Listeners>::default());
+        let report = runs.ended.get(id)?;
+        let listeners = Arc::<Listeners>::default();
         let listener = listeners.add(listen);
         listeners.close(report);
         Some(listener)
@@ -108,7 +109,8 @@ impl Registry {
         let mut runs = self.0.lock();
         let Some(entry) = runs.entries.get_mut(id) else { return true };
         let done = !std::mem::take(&mut entry.look_again);
-        (entry.attended, entry.resting) = (!done, resting);
+        entry.attended = !done;
+        entry.resting = resting;
         if entry.is_unused() {
             runs.entries.remove(id);
         }

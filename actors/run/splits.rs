@@ -36,7 +36,8 @@ pub(super) struct Splits<'a> {
 
 impl<'a> Splits<'a> {
     pub(super) fn new(graph: &'a Graph) -> Self {
-        let (under_way, gathered) = (HashMap::default(), HashMap::default());
+        let under_way = HashMap::default();
+        let gathered = HashMap::default();
         Self { graph, origins: Vec::new(), under_way, gathered, maybe_complete: Vec::new() }
     }
 

@@ -92,7 +92,8 @@ impl Runtime {
         input: impl Into<Payload>,
         options: RunOptions,
     ) -> Result<Run, Error> {
-        let (shared, input) = (self.open()?, input.into());
+        let shared = self.open()?;
+        let input = input.into();
         shared.check_size(&input).map_err(|failure| Error::Input(failure.to_string()))?;
         shared.check_resumable(workflow)?;
         let scripted = shared.scripts.as_ref().map(|s| (&s.script, s.position(&input)));
@@ -110,7 +111,8 @@ impl Runtime {
         let record = record_of(shared, &launch, &options, scripted)?;
 
         let link = Link::default();
-        let (listener, stored) = (link.listeners.add(options.listen), record.is_some());
+        let listener = link.listeners.add(options.listen);
+        let stored = record.is_some();
         let unstored = (!stored).then(|| workflow.names().clone());
         shared.runs.add(launch.id.clone(), link.clone(), unstored);
         let run = Run::new(self.clone(), launch.id.clone(), listener, stored).owning();
@@ -151,8 +153,8 @@ fn record_of(
     scripted: Option<(&Script, Position)>,
 ) -> Result<Option<NewRun>, Error> {
     let Launch { id, workflow, input, .. } = launch;
-    let (queue_key, RunOptions { tag, idempotency_key, .. }) =
-        (workflow.queue_key(input)?, options);
+    let queue_key = workflow.queue_key(input)?;
+    let RunOptions { tag, idempotency_key, .. } = options;
     let stored =
         shared.stores_runs || queue_key.is_some() || idempotency_key.is_some() || tag.is_some();
     Ok(stored.then(|| {
@@ -183,12 +185,15 @@ fn launch_stored(
     launch: Launch,
     record: NewRun,
 ) -> oneshot::Receiver<Result<Created, StoreError>> {
-    let (creating, (confirm, confirmed)) =
-        (shared.store.backend().create(record), oneshot::channel());
+    let creating = shared.store.backend().create(record);
+    let (confirm, confirmed) = oneshot::channel();
     let launch = Launch { history: History::New, ..launch };
     shared.spawn_work(async move |shared| {
-        let (shared, id, created) = (&shared, launch.id.clone(), creating.await);
-        let (owned, queued) = (created == Ok(Created::Owned), created == Ok(Created::Queued));
+        let shared = &shared;
+        let id = launch.id.clone();
+        let created = creating.await;
+        let owned = created == Ok(Created::Owned);
+        let queued = created == Ok(Created::Queued);
         let _ = confirm.send(created);
         let found = if owned && relay::is_better_elsewhere(shared, launch.allowance.as_ref()) {
             relay::ask(shared, &id);

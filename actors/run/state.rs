@@ -15,7 +15,7 @@ use crate::actors::nodes::REJECTED_KEY;
 use crate::actors::runtime::Shared;
 use crate::actors::script::Playback;
 use crate::actors::sync::{Flag, Gauge};
-use crate::expr::Outside;
+use crate::expr::EnvRef;
 use crate::failure::Failure;
 use crate::message::{Metadata, Payload};
 use crate::policy::budget::{Budget, Limits};
@@ -46,7 +46,7 @@ pub(crate) struct RunState {
     /// Nothing in its workflow reads what a person decided, so a `reject` would go unheeded.
     pub ignores_decisions: bool,
     /// What the process that started it had, and this one lacks.
-    pub lost: Vec<Outside>,
+    pub lost: Vec<EnvRef>,
     /// The nodes of a state machine that have had a call of unknown outcome. `None` in a graph,
     /// where a node's next message is other work, and not the same again.
     in_doubt: Mutex<Option<HashSet<String>>>,
@@ -120,7 +120,8 @@ impl RunState {
         budgets: impl IntoIterator<Item = &'a BudgetOption>,
     ) -> Result<(), Failure> {
         for option in budgets {
-            let (budget, limits) = (option.for_run(self)?, self.limits.get_or_insert_default());
+            let budget = option.for_run(self)?;
+            let limits = self.limits.get_or_insert_default();
             if budget.agent.is_none() {
                 *limits = limits.tightest(budget.limits);
             }

@@ -45,7 +45,8 @@ pub(super) async fn walk(
     max_messages: usize,
     results: &mut Results,
 ) -> Result<(), Stopped> {
-    let (splits, ready) = (Splits::new(graph), VecDeque::new());
+    let splits = Splits::new(graph);
+    let ready = VecDeque::new();
     let mut walk = Walk { graph, hosts, results, splits, max_messages, messages: 0, ready };
     let message = Message::new(run.input.clone());
     walk.deliver(graph.entries(), Delivery { message, trail: Trail::default(), frame: WHOLE_RUN })?;
@@ -137,7 +138,8 @@ impl Walk<'_> {
                 let unwired = || Failure::new(format_args!("its port '{port}' has no edge"));
                 return Err(self.stop(node, handled.failure.unwrap_or_else(unwired)));
             } else if self.ends_here(node, &port) {
-                let (node_id, Message { payload, metadata }) = (id.to_string(), message);
+                let node_id = id.to_string();
+                let Message { payload, metadata } = message;
                 self.results
                     .push(trail, RunResult { node_id, port: port.into(), payload, metadata });
             } else {

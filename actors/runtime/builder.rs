@@ -60,7 +60,8 @@ impl RuntimeBuilder {
 
     /// The value of `decrypted:<name>`.
     pub fn secret(self, name: impl Into<String>, value: impl Into<Secret>) -> Self {
-        let (name, value) = (name.into(), value.into());
+        let name = name.into();
+        let value = value.into();
         self.secrets(move |asked| (asked == name).then(|| value.clone()))
     }
 
@@ -153,7 +154,8 @@ impl RuntimeBuilder {
     pub fn start(self) -> Result<Runtime, Error> {
         let hosts = AllowedHosts::new(&self.settings).map_err(|e| Error::Start(e.to_string()))?;
         let store = self.store.map(Ok).or_else(|| store_in_settings(&self.settings)).transpose()?;
-        let (stores_runs, store) = (store.is_some(), store.unwrap_or_else(Store::memory));
+        let stores_runs = store.is_some();
+        let store = store.unwrap_or_else(Store::memory);
         let application = tokio::runtime::Handle::try_current().ok();
         // A thread remembers its arbiter after the system has ended, so check that it takes work.
         let joined = Arbiter::try_current()
@@ -165,7 +167,8 @@ impl RuntimeBuilder {
         if let Some(folder) = store.backend().folder() {
             loader = loader.state_folder(folder);
         }
-        let ((supervisor, supervisor_mailbox), (inputs, inputs_mailbox)) = (channel(0), channel(0));
+        let (supervisor, supervisor_mailbox) = channel(0);
+        let (inputs, inputs_mailbox) = channel(0);
         let further = 1..self.threads.map_or(1, |threads| threads.get().min(MOST_THREADS));
         let (workers, worker_mailboxes): (Vec<_>, Vec<_>) = further.map(|_| channel(0)).unzip();
         let shared = Arc::new(Shared {
@@ -198,8 +201,8 @@ impl RuntimeBuilder {
             held_back: Default::default(),
             relaying: Default::default(),
         });
-        let (runtime, adopts) =
-            (Runtime(Arc::new(Owner(shared.clone()))), !self.resumes_only_on_request);
+        let runtime = Runtime(Arc::new(Owner(shared.clone())));
+        let adopts = !self.resumes_only_on_request;
         let life = upkeep::live(shared.clone(), adopts, owns_thread);
         let for_workers = shared.clone();
         arbiter.spawn_fn(move || {

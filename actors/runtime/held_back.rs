@@ -27,7 +27,8 @@ impl HeldBack {
 
     /// Forgets the runs whose trouble is long past, and counts the rest.
     pub(super) fn sweep(&self) -> usize {
-        let (mut runs, now) = (self.0.lock(), Instant::now());
+        let mut runs = self.0.lock();
+        let now = Instant::now();
         runs.retain(|_, (until, _)| now < *until + LONGEST_PAUSE);
         runs.len()
     }

@@ -29,7 +29,8 @@ impl Runtime {
 
     /// The questions that are open now, and then each new one that this process asks.
     pub fn subscribe_inputs(&self) -> InputSubscription {
-        let (runtime, new) = (self.clone(), self.shared().new_inputs.subscribe());
+        let runtime = self.clone();
+        let new = self.shared().new_inputs.subscribe();
         InputSubscription { runtime, new, listed: None, seen: HashSet::new() }
     }
 
@@ -54,7 +55,8 @@ impl Runtime {
         responder: &Responder,
         listen: Listen,
     ) -> Result<Option<Run>, Error> {
-        let (shared, answer) = (self.open()?, answer.into());
+        let shared = self.open()?;
+        let answer = answer.into();
         let unknown = || AnswerError::Unknown(input.into());
         let asked = shared.store.backend().input(input).await?.ok_or_else(unknown)?;
         still_open(&asked.state)?;

@@ -33,10 +33,10 @@ use crate::client::mcp::McpPool;
 use crate::failure::Failure;
 use crate::policy::guards::check_payload;
 use crate::policy::input::InputRequest;
-use crate::policy::pace::Pace;
+use crate::policy::rate_limit::RateLimiter;
 use crate::secret::Secrets;
 use crate::settings::Settings;
-use crate::store::{Definition, Keep, Store};
+use crate::store::{Definition, Retention, Store};
 use crate::timestamp::Timestamp;
 
 pub(super) const WORKFLOWS_KEPT: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
@@ -64,7 +64,7 @@ pub(crate) struct Shared {
     pub new_inputs: broadcast::Sender<InputRequest>,
     pub runs: Registry,
     pub allowances: Allowances,
-    pub paces: Mutex<HashMap<&'static str, Pace>>,
+    pub paces: Mutex<HashMap<&'static str, RateLimiter>>,
     /// Runs being driven, and messages to spawned nodes.
     pub work: Arc<Gauge>,
     /// The application's own tokio runtime, for its functions.
@@ -108,9 +108,9 @@ impl Shared {
         check_payload(&self.settings, payload).map_err(Failure::invalid)
     }
 
-    pub(crate) fn keep(&self) -> Keep {
+    pub(crate) fn retention(&self) -> Retention {
         let memory = &self.settings.memory;
-        Keep { now: Timestamp::now(), ttl: memory.ttl, max_conversations: memory.max_sessions }
+        Retention { now: Timestamp::now(), ttl: memory.ttl, max_conversations: memory.max_sessions }
     }
 
     /// Refuses now what would otherwise show only after a restart.

@@ -62,7 +62,8 @@ pub(super) fn live(
 }
 
 async fn watch(shared: &Arc<Shared>, adopts: bool) {
-    let (mut failing, mut next_prune) = (false, 0);
+    let mut failing = false;
+    let mut next_prune = 0;
     for tick in 0_u64.. {
         let sweeps = tick.is_multiple_of(TICKS_PER_SWEEP);
         let mut looked = Ok(());
@@ -130,6 +131,6 @@ async fn adopt_when_told(shared: &Arc<Shared>) {
 }
 
 fn prune(shared: &Shared) -> Pending<bool> {
-    let keep = shared.keep();
-    shared.store.backend().prune(keep.now.before(shared.settings.store.retention), keep)
+    let retention = shared.retention();
+    shared.store.backend().prune(retention.now.before(shared.settings.store.retention), retention)
 }

@@ -79,7 +79,9 @@ impl Script {
     }
 
     fn read(document: &Document) -> Result<Self, LoadError> {
-        let (source, top, mut faults) = (document.value(), Place::default(), Vec::new());
+        let source = document.value();
+        let top = Place::default();
+        let mut faults = Vec::new();
         let mut fault =
             |place: Place, message: String| faults.push(document.fault(&place, message));
         let mut entries = Entries { source: source.clone(), ..Entries::default() };
@@ -146,6 +148,7 @@ fn read_answer(answer: &Value) -> Result<Answer, String> {
     }
     let [decision, text, data] = parse::entries("answer", answer, ["decision", "text", "data"])?;
     let mut read = Answer::new(parse::text("decision", decision.unwrap_or(&Value::Null))?);
-    (read.text, read.data) = (text.map(|text| as_text(text).into_owned()), data.cloned());
+    read.text = text.map(|text| as_text(text).into_owned());
+    read.data = data.cloned();
     Ok(read)
 }

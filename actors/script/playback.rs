@@ -92,7 +92,8 @@ impl Playback {
 
     /// `None` when real people answer.
     pub(crate) fn next_answer(&self) -> Option<Result<Answer, Failure>> {
-        let (answers, mut position) = (self.script.0.answers.as_ref()?, self.position.lock());
+        let answers = self.script.0.answers.as_ref()?;
+        let mut position = self.position.lock();
         let answer = answers.get(position.answers).cloned();
         position.answers += 1;
         let missing = format!("the script has no entry {} under answers", position.answers);

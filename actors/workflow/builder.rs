@@ -53,7 +53,8 @@ impl WorkflowBuilder {
 
     /// The same, with the node types and limits of `loader`.
     pub fn build_with(self, loader: &Loader) -> Result<Workflow, LoadError> {
-        let (mut origin, mut nodes) = (Origin::default(), Vec::new());
+        let mut origin = Origin::default();
+        let mut nodes = Vec::new();
         for (id, NodeSpec { kind, config, extras }) in self.nodes {
             nodes.push(json!({ "nodeId": id, "type": kind, "config": config }));
             origin.extras.insert(id, extras);

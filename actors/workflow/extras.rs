@@ -16,7 +16,7 @@ type Keys = Vec<(String, Secret)>;
 
 pub(crate) fn unprepared(workflow: &str) -> String {
     format!(
-        "workflow '{workflow}' holds a key or a custom node, which no store can keep: give it to \
+        "workflow '{workflow}' holds a key or a custom node, which no store can retention: give it to \
          Runtime::prepare at start-up, so that its runs can be resumed"
     )
 }

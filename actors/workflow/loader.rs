@@ -48,8 +48,10 @@ pub(super) struct Origin {
 
 impl Default for Loader {
     fn default() -> Self {
-        let (settings, overrides) = (Arc::default(), Overrides::default());
-        let (types, actors) = (built_in_types(), Application::new());
+        let settings = Arc::default();
+        let overrides = Overrides::default();
+        let types = built_in_types();
+        let actors = Application::new();
         Self { settings, types, actors, wanted: None, overrides, state_folder: None }
     }
 }
@@ -97,7 +99,8 @@ impl Loader {
         provider: Provider,
         model: impl Into<String>,
     ) -> Self {
-        let (node, model) = (node.map(String::from), model.into());
+        let node = node.map(String::from);
+        let model = model.into();
         self.overrides.models.push(ModelOverride { node, provider, model });
         self
     }
@@ -161,8 +164,8 @@ impl Loader {
         let unreadable = |error: serde_json::Error| fault(error.to_string());
         let Stored { file, names, overrides, document, salt } =
             serde_json::from_str(&definition.text).map_err(unreadable)?;
-        let (document, default_id) =
-            (serde_json::from_str(&document).map_err(unreadable)?, names.workflow.clone());
+        let document = serde_json::from_str(&document).map_err(unreadable)?;
+        let default_id = names.workflow.clone();
         let lend =
             || prepared(&default_id).ok_or_else(|| unprepared(&default_id))?.extras_for(&document);
         let extras = salt.map(|_| lend()).transpose().map_err(fault)?.unwrap_or_default();
@@ -194,7 +197,8 @@ impl Loader {
     }
 
     fn load(&self, document: &Arc<Document>, origin: &Origin) -> Result<Vec<Workflow>, LoadError> {
-        let (top, mut faults) = (Place::default(), Vec::new());
+        let top = Place::default();
+        let mut faults = Vec::new();
         let file = read_shape(document, &origin.default_id, &self.settings, &mut faults);
         let strays = self.overrides.strays(file.workflows.iter().flat_map(|shape| &shape.nodes));
         faults.extend(strays.into_iter().map(|stray| document.fault(&top, stray)));
@@ -210,7 +214,8 @@ impl Loader {
                 Some(path) => json!({ "file": path, "workflow": shape.id }),
                 None => json!([file.bundle_id, shape.id]),
             };
-            let (workflow, bundle) = (shape.id.clone(), file.bundle_id.clone());
+            let workflow = shape.id.clone();
+            let bundle = file.bundle_id.clone();
             let names = Names { workflow, bundle, conversations: identity.to_string() };
             let wanted = self.wanted.as_ref().is_none_or(|id| *id == shape.id);
             let names = origin.names.clone().unwrap_or(names);

@@ -26,7 +26,7 @@ use super::node::{Blueprint, Extras, Host, Need, NoMessage};
 use super::run::{Names, Program};
 use super::runtime::Shared;
 use super::script::Playback;
-use crate::expr::{Outside, Template};
+use crate::expr::{EnvRef, Template};
 use crate::llm::KEY_VARIABLES;
 use crate::message::Payload;
 use crate::store::Definition;
@@ -53,7 +53,7 @@ struct Loaded {
     ignores_decisions: bool,
     was_prepared: AtomicBool,
     definition: OnceLock<Arc<Definition>>,
-    outside: OnceLock<BTreeSet<Outside>>,
+    outside: OnceLock<BTreeSet<EnvRef>>,
     hosts: Mutex<Vec<(Weak<Shared>, Hosts)>>,
 }
 
@@ -200,8 +200,10 @@ impl Workflow {
     pub(crate) fn definition(&self) -> Arc<Definition> {
         let Loaded { names, document, overrides, definition, .. } = &*self.0;
         let write = || {
-            let (file, document) = (document.name().into(), Value::to_string(document.value()));
-            let (names, overrides) = (Names::clone(names), overrides.clone());
+            let file = document.name().into();
+            let document = Value::to_string(document.value());
+            let names = Names::clone(names);
+            let overrides = overrides.clone();
             let salt = self.has_extras().then(crate::random::u64);
             let text = json!(Stored { file, names, overrides, salt, document }).to_string();
             Arc::new(Definition { id: ids::of(&[&text]), text })
@@ -210,15 +212,15 @@ impl Workflow {
     }
 
     /// The variables and secrets that it may read.
-    pub(crate) fn outside(&self) -> &BTreeSet<Outside> {
+    pub(crate) fn outside(&self) -> &BTreeSet<EnvRef> {
         self.0.outside.get_or_init(|| {
-            let mut names = KEY_VARIABLES.map(|name| Outside::Env(name.into())).into();
-            Outside::collect(self.0.document.value(), &mut names);
+            let mut names = KEY_VARIABLES.map(|name| EnvRef::Env(name.into())).into();
+            EnvRef::collect(self.0.document.value(), &mut names);
             names
         })
     }
 
-    pub(crate) fn reads_at_load(&self, name: &Outside) -> bool {
+    pub(crate) fn reads_at_load(&self, name: &EnvRef) -> bool {
         self.0.nodes.iter().any(|node| node.read_at_load.contains(name))
     }
 
@@ -246,7 +248,8 @@ impl Workflow {
     }
 
     fn check_needs(&self, shared: &Shared, tools_are_scripted: bool) -> Result<(), LoadError> {
-        let (routes, functions) = (&shared.settings.input.routes, &shared.functions);
+        let routes = &shared.settings.input.routes;
+        let functions = &shared.functions;
         let mut faults = Vec::new();
         for node in &self.0.nodes {
             for (place, need) in &node.needs {

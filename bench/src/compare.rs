@@ -56,7 +56,8 @@ pub fn run(options: &Options) -> Result<Vec<Outcome>> {
     let entrants: Vec<_> = chosen.iter().map(|w| options.entrants(w)).collect::<Result<_>>()?;
     let mut outcomes = Vec::new();
     for (workload, mut entrants) in chosen.into_iter().zip(entrants) {
-        let (start, mock) = (Instant::now(), Mock::start()?);
+        let start = Instant::now();
+        let mock = Mock::start()?;
         for _ in 0..options.trials(workload) {
             for entrant in &mut entrants {
                 let figures = options.trial(workload, entrant, &mock);

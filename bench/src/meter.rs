@@ -53,9 +53,11 @@ pub async fn warm_up(operation: &Operation, callers: usize, measured: Length) ->
 /// Keeps `callers` operations in flight, after a warm-up.
 pub async fn repeat(operation: &Operation, callers: usize, length: Length) -> Result<Figures> {
     warm_up(operation, callers, length).await?;
-    let (cpu_before, start) = (process::cpu()?, Instant::now());
+    let cpu_before = process::cpu()?;
+    let start = Instant::now();
     let mut latencies = drive(operation, callers, length).await?;
-    let (cpu, wall) = ((process::cpu()? - cpu_before).as_secs_f64(), start.elapsed().as_secs_f64());
+    let cpu = (process::cpu()? - cpu_before).as_secs_f64();
+    let wall = start.elapsed().as_secs_f64();
     let mut figures = latency_figures(&mut latencies, wall);
     figures.insert(Figure::Cpu, cpu * 1e6 / latencies.len() as f64);
     figures.insert(Figure::StreamsPerThread, callers as f64 * wall / cpu);
@@ -64,11 +66,14 @@ pub async fn repeat(operation: &Operation, callers: usize, length: Length) -> Re
 
 /// Gives each operation's time in milliseconds.
 pub async fn drive(operation: &Operation, callers: usize, length: Length) -> Result<Vec<f64>> {
-    let (start, begun) = (Instant::now(), Arc::new(AtomicU64::new(0)));
+    let start = Instant::now();
+    let begun = Arc::new(AtomicU64::new(0));
     let caller = |number| {
-        let (operation, begun) = (operation.clone(), begun.clone());
+        let operation = operation.clone();
+        let begun = begun.clone();
         joined(spawn(async move {
-            let (mut latencies, mut last) = (Vec::new(), Instant::now());
+            let mut latencies = Vec::new();
+            let mut last = Instant::now();
             while match length {
                 Length::Time(time) => latencies.is_empty() || last - start < time,
                 Length::Operations(count) => begun.fetch_add(1, Ordering::Relaxed) < count,
@@ -90,10 +95,12 @@ pub async fn at_rate(operation: &Operation, per_second: u32, length: Length) -> 
         Length::Time(time) => time.div_duration_f64(gap).ceil() as u64,
         Length::Operations(count) => count,
     };
-    let (start, mut timetable, mut calls) =
-        (Instant::now(), tokio::time::interval(gap), Vec::new());
+    let start = Instant::now();
+    let mut timetable = tokio::time::interval(gap);
+    let mut calls = Vec::new();
     for _ in 0..count {
-        let (due, call) = (timetable.tick().await, operation.0(0));
+        let due = timetable.tick().await;
+        let call = operation.0(0);
         calls.push(joined(spawn(async move { call.await.map(|()| milliseconds(due.elapsed())) })));
     }
     Ok(latency_figures(&mut try_join_all(calls).await?, start.elapsed().as_secs_f64()))
@@ -103,7 +110,8 @@ pub async fn at_rate(operation: &Operation, per_second: u32, length: Length) -> 
 pub async fn hold_open(stream: &Operation, count: usize) -> Result<Figures> {
     let mut open = Vec::with_capacity(count + OPENED_TOGETHER);
     open_more(stream, &mut open).await?;
-    let (idle, warm) = (process::resident_mb()?, open.len());
+    let idle = process::resident_mb()?;
+    let warm = open.len();
     while open.len() < warm + count {
         open_more(stream, &mut open).await?;
     }

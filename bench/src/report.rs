@@ -58,7 +58,8 @@ pub fn json(outcomes: &[Outcome]) -> String {
 }
 
 pub fn markdown(outcomes: &[Outcome]) -> String {
-    let (mut beside_peers, mut alone) = (vec![BESIDE_PEERS.to_owned()], vec![ALONE.to_owned()]);
+    let mut beside_peers = vec![BESIDE_PEERS.to_owned()];
+    let mut alone = vec![ALONE.to_owned()];
     for outcome in outcomes {
         let ours = our_cells(outcome);
         for (place, comparison) in comparisons(outcome).enumerate() {
@@ -75,7 +76,9 @@ fn our_cells(outcome: &Outcome) -> String {
     let Outcome { workload, figure, ours, other_thread, tenfold, .. } = outcome;
     let other_thread = other_thread.map(rounded).unwrap_or_default();
     let tenfold = tenfold.map(|value| format!("{} ({:.1}x)", rounded(value), value / ours));
-    let (name, unit, tenfold) = (workload.name, figure.unit(), tenfold.unwrap_or_default());
+    let name = workload.name;
+    let unit = figure.unit();
+    let tenfold = tenfold.unwrap_or_default();
     format!("| `{name}` | {unit} | {} | {other_thread} | {tenfold} |", rounded(*ours))
 }
 

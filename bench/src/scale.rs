@@ -36,10 +36,12 @@ pub fn run(database: &str) -> Result<()> {
         println!("|--:|--:|--:|--:|--:|");
         for waiting in [0, WAITING] {
             site.leave_waiting(waiting).await?;
-            let (one, two) = (site.rate(1).await?, site.rate(2).await?);
+            let one = site.rate(1).await?;
+            let two = site.rate(2).await?;
             let mut times = site.pick_ups().await?;
             let mut rank = |share| percentile(&mut times, share).context("nothing was picked up");
-            let (p50, p90) = (rank(0.5)?, rank(0.9)?);
+            let p50 = rank(0.5)?;
+            let p90 = rank(0.9)?;
             println!("| {waiting} | {one:.0} | {two:.0} | {p50:.1} ms | {p90:.1} ms |");
         }
         Ok(())
@@ -60,7 +62,8 @@ impl Site<'_> {
     }
 
     async fn rate(&self, count: usize) -> Result<f64> {
-        let (url, texts) = (self.url(ONE_ROUND), Texts::of(ONE_ROUND));
+        let url = self.url(ONE_ROUND);
+        let texts = Texts::of(ONE_ROUND);
         let agent = Agent::new(Provider::OpenAi, MODEL)
             .base_url(&url)
             .system(&texts.system)
@@ -88,7 +91,8 @@ impl Site<'_> {
         let stalls = self.url(Shape { manner: Manner::Stalls, system: 0, ..Shape::SMALL });
         let model = LlmCall::new(Provider::OpenAi, MODEL).base_url(stalls).prompt("Go on.");
         let workflow = Workflow::builder("stalls").node("ask", model).build()?;
-        let (store, heir) = (self.store()?, worker(self.store()?, true)?);
+        let store = self.store()?;
+        let heir = worker(self.store()?, true)?;
         // Having run this very workflow, the heir resumes runs with its actors, which can be watched.
         heir.cancel(&heir.start(&workflow, json!({})).await?.detach()).await?;
         let mut times = Vec::new();
@@ -96,7 +100,8 @@ impl Site<'_> {
             let leaver = worker(store.clone(), false)?;
             let mut run = leaver.start(&workflow, json!({})).await?;
             while !matches!(run.next().await.context("the run ended")?, Event::Text { .. }) {}
-            let (id, start) = (run.detach(), Instant::now());
+            let id = run.detach();
+            let start = Instant::now();
             leaver.shutdown().await;
             while heir.mailbox_depths(&workflow)?.iter().all(|(_, depth)| *depth == 0) {
                 ensure!(start.elapsed() < Duration::from_secs(30), "nobody picked the run up");

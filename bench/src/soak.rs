@@ -83,7 +83,8 @@ impl Mix {
     }
 
     async fn one(&self) -> Result<()> {
-        let (runtime, number) = (&self.runtime, self.started.fetch_add(1, Ordering::Relaxed));
+        let runtime = &self.runtime;
+        let number = self.started.fetch_add(1, Ordering::Relaxed);
         let input = json!({ "user": number % CONVERSATIONS, "message": self.texts.prompt });
         let ends = async |run: Run, expected| {
             let report = run.finish().await;
@@ -145,13 +146,17 @@ pub fn run(runs: u64) -> Result<()> {
         let mix = Mix::new(runtime.clone(), mock.port)?;
         let workflows = mix.workflows();
         let mix = Operation::new(mix, |mix, _| mix.one());
-        let (start, stage_runs, mut memory) = (Instant::now(), runs.div_ceil(STAGES), Vec::new());
+        let start = Instant::now();
+        let stage_runs = runs.div_ceil(STAGES);
+        let mut memory = Vec::new();
         println!("| Runs | Seconds | MB | Sockets |\n|--:|--:|--:|--:|");
         for stage in 1..=STAGES {
             meter::drive(&mix, CALLERS, Length::Operations(stage_runs)).await?;
             settle(&runtime, &workflows).await?;
-            let (mb, sockets) = (process::resident_mb()?, process::open_sockets()?);
-            let (done, seconds) = (stage * stage_runs, start.elapsed().as_secs());
+            let mb = process::resident_mb()?;
+            let sockets = process::open_sockets()?;
+            let done = stage * stage_runs;
+            let seconds = start.elapsed().as_secs();
             println!("| {done} | {seconds} | {mb:.1} | {sockets} |");
             ensure!(sockets <= SOCKETS_ALLOWED, "{sockets} sockets are open");
             memory.push(mb);

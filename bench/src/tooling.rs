@@ -55,8 +55,10 @@ fn binary() -> Result<PathBuf> {
 }
 
 fn python() -> Result<PathBuf> {
-    let (venv, pins) = (in_package("target/venv"), in_package("langgraph/requirements.txt"));
-    let (python, installed) = (venv.join("bin/python"), venv.join("installed.txt"));
+    let venv = in_package("target/venv");
+    let pins = in_package("langgraph/requirements.txt");
+    let python = venv.join("bin/python");
+    let installed = venv.join("installed.txt");
     if fs::read(&installed).ok() != Some(fs::read(&pins)?) {
         eprintln!("installing LangGraph in {}", venv.display());
         output(Command::new("python3").args(["-m", "venv"]).arg(&venv)).context(NEEDS_PYTHON)?;

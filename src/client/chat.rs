@@ -111,7 +111,8 @@ impl ChatEndpoint {
     ) -> Result<Completion, ChatError> {
         let request_bytes = body.len();
         spent.set(Decoder::usage_before_reply(request_bytes));
-        let (target, long_lived) = (&self.target, request.stream);
+        let target = &self.target;
+        let long_lived = request.stream;
         let first = Cell::new(Some(body));
         let body = &|| first.take().unwrap_or_else(|| self.encode(request));
         let post = Request { method: Method::POST, target, headers: &[], body, long_lived };

@@ -1,6 +1,6 @@
 //! What can go wrong in parsing, rendering and evaluating.
 
-use super::{MAX_NESTING, Outside};
+use super::{EnvRef, MAX_NESTING};
 use crate::secret::SecretNotFound;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +20,7 @@ pub(crate) enum ExprError {
     #[error("No value for ${{{path}}}")]
     Unset { path: String },
     #[error("{0} was set when the run started, and is not set here")]
-    Lost(Outside),
+    NoLongerSet(EnvRef),
     #[error("The value of ${{{path}}} is not {wanted}")]
     Cast { path: String, wanted: &'static str },
     #[error("${{{path}}} is a secret, which this option does not take")]

@@ -2,10 +2,10 @@
 //!
 //! Only the text of a workflow is ever parsed. What a lookup finds is data, and stays data.
 
+mod env_ref;
 mod error;
 #[cfg(test)]
 mod fixture;
-mod outside;
 #[cfg(test)]
 mod properties;
 mod scope;
@@ -18,8 +18,8 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
+pub(crate) use env_ref::EnvRef;
 pub(crate) use error::ExprError;
-pub(crate) use outside::Outside;
 pub(crate) use scope::{Root, Scope};
 pub(crate) use secret_ref::SecretRef;
 pub(crate) use spel::Expression;

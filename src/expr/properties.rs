@@ -40,8 +40,10 @@ fn mutated(rng: &mut Rng) -> String {
 
 #[test]
 fn no_input_panics() {
-    let (mut rng, scope) = (Rng::with_seed(1), Fixture::new());
-    let (mut rendered, mut evaluated) = (0, 0);
+    let mut rng = Rng::with_seed(1);
+    let scope = Fixture::new();
+    let mut rendered = 0;
+    let mut evaluated = 0;
     for round in 0..10_000 {
         let text = if round % 2 == 0 { noise(&mut rng) } else { mutated(&mut rng) };
         for template in [Template::parse(&text), Template::parse_open(&text)].iter().flatten() {
@@ -61,7 +63,8 @@ fn data_is_never_expanded_again() {
     let tree = JsonTemplate::parse(&json!({ "k": ["${payload}"] })).unwrap();
     let expression = Expression::parse("payload.a + payload.b").unwrap();
     for _ in 0..1_000 {
-        let (a, b) = (noise(&mut rng) + "$", "{env.PATH}".to_owned() + &mutated(&mut rng));
+        let a = noise(&mut rng) + "$";
+        let b = "{env.PATH}".to_owned() + &mutated(&mut rng);
         let payload = json!({ "a": a, "b": b, "c": "${decrypted:key}" });
         let scope = Fixture::with(payload.clone());
         assert_eq!(template.render(&scope).unwrap(), format!("<{a}{b}>"));

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Outside;
+use super::EnvRef;
 use crate::message::{Metadata, Payload};
 use crate::suggest::did_you_mean;
 use crate::wording::excerpt;
@@ -28,7 +28,7 @@ pub(crate) trait Scope {
     }
 
     /// What the process that started the run had, and this one lacks.
-    fn lost(&self) -> &[Outside] {
+    fn missing(&self) -> &[EnvRef] {
         &[]
     }
 }

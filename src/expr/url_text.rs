@@ -26,7 +26,8 @@ impl UrlText {
         secrets: &Secrets,
         is_own: impl Fn(&Lookup, &str) -> bool,
     ) -> Result<Self, ExprError> {
-        let (mut url, mut parts) = (Self::default(), template.parts().iter());
+        let mut url = Self::default();
+        let mut parts = template.parts().iter();
         while let Some(part) = parts.next() {
             let lookup = match part {
                 Part::Lookup(lookup) => lookup,

@@ -3,7 +3,8 @@ use super::*;
 type Decoded<T> = (Vec<T>, Result<(), FramingError>);
 
 fn events(pieces: &[&[u8]], limit: usize) -> Decoded<String> {
-    let (mut decoder, mut seen) = (SseDecoder::new(limit), Vec::new());
+    let mut decoder = SseDecoder::new(limit);
+    let mut seen = Vec::new();
     let mut keep = |event: SseEvent<'_>| {
         seen.push(format!("{}|{}", event.name, event.data));
         Ok(())
@@ -14,7 +15,8 @@ fn events(pieces: &[&[u8]], limit: usize) -> Decoded<String> {
 }
 
 fn lines(pieces: &[&[u8]], limit: usize) -> Decoded<String> {
-    let (mut decoder, mut seen) = (LineDecoder::new(limit), Vec::new());
+    let mut decoder = LineDecoder::new(limit);
+    let mut seen = Vec::new();
     let mut keep = |line: &str| {
         seen.push(line.to_owned());
         Ok(())
@@ -131,7 +133,8 @@ fn random_input_decodes_the_same_wherever_it_is_cut() {
 fn a_huge_event_in_small_pieces_leaves_no_big_buffer() {
     const SIZE: usize = 8 << 20;
     let input = format!("data: {}\n\n", "x".repeat(SIZE));
-    let (mut decoder, mut sizes) = (SseDecoder::new(2 * SIZE), Vec::new());
+    let mut decoder = SseDecoder::new(2 * SIZE);
+    let mut sizes = Vec::new();
     for piece in input.as_bytes().chunks(64) {
         let keep = |event: SseEvent<'_>| {
             sizes.push(event.data.len());

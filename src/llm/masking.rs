@@ -72,7 +72,8 @@ impl Masker {
 
 /// Where the end of `text` starts to spell `secret`.
 fn unfinished(text: &str, secret: &str) -> Option<usize> {
-    let (earliest, first) = (text.len().saturating_sub(secret.len()), *secret.as_bytes().first()?);
+    let earliest = text.len().saturating_sub(secret.len());
+    let first = *secret.as_bytes().first()?;
     let starts = memchr::memchr_iter(first, &text.as_bytes()[earliest..]).map(|at| earliest + at);
     starts.into_iter().find(|&at| text.get(at..).is_some_and(|tail| secret.starts_with(tail)))
 }
@@ -90,7 +91,8 @@ mod tests {
             let mut hear = |(Delta::Text(text) | Delta::Reasoning(text)): Delta<'_>| heard += text;
             masker.pass(Delta::Text(&whole[..at]), &mut hear);
             masker.pass(Delta::Text(&whole[at..]), &mut hear);
-            let (turn, usage) = (Arc::new(Turn::assistant(whole.into())), Default::default());
+            let turn = Arc::new(Turn::assistant(whole.into()));
+            let usage = Default::default();
             let reply = Completion { turn, usage, finish_reason: "stop".into(), model: None };
             let reply = masker.finish(reply, &mut hear);
             assert_eq!(heard, "ollama säys sk-[redacted] sk-01");

@@ -52,7 +52,8 @@ impl Listing {
     /// Returns the cursor to go on with. Cursors are opaque, so neither an empty nor a repeated
     /// one ends the listing, unless the server is plainly going round in a circle.
     pub(crate) fn add(&mut self, page: ToolPage) -> Option<String> {
-        let (known, had_tools) = (self.tools.len(), !page.tools.is_empty());
+        let known = self.tools.len();
+        let had_tools = !page.tools.is_empty();
         let unseen = page.tools.into_iter().filter(|tool| self.names.insert(tool.name.clone()));
         self.tools.extend(unseen);
         let only_repeats = had_tools && self.tools.len() == known;

@@ -118,7 +118,8 @@ impl HostList {
         if self.entries.is_empty() || self.entries.iter().any(|entry| entry.matches(url)) {
             return Ok(());
         }
-        let (host, setting) = (url.host_str().unwrap_or_default().into(), self.setting.clone());
+        let host = url.host_str().unwrap_or_default().into();
+        let setting = self.setting.clone();
         let host_is_listed = self.entries.iter().any(|entry| entry.matches_host(url));
         Err(match url.port_or_known_default() {
             Some(port) if host_is_listed => EgressError::PortNotListed { host, port, setting },

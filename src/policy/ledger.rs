@@ -16,7 +16,7 @@ pub(crate) type AccountId = u64;
 
 /// A counter, and the limits that one call holds it to.
 #[derive(Clone, Debug)]
-pub(crate) struct Line {
+pub(crate) struct LimitedCounter {
     pub account: AccountId,
     pub agent: Option<Arc<str>>,
     pub limits: Limits,
@@ -24,15 +24,15 @@ pub(crate) struct Line {
 
 /// One call's demand on the ledger.
 #[derive(Clone, Debug)]
-pub(crate) struct Claim {
-    pub own: Line,
+pub(crate) struct Demand {
+    pub own: LimitedCounter,
     /// An allowance that several runs draw on.
-    pub shared: Option<Line>,
+    pub shared: Option<LimitedCounter>,
     pub worst: WorstCase,
 }
 
-impl Claim {
-    fn lines(&self) -> impl Iterator<Item = &Line> {
+impl Demand {
+    fn counters(&self) -> impl Iterator<Item = &LimitedCounter> {
         std::iter::once(&self.own).chain(&self.shared)
     }
 }
@@ -52,8 +52,8 @@ impl fmt::Display for Exhausted {
     }
 }
 
-/// The ledger's answer to `W`. An `Ok` claim is reserved, and must be settled.
-pub(crate) type Verdict<W> = (W, Result<Claim, Exhausted>);
+/// The ledger's answer to `W`. An `Ok` demand is reserved, and must be settled.
+pub(crate) type Verdict<W> = (W, Result<Demand, Exhausted>);
 
 #[derive(Clone, Copy, Default)]
 struct Reserved {
@@ -128,7 +128,7 @@ impl Tally {
 struct Counter<W> {
     agent: Option<Arc<str>>,
     tally: Tally,
-    waiting: VecDeque<(W, Claim)>,
+    waiting: VecDeque<(W, Demand)>,
 }
 
 pub(crate) struct Ledger<W> {
@@ -142,37 +142,39 @@ impl<W> Default for Ledger<W> {
 }
 
 impl<W> Ledger<W> {
-    /// Reserves or refuses `claim`, or else queues it until [`Ledger::settle`] decides it.
-    pub(crate) fn reserve(&mut self, waiter: W, claim: Claim) -> Option<Verdict<W>> {
-        match self.full_line(&claim) {
+    /// Reserves or refuses `demand`, or else queues it until [`Ledger::settle`] decides it.
+    pub(crate) fn reserve(&mut self, waiter: W, demand: Demand) -> Option<Verdict<W>> {
+        match self.full_counter(&demand) {
             Err(exhausted) => Some((waiter, Err(exhausted))),
             Ok(Some(full)) => {
-                self.counter(&full).waiting.push_back((waiter, claim));
+                self.counter(&full).waiting.push_back((waiter, demand));
                 None
             }
             Ok(None) => {
-                claim.lines().for_each(|line| self.counter(line).tally.hold(claim.worst));
-                Some((waiter, Ok(claim)))
+                demand
+                    .counters()
+                    .for_each(|limited| self.counter(limited).tally.hold(demand.worst));
+                Some((waiter, Ok(demand)))
             }
         }
     }
 
     /// Adds spending that had nothing reserved.
-    pub(crate) fn record(&mut self, claim: &Claim, spent: Usage) {
-        for line in claim.lines() {
-            let tally = &mut self.counter(line).tally;
+    pub(crate) fn record(&mut self, demand: &Demand, spent: Usage) {
+        for limited in demand.counters() {
+            let tally = &mut self.counter(limited).tally;
             tally.spent = tally.spent + spent;
         }
     }
 
     /// Swaps a reservation for what was really spent, and decides the claims that waited on it.
-    pub(crate) fn settle(&mut self, claim: &Claim, spent: Usage) -> Vec<Verdict<W>> {
-        self.record(claim, spent);
-        claim.lines().for_each(|line| self.counter(line).tally.release(claim.worst));
+    pub(crate) fn settle(&mut self, demand: &Demand, spent: Usage) -> Vec<Verdict<W>> {
+        self.record(demand, spent);
+        demand.counters().for_each(|limited| self.counter(limited).tally.release(demand.worst));
         let mut verdicts = Vec::new();
-        for line in claim.lines() {
-            while let Some((waiter, claim)) = self.next_to_decide(line) {
-                verdicts.extend(self.reserve(waiter, claim));
+        for limited in demand.counters() {
+            while let Some((waiter, demand)) = self.next_to_decide(limited) {
+                verdicts.extend(self.reserve(waiter, demand));
             }
         }
         verdicts
@@ -190,30 +192,30 @@ impl<W> Ledger<W> {
         self.accounts.len()
     }
 
-    fn full_line(&mut self, claim: &Claim) -> Result<Option<Line>, Exhausted> {
+    fn full_counter(&mut self, demand: &Demand) -> Result<Option<LimitedCounter>, Exhausted> {
         let mut full = None;
-        for line in claim.lines() {
-            if !self.counter(line).tally.has_room(&line.limits)? {
-                full.get_or_insert_with(|| line.clone());
+        for limited in demand.counters() {
+            if !self.counter(limited).tally.has_room(&limited.limits)? {
+                full.get_or_insert_with(|| limited.clone());
             }
         }
         Ok(full)
     }
 
-    /// The first claim waiting on `line`'s counter, unless that counter still holds it up.
-    fn next_to_decide(&mut self, line: &Line) -> Option<(W, Claim)> {
-        let Counter { tally, waiting, .. } = self.counter(line);
-        waiting.pop_front_if(|(_, claim)| {
-            let mut here = claim.lines().filter(|own| own.account == line.account);
+    /// The first demand waiting on `limited`'s counter, unless that counter still holds it up.
+    fn next_to_decide(&mut self, limited: &LimitedCounter) -> Option<(W, Demand)> {
+        let Counter { tally, waiting, .. } = self.counter(limited);
+        waiting.pop_front_if(|(_, demand)| {
+            let mut here = demand.counters().filter(|own| own.account == limited.account);
             here.all(|own| tally.has_room(&own.limits) != Ok(false))
         })
     }
 
-    fn counter(&mut self, line: &Line) -> &mut Counter<W> {
-        let counters = self.accounts.entry(line.account).or_default();
-        let at = counters.iter().position(|counter| counter.agent == line.agent);
+    fn counter(&mut self, limited: &LimitedCounter) -> &mut Counter<W> {
+        let counters = self.accounts.entry(limited.account).or_default();
+        let at = counters.iter().position(|counter| counter.agent == limited.agent);
         let at = at.unwrap_or_else(|| {
-            let agent = line.agent.clone();
+            let agent = limited.agent.clone();
             counters.push(Counter { agent, tally: Tally::default(), waiting: VecDeque::new() });
             counters.len() - 1
         });
@@ -237,31 +239,37 @@ mod tests {
         const PRICE: f64 = 0.001;
         for seed in 0..500 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (tokens, calls) = (random.u64(1..4000), random.u64(1..40));
+            let tokens = random.u64(1..4000);
+            let calls = random.u64(1..40);
             let cost = random.f64() * 10.0 + 0.01;
             let limits =
                 Limits { tokens: cap(tokens as f64), cost: None, calls: cap(calls as f64) };
             let allowance = Limits { cost: cap(cost), ..Limits::default() };
             let mut ledger = Ledger::<u64>::default();
-            let (mut flying, mut asked, mut decided) = (Vec::new(), 0, 0);
+            let mut flying = Vec::new();
+            let mut asked = 0;
+            let mut decided = 0;
             while asked < 200 || !flying.is_empty() {
                 let verdicts = if asked < 200 && (flying.is_empty() || random.bool()) {
                     asked += 1;
                     let size = random.u64(1..=LARGEST);
                     let bound = (random.u8(..) > 30).then_some(size as f64);
-                    let claim = Claim {
-                        own: Line { account: random.u64(0..3), agent: None, limits },
-                        shared: Some(Line { account: 9, agent: None, limits: allowance }),
+                    let demand = Demand {
+                        own: LimitedCounter { account: random.u64(0..3), agent: None, limits },
+                        shared: Some(LimitedCounter { account: 9, agent: None, limits: allowance }),
                         worst: WorstCase { tokens: bound, cost: bound.map(|n| n * PRICE) },
                     };
-                    Vec::from_iter(ledger.reserve(size, claim))
+                    Vec::from_iter(ledger.reserve(size, demand))
                 } else {
-                    let (size, claim): (u64, Claim) =
+                    let (size, demand): (u64, Demand) =
                         flying.swap_remove(random.usize(..flying.len()));
                     let used = [0, random.u64(..=size), size][random.usize(..3)];
-                    let (calls, cost) = (used.min(1), used as f64 * PRICE);
-                    ledger
-                        .settle(&claim, Usage { input_tokens: used, output_tokens: 0, calls, cost })
+                    let calls = used.min(1);
+                    let cost = used as f64 * PRICE;
+                    ledger.settle(
+                        &demand,
+                        Usage { input_tokens: used, output_tokens: 0, calls, cost },
+                    )
                 };
                 decided += verdicts.len();
                 flying.extend(verdicts.into_iter().filter_map(|(size, v)| Some((size, v.ok()?))));

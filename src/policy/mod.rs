@@ -5,5 +5,5 @@ pub(crate) mod egress;
 pub(crate) mod guards;
 pub(crate) mod input;
 pub(crate) mod ledger;
-pub(crate) mod pace;
+pub(crate) mod rate_limit;
 pub(crate) mod schema;

@@ -18,7 +18,8 @@ pub(crate) struct Patterns {
 impl Patterns {
     pub(super) fn new(patterns: &[String]) -> Result<Self, regex::Error> {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        let (id, exact) = (MADE.fetch_add(1, Ordering::Relaxed), RegexSet::new(patterns)?);
+        let id = MADE.fetch_add(1, Ordering::Relaxed);
+        let exact = RegexSet::new(patterns)?;
         let parsed: Vec<_> =
             patterns.iter().filter_map(|text| regex_syntax::parse(text).ok()).collect();
         let is_slow = |pattern: &Hir| pattern.properties().look_set().contains_word_unicode();
@@ -57,7 +58,8 @@ mod tests {
     fn the_quick_search_never_changes_the_verdict() {
         let parts =
             [r"\b", r"\B", "a", "é", r"\d", " ", "(a+)?", r"(\ba|é\b)*", "(?i)A", "^", "$", "|"];
-        let (mut random, mut loosened) = (fastrand::Rng::with_seed(1), 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut loosened = 0;
         for _ in 0..300 {
             let pattern: String = (0..4).map(|_| *random.choice(&parts).unwrap()).collect();
             let patterns = Patterns::new(std::slice::from_ref(&pattern)).unwrap();

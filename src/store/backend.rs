@@ -41,7 +41,7 @@ pub(crate) trait Backend: Send + Sync {
 
     /// A conversation's turns, and after them the [stand-ins](Change::StandIn) of the runs that
     /// nobody drives. Reading counts as using it; one past its `ttl` is erased.
-    fn history(&self, conversation: &str, keep: Keep) -> Pending<Turns>;
+    fn history(&self, conversation: &str, retention: Retention) -> Pending<Turns>;
 
     /// Journals a step of an owned run and changes a conversation, together; either may be absent.
     ///
@@ -108,7 +108,7 @@ pub(crate) trait Backend: Send + Sync {
     /// Erases conversations past their `ttl`, and runs that ended before `ended_before` with their
     /// steps, their questions and the definitions that no run needs any more. So as not to hold up
     /// other work, it may stop after [`PRUNE_BATCH`] of a kind, and then gives `true`.
-    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<bool>;
+    fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool>;
 }
 
 /// Why the store could not do something.
@@ -134,7 +134,7 @@ impl From<StoreError> for Failure {
 
 /// How long and how many conversations are kept.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Keep {
+pub(crate) struct Retention {
     pub now: Timestamp,
     /// Counted from the last read or write.
     pub ttl: Option<Duration>,
@@ -150,7 +150,7 @@ pub(crate) enum Change {
         turns: Vec<Arc<Turn>>,
         replaces: Vec<String>,
         max_turns: usize,
-        keep: Keep,
+        retention: Retention,
     },
     /// Turns that stand in for those which `run` is going to append, in case it is stopped first.
     /// It replaces an earlier one with its `id`.
@@ -159,7 +159,7 @@ pub(crate) enum Change {
         turns: Vec<Arc<Turn>>,
         id: String,
         run: String,
-        keep: Keep,
+        retention: Retention,
     },
     Erase {
         conversation: String,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lru::LruCache;
 
-use super::backend::{Change, Keep};
+use super::backend::{Change, Retention};
 use crate::llm::{Role, Turn};
 use crate::timestamp::Timestamp;
 
@@ -62,12 +62,12 @@ impl Conversations {
     pub(super) fn read(
         &mut self,
         conversation: &str,
-        keep: Keep,
+        retention: Retention,
         is_driven: impl Fn(&str) -> bool,
     ) -> Turns {
-        self.expire(keep);
+        self.expire(retention);
         let Some(found) = self.0.get_mut(conversation) else { return Turns::default() };
-        found.used_at = keep.now;
+        found.used_at = retention.now;
         if found.stand_ins.is_empty() {
             return found.turns.clone();
         }
@@ -78,8 +78,8 @@ impl Conversations {
     pub(super) fn apply(&mut self, change: Change, has_ended: impl Fn(&str) -> bool) {
         match change {
             Change::Erase { conversation } => drop(self.0.pop(&conversation)),
-            Change::Append { conversation, turns, replaces, max_turns, keep } => {
-                self.edit(conversation, keep, |found| {
+            Change::Append { conversation, turns, replaces, max_turns, retention } => {
+                self.edit(conversation, retention, |found| {
                     found.stand_ins.retain(|it| !replaces.contains(&it.id));
                     let left = found.stand_ins.extract_if(.., |it| has_ended(&it.run));
                     let new = left.flat_map(|it| it.turns).chain(turns);
@@ -88,8 +88,8 @@ impl Conversations {
                     found.turns = all.into();
                 });
             }
-            Change::StandIn { conversation, turns, id, run, keep } => {
-                self.edit(conversation, keep, |found| {
+            Change::StandIn { conversation, turns, id, run, retention } => {
+                self.edit(conversation, retention, |found| {
                     found.stand_ins.retain(|it| it.id != id);
                     found.stand_ins.push(StandIn { id, run, turns });
                 });
@@ -97,21 +97,33 @@ impl Conversations {
         }
     }
 
-    fn edit(&mut self, conversation: String, keep: Keep, change: impl FnOnce(&mut Conversation)) {
-        self.expire(keep);
-        let empty =
-            || Conversation { used_at: keep.now, turns: Turns::default(), stand_ins: Vec::new() };
+    fn edit(
+        &mut self,
+        conversation: String,
+        retention: Retention,
+        change: impl FnOnce(&mut Conversation),
+    ) {
+        self.expire(retention);
+        let empty = || Conversation {
+            used_at: retention.now,
+            turns: Turns::default(),
+            stand_ins: Vec::new(),
+        };
         let found = self.0.get_or_insert_mut(conversation, empty);
-        found.used_at = keep.now;
+        found.used_at = retention.now;
         change(found);
-        while self.0.len() > keep.max_conversations.unwrap_or(DEFAULT_MAX_IN_MEMORY) {
+        while self.0.len() > retention.max_conversations.unwrap_or(DEFAULT_MAX_IN_MEMORY) {
             self.0.pop_lru();
         }
     }
 
-    pub(super) fn expire(&mut self, keep: Keep) {
-        let Some(ttl) = keep.ttl else { return };
-        while self.0.peek_lru().is_some_and(|(_, oldest)| oldest.used_at.after(ttl) <= keep.now) {
+    pub(super) fn expire(&mut self, retention: Retention) {
+        let Some(ttl) = retention.ttl else { return };
+        while self
+            .0
+            .peek_lru()
+            .is_some_and(|(_, oldest)| oldest.used_at.after(ttl) <= retention.now)
+        {
             self.0.pop_lru();
         }
     }

@@ -129,7 +129,8 @@ impl State {
             report.inputs = self.open_inputs(Some(&run.start.id), now);
         }
         let NewRun { input, tag, idempotency_key, started_at, .. } = run.start.clone();
-        let (ended_at, driven) = (run.ended_at, run.owned);
+        let ended_at = run.ended_at;
+        let driven = run.owned;
         RunRecord { report, input, tag, idempotency_key, started_at, ended_at, driven }
     }
 
@@ -168,10 +169,10 @@ impl Backend for MemoryStore {
         None
     }
 
-    fn history(&self, conversation: &str, keep: Keep) -> Pending<Turns> {
+    fn history(&self, conversation: &str, retention: Retention) -> Pending<Turns> {
         self.with(|State { conversations, runs, .. }| {
             Ok(conversations
-                .read(conversation, keep, |id| runs.get(id).is_some_and(|run| run.owned)))
+                .read(conversation, retention, |id| runs.get(id).is_some_and(|run| run.owned)))
         })
     }
 
@@ -233,8 +234,10 @@ impl Backend for MemoryStore {
         self.with(|state| {
             let Some(run) = state.runs.get_mut(id) else { return Ok(None) };
             if run.is_ready(now) {
-                (run.owned, run.report.status) = (true, RunStatus::Running);
-                let (steps, cancel_requested) = (run.steps.clone(), run.cancel_requested);
+                run.owned = true;
+                run.report.status = RunStatus::Running;
+                let steps = run.steps.clone();
+                let cancel_requested = run.cancel_requested;
                 let run = Box::new(run.start.clone());
                 state.schedule(id, None);
                 return Ok(Some(Claim::Taken { run, steps, cancel_requested }));
@@ -259,7 +262,8 @@ impl Backend for MemoryStore {
             });
             let deadline = deadlines.min().unwrap_or_default();
             let run = state.owned(id)?;
-            (run.owned, run.report.status) = (false, RunStatus::Waiting);
+            run.owned = false;
+            run.report.status = RunStatus::Waiting;
             let wake_at = if run.cancel_requested { AT_ONCE } else { Some(deadline) };
             state.schedule(id, wake_at);
             Ok(())
@@ -278,7 +282,9 @@ impl Backend for MemoryStore {
         self.with(|state| {
             let id = report.run_id.clone();
             let run = state.owned(&id)?;
-            (run.owned, run.ended_at, run.report) = (false, Some(now), report);
+            run.owned = false;
+            run.ended_at = Some(now);
+            run.report = report;
             let next = run.start.queue_key.clone().and_then(|key| state.leave_queue(&key, &id));
             next.iter().for_each(|next| state.schedule(next, AT_ONCE));
             state.withdraw_inputs(&id);
@@ -325,7 +331,8 @@ impl Backend for MemoryStore {
                 return Ok(known.clone());
             }
             state.arrivals += 1;
-            let (id, place) = (request.id.clone(), state.arrivals);
+            let id = request.id.clone();
+            let place = state.arrivals;
             state.open.insert(place, id.clone());
             state.open_by_run.entry(request.run_id.clone()).or_default().insert(place);
             if let Some(run) = state.runs.get_mut(&request.run_id) {
@@ -371,9 +378,9 @@ impl Backend for MemoryStore {
         })
     }
 
-    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<bool> {
+    fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool> {
         self.with(|state| {
-            state.conversations.expire(keep);
+            state.conversations.expire(retention);
             for _ in 0..PRUNE_BATCH {
                 let oldest = state.finished.front().and_then(|id| state.runs.get(id)?.ended_at);
                 if oldest.is_none_or(|ended| ended >= ended_before) {

@@ -24,7 +24,8 @@ const SUPPORT: &str = include_str!("../../examples/support.yaml");
 
 /// With the shop in this process. `scripts/interop` has the file start it as a program.
 async fn support() -> Workflow {
-    let (sessions, shop) = (Arc::new(LocalSessionManager::default()), shop::Shop::default());
+    let sessions = Arc::new(LocalSessionManager::default());
+    let shop = shop::Shop::default();
     let service = StreamableHttpService::new(
         move || Ok(shop.clone()),
         sessions,

@@ -100,7 +100,8 @@ async fn every_failure_is_a_result_and_the_actor_goes_on() {
 
 #[tokio::test]
 async fn the_listener_hears_progress_during_the_call_and_nothing_twice() {
-    let (server, (actor, heard)) = (LlmServer::start().await, listening());
+    let server = LlmServer::start().await;
+    let (actor, heard) = listening();
     let llm = pointed_at(&server, &runtime(), actor).await;
     let call = tokio::spawn(llm.send(Prompt::new("stream")));
     eventually(async || *heard.lock() == ["Hel"]).await;
@@ -129,7 +130,8 @@ async fn a_reply_from_before_set_url_does_not_bring_its_session_back() {
 
 #[tokio::test]
 async fn actors_share_no_session_and_reset_and_shutdown_end_theirs() {
-    let (server, runtime) = (LlmServer::start().await, runtime());
+    let server = LlmServer::start().await;
+    let runtime = runtime();
     let one = pointed_at(&server, &runtime, LlmActor::new()).await;
     let other = pointed_at(&server, &runtime, LlmActor::new()).await;
     act(&one, "prompt", "a").await;
@@ -151,7 +153,8 @@ async fn actors_share_no_session_and_reset_and_shutdown_end_theirs() {
 
 #[tokio::test]
 async fn a_token_is_a_reference_stays_hidden_and_stays_with_its_origin() {
-    let (server, elsewhere) = (LlmServer::start().await, LlmServer::start().await);
+    let server = LlmServer::start().await;
+    let elsewhere = LlmServer::start().await;
     let runtime = Runtime::builder().secret("llm.key", "s3cret-key").start().unwrap();
     let llm = pointed_at(&server, &runtime, LlmActor::new()).await;
     let literal = act(&llm, "setToken", "s3cret-key").await;
@@ -185,7 +188,8 @@ async fn the_runtimes_guards_apply() {
 async fn a_caller_that_gives_up_cancels_its_call_and_frees_its_place() {
     let server = LlmServer::start().await;
     let llm = pointed_at(&server, &runtime(), LlmActor::new().concurrency(1)).await;
-    let (held, next) = (llm.send(Prompt::new("hold")), llm.send(Prompt::new("next")));
+    let held = llm.send(Prompt::new("hold"));
+    let next = llm.send(Prompt::new("next"));
     eventually(async || !server.prompts().is_empty()).await;
     act(&llm, "setTool", "sendPrompt").await;
     assert_eq!(server.prompts(), ["hold"]);

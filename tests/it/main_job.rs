@@ -23,9 +23,11 @@ async fn the_four_nodes_run_as_one_workflow_with_streamed_text() {
         { "nodeId": "say", "type": "LLM_CALL", "config": model.config(json!({ "prompt": "Say ${payload.structured.sum}" })) },
         { "nodeId": "keep", "type": "SESSION_MEMORY", "config": { "mode": "append" } },
     ] }));
-    let (runtime, input) = (runtime(), json!({ "user": "u1", "message": "2 + 3?" }));
+    let runtime = runtime();
+    let input = json!({ "user": "u1", "message": "2 + 3?" });
 
-    let (mut run, mut heard) = (runtime.start(&flow, input.clone()).await.unwrap(), String::new());
+    let mut run = runtime.start(&flow, input.clone()).await.unwrap();
+    let mut heard = String::new();
     while let Some(event) = in_time(run.next()).await {
         if let Event::Text { text, .. } = event {
             heard += &text;

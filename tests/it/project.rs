@@ -26,9 +26,10 @@ fn manual() -> Vec<(PathBuf, String)> {
 
 #[test]
 fn every_workflow_script_and_settings_file_in_the_manual_loads() {
-    let (fence, folder) =
-        (Regex::new(r"(?s)```(yaml|toml)\n(.*?)```").unwrap(), tempfile::tempdir().unwrap());
-    let (file, mut loaded) = (folder.path().join("snippet"), 0);
+    let fence = Regex::new(r"(?s)```(yaml|toml)\n(.*?)```").unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("snippet");
+    let mut loaded = 0;
     for (page, text) in manual() {
         for (_, [language, snippet]) in fence.captures_iter(&text).map(|found| found.extract()) {
             fs::write(&file, snippet).unwrap();

@@ -98,7 +98,8 @@ async fn a_missing_entry_fails_the_run_and_never_falls_through() {
 async fn a_stored_run_goes_on_with_its_script_in_a_runtime_that_has_none() {
     let asking = || script(json!({})).without_answers();
     for (script, last) in [(asking(), "Done."), (asking().without_replies(), "Really done.")] {
-        let (support, store) = (Support::start().await, Store::memory());
+        let support = Support::start().await;
+        let store = Store::memory();
         let first = Runtime::builder().store(store.clone()).script(script).start().unwrap();
         let mut run = first.start(&support.flow, json!({})).await.unwrap();
         let waiting = in_time(run.settle()).await;
@@ -130,10 +131,8 @@ async fn a_run_starts_from_the_top_unless_it_continues_a_session() {
 #[test]
 fn every_mistake_in_a_script_is_reported_with_its_line() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, text) = (
-        folder.path().join("s.yaml"),
-        "replies:\n  a:\n    - toolCalls: [{}]\nanswer: []\ntools: 3\n",
-    );
+    let path = folder.path().join("s.yaml");
+    let text = "replies:\n  a:\n    - toolCalls: [{}]\nanswer: []\ntools: 3\n";
     std::fs::write(&path, text).unwrap();
     let error = Script::from_file(path).unwrap_err().to_string();
     for fault in [

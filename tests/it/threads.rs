@@ -25,7 +25,8 @@ impl Node for NoteThread {
 
 #[tokio::test]
 async fn messages_are_spread_over_every_thread() {
-    let (runtime, seen) = (Runtime::builder().threads(3).start().unwrap(), NoteThread::default());
+    let runtime = Runtime::builder().threads(3).start().unwrap();
+    let seen = NoteThread::default();
     let node = runtime.spawn(seen.clone()).unwrap();
     for number in 0..200 {
         assert_eq!(*in_time(node.send(json!(number))).await.unwrap().payload, number);
@@ -51,8 +52,8 @@ async fn a_run_that_waited_in_the_store_comes_back_to_its_thread() {
 
 #[tokio::test]
 async fn concurrency_and_budgets_hold_across_threads() {
-    let (runtime, model) =
-        (Runtime::builder().threads(4).start().unwrap(), MockModel::echo().await);
+    let runtime = Runtime::builder().threads(4).start().unwrap();
+    let model = MockModel::echo().await;
     let node = model.node().concurrency(4).budget(Budget::new().max_calls(50));
     let node = runtime.spawn(node).unwrap();
     model.hold();
@@ -77,7 +78,8 @@ async fn approvals_that_race_with_parking_run_each_tool_once() {
     let runtime = Runtime::builder().threads(3).store(Store::memory()).start().unwrap();
     let config = tools.config("echo", json!({ "requireApproval": ["echo"] }));
     let flow = workflow(json!({ "nodeId": "act", "type": "MCP_TOOL_CALL", "config": config }));
-    let (mut questions, answering) = (runtime.subscribe_inputs(), runtime.clone());
+    let mut questions = runtime.subscribe_inputs();
+    let answering = runtime.clone();
     tokio::spawn(async move {
         while let Ok(question) = questions.next().await {
             let _ = answering.answer(&question.id, "approve", &operator()).await;

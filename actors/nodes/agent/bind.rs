@@ -50,7 +50,8 @@ fn argument_levels(schema: &Value) -> Vec<String> {
 /// Removes the arguments `names` from `schema`, and gives those that the tool takes. A schema that
 /// declares no argument at all takes any.
 pub(super) fn hide(schema: &mut Value, names: &[String]) -> Vec<String> {
-    let (mut declares_any, mut taken) = (false, Vec::new());
+    let mut declares_any = false;
+    let mut taken = Vec::new();
     for pointer in argument_levels(schema) {
         let Some(level) = schema.pointer_mut(&pointer) else { continue };
         declares_any |= level["additionalProperties"] == false;

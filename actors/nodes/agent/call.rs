@@ -49,7 +49,8 @@ pub(super) struct Answered<'a> {
 
 impl<'a> Call<'a> {
     pub(super) fn plan(action: &'a Action, rounds: &'a Rounds<'_>) -> Result<Self, Failure> {
-        let (Rounds { agent, cx, .. }, mut arguments) = (rounds, action.arguments.clone());
+        let Rounds { agent, cx, .. } = rounds;
+        let mut arguments = action.arguments.clone();
         let Some(entry) = rounds.toolbox.find(&action.tool) else {
             cx.run.script.iter().try_for_each(|script| script.check_called(&action.tool))?;
             let plan = Plan::Refuse(rounds.toolbox.describe_unknown(&action.tool));
@@ -121,7 +122,8 @@ impl<'a> Rules<'a> {
         budget: Option<Budget>,
         rounds: &'a Rounds<'_>,
     ) -> Result<Self, Failure> {
-        let (Rounds { agent, cx, .. }, tool) = (rounds, entry.name.as_str());
+        let Rounds { agent, cx, .. } = rounds;
+        let tool = entry.name.as_str();
         let server = entry.owner.server().and_then(|place| agent.servers.get(place));
         let is_harmless = match server {
             Some(AgentServer { server, .. }) => server.idempotent.covers(tool, cx)?,

@@ -61,8 +61,9 @@ impl<'a> Memory<'a> {
         asked: &'r Turn,
         may_wait: bool,
     ) -> Result<OpenRound<'r>, Failure> {
-        let (cx, conversation, calls) =
-            (self.cx, self.conversation.as_ref(), asked.actions().len());
+        let cx = self.cx;
+        let conversation = self.conversation.as_ref();
+        let calls = asked.actions().len();
         let call_by_call = may_wait && calls > 1 && cx.run.journal.is_some();
         let mut before = std::mem::take(&mut self.unsaved);
         if let Some(conversation) = conversation.filter(|_| call_by_call && !before.is_empty()) {

@@ -53,12 +53,14 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
             "engine.retry is refused on AGENT, since it would run its tools again; use retries";
         options.fault("engine", why);
     }
-    let (model, prompt) = (Model::read(options), Prompt::read(options));
+    let model = Model::read(options);
+    let prompt = Prompt::read(options);
     let asking = Asking::read(options, Asking::default());
     let servers = options.each_nested("servers", |name, its| AgentServer::read(name, its, &asking));
     let functions = options.fixed("functions", parse::tool_names).unwrap_or_default();
     functions.iter().for_each(|name| options.need("functions", Need::Function(name.clone())));
-    let (approval, idempotent) = (Approval::read(options), Idempotent::read(options));
+    let approval = Approval::read(options);
+    let idempotent = Idempotent::read(options);
     let memory = options.nested("memory", MemoryOptions::read);
     let max_rounds = options.dynamic_or("maxRounds", parse::count, DEFAULT_MAX_ROUNDS);
     Some(AgentNode {

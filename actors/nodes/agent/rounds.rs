@@ -92,13 +92,15 @@ impl<'a> Rounds<'a> {
         asked: &Turn,
         memory: &mut Memory<'_>,
     ) -> Result<Vec<Arc<Turn>>, Failure> {
-        let (cx, number) = (self.cx, self.number);
+        let cx = self.cx;
+        let number = self.number;
         let calls = asked.actions().iter().map(|action| Call::plan(action, self));
         let calls = calls.collect::<Result<Vec<_>, _>>()?;
         let round =
             memory.open_round(number, asked, calls.iter().any(Call::needs_a_person)).await?;
         let answering = calls.into_iter().enumerate().map(async |(index, call)| {
-            let (step, stand_in) = (format!("tool.{number}.{index}"), || round.stand_in(index));
+            let step = format!("tool.{number}.{index}");
+            let stand_in = || round.stand_in(index);
             let mut answered = call.answer(&step, &stand_in, cx).await;
             match answered.failure {
                 Some(failure) if failure.kind() == FailureKind::Interrupted => Err(failure),
@@ -112,7 +114,8 @@ impl<'a> Rounds<'a> {
         let answers = answers.inspect_err(|_| round.leave_to_a_resumed_run())?;
         let results = round.close().await?;
 
-        let (mut metadata, mut records) = (self.metadata.clone(), Vec::new());
+        let mut metadata = self.metadata.clone();
+        let mut records = Vec::new();
         for ((answered, action), result) in answers.into_iter().zip(asked.actions()).zip(&results) {
             answered.grave_failure().cloned().map_or(Ok(()), Err)?;
             let Answered { record, server, .. } = answered;

@@ -27,10 +27,8 @@ impl AgentServer {
         options.refuse("tool", "is the model's to choose; allowedTools narrows the choice");
         options.refuse("arguments", "are the model's to choose; bind fixes some of them");
         options.refuse("routeByStatus", "has no effect on an agent's server");
-        let (server, bind) = (
-            Server::read(options, asking.clone()),
-            options.dynamic_or("bind", parse::map, Map::new()),
-        );
+        let server = Server::read(options, asking.clone());
+        let bind = options.dynamic_or("bind", parse::map, Map::new());
         let places = Semaphore::new(read_concurrency(options));
         let strict = FailureMode::read(options) == Some(FailureMode::Error);
         Some(Self { name: name.into(), server: server?, bind, places, strict })

@@ -39,7 +39,8 @@ impl Sources {
         if cx.run.tools_are_scripted() {
             share_out_scripted_tools(agent, &mut servers, cx)?;
         }
-        let (callers, offers_ask) = (agent.prompt.tools(false, cx)?, agent.asking(cx)?.is_some());
+        let callers = agent.prompt.tools(false, cx)?;
+        let offers_ask = agent.asking(cx)?.is_some();
         Ok(Self { servers, callers, offers_ask })
     }
 }
@@ -51,8 +52,9 @@ impl Listed {
         bound: &Bound,
         cx: &Context,
     ) -> Result<Self, Failure> {
-        let (name, endpoint, approval) =
-            (&server.name, &server.server.endpoint, &server.server.approval);
+        let name = &server.name;
+        let endpoint = &server.server.endpoint;
+        let approval = &server.server.approval;
         let tools = endpoint.list(&format!("tools.{place}"), true, cx).await;
         let tools = tools.map_err(|failure| failure.prefixed(format!("server '{name}'")))?;
         let names = tools.iter().map(|tool| tool.name.as_str());

@@ -104,10 +104,12 @@ impl Toolbox {
         }
         let tools = every_tool(agent, sources, cx);
         let names = distinct_names(agent, &tools)?;
-        let (mut offered, mut entries) = (Vec::new(), HashMap::new());
+        let mut offered = Vec::new();
+        let mut entries = HashMap::new();
         for ((owner, mut tool), known_as) in tools.into_iter().zip(names) {
             let name = std::mem::replace(&mut tool.name, known_as.clone());
-            let (schema, checker) = (tool.input_schema.clone(), OnceLock::new());
+            let schema = tool.input_schema.clone();
+            let checker = OnceLock::new();
             let listed = owner.server().and_then(|place| sources.servers.get(place));
             let bound_names = listed.map(|listed| listed.bound_names.as_slice());
             let takes_bound = bind::hide(&mut tool.input_schema, bound_names.unwrap_or_default());

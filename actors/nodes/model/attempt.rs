@@ -91,7 +91,8 @@ impl Attempt<'_> {
     }
 
     async fn call(&self, effect: &Effect<'_>) -> Result<Replied, Failure> {
-        let (cx, settings) = (self.cx, &self.cx.shared().settings);
+        let cx = self.cx;
+        let settings = &self.cx.shared().settings;
         let ChatRequest { system, turns, .. } = self.request;
         check_prompt(settings, system, turns).map_err(Failure::refused)?;
         let denied = settings.llm.deny_output.as_ref();
@@ -112,7 +113,8 @@ impl Attempt<'_> {
 
     /// With `live` off, listeners get nothing, since the answer has yet to pass a guard.
     async fn send(&self, effect: &Effect<'_>, live: bool) -> Result<Completion, Failure> {
-        let (cx, shared) = (self.cx, self.cx.shared());
+        let cx = self.cx;
+        let shared = self.cx.shared();
         let endpoint = self.model.endpoint(self.provider, cx)?;
         let request = ChatRequest { stream: cx.is_streamed(), ..self.request };
         let body = endpoint.encode(&request);
@@ -142,7 +144,9 @@ impl Attempt<'_> {
         meter: &Meter<'_>,
         live: bool,
     ) -> Result<Completion, ChatError> {
-        let (cx, mut filter, mut shown) = (self.cx, ActionFilter::default(), String::new());
+        let cx = self.cx;
+        let mut filter = ActionFilter::default();
+        let mut shown = String::new();
         let on_delta = |delta: Delta<'_>| match delta {
             _ if !live => {}
             Delta::Reasoning(_) => cx.send_delta(delta),
@@ -152,7 +156,8 @@ impl Attempt<'_> {
                 shown.clear();
             }
         };
-        let (http, limit) = (&cx.services.http, cx.shared().settings.limits.payload_bytes);
+        let http = &cx.services.http;
+        let limit = cx.shared().settings.limits.payload_bytes;
         let completion = endpoint.send(http, request, body, limit, &meter.tokens, on_delta).await?;
         filter.finish(&mut shown);
         cx.send_text(&shown);
@@ -206,7 +211,8 @@ impl Attempt<'_> {
 
     /// Gives the time that it took, which counts against the attempt.
     async fn wait_for_rate_limit(&self) -> Result<Duration, Failure> {
-        let (shared, provider) = (self.cx.shared(), self.provider.family());
+        let shared = self.cx.shared();
+        let provider = self.provider.family();
         let Some(&per_minute) = shared.settings.llm.rate_limits.get(provider) else {
             return Ok(Duration::ZERO);
         };

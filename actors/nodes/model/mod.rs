@@ -16,7 +16,7 @@ pub(super) use self::prompt::Prompt;
 use super::access::{Access, Resolved};
 use crate::actors::node::{BudgetOption, Context, Dynamic, Memo, Options, parse};
 use crate::client::chat::{ChatEndpoint, ChatError};
-use crate::expr::{Outside, Root, Template};
+use crate::expr::{EnvRef, Root, Template};
 use crate::failure::Failure;
 use crate::llm::{Api, Provider};
 use crate::message::Message;
@@ -49,7 +49,8 @@ impl Model {
         options.findings.priced = Some(options.has("prices"));
         options.failure_mode();
         let provider = options.dynamic("provider", parse::named::<Provider>);
-        let (name, api) = (options.template("model"), options.dynamic("api", parse::named::<Api>));
+        let name = options.template("model");
+        let api = options.dynamic("api", parse::named::<Api>);
         let access = Access::read(options, "baseUrl", "apiKey");
         if let Some(&provider) = provider.as_ref().and_then(Dynamic::fixed) {
             let api = api.as_ref().and_then(Dynamic::fixed).copied();
@@ -87,7 +88,8 @@ impl Model {
 
     /// `(timeout + 1) * (retries + 1) + 5` seconds, plus the backoff.
     pub(super) fn node_timeout(&self, cx: &Context) -> Option<Duration> {
-        let (timeout, retries) = (self.timeout.value(cx).ok()?, self.retries(cx).ok()?);
+        let timeout = self.timeout.value(cx).ok()?;
+        let retries = self.retries(cx).ok()?;
         Some(node_timeout(timeout, retries))
     }
 
@@ -119,7 +121,7 @@ impl Model {
             }
         };
         if let Some(variable) = endpoint.default_key_variable().filter(|_| keyless) {
-            Outside::check(&cx.run.lost, |lost| *lost == Outside::Env(variable.into()))?;
+            EnvRef::check(&cx.run.lost, |lost| *lost == EnvRef::Env(variable.into()))?;
         }
         cx.shared().hosts.check_model(endpoint.target().url(), from_data, &cx.run.names)?;
         Ok(endpoint)

@@ -47,7 +47,8 @@ impl Approval {
         if cx.recall::<bool>(StepKind::Custom, &format!("{step}.{GATED_STEP}")).is_none() {
             return Ok(());
         }
-        let (signal, timeout) = (Dynamic::Fixed(APPROVE.into()), Dynamic::Fixed(DEFAULT_TIMEOUT));
+        let signal = Dynamic::Fixed(APPROVE.into());
+        let timeout = Dynamic::Fixed(DEFAULT_TIMEOUT);
         Self { tools: None, signal, timeout }.ask(step, call, warning, cx).await
     }
 
@@ -97,7 +98,8 @@ impl Approval {
             let name = format!("{step}.{GATED_STEP}");
             cx.step(StepKind::Custom, name, || (), async |_| Ok(true)).await?;
         }
-        let (signal, timeout) = (self.signal.get(cx)?, self.timeout.value(cx)?);
+        let signal = self.signal.get(cx)?;
+        let timeout = self.timeout.value(cx)?;
         let prompt =
             format!("{warning}Tool '{tool}' wants to run with {encoded}. Approve or reject.");
         let question = Question {

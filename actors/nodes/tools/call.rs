@@ -81,7 +81,9 @@ struct Asked<'a> {
 impl ToolUse<'_> {
     /// A tool's own error is a failure too, and keeps the tool's reply.
     pub(crate) async fn call(&self) -> Result<Finished, Failure> {
-        let (cx, tool, arguments) = (self.cx, self.tool, self.arguments);
+        let cx = self.cx;
+        let tool = self.tool;
+        let arguments = self.arguments;
         let mut sent = 0;
         let outcome = loop {
             sent += 1;
@@ -107,8 +109,11 @@ impl ToolUse<'_> {
 
     /// For a call that an earlier process sent, and never heard back from.
     async fn take_up(&self, effect: &Effect<'_>) -> Result<Finished, Failure> {
-        let (tool, arguments, sends) = (self.tool, self.arguments, effect.sends());
-        let (what, context) = (format!("Tool '{tool}'"), json!(Asked { tool, arguments }));
+        let tool = self.tool;
+        let arguments = self.arguments;
+        let sends = effect.sends();
+        let what = format!("Tool '{tool}'");
+        let context = json!(Asked { tool, arguments });
         let outcome = match self.cx.ask_about_unknown(self.step, sends, &what, context).await {
             Ok(Repeat::Done(text)) => {
                 // An empty result would not tell a model that the call has had its effect.
@@ -132,7 +137,9 @@ impl ToolUse<'_> {
     }
 
     async fn take(&self, effect: &Effect<'_>) -> Result<Finished, Failure> {
-        let (cx, tool, arguments) = (self.cx, self.tool, self.arguments);
+        let cx = self.cx;
+        let tool = self.tool;
+        let arguments = self.arguments;
         let encoded = to_raw_value(arguments).map_err(Failure::invalid)?;
         let connection = self.admit(encoded.get()).await?;
         let mut reservation = effect.reserve(self.budget.clone(), WorstCase::FREE).await?;
@@ -152,7 +159,8 @@ impl ToolUse<'_> {
             arguments: arguments.clone(),
         });
 
-        let (began, risk) = (Instant::now(), u32::from(!self.idempotent));
+        let began = Instant::now();
+        let risk = u32::from(!self.idempotent);
         cx.unrepeatable.update(|under_way| under_way + risk);
         let result = self.send(connection.as_ref(), &encoded, effect, place).await;
         cx.unrepeatable.update(|under_way| under_way - risk);
@@ -164,7 +172,9 @@ impl ToolUse<'_> {
 
     /// Every check up to the budget. Gives the connection, unless no real server is involved.
     async fn admit(&self, encoded: &str) -> Result<Option<Arc<Connection>>, Failure> {
-        let (cx, tool, arguments) = (self.cx, self.tool, self.arguments);
+        let cx = self.cx;
+        let tool = self.tool;
+        let arguments = self.arguments;
         let server = match self.provider {
             Provider::Server(server, _) => Some(server),
             Provider::Function => None,
@@ -184,8 +194,8 @@ impl ToolUse<'_> {
         if let Some(server) = real {
             server.check_approval_names(cx).await?;
         }
-        let (call, warning) =
-            ((tool, arguments, encoded), if self.may_repeat { REPEAT_WARNING } else { "" });
+        let call = (tool, arguments, encoded);
+        let warning = if self.may_repeat { REPEAT_WARNING } else { "" };
         if let Some(approval) = self.approval {
             Box::pin(approval.ask(self.step, call, warning, cx)).await?;
         } else if cx.run.was_resumed() {

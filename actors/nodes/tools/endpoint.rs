@@ -61,8 +61,8 @@ impl Endpoint {
             Transport::Stdio { command, args, env } => {
                 let mut secrets = Vec::new();
                 let mut text = |text: &Sensitive| text.resolve_openly(cx, &mut secrets);
-                let (command, args) =
-                    (text(command)?, args.iter().map(&mut text).collect::<Result<_, _>>()?);
+                let command = text(command)?;
+                let args = args.iter().map(&mut text).collect::<Result<_, _>>()?;
                 let env = env.iter().map(|(name, value)| {
                     Ok((name.clone(), value.resolve_variable(name, cx, &mut secrets)?))
                 });
@@ -124,7 +124,8 @@ impl Endpoint {
         if let Some(listing) = self.listing.get(fits) {
             return Ok(listing);
         }
-        let (client, timeout) = (cx.services.mcp.client(&connection), self.timeout.value(cx)?);
+        let client = cx.services.mcp.client(&connection);
+        let timeout = self.timeout.value(cx)?;
         let tools = Box::pin(client.list_tools(timeout))
             .await
             .map_err(|error| harmless_failure(error, cx))?;

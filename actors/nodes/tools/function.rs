@@ -64,14 +64,16 @@ impl Function {
     {
         let function = Arc::new(function);
         let start = move |arguments: &Value, call| {
-            let (arguments, function) = (A::deserialize(arguments)?, function.clone());
+            let arguments = A::deserialize(arguments)?;
+            let function = function.clone();
             let running = async move {
                 let result = function(arguments, call).await.map_err(|error| error.to_string())?;
                 serde_json::to_value(result).map_err(|error| error.to_string())
             };
             Ok(running.boxed())
         };
-        let (name, description) = (name.into(), description.into());
+        let name = name.into();
+        let description = description.into();
         let tool = McpTool { name, description, input_schema: schema_of::<A>() };
         Self { tool, idempotent: false, timeout: DEFAULT_TIMEOUT, start: Arc::new(start) }
     }
@@ -95,7 +97,8 @@ impl Function {
 
     pub(super) async fn call(&self, tool_use: &ToolUse<'_>) -> Result<ToolResult, Miss> {
         let ToolUse { cx, step, arguments, .. } = *tool_use;
-        let (run_id, input) = (cx.run_id().into(), cx.input().clone());
+        let run_id = cx.run_id().into();
+        let input = cx.input().clone();
         let call = FunctionCall { run_id, input, step_id: cx.outside_id(step) };
         let unfit = |error| Miss::NeverRan(Failure::new(format_args!("bad arguments: {error}")));
         let running = (self.start)(arguments, call).map_err(unfit)?;
@@ -130,7 +133,8 @@ impl fmt::Debug for Function {
 /// The schema of `T` in the form that providers take best: in one piece, with no `$schema`.
 pub(crate) fn schema_of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
-        (settings.inline_subschemas, settings.meta_schema) = (true, None);
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
     });
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }

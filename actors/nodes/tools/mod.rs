@@ -52,7 +52,9 @@ impl ToolReply {
     }
 
     fn failed(tool: &str, error: &str) -> Self {
-        let (tool, text, error) = (tool.into(), String::new(), Some(error.into()));
+        let tool = tool.into();
+        let text = String::new();
+        let error = Some(error.into());
         Self { success: false, tool, text, content: Vec::new(), structured: None, error }
     }
 }

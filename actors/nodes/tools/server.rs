@@ -40,8 +40,10 @@ pub(super) enum Miss {
 impl Server {
     pub(crate) fn read(options: &mut Options<'_>, asking: Asking) -> Option<Self> {
         let endpoint = Endpoint::read(options, DEFAULT_TIMEOUT);
-        let (approval, idempotent) = (Approval::read(options), Idempotent::read(options));
-        let (asking, budget) = (Asking::read(options, asking), BudgetOption::for_tools(options));
+        let approval = Approval::read(options);
+        let idempotent = Idempotent::read(options);
+        let asking = Asking::read(options, asking);
+        let budget = BudgetOption::for_tools(options);
         let allow_ask = options.dynamic_or("allowAskInput", parse::boolean, false);
         let result_key = options.dynamic("resultKey", parse::text);
         Some(Self {
@@ -73,7 +75,8 @@ impl Server {
         effect: &Effect<'_>,
         place: Option<SemaphorePermit<'_>>,
     ) -> Result<ToolResult, Miss> {
-        let (cx, step_id) = (tool_use.cx, tool_use.cx.outside_id(tool_use.step));
+        let cx = tool_use.cx;
+        let step_id = tool_use.cx.outside_id(tool_use.step);
         let timeout = self.endpoint.timeout.value(cx).map_err(Miss::NeverRan)?;
         let call = ToolCall { name: tool_use.tool, arguments, step_id: Some(&step_id), timeout };
         let watcher = Watcher {

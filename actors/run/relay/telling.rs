@@ -77,7 +77,8 @@ impl Audience {
 }
 
 pub(super) fn admit(shared: &Arc<Shared>, from: Address, runs: Vec<(Arc<str>, Listen)>) {
-    let (mut audiences, asked_at) = (shared.relaying.audiences.0.lock(), Instant::now());
+    let mut audiences = shared.relaying.audiences.0.lock();
+    let asked_at = Instant::now();
     for (run, listen) in runs {
         let audience = audiences.entry(run.clone()).or_default();
         if audience.put_down && audience.lost.is_none() && !audience.followers.contains_key(&from) {
@@ -89,7 +90,8 @@ pub(super) fn admit(shared: &Arc<Shared>, from: Address, runs: Vec<(Arc<str>, Li
         if follower.listen == Listen::Outcome && listen != Listen::Outcome {
             follower.teller = None;
         }
-        (follower.listen, follower.asked_at) = (follower.listen.max(listen), asked_at);
+        follower.listen = follower.listen.max(listen);
+        follower.asked_at = asked_at;
         audience.start_tellers(shared, &run);
     }
 }
@@ -124,7 +126,8 @@ pub(in crate::actors::run) struct Spell<'a>(Option<(&'a Shared, Arc<str>, Arc<Fl
 impl<'a> Spell<'a> {
     pub(in crate::actors::run) fn begin(shared: &'a Arc<Shared>, run: &str) -> Self {
         Self(relay_of(shared).map(|_| {
-            let (run, lost) = (Arc::<str>::from(run), Arc::<Flag>::default());
+            let run = Arc::<str>::from(run);
+            let lost = Arc::<Flag>::default();
             let mut audiences = shared.relaying.audiences.0.lock();
             let audience = audiences.entry(run.clone()).or_default();
             audience.lost = Some(lost.clone());
@@ -146,7 +149,8 @@ impl Drop for Spell<'_> {
     fn drop(&mut self) {
         let Some((shared, run, _)) = &self.0 else { return };
         if let Some(audience) = shared.relaying.audiences.0.lock().get_mut(run) {
-            (audience.lost, audience.put_down) = (None, true);
+            audience.lost = None;
+            audience.put_down = true;
             audience.followers.values_mut().for_each(|follower| follower.teller = None);
         }
     }

@@ -39,7 +39,8 @@ impl Model {
     fn new(trial: &Trial, tools: Vec<corpus::Tool>) -> Self {
         let config = OpenAIConfig::new().with_api_base(trial.base_url()).with_api_key(KEY);
         let tool = |corpus::Tool { name, description, input_schema }| {
-            let (description, parameters) = (Some(description), Some(input_schema));
+            let description = Some(description);
+            let parameters = Some(input_schema);
             let function = FunctionObject { name, description, parameters, strict: None };
             Tool::Function(ChatCompletionTool { function })
         };
@@ -124,7 +125,8 @@ pub async fn agent(trial: &'static Trial) -> Result<Operation> {
                 let arguments = serde_json::from_str(&call.function.arguments)?;
                 let result = session.call(call.function.name.clone(), arguments).await?;
                 trial.texts.check_result(&result)?;
-                let (content, tool_call_id) = (result.into(), call.id.clone());
+                let content = result.into();
+                let tool_call_id = call.id.clone();
                 results
                     .push(Turn::Tool(ChatCompletionRequestToolMessage { content, tool_call_id }));
             }

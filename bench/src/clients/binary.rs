@@ -84,9 +84,11 @@ fn each(trial: &Trial) -> Result<Figures> {
     let row = |number| format!("{}\n", json!({ "id": number, "message": trial.texts.prompt }));
     fs::write(trial.folder.join(ROWS), String::from_iter((0..rows).map(row)))?;
 
-    let (cpu_before, start) = (process::cpu()?, Instant::now());
+    let cpu_before = process::cpu()?;
+    let start = Instant::now();
     let reports = run(trial, &["run", FILE, "--each", ROWS])?;
-    let (cpu, wall) = (process::cpu()? - cpu_before, start.elapsed());
+    let cpu = process::cpu()? - cpu_before;
+    let wall = start.elapsed();
     ensure!(reports.lines().count() == rows, "not every row has a report");
     reports.lines().try_for_each(|report| check_report(trial, report.as_bytes()))?;
     Ok(Figures::from([
@@ -110,7 +112,8 @@ async fn serve(trial: &'static Trial) -> Result<Figures> {
     let mut figures = match trial.workload.job {
         Job::ServeMcp => trial.measure(call_as_tool(trial, &url).await?).await?,
         Job::ServeAtRate => {
-            let (post, per_second) = (post_run(trial, &url), trial.workload.count.try_into()?);
+            let post = post_run(trial, &url);
+            let per_second = trial.workload.count.try_into()?;
             meter::warm_up(&post, trial.workload.callers, trial.length).await?;
             meter::at_rate(&post, per_second, trial.length).await?
         }

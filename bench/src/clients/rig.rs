@@ -92,7 +92,8 @@ pub async fn agent(trial: &'static Trial) -> Result<Operation> {
 fn remote_tool(tool: Tool, session: Arc<Session>) -> Result<DynamicTool> {
     let Tool { name, description, input_schema } = tool;
     Ok(DynamicTool::new(ToolName::new(&name)?, description, input_schema, move |arguments| {
-        let (session, name) = (session.clone(), name.clone());
+        let session = session.clone();
+        let name = name.clone();
         Box::pin(async move {
             let result = session.call(name, arguments).await;
             result.map(ToolOutput::text).map_err(|why| ToolExecutionError::other(why.to_string()))

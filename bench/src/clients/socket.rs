@@ -13,7 +13,8 @@ pub async fn stream(trial: &'static Trial) -> Result<Operation> {
     let turns = [("system", &trial.texts.system), ("user", &trial.texts.prompt)];
     let messages = turns.map(|(role, content)| json!({ "role": role, "content": content }));
     let body = json!({ "messages": messages, "stream": true }).to_string();
-    let (shape, length) = (trial.shape.to_segment(), body.len());
+    let shape = trial.shape.to_segment();
+    let length = body.len();
     let request = format!(
         "POST /{shape}/chat/completions HTTP/1.1\r\ncontent-length: {length}\r\n\r\n{body}"
     );

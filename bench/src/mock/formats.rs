@@ -73,7 +73,8 @@ impl Format {
         let events = match self {
             Self::Chat => {
                 let mut counts = chunk(Value::Null, None);
-                (counts["choices"], counts["usage"]) = (json!([]), chat_usage());
+                counts["choices"] = json!([]);
+                counts["usage"] = chat_usage();
                 vec![chunk(json!({}), Some("stop")), counts]
             }
             Self::Responses => vec![

@@ -106,7 +106,8 @@ pub fn serve(options: &Options) -> Result<()> {
             std::process::exit(0)
         });
     }
-    let (server, tls) = (Rc::<Server>::default(), acceptor(options.certificate.as_deref())?);
+    let server = Rc::<Server>::default();
+    let tls = acceptor(options.certificate.as_deref())?;
     actix_rt::System::new().block_on(async {
         let socket = TcpSocket::new_v4()?;
         socket.set_reuseaddr(true)?;

@@ -65,7 +65,8 @@ async fn call(
 ) -> Result<Completion, ChatError> {
     let turns = [Arc::new(Turn::user("Hello".into()))];
     let request = ChatRequest { model: "m", turns: &turns, stream, ..ChatRequest::default() };
-    let (http, body) = (Http::new(Egress::default()), endpoint.encode(&request));
+    let http = Http::new(Egress::default());
+    let body = endpoint.encode(&request);
     endpoint.send(&http, &request, body, 1 << 20, spent, on_delta).await
 }
 
@@ -172,7 +173,8 @@ fn a_dropped_call_hangs_up_and_leaves_its_cost() {
         let mut case = Case { end: "never".into(), ..case("anthropic_error_in_stream") };
         case.chunks.pop();
         let (endpoint, server) = serve(case).await;
-        let (spent, has_text) = (Cell::default(), Notify::new());
+        let spent = Cell::default();
+        let has_text = Notify::new();
         tokio::select! {
             outcome = call(&endpoint, true, &spent, |_| has_text.notify_one()) => panic!("{outcome:?}"),
             () = has_text.notified() => {}

@@ -67,7 +67,8 @@ impl Head {
 }
 
 fn sliced(mut body: Bytes, first: usize, later: usize) -> impl MessageBody {
-    let (size, lengths) = (body.len(), std::iter::once(first).chain(std::iter::repeat(later)));
+    let size = body.len();
+    let lengths = std::iter::once(first).chain(std::iter::repeat(later));
     let slices = lengths.map_while(move |length| {
         (!body.is_empty()).then(|| Ok::<_, Infallible>(body.split_to(length.min(body.len()))))
     });

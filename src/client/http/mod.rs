@@ -87,7 +87,8 @@ impl Http {
             }
             response.drain();
             response = self.exchange(request, &next).await.map_err(HttpError::after_redirect)?;
-            (target, followed) = (next, followed + 1);
+            target = next;
+            followed += 1;
         }
         Ok(response)
     }

@@ -32,7 +32,8 @@ pub(crate) struct Response {
 
 impl Response {
     pub(super) fn new(reply: Reply, peer: Arc<str>) -> Result<Self, HttpError> {
-        let (status, mut headers) = (reply.status(), HeaderMap::new());
+        let status = reply.status();
+        let mut headers = HeaderMap::new();
         let mut reply = reply.map_body(|head, payload| {
             std::mem::swap(&mut headers, &mut head.headers);
             payload

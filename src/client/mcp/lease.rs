@@ -57,7 +57,9 @@ impl Leases {
     }
 
     fn forget_when_dropped(&self, lease: &Lease) {
-        let (leases, id, mut held) = (self.0.clone(), lease.id, lease.held.subscribe());
+        let leases = self.0.clone();
+        let id = lease.id;
+        let mut held = lease.held.subscribe();
         actix_rt::spawn(async move {
             // Nothing is ever sent, so this waits for the last sender to go.
             held.changed().await.ok();

@@ -45,7 +45,8 @@ impl McpPool {
             return client.clone();
         }
         let connect = || {
-            let (http, tasks) = (self.http.clone(), self.tasks.clone());
+            let http = self.http.clone();
+            let tasks = self.tasks.clone();
             McpClient::tracked(http, connection.clone(), self.max_reply_bytes, tasks)
         };
         self.clients.borrow_mut().get_or_insert(connection.clone(), connect).clone()

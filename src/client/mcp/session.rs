@@ -64,7 +64,8 @@ impl Session {
             }
             Server::Stdio { command, args, env, .. } => {
                 let (process, pipes) = Process::spawn(command, args, env).map_err(|error| {
-                    let (command, mut reason) = (board.server().to_string(), error.to_string());
+                    let command = board.server().to_string();
+                    let mut reason = error.to_string();
                     if error.kind() == std::io::ErrorKind::NotFound && command.contains(' ') {
                         reason += "; command is the program alone, and its arguments go in args";
                     }

@@ -45,7 +45,9 @@ impl Session {
     }
 
     async fn all_pages(&self) -> Result<Vec<McpTool>, McpError> {
-        let (mut listing, mut cursor, mut bytes) = (Listing::default(), None, 0);
+        let mut listing = Listing::default();
+        let mut cursor = None;
+        let mut bytes = 0;
         for _ in 0..MOST_PAGES {
             let page = self.query_raw(Request::ListTools { cursor: cursor.as_deref() }).await?;
             let page = Value::Object(page.rest);

@@ -226,7 +226,8 @@ impl<'a> Evaluator<'a, '_> {
     }
 
     fn gather(&self, items: &[Value], each: Each, body: &Node) -> Result<Value, Problem> {
-        let (mut kept, mut count) = (Vec::new(), 0_usize);
+        let mut kept = Vec::new();
+        let mut count = 0_usize;
         for this in items {
             let result = Evaluator { this, ..*self }.eval(body)?;
             match each {

@@ -104,7 +104,8 @@ fn number_length(text: &str) -> usize {
 impl Token<'_> {
     /// The text of a quoted token.
     pub(super) fn unquoted(self) -> String {
-        let (quote, inside) = (&self.text[..1], &self.text[1..self.text.len() - 1]);
+        let quote = &self.text[..1];
+        let inside = &self.text[1..self.text.len() - 1];
         inside.replace(&quote.repeat(2), quote)
     }
 

@@ -113,7 +113,8 @@ enum Numbers {
 
 impl Numbers {
     fn of(left: &Value, right: &Value) -> Option<Self> {
-        let (left, right) = (left.as_number()?, right.as_number()?);
+        let left = left.as_number()?;
+        let right = right.as_number()?;
         Some(match left.as_i128().zip(right.as_i128()) {
             Some((a, b)) => Self::Integers(a, b),
             None => Self::Floats(left.as_f64()?, right.as_f64()?),

@@ -83,7 +83,8 @@ impl Parser<'_> {
             "this" | "root" => Ok(whole_message()),
             name if self.unknown == UnknownRoot::Variable => Ok(Origin::Variable(name.to_owned())),
             name => {
-                let (shown, hint) = (excerpt(name), did_you_mean(name, ["this", "root"]));
+                let shown = excerpt(name);
+                let hint = did_you_mean(name, ["this", "root"]);
                 Err(Mistake::new(token.at, format!("unknown variable '#{shown}'{hint}")))
             }
         }
@@ -91,7 +92,8 @@ impl Parser<'_> {
 
     /// A `.name` or `['name']` that has to be known before evaluation.
     fn fixed_key(&mut self, wanted: &str) -> Parsed<String> {
-        let (opener, key) = (self.advance(), self.advance());
+        let opener = self.advance();
+        let key = self.advance();
         match (opener.text, key.kind) {
             ("." | "?.", Kind::Name) => Ok(key.text.to_owned()),
             ("[", Kind::Quoted) => self.require("]").map(|()| key.unquoted()),

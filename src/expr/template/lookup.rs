@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::cast::Cast;
 use super::path::{Path, descend, descend_payload, near_miss, parse_keys};
 use crate::expr::scope::UnknownRoot;
-use crate::expr::{ExprError, Outside, Root, Scope, as_text};
+use crate::expr::{EnvRef, ExprError, Root, Scope, as_text};
 use crate::secret::{REFERENCE_PREFIX, Secret, Secrets};
 use crate::wording::excerpt;
 
@@ -110,7 +110,7 @@ impl Lookup {
 
     /// Neither a fallback nor an "unset" may stand in for a value that the run began with.
     fn check_not_lost(&self, scope: &dyn Scope) -> Result<(), ExprError> {
-        Outside::check(scope.lost(), |lost| Outside::read_by(self).as_ref() == Some(lost))
+        EnvRef::check(scope.missing(), |missing| EnvRef::read_by(self).as_ref() == Some(missing))
     }
 
     pub(super) fn missing(&self, scope: &dyn Scope) -> ExprError {
@@ -124,7 +124,8 @@ impl Lookup {
     }
 
     fn find<'a>(&self, scope: &'a dyn Scope) -> Result<Option<Cow<'a, Value>>, ExprError> {
-        let (keys, mut splits) = (self.path.keys(), self.path.splits());
+        let keys = self.path.keys();
+        let mut splits = self.path.splits();
         let found = match self.root {
             Root::Payload => descend_payload(scope.payload(), keys),
             Root::Start => descend_payload(scope.start(), keys),

@@ -71,7 +71,8 @@ pub(super) struct Path {
 
 impl Path {
     pub(super) fn new(keys: Vec<Key>) -> Self {
-        let (mut dotted, mut ends) = (String::new(), Vec::new());
+        let mut dotted = String::new();
+        let mut ends = Vec::new();
         let bare = keys.iter().take_while(|key| !key.bracketed).count();
         for key in keys.iter().take(bare.max(1)) {
             if !ends.is_empty() {

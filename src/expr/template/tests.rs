@@ -119,7 +119,8 @@ fn rendering_borrows_and_reads_single_fields() {
 #[test]
 fn json_is_rendered_at_any_depth() {
     let tree = json!({ "a": [{ "n": "${payload.n}", "no": "${payload.no}" }], "b": ["$${x}"] });
-    let (tree, scope) = (JsonTemplate::parse(&tree).unwrap(), Fixture::new());
+    let tree = JsonTemplate::parse(&tree).unwrap();
+    let scope = Fixture::new();
     assert_eq!((tree.constant(), tree.templates().len()), (None, 2));
     let rendered = tree.render(&scope, Missing::DropEntry).unwrap();
     assert_eq!(*rendered, json!({ "a": [{ "n": 7 }], "b": ["${x}"] }));

@@ -29,7 +29,8 @@ fn a_block_of_any_other_shape_stays_text() {
 fn the_filter_hides_the_same_blocks_in_pieces_of_any_size() {
     let chars: Vec<char> = MIXED.chars().collect();
     for size in 1..chars.len() {
-        let (mut filter, mut shown) = (ActionFilter::default(), String::new());
+        let mut filter = ActionFilter::default();
+        let mut shown = String::new();
         chars.chunks(size).for_each(|piece| filter.push(&String::from_iter(piece), &mut shown));
         filter.finish(&mut shown);
         assert_eq!(shown, SHOWN, "pieces of {size}");
@@ -38,7 +39,8 @@ fn the_filter_hides_the_same_blocks_in_pieces_of_any_size() {
 
 #[test]
 fn the_filter_holds_back_only_what_may_be_a_tag() {
-    let (mut filter, mut shown) = (ActionFilter::default(), String::new());
+    let mut filter = ActionFilter::default();
+    let mut shown = String::new();
     filter.push("1 <b> 2 <age", &mut shown);
     assert_eq!(shown, "1 <b> 2 ");
     filter.push("d", &mut shown);

@@ -183,7 +183,8 @@ fn an_opening_that_repeats_changes_nothing_and_hides_nothing() {
     let chunk = |opening: &str, rest: &str| {
         format!("data: {{{opening}\"choices\":[{{\"delta\":{{\"content\":\"a\"}}}}]{rest}}}\n\n")
     };
-    let (usual, done) = (r#""id":"1","model":"m","#, "data: [DONE]\n\n");
+    let usual = r#""id":"1","model":"m","#;
+    let done = "data: [DONE]\n\n";
     let counted = r#""usage":{"prompt_tokens":7,"completion_tokens":3},"#;
     let recounted = r#","usage":{"prompt_tokens":1,"completion_tokens":1}"#;
     for opening in [usual, r#""x":{"choices":[]},"#, counted] {

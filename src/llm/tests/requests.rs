@@ -6,7 +6,8 @@ fn sent_with(route: &Route, request: ChatRequest<'_>, extra: Value) -> Value {
 
 #[test]
 fn what_is_unset_is_left_out() {
-    let (turns, no_tools) = ([user("hi")], tool_set(&[]));
+    let turns = [user("hi")];
+    let no_tools = tool_set(&[]);
     let request = ChatRequest { system: Some(" "), tools: Some(&no_tools), ..ask(&turns) };
     let hi = json!([{ "role": "user", "content": "hi" }]);
     assert_eq!(sent(&chat(), &request), json!({ "model": "m", "stream": false, "messages": hi }));

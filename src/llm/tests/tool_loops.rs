@@ -41,7 +41,8 @@ impl Loop {
     /// Checks that `opaque` goes back to the model that made it, and nowhere else.
     fn assert_bound(&self, provider: Provider, api: Option<Api>, opaque: &str) {
         let holds = |route: &Route, request| sent(route, &request).to_string().contains(opaque);
-        let (own, elsewhere) = (route(provider, api), Route::new(provider, api, Some("http://h")));
+        let own = route(provider, api);
+        let elsewhere = Route::new(provider, api, Some("http://h"));
         assert!(holds(&own, self.request()));
         assert!(!holds(&own, ChatRequest { model: "other", ..self.request() }));
         assert!(!holds(&elsewhere.unwrap().0, self.request()));
@@ -49,7 +50,8 @@ impl Loop {
     }
 
     fn remembered(&self) -> Vec<Arc<Turn>> {
-        let (mut turns, asked) = (self.turns.clone(), &self.turns[1]);
+        let mut turns = self.turns.clone();
+        let asked = &self.turns[1];
         turns[1] = Arc::new(asked.remembered(asked.content(), asked.actions().to_vec()));
         turns
     }
@@ -223,7 +225,8 @@ fn anthropic_messages() {
 #[test]
 fn anthropic_thinking_is_dropped_when_anything_before_it_has_changed() {
     let conversation = Loop::after(&anthropic(), JSON, json!({ "content": anthropic_blocks() }));
-    let (request, turns) = (conversation.request(), &conversation.turns);
+    let request = conversation.request();
+    let turns = &conversation.turns;
     let thinks = |request| sent(&anthropic(), &request).to_string().contains("thinking");
     let longer = [&turns[..], &[user("And?")]].concat();
     let edited = [&[user("Product?")], &turns[1..]].concat();

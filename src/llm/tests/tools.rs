@@ -28,7 +28,8 @@ fn names_keep_their_spelling_where_the_provider_allows_it() {
 #[test]
 fn renamed_tools_never_collide_and_come_back_under_their_real_names() {
     let taken = wire_names(&chat(), &tool_set(&["a.b"])).remove(0);
-    let (long_a, long_b) = ("n".repeat(80) + "a", "n".repeat(80) + "b");
+    let long_a = "n".repeat(80) + "a";
+    let long_b = "n".repeat(80) + "b";
     let names = ["a.b", "a/b", "a_b", &taken, &long_a, &long_b, "天気", "時間"];
     let tools = tool_set(&names);
     let wire = wire_names(&chat(), &tools);

@@ -36,7 +36,7 @@ pub(super) async fn ttl_counts_from_the_last_use(store: &dyn Backend) {
 }
 
 pub(super) async fn the_least_recently_used_leave_first(store: &dyn Backend) {
-    let two = Keep { max_conversations: Some(2), ..forever() };
+    let two = Retention { max_conversations: Some(2), ..forever() };
     store.write(None, exchange("a", "A", 9, two)).await.unwrap();
     store.write(None, exchange("b", "B", 9, two)).await.unwrap();
     said(store, "a", two).await;

@@ -60,7 +60,9 @@ pub(super) async fn a_finished_run_keeps_its_report(store: &dyn Backend) {
     store.write(Some(("r", done("s", 1))), None).await.unwrap();
     store.open_input(question("q", "r", 100)).await.unwrap();
     let deep = (0..128).fold(json!(1), |inner, _| json!([inner]));
-    let (node_id, port, metadata) = ("n".into(), "default".into(), Default::default());
+    let node_id = "n".into();
+    let port = "default".into();
+    let metadata = Default::default();
     let report = RunReport {
         status: RunStatus::Failure,
         error: Some("no".into()),

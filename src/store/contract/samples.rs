@@ -89,12 +89,12 @@ pub(crate) fn answered(decision: &str) -> InputState {
     InputState::Answered(Answered { request_id: "q".into(), answer, responder: "op:ann".into() })
 }
 
-pub(crate) fn forever() -> Keep {
-    Keep { now: at(0), ttl: None, max_conversations: None }
+pub(crate) fn forever() -> Retention {
+    Retention { now: at(0), ttl: None, max_conversations: None }
 }
 
-pub(crate) fn ten_seconds(now: u64) -> Keep {
-    Keep { now: at(now), ttl: Some(Duration::from_secs(10)), ..forever() }
+pub(crate) fn ten_seconds(now: u64) -> Retention {
+    Retention { now: at(now), ttl: Some(Duration::from_secs(10)), ..forever() }
 }
 
 /// Appends a user's turn and the reply to it, in place of any stand-in with `text` for its id.
@@ -102,18 +102,20 @@ pub(crate) fn exchange(
     conversation: &str,
     text: &str,
     max_turns: usize,
-    keep: Keep,
+    retention: Retention,
 ) -> Option<Change> {
     let turns = vec![Arc::new(Turn::user(text.into())), Arc::new(Turn::assistant("ok".into()))];
-    let (conversation, replaces) = (conversation.into(), vec![text.into()]);
-    Some(Change::Append { conversation, turns, replaces, max_turns, keep })
+    let conversation = conversation.into();
+    let replaces = vec![text.into()];
+    Some(Change::Append { conversation, turns, replaces, max_turns, retention })
 }
 
 /// A stand-in of the run `r`.
 pub(crate) fn stand_in(conversation: &str, id: &str, text: &str) -> Option<Change> {
     let turns = vec![Arc::new(Turn::user(text.into())), Arc::new(Turn::assistant("?".into()))];
-    let (conversation, id) = (conversation.into(), id.into());
-    Some(Change::StandIn { conversation, turns, id, run: "r".into(), keep: forever() })
+    let conversation = conversation.into();
+    let id = id.into();
+    Some(Change::StandIn { conversation, turns, id, run: "r".into(), retention: forever() })
 }
 
 pub(crate) fn erase(conversation: &str) -> Option<Change> {
@@ -121,8 +123,8 @@ pub(crate) fn erase(conversation: &str) -> Option<Change> {
 }
 
 /// The conversation's turns, with spaces between.
-pub(crate) async fn said(store: &dyn Backend, conversation: &str, keep: Keep) -> String {
-    let turns = store.history(conversation, keep).await.unwrap();
+pub(crate) async fn said(store: &dyn Backend, conversation: &str, retention: Retention) -> String {
+    let turns = store.history(conversation, retention).await.unwrap();
     turns.iter().map(|turn| turn.content()).collect::<Vec<_>>().join(" ")
 }
 

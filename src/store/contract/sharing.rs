@@ -10,8 +10,10 @@ use crate::store::backend::*;
 const ROUNDS: usize = 20;
 
 pub(super) async fn a_live_owner_fences_others_out(site: &impl Site) {
-    let (owner, other) = (site.open(), site.open());
-    let (owner, other) = (owner.backend(), other.backend());
+    let owner = site.open();
+    let other = site.open();
+    let owner = owner.backend();
+    let other = other.backend();
     start(owner, "r").await;
     assert_fenced(other, "r").await;
     assert_eq!(claim(other, "r", 0).await, "busy");
@@ -22,7 +24,8 @@ pub(super) async fn a_live_owner_fences_others_out(site: &impl Site) {
 }
 
 pub(super) async fn a_dead_owners_runs_are_claimable(site: &impl Site) {
-    let (owner, heir) = (site.open(), site.open());
+    let owner = site.open();
+    let heir = site.open();
     let heir = heir.backend();
     join_all(["r", "next"].map(|id| owner.backend().create(queued(id, "k")))).await;
     start(owner.backend(), "waiting").await;
@@ -48,7 +51,8 @@ pub(super) async fn dropping_a_handle_flushes_its_writes(site: &impl Site) {
 }
 
 pub(super) async fn a_question_outside_any_run_goes_with_its_asker(site: &impl Site) {
-    let (asker, other) = (site.open(), site.open());
+    let asker = site.open();
+    let other = site.open();
     let other = other.backend();
     asker.backend().open_input(question("q", "not stored", 100)).await.unwrap();
     assert_eq!(other.open_inputs(None, at(0)).await.unwrap().len(), 1);
@@ -71,14 +75,16 @@ pub(super) async fn one_of_two_racing_claims_wins(site: &impl Site) {
 }
 
 pub(super) async fn one_of_two_racing_answers_wins(site: &impl Site) {
-    let (a, b) = (site.open(), site.open());
+    let a = site.open();
+    let b = site.open();
     for id in (0..ROUNDS).map(|id| id.to_string()) {
         a.backend().open_input(question(&id, "r", 100)).await.unwrap();
         let (yes, no) = tokio::join!(
             a.backend().close_input(&id, answered("approve")),
             b.backend().close_input(&id, answered("reject")),
         );
-        let (yes, no) = (yes.unwrap().unwrap(), no.unwrap().unwrap());
+        let yes = yes.unwrap().unwrap();
+        let no = no.unwrap().unwrap();
         assert_eq!(yes.0, no.0);
         assert_ne!(yes.1, no.1);
     }
@@ -107,8 +113,10 @@ pub(super) async fn racing_appends_all_land(site: &impl Site) {
 }
 
 pub(super) async fn signals_reach_the_owner_alone(site: &impl Site) {
-    let (owner, other) = (site.open(), site.open());
-    let (owner, other) = (owner.backend(), other.backend());
+    let owner = site.open();
+    let other = site.open();
+    let owner = owner.backend();
+    let other = other.backend();
     for run in ["asked", "cancelled", "quiet"] {
         start(owner, run).await;
         owner.open_input(question(run, run, 100)).await.unwrap();

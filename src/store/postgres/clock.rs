@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use crate::policy::input::InputRequest;
-use crate::store::Keep;
+use crate::store::Retention;
 use crate::timestamp::Timestamp;
 
 /// A smaller difference is left alone, so that times normally come back as they went in.
@@ -16,7 +16,8 @@ pub(super) struct Skew(AtomicI64);
 impl Skew {
     /// Takes in that the database's clock read `reading` between `sent` and `received` on ours.
     pub(super) fn observe(&self, sent: Timestamp, reading: i64, received: Timestamp) {
-        let (least, most) = (reading - millis(received), reading - millis(sent));
+        let least = reading - millis(received);
+        let most = reading - millis(sent);
         let known = self.0.load(Ordering::Relaxed);
         let nearest = known.max(least).min(most);
         if nearest.abs_diff(known) > TOLERANCE_MS {
@@ -33,8 +34,8 @@ impl Skew {
     }
 
     /// A conversation that was last used by then has expired.
-    pub(super) fn used_by(&self, keep: Keep) -> Option<i64> {
-        keep.ttl.map(|ttl| self.stored(keep.now.before(ttl)))
+    pub(super) fn used_by(&self, retention: Retention) -> Option<i64> {
+        retention.ttl.map(|ttl| self.stored(retention.now.before(ttl)))
     }
 
     pub(super) fn stored_request(&self, request: InputRequest) -> InputRequest {
@@ -74,7 +75,8 @@ mod tests {
 
     #[test]
     fn a_deadline_is_as_far_off_on_a_slow_clock_as_on_a_fast_one() {
-        let (slow, fast) = (Skew::default(), Skew::default());
+        let slow = Skew::default();
+        let fast = Skew::default();
         slow.observe(at(0), millis(at(100)), at(0));
         fast.observe(at(300), millis(at(100)), at(300));
         let stored = slow.stored_request(question("q", "r", 10));

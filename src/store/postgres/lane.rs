@@ -93,7 +93,9 @@ impl Lane {
     }
 
     fn next_batch(&mut self) -> (Vec<Write>, Vec<Query>) {
-        let (mut batch, mut queries, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut queries = Vec::new();
+        let mut bytes = 0;
         while batch.len() < BATCH_WRITES && bytes < BATCH_BYTES {
             match self.queue.pop_front() {
                 Some(Job::Query(query)) if batch.is_empty() => {

@@ -12,7 +12,7 @@ use crate::timestamp::Timestamp;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) async fn keep(worker: &Worker, connection: PgConnection) {
+pub(super) async fn retention(worker: &Worker, connection: PgConnection) {
     let mut connection = Some(connection);
     loop {
         // A connection that has broken says nothing about the server until a new one is tried.

@@ -62,7 +62,8 @@ impl PostgresStore {
         if let Some(error) = self.outage().filter(|_| urgency == Urgency::Request) {
             return Box::pin(ready(Err(error)));
         }
-        let (worker, (caller, reply)) = (self.worker.clone(), oneshot::channel());
+        let worker = self.worker.clone();
+        let (caller, reply) = oneshot::channel();
         let op = Some(op.and_then(|op| op.encode()).map_err(|fault| worker.server.explain(fault)));
         self.thread.submit(Job::Write(Write { op, stake, urgency, caller: Some(caller) }));
         Box::pin(async move {
@@ -83,7 +84,8 @@ impl PostgresStore {
         if let Some(error) = self.outage() {
             return Box::pin(ready(Err(error)));
         }
-        let (worker, (caller, reply)) = (self.worker.clone(), oneshot::channel());
+        let worker = self.worker.clone();
+        let (caller, reply) = oneshot::channel();
         self.thread.submit(Job::Query(Box::new(move |pool| {
             Box::pin(async move {
                 let answer = async {
@@ -106,8 +108,8 @@ impl Backend for PostgresStore {
         Some(self)
     }
 
-    fn history(&self, conversation: &str, keep: Keep) -> Pending<Turns> {
-        let op = Op::History(Use::new(conversation, keep, &self.worker.skew));
+    fn history(&self, conversation: &str, retention: Retention) -> Pending<Turns> {
+        let op = Op::History(Use::new(conversation, retention, &self.worker.skew));
         self.submit(Ok(op), Stake::None, Urgency::Run, |outcome, _| {
             Ok(parse_all(outcome.values.as_slice())?.into())
         })
@@ -122,7 +124,8 @@ impl Backend for PostgresStore {
     }
 
     fn create(&self, run: NewRun) -> Pending<Created> {
-        let (op, stake) = (Create::new(&run).map(Op::Create), Stake::Gain(name(&run.id).into()));
+        let op = Create::new(&run).map(Op::Create);
+        let stake = Stake::Gain(name(&run.id).into());
         self.submit(op, stake, Urgency::Request, |mut outcome, _| {
             Ok(match outcome.verdict.as_str() {
                 "owned" => Created::Owned,
@@ -148,8 +151,9 @@ impl Backend for PostgresStore {
     }
 
     fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>> {
-        let (run, status, now) =
-            (name(&report.run_id), report.status, self.worker.skew.stored(now));
+        let run = name(&report.run_id);
+        let status = report.status;
+        let now = self.worker.skew.stored(now);
         let stake = Stake::GiveUp(run.to_string());
         let op =
             serde_json::to_string(&report).map(|report| Op::Finish { run, status, report, now });
@@ -243,11 +247,11 @@ impl Backend for PostgresStore {
         })
     }
 
-    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<bool> {
+    fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool> {
         self.query(move |Reader { pool, worker }| async move {
             let pruning = query_scalar("SELECT callboard.prune($1, $2, $3)")
                 .bind(worker.skew.stored(ended_before))
-                .bind(worker.skew.used_by(keep))
+                .bind(worker.skew.used_by(retention))
                 .bind(PRUNE_BATCH as i32);
             Ok(pruning.fetch_one(&pool).await?)
         })

@@ -66,7 +66,8 @@ fn split(sender: i64, number: u64, mut message: &str) -> Vec<String> {
 /// The parts of a message are sent in one transaction, so nothing comes between them.
 fn join(so_far: &mut String, part: &str) -> Option<(Address, String)> {
     let (sender, rest) = part.split_once(' ')?;
-    let (sender, (place, text)) = (sender.parse().ok()?, rest.split_once(' ')?);
+    let sender = sender.parse().ok()?;
+    let (place, text) = rest.split_once(' ')?;
     so_far.push_str(text);
     place.ends_with(".end").then(|| (Address(sender), std::mem::take(so_far)))
 }

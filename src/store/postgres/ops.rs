@@ -11,7 +11,7 @@ use super::server::Fault;
 use crate::llm::{Role, Turn};
 use crate::report::{RunStatus, Step};
 use crate::store::json::is_readable;
-use crate::store::{Change, Keep, NewRun};
+use crate::store::{Change, NewRun, Retention};
 use crate::timestamp::Timestamp;
 
 /// A jsonb value holds at most 256 MiB.
@@ -177,12 +177,12 @@ pub(super) struct Use<'a> {
 }
 
 impl<'a> Use<'a> {
-    pub(super) fn new(conversation: &'a str, keep: Keep, skew: &Skew) -> Self {
+    pub(super) fn new(conversation: &'a str, retention: Retention, skew: &Skew) -> Self {
         Self {
             conversation: name(conversation),
-            now: skew.stored(keep.now),
-            used_by: skew.used_by(keep),
-            max_conversations: keep.max_conversations.map(count),
+            now: skew.stored(retention.now),
+            used_by: skew.used_by(retention),
+            max_conversations: retention.max_conversations.map(count),
         }
     }
 }
@@ -213,14 +213,16 @@ impl<'a> Edit<'a> {
     pub(super) fn new(change: &'a Change, skew: &Skew) -> Result<Self, Fault> {
         Ok(match change {
             Change::Erase { conversation } => Self::Erase { conversation: name(conversation) },
-            Change::Append { conversation, turns, replaces, max_turns, keep } => Self::Append {
-                to: Use::new(conversation, *keep, skew),
-                turns: with_roles(turns)?,
-                replaces: replaces.iter().map(|id| name(id)).collect(),
-                max_turns: count(*max_turns),
-            },
-            Change::StandIn { conversation, turns, id, run, keep } => Self::StandIn {
-                to: Use::new(conversation, *keep, skew),
+            Change::Append { conversation, turns, replaces, max_turns, retention } => {
+                Self::Append {
+                    to: Use::new(conversation, *retention, skew),
+                    turns: with_roles(turns)?,
+                    replaces: replaces.iter().map(|id| name(id)).collect(),
+                    max_turns: count(*max_turns),
+                }
+            }
+            Change::StandIn { conversation, turns, id, run, retention } => Self::StandIn {
+                to: Use::new(conversation, *retention, skew),
                 turns: with_roles(turns)?,
                 stand_in: name(id),
                 of_run: name(run),

@@ -29,7 +29,8 @@ pub(super) async fn migrate(server: &Server, connection: &mut PgConnection) -> R
     }
     let mut tx = connection.begin().await?;
     tx.execute("SELECT pg_advisory_xact_lock(hashtextextended('callboard schema', 0))").await?;
-    let (found, known) = (version(&mut tx).await?, MIGRATIONS.len());
+    let found = version(&mut tx).await?;
+    let known = MIGRATIONS.len();
     let pending = MIGRATIONS.get(found..).ok_or(Fault::TooNew { found, known })?;
     if !pending.is_empty() {
         for statements in pending.iter().chain(&FUNCTIONS) {

@@ -141,7 +141,8 @@ impl Server {
     }
 
     pub(super) fn explain(&self, fault: impl Into<Fault>) -> StoreError {
-        let (host, port) = (self.0.get_host(), self.0.get_port());
+        let host = self.0.get_host();
+        let port = self.0.get_port();
         StoreError::Storage(format!("the PostgreSQL store at {host}:{port} {}", fault.into()))
     }
 }

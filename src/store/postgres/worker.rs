@@ -67,7 +67,8 @@ pub(super) struct WorkerThread(StoreThread<UnboundedSender<Job>>);
 impl WorkerThread {
     /// Returns once the database is ready for use.
     pub(super) fn spawn(worker: Arc<Worker>) -> Result<Self, Fault> {
-        let ((queue, jobs), (opened, opening)) = (unbounded_channel(), mpsc::channel());
+        let (queue, jobs) = unbounded_channel();
+        let (opened, opening) = mpsc::channel();
         let thread = StoreThread::spawn(queue, move || {
             let ready = || drop(opened.send(Ok(())));
             let served = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -98,7 +99,7 @@ async fn serve(
     ready();
     tokio::select! {
         () = Lane::new(worker.clone(), jobs).serve() => {}
-        () = leases::keep(worker, connection) => {}
+        () = leases::retention(worker, connection) => {}
         () = notices::hear(worker, listener) => {}
     }
     Ok(())

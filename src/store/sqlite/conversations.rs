@@ -7,13 +7,13 @@ use super::owners::OwnerId;
 use super::transaction::{Json, Millis, Tx, count, json};
 use crate::llm::{Role, Turn};
 use crate::store::conversation::trim_by_role;
-use crate::store::{Change, Keep, Turns};
+use crate::store::{Change, Retention, Turns};
 
-pub(super) fn read(tx: &Tx, id: &str, keep: Keep) -> Result<Turns, Fault> {
-    let Some(seq) = find(tx, id, keep)? else { return Ok(Turns::default()) };
+pub(super) fn read(tx: &Tx, id: &str, retention: Retention) -> Result<Turns, Fault> {
+    let Some(seq) = find(tx, id, retention)? else { return Ok(Turns::default()) };
     // With no rule that goes by use, a read spares itself the write lock and the sync.
-    if keep.ttl.is_some() || keep.max_conversations.is_some() {
-        touch(tx, seq, keep)?;
+    if retention.ttl.is_some() || retention.max_conversations.is_some() {
+        touch(tx, seq, retention)?;
     }
     let sql = "SELECT turn FROM turns WHERE conversation = ? ORDER BY seq";
     let mut turns = tx.all(sql, [seq], |row| json(row, 0))?;
@@ -38,7 +38,9 @@ fn stand_ins(tx: &Tx, seq: i64) -> Result<Vec<StandIn>, Fault> {
         FROM stand_ins LEFT JOIN runs ON runs.id = run
         WHERE conversation = ? ORDER BY stand_ins.seq";
     tx.all(sql, [seq], |row| {
-        let (id, turns, run) = (row.get(0)?, json(row, 1)?, row.get(2)?);
+        let id = row.get(0)?;
+        let turns = json(row, 1)?;
+        let run = row.get(2)?;
         Ok(StandIn { id, turns, run, owner: row.get(3)?, has_ended: row.get(4)? })
     })
 }
@@ -50,8 +52,8 @@ pub(super) fn apply(tx: &Tx, change: &Change) -> Result<(), Fault> {
             tx.hasten_scrub();
             Ok(())
         }
-        Change::Append { conversation, turns, replaces, max_turns, keep } => {
-            edit(tx, conversation, *keep, |seq| {
+        Change::Append { conversation, turns, replaces, max_turns, retention } => {
+            edit(tx, conversation, *retention, |seq| {
                 let sql = "DELETE FROM stand_ins WHERE conversation = ? AND id = ?";
                 replaces.iter().try_for_each(|id| tx.execute(sql, (seq, id)).map(drop))?;
                 for left in stand_ins(tx, seq)?.iter().filter(|it| it.has_ended) {
@@ -62,9 +64,9 @@ pub(super) fn apply(tx: &Tx, change: &Change) -> Result<(), Fault> {
                 trim(tx, seq, *max_turns)
             })
         }
-        Change::StandIn { conversation, turns, id, run, keep } => {
+        Change::StandIn { conversation, turns, id, run, retention } => {
             let sql = "REPLACE INTO stand_ins (conversation, id, run, turns) VALUES (?, ?, ?, ?)";
-            edit(tx, conversation, *keep, |seq| {
+            edit(tx, conversation, *retention, |seq| {
                 tx.execute(sql, (seq, id, run, Json(turns))).map(drop)
             })
         }
@@ -74,35 +76,35 @@ pub(super) fn apply(tx: &Tx, change: &Change) -> Result<(), Fault> {
 fn edit(
     tx: &Tx,
     id: &str,
-    keep: Keep,
+    retention: Retention,
     change: impl FnOnce(i64) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let known = find(tx, id, keep)?;
+    let known = find(tx, id, retention)?;
     let seq = known.map_or_else(|| add(tx, id), Ok)?;
-    touch(tx, seq, keep)?;
+    touch(tx, seq, retention)?;
     change(seq)?;
-    keep.max_conversations.filter(|_| known.is_none()).map_or(Ok(()), |max| evict(tx, max))
+    retention.max_conversations.filter(|_| known.is_none()).map_or(Ok(()), |max| evict(tx, max))
 }
 
 /// Erases a batch of those past their `ttl`, and says whether more may be left.
-pub(super) fn expire(tx: &Tx, keep: Keep) -> Result<bool, Fault> {
-    let Some(ttl) = keep.ttl else { return Ok(false) };
-    tx.erase_batch("conversations", "used_at <= ?", keep.now.before(ttl))
+pub(super) fn expire(tx: &Tx, retention: Retention) -> Result<bool, Fault> {
+    let Some(ttl) = retention.ttl else { return Ok(false) };
+    tx.erase_batch("conversations", "used_at <= ?", retention.now.before(ttl))
 }
 
 /// A conversation that is within its `ttl`.
-fn find(tx: &Tx, id: &str, keep: Keep) -> Result<Option<i64>, Fault> {
-    if let (true, Some(ttl)) = (expire(tx, keep)?, keep.ttl) {
+fn find(tx: &Tx, id: &str, retention: Retention) -> Result<Option<i64>, Fault> {
+    if let (true, Some(ttl)) = (expire(tx, retention)?, retention.ttl) {
         let sql = "DELETE FROM conversations WHERE id = ? AND used_at <= ?";
-        tx.erase(sql, (id, Millis(keep.now.before(ttl))))?;
+        tx.erase(sql, (id, Millis(retention.now.before(ttl))))?;
     }
     tx.value("SELECT seq FROM conversations WHERE id = ?", [id])
 }
 
-fn touch(tx: &Tx, seq: i64, keep: Keep) -> Result<(), Fault> {
+fn touch(tx: &Tx, seq: i64, retention: Retention) -> Result<(), Fault> {
     let sql = "UPDATE conversations
         SET used_at = ?, recency = (SELECT max(recency) + 1 FROM conversations) WHERE seq = ?";
-    tx.execute(sql, (Millis(keep.now), seq)).map(drop)
+    tx.execute(sql, (Millis(retention.now), seq)).map(drop)
 }
 
 fn add(tx: &Tx, id: &str) -> Result<i64, Fault> {

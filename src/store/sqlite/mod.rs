@@ -59,9 +59,9 @@ impl Backend for SqliteStore {
         self.path.parent()
     }
 
-    fn history(&self, conversation: &str, keep: Keep) -> Pending<Turns> {
+    fn history(&self, conversation: &str, retention: Retention) -> Pending<Turns> {
         let conversation = conversation.to_owned();
-        self.submit(move |tx| conversations::read(tx, &conversation, keep))
+        self.submit(move |tx| conversations::read(tx, &conversation, retention))
     }
 
     fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()> {
@@ -149,9 +149,9 @@ impl Backend for SqliteStore {
         self.submit(move |tx| records::claimable(tx, &group, now, limit))
     }
 
-    fn prune(&self, ended_before: Timestamp, keep: Keep) -> Pending<bool> {
+    fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool> {
         self.submit(move |tx| {
-            let more = conversations::expire(tx, keep)?
+            let more = conversations::expire(tx, retention)?
                 | tx.erase_batch("runs", "ended_at < ?", ended_before)?
                 | tx.erase_batch("inputs", "stray AND expires_at < ?", ended_before)?;
             tx.hasten_scrub();

@@ -142,7 +142,8 @@ fn take(tx: &Tx, id: &str, standing: &Standing) -> Result<Option<Claim>, Fault> 
             idempotency_key, queue_key, started_at
         FROM runs LEFT JOIN starts ON run = seq LEFT JOIN definitions ON definitions.id = definition
         WHERE seq = ?";
-    let (steps, cancel_requested) = (records::steps(tx, id)?, standing.cancel_requested);
+    let steps = records::steps(tx, id)?;
+    let cancel_requested = standing.cancel_requested;
     let run = tx.first(sql, [standing.seq], read_start)?;
     Ok(run.map(|run| Claim::Taken { run: Box::new(run), steps, cancel_requested }))
 }

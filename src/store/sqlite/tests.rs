@@ -97,7 +97,8 @@ async fn new_folders_and_files_are_private() {
 
 #[tokio::test]
 async fn many_may_open_a_new_file_at_once() {
-    let (folder, barrier) = (Folder::default(), Barrier::new(8));
+    let folder = Folder::default();
+    let barrier = Barrier::new(8);
     thread::scope(|scope| {
         for run in ["a", "b", "c", "d", "e", "f", "g", "h"] {
             scope.spawn(|| {
@@ -183,7 +184,8 @@ async fn a_held_lock_fails_writes_and_leaves_reads_alone() {
 #[tokio::test]
 async fn a_run_that_could_not_be_given_up_is_given_up_later() {
     let folder = Folder::default();
-    let (store, other) = (folder.store(Duration::from_millis(20)), folder.open());
+    let store = folder.store(Duration::from_millis(20));
+    let other = folder.open();
     start(&store, "r").await;
     let holder = folder.outsider("BEGIN IMMEDIATE");
     assert_says(store.release("r").await, "locked");

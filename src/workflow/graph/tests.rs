@@ -39,7 +39,8 @@ fn check(nodes: &str, edges: Option<&str>) -> (Graph, Vec<String>) {
             |[from, to, port]| json!({"source": from, "target": to, "sourcePort": port}),
         );
     }
-    let (document, mut faults) = (Document::from_value("", file), Vec::new());
+    let document = Document::from_value("", file);
+    let mut faults = Vec::new();
     let workflow =
         read_shape(&document, "w", &Settings::default(), &mut faults).workflows.remove(0);
     let Body::Graph(edges) = &workflow.body else { panic!("not a graph") };

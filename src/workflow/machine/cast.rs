@@ -93,7 +93,8 @@ impl<'a> Cast<'a> {
         if methods.contains(&method) {
             return Ok(());
         }
-        let (hint, all) = (did_you_mean(method, methods.iter().copied()), methods.join(", "));
+        let hint = did_you_mean(method, methods.iter().copied());
+        let all = methods.join(", ");
         Err(format!("unknown method '{}'{hint}; actor '{name}' has {all}", method.escape_debug()))
     }
 

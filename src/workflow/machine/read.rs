@@ -62,7 +62,8 @@ pub(crate) fn read_machine(
 
 impl MachineReader<'_> {
     fn machine(mut self, file: &Fields<'_>) -> Option<Machine> {
-        let (this, params) = (self.cast.add_this(), self.params(file));
+        let this = self.cast.add_this();
+        let params = self.params(file);
         let output = file.get("output").map(template);
         let output = output.and_then(|output| self.accept(&file.place.key("output"), output));
         let templates = output.iter().flat_map(JsonTemplate::templates);
@@ -90,7 +91,8 @@ impl MachineReader<'_> {
     /// Which of `states`, `steps` and `transitions` the file has.
     fn form(&mut self, file: &Fields<'_>) -> Option<&'static str> {
         let mut forms = MACHINE_KEYS.iter().copied().filter(|key| file.map.contains_key(*key));
-        let (form, most) = (forms.next()?, self.reader.max_nodes);
+        let form = forms.next()?;
+        let most = self.reader.max_nodes;
         for other in forms {
             self.reader.fault(&file.place.key(other), format!("use {form} or {other}, not both"));
         }
@@ -111,7 +113,8 @@ impl MachineReader<'_> {
     }
 
     fn params(&mut self, file: &Fields<'_>) -> Map<String, Value> {
-        let (place, mut defaults) = (file.place.key("params"), Map::new());
+        let place = file.place.key("params");
+        let mut defaults = Map::new();
         let params = file.get("params").and_then(|p| self.reader.map(p, place.clone(), "params"));
         for (name, param) in params.into_iter().flat_map(|params| params.map) {
             name.split('.')
@@ -133,7 +136,9 @@ impl MachineReader<'_> {
 
     /// The `states` form: each state has one step, which leads to the next.
     fn sequence(&mut self, file: &Fields<'_>) -> Option<(Vec<State>, Vec<Step>, Vec<String>)> {
-        let (mut states, mut steps, mut sources) = (Vec::new(), Vec::new(), Vec::new());
+        let mut states = Vec::new();
+        let mut steps = Vec::new();
+        let mut sources = Vec::new();
         for (number, (name, state)) in file.get("states")?.as_object()?.iter().enumerate() {
             let mut step = Step { to: number + 1, ..Step::default() };
             let place = file.place.key("states").key(name);
@@ -151,14 +156,17 @@ impl MachineReader<'_> {
 
     /// The `steps` form. Also gives each step's pattern as it was written.
     fn table(&mut self, file: &Fields<'_>, key: &str) -> (Vec<State>, Vec<Step>, Vec<String>) {
-        let (place, items) = (file.place.key(key), self.reader.list(file, key));
+        let place = file.place.key(key);
+        let items = self.reader.list(file, key);
         self.declare_children(items, &place);
-        let (mut routes, mut steps) = (Vec::new(), Vec::new());
+        let mut routes = Vec::new();
+        let mut steps = Vec::new();
         for (index, item) in items.iter().enumerate() {
             let Some(fields) = self.reader.map(item, place.index(index), "a step") else {
                 continue;
             };
-            let (step, place) = (self.step(&fields), fields.place.key("states"));
+            let step = self.step(&fields);
+            let place = fields.place.key("states");
             if let Some(route) = self.accept(&place, read_route(fields.get("states"), &place)) {
                 routes.push(route);
                 steps.push(step);
@@ -194,8 +202,8 @@ impl MachineReader<'_> {
         if fields.get("breakpoint").is_some_and(|breaks| *breaks != false) {
             self.reader.refuse(fields, &["breakpoint"]);
         }
-        let (label, condition) =
-            (self.reader.text(fields, "label"), self.reader.text(fields, "when"));
+        let label = self.reader.text(fields, "label");
+        let condition = self.reader.text(fields, "when");
         let when = condition.as_deref().and_then(|text| {
             let parsed = Expression::parse_open(text).map_err(|error| format!("when: {error}"));
             self.accept(&fields.place.key("when"), parsed)
@@ -241,7 +249,8 @@ impl MachineReader<'_> {
 
         let name = name?;
         let found = self.cast.find(&name);
-        let ((actor, role), method) = (self.accept(&fields.place.key("actor"), found)?, method?);
+        let (actor, role) = self.accept(&fields.place.key("actor"), found)?;
+        let method = method?;
         self.accept(&fields.place.key(words.method), self.cast.check_method(&name, role, &method))?;
         let op = read_op(role, &method, fields.get(words.arguments));
         let op = op.map_err(|mistake| format!("{name}.{method}: {mistake}"));
@@ -282,7 +291,8 @@ fn read_route(states: Option<&Value>, place: &Place) -> Result<Route, String> {
     let Some([from, to]) = pair.map(Vec::as_slice) else {
         return Err("states must be [from, to]".into());
     };
-    let (written, to) = (as_text(from).into_owned(), as_text(to).into_owned());
+    let written = as_text(from).into_owned();
+    let to = as_text(to).into_owned();
     refuse_jexl(&to)?;
     Ok(Route { from: Pattern::parse(&written)?, written, to, place: place.clone() })
 }

@@ -22,7 +22,8 @@ pub(super) struct Route {
 
 /// The states that can be reached, nearest first. Points each of `steps` at its next state.
 pub(super) fn connect(routes: &[Route], steps: &mut [Step]) -> Vec<State> {
-    let (mut by_name, mut broad) = (HashMap::<&str, Vec<usize>>::new(), Vec::new());
+    let mut by_name = HashMap::<&str, Vec<usize>>::new();
+    let mut broad = Vec::new();
     for (step, route) in routes.iter().enumerate() {
         match &route.from {
             Pattern::Named(names) => {
@@ -31,7 +32,8 @@ pub(super) fn connect(routes: &[Route], steps: &mut [Step]) -> Vec<State> {
             _ => broad.push(step),
         }
     }
-    let (mut names, mut numbers) = (vec![START], HashMap::from([(START, 0)]));
+    let mut names = vec![START];
+    let mut numbers = HashMap::from([(START, 0)]);
     let mut states = Vec::new();
     while let Some(&name) = names.get(states.len()) {
         let exits = (name != END).then(|| {
@@ -82,7 +84,8 @@ pub(super) fn report_unreachable(reader: &mut Reader<'_>, routes: &[Route], stat
             if name == END {
                 reader.fault(&route.place, "no step can start from 'end', where a run is over");
             } else if !reached.contains_key(name.as_str()) {
-                let (shown, hint) = (name.escape_debug(), did_you_mean(name, stuck.clone()));
+                let shown = name.escape_debug();
+                let hint = did_you_mean(name, stuck.clone());
                 reader.fault(&route.place, format!("state '{shown}' is unreachable{hint}"));
             }
         }

@@ -5,7 +5,8 @@ use crate::workflow::{Document, read_shape};
 
 /// Each as `line: message`.
 fn mistakes(yaml: &str) -> Vec<String> {
-    let (document, settings) = (Document::parse("m.yaml", yaml).unwrap(), Settings::default());
+    let document = Document::parse("m.yaml", yaml).unwrap();
+    let settings = Settings::default();
     let mut faults = Vec::new();
     for shape in read_shape(&document, "m", &settings, &mut faults).workflows {
         read_machine(&document, &shape, &Registered::new(), &settings, &mut faults);

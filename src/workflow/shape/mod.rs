@@ -185,7 +185,8 @@ impl Reader<'_> {
     }
 
     fn check_size(&mut self, fields: &Fields<'_>) -> Option<()> {
-        let (nodes, edges) = (self.max_nodes, self.max_nodes.saturating_mul(EDGES_PER_NODE));
+        let nodes = self.max_nodes;
+        let edges = self.max_nodes.saturating_mul(EDGES_PER_NODE);
         let count = |key| fields.get(key).and_then(Value::as_array).map_or(0, Vec::len);
         for (key, limit) in [("nodes", nodes), ("edges", edges)] {
             if count(key) > limit {

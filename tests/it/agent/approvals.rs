@@ -45,7 +45,8 @@ async fn the_model_can_ask_a_person() {
         "ask_for_input",
         json!({ "prompt": "Colour?", "kind": "CHOICE", "options": ["red", "blue"] }),
     );
-    let (model, runtime) = (MockModel::replying([ask, done()]).await, runtime());
+    let model = MockModel::replying([ask, done()]).await;
+    let runtime = runtime();
     let (run, waiting) =
         run_to_question(&runtime, &agent(&model, json!({ "allowAskInput": true }))).await;
     runtime.answer(&waiting.inputs[0].id, "blue", &operator()).await.unwrap();

@@ -49,8 +49,8 @@ fn charging_agent(model: &MockModel, options: Value) -> Workflow {
 
 #[tokio::test]
 async fn a_function_has_its_types_schema_and_gets_the_input_and_a_key() {
-    let (model, (charge, seen)) =
-        (MockModel::replying([charging(5), charging(-5), done()]).await, charge());
+    let model = MockModel::replying([charging(5), charging(-5), done()]).await;
+    let (charge, seen) = charge();
     let report = run_on(&runtime_with(charge), &charging_agent(&model, json!({}))).await;
 
     let function = &model.requests()[0].body["tools"][0]["function"];
@@ -80,9 +80,10 @@ fn a_function_runs_on_the_applications_tokio_runtime() {
 
 #[tokio::test]
 async fn require_approval_covers_functions() {
-    let (model, (charge, seen)) = (MockModel::replying([charging(5), done()]).await, charge());
-    let (runtime, flow) =
-        (runtime_with(charge), charging_agent(&model, json!({ "requireApproval": ["charge"] })));
+    let model = MockModel::replying([charging(5), done()]).await;
+    let (charge, seen) = charge();
+    let runtime = runtime_with(charge);
+    let flow = charging_agent(&model, json!({ "requireApproval": ["charge"] }));
     let (run, waiting) = run_to_question(&runtime, &flow).await;
     assert_eq!(
         (&waiting.inputs[0].context["arguments"]["amount"], seen.lock().len()),
@@ -105,8 +106,8 @@ async fn after_an_unknown_outcome_the_tool_needs_approval() {
     for (amount, limit, cause) in
         [(0, Duration::from_millis(1), "timed out"), (13, PATIENCE, "unlucky")]
     {
-        let (model, (charge, _)) =
-            (MockModel::replying([charging(amount), charging(5), done()]).await, charge());
+        let model = MockModel::replying([charging(amount), charging(5), done()]).await;
+        let (charge, _) = charge();
         let runtime = runtime_with(charge.timeout(limit));
         let (run, waiting) = run_to_question(&runtime, &charging_agent(&model, json!({}))).await;
         let told = &last_heard(&model)[2];
@@ -119,8 +120,8 @@ async fn after_an_unknown_outcome_the_tool_needs_approval() {
 
 #[tokio::test]
 async fn an_idempotent_function_is_sent_again_with_the_same_key_and_needs_no_approval() {
-    let (model, (charge, seen)) =
-        (MockModel::replying([charging(13), charging(5), done()]).await, charge());
+    let model = MockModel::replying([charging(13), charging(5), done()]).await;
+    let (charge, seen) = charge();
     payload(&run_on(&runtime_with(charge.idempotent()), &charging_agent(&model, json!({}))).await);
     let keys = Vec::from_iter(seen.lock().iter().map(|call| call.step_id.clone()));
     assert!(

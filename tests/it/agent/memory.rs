@@ -9,8 +9,8 @@ const REFUNDED: [&str; 3] = ["user: Help", "assistant: refund", "tool: refunded 
 #[tokio::test]
 async fn the_next_turn_sees_tool_calls_and_another_conversation_sees_nothing() {
     for runtime in with_and_without_a_store() {
-        let (tools, model) =
-            (ToolServer::start().await, MockModel::replying([refund(), done()]).await);
+        let tools = ToolServer::start().await;
+        let model = MockModel::replying([refund(), done()]).await;
         let flow = remembering(&model, shop(&tools, json!({})));
         assert_eq!(run_on(&runtime, &flow).await.results[0].metadata["sessionId"], "ada");
         run_on(&runtime, &flow).await;
@@ -38,12 +38,14 @@ async fn session_memory_reads_the_same_conversation() {
 
 #[tokio::test]
 async fn max_turns_drops_whole_exchanges_and_examples_are_not_stored() {
-    let (tools, model) = (ToolServer::start().await, MockModel::replying([refund(), done()]).await);
+    let tools = ToolServer::start().await;
+    let model = MockModel::replying([refund(), done()]).await;
     let options = json!({
         "memory": { "sessionId": "ada", "maxTurns": 5 },
         "messages": [{ "role": "user", "content": "Example" }],
     });
-    let (flow, runtime) = (agent(&model, merged(shop(&tools, json!({})), options)), runtime());
+    let flow = agent(&model, merged(shop(&tools, json!({})), options));
+    let runtime = runtime();
     for _ in 0..3 {
         run_on(&runtime, &flow).await;
     }
@@ -56,7 +58,8 @@ async fn max_turns_drops_whole_exchanges_and_examples_are_not_stored() {
 #[tokio::test]
 async fn a_call_is_remembered_when_the_run_fails_later_but_an_unanswered_turn_is_not() {
     for runtime in with_and_without_a_store() {
-        let (tools, down) = (ToolServer::start().await, || ModelReply::error(400, "down"));
+        let tools = ToolServer::start().await;
+        let down = || ModelReply::error(400, "down");
         let model = MockModel::replying([down(), refund(), down(), done()]).await;
         let flow = remembering(&model, shop(&tools, json!({})));
         assert_fails(&run_on(&runtime, &flow).await, "down");
@@ -69,7 +72,8 @@ async fn a_call_is_remembered_when_the_run_fails_later_but_an_unanswered_turn_is
 #[tokio::test]
 async fn a_call_cut_off_by_a_cancel_is_remembered_as_unknown_and_needs_approval_next_time() {
     for runtime in with_and_without_a_store() {
-        let (tools, model) = (ToolServer::start().await, MockModel::replying([refund()]).await);
+        let tools = ToolServer::start().await;
+        let model = MockModel::replying([refund()]).await;
         let flow = remembering(&model, shop(&tools, json!({})));
         tools.hold();
         let run = runtime.start(&flow, input()).await.unwrap();
@@ -96,8 +100,8 @@ async fn approve(runtime: &Runtime, waiting: &RunReport, order: u32) {
 #[tokio::test]
 async fn a_call_is_remembered_when_the_run_is_cancelled_while_another_waits_for_a_person() {
     for runtime in with_and_without_a_store() {
-        let (tools, model) =
-            (ToolServer::start().await, MockModel::replying([two_refunds(), done()]).await);
+        let tools = ToolServer::start().await;
+        let model = MockModel::replying([two_refunds(), done()]).await;
         let flow = remembering(&model, shop(&tools, json!({ "requireApproval": ["refund"] })));
         let (mut run, waiting) = run_to_question(&runtime, &flow).await;
         approve(&runtime, &waiting, 7).await;
@@ -117,8 +121,8 @@ async fn a_call_is_remembered_when_the_run_is_cancelled_while_another_waits_for_
 #[tokio::test]
 async fn a_stored_run_that_rests_between_approvals_remembers_each_call_once() {
     let [_, runtime] = with_and_without_a_store();
-    let (tools, model) =
-        (ToolServer::start().await, MockModel::replying([two_refunds(), done()]).await);
+    let tools = ToolServer::start().await;
+    let model = MockModel::replying([two_refunds(), done()]).await;
     let flow = remembering(&model, shop(&tools, json!({ "requireApproval": ["refund"] })));
     let (mut run, waiting) = run_to_question(&runtime, &flow).await;
     approve(&runtime, &waiting, 7).await;

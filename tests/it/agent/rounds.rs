@@ -91,7 +91,8 @@ async fn a_server_with_failure_mode_error_fails_the_agent() {
 #[tokio::test]
 async fn reaching_max_rounds_fails_and_runs_no_call_that_the_model_could_not_hear_of() {
     for (options, rounds) in [(json!({}), 10), (json!({ "maxRounds": 2 }), 2)] {
-        let (tools, model) = (ToolServer::start().await, MockModel::replying([refund()]).await);
+        let tools = ToolServer::start().await;
+        let model = MockModel::replying([refund()]).await;
         let report = run(&agent(&model, merged(shop(&tools, json!({})), options))).await;
         assert_fails(&report, &format!("maxRounds ({rounds})"));
         assert_eq!((model.calls(), tools.calls().len()), (rounds, rounds - 1));

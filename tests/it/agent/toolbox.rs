@@ -15,8 +15,8 @@ async fn server(label: &'static str, names: &[&str], schema: Value) -> Value {
     let tool =
         |name| serde_json::from_value(json!({ "name": name, "inputSchema": schema })).unwrap();
     let handler = Labelled(label, names.iter().map(tool).collect());
-    let (sessions, config) =
-        (Arc::new(LocalSessionManager::default()), StreamableHttpServerConfig::default());
+    let sessions = Arc::new(LocalSessionManager::default());
+    let config = StreamableHttpServerConfig::default();
     let service = StreamableHttpService::new(move || Ok(handler.clone()), sessions, config);
     json!({ "url": serve(axum::Router::new().route_service("/mcp", service)).await + "/mcp" })
 }
@@ -92,7 +92,8 @@ async fn approval_follows_the_server_when_names_clash() {
         json!({ "requireApproval": ["drop"] }),
     );
     let servers = json!({ "test": server("test", &["drop"], any).await, "prod": careful });
-    let (model, runtime) = (model_that_calls_every_tool().await, runtime());
+    let model = model_that_calls_every_tool().await;
+    let runtime = runtime();
     let (run, waiting) =
         run_to_question(&runtime, &agent(&model, json!({ "servers": servers }))).await;
     runtime.answer(&waiting.inputs[0].id, "reject", &operator()).await.unwrap();
@@ -122,7 +123,8 @@ async fn bound_arguments_are_hidden_keep_their_type_and_beat_the_models() {
     let both = calls([("refund", json!({ "customer": "bob" })), ("echo", json!({ "text": "x" }))]);
     let model = MockModel::with(move |_, number| [both.clone(), done()][number % 2].clone()).await;
     let bind = json!({ "bind": { "customer": "${start.user}", "order": "${start.order}" } });
-    let (flow, runtime) = (agent(&model, shop(&tools, bind)), runtime());
+    let flow = agent(&model, shop(&tools, bind));
+    let runtime = runtime();
     for (user, order) in [("ada", 7), ("${start.order}", 8)] {
         let input = json!({ "message": "Help", "user": user, "order": order });
         payload(&in_time(runtime.run(&flow, input)).await.unwrap());
@@ -138,7 +140,8 @@ async fn bound_arguments_are_hidden_keep_their_type_and_beat_the_models() {
 
 #[tokio::test]
 async fn a_mistake_that_would_weaken_a_rule_fails_before_the_model_is_called() {
-    let (tools, model) = (ToolServer::start().await, MockModel::replying([refund()]).await);
+    let tools = ToolServer::start().await;
+    let model = MockModel::replying([refund()]).await;
     let of_the_agent = merged(shop(&tools, json!({})), json!({ "requireApproval": ["refnud"] }));
     for (options, cause) in [
         (shop(&tools, json!({ "bind": { "custmer": "ada" } })), "bind names 'custmer'"),

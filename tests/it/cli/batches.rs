@@ -174,7 +174,8 @@ async fn only_resume_reprints_and_only_rows_that_are_unchanged() {
 
 #[tokio::test]
 async fn a_failed_row_runs_again_unless_its_tool_has_run() {
-    let (tools, mended) = (ToolServer::start().await, Arc::new(AtomicBool::new(false)));
+    let tools = ToolServer::start().await;
+    let mended = Arc::new(AtomicBool::new(false));
     let fails_on = async |word: &'static str| {
         let mended = mended.clone();
         MockModel::with(move |request, _| match request["messages"][0]["content"] == word {

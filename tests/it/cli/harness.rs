@@ -81,11 +81,13 @@ impl Project {
         let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         rustix::io::fcntl_setfd(&ours, rustix::io::FdFlags::CLOEXEC).unwrap();
         pty::grantpt(&ours).and_then(|()| pty::unlockpt(&ours)).unwrap();
-        let (name, flags) = (pty::ptsname(&ours, []).unwrap(), OFlags::NOCTTY | OFlags::CLOEXEC);
+        let name = pty::ptsname(&ours, []).unwrap();
+        let flags = OFlags::NOCTTY | OFlags::CLOEXEC;
         let theirs = || rustix::fs::open(&*name, flags | OFlags::RDWR, Mode::empty()).unwrap();
         let mut command = self.command(line);
         command.env("TERM", "xterm").stdin(theirs()).stdout(theirs()).stderr(theirs());
-        let (mut process, ours) = (Process::start(&mut command), File::from(ours));
+        let mut process = Process::start(&mut command);
+        let ours = File::from(ours);
         process.stdout = Heard::from(Some(ours.try_clone().unwrap()));
         process.stdin = Some(Box::new(ours));
         process
@@ -124,7 +126,8 @@ impl Process {
     pub fn start(command: &mut Command) -> Self {
         let mut child = command.spawn().unwrap();
         let stdin = child.stdin.take().map(|pipe| Box::new(pipe) as _);
-        let (stdout, stderr) = (Heard::from(child.stdout.take()), Heard::from(child.stderr.take()));
+        let stdout = Heard::from(child.stdout.take());
+        let stderr = Heard::from(child.stderr.take());
         Self { child, stdin, stdout, stderr }
     }
 

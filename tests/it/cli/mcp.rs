@@ -8,7 +8,8 @@ use crate::support::*;
 
 #[tokio::test]
 async fn tools_are_listed_and_called() {
-    let (server, project) = (ToolServer::start().await, Project::new());
+    let server = ToolServer::start().await;
+    let project = Project::new();
     let run = async |command: &str, rest: &str| {
         project.run(&format!("{command} {} {rest}", server.url)).await
     };
@@ -31,7 +32,8 @@ async fn a_token_is_given_by_reference_and_never_shown() {
         let [token, team] = ["authorization", "x-team"].map(|name| headers[name].to_str().unwrap());
         (StatusCode::FORBIDDEN, format!("{team} sent {} bytes: {token}", token.len()))
     };
-    let (url, project) = (serve(axum::Router::new().fallback(echo_token)).await, Project::new());
+    let url = serve(axum::Router::new().fallback(echo_token)).await;
+    let project = Project::new();
     project.write(".env", "CALLBOARD_SECRET_CRM=planted-token");
     let ended =
         project.run(&format!("tools {url} --token decrypted:crm --header X-Team=ops")).await;
@@ -62,7 +64,8 @@ async fn an_approval_is_not_used_up_where_the_server_cannot_start() {
     let config = json!({ "command": "sh", "args": ["server.sh", "ran"], "tool": "show", "requireApproval": "*", "budget": { "maxCalls": 1 } });
     let project = Project::with(&json!({ "type": "MCP_TOOL_CALL", "config": config }));
     let waiting = project.run("run flow.json --json").await.exits(3).json();
-    let (run, question) = (text(&waiting["runId"]), text(&waiting["inputs"][0]["id"]));
+    let run = text(&waiting["runId"]);
+    let question = text(&waiting["inputs"][0]["id"]);
     let stuck = project.run(&format!("answer {question} approve")).await.exits(1);
     stuck.notes("server.sh").notes(&format!("callboard resume {run}"));
     project.write("server.sh", include_str!("server.sh"));

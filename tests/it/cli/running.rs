@@ -111,7 +111,8 @@ async fn answers_that_stream_at_once_are_not_mixed() {
 
 #[tokio::test]
 async fn a_state_machine_prints_each_line_once_and_shows_what_failed() {
-    let (model, broken) = (MockModel::echo().await, ModelReply::error(400, "no such model"));
+    let broken = ModelReply::error(400, "no such model");
+    let model = MockModel::echo().await;
     let nodes = [
         llm("ask", &model, json!({})),
         llm("bad", &MockModel::replying([broken]).await, json!({})),
@@ -199,7 +200,8 @@ async fn chat_keeps_one_conversation_across_lines_and_processes() {
 #[tokio::test]
 async fn a_signal_leaves_the_run_to_be_resumed_without_its_file() {
     for (signal, code) in [(Signal::INT, 130), (Signal::TERM, 143)] {
-        let (first, second) = (MockModel::echo().await, MockModel::echo().await);
+        let first = MockModel::echo().await;
+        let second = MockModel::echo().await;
         let last = llm("second", &second, json!({ "prompt": "${payload.content}" }));
         let project = Project::with(&json!({ "nodes": [llm("first", &first, json!({})), last] }));
         second.hold();

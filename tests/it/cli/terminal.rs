@@ -14,7 +14,8 @@ const DEFUSED: &str = r"a\u001b[2J\u009bb\u000dc\u202ed\u200be";
 
 #[tokio::test]
 async fn it_asks_in_place_with_the_whole_arguments_until_the_answer_is_valid() {
-    let (tools, customer) = (ToolServer::start().await, "long".repeat(500));
+    let tools = ToolServer::start().await;
+    let customer = "long".repeat(500);
     let project = Project::with(&refunding_agent(&tools, &customer, json!({})).await.0);
     for store in ["memory", "my.db"] {
         let before = tools.calls().len();

@@ -40,10 +40,12 @@ pub struct Bank {
 impl Bank {
     pub async fn open() -> Self {
         let books = Arc::new(watch::Sender::new(Books::default()));
-        let (of_model, of_tools) = (books.clone(), books.clone());
+        let of_model = books.clone();
+        let of_tools = books.clone();
         let model = MockModel::with(move |request, _| {
             of_model.send_modify(|books| {
-                (books.model_calls, books.progress) = (books.model_calls + 1, books.progress + 1);
+                books.model_calls += 1;
+                books.progress += 1;
             });
             next_turn(request["messages"].as_array().unwrap())
         });
@@ -128,7 +130,8 @@ async fn serve_mcp(books: &watch::Sender<Books>, headers: &HeaderMap, request: &
         "tools/list" => json!({ "result": { "tools": [tool("pay"), tool("wire")] } }),
         "tools/call" => {
             // Work before and after the payment, so that kills fall on both sides of it.
-            let (arguments, process) = (&request["params"]["arguments"], books.borrow().process);
+            let arguments = &request["params"]["arguments"];
+            let process = books.borrow().process;
             books.send_modify(|books| books.progress += 1);
             tokio::time::sleep(Duration::from_millis(2)).await;
             books.send_modify(|books| {

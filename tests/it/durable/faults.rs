@@ -21,7 +21,8 @@ fn assert_interrupted(report: &RunReport, cause: &str) {
 
 #[tokio::test]
 async fn a_call_whose_intent_cannot_be_recorded_is_not_made_until_it_can() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let runtime = site.runtime();
     site.sql(&fail("INSERT ON steps WHEN new.key LIKE '%tool.1%'"));
     let report = in_time(runtime.run(&shop.agent(json!({})), says("refund"))).await.unwrap();
@@ -37,7 +38,8 @@ async fn a_call_whose_intent_cannot_be_recorded_is_not_made_until_it_can() {
 
 #[tokio::test]
 async fn a_call_whose_outcome_was_lost_stops_all_later_calls_and_is_asked_about() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let runtime = site.runtime();
     site.sql(&fail("UPDATE ON steps WHEN new.key LIKE '%tool.1%'"));
     let report = in_time(runtime.run(&shop.agent(json!({})), says("refund"))).await.unwrap();
@@ -49,7 +51,8 @@ async fn a_call_whose_outcome_was_lost_stops_all_later_calls_and_is_asked_about(
 
 #[tokio::test]
 async fn success_is_not_reported_before_it_is_stored() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let runtime = site.builder().resume_unfinished(true).start().unwrap();
     site.sql(&fail("UPDATE OF report ON runs"));
     let report = in_time(runtime.run(&shop.agent(json!({})), says("refund"))).await.unwrap();
@@ -64,7 +67,8 @@ async fn success_is_not_reported_before_it_is_stored() {
 
 #[tokio::test]
 async fn followers_that_wait_for_the_store_only_pause() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let runtime = site.builder().wait_for_store().start().unwrap();
     site.sql(&fail("INSERT ON steps WHEN new.key LIKE '%tool.1%'"));
     let mut run = runtime.start(&shop.agent(json!({})), says("refund")).await.unwrap();
@@ -84,7 +88,8 @@ async fn followers_that_wait_for_the_store_only_pause() {
 
 #[tokio::test]
 async fn an_answer_that_cannot_be_stored_is_refused_and_the_question_stays_open() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let runtime = site.runtime();
     let waiting = start_and_wait(&runtime, &shop.careful_agent(), says("refund")).await;
     site.sql(&fail("UPDATE ON inputs"));
@@ -97,7 +102,8 @@ async fn an_answer_that_cannot_be_stored_is_refused_and_the_question_stays_open(
 
 #[tokio::test]
 async fn nothing_starts_on_a_locked_file() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let runtime = site.runtime();
     let _holder = site.sql("BEGIN IMMEDIATE");
     let refused = in_time(runtime.start(&shop.agent(json!({})), says("refund"))).await.unwrap_err();
@@ -108,7 +114,8 @@ async fn nothing_starts_on_a_locked_file() {
 
 #[tokio::test]
 async fn a_run_with_a_damaged_journal_is_not_resumed() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let runtime = site.runtime();
     let waiting = start_and_wait(&runtime, &shop.careful_agent(), says("refund")).await;
     site.sql("UPDATE steps SET step = substr(step, 1, 40)");

@@ -6,8 +6,10 @@ use super::*;
 
 #[tokio::test]
 async fn finished_runs_leave_after_their_retention_and_all_else_stays() {
-    let (site, shop) = (Site::new(), Shop::open().await);
-    let (first, flow) = (site.runtime(), shop.careful_agent());
+    let site = Site::new();
+    let shop = Shop::open().await;
+    let first = site.runtime();
+    let flow = shop.careful_agent();
     let input = merged(says("hi"), json!({ "note": "only-in-the-run" }));
     let ended = in_time(first.run(&flow, input)).await.unwrap();
     let waiting = start_and_wait(&first, &flow, says("refund")).await;
@@ -61,8 +63,10 @@ async fn delete_ttl_and_max_sessions_take_the_text_off_the_disk() {
 
 #[tokio::test]
 async fn a_deleted_conversation_stays_in_journals_until_they_are_pruned() {
-    let (site, shop) = (Site::new(), Shop::open().await);
-    let (runtime, flow) = (site.runtime(), shop.careful_agent());
+    let site = Site::new();
+    let shop = Shop::open().await;
+    let runtime = site.runtime();
+    let flow = shop.careful_agent();
     let delete = json!({ "mode": "delete", "sessionId": "ann" });
     in_time(runtime.run(&flow, says("my-address"))).await.unwrap();
     in_time(runtime.run(&chain([node("forget", "SESSION_MEMORY", delete)]), json!({})))
@@ -80,7 +84,8 @@ async fn a_deleted_conversation_stays_in_journals_until_they_are_pruned() {
 #[tokio::test]
 async fn no_secret_reaches_the_store_even_when_a_model_and_a_tool_repeat_it() {
     const KEY: &str = "sk-\"very\"-s3cret";
-    let (site, tools) = (Site::new(), ToolServer::start().await);
+    let site = Site::new();
+    let tools = ToolServer::start().await;
     let replies = [ModelReply::call("echo", json!({ "text": KEY })), ModelReply::text(KEY)];
     let model = MockModel::replying(replies).await;
     let shop = json!({ "url": tools.url, "authToken": "decrypted:key", "requireApproval": "*" });
@@ -96,8 +101,10 @@ async fn no_secret_reaches_the_store_even_when_a_model_and_a_tool_repeat_it() {
 
 #[tokio::test]
 async fn a_request_that_held_a_secret_is_journaled_masked_and_still_recognised() {
-    let (site, model) = (Site::new(), MockModel::echo().await);
-    let (prompt, key) = ("Key ${env.CARGO_PKG_DESCRIPTION}!", "${env.CARGO_PKG_DESCRIPTION}");
+    let site = Site::new();
+    let model = MockModel::echo().await;
+    let prompt = "Key ${env.CARGO_PKG_DESCRIPTION}!";
+    let key = "${env.CARGO_PKG_DESCRIPTION}";
     let say = node("say", "LLM_CALL", model.config(json!({ "prompt": prompt, "apiKey": key })));
     let waiting =
         start_and_wait(&site.runtime(), &chain([say, question("ask", json!({}))]), json!({})).await;
@@ -130,7 +137,8 @@ impl callboard::Node for Wrap {
 async fn data_at_the_nesting_limit_is_stored_and_what_is_far_past_it_fails_its_run_alone() {
     let site = Site::new();
     let runtime = || site.builder().node_type("WRAP", |_| Some(Wrap(150))).start().unwrap();
-    let (first, wrap) = (runtime(), |id| node(id, "WRAP", json!({})));
+    let first = runtime();
+    let wrap = |id| node(id, "WRAP", json!({}));
     let load =
         |nodes| first.loader().text("deep.json", &json!({ "nodes": nodes }).to_string()).unwrap();
     let ask = question("ask", json!({ "context": { "whole": "${payload}" } }));

@@ -27,7 +27,8 @@ struct Lane {
 
 impl Lane {
     async fn new(seed: u64, kills_left: usize) -> Self {
-        let (site, bank) = (Site::new(), Bank::open().await);
+        let site = Site::new();
+        let bank = Bank::open().await;
         let file = json!({ "workflowId": "desk", "nodes": [bank.agent()] });
         std::fs::write(site.0.path().join("desk.json"), file.to_string()).unwrap();
         Self { site, bank, random: Rng::with_seed(seed), kills_left, verdicts: Vec::new() }
@@ -54,7 +55,8 @@ impl Lane {
     async fn run_until_killed(&mut self, arguments: &[&str]) -> Output {
         let early = arguments[0] != "run" && self.random.u8(..6) == 0;
         let (steps, longest) = if early { (0, 30_000) } else { (self.random.usize(1..4), 5_000) };
-        let (goal, delay) = (self.bank.progress() + steps, self.random.u64(..longest));
+        let goal = self.bank.progress() + steps;
+        let delay = self.random.u64(..longest);
         let mut child = self.command(EXEC, arguments).spawn().unwrap();
         let moment = async {
             self.bank.reach(goal).await;
@@ -76,12 +78,13 @@ impl Lane {
         self.bank.new_customer();
         let input = json!({ "user": user, "message": "settle up" }).to_string();
         let mut output = self.run_until_killed(&["run", "desk.json", "--input", &input]).await;
-        let (mut acknowledged, mut next_question) = (HashSet::new(), 0);
+        let mut acknowledged = HashSet::new();
+        let mut next_question = 0;
         let mut report = loop {
             let report = self.read(&["runs"]).await[0].take();
             assert!(report["usage"]["calls"].as_u64().unwrap() >= self.bank.calls(), "{report}");
-            let (id, open) =
-                (report["runId"].as_str().unwrap(), report["inputs"].as_array().unwrap());
+            let id = report["runId"].as_str().unwrap();
+            let open = report["inputs"].as_array().unwrap();
             assert!(open.iter().all(|input| !acknowledged.contains(&input["id"])), "{report}");
             match report["status"].as_str().unwrap() {
                 "SUCCESS" => break self.read(&["show", id]).await,

@@ -7,7 +7,8 @@ use super::*;
 #[tokio::test]
 async fn a_run_goes_on_from_its_journal_whatever_became_of_its_file() {
     for edit in [Some("nodes: []"), None] {
-        let (site, shop) = (Site::new(), Shop::open().await);
+        let site = Site::new();
+        let shop = Shop::open().await;
         let file = site.0.path().join("desk.json");
         std::fs::write(&file, shop.agent_node(approval(), json!({})).to_string()).unwrap();
         let first = site.runtime();
@@ -26,7 +27,8 @@ async fn a_run_goes_on_from_its_journal_whatever_became_of_its_file() {
 
 #[tokio::test]
 async fn a_model_call_that_was_cut_off_is_charged_and_made_again() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let first = site.runtime();
     shop.model.hold();
     let run = first.start(&shop.agent(json!({})), says("hi")).await.unwrap();
@@ -42,7 +44,8 @@ async fn a_model_call_that_was_cut_off_is_charged_and_made_again() {
 #[tokio::test]
 async fn a_budget_carries_over() {
     for budget in [json!({ "maxCalls": 1 }), json!({ "maxTokens": 15, "agent": "clerk" })] {
-        let (site, model) = (Site::new(), MockModel::echo().await);
+        let site = Site::new();
+        let model = MockModel::echo().await;
         let config = model.config(json!({ "prompt": "${start.message}", "budget": budget }));
         let call = |id| node(id, "LLM_CALL", config.clone());
         let flow = chain([call("first"), question("ask", json!({})), call("second")]);
@@ -75,7 +78,8 @@ async fn a_person_decides_on_a_call_whose_outcome_is_unknown() {
         (Answer::new("fail"), None, 1),
     ];
     for (decision, content, refunds) in cases {
-        let (site, shop) = (Site::new(), Shop::open().await);
+        let site = Site::new();
+        let shop = Shop::open().await;
         let id = cut_off_in_a_refund(&site, &shop, json!({})).await;
         let runtime = site.runtime();
         let intent = runtime.steps(&id).await.unwrap().pop().unwrap();
@@ -97,9 +101,11 @@ async fn a_person_decides_on_a_call_whose_outcome_is_unknown() {
 
 #[tokio::test]
 async fn a_new_turn_knows_of_a_call_that_was_cut_off_and_does_not_repeat_it_unasked() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let id = cut_off_in_a_refund(&site, &shop, json!({})).await;
-    let (runtime, flow) = (site.runtime(), shop.agent(json!({})));
+    let runtime = site.runtime();
+    let flow = shop.agent(json!({}));
     let ask_again = async || {
         let waiting = start_and_wait(&runtime, &flow, says("refund")).await;
         assert!(waiting.inputs[0].prompt.contains("earlier call to this tool is unknown"));
@@ -119,7 +125,8 @@ async fn a_new_turn_knows_of_a_call_that_was_cut_off_and_does_not_repeat_it_unas
 
 #[tokio::test]
 async fn a_call_that_timed_out_is_remembered_once_while_its_run_waits() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let options = json!({ "timeoutSeconds": 2, "engine": { "onError": "ROUTE" } });
     let flow = workflow(json!({
         "workflowId": "desk",
@@ -134,10 +141,12 @@ async fn a_call_that_timed_out_is_remembered_once_while_its_run_waits() {
 
 #[tokio::test]
 async fn a_new_turn_knows_only_of_the_call_that_was_approved_and_cut_off() {
-    let (site, tools) = (Site::new(), ToolServer::start().await);
+    let site = Site::new();
+    let tools = ToolServer::start().await;
     let refund = |order| ("refund".into(), json!({ "order": order, "customer": "c" }));
     let model = MockModel::with(move |_, _| ModelReply::Calls(vec![refund(1), refund(2)])).await;
-    let (shop, first) = (Shop { model, tools }, site.runtime());
+    let shop = Shop { model, tools };
+    let first = site.runtime();
     let waiting = start_and_wait(&first, &shop.careful_agent(), says("refund")).await;
     let second = waiting.inputs.iter().find(|input| input.context["arguments"]["order"] == 2);
     shop.tools.hold();
@@ -155,9 +164,11 @@ async fn a_new_turn_knows_only_of_the_call_that_was_approved_and_cut_off() {
 #[tokio::test]
 async fn a_call_that_was_cut_off_outlasts_its_run_once_and_in_its_place() {
     for server in [json!({}), json!({ "idempotent": true })] {
-        let (site, shop) = (Site::new(), Shop::open().await);
+        let site = Site::new();
+        let shop = Shop::open().await;
         let id = cut_off_in_a_refund(&site, &shop, server.clone()).await;
-        let (runtime, flow) = (site.runtime(), shop.agent(server));
+        let runtime = site.runtime();
+        let flow = shop.agent(server);
         in_time(runtime.cancel(&id)).await.unwrap();
         for message in ["hello", "bye"] {
             in_time(runtime.run(&flow, says(message))).await.unwrap();
@@ -169,7 +180,8 @@ async fn a_call_that_was_cut_off_outlasts_its_run_once_and_in_its_place() {
 
 #[tokio::test]
 async fn an_idempotent_call_is_sent_again_unasked_under_the_same_step_id() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let id = cut_off_in_a_refund(&site, &shop, json!({ "idempotent": ["refund"] })).await;
     let report = resume(&site.runtime(), &id).await;
     assert_eq!((content_of(&report), report.usage.calls), ("re: refunded order 7", 4));
@@ -179,7 +191,8 @@ async fn an_idempotent_call_is_sent_again_unasked_under_the_same_step_id() {
 
 #[tokio::test]
 async fn a_timeout_that_was_routed_round_is_not_tried_again() {
-    let (site, model) = (Site::new(), MockModel::echo().await);
+    let site = Site::new();
+    let model = MockModel::echo().await;
     model.hold();
     let engine = json!({ "engine": { "elementTimeoutMs": 50, "onError": "ROUTE" } });
     let flow = workflow(json!({
@@ -196,7 +209,8 @@ async fn a_timeout_that_was_routed_round_is_not_tried_again() {
 
 #[tokio::test]
 async fn parallel_branches_each_keep_their_own_steps_through_many_resumes() {
-    let (site, model) = (Site::new(), MockModel::echo().await);
+    let site = Site::new();
+    let model = MockModel::echo().await;
     let flow = chain([
         node("split", "SPLITTER", json!({ "itemsPath": "payload.items" })),
         node("say", "LLM_CALL", model.config(json!({ "prompt": "${payload}" }))),
@@ -232,7 +246,8 @@ async fn the_count_of_an_agents_questions_carries_over() {
 
 #[tokio::test]
 async fn listeners_of_a_resumed_run_hear_only_what_is_new() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let flow = chain([
         node("first", "LLM_CALL", shop.model.config(json!({}))),
         question("ask", json!({})),
@@ -240,7 +255,8 @@ async fn listeners_of_a_resumed_run_hear_only_what_is_new() {
     ]);
     let waiting = start_and_wait(&site.runtime(), &flow, says("hi")).await;
     let answered = site.runtime().answer(&waiting.inputs[0].id, "approve", &operator()).await;
-    let (mut run, mut heard) = (answered.unwrap().unwrap(), String::new());
+    let mut run = answered.unwrap().unwrap();
+    let mut heard = String::new();
     while let Some(event) = in_time(run.next()).await {
         match event {
             Event::Text { text, .. } => heard += &text,
@@ -253,7 +269,8 @@ async fn listeners_of_a_resumed_run_hear_only_what_is_new() {
 
 #[tokio::test]
 async fn a_waiting_run_leaves_memory_and_has_no_owner() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let runtime = site.runtime();
     let waiting = start_and_wait(&runtime, &shop.careful_agent(), says("refund")).await;
     holds_nothing(&runtime).await;
@@ -284,8 +301,10 @@ async fn a_deadline_holds_while_no_process_is_there() {
 
 #[tokio::test]
 async fn interrupted_and_overdue_runs_are_picked_up_unasked_within_their_group() {
-    let (site, shop) = (Site::new(), Shop::open().await);
-    let (first, elsewhere) = (site.runtime(), site.builder().group("other").start().unwrap());
+    let site = Site::new();
+    let shop = Shop::open().await;
+    let first = site.runtime();
+    let elsewhere = site.builder().group("other").start().unwrap();
     let overdue = chain([question("ask", json!({ "ttlSeconds": 1, "onTimeout": "CONTINUE" }))]);
     shop.model.hold();
     let foreign = elsewhere.start(&shop.agent(json!({})), says("hi")).await.unwrap();
@@ -305,7 +324,8 @@ async fn interrupted_and_overdue_runs_are_picked_up_unasked_within_their_group()
 
 #[tokio::test]
 async fn a_run_that_needs_what_this_process_lacks_is_left_for_another() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let paying = || {
         let pay = async |_: serde_json::Map<String, Value>, _| Ok::<_, String>("paid");
         site.builder().function(callboard::Function::new("refund", "Pays", pay)).start().unwrap()
@@ -321,7 +341,8 @@ async fn a_run_that_needs_what_this_process_lacks_is_left_for_another() {
 
 #[tokio::test]
 async fn shutdown_ends_every_handle() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let waiting = start_and_wait(&site.runtime(), &shop.careful_agent(), says("refund")).await;
     for delay in 0..20 {
         let runtime = site.runtime();
@@ -348,7 +369,8 @@ async fn a_handle_ends_when_the_actix_system_that_ran_it_has_gone() {
 
 #[tokio::test]
 async fn a_detached_run_without_a_store_has_a_report_at_every_moment() {
-    let (runtime, model) = (runtime(), MockModel::echo().await);
+    let runtime = runtime();
+    let model = MockModel::echo().await;
     let flow = chain([node("say", "LLM_CALL", model.config(json!({})))]);
     for _ in 0..20 {
         let id = runtime.start(&flow, says("hi")).await.unwrap().detach();
@@ -358,7 +380,8 @@ async fn a_detached_run_without_a_store_has_a_report_at_every_moment() {
 
 #[tokio::test]
 async fn a_state_machine_goes_on_from_its_journal_past_a_failed_step() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let call =
         |actor, arguments| json!({ "actor": actor, "method": "call", "arguments": arguments });
     let refund = merged(approval(), json!({ "arguments": { "order": 7, "customer": "c" } }));
@@ -400,14 +423,16 @@ impl callboard::Node for Stamp {
 
 #[tokio::test]
 async fn a_prepared_workflow_lends_its_keys_and_nodes_to_the_runs_of_an_earlier_process() {
-    let (site, model) = (Site::new(), MockModel::echo().await);
+    let site = Site::new();
+    let model = MockModel::echo().await;
     let build_for = |model: &MockModel, key: &'static str| {
         let ask = callboard::NodeSpec::new("ASK_INPUT").option("prompt", "Go on?");
         let nodes = Workflow::builder("desk").node("ask", ask).node("stamp", Stamp("stamped"));
         nodes.node("model", model.node().api_key(key)).build().unwrap()
     };
     let build = |key| build_for(&model, key);
-    let (first, flow) = (site.runtime(), build("old-key"));
+    let first = site.runtime();
+    let flow = build("old-key");
     let refusal = first.start(&flow, json!({})).await.unwrap_err().to_string();
     assert!(refusal.contains("Runtime::prepare"), "{refusal}");
     first.prepare(&flow).unwrap();

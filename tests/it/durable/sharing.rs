@@ -7,8 +7,10 @@ use super::*;
 
 #[tokio::test]
 async fn a_run_has_one_driver_and_others_can_follow_it() {
-    let (site, shop) = (Site::new(), Shop::open().await);
-    let (driver, other) = (site.runtime(), site.builder().resume_unfinished(true).start().unwrap());
+    let site = Site::new();
+    let shop = Shop::open().await;
+    let driver = site.runtime();
+    let other = site.builder().resume_unfinished(true).start().unwrap();
     shop.model.hold();
     let run = driver.start(&shop.agent(json!({})), says("refund")).await.unwrap();
     let follower = other.join(run.id()).await.unwrap();
@@ -21,12 +23,15 @@ async fn a_run_has_one_driver_and_others_can_follow_it() {
 
 #[tokio::test]
 async fn an_answer_reaches_a_run_that_another_process_drives() {
-    let (site, shop, slow) = (Site::new(), Shop::open().await, MockModel::echo().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
+    let slow = MockModel::echo().await;
     slow.hold();
     let nodes =
         [shop.agent_node(approval(), json!({})), node("slow", "LLM_CALL", slow.config(json!({})))];
     let flow = workflow(json!({ "nodes": nodes, "edges": [] }));
-    let (driver, other) = (site.runtime(), site.runtime());
+    let driver = site.runtime();
+    let other = site.runtime();
     let run = driver.start(&flow, says("refund")).await.unwrap();
     let asked = in_time(driver.subscribe_inputs().next()).await.unwrap();
 
@@ -40,8 +45,10 @@ async fn an_answer_reaches_a_run_that_another_process_drives() {
 #[tokio::test]
 async fn an_answer_that_crosses_with_parking_is_not_lost() {
     let site = Site::new();
-    let (driver, other) = (site.runtime(), site.runtime());
-    let (flow, mut asked) = (chain([question("ask", json!({}))]), driver.subscribe_inputs());
+    let driver = site.runtime();
+    let other = site.runtime();
+    let flow = chain([question("ask", json!({}))]);
+    let mut asked = driver.subscribe_inputs();
     for _ in 0..50 {
         let id = driver.start(&flow, json!({})).await.unwrap().detach();
         let input = in_time(asked.next()).await.unwrap();
@@ -52,7 +59,8 @@ async fn an_answer_that_crosses_with_parking_is_not_lost() {
 
 #[tokio::test]
 async fn cancelling_reaches_a_run_that_another_process_drives_and_closes_its_call() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     shop.model.hold();
     let run = site.runtime().start(&shop.agent(json!({})), says("refund")).await.unwrap();
     eventually(async || shop.model.in_flight() == 1).await;
@@ -64,8 +72,10 @@ async fn cancelling_reaches_a_run_that_another_process_drives_and_closes_its_cal
 
 #[tokio::test]
 async fn cancelling_withdraws_a_waiting_runs_question_and_leaves_an_ended_run_alone() {
-    let (site, shop) = (Site::new(), Shop::open().await);
-    let (runtime, flow) = (site.runtime(), shop.careful_agent());
+    let site = Site::new();
+    let shop = Shop::open().await;
+    let runtime = site.runtime();
+    let flow = shop.careful_agent();
     let waiting = start_and_wait(&site.runtime(), &flow, says("refund")).await;
     let report = in_time(runtime.cancel(&waiting.run_id)).await.unwrap();
     assert_eq!((report.status, report.usage), (RunStatus::Cancelled, waiting.usage));
@@ -83,8 +93,10 @@ pub(super) fn queued_agent(shop: &Shop) -> Workflow {
 
 #[tokio::test]
 async fn a_queue_goes_in_order_of_arrival_past_a_waiting_head_and_a_cancelled_middle() {
-    let (site, shop) = (Site::new(), Shop::open().await);
-    let (runtimes, flow) = ([site.runtime(), site.runtime()], queued_agent(&shop));
+    let site = Site::new();
+    let shop = Shop::open().await;
+    let runtimes = [site.runtime(), site.runtime()];
+    let flow = queued_agent(&shop);
     let head = start_and_wait(&runtimes[0], &flow, says("refund")).await;
     let mut queued = Vec::new();
     for (message, runtime) in ["one", "two", "three", "four"].iter().zip(runtimes.iter().cycle()) {
@@ -105,8 +117,10 @@ async fn a_queue_goes_in_order_of_arrival_past_a_waiting_head_and_a_cancelled_mi
 
 #[tokio::test]
 async fn a_queue_needs_no_store() {
-    let (runtime, shop) = (runtime(), Shop::open().await);
-    let (flow, mut runs) = (queued_agent(&shop), Vec::new());
+    let runtime = runtime();
+    let shop = Shop::open().await;
+    let flow = queued_agent(&shop);
+    let mut runs = Vec::new();
     for message in ["one", "two", "three"] {
         runs.push(runtime.start(&flow, says(message)).await.unwrap().finish());
     }
@@ -117,8 +131,10 @@ async fn a_queue_needs_no_store() {
 
 #[tokio::test]
 async fn starts_with_one_idempotency_key_share_one_run() {
-    let (site, shop) = (Site::new(), Shop::open().await);
-    let (runtimes, flow) = ([site.runtime(), site.runtime()], shop.agent(json!({})));
+    let site = Site::new();
+    let shop = Shop::open().await;
+    let runtimes = [site.runtime(), site.runtime()];
+    let flow = shop.agent(json!({}));
     let start = async |runtime: &Runtime| {
         let options = RunOptions::default().idempotency_key("order-7");
         in_time(runtime.start_with(&flow, says("refund"), options).await.unwrap().finish()).await
@@ -136,7 +152,8 @@ async fn starts_with_one_idempotency_key_share_one_run() {
 
 #[tokio::test]
 async fn an_allowance_holds_across_processes_that_take_turns() {
-    let (site, model) = (Site::new(), MockModel::echo().await);
+    let site = Site::new();
+    let model = MockModel::echo().await;
     let costs_one = model.config(json!({ "prices": { "input": 50_000, "output": 100_000 } }));
     let flow = chain([node("ask", "LLM_CALL", costs_one)]);
     let mut processes = Vec::new();
@@ -155,7 +172,8 @@ async fn an_allowance_holds_across_processes_that_take_turns() {
 
 #[tokio::test]
 async fn cancelling_an_interrupted_agent_leaves_its_call_in_the_conversation() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let first = site.runtime();
     shop.tools.hold();
     let nodes = [
@@ -167,7 +185,8 @@ async fn cancelling_an_interrupted_agent_leaves_its_call_in_the_conversation() {
     let flow = workflow(json!({ "workflowId": "desk", "nodes": nodes, "edges": edges }));
     let run = first.start(&flow, json!({})).await.unwrap();
     eventually(async || shop.tools.calls().len() == 2).await;
-    let (id, second) = (interrupt(first, run).await, site.runtime());
+    let id = interrupt(first, run).await;
+    let second = site.runtime();
     assert_eq!(in_time(second.cancel(&id)).await.unwrap().status, RunStatus::Cancelled);
     let history = history_of(&second, "ann").await;
     assert_eq!(history[1]["actions"][0]["tool"], "refund", "{history}");
@@ -177,12 +196,15 @@ async fn cancelling_an_interrupted_agent_leaves_its_call_in_the_conversation() {
 
 #[tokio::test]
 async fn a_call_that_a_person_gave_up_on_needs_approval_in_the_next_turn() {
-    let (site, shop) = (Site::new(), Shop::open().await);
-    let (first, flow) = (site.runtime(), shop.agent(json!({})));
+    let site = Site::new();
+    let shop = Shop::open().await;
+    let first = site.runtime();
+    let flow = shop.agent(json!({}));
     shop.tools.hold();
     let run = first.start(&flow, says("refund")).await.unwrap();
     eventually(async || shop.refunds() == 1).await;
-    let (id, second) = (interrupt(first, run).await, site.runtime());
+    let id = interrupt(first, run).await;
+    let second = site.runtime();
     let waiting = resume(&second, &id).await;
     assert_eq!(answer(&second, &waiting, "fail").await.status, RunStatus::Failure);
     let next = start_and_wait(&second, &flow, says("refund")).await;
@@ -203,7 +225,8 @@ async fn a_script_never_takes_over_a_run_that_began_without_one() {
 
 #[tokio::test]
 async fn a_tool_is_never_called_with_a_mask_in_place_of_its_argument() {
-    let (site, mut shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let mut shop = Shop::open().await;
     shop.model =
         MockModel::replying([ModelReply::call("echo", json!({ "text": "tool-token" }))]).await;
     let runtime = site.builder().secret("shop", "tool-token").start().unwrap();

@@ -54,7 +54,8 @@ async fn operate(runtime: Runtime, mut random: Rng) {
 }
 
 async fn soak(runtimes: &[Runtime], seed: u64) {
-    let (shop, mut random) = (Shop::open().await, Rng::with_seed(seed));
+    let shop = Shop::open().await;
+    let mut random = Rng::with_seed(seed);
     let flaky = MockModel::with(|_, number| match number % 3 {
         0 => ModelReply::error(400, "no"),
         _ => ModelReply::text("fine"),

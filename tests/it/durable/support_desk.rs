@@ -6,7 +6,8 @@ use super::*;
 
 #[tokio::test]
 async fn an_approved_refund_does_not_run_again_after_the_process_has_gone() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let first = site.runtime();
     let waiting = start_and_wait(&first, &shop.careful_agent(), says("refund")).await;
     shop.tools.hold();
@@ -23,7 +24,9 @@ async fn an_approved_refund_does_not_run_again_after_the_process_has_gone() {
 
 #[tokio::test]
 async fn approvals_that_come_together_run_one_refund() {
-    let (site, shop, operator) = (Site::new(), Shop::open().await, operator());
+    let site = Site::new();
+    let shop = Shop::open().await;
+    let operator = operator();
     let runtimes = [site.runtime(), site.runtime()];
     for refunds in 1..=10 {
         let waiting = start_and_wait(&runtimes[0], &shop.careful_agent(), says("refund")).await;
@@ -42,7 +45,8 @@ async fn approvals_that_come_together_run_one_refund() {
 
 #[tokio::test]
 async fn a_new_message_leaves_a_pending_approval_open() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let flow = shop.careful_agent();
     let waiting = start_and_wait(&site.runtime(), &flow, says("refund")).await;
     let runtime = site.runtime();
@@ -61,7 +65,8 @@ async fn a_new_message_leaves_a_pending_approval_open() {
 
 #[tokio::test]
 async fn two_answers_at_once_both_stay_in_the_history() {
-    let (site, shop) = (Site::new(), Shop::open().await);
+    let site = Site::new();
+    let shop = Shop::open().await;
     let flow = shop.careful_agent();
     shop.model.hold();
     let one = site.runtime().start(&flow, says("one")).await.unwrap();

@@ -11,7 +11,8 @@ fn on(store: &Store) -> Runtime {
 
 #[tokio::test]
 async fn a_machine_parks_for_approval_and_goes_on_without_repeating_itself() {
-    let (server, tools) = (LlmServer::start().await, ToolServer::start().await);
+    let server = LlmServer::start().await;
+    let tools = ToolServer::start().await;
     let file = r#"
 nodes:
   - {nodeId: pay, type: MCP_TOOL_CALL, config: {url: "TOOLS", tool: refund, requireApproval: [refund]}}
@@ -31,7 +32,8 @@ steps:
   - {states: [ask, end], actions: [{actor: llm, method: prompt, arguments: "${result}"}]}
 "#;
     let file = file.replace("TOOLS", &tools.url).replace("URL", &server.url);
-    let (store, mut heard) = (Store::memory(), Heard::default());
+    let store = Store::memory();
+    let mut heard = Heard::default();
     let first = on(&store);
     let mut run = first.start(&load(&first, &file), json!({})).await.unwrap();
     let waiting = heard.follow(&mut run).await;
@@ -56,10 +58,11 @@ async fn a_prompt_that_was_cut_off_is_sent_again_only_if_a_person_says_so() {
     for (answer, sends, reply) in
         [(Answer::new("retry"), 2, "re: hold"), (Answer::new("done").text("found"), 1, "found")]
     {
-        let (server, store) = (LlmServer::start().await, Store::memory());
+        let server = LlmServer::start().await;
+        let store = Store::memory();
         let code = json!([{ "action": "setUrl", "args": server.url }, { "action": "prompt", "args": "hold" }]);
-        let (first, flow) =
-            (on(&store), workflow(json!({ "states": { "ask": { "code": code } } })));
+        let first = on(&store);
+        let flow = workflow(json!({ "states": { "ask": { "code": code } } }));
         let id = first.start(&flow, json!({})).await.unwrap().detach();
         eventually(async || server.prompts().len() == 1).await;
         in_time(first.shutdown()).await;
@@ -88,7 +91,8 @@ async fn keys_stay_short_in_a_long_loop() {
 
 #[tokio::test]
 async fn a_step_that_retries_a_call_of_unknown_outcome_asks_first() {
-    let (runtime, tools) = (runtime(), ToolServer::start().await);
+    let runtime = runtime();
+    let tools = ToolServer::start().await;
     let file = r#"
 nodes: [{nodeId: pay, type: MCP_TOOL_CALL, config: {url: "TOOLS", tool: refund, timeout: 2}}]
 steps:
@@ -111,7 +115,9 @@ steps:
 
 #[tokio::test]
 async fn a_prompt_or_an_agents_call_of_unknown_outcome_is_not_repeated_unasked() {
-    let (runtime, server, tools) = (runtime(), LlmServer::start().await, ToolServer::start().await);
+    let runtime = runtime();
+    let server = LlmServer::start().await;
+    let tools = ToolServer::start().await;
     let prompting = r#"
 steps:
   - states: [0, end]
@@ -149,16 +155,17 @@ steps:
   - {states: [paid, end], actions: [{actor: ask, method: call}]}
 "#;
     for first_has_it in [true, false] {
-        let (server, tools, store) =
-            (LlmServer::start().await, ToolServer::start().await, Store::memory());
+        let server = LlmServer::start().await;
+        let tools = ToolServer::start().await;
+        let store = Store::memory();
         let process = |has_it| match has_it {
             true => on(&store),
             false => {
                 Runtime::builder().store(store.clone()).resume_unfinished(false).start().unwrap()
             }
         };
-        let (first, file) =
-            (process(first_has_it), file.replace("TOOLS", &tools.url).replace("URL", &server.url));
+        let first = process(first_has_it);
+        let file = file.replace("TOOLS", &tools.url).replace("URL", &server.url);
         let mut run = first.start(&load(&first, &file), json!({})).await.unwrap();
         let waiting = Heard::default().follow(&mut run).await;
         run.detach();

@@ -20,7 +20,8 @@ fn asking(url: &str, prompt: &str) -> String {
 
 #[tokio::test]
 async fn the_states_form_streams_progress_before_its_call_ends() {
-    let (server, runtime) = (LlmServer::start().await, runtime());
+    let server = LlmServer::start().await;
+    let runtime = runtime();
     let prompt = "Please write a script to check this server's status";
     let (report, heard) = play(&runtime, &asking(&server.url, prompt), json!({})).await;
     assert_eq!((result(&report), report.usage.calls), (&json!(format!("re: {prompt}")), 1));
@@ -47,7 +48,8 @@ async fn the_first_failure_ends_the_states_form() {
 
 #[tokio::test]
 async fn each_run_and_each_child_has_a_session_of_its_own() {
-    let (server, runtime) = (LlmServer::start().await, runtime());
+    let server = LlmServer::start().await;
+    let runtime = runtime();
     let file = r#"
 params: {topic: {description: What about, default: actors}}
 transitions:
@@ -132,7 +134,8 @@ async fn a_script_stands_in_for_llm() {
 
 #[tokio::test]
 async fn cancelling_a_run_cancels_its_prompt() {
-    let (server, runtime) = (LlmServer::start().await, runtime());
+    let server = LlmServer::start().await;
+    let runtime = runtime();
     let run =
         runtime.start(&load(&runtime, &asking(&server.url, "hold")), json!({})).await.unwrap();
     eventually(async || server.prompts().len() == 1).await;
@@ -162,7 +165,8 @@ async fn a_url_takes_a_secret_and_guards_hold_under_a_script() {
 
 #[tokio::test]
 async fn a_reject_that_nothing_reads_stops_a_prompt() {
-    let (server, script) = (LlmServer::start().await, json!({ "answers": ["reject"] }));
+    let server = LlmServer::start().await;
+    let script = json!({ "answers": ["reject"] });
     let runtime = Runtime::builder().script(Script::from_json(script).unwrap()).start().unwrap();
     let file = "nodes: [{nodeId: ask, type: ASK_INPUT, config: {prompt: Pay?}}]".to_owned()
         + &asking(&server.url, "pay").replace("code:", "code:\n      - {actor: ask, action: call}");

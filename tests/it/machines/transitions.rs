@@ -67,7 +67,8 @@ async fn delay_and_sleep_take_their_time() {
 
 #[tokio::test]
 async fn a_loop_ends_at_a_limit_or_when_it_is_cancelled() {
-    let (runtime, endless) = (runtime(), "steps: [{states: [0, 0]}]");
+    let runtime = runtime();
+    let endless = "steps: [{states: [0, 0]}]";
     let (report, _) = play(&runtime, endless, json!({})).await;
     assert_eq!(error(&report), "Maximum iterations (10000) exceeded (maxIterations)");
     let exact = "{maxIterations: 3, steps: [{states: [0, 0], maxTimes: 2}, {states: [0, end]}]}";
@@ -88,7 +89,8 @@ steps: [{states: [0, 0], actions: [{actor: this, method: putJson, arguments: {pa
 
 #[tokio::test]
 async fn a_machine_loops_over_its_nodes_under_one_ledger() {
-    let (tools, model) = (ToolServer::start().await, MockModel::echo().await);
+    let tools = ToolServer::start().await;
+    let model = MockModel::echo().await;
     let say =
         json!({ "prompt": "${payload} ${nodes.add.structured.sum}", "budget": { "maxCalls": 5 } });
     let flow = workflow(json!({

@@ -13,7 +13,8 @@ fn guarded(tools: &ToolServer, more: Value) -> Workflow {
 
 #[tokio::test]
 async fn only_approve_runs_the_tool_and_a_typo_leaves_the_request_open() {
-    let (tools, runtime) = (ToolServer::start().await, runtime());
+    let tools = ToolServer::start().await;
+    let runtime = runtime();
     let arguments = json!({ "order": 7, "customer": "x".repeat(5000) });
     let (run, asked) = until_asked(&runtime, &guarded(&tools, json!({})), arguments.clone()).await;
     assert_eq!(
@@ -39,7 +40,8 @@ async fn only_approve_runs_the_tool_and_a_typo_leaves_the_request_open() {
 
 #[tokio::test]
 async fn a_rejection_silence_or_cancellation_runs_nothing() {
-    let (tools, runtime) = (ToolServer::start().await, runtime());
+    let tools = ToolServer::start().await;
+    let runtime = runtime();
     let insistent = guarded(&tools, json!({ "engine": { "retry": {} } }));
     let (rejected, asked) = until_asked(&runtime, &insistent, hello()).await;
     runtime.answer(&asked.id, Answer::new("Reject").text("too much"), &operator()).await.unwrap();
@@ -70,12 +72,15 @@ async fn a_misspelt_name_fails_the_node_before_any_call() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn of_two_answers_at_once_one_wins() {
-    let (tools, runtime, mut approvals) = (ToolServer::start().await, runtime(), 0);
+    let tools = ToolServer::start().await;
+    let runtime = runtime();
+    let mut approvals = 0;
     let flow = guarded(&tools, json!({}));
     for _ in 0..20 {
         let (run, asked) = until_asked(&runtime, &flow, hello()).await;
         let answers = ["approve", "reject"].map(|decision| {
-            let (runtime, id) = (runtime.clone(), asked.id.clone());
+            let runtime = runtime.clone();
+            let id = asked.id.clone();
             tokio::spawn(async move { runtime.answer(&id, decision, &operator()).await.is_ok() })
         });
         let won = Vec::from_iter(in_time(join_all(answers)).await.into_iter().flatten());
@@ -88,9 +93,11 @@ async fn of_two_answers_at_once_one_wins() {
 
 #[tokio::test]
 async fn a_thousand_waiting_approvals_hold_up_no_other_call_and_a_subscriber_misses_none() {
-    let (tools, runtime) = (ToolServer::start().await, runtime());
+    let tools = ToolServer::start().await;
+    let runtime = runtime();
     let flow = guarded(&tools, json!({ "tool": "${payload.tool}", "concurrency": 2 }));
-    let (mut feed, mut waiting) = (runtime.subscribe_inputs(), Vec::new());
+    let mut feed = runtime.subscribe_inputs();
+    let mut waiting = Vec::new();
     let mut unseen = std::collections::HashSet::new();
     for number in 0..1000 {
         waiting.push(runtime.start(&flow, json!({ "tool": "refund" })).await.unwrap());
@@ -136,7 +143,8 @@ async fn a_responder_must_be_in_the_audience_and_the_current_tier_and_within_the
 
 #[tokio::test]
 async fn one_yes_covers_the_retries_of_its_call_and_no_other_call() {
-    let (tools, runtime) = (ToolServer::start().await, runtime());
+    let tools = ToolServer::start().await;
+    let runtime = runtime();
     let more = json!({ "requireApproval": "*", "idempotent": true, "engine": { "retry": { "backoffMs": 0, "maxAttempts": 2 }, "onError": "CONTINUE" } });
     let nodes = [
         node("split", "SPLITTER", json!({})),
@@ -153,7 +161,8 @@ async fn one_yes_covers_the_retries_of_its_call_and_no_other_call() {
 
 #[tokio::test]
 async fn approval_comes_before_the_budget_and_a_spawned_node_can_ask() {
-    let (tools, runtime) = (ToolServer::start().await, runtime());
+    let tools = ToolServer::start().await;
+    let runtime = runtime();
     let call = McpToolCall::new(&tools.url, "refund").require_approval(["refund"]);
     let node = runtime.spawn(call.budget(Budget::new().max_calls(1))).unwrap();
     let mut feed = runtime.subscribe_inputs();

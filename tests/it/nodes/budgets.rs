@@ -14,7 +14,9 @@ fn fanned_out(nodes: &[Value], count: usize) -> (Workflow, Value) {
 
 #[tokio::test]
 async fn of_64_calls_at_once_under_max_calls_10_exactly_10_are_sent() {
-    let (model, tools, runtime) = (MockModel::echo().await, ToolServer::start().await, runtime());
+    let model = MockModel::echo().await;
+    let tools = ToolServer::start().await;
+    let runtime = runtime();
     let node = model.node().concurrency(64).budget(Budget::new().max_calls(10));
     let node = runtime.spawn(node).unwrap();
     let replies = in_time(join_all((0..64).map(|_| node.send(hello())))).await;
@@ -37,7 +39,9 @@ async fn of_64_calls_at_once_under_max_calls_10_exactly_10_are_sent() {
 
 #[tokio::test]
 async fn model_and_tool_calls_share_the_budget_of_their_run_and_no_other() {
-    let (model, tools, runtime) = (MockModel::echo().await, ToolServer::start().await, runtime());
+    let model = MockModel::echo().await;
+    let tools = ToolServer::start().await;
+    let runtime = runtime();
     let lenient = json!({ "failureMode": "CONTINUE" });
     let limited = merged(lenient.clone(), json!({ "budget": { "maxCalls": 10 } }));
     let nodes = [
@@ -61,7 +65,8 @@ async fn tokens_and_cost_overshoot_by_one_call_at_most_among_failures() {
             let flaky = |_: &Value, number| {
                 if number % 3 == 0 { busy(500) } else { ModelReply::text("ok") }
             };
-            let (model, runtime) = (MockModel::with(flaky).await, runtime());
+            let model = MockModel::with(flaky).await;
+            let runtime = runtime();
             let config = model.config(json!({
                 "budget": budget, "maxTokens": max_tokens, "prices": { "input": 1e6, "output": 1e6 },
                 "concurrency": 64, "retries": 1, "failureMode": "CONTINUE",
@@ -79,7 +84,8 @@ async fn tokens_and_cost_overshoot_by_one_call_at_most_among_failures() {
 
 #[tokio::test]
 async fn a_cancelled_call_frees_its_reservation_and_is_charged_an_estimate() {
-    let (model, runtime) = (MockModel::echo().await, runtime());
+    let model = MockModel::echo().await;
+    let runtime = runtime();
     let node = runtime.spawn(model.node().budget(Budget::new().max_tokens(1000))).unwrap();
     model.hold();
     let first = node.try_send(hello()).unwrap();
@@ -107,7 +113,8 @@ impl Node for PanicsDuringACall {
 
 #[tokio::test]
 async fn a_run_that_ends_in_a_panic_reports_its_open_call_and_leaves_nothing_behind() {
-    let (model, runtime) = (MockModel::echo().await, runtime());
+    let model = MockModel::echo().await;
+    let runtime = runtime();
     model.hold();
     let flow = Workflow::builder("test").node("in", NodeSpec::new("API_TRIGGER"));
     let flow =
@@ -122,7 +129,9 @@ async fn a_run_that_ends_in_a_panic_reports_its_open_call_and_leaves_nothing_beh
 
 #[tokio::test]
 async fn hard_stop_ends_the_run_past_every_policy() {
-    let (model, tools, runtime) = (MockModel::echo().await, ToolServer::start().await, runtime());
+    let model = MockModel::echo().await;
+    let tools = ToolServer::start().await;
+    let runtime = runtime();
     let engine = json!({ "retry": { "backoffMs": 0 }, "onError": "ROUTE" });
     let policy = json!({ "failureMode": "CONTINUE", "routeByStatus": true, "engine": engine });
     let first = model.config(json!({ "budget": { "maxCalls": 1, "hardStop": true } }));
@@ -144,7 +153,8 @@ async fn hard_stop_ends_the_run_past_every_policy() {
 
 #[tokio::test]
 async fn an_agent_counts_apart_and_a_token_limit_lets_tools_run() {
-    let (model, tools) = (MockModel::echo().await, ToolServer::start().await);
+    let model = MockModel::echo().await;
+    let tools = ToolServer::start().await;
     let ask = |id, budget: Value| {
         node(id, "LLM_CALL", model.config(json!({ "prompt": "p", "budget": budget })))
     };

@@ -7,7 +7,8 @@ fn insistent() -> Value {
 }
 
 async fn assert_refused(guard: Value, kind: &str, config: Value, input: Value) {
-    let (runtime, flow) = (runtime_with(guard.clone()), alone(kind, merged(config, insistent())));
+    let runtime = runtime_with(guard.clone());
+    let flow = alone(kind, merged(config, insistent()));
     let (events, report) = events_of(runtime.start(&flow, input).await.unwrap()).await;
     let setting = guard.as_object().unwrap().keys().next().unwrap();
     assert_has(error_of(&report), setting.trim_start_matches("yukta."));
@@ -56,10 +57,8 @@ async fn a_refused_tool_call_is_never_sent_nor_put_to_a_person() {
 
 #[tokio::test]
 async fn denied_output_reaches_no_listener_even_when_the_match_spans_chunks() {
-    let (model, runtime) = (
-        MockModel::echo().await,
-        runtime_with(json!({ "llm.deny-output-patterns": "top secret" })),
-    );
+    let model = MockModel::echo().await;
+    let runtime = runtime_with(json!({ "llm.deny-output-patterns": "top secret" }));
     let flow = alone("LLM_CALL", model.config(merged(insistent(), json!({ "retries": 2 }))));
     let denied = json!({ "message": "the top secret plan" });
     let (events, report) = events_of(runtime.start(&flow, denied).await.unwrap()).await;
@@ -90,7 +89,8 @@ async fn a_rate_limit_spaces_calls_and_refuses_one_that_would_wait_too_long() {
 
 #[tokio::test]
 async fn a_host_or_port_from_message_data_must_be_listed() {
-    let (model, tools) = (MockModel::echo().await, ToolServer::start().await);
+    let model = MockModel::echo().await;
+    let tools = ToolServer::start().await;
     let listing = runtime_with(json!({ "egress.allowed-hosts": "127.0.0.1" }));
     for (kind, config, key, url) in [
         ("LLM_CALL", model.config(json!({})), "baseUrl", &model.url),

@@ -9,7 +9,8 @@ use super::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_thousand_senders_never_get_a_fifth_call_in_and_are_all_answered() {
-    let (model, runtime) = (MockModel::echo().await, runtime());
+    let model = MockModel::echo().await;
+    let runtime = runtime();
     let node = runtime.spawn(model.node().concurrency(4)).unwrap();
     model.hold();
     let senders = Vec::from_iter((0..1000).map(|number| {
@@ -39,7 +40,8 @@ async fn the_mailbox_holds_sixteen_and_try_send_hands_the_next_message_back() {
 
 #[tokio::test]
 async fn the_runs_of_a_workflow_share_each_mailbox() {
-    let (model, runtime) = (MockModel::echo().await, runtime());
+    let model = MockModel::echo().await;
+    let runtime = runtime();
     let flow = alone("LLM_CALL", model.config(json!({ "concurrency": 2 })));
     model.hold();
     let watch = async {
@@ -79,7 +81,8 @@ impl Node for Fragile {
 
 #[tokio::test]
 async fn a_panic_fails_one_message_and_a_fresh_instance_serves_the_next() {
-    let (runtime, fragile) = (runtime(), Fragile::default());
+    let runtime = runtime();
+    let fragile = Fragile::default();
     let resets = fragile.resets.clone();
     let node = runtime.spawn(NodeSpec::custom(fragile).concurrency(1)).unwrap();
     for _ in 0..3 {
@@ -98,7 +101,8 @@ async fn a_panic_fails_one_message_and_a_fresh_instance_serves_the_next() {
 
 #[tokio::test]
 async fn cancelling_or_dropping_closes_the_connection() {
-    let (model, runtime) = (MockModel::echo().await, runtime());
+    let model = MockModel::echo().await;
+    let runtime = runtime();
     let flow = alone("LLM_CALL", model.config(json!({})));
     let connections = async |count| eventually(async || model.in_flight() == count).await;
     model.hold();
@@ -120,7 +124,8 @@ async fn cancelling_or_dropping_closes_the_connection() {
 #[tokio::test]
 async fn a_slow_listener_loses_nothing_and_stalls_no_other_run() {
     let text = String::from_iter((0..5000).map(|number| format!("{number} "))) + "end";
-    let (model, runtime) = (MockModel::replying([ModelReply::text(&text)]).await, runtime());
+    let model = MockModel::replying([ModelReply::text(&text)]).await;
+    let runtime = runtime();
     let flow = alone("LLM_CALL", model.config(json!({ "concurrency": 1 })));
     let unread = runtime.start(&flow, hello()).await.unwrap();
     eventually(async || model.calls() == 1).await;
@@ -144,7 +149,8 @@ fn runs_work_inside_an_actix_system_on_its_thread_or_their_own() {
 
 #[tokio::test]
 async fn shutdown_fails_the_messages_under_way_and_those_that_follow() {
-    let (model, runtime) = (MockModel::echo().await, runtime());
+    let model = MockModel::echo().await;
+    let runtime = runtime();
     let node = runtime.spawn(model.node().concurrency(1)).unwrap();
     model.hold();
     let under_way = node.try_send(hello()).unwrap();

@@ -14,7 +14,8 @@ fn chain(length: usize) -> String {
 #[test]
 fn file_bytes() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, text) = (folder.path().join("flow.json"), chain(1));
+    let path = folder.path().join("flow.json");
+    let text = chain(1);
     let load = |bytes: usize| {
         std::fs::write(&path, text.clone() + &" ".repeat(bytes - text.len())).unwrap();
         Workflow::from_file(&path)
@@ -32,7 +33,8 @@ async fn nodes() {
 
 #[tokio::test]
 async fn payload_bytes_and_nesting() {
-    let (runtime, flow) = (runtime(), alone("API_TRIGGER", json!({})));
+    let runtime = runtime();
+    let flow = alone("API_TRIGGER", json!({}));
     let sized = |bytes: usize| json!("x".repeat(bytes - 2));
     let nested = |depth| (0..depth).fold(json!(1), |inner, _| json!([inner]));
     for (within, past, name) in [

@@ -41,7 +41,8 @@ async fn the_options_shape_the_request_and_the_reply_is_the_payload() {
 
 #[tokio::test]
 async fn a_missing_value_unsets_three_options_and_otherwise_fails_by_name() {
-    let (model, missing) = (MockModel::echo().await, "${payload.no}");
+    let model = MockModel::echo().await;
+    let missing = "${payload.no}";
     let unset = json!({ "system": missing, "temperature": missing, "maxTokens": missing });
     let reply = once("LLM_CALL", model.config(unset), hello()).await.unwrap();
     assert_eq!(reply.payload.get("cost"), None);
@@ -66,7 +67,8 @@ async fn a_missing_value_unsets_three_options_and_otherwise_fails_by_name() {
 async fn tools_are_offered_and_their_calls_come_back_as_actions() {
     let block = r#"On it. <agent_action>{"tool":"find","arguments":{"q":1}}</agent_action>"#;
     let replies = [ModelReply::call("find", json!({ "q": 1 })), ModelReply::text(block)];
-    let (model, runtime) = (MockModel::replying(replies).await, runtime());
+    let model = MockModel::replying(replies).await;
+    let runtime = runtime();
     let offer = json!({ "tools": [{ "name": "find" }], "allowAskInput": true });
     let flow = alone("LLM_CALL", model.config(offer));
     for content in ["", "On it."] {
@@ -86,7 +88,8 @@ async fn tools_are_offered_and_their_calls_come_back_as_actions() {
 
 #[tokio::test]
 async fn a_failed_call_fails_continues_or_is_routed() {
-    let (model, runtime) = (MockModel::replying([ModelReply::error(400, "no")]).await, runtime());
+    let model = MockModel::replying([ModelReply::error(400, "no")]).await;
+    let runtime = runtime();
     let failure = once("LLM_CALL", model.config(json!({})), hello()).await.unwrap_err();
     assert_eq!(failure.to_string(), format!("LLM call failed: {}", failure.cause()));
 
@@ -127,8 +130,8 @@ async fn a_retry_is_announced_and_waits_for_the_backoff_or_retry_after() {
     let asks = ModelReply::Raw(429, vec![("retry-after", "1".into())], String::new());
     for (first, least_ms) in [(ModelReply::error(500, "oops"), 500), (asks, 1000)] {
         let model = MockModel::replying([first, ModelReply::text("Now.")]).await;
-        let (flow, began) =
-            (alone("LLM_CALL", model.config(json!({ "retries": 1 }))), Instant::now());
+        let flow = alone("LLM_CALL", model.config(json!({ "retries": 1 })));
+        let began = Instant::now();
         let (events, report) = events_of(runtime().start(&flow, hello()).await.unwrap()).await;
         assert!(began.elapsed() >= Duration::from_millis(least_ms));
         assert!(matches!(events[0], Event::Retry { attempt: 2, .. }), "{events:?}");
@@ -149,7 +152,8 @@ async fn timeout_cuts_an_attempt() {
 
 #[tokio::test]
 async fn an_override_leaves_behind_what_was_meant_for_another_server_or_model() {
-    let (own, other) = (MockModel::echo().await, MockModel::echo().await);
+    let own = MockModel::echo().await;
+    let other = MockModel::echo().await;
     let more = json!({ "apiKey": "decrypted:key", "headers": { "x-team": "a" }, "prices": { "input": 1 } });
     let text = node("it", "LLM_CALL", own.config(more)).to_string();
     let runtime = Runtime::builder().secret("key", "the-key").start().unwrap();

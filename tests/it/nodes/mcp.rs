@@ -103,7 +103,8 @@ async fn a_result_is_the_payload_and_leaves_its_marks_in_the_metadata() {
 
 #[tokio::test]
 async fn arguments_are_the_payload_a_map_or_an_expression() {
-    let (tools, input) = (ToolServer::start().await, json!({ "n": 2, "call": { "a": [1] } }));
+    let tools = ToolServer::start().await;
+    let input = json!({ "n": 2, "call": { "a": [1] } });
     let written = json!({ "a": "${payload.n}", "b": ["n=${payload.n}"], "gone": "${payload.no}" });
     for (arguments, payload, sent) in [
         (json!(null), input.clone(), input.clone()),
@@ -173,7 +174,8 @@ async fn a_lost_reply_is_never_followed_by_a_repeat_unless_the_tool_is_idempoten
 
 #[tokio::test]
 async fn a_late_reply_is_an_unknown_outcome_whichever_limit_passes() {
-    let (tools, runtime) = (ToolServer::start().await, runtime());
+    let tools = ToolServer::start().await;
+    let runtime = runtime();
     let retry = json!({ "backoffMs": 0 });
     let limit = json!({ "timeout": "${payload.limit}", "engine": { "retry": retry } });
     let node = spawn(&runtime, "MCP_TOOL_CALL", tools.config("echo", limit));
@@ -191,7 +193,8 @@ async fn a_late_reply_is_an_unknown_outcome_whichever_limit_passes() {
 
 #[tokio::test]
 async fn a_session_carries_the_credentials_and_lasts_until_reset() {
-    let (server, runtime) = (Scripted::start(|_, _| Ok(json!({ "content": [] }))).await, runtime());
+    let server = Scripted::start(|_, _| Ok(json!({ "content": [] }))).await;
+    let runtime = runtime();
     let call =
         McpToolCall::new(&server.url, "echo").auth_token("the-token").header("x-team", "blue");
     let node = runtime.spawn(call).unwrap();

@@ -46,7 +46,8 @@ async fn load_adds_history_and_append_and_delete_pass_the_message_through() {
 #[tokio::test]
 async fn max_turns_keeps_the_latest_with_a_user_turn_first() {
     for (more, kept, first) in [(json!({}), 20, "2"), (json!({ "maxTurns": 3 }), 2, "11")] {
-        let (runtime, flow) = (runtime(), workflow(chat(more)));
+        let runtime = runtime();
+        let flow = workflow(chat(more));
         for number in 0..12 {
             say(&runtime, &flow, "s", &number.to_string()).await;
         }
@@ -57,7 +58,8 @@ async fn max_turns_keeps_the_latest_with_a_user_turn_first() {
 
 #[tokio::test]
 async fn history_belongs_to_one_conversation_of_one_workflow_bundle_or_file() {
-    let (runtime, folder) = (runtime(), tempfile::tempdir().unwrap());
+    let runtime = runtime();
+    let folder = tempfile::tempdir().unwrap();
     let named = |id: &str| merged(chat(json!({})), json!({ "workflowId": id }));
     let bundled = |id: &str| json!({ "sessionId": id, "workflows": { "a": named("a") } });
     let files =
@@ -75,8 +77,8 @@ async fn history_belongs_to_one_conversation_of_one_workflow_bundle_or_file() {
 
 #[tokio::test]
 async fn the_least_recently_used_conversation_leaves_first() {
-    let (runtime, flow) =
-        (runtime_with(json!({ "session-memory.max-sessions": 2 })), workflow(chat(json!({}))));
+    let runtime = runtime_with(json!({ "session-memory.max-sessions": 2 }));
+    let flow = workflow(chat(json!({})));
     for id in ["a", "b", "a", "c"] {
         say(&runtime, &flow, id, "hi").await;
     }
@@ -87,8 +89,8 @@ async fn the_least_recently_used_conversation_leaves_first() {
 #[tokio::test]
 async fn a_conversation_expires_after_its_ttl() {
     for (ttl, kept) in [("20ms", 0), ("1h", 2)] {
-        let (runtime, flow) =
-            (runtime_with(json!({ "session-memory.ttl": ttl })), workflow(chat(json!({}))));
+        let runtime = runtime_with(json!({ "session-memory.ttl": ttl }));
+        let flow = workflow(chat(json!({})));
         say(&runtime, &flow, "s", "hi").await;
         tokio::time::sleep(Duration::from_millis(50)).await;
         assert_eq!(say(&runtime, &flow, "s", "hi").await.len(), kept);
@@ -97,7 +99,8 @@ async fn a_conversation_expires_after_its_ttl() {
 
 #[tokio::test]
 async fn concurrent_appends_all_land_in_pairs() {
-    let (runtime, flow) = (runtime(), workflow(chat(json!({ "maxTurns": 1000 }))));
+    let runtime = runtime();
+    let flow = workflow(chat(json!({ "maxTurns": 1000 })));
     let mut sent = Vec::from_iter((100..200).map(|number| number.to_string()));
     join_all(sent.iter().map(|message| say(&runtime, &flow, "s", message))).await;
     for pair in say(&runtime, &flow, "s", "last").await.chunks(2) {

@@ -28,7 +28,8 @@ async fn the_attempt_is_in_the_metadata_only_while_the_node_has_the_message() {
 
 #[tokio::test]
 async fn on_error_drops_the_message_or_routes_the_input() {
-    let (model, runtime) = (MockModel::replying([busy(503)]).await, runtime());
+    let model = MockModel::replying([busy(503)]).await;
+    let runtime = runtime();
     let config = |on_error: &str| {
         let retry = json!({ "maxAttempts": 2, "backoffMs": 0 });
         model.config(json!({ "engine": { "onError": on_error, "retry": retry } }))
@@ -58,7 +59,8 @@ async fn on_error_drops_the_message_or_routes_the_input() {
 
 #[tokio::test]
 async fn the_node_timeout_ends_a_message_and_the_element_timeout_an_attempt() {
-    let (model, runtime) = (MockModel::echo().await, runtime());
+    let model = MockModel::echo().await;
+    let runtime = runtime();
     model.hold();
     let retry = json!({ "maxAttempts": 2, "backoffMs": 0 });
     for (more, retries, expected) in [

@@ -20,7 +20,8 @@ async fn playing(case: &Value) -> MockModel {
 
 #[tokio::test]
 async fn every_scripted_reply_gives_its_expected_result() {
-    let (runtime, cases) = (runtime(), cases());
+    let runtime = runtime();
+    let cases = cases();
     assert!(cases.len() >= 50);
     for (name, case) in cases {
         let config = playing(&case).await.config(json!({ "provider": case["provider"] }));
@@ -41,7 +42,8 @@ async fn every_scripted_reply_gives_its_expected_result() {
 
 #[tokio::test]
 async fn each_provider_has_its_path_and_key_header_and_streams_only_to_a_listener() {
-    let (runtime, cases) = (runtime(), cases());
+    let runtime = runtime();
+    let cases = cases();
     for (provider, family, path, header, value) in [
         (Provider::OpenAi, "openai", "/v1/chat/completions", "authorization", "Bearer k"),
         (Provider::OpenAiCompatible, "openai", "/v1/chat/completions", "authorization", "Bearer k"),
@@ -53,7 +55,8 @@ async fn each_provider_has_its_path_and_key_header_and_streams_only_to_a_listene
         let model = playing(case).await;
         let call = LlmCall::new(provider, "m").base_url(&model.url).api_key("k").prompt("hi");
         let node = runtime.spawn(call).unwrap();
-        let (mut streaming, mut events) = (node.stream(json!({})).await, Vec::new());
+        let mut streaming = node.stream(json!({})).await;
+        let mut events = Vec::new();
         while let Some(event) = in_time(streaming.next()).await {
             events.push(event);
         }

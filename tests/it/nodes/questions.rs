@@ -20,7 +20,8 @@ fn asking(tools: &ToolServer, more: Value) -> Value {
 
 #[tokio::test]
 async fn a_models_question_is_served_without_the_server() {
-    let (tools, runtime) = (ToolServer::start().await, runtime());
+    let tools = ToolServer::start().await;
+    let runtime = runtime();
     let flow = alone("MCP_TOOL_CALL", asking(&tools, json!({})));
     let question = json!({ "prompt": "Which\u{1b}?", "options": ["red", "blue"], "risk": "LOW", "audience": ["me"] });
     let (run, asked) = until_asked(&runtime, &flow, question).await;
@@ -57,7 +58,8 @@ async fn the_node_sets_the_risk_floor_the_ttl_the_audience_and_the_route() {
 
 #[tokio::test]
 async fn silence_is_a_tool_error_or_a_failed_node_and_questions_are_counted() {
-    let (tools, question) = (ToolServer::start().await, json!({ "prompt": "Go?" }));
+    let tools = ToolServer::start().await;
+    let question = json!({ "prompt": "Go?" });
     let brief = |more| asking(&tools, merged(json!({ "inputTtlSeconds": 0.01 }), more));
     let reply = once("MCP_TOOL_CALL", brief(json!({})), question.clone()).await.unwrap();
     assert_eq!(reply.payload["error"], "Nobody answered within 0.01 s");
@@ -123,11 +125,11 @@ impl rmcp::ServerHandler for Curious {
 
 #[tokio::test]
 async fn a_servers_elicitation_becomes_an_input_request_in_both_eras() {
-    let (sessions, config) =
-        (Arc::new(LocalSessionManager::default()), StreamableHttpServerConfig::default());
+    let sessions = Arc::new(LocalSessionManager::default());
+    let config = StreamableHttpServerConfig::default();
     let service = StreamableHttpService::new(|| Ok(Curious), sessions, config);
-    let (url, runtime) =
-        (serve(axum::Router::new().route_service("/mcp", service)).await + "/mcp", runtime());
+    let url = serve(axum::Router::new().route_service("/mcp", service)).await + "/mcp";
+    let runtime = runtime();
     let model = MockModel::replying([ModelReply::call("2025-06-18", json!({}))]).await;
     let server = json!({ "url": url, "protocolVersion": "2025-06-18" });
     let strict = json!({ "servers": { "its": server }, "inputRiskFloor": "HIGH" });
@@ -176,7 +178,8 @@ fn ask_input(more: Value) -> Value {
 
 #[tokio::test]
 async fn ask_input_puts_each_kind_of_answer_into_the_metadata() {
-    let (runtime, form) = (runtime(), json!({ "n": 1 }));
+    let runtime = runtime();
+    let form = json!({ "n": 1 });
     let schema = json!({ "type": "object", "properties": { "n": { "type": "integer" } } });
     for (more, kind, answer) in [
         (json!({}), InputKind::Approval, Answer::new("reject")),
@@ -229,7 +232,8 @@ async fn ask_input_fails_goes_on_or_takes_the_default_when_nobody_answers() {
 
 #[tokio::test]
 async fn a_reject_that_nothing_reads_stops_the_tool_behind_it() {
-    let (runtime, tools) = (runtime(), ToolServer::start().await);
+    let runtime = runtime();
+    let tools = ToolServer::start().await;
     for (text, decision, calls) in
         [("paid", "reject", 0), ("paid", "approve", 1), ("${metadata.input.decision}", "reject", 2)]
     {
@@ -249,8 +253,8 @@ async fn an_unread_reject_holds_past_an_aggregate_another_question_and_a_default
     let tools = ToolServer::start().await;
     let ask = |id, more| node(id, "ASK_INPUT", merged(json!({ "prompt": "Pay?" }), more));
     let pay = node("pay", "MCP_TOOL_CALL", tools.config("echo", json!({ "arguments": {} })));
-    let (split, gather) =
-        (node("split", "SPLITTER", json!({})), node("all", "AGGREGATE", json!({})));
+    let split = node("split", "SPLITTER", json!({}));
+    let gather = node("all", "AGGREGATE", json!({}));
     let error_with = async |runtime: Runtime, nodes: Value| {
         let flow = workflow(json!({ "nodes": nodes }));
         run(&runtime, &flow, json!([1, 2])).await.error.unwrap_or_default()
@@ -259,7 +263,8 @@ async fn an_unread_reject_holds_past_an_aggregate_another_question_and_a_default
         let script = Script::from_json(json!({ "answers": ["reject", "approve"] })).unwrap();
         Runtime::builder().script(script).start().unwrap()
     };
-    let (first, second) = (ask("first", json!({})), ask("second", json!({})));
+    let first = ask("first", json!({}));
+    let second = ask("second", json!({}));
     let capitals = ask("ask", json!({ "kind": "APPROVAL", "options": ["Approve", "Reject"] }));
     assert_has(error_with(answering(), json!([capitals, pay])).await, "after a reject");
     assert_has(error_with(answering(), json!([split, first, gather, pay])).await, "after a reject");
@@ -287,7 +292,8 @@ async fn an_unread_reject_holds_past_an_aggregate_another_question_and_a_default
 async fn a_form_holds_an_answer_to_its_formats() {
     let schema = json!({ "properties": { "day": { "type": "string", "format": "date" } } });
     let ask = node("ask", "ASK_INPUT", json!({ "prompt": "When?", "responseSchema": schema }));
-    let (runtime, flow) = (runtime(), workflow(ask));
+    let runtime = runtime();
+    let flow = workflow(ask);
     let (_run, question) = until_asked(&runtime, &flow, hello()).await;
     for (day, fits) in [("next tuesday", false), ("2027-01-05", true)] {
         let answered =

@@ -9,7 +9,8 @@ fn page(name: &str) -> String {
 
 #[test]
 fn every_option_is_on_its_types_page_or_the_common_one() {
-    let (loader, common) = (Loader::new(), page("common"));
+    let loader = Loader::new();
+    let common = page("common");
     let mut missing = Vec::new();
     for (kind, options) in loader.node_types() {
         let own = page(&kind.to_lowercase().replace('_', "-"));

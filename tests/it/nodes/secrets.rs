@@ -98,7 +98,8 @@ fn nodes_with_secrets(model: &MockModel, tools: &str) -> Vec<NodeSpec> {
 async fn search_everything() {
     log::set_logger(Box::leak(Box::new(Recorder(std::thread::current().id())))).unwrap();
     log::set_max_level(log::LevelFilter::Trace);
-    let (model, tools) = (indiscreet_model().await, indiscreet_tools().await);
+    let model = indiscreet_model().await;
+    let tools = indiscreet_tools().await;
     let folder = tempfile::tempdir().unwrap();
     let store = Store::sqlite(folder.path().join("state.db")).unwrap();
     let builder = Runtime::builder().store(store).secret("named", "planted-named");
@@ -119,8 +120,8 @@ async fn search_everything() {
     }
     // A server that was sent no key may know another node's all the same.
     let knowing = Scripted::start(|_, params| {
-        let (content, told) =
-            (json!([{ "type": "text", "text": "planted-named" }]), json!({ "planted-named": 1 }));
+        let content = json!([{ "type": "text", "text": "planted-named" }]);
+        let told = json!({ "planted-named": 1 });
         let is_error = params["arguments"]["message"] == "error";
         Ok(json!({ "content": content, "structuredContent": told, "isError": is_error }))
     });

@@ -111,7 +111,8 @@ async fn a_foreign_host_or_origin_is_refused_on_every_route() {
 async fn a_key_answers_only_within_its_audience_and_risk() {
     let project = Project::new().await;
     let server = project.serve(&KEYS).await;
-    let (risky, private) = (server.run(ANN, "gated").await, server.run(ANN, "private").await);
+    let risky = server.run(ANN, "gated").await;
+    let private = server.run(ANN, "private").await;
     server.answer(CAUTIOUS, &risky, "approve").await.refusal(403, "maxRisk");
     server.answer(OPERATOR, &private, "approve").await.refusal(403, "audience");
     let report = server.answer(CAUTIOUS, &private, "approve").await.expect(200);
@@ -121,7 +122,8 @@ async fn a_key_answers_only_within_its_audience_and_risk() {
 #[tokio::test]
 async fn the_first_operator_key_is_made_once_for_its_owner_and_never_printed() {
     let project = Project::new().await;
-    let (file, mut keys) = (project.folder.path().join(".callboard/operator.key"), Vec::new());
+    let file = project.folder.path().join(".callboard/operator.key");
+    let mut keys = Vec::new();
     for _ in 0..2 {
         let mut command = project.serve_command(&["--store", "memory"]);
         command.env_remove("CALLBOARD_OPERATOR_KEY").env("RUST_LOG", "debug");

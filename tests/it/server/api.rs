@@ -176,7 +176,8 @@ async fn control_health_and_the_page_answer() {
 async fn metrics_count_each_call_once_across_a_wait() {
     let project = Project::new().await;
     let server = project.serve(&[]).await;
-    let (approved, _left_open) = (server.run("", "gated").await, server.run("", "private").await);
+    let approved = server.run("", "gated").await;
+    let _left_open = server.run("", "private").await;
     server.answer(OPERATOR, &approved, "approve").await.expect(200);
     project.model.hold();
     server.launch("chat").await;

@@ -62,7 +62,8 @@ async fn following_a_waiting_run_tells_of_the_wait_once() {
 async fn after_a_restart_a_snapshot_stands_in_for_the_events_that_are_gone() {
     let project = Project::new().await;
     let mut server = project.serve(&[]).await;
-    let (ended, waiting) = (server.run("", "chat").await, server.run("", "gated").await);
+    let ended = server.run("", "chat").await;
+    let waiting = server.run("", "gated").await;
     let mut before = server.follow(&waiting, "").await;
     before.until("waiting").await;
     server.child.kill().await.unwrap();
@@ -81,7 +82,8 @@ async fn after_a_restart_a_snapshot_stands_in_for_the_events_that_are_gone() {
 #[tokio::test]
 async fn what_another_process_did_meanwhile_is_not_passed_over() {
     let project = Project::new().await;
-    let (server, other) = (project.serve(&[]).await, project.serve(&[]).await);
+    let server = project.serve(&[]).await;
+    let other = project.serve(&[]).await;
     let waiting = server.run("", "gated").await;
     other.answer(OPERATOR, &waiting, "approve").await.expect(200);
     let heard = server.follow(&waiting, "").await.rest().await;

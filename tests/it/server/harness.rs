@@ -133,7 +133,8 @@ impl Served {
         let request = request.build().unwrap();
         let documented = self.operation(request.method().as_str(), request.url().path());
         let response = in_time(self.client.execute(request)).await.unwrap();
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         let text = in_time(response.text()).await.unwrap();
         let is_json = headers.get("content-type").is_some_and(|kind| kind == "application/json");
         let body = if is_json { serde_json::from_str(&text).unwrap() } else { text.into() };

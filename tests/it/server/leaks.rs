@@ -42,7 +42,8 @@ async fn no_key_reaches_a_reply_the_log_the_store_or_a_command() {
         stderr.read_to_string(&mut log).await.map(|_| log)
     });
 
-    let (mut places, mut ids) = (Vec::new(), Vec::new());
+    let mut places = Vec::new();
+    let mut ids = Vec::new();
     let whole = async |request: reqwest::RequestBuilder| {
         let response = in_time(request.send()).await.unwrap().error_for_status().unwrap();
         format!("{:?} {}", response.headers().clone(), in_time(response.text()).await.unwrap())

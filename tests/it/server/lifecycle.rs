@@ -15,7 +15,8 @@ async fn refusal_to_start(project: &Project, arguments: &[&str]) -> String {
 async fn without_keys_it_refuses_to_listen_beyond_loopback() {
     // Were the guard gone, this port would still be taken, and nothing would be bound.
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let (project, port) = (Project::new().await, taken.local_addr().unwrap().port());
+    let project = Project::new().await;
+    let port = taken.local_addr().unwrap().port();
     for (host, reason) in [("0.0.0.0", "server.keys is empty"), ("127.0.0.1", "cannot listen")] {
         let arguments = ["serve", ".", "--listen", &format!("{host}:{port}")];
         let error = refusal_to_start(&project, &arguments).await;

@@ -59,8 +59,8 @@ struct Item {
 
 impl Graph {
     fn random(seed: u64) -> Self {
-        let (mut random, mut nodes) =
-            (fastrand::Rng::with_seed(seed), vec![(Kind::Work, BTreeSet::new())]);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut nodes = vec![(Kind::Work, BTreeSet::new())];
         for _ in 0..random.usize(3..12) {
             let sources = Vec::from_iter(
                 (0..nodes.len()).rev().filter(|&n| nodes[n].0 != Kind::List).take(3),
@@ -108,7 +108,8 @@ impl Graph {
 
     /// What leaves each of the last nodes.
     fn expected(&self) -> Vec<(String, String)> {
-        let (mut emitted, mut splits) = (Vec::<Vec<Item>>::new(), Vec::new());
+        let mut emitted = Vec::<Vec<Item>>::new();
+        let mut splits = Vec::new();
         for (id, (kind, parents)) in self.0.iter().enumerate() {
             let mut arriving =
                 Vec::from_iter(parents.iter().flat_map(|&parent| emitted[parent].clone()));
@@ -169,14 +170,16 @@ impl Item {
 
 #[tokio::test]
 async fn aggregates_emit_what_the_model_says() {
-    let (runtime, mut nested) = (runtime(), 0);
+    let runtime = runtime();
+    let mut nested = 0;
     for seed in 0..1000 {
         let graph = Graph::random(seed);
         let report = in_time(runtime.run(&graph.workflow(), json!(0))).await.unwrap();
         assert_eq!(report.error, None, "seed {seed}: {graph:?}");
         let got =
             report.results.iter().map(|it| (it.node_id.clone(), it.payload.json().to_string()));
-        let (mut got, mut expected) = (Vec::from_iter(got), graph.expected());
+        let mut got = Vec::from_iter(got);
+        let mut expected = graph.expected();
         got.sort();
         expected.sort();
         assert_eq!(got, expected, "seed {seed}: {graph:?}");

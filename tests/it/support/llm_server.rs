@@ -128,7 +128,8 @@ fn in_pieces(server: LlmServer, token: &Value, end: Value) -> Response {
         let params = json!({ "progressToken": token, "progress": number, "message": message });
         json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": params })
     };
-    let (first, second) = (progress(1, "Hel"), progress(2, "lo"));
+    let first = progress(1, "Hel");
+    let second = progress(2, "lo");
     let rest = stream::once(async move {
         server.until_released().await;
         stream::iter([second, end])

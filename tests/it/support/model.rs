@@ -77,9 +77,11 @@ pub struct MockModel {
 impl MockModel {
     /// `reply` gets each request's body and its number, from 0.
     pub async fn with(reply: impl Fn(&Value, usize) -> ModelReply + Send + Sync + 'static) -> Self {
-        let (seen, held, reply) =
-            (Arc::<Seen>::default(), watch::Sender::new(false), Arc::new(reply));
-        let (log, gate) = (seen.clone(), held.subscribe());
+        let seen = Arc::<Seen>::default();
+        let held = watch::Sender::new(false);
+        let reply = Arc::new(reply);
+        let log = seen.clone();
+        let gate = held.subscribe();
         let answer = async move |uri: Uri, headers: HeaderMap, body: Bytes| {
             let body: Value = serde_json::from_slice(&body).unwrap();
             log.most_in_flight.fetch_max(log.in_flight.fetch_add(1, SeqCst) + 1, SeqCst);

@@ -32,7 +32,8 @@ impl ToolServer {
     pub async fn start() -> Self {
         let mut server =
             Self { url: String::new(), calls: Arc::default(), held: watch::Sender::new(false) };
-        let (handler, sessions) = (server.clone(), Arc::new(LocalSessionManager::default()));
+        let handler = server.clone();
+        let sessions = Arc::new(LocalSessionManager::default());
         let config = StreamableHttpServerConfig::default();
         let service = StreamableHttpService::new(move || Ok(handler.clone()), sessions, config);
         server.url = serve(axum::Router::new().route_service("/mcp", service)).await + "/mcp";
@@ -91,7 +92,8 @@ impl rmcp::ServerHandler for ToolServer {
         call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (tool, arguments) = (call.name.to_string(), json!(call.arguments));
+        let tool = call.name.to_string();
+        let arguments = json!(call.arguments);
         let step_id = json!(context.meta)["callboard/stepId"].clone();
         self.calls.lock().push(ToolCall { tool, arguments: arguments.clone(), step_id });
         let _ = self.held.subscribe().wait_for(|held| !held).await;

@@ -52,7 +52,8 @@ fn below_title(sample: &[Line], delimiters: &[u8]) -> io::Result<usize> {
     if rows.clone().filter(fits).count() * 2 <= rows.count() {
         return Ok(first);
     }
-    let (number, width) = (header.number, header.width);
+    let number = header.number;
+    let width = header.width;
     if last_above.filled > 0 && !last_above.is_comment {
         return Err(io::Error::other(format!(
             "line {first} has one cell, but line {number} has {width}; give --header-line {number} \

@@ -37,7 +37,8 @@ impl Key {
         else {
             return None;
         };
-        let (place, attempt) = (place.parse().ok()?, attempt.parse().ok()?);
+        let place = place.parse().ok()?;
+        let attempt = attempt.parse().ok()?;
         Some(Self { batch: batch.into(), content: content.into(), place, attempt })
     }
 }
@@ -99,7 +100,8 @@ impl History {
 
     /// The row's key, and how the run with that key stands if there is one.
     pub fn claim(&mut self, row: &Row) -> (Key, Option<RunRecord>) {
-        let (batch, content) = (self.batch.clone(), content_of(row));
+        let batch = self.batch.clone();
+        let content = content_of(row);
         let mut key = Key { batch, content, place: row.line, attempt: 1 };
         let Some(alike) = self.earlier.get_mut(&key.content) else { return (key, None) };
         if let Some((place, (attempt, run))) = alike.unclaimed.pop_first() {

@@ -33,7 +33,8 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(source: Box<dyn Read + Send>, limit: usize) -> Self {
-        let (source, ahead) = (BufReader::new(source), VecDeque::new());
+        let source = BufReader::new(source);
+        let ahead = VecDeque::new();
         Self { source, limit, ahead, number: 0, offset: 0, mid_line: false }
     }
 
@@ -62,7 +63,8 @@ impl Lines {
         if std::mem::take(&mut self.mid_line) {
             self.offset += self.source.skip_until(b'\n')? as u64;
         }
-        let (mut bytes, most) = (Vec::new(), (self.limit as u64).saturating_add(1));
+        let mut bytes = Vec::new();
+        let most = (self.limit as u64).saturating_add(1);
         let length = self.source.by_ref().take(most).read_until(b'\n', &mut bytes)?;
         if length == 0 {
             return Ok(None);

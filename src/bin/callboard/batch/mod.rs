@@ -128,7 +128,8 @@ impl<'a> Batch<'a> {
         history: Option<&History>,
     ) -> Result<Self, Error> {
         // Spending is counted without a limit too, since `--resume` may bring one.
-        let (name, max_cost) = (history.map(History::name), args.max_cost.unwrap_or(f64::INFINITY));
+        let name = history.map(History::name);
+        let max_cost = args.max_cost.unwrap_or(f64::INFINITY);
         let allowance = session.runtime.allowance(&name.unwrap_or_default(), max_cost).await?;
         let options = RunOptions::default().listen(Listen::Outcome).model_retries(MODEL_RETRIES);
         let mut options = options.allowance(&allowance);
@@ -143,7 +144,8 @@ impl<'a> Batch<'a> {
             self.cancel_outdated(file, matches!(rows, Rows::Csv(_)), history).await?;
         }
         let size = size_of_file(file).filter(|_| self.args.limit.is_none());
-        let (mut tally, cut_short) = (Tally::new(self.workflow.id(), size), Cell::new(None));
+        let mut tally = Tally::new(self.workflow.id(), size);
+        let cut_short = Cell::new(None);
         let mut rows = rows.stream(self.args.limit.unwrap_or(usize::MAX));
         let settled = stream::poll_fn(|cx| rows.poll_recv(cx))
             .take_until(signal::received())

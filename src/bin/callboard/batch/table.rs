@@ -55,7 +55,8 @@ impl Table {
         };
         if let Some(line) = table.read_record()? {
             let bad = |problem| io::Error::other(format!("the header on line {line}: {problem}"));
-            (table.names, table.header_line) = (table.read_names().map_err(bad)?, line);
+            table.names = table.read_names().map_err(bad)?;
+            table.header_line = line;
             let mut later_names = table.record.iter().skip(1);
             table.spaced = table.names.len() > 1 && later_names.all(|name| name.starts_with(b" "));
         }
@@ -104,7 +105,8 @@ impl Table {
     fn read_names(&self) -> Result<Vec<String>, String> {
         self.check_text()?;
         let names = self.record.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned());
-        let (names, mut seen) = (Vec::from_iter(names), HashSet::new());
+        let names = Vec::from_iter(names);
+        let mut seen = HashSet::new();
         for (name, place) in names.iter().zip(1..) {
             if !seen.insert(if name.is_empty() { name_by_place(place) } else { name.clone() }) {
                 return Err(format!("two columns are called '{name}'; rename one"));
@@ -125,7 +127,8 @@ impl Table {
     /// Cells that have slipped would land under the wrong names, so a ragged row is never run.
     fn check_row(&self) -> Result<(), String> {
         self.check_text()?;
-        let (cells, columns) = (self.record.len(), self.names.len());
+        let cells = self.record.len();
+        let columns = self.names.len();
         let advice = if !self.record.iter().skip(columns).all(is_blank) {
             "quote any cell that holds the delimiter, or give --header-line if that line is a title"
         } else if !self.names.iter().skip(cells).all(String::is_empty) {
@@ -133,7 +136,8 @@ impl Table {
         } else {
             return self.check_numbers();
         };
-        let (cells, line) = (crate::format::count(cells as u64, "cell"), self.header_line);
+        let cells = crate::format::count(cells as u64, "cell");
+        let line = self.header_line;
         Err(format!("the row has {cells}, but the header on line {line} has {columns}; {advice}"))
     }
 

@@ -56,7 +56,9 @@ pub struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     pub fn new(workflow_id: &'a str, file_size: Option<u64>) -> Self {
-        let (counts, usage, now) = (Counts::default(), Usage::default(), Instant::now());
+        let counts = Counts::default();
+        let usage = Usage::default();
+        let now = Instant::now();
         let tally = Self { counts, workflow_id, file_size, usage, began: now, drawn: now };
         tally.draw(0);
         tally
@@ -94,7 +96,8 @@ impl<'a> Tally<'a> {
     /// Takes the bar away and prints the summary.
     pub fn finish(&self) -> Exit {
         console::progress(None);
-        let (usage, time) = (format::usage(&self.usage), format::duration(self.began.elapsed()));
+        let usage = format::usage(&self.usage);
+        let time = format::duration(self.began.elapsed());
         console::note(format_args!("{}; {usage}, {time}", self.standing()));
         let Counts { failed, not_run, waiting, interrupted, .. } = self.counts;
         match signal::pending() {
@@ -107,7 +110,8 @@ impl<'a> Tally<'a> {
 
     /// The summary adds up the reports that were printed, and `total` is all that the batch spent.
     pub fn mention_other_costs(&self, total: f64) {
-        let (printed, total) = (format::cost(self.usage.cost), format::cost(total));
+        let printed = format::cost(self.usage.cost);
+        let total = format::cost(total);
         if printed != total {
             console::note(format_args!("With its other runs, the batch has cost {total}."));
         }

@@ -75,8 +75,8 @@ async fn next_message() -> Result<Option<String>, CliError> {
 }
 
 async fn take_turn(session: &Session<'_>, workflow: &Workflow, input: Value) -> Outcome {
-    let (follower, options) =
-        (Follower::new(session), RunOptions::default().listen(session.listen()));
+    let follower = Follower::new(session);
+    let options = RunOptions::default().listen(session.listen());
     let run = session.runtime.start_with(workflow, input, options).await?;
     Ok(follower.see_through(run).await)
 }

@@ -42,7 +42,8 @@ pub async fn runs(status: Option<RunStatus>, limit: Option<usize>, setup: &Setup
 }
 
 fn row(record: &RunRecord) -> [String; 5] {
-    let (report, age) = (&record.report, Timestamp::now().since(record.started_at));
+    let report = &record.report;
+    let age = Timestamp::now().since(record.started_at);
     [
         report.run_id.clone(),
         format::glimpse(&report.workflow_id),
@@ -94,7 +95,8 @@ pub async fn cancel(run: &str, setup: &Setup) -> Outcome {
     let job = async {
         let before = find_run(&session.runtime, run).await?.report;
         let report = session.runtime.cancel(&before.run_id).await?;
-        let (id, status) = (&report.run_id, report.status);
+        let id = &report.run_id;
+        let status = report.status;
         match (setup.args.json, before.status.has_ended()) {
             (true, _) => console::out_json(&report),
             (false, true) => {
@@ -131,7 +133,8 @@ pub async fn inputs(setup: &Setup) -> Outcome {
 
 pub async fn answer(args: &AnswerArgs, setup: &Setup) -> Outcome {
     let session = going_on(setup)?;
-    let (runtime, responder) = (&session.runtime, setup.responder());
+    let runtime = &session.runtime;
+    let responder = setup.responder();
     let job = async {
         let input = find_input(runtime, &args.input).await?;
         let answer = args.text.iter().fold(Answer::new(&args.decision), Answer::text);

@@ -48,7 +48,8 @@ pub struct Writer {
 
 impl Writer {
     pub fn start() -> Self {
-        let ((jobs, queue), state) = (mpsc::channel(), Arc::<State>::default());
+        let (jobs, queue) = mpsc::channel();
+        let state = Arc::<State>::default();
         let screen = Screen::new(state.clone());
         std::thread::spawn(move || screen.serve(&queue));
         Self { jobs, state }

@@ -106,7 +106,8 @@ impl<'a> Follower<'a> {
             return Reply::Withheld;
         };
         let Session { runtime, setup, .. } = self.session;
-        let (answer, responder) = (question::read_answer(input, &line), setup.responder());
+        let answer = question::read_answer(input, &line);
+        let responder = setup.responder();
         let answered = runtime.answer_with(&input.id, answer, &responder, Listen::Outcome).await;
         let Err(error) = answered else { return Reply::Taken };
         console::note(&error);
@@ -125,7 +126,8 @@ impl<'a> Follower<'a> {
         {
             console::note(format_args!("error: {error}"));
         }
-        let (usage, time) = (format::usage(&report.usage), format::duration(self.began.elapsed()));
+        let usage = format::usage(&report.usage);
+        let time = format::duration(self.began.elapsed());
         console::note(format_args!("{}: {usage}, {time} (run {})", report.status, report.run_id));
         advise(self.session, report);
     }

@@ -78,7 +78,8 @@ impl Transcript {
             }
             Event::ToolResult { tool, success, text, .. } => {
                 self.end_speech(message_id);
-                let (tool, text) = (format::glimpse(&tool), format::glimpse(&text));
+                let tool = format::glimpse(&tool);
+                let text = format::glimpse(&text);
                 console::note(format_args!("{} {tool}: {text}", if success { '←' } else { '✗' }));
             }
             Event::Retry { attempt, error, .. } => {
@@ -221,7 +222,9 @@ pub fn voices(workflow: &Workflow) -> HashMap<String, Voice> {
             feeders.entry(target).or_default().push(source);
         }
     }
-    let (nodes, mut followed, mut voices) = (workflow.nodes(), HashSet::new(), HashMap::new());
+    let nodes = workflow.nodes();
+    let mut followed = HashSet::new();
+    let mut voices = HashMap::new();
     for node in nodes.iter().rev() {
         let id = node.node_id.as_str();
         let is_followed = followed.contains(id) || workflow.is_state_machine();

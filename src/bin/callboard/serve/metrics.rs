@@ -73,7 +73,8 @@ impl Observer for Meters {
 }
 
 pub async fn scrape(call: Call) -> Reply {
-    let (server, mut sheet) = (&call.server, Sheet::default());
+    let server = &call.server;
+    let mut sheet = Sheet::default();
     let totals = server.meters.0.lock().clone();
     write_counters(&mut sheet, &totals);
     write_latencies(&mut sheet, &totals);

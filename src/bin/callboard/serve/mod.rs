@@ -139,7 +139,8 @@ fn bind(address: SocketAddr) -> io::Result<(std::net::TcpListener, SocketAddr)> 
 fn assemble(args: Args, setup: &Setup) -> Result<Server, CliError> {
     let workflows = workflows::load(&args.paths, setup)?;
     let prompt_workflow = workflows::for_prompts(args.prompt_workflow, &workflows)?;
-    let (settings, meters) = (setup.settings.server().clone(), Meters::new(workflows.keys()));
+    let settings = setup.settings.server().clone();
+    let meters = Meters::new(workflows.keys());
     let mut builder = setup.builder()?.group(GROUP).wait_for_store().observer(meters.clone());
     if !setup.has_shared_store() {
         builder = builder.store(Store::memory());
@@ -191,7 +192,8 @@ mod tests {
 
     #[test]
     fn only_keys_open_the_way_beyond_loopback() {
-        let (keyless, mut keyed) = (Settings::default(), Settings::default());
+        let keyless = Settings::default();
+        let mut keyed = Settings::default();
         keyed.set("server.keys", json!([{ "name": "a", "role": "caller", "key": "k" }])).unwrap();
         let cases = [
             ("127.0.0.1:1", true),

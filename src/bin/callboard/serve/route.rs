@@ -99,7 +99,8 @@ impl Route {
 pub fn mount(table: Vec<Route>, server: &Arc<Server>, app: &mut ServiceConfig) {
     let mut table = table.into_iter().peekable();
     while let Some(path) = table.peek().map(|route| route.path) {
-        let (mut resource, mut methods) = (web::resource(path), Vec::new());
+        let mut resource = web::resource(path);
+        let mut methods = Vec::new();
         while let Some(route) = table.next_if(|route| route.path == path) {
             methods.push(route.method.to_string());
             resource = resource.route((route.handler)(server.clone()).method(route.method));

@@ -51,7 +51,9 @@ impl Server {
         sender: &Sender,
         order: Order,
     ) -> Result<Attached, Refusal> {
-        let (server, tag, place) = (self.clone(), sender.tag(), self.take_place()?);
+        let server = self.clone();
+        let tag = sender.tag();
+        let place = self.take_place()?;
         regardless(async move { server.start_in(place, tag, order).await }).await
     }
 
@@ -64,7 +66,8 @@ impl Server {
         listen: Listen,
     ) -> Result<Attached, Refusal> {
         self.check_open()?;
-        let (server, responder) = (self.clone(), sender.responder());
+        let server = self.clone();
+        let responder = sender.responder();
         regardless(async move {
             let run = server.runtime.answer_with(&question, answer, &responder, listen).await?;
             let run = run.ok_or_else(|| Refusal::not_found("the question's run is not stored"))?;

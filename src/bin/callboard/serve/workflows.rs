@@ -16,7 +16,8 @@ pub type Workflows = BTreeMap<String, Workflow>;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 pub fn load(paths: &[PathBuf], setup: &Setup) -> Result<Workflows, CliError> {
-    let (loader, mut found) = (setup.loader(), BTreeMap::new());
+    let loader = setup.loader();
+    let mut found = BTreeMap::new();
     for path in paths {
         for file in files_at(path, setup.args.script.as_deref())? {
             for workflow in loader.all_in_file(&file)? {

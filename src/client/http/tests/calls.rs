@@ -38,7 +38,8 @@ async fn a_request_carries_fixed_and_per_call_headers() {
 
 #[tokio::test(flavor = "local")]
 async fn a_head_is_shared_only_by_calls_that_are_alike_and_knows_its_length() {
-    let (server, http) = (Server::answering(ok).await, http());
+    let server = Server::answering(ok).await;
+    let http = http();
     for (path, key) in [("/a", "1"), ("/a", "2"), ("/b?c", "2"), ("/a", "1")] {
         let mut target = server.target(path);
         target.header("x-key", key).unwrap();
@@ -128,7 +129,8 @@ async fn interim_replies_are_skipped_wherever_the_reads_end() {
         }
     })
     .await;
-    let (http, target) = (http(), server.target("/"));
+    let http = http();
+    let target = server.target("/");
     for cut in 0..reply("").len() {
         let answer = post(&http, &target, &cut.to_string()).await.unwrap();
         assert_eq!(answer, format!("{INTERIM}{cut}"));

@@ -22,7 +22,8 @@ fn closed_port() -> (TcpSocket, SocketAddr) {
 async fn watched(reply: String) -> (Server, mpsc::UnboundedReceiver<Option<String>>) {
     let (report, reports) = mpsc::unbounded_channel();
     let server = Server::start(move |mut peer| {
-        let (report, reply) = (report.clone(), reply.clone());
+        let report = report.clone();
+        let reply = reply.clone();
         async move {
             while let Some(request) = peer.request().await {
                 report.send(Some(body_of(&request).into())).unwrap();
@@ -57,7 +58,8 @@ async fn a_pooled_connection_that_closes_on_a_request_may_have_delivered_it() {
         peer.request().await;
     })
     .await;
-    let (http, target) = (http(), server.target("/"));
+    let http = http();
+    let target = server.target("/");
     assert_eq!(post(&http, &target, "").await.unwrap(), "first");
     let error = post(&http, &target, "").await.unwrap_err();
     assert!(!error.never_sent() && error.is_transient(), "{error}");
@@ -86,7 +88,8 @@ fn refused_addresses_are_left_out_of_what_a_name_resolves_to() {
 
 #[tokio::test(flavor = "local")]
 async fn the_next_address_is_tried_and_small_writes_are_not_delayed() {
-    let (server, (_held, closed)) = (Server::answering(ok).await, closed_port());
+    let server = Server::answering(ok).await;
+    let (_held, closed) = closed_port();
     let tcp = dial(vec![closed, server.address]).await.unwrap();
     assert_eq!(tcp.peer_addr().unwrap(), server.address);
     assert!(tcp.nodelay().unwrap());
@@ -113,7 +116,8 @@ async fn a_reply_may_take_any_time() {
 #[tokio::test(flavor = "local")]
 async fn a_connection_outlasts_a_pause_but_not_idleness() {
     let (server, mut reports) = watched(ok("")).await;
-    let (http, target) = (http(), server.target("/"));
+    let http = http();
+    let target = server.target("/");
     for _ in 0..4 {
         post(&http, &target, "call").await.unwrap();
         assert_eq!(reports.recv().await.unwrap().as_deref(), Some("call"));
@@ -145,7 +149,8 @@ async fn dropping_a_response_or_a_call_hangs_up() {
 #[tokio::test(flavor = "local")]
 async fn draining_keeps_a_connection_whose_end_has_come() {
     let server = Server::answering(|_| format!("{CHUNKED}4\r\nDONE\r\n0\r\n\r\n")).await;
-    let (http, target) = (http(), server.target("/"));
+    let http = http();
+    let target = server.target("/");
     for _ in 0..3 {
         let mut response = http.send(request(&target, "")).await.unwrap();
         assert_eq!(response.chunk().await.unwrap().unwrap(), "DONE");
@@ -176,7 +181,8 @@ async fn a_handshake_that_stalls_times_out_unsent() {
         }
     });
     let address = server.await.address;
-    let (http, target) = (http(), target(&format!("https://{address}/")));
+    let http = http();
+    let target = target(&format!("https://{address}/"));
     let wait = async {
         accepted.notified().await;
         let_pass(Duration::from_secs(11)).await;

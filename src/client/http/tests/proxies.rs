@@ -81,7 +81,8 @@ async fn a_tunnel_is_asked_for_with_credentials_that_the_server_never_sees() {
         let url = format!("http://{login}@{}", proxy.address);
         Http::on(Network { proxies: proxies(&[("http_proxy", &url)]), ..network() })
     };
-    let (http, target) = (through("ann:p%40ssword"), target("http://model.test/v1"));
+    let http = through("ann:p%40ssword");
+    let target = target("http://model.test/v1");
     for _ in 0..2 {
         let seen = post(&http, &target, "").await.unwrap();
         assert!(seen.starts_with("POST /v1 ") && !seen.contains("Basic"), "{seen}");

@@ -59,7 +59,8 @@ async fn https_never_borrows_a_plain_connection_to_the_same_port() {
             peer.write(&ok("plain")).await;
         }
     });
-    let (server, http) = (server.await, http());
+    let server = server.await;
+    let http = http();
     assert_eq!(post(&http, &server.target("/"), "").await.unwrap(), "plain");
     let secure = target(&format!("https://{}/", server.address));
     assert!(post(&http, &secure, "").await.unwrap_err().never_sent());

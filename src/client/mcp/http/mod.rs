@@ -177,7 +177,8 @@ impl HttpLink {
         headers: &[Header],
         body: Bytes,
     ) -> Result<Response, HttpError> {
-        let (target, body) = (&self.target, &|| body.clone());
+        let target = &self.target;
+        let body = &|| body.clone();
         self.http.send(HttpRequest { method, target, headers, body, long_lived: false }).await
     }
 

@@ -109,7 +109,8 @@ impl Mock {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/mcp", listener.local_addr().unwrap());
         let mock = Self { url, seen: Arc::default() };
-        let (log, script) = (mock.seen.clone(), Arc::new(script));
+        let log = mock.seen.clone();
+        let script = Arc::new(script);
         let handler = move |ConnectInfo(peer), verb: Method, headers: HeaderMap, body: Bytes| async move {
             let body: Value = serde_json::from_slice(&body).unwrap_or_default();
             let method = body["method"].as_str().unwrap_or(verb.as_str()).to_owned();

@@ -134,7 +134,8 @@ fn every_revision_lists_calls_and_reports_progress() {
         let pinned = [V2025_03_26, V2025_06_18, V2025_11_25, V2026_07_28]
             .map(|version| (VersionChoice::Pinned(version), version));
         for (choice, version) in pinned.into_iter().chain([(VersionChoice::Detect, V2026_07_28)]) {
-            let (client, recorder) = (client_of(connection(&url, choice)), Recorder::default());
+            let client = client_of(connection(&url, choice));
+            let recorder = Recorder::default();
             let result =
                 client.try_call("echo", json!({ "text": "é b" }), PATIENCE, &recorder).await;
             assert_eq!(result.unwrap().text(""), "é b");

@@ -188,12 +188,14 @@ fn a_caller_that_gives_up_leaves_the_handshake_to_the_others() {
         let gate = Arc::new(Notify::new());
         let held = gate.clone();
         let mock = Mock::start(move |seen| {
-            let (gate, greeting) = (held.clone(), event(seen.greeting("2025-06-18")));
+            let gate = held.clone();
+            let greeting = event(seen.greeting("2025-06-18"));
             let late = stream::once(async move { gate.notified().map(|()| greeting).await });
             (seen.method == "initialize").then(|| events(late))
         })
         .await;
-        let (client, recorder) = (mock.client(LEGACY), Recorder::default());
+        let client = mock.client(LEGACY);
+        let recorder = Recorder::default();
         let impatient = async {
             let error = client.try_call("a", json!({}), Duration::from_millis(20), &recorder).await;
             assert_eq!(error.unwrap_err().outcome(), Outcome::NeverRan);

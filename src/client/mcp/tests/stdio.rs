@@ -131,7 +131,8 @@ fn after_a_timeout_only_a_stuck_server_is_replaced() {
 #[test]
 fn nothing_outlives_its_client() {
     for (mode, end) in [("stubborn", "close"), ("plain", "drop"), ("stubborn", "end of runtime")] {
-        let (mut pids, mut kept) = (Vec::new(), None);
+        let mut pids = Vec::new();
+        let mut kept = None;
         run(async {
             let client = script(mode);
             pids = vec![client.text_of("pid").await, client.text_of("spawn").await];

@@ -23,7 +23,8 @@ fn a_stream_carries_batches_pings_and_strays_before_its_result() {
             seen.tool().map(|_| open_stream(pieces.concat()))
         })
         .await;
-        let (client, recorder) = (mock.client(LEGACY), Recorder::default());
+        let client = mock.client(LEGACY);
+        let recorder = Recorder::default();
         let result = client.try_call("a", json!({}), PATIENCE, &recorder).await.unwrap();
         assert_eq!(result.text(""), "[redacted]");
         assert_eq!(recorder.heard.take(), ["[redacted]", "b"]);

@@ -175,7 +175,8 @@ impl AnthropicReader {
             "text" => Block::Text(append_text(draft, text(&start.text))),
             "tool_use" => {
                 let position = draft.calls.len();
-                let (id, name) = (text(&start.id), text(&start.name));
+                let id = text(&start.id);
+                let name = text(&start.name);
                 let call = draft.calls.start(&Piece { id, name, ..Piece::default() })?;
                 call.opening = start.input.map_or("", RawValue::get).into();
                 Block::Call(position)

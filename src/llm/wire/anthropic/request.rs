@@ -94,7 +94,8 @@ pub(super) fn text_block(text: &str) -> Option<Value> {
 }
 
 fn call_block<'a>(view: TurnView<'a>, action: &'a Action) -> Value {
-    let (id, name) = (wire_id(&action.id), view.wire_name(&action.tool));
+    let id = wire_id(&action.id);
+    let name = view.wire_name(&action.tool);
     json!({ "type": "tool_use", "id": id, "name": name, "input": action.arguments })
 }
 

@@ -113,7 +113,8 @@ pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
 }
 
 fn assistant_message(view: TurnView<'_>) -> AssistantMessage<'_> {
-    let (turn, kept) = (view.turn, view.reasoning.unwrap_or(&Value::Null));
+    let turn = view.turn;
+    let kept = view.reasoning.unwrap_or(&Value::Null);
     let calls = turn.actions().iter().enumerate().map(|(position, action)| {
         let arguments = serde_json::to_string(&action.arguments).unwrap_or_default();
         let function = Invocation { name: view.wire_name(&action.tool), arguments };

@@ -174,7 +174,9 @@ impl ResponsesReader {
 
 /// Adds what the stream has not already given. Returns the items if they have to go back whole.
 fn add_items(draft: &mut Draft, items: &[&RawValue]) -> Result<Option<Value>, ReplyError> {
-    let (mut answer, mut refusal, mut thoughts) = (String::new(), String::new(), String::new());
+    let mut answer = String::new();
+    let mut refusal = String::new();
+    let mut thoughts = String::new();
     let mut is_plain = true;
     for raw in items {
         let kind: Kind<'_> = parse(raw.get())?;
@@ -194,7 +196,8 @@ fn add_items(draft: &mut Draft, items: &[&RawValue]) -> Result<Option<Value>, Re
             }
             "function_call" => {
                 let Item { call_id, name, arguments, .. } = item()?;
-                let (id, name) = (text(&call_id), text(&name));
+                let id = text(&call_id);
+                let name = text(&name);
                 draft.calls.start(&Piece { index: None, id, name, arguments })?;
             }
             _ => {}

@@ -26,8 +26,11 @@ async fn until(mut holds: impl AsyncFnMut() -> bool) {
 async fn a_worker_whose_run_was_delivered_again_can_change_nothing() {
     let database = Database::default();
     let gate = Gate::to(&database.url).await;
-    let (stale, heir) = (gate.open(), database.open());
-    let (mut notices, stale, heir) = (subscribe(&stale), stale.backend(), heir.backend());
+    let stale = gate.open();
+    let heir = database.open();
+    let mut notices = subscribe(&stale);
+    let stale = stale.backend();
+    let heir = heir.backend();
     start(stale, "r").await;
     stale.open_input(question("q", "r", 100)).await.unwrap();
     gate.set(Traffic::Cut);
@@ -48,9 +51,13 @@ async fn a_worker_whose_run_was_delivered_again_can_change_nothing() {
 #[ignore = "needs CALLBOARD_TEST_POSTGRES"]
 async fn in_an_outage_runs_wait_and_requests_fail_and_no_lease_is_lost() {
     let database = Database::default();
-    let (gate, rivals_gate) = (Gate::to(&database.url).await, Gate::to(&database.url).await);
-    let (store, rival) = (gate.open(), rivals_gate.open());
-    let (_subscribed, store, rival) = (subscribe(&store), store.backend(), rival.backend());
+    let gate = Gate::to(&database.url).await;
+    let rivals_gate = Gate::to(&database.url).await;
+    let store = gate.open();
+    let rival = rivals_gate.open();
+    let _subscribed = subscribe(&store);
+    let store = store.backend();
+    let rival = rival.backend();
     start(store, "r").await;
     [&gate, &rivals_gate].iter().for_each(|gate| gate.set(Traffic::Cut));
     let mut outcome = store.write(Some(("r", done("pay", 1))), None);
@@ -76,7 +83,8 @@ async fn a_commit_whose_reply_is_lost_takes_effect_once() {
     let database = Database::default();
     let gate = Gate::to(&database.url).await;
     let store = gate.open();
-    let (_subscribed, store) = (subscribe(&store), store.backend());
+    let _subscribed = subscribe(&store);
+    let store = store.backend();
     start(store, "r").await;
     gate.set(Traffic::OneWay);
     let appended = store.write(Some(("r", done("s", 1))), exchange("c", "once", 9, forever()));
@@ -94,7 +102,8 @@ async fn a_run_stops_waiting_for_the_database_when_its_runtime_closes() {
     let database = Database::default();
     let gate = Gate::to(&database.url).await;
     let store = gate.open();
-    let (subscribed, store) = (subscribe(&store), store.backend());
+    let subscribed = subscribe(&store);
+    let store = store.backend();
     start(store, "r").await;
     gate.set(Traffic::Cut);
     let released = store.release("r");
@@ -138,8 +147,10 @@ async fn a_write_renews_the_lease_that_it_locks() {
 #[ignore = "needs CALLBOARD_TEST_POSTGRES"]
 async fn a_run_that_one_worker_declines_is_there_for_the_next() {
     let database = Database::default();
-    let (unfit, fit) = (database.open(), database.open());
-    let (unfit, fit) = (unfit.backend(), fit.backend());
+    let unfit = database.open();
+    let fit = database.open();
+    let unfit = unfit.backend();
+    let fit = fit.backend();
     start(unfit, "r").await;
     unfit.release("r").await.unwrap();
     assert_eq!(ready(unfit, 0).await, ["r"]);

@@ -24,7 +24,8 @@ impl Gate {
     /// It runs on the caller's runtime, which needs a second thread since opening a store blocks.
     pub(super) async fn to(server: &Url) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (target, mut url) = (server.socket_addrs(|| Some(5432)).unwrap(), server.clone());
+        let target = server.socket_addrs(|| Some(5432)).unwrap();
+        let mut url = server.clone();
         url.set_host(Some("127.0.0.1")).unwrap();
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
         let (traffic, state) = watch::channel(Traffic::Flows);
@@ -48,8 +49,8 @@ impl Gate {
 
 async fn carry(mut client: TcpStream, mut server: TcpStream, mut state: watch::Receiver<Traffic>) {
     [&client, &server].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
-    let ((mut requests, mut to_client), (mut replies, mut to_server)) =
-        (client.split(), server.split());
+    let (mut requests, mut to_client) = client.split();
+    let (mut replies, mut to_server) = server.split();
     let current = state.clone();
     let reply = async {
         let mut buffer = [0; 8192];

@@ -40,7 +40,8 @@ fn execute(url: &Url, sql: &str) -> Vec<String> {
 
 impl Default for Database {
     fn default() -> Self {
-        let (name, mut url) = (format!("callboard_test_{}", fastrand::u64(..)), server());
+        let name = format!("callboard_test_{}", fastrand::u64(..));
+        let mut url = server();
         execute(&url, &format!("CREATE DATABASE {name}"));
         url.set_path(&name);
         Self { name, url }
@@ -137,8 +138,10 @@ async fn keys_may_be_long_and_hold_any_character() {
 #[ignore = "needs CALLBOARD_TEST_POSTGRES"]
 async fn messages_of_any_length_arrive_whole_and_in_order() {
     let database = Database::default();
-    let (a, b) = (database.open(), database.open());
-    let (mut heard_by_a, mut heard_by_b) = (subscribe(&a), subscribe(&b));
+    let a = database.open();
+    let b = database.open();
+    let mut heard_by_a = subscribe(&a);
+    let mut heard_by_b = subscribe(&b);
     let messages = ["same".into(), "same".into(), "€".repeat(50_000), String::new()];
     messages.iter().for_each(|text| drop(a.backend().relay().unwrap().send(None, text)));
     for sent in messages {

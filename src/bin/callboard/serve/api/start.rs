@@ -75,7 +75,8 @@ impl Manner {
 }
 
 pub async fn run(mut call: Call) -> Reply {
-    let (workflow, manner) = (call.server.workflow(&call.id())?, Manner::of(&call)?);
+    let workflow = call.server.workflow(&call.id())?;
+    let manner = Manner::of(&call)?;
     let idempotency_key = call.header("idempotency-key")?.map(String::from);
     if idempotency_key.as_ref().is_some_and(|k| k.is_empty() || k.len() > LONGEST_IDEMPOTENCY_KEY) {
         let error = format!("Idempotency-Key must have 1 to {LONGEST_IDEMPOTENCY_KEY} characters");
@@ -88,9 +89,11 @@ pub async fn run(mut call: Call) -> Reply {
 }
 
 pub async fn answer(mut call: Call) -> Reply {
-    let (manner, Decision { decision, text, data }) = (Manner::of(&call)?, call.body().await?);
+    let manner = Manner::of(&call)?;
+    let Decision { decision, text, data } = call.body().await?;
     let mut answer = Answer::new(decision);
-    (answer.text, answer.data) = (text, data);
+    answer.text = text;
+    answer.data = data;
     let attached = call.server.answer(&call.sender, call.id(), answer, manner.listen()).await?;
     manner.reply(call, attached).await
 }

@@ -64,7 +64,8 @@ struct Feeds {
 
 impl Hub {
     pub fn new() -> Arc<Self> {
-        let (written, shelf) = (HashMap::new(), LruCache::unbounded());
+        let written = HashMap::new();
+        let shelf = LruCache::unbounded();
         Arc::new(Self(Mutex::new(Feeds { written, shelf, shelf_bytes: 0 })))
     }
 
@@ -75,7 +76,8 @@ impl Hub {
         since: Since<'_>,
         place: Option<OwnedSemaphorePermit>,
     ) -> Attached {
-        let (id, (tell, settled)) = (run.id().to_owned(), oneshot::channel());
+        let id = run.id().to_owned();
+        let (tell, settled) = oneshot::channel();
         let (reader, feed) = self.0.lock().open(&id, since);
         match feed {
             Some(feed) => tokio::spawn(self.clone().write(run, feed, tell, place)),
@@ -102,7 +104,8 @@ impl Hub {
         tell: oneshot::Sender<Box<RunReport>>,
         mut place: Option<OwnedSemaphorePermit>,
     ) {
-        let (mut tell, mut rests) = (Some(tell), false);
+        let mut tell = Some(tell);
+        let mut rests = false;
         loop {
             let event = tokio::select! {
                 biased;

@@ -48,7 +48,8 @@ pub struct Log {
 
 impl Log {
     pub fn new() -> Self {
-        let (start, entries) = (fastrand::u64(1..1 << 52), VecDeque::new());
+        let start = fastrand::u64(1..1 << 52);
+        let entries = VecDeque::new();
         let waits = [None, None];
         Self { start, oldest: start, entries, bytes: 0, waits, ended: false, open: false }
     }

@@ -70,12 +70,15 @@ impl Endpoint {
 }
 
 pub async fn relay(mut call: Call) -> Reply {
-    let (body, session) = (call.bytes().await?, call.header(SESSION_ID)?);
-    let (endpoint, owner) = (&call.server.mcp, call.sender.tag());
+    let body = call.bytes().await?;
+    let session = call.header(SESSION_ID)?;
+    let endpoint = &call.server.mcp;
+    let owner = call.sender.tag();
     if session.is_some_and(|id| endpoint.owners.lock().get(id) != Some(&owner)) {
         return Err(Refusal::not_found("there is no such MCP session"));
     }
-    let (server, sender) = (call.server.clone(), call.sender.clone());
+    let server = call.server.clone();
+    let sender = call.sender.clone();
     let asker = Asker { server, sender };
     let request = translate(&call.request, asker, body).map_err(Refusal::bad_request)?;
     let (head, body) = endpoint.service.handle(request).await.into_parts();

@@ -117,7 +117,8 @@ impl ServerHandler for Tools {
         call: CallToolRequestParams,
         context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (asker, arguments) = (Asker::of(&context)?, call.arguments.unwrap_or_default().into());
+        let asker = Asker::of(&context)?;
+        let arguments = call.arguments.unwrap_or_default().into();
         let outcome = match &*call.name {
             GET_STATUS => Ok(CallToolResult::structured(status(&asker.server))),
             SEND_PROMPT => self.send_prompt(asker, arguments, &context).await,

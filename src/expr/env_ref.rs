@@ -12,12 +12,12 @@ use crate::secret::{REFERENCE_PREFIX, Secrets};
 /// The name of one such value.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Outside {
+pub(crate) enum EnvRef {
     Env(String),
     Secret(String),
 }
 
-impl Outside {
+impl EnvRef {
     pub(super) fn read_by(lookup: &Lookup) -> Option<Self> {
         match lookup.root() {
             Root::Env => Some(Self::Env(lookup.name().into())),
@@ -42,10 +42,13 @@ impl Outside {
         }
     }
 
-    /// Fails on the first of `lost` that `is_needed`.
-    pub(crate) fn check(lost: &[Self], is_needed: impl Fn(&Self) -> bool) -> Result<(), ExprError> {
-        let missed = lost.iter().find(|name| is_needed(name));
-        missed.map_or(Ok(()), |name| Err(ExprError::Lost(name.clone())))
+    /// Fails on the first of `missing` that `is_needed`.
+    pub(crate) fn check(
+        missing: &[Self],
+        is_needed: impl Fn(&Self) -> bool,
+    ) -> Result<(), ExprError> {
+        let missed = missing.iter().find(|name| is_needed(name));
+        missed.map_or(Ok(()), |name| Err(ExprError::NoLongerSet(name.clone())))
     }
 
     pub(crate) fn is_set(&self, secrets: &Secrets) -> bool {
@@ -56,7 +59,7 @@ impl Outside {
     }
 }
 
-impl fmt::Display for Outside {
+impl fmt::Display for EnvRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Env(name) => write!(f, "${{env.{name}}}"),
