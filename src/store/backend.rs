@@ -15,10 +15,10 @@ use crate::policy::input::{Answered, InputRequest};
 use crate::report::{RunRecord, RunReport, RunStatus, Step};
 use crate::timestamp::Timestamp;
 
-/// How many runs, questions or conversations one [`Backend::prune`] need erase.
+/// The most runs, questions or conversations that one call of [`Backend::prune`] has to erase.
 pub(crate) const PRUNE_BATCH: usize = 256;
 
-/// The result of an operation that is already under way.
+/// The result of an operation that has already started. Dropping it does not cancel the operation.
 pub(crate) type Pending<T> = BoxFuture<'static, Result<T, StoreError>>;
 
 /// A store, as one process sees it.
@@ -31,19 +31,25 @@ pub(crate) type Pending<T> = BoxFuture<'static, Result<T, StoreError>>;
 /// written still ends the ownership: at once as this handle sees it, and for others as soon as the
 /// store can be written again. The run is then as if released, and any handle may claim it.
 pub(crate) trait Backend: Send + Sync {
-    /// The folder that holds the data, if there is one.
+    /// The folder that holds the data, for a store that is kept in files.
     fn folder(&self) -> Option<&Path>;
 
-    /// How to hear from the other processes, if the store can pass messages between them.
+    /// The channel to the other processes that share the store, if it can pass messages.
     fn relay(&self) -> Option<&dyn Relay> {
         None
     }
 
-    /// A conversation's turns, and after them the [stand-ins](Change::StandIn) of the runs that
-    /// nobody drives. Reading counts as using it; one past its `ttl` is erased.
+    /// Returns a conversation's turns, followed by the [stand-ins](Change::StandIn) of runs that
+    /// have no live owner. Reading restarts its `ttl`. If the `ttl` has passed, it is erased.
     fn history(&self, conversation: &str, retention: Retention) -> Pending<Turns>;
 
-    /// Journals a step of an owned run and changes a conversation, together; either may be absent.
+    /// Journals a step of an owned run and changes a conversation, atomically. Either may be
+    /// absent.
+    ///
+    /// A step with the key of an earlier step replaces it and keeps its position. Once a write for
+    /// a run has failed with [`StoreError::Storage`], so does every later write, park and finish
+    /// for that run, until it is claimed again. Once cancelling has been requested, writing a step
+    /// that has not ended fails with [`StoreError::Cancelled`].
     ///
     /// A step replaces an earlier one with its key, in that one's place. Once a write for a run has
     /// failed with [`StoreError::Storage`], so does every later write, park and finish for it until
@@ -51,7 +57,8 @@ pub(crate) trait Backend: Send + Sync {
     /// cancelling has been requested.
     fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()>;
 
-    /// Adds a run: owned and `RUNNING`, or `QUEUED` behind an unfinished one with its queue key.
+    /// Adds a run as owned and `RUNNING`. If an unfinished run has the same queue key, the new run
+    /// is `QUEUED` behind it instead.
     fn create(&self, run: NewRun) -> Pending<Created>;
 
     /// Takes a run over if it has no live owner and can go on: it is `RUNNING`, or first in its
@@ -62,18 +69,19 @@ pub(crate) trait Backend: Send + Sync {
     /// cancelling has been requested, it is ready to be claimed at once.
     fn park(&self, run: &str, inputs: Vec<String>) -> Pending<()>;
 
-    /// Gives up an owned run as it is.
+    /// Gives up an owned run without changing its status, so that any handle may claim it.
     fn release(&self, run: &str) -> Pending<()>;
 
-    /// Ends an owned run, withdraws its open questions, and names the next run in its queue.
+    /// Ends an owned run and withdraws its open questions. Returns the id of the run that is now
+    /// first in its queue, if this one was first.
     fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>>;
 
-    /// Asks for an unfinished run to be cancelled. That makes it ready to be claimed, whatever it
-    /// waits for, and withdraws its open questions. Whoever owns it then ends it.
+    /// Asks for an unfinished run to be cancelled, and withdraws its open questions. The run can
+    /// then be claimed even if it was waiting or queued. Its owner is the one that ends it.
     fn request_cancel(&self, run: &str) -> Pending<()>;
 
-    /// A run, with its open questions and, until it ends, the sum of its steps' usage. One that
-    /// was parked and is ready to be claimed waits no longer, so it shows as `RUNNING`.
+    /// Returns a run with its open questions. Until the run ends, its usage is the sum over its
+    /// steps. A parked run that is ready to be claimed is reported as `RUNNING`.
     fn run(&self, run: &str, now: Timestamp) -> Pending<Option<RunRecord>>;
 
     /// The runs that pass `filter`, newest first.
@@ -82,32 +90,34 @@ pub(crate) trait Backend: Send + Sync {
     /// A run's steps, in the order in which they were first written.
     fn steps(&self, run: &str) -> Pending<Vec<Step>>;
 
-    /// Adds a question as open, unless one with its id is there. Gives what is stored. One that is
-    /// of no stored run counts as withdrawn once this handle has gone.
+    /// Stores a question as open, unless its id is already stored, and returns what is stored. A
+    /// question that belongs to no stored run counts as withdrawn once this handle has gone.
     fn open_input(&self, request: InputRequest) -> Pending<Input>;
 
     fn input(&self, id: &str) -> Pending<Option<Input>>;
 
-    /// Closes an open question. Gives the question's state and whether this call set it.
+    /// Closes a question if it is open. Returns its state, and whether this call set that state.
     fn close_input(&self, id: &str, state: InputState) -> Pending<Option<(InputState, bool)>>;
 
     /// The questions that are open and within their deadlines, oldest first.
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>>;
 
-    /// Adds `cost` to what an allowance has spent, and sets its limit if `max_cost` is given. One
-    /// that is new has a limit of zero. Allowances are never pruned.
+    /// Adds `cost` to what an allowance has spent, and sets its limit if `max_cost` is given. A new
+    /// allowance has a limit of zero. Allowances are never pruned.
     fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance>;
 
-    /// What other processes have done to the runs that this handle owns. May repeat itself.
+    /// Returns the cancel requests and answers for the runs that this handle owns, so that it
+    /// learns of those that other processes wrote. The same signal may be returned again.
     fn signals(&self) -> Pending<Signals>;
 
-    /// Up to `limit` runs of `group` that [`Backend::claim`] would take, oldest first; but those
-    /// that only a deadline has made ready come last, by deadline.
+    /// Returns up to `limit` runs of `group` that [`Backend::claim`] would take, oldest first. Runs
+    /// that are ready only because a deadline has passed come last, ordered by deadline.
     fn claimable(&self, group: &str, now: Timestamp, limit: usize) -> Pending<Vec<String>>;
 
     /// Erases conversations past their `ttl`, and runs that ended before `ended_before` with their
     /// steps, their questions and the definitions that no run needs any more. So as not to hold up
-    /// other work, it may stop after [`PRUNE_BATCH`] of a kind, and then gives `true`.
+    /// other work, it may stop after [`PRUNE_BATCH`] of one kind. It returns `true` if more may be
+    /// left.
     fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool>;
 }
 
@@ -138,13 +148,15 @@ pub(crate) struct Retention {
     pub now: Timestamp,
     /// Counted from the last read or write.
     pub ttl: Option<Duration>,
-    /// The least recently used leave first. Unset, only a store in memory has a bound.
+    /// Above this number, the least recently used are erased. If it is `None`, the store in memory
+    /// applies a default and the others have no limit.
     pub max_conversations: Option<usize>,
 }
 
+/// A change to a conversation.
 pub(crate) enum Change {
-    /// Drops the stand-ins that it `replaces`, and makes turns of those whose runs have ended. Then
-    /// it adds its own, and applies [`trim`](super::trim).
+    /// Adds `turns` to a conversation. First it deletes the stand-ins listed in `replaces`, and
+    /// makes those of ended runs permanent. Afterwards it applies [`trim`](super::trim).
     Append {
         conversation: String,
         turns: Vec<Arc<Turn>>,
@@ -173,15 +185,16 @@ pub(crate) struct Definition {
     pub text: String,
 }
 
+/// What is stored when a run is created, and handed to whoever claims it.
 #[derive(Clone, Debug)]
 pub(crate) struct NewRun {
     pub id: String,
     pub workflow_id: String,
     pub definition: Arc<Definition>,
     pub input: Payload,
-    /// The rest of what resuming needs. The store does not look inside.
+    /// Everything else that is needed to resume the run. It is opaque to the store.
     pub setup: String,
-    /// Which processes pick the run up unasked.
+    /// The group of processes that resume the run automatically.
     pub group: String,
     pub tag: Option<String>,
     /// Unique among the stored runs.
@@ -190,22 +203,26 @@ pub(crate) struct NewRun {
     pub started_at: Timestamp,
 }
 
+/// The result of [`Backend::create`].
 #[derive(Debug, PartialEq)]
 pub(crate) enum Created {
     Owned,
     Queued,
-    /// Nothing was added: this run has the idempotency key.
+    /// Nothing was added, because the run with this id has the same idempotency key.
     Existing(String),
 }
 
+/// The result of [`Backend::claim`].
 pub(crate) enum Claim {
-    /// It is now owned and `RUNNING`.
+    /// This handle now owns the run, and it is `RUNNING`.
     Taken { run: Box<NewRun>, steps: Vec<Step>, cancel_requested: bool },
-    /// It has an owner, or the first run in its queue has one.
+    /// The run has a live owner, or the first run in its queue has one.
     Busy,
-    /// It is queued, and the first run in its queue is this one: `QUEUED` or `WAITING`, and ready.
+    /// The run is queued behind the run with this id, which is `QUEUED` or `WAITING` and can be
+    /// claimed now.
     Behind(String),
-    /// It has ended, waits for a person, or is queued behind a run that waits or was interrupted.
+    /// There is nothing to claim: the run has ended, waits for a person, or is queued behind a run
+    /// that waits or was interrupted.
     Resting,
 }
 
@@ -218,19 +235,21 @@ pub(crate) enum InputState {
     Withdrawn,
 }
 
+/// A stored question to a person.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Input {
     pub request: InputRequest,
     pub state: InputState,
 }
 
-/// Where an allowance stands.
+/// An allowance's limit, and how much of it has been spent.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Balance {
     pub max_cost: f64,
     pub spent: f64,
 }
 
+/// The result of [`Backend::signals`].
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Signals {
     /// Runs to cancel.

@@ -1,4 +1,4 @@
-//! Conversations: keeping them short without breaking them, and holding them in memory.
+//! Trimming a conversation to a valid shorter one, and keeping conversations in memory.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ pub(super) fn trim_by_role<T>(turns: &[T], max_turns: usize, role: impl Fn(&T) -
     }
 }
 
-/// Most recently used first.
+/// The conversations of the store in memory, most recently used first.
 pub(super) struct Conversations(LruCache<String, Conversation>);
 
 struct Conversation {

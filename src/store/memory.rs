@@ -1,4 +1,4 @@
-//! The store that lives and dies with the process.
+//! The store that keeps everything in memory, and so loses it when the process ends.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::future::ready;
@@ -13,20 +13,22 @@ use crate::report::{RunRecord, RunReport, RunStatus, Step};
 use crate::timestamp::Timestamp;
 
 const FINISHED_RUNS_KEPT: usize = 10_000;
-/// Questions outside any stored run stay a while, so that a late answer learns what became of them.
+/// How many closed questions that belong to no stored run are kept, so that someone who answers
+/// late can be told that the question is closed.
 const CLOSED_INPUTS_KEPT: usize = 1_000;
 
 #[derive(Default)]
-pub(super) struct MemoryStore(Mutex<State>);
+pub(super) struct MemoryStore(Mutex<Tables>);
 
 #[derive(Default)]
-struct State {
+struct Tables {
     conversations: Conversations,
-    runs: HashMap<String, Run>,
-    arrivals: u64,
+    runs: HashMap<String, StoredRun>,
+    /// The last sequence number given out. It orders runs and questions by creation.
+    last_seq: u64,
     by_idempotency_key: HashMap<String, String>,
     queues: HashMap<String, VecDeque<String>>,
-    /// Unowned runs by when they can go on.
+    /// The runs that have no owner, as (time at which it can be claimed, `seq`, id).
     wake_ups: BTreeSet<(Timestamp, u64, String)>,
     finished: VecDeque<String>,
     inputs: HashMap<String, (u64, Input)>,
@@ -36,20 +38,20 @@ struct State {
     allowances: HashMap<String, Balance>,
 }
 
-struct Run {
+struct StoredRun {
     start: NewRun,
-    arrival: u64,
+    seq: u64,
     report: RunReport,
     ended_at: Option<Timestamp>,
     owned: bool,
     wake_at: Option<Timestamp>,
     cancel_requested: bool,
     steps: Vec<Step>,
-    step_places: HashMap<String, usize>,
+    step_index_by_key: HashMap<String, usize>,
     inputs: Vec<String>,
 }
 
-impl Run {
+impl StoredRun {
     fn is_ready(&self, now: Timestamp) -> bool {
         self.wake_at.is_some_and(|at| at <= now)
     }
@@ -64,19 +66,19 @@ impl Run {
 
 const AT_ONCE: Option<Timestamp> = Some(Timestamp::EPOCH);
 
-impl State {
-    fn owned(&mut self, id: &str) -> Result<&mut Run, StoreError> {
+impl Tables {
+    fn owned(&mut self, id: &str) -> Result<&mut StoredRun, StoreError> {
         self.runs.get_mut(id).filter(|run| run.owned).ok_or(StoreError::NotOwner)
     }
 
-    /// Sets when an unowned, unfinished run can go on; for any other run, that is never.
+    /// Sets when a run can be claimed. A run that has an owner or has ended is never scheduled.
     fn schedule(&mut self, id: &str, at: Option<Timestamp>) {
         let Some(run) = self.runs.get_mut(id) else { return };
         let at = at.filter(|_| !run.owned && run.ended_at.is_none());
         if let Some(old) = std::mem::replace(&mut run.wake_at, at) {
-            self.wake_ups.remove(&(old, run.arrival, id.into()));
+            self.wake_ups.remove(&(old, run.seq, id.into()));
         }
-        self.wake_ups.extend(at.map(|at| (at, run.arrival, id.into())));
+        self.wake_ups.extend(at.map(|at| (at, run.seq, id.into())));
     }
 
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Vec<InputRequest> {
@@ -122,7 +124,7 @@ impl State {
         }
     }
 
-    fn record(&self, run: &Run, now: Timestamp) -> RunRecord {
+    fn record(&self, run: &StoredRun, now: Timestamp) -> RunRecord {
         let mut report = RunReport { status: run.status(now), ..run.report.clone() };
         if run.ended_at.is_none() {
             report.usage = run.steps.iter().map(|step| step.usage).sum();
@@ -134,7 +136,7 @@ impl State {
         RunRecord { report, input, tag, idempotency_key, started_at, ended_at, driven }
     }
 
-    /// Takes a run out of its queue, and names the one that thereby comes first.
+    /// Removes a run from its queue. If it was first, returns the id of the new first run.
     fn leave_queue(&mut self, key: &str, id: &str) -> Option<String> {
         let queue = self.queues.get_mut(key)?;
         let place = queue.iter().position(|queued| queued == id)?;
@@ -158,7 +160,7 @@ impl State {
 impl MemoryStore {
     fn with<T: Send + 'static>(
         &self,
-        operation: impl FnOnce(&mut State) -> Result<T, StoreError>,
+        operation: impl FnOnce(&mut Tables) -> Result<T, StoreError>,
     ) -> Pending<T> {
         Box::pin(ready(operation(&mut self.0.lock())))
     }
@@ -170,7 +172,7 @@ impl Backend for MemoryStore {
     }
 
     fn history(&self, conversation: &str, retention: Retention) -> Pending<Turns> {
-        self.with(|State { conversations, runs, .. }| {
+        self.with(|Tables { conversations, runs, .. }| {
             Ok(conversations
                 .read(conversation, retention, |id| runs.get(id).is_some_and(|run| run.owned)))
         })
@@ -183,7 +185,8 @@ impl Backend for MemoryStore {
                 if run.cancel_requested && !step.has_ended() {
                     return Err(StoreError::Cancelled);
                 }
-                let place = *run.step_places.entry(step.key.clone()).or_insert(run.steps.len());
+                let place =
+                    *run.step_index_by_key.entry(step.key.clone()).or_insert(run.steps.len());
                 match run.steps.get_mut(place) {
                     Some(earlier) => *earlier = step,
                     None => run.steps.push(step),
@@ -212,9 +215,9 @@ impl Backend for MemoryStore {
                 queue.len() == 1
             });
             let status = if owned { RunStatus::Running } else { RunStatus::Queued };
-            state.arrivals += 1;
-            let run = Run {
-                arrival: state.arrivals,
+            state.last_seq += 1;
+            let run = StoredRun {
+                seq: state.last_seq,
                 report: RunReport::new(&id, &start.workflow_id, status),
                 start,
                 ended_at: None,
@@ -222,7 +225,7 @@ impl Backend for MemoryStore {
                 wake_at: None,
                 cancel_requested: false,
                 steps: Vec::new(),
-                step_places: HashMap::new(),
+                step_index_by_key: HashMap::new(),
                 inputs: Vec::new(),
             };
             state.runs.insert(id, run);
@@ -315,7 +318,7 @@ impl Backend for MemoryStore {
                 .filter(|run| filter.status.is_none_or(|status| status == run.status(now)))
                 .filter(|run| filter.tag.is_none() || filter.tag == run.start.tag)
                 .collect();
-            runs.sort_unstable_by_key(|run| std::cmp::Reverse(run.arrival));
+            runs.sort_unstable_by_key(|run| std::cmp::Reverse(run.seq));
             runs.truncate(filter.limit.unwrap_or(usize::MAX));
             Ok(runs.into_iter().map(|run| state.record(run, now)).collect())
         })
@@ -330,9 +333,9 @@ impl Backend for MemoryStore {
             if let Some((_, known)) = state.inputs.get(&request.id) {
                 return Ok(known.clone());
             }
-            state.arrivals += 1;
+            state.last_seq += 1;
             let id = request.id.clone();
-            let place = state.arrivals;
+            let place = state.last_seq;
             state.open.insert(place, id.clone());
             state.open_by_run.entry(request.run_id.clone()).or_default().insert(place);
             if let Some(run) = state.runs.get_mut(&request.run_id) {

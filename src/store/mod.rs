@@ -46,7 +46,7 @@ impl Store {
     /// version. It is then left as it was.
     #[cfg(feature = "sqlite")]
     pub fn sqlite(path: impl AsRef<std::path::Path>) -> Result<Self, StoreError> {
-        Ok(Self(Arc::new(sqlite::SqliteStore::open(path.as_ref(), sqlite::PATIENCE)?)))
+        Ok(Self(Arc::new(sqlite::SqliteStore::open(path.as_ref(), sqlite::BUSY_TIMEOUT)?)))
     }
 
     /// A store in the PostgreSQL database at `url`, such as
@@ -66,7 +66,7 @@ impl Store {
         Ok(Self(Arc::new(postgres::PostgresStore::open(url)?)))
     }
 
-    /// Whether its runs outlive the process.
+    /// Whether the store's runs outlive the process.
     pub(crate) fn lasts(&self) -> bool {
         self.0.folder().is_some() || self.0.relay().is_some()
     }

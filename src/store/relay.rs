@@ -1,4 +1,4 @@
-//! What a store adds when the processes that share it can hear from each other.
+//! Messages between the processes that share a store, for the stores that can pass them.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use tokio::sync::broadcast::Receiver;
 
 use super::Pending;
 
-/// Names one store handle to the others.
+/// Identifies one store handle, so that others can send to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Address(pub i64);
 
@@ -24,15 +24,19 @@ pub(crate) enum Notice {
 }
 
 pub(crate) trait Relay {
-    /// While anyone is subscribed, what a run writes waits for a store that is out of reach.
-    /// Once nobody is, it fails, so that shutting down does not wait too.
+    /// Returns a receiver of notices.
+    ///
+    /// Subscribing also decides what a run's writes do while the store is unreachable. With a
+    /// subscriber they wait for it to come back. With none they fail, so that shutdown does not
+    /// hang.
     fn subscribe(&self) -> Receiver<Notice>;
 
-    /// Sends JSON text to one other handle, or to all, in order with this handle's writes. A handle
-    /// that is out of touch at the time misses it.
+    /// Sends JSON text to one other handle, or to all if `to` is `None`, in order with this
+    /// handle's writes. A handle that is disconnected at the time misses the message.
     fn send(&self, to: Option<Address>, message: &str) -> Pending<()>;
 
-    /// Offers the others at once what `claimable` has given this handle in vain.
+    /// Hands back runs that `claimable` returned and this handle will not claim. Other handles can
+    /// then take them at once, without waiting for the reservation to expire.
     fn decline(&self, runs: Vec<String>) -> Pending<()>;
 
     /// Whether another process of the group has much less to do than this one.

@@ -6,15 +6,17 @@ use crate::policy::input::InputRequest;
 use crate::store::Retention;
 use crate::timestamp::Timestamp;
 
-/// A smaller difference is left alone, so that times normally come back as they went in.
+/// A change in the skew below this is ignored, so that times are normally read back exactly as they
+/// were written.
 const TOLERANCE_MS: u64 = 1000;
 
 /// How many milliseconds the database's clock is ahead of this process's.
 #[derive(Default)]
-pub(super) struct Skew(AtomicI64);
+pub(super) struct ClockSkew(AtomicI64);
 
-impl Skew {
-    /// Takes in that the database's clock read `reading` between `sent` and `received` on ours.
+impl ClockSkew {
+    /// Updates the skew from a `reading` of the database's clock, which was taken between `sent`
+    /// and `received` on the local clock.
     pub(super) fn observe(&self, sent: Timestamp, reading: i64, received: Timestamp) {
         let least = reading - millis(received);
         let most = reading - millis(sent);
@@ -25,25 +27,26 @@ impl Skew {
         }
     }
 
-    pub(super) fn stored(&self, time: Timestamp) -> i64 {
+    pub(super) fn to_database(&self, time: Timestamp) -> i64 {
         millis(time) + self.0.load(Ordering::Relaxed)
     }
 
-    pub(super) fn local(&self, stored: i64) -> Timestamp {
+    pub(super) fn to_local(&self, stored: i64) -> Timestamp {
         timestamp(stored.saturating_sub(self.0.load(Ordering::Relaxed)))
     }
 
-    /// A conversation that was last used by then has expired.
-    pub(super) fn used_by(&self, retention: Retention) -> Option<i64> {
-        retention.ttl.map(|ttl| self.stored(retention.now.before(ttl)))
+    /// The cutoff for expiry, on the database's clock: a conversation last used at or before it has
+    /// expired.
+    pub(super) fn expiry_cutoff(&self, retention: Retention) -> Option<i64> {
+        retention.ttl.map(|ttl| self.to_database(retention.now.before(ttl)))
     }
 
-    pub(super) fn stored_request(&self, request: InputRequest) -> InputRequest {
-        shift(request, |time| timestamp(self.stored(time)))
+    pub(super) fn request_to_database(&self, request: InputRequest) -> InputRequest {
+        shift(request, |time| timestamp(self.to_database(time)))
     }
 
-    pub(super) fn local_request(&self, request: InputRequest) -> InputRequest {
-        shift(request, |time| self.local(millis(time)))
+    pub(super) fn request_to_local(&self, request: InputRequest) -> InputRequest {
+        shift(request, |time| self.to_local(millis(time)))
     }
 }
 
@@ -68,19 +71,19 @@ mod tests {
 
     #[test]
     fn a_slow_reply_is_not_taken_for_skew() {
-        let skew = Skew::default();
+        let skew = ClockSkew::default();
         skew.observe(at(0), millis(at(1)), at(60));
-        assert_eq!(skew.stored(at(5)), millis(at(5)));
+        assert_eq!(skew.to_database(at(5)), millis(at(5)));
     }
 
     #[test]
     fn a_deadline_is_as_far_off_on_a_slow_clock_as_on_a_fast_one() {
-        let slow = Skew::default();
-        let fast = Skew::default();
+        let slow = ClockSkew::default();
+        let fast = ClockSkew::default();
         slow.observe(at(0), millis(at(100)), at(0));
         fast.observe(at(300), millis(at(100)), at(300));
-        let stored = slow.stored_request(question("q", "r", 10));
-        assert_eq!(stored.expires_at, at(110));
-        assert_eq!(fast.local_request(stored).expires_at, at(310));
+        let to_database = slow.request_to_database(question("q", "r", 10));
+        assert_eq!(to_database.expires_at, at(110));
+        assert_eq!(fast.request_to_local(to_database).expires_at, at(310));
     }
 }

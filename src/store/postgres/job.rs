@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use sqlx::PgPool;
 use tokio::sync::oneshot;
 
-use super::server::Fault;
+use super::server::PostgresError;
 use crate::store::StoreError;
 use crate::store::json::parse;
 
@@ -16,20 +16,22 @@ pub(super) enum Job {
     Query(Query),
 }
 
-/// Runs on the pool, once the writes before it are committed.
+/// A statement that runs on the connection pool, once the writes queued before it are committed.
 pub(super) type Query =
     Box<dyn FnOnce(Result<PgPool, StoreError>) -> BoxFuture<'static, ()> + Send>;
 
 pub(super) struct Write {
-    /// An [`Op`](super::ops::Op) as JSON, until the write is settled.
+    /// An [`Op`](super::ops::Op) as JSON, or why it could not be encoded. It is `None` once the
+    /// caller has been given a result.
     pub op: Option<Result<String, StoreError>>,
-    pub stake: Stake,
-    pub urgency: Urgency,
-    pub caller: Option<oneshot::Sender<Result<Outcome, StoreError>>>,
+    pub ownership: OwnershipChange,
+    pub on_outage: OutagePolicy,
+    pub caller: Option<oneshot::Sender<Result<WriteReply, StoreError>>>,
 }
 
 impl Write {
-    /// One that was given up on keeps its place, in case its batch turns out to be committed.
+    /// The JSON to send. A write that has already failed is sent as `skip`, so that the results
+    /// still line up by position if an earlier try of its batch turns out to have been committed.
     pub(super) fn json(&self) -> &str {
         match &self.op {
             Some(Ok(json)) => json,
@@ -38,33 +40,34 @@ impl Write {
     }
 }
 
-/// What a write means for a run.
-pub(super) enum Stake {
+/// What a write does to this worker's ownership of a run.
+pub(super) enum OwnershipChange {
     None,
-    /// It may make the run this worker's.
-    Gain(String),
-    /// If it fails, the run's journal has a gap.
-    Journal(String),
-    /// It gives the run up, even if it fails.
+    /// The worker owns the run if the database says so: this is a create or a claim.
+    Acquire(String),
+    /// The worker keeps the run and adds a step. If that fails, the journal has a gap, so the run's
+    /// later writes must fail too.
+    Keep(String),
+    /// The worker stops owning the run, even if the write fails.
     GiveUp(String),
 }
 
-/// What a write does while the database is away.
+/// What a write does while the database is unreachable.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Urgency {
-    /// Someone wants an answer now, so it fails.
-    Request,
-    /// It is part of a run, which pauses.
-    Run,
+pub(super) enum OutagePolicy {
+    /// It fails at once, because a caller is waiting for an answer.
+    Fail,
+    /// It waits for the database to come back, which pauses the run that it belongs to.
+    Wait,
 }
 
-/// What one of the database's functions gave back.
-pub(super) struct Outcome {
+/// The row that the database returns for one write: a verdict such as `done`, then any values.
+pub(super) struct WriteReply {
     pub verdict: String,
     pub values: vec::IntoIter<String>,
 }
 
-impl Outcome {
+impl WriteReply {
     pub(super) fn read(row: Vec<String>) -> Result<Self, StoreError> {
         let mut values = row.into_iter();
         let verdict = values.next().unwrap_or_default();
@@ -75,19 +78,19 @@ impl Outcome {
         }
     }
 
-    pub(super) fn gains_the_run(&self) -> bool {
+    pub(super) fn acquires_run(&self) -> bool {
         matches!(self.verdict.as_str(), "owned" | "taken")
     }
 
-    pub(super) fn text(&mut self) -> Result<String, Fault> {
-        self.values.next().ok_or(Fault::Garbled)
+    pub(super) fn text(&mut self) -> Result<String, PostgresError> {
+        self.values.next().ok_or(PostgresError::BadReply)
     }
 
-    pub(super) fn json<T: DeserializeOwned>(&mut self) -> Result<T, Fault> {
+    pub(super) fn json<T: DeserializeOwned>(&mut self) -> Result<T, PostgresError> {
         Ok(parse(&self.text()?)?)
     }
 }
 
-pub(super) fn parse_all<T: DeserializeOwned>(texts: &[String]) -> Result<Vec<T>, Fault> {
+pub(super) fn parse_all<T: DeserializeOwned>(texts: &[String]) -> Result<Vec<T>, PostgresError> {
     texts.iter().map(|text| Ok(parse(text)?)).collect()
 }

@@ -1,12 +1,16 @@
 //! The store in PostgreSQL, which processes on any number of machines may share.
 //!
+//! The rules are SQL functions, under `functions/`, so that a whole batch of writes is one
+//! statement. Each run that is owned or ready to be claimed has one pgmq message. The message's
+//! visibility timeout is the owner's lease. Its delivery count is the fencing token: once the
+//! message is delivered again, the old owner's writes are refused.
+//!
 //! The rules live in the database, as the functions under `functions/`, so that a whole batch of writes is
 //! one statement. A run that is driven or ready has one pgmq message, whose visibility timeout is
 //! its owner's lease and whose delivery count fences the owner's writes.
 
 mod clock;
 mod job;
-mod lane;
 mod leases;
 mod notices;
 mod ops;
@@ -16,6 +20,7 @@ mod server;
 #[cfg(test)]
 pub(super) mod tests;
 mod worker;
+mod write_batcher;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -24,10 +29,12 @@ use futures_util::future::ready;
 use sqlx::query_scalar;
 use tokio::sync::oneshot;
 
-use self::job::{Job, Outcome, Stake, Urgency, Write, parse_all};
-use self::ops::{Create, Edit, Entry, Op, Use, name, readable};
+use self::job::{Job, OutagePolicy, OwnershipChange, Write, WriteReply, parse_all};
+use self::ops::{
+    ConversationAccess, ConversationWrite, Create, Op, StepWrite, name, to_readable_json,
+};
 use self::records::Reader;
-use self::server::{Fault, SLOW, Server, within};
+use self::server::{LONG_TIMEOUT, PostgresError, Server, with_timeout};
 use self::worker::{Worker, WorkerThread};
 use super::backend::*;
 use super::thread::stopped;
@@ -45,57 +52,66 @@ impl PostgresStore {
     pub(super) fn open(url: &str) -> Result<Self, StoreError> {
         let worker = Arc::new(Worker::new(Server::parse(url)?));
         let thread = WorkerThread::spawn(worker.clone());
-        Ok(Self { thread: thread.map_err(|fault| worker.server.explain(fault))?, worker })
+        Ok(Self { thread: thread.map_err(|error| worker.server.store_error(error))?, worker })
     }
 
     fn outage(&self) -> Option<StoreError> {
-        self.worker.standing.lock().outage.clone()
+        self.worker.state.lock().outage.clone()
     }
 
     fn submit<T: Send + 'static>(
         &self,
-        op: Result<Op, Fault>,
-        stake: Stake,
-        urgency: Urgency,
-        read: impl FnOnce(Outcome, &Worker) -> Result<T, Fault> + Send + 'static,
+        op: Result<Op, PostgresError>,
+        ownership: OwnershipChange,
+        on_outage: OutagePolicy,
+        read: impl FnOnce(WriteReply, &Worker) -> Result<T, PostgresError> + Send + 'static,
     ) -> Pending<T> {
-        if let Some(error) = self.outage().filter(|_| urgency == Urgency::Request) {
+        if let Some(error) = self.outage().filter(|_| on_outage == OutagePolicy::Fail) {
             return Box::pin(ready(Err(error)));
         }
         let worker = self.worker.clone();
-        let (caller, reply) = oneshot::channel();
-        let op = Some(op.and_then(|op| op.encode()).map_err(|fault| worker.server.explain(fault)));
-        self.thread.submit(Job::Write(Write { op, stake, urgency, caller: Some(caller) }));
+        let (caller, receiver) = oneshot::channel();
+        let op =
+            Some(op.and_then(|op| op.encode()).map_err(|error| worker.server.store_error(error)));
+        self.thread.submit(Job::Write(Write { op, ownership, on_outage, caller: Some(caller) }));
         Box::pin(async move {
-            let outcome = reply.await.map_err(|_| stopped())??;
-            read(outcome, &worker).map_err(|fault| worker.server.explain(fault))
+            let reply = receiver.await.map_err(|_| stopped())??;
+            read(reply, &worker).map_err(|error| worker.server.store_error(error))
         })
     }
 
-    fn give_up(&self, run: &str, op: Result<Op, Fault>) -> Pending<()> {
-        self.submit(op, Stake::GiveUp(name(run).into()), Urgency::Run, |_, _| Ok(()))
+    fn give_up(&self, run: &str, op: Result<Op, PostgresError>) -> Pending<()> {
+        self.submit(
+            op,
+            OwnershipChange::GiveUp(name(run).into()),
+            OutagePolicy::Wait,
+            |_, _| Ok(()),
+        )
     }
 
-    /// It sees all that was submitted before it, and holds up nothing that comes after.
-    fn query<T: Send + 'static, F: Future<Output = Result<T, Fault>> + Send>(
+    /// Runs a statement outside the write batches. It sees every write that was submitted before
+    /// it, and later writes do not wait for it.
+    fn query<T: Send + 'static, F: Future<Output = Result<T, PostgresError>> + Send>(
         &self,
-        ask: impl FnOnce(Reader) -> F + Send + 'static,
+        run_query: impl FnOnce(Reader) -> F + Send + 'static,
     ) -> Pending<T> {
         if let Some(error) = self.outage() {
             return Box::pin(ready(Err(error)));
         }
         let worker = self.worker.clone();
-        let (caller, reply) = oneshot::channel();
+        let (caller, receiver) = oneshot::channel();
         self.thread.submit(Job::Query(Box::new(move |pool| {
             Box::pin(async move {
                 let answer = async {
-                    let asking = ask(Reader { pool: pool?, worker: worker.clone() });
-                    within(SLOW, asking).await.map_err(|fault| worker.server.explain(fault))
+                    let running = run_query(Reader { pool: pool?, worker: worker.clone() });
+                    with_timeout(LONG_TIMEOUT, running)
+                        .await
+                        .map_err(|error| worker.server.store_error(error))
                 };
                 drop(caller.send(answer.await));
             })
         })));
-        Box::pin(async { reply.await.map_err(|_| stopped())? })
+        Box::pin(async { receiver.await.map_err(|_| stopped())? })
     }
 }
 
@@ -109,36 +125,41 @@ impl Backend for PostgresStore {
     }
 
     fn history(&self, conversation: &str, retention: Retention) -> Pending<Turns> {
-        let op = Op::History(Use::new(conversation, retention, &self.worker.skew));
-        self.submit(Ok(op), Stake::None, Urgency::Run, |outcome, _| {
-            Ok(parse_all(outcome.values.as_slice())?.into())
+        let op = Op::History(ConversationAccess::new(conversation, retention, &self.worker.skew));
+        self.submit(Ok(op), OwnershipChange::None, OutagePolicy::Wait, |reply, _| {
+            Ok(parse_all(reply.values.as_slice())?.into())
         })
     }
 
     fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()> {
-        let entry = step.as_ref().map(|(run, step)| Entry::new(run, step)).transpose();
-        let edit = change.as_ref().map(|change| Edit::new(change, &self.worker.skew)).transpose();
+        let entry = step.as_ref().map(|(run, step)| StepWrite::new(run, step)).transpose();
+        let edit = change
+            .as_ref()
+            .map(|change| ConversationWrite::new(change, &self.worker.skew))
+            .transpose();
         let op = entry.and_then(|entry| Ok(Op::Write { entry, edit: edit? }));
-        let stake = step.as_ref().map_or(Stake::None, |(run, _)| Stake::Journal(name(run).into()));
-        self.submit(op, stake, Urgency::Run, |_, _| Ok(()))
+        let ownership = step
+            .as_ref()
+            .map_or(OwnershipChange::None, |(run, _)| OwnershipChange::Keep(name(run).into()));
+        self.submit(op, ownership, OutagePolicy::Wait, |_, _| Ok(()))
     }
 
     fn create(&self, run: NewRun) -> Pending<Created> {
         let op = Create::new(&run).map(Op::Create);
-        let stake = Stake::Gain(name(&run.id).into());
-        self.submit(op, stake, Urgency::Request, |mut outcome, _| {
-            Ok(match outcome.verdict.as_str() {
+        let ownership = OwnershipChange::Acquire(name(&run.id).into());
+        self.submit(op, ownership, OutagePolicy::Fail, |mut reply, _| {
+            Ok(match reply.verdict.as_str() {
                 "owned" => Created::Owned,
                 "queued" => Created::Queued,
-                _ => Created::Existing(outcome.text()?),
+                _ => Created::Existing(reply.text()?),
             })
         })
     }
 
     fn claim(&self, run: &str, now: Timestamp) -> Pending<Option<Claim>> {
-        let op = Op::Claim { run: name(run), now: self.worker.skew.stored(now) };
-        let stake = Stake::Gain(name(run).into());
-        self.submit(Ok(op), stake, Urgency::Run, |outcome, _| records::claim(outcome))
+        let op = Op::Claim { run: name(run), now: self.worker.skew.to_database(now) };
+        let ownership = OwnershipChange::Acquire(name(run).into());
+        self.submit(Ok(op), ownership, OutagePolicy::Wait, |reply, _| records::claim(reply))
     }
 
     fn park(&self, run: &str, inputs: Vec<String>) -> Pending<()> {
@@ -153,17 +174,22 @@ impl Backend for PostgresStore {
     fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>> {
         let run = name(&report.run_id);
         let status = report.status;
-        let now = self.worker.skew.stored(now);
-        let stake = Stake::GiveUp(run.to_string());
+        let now = self.worker.skew.to_database(now);
+        let ownership = OwnershipChange::GiveUp(run.to_string());
         let op =
             serde_json::to_string(&report).map(|report| Op::Finish { run, status, report, now });
-        self.submit(op.map_err(Into::into), stake, Urgency::Run, |mut outcome, _| {
-            Ok(outcome.values.next())
+        self.submit(op.map_err(Into::into), ownership, OutagePolicy::Wait, |mut reply, _| {
+            Ok(reply.values.next())
         })
     }
 
     fn request_cancel(&self, run: &str) -> Pending<()> {
-        self.submit(Ok(Op::Cancel { run: name(run) }), Stake::None, Urgency::Request, |_, _| Ok(()))
+        self.submit(
+            Ok(Op::Cancel { run: name(run) }),
+            OwnershipChange::None,
+            OutagePolicy::Fail,
+            |_, _| Ok(()),
+        )
     }
 
     fn run(&self, run: &str, now: Timestamp) -> Pending<Option<RunRecord>> {
@@ -183,18 +209,19 @@ impl Backend for PostgresStore {
     }
 
     fn open_input(&self, request: InputRequest) -> Pending<Input> {
-        let stored = self.worker.skew.stored_request(request.clone());
-        let op = readable(&stored).map(|text| Op::OpenInput {
+        let stored = self.worker.skew.request_to_database(request.clone());
+        let op = to_readable_json(&stored).map(|text| Op::OpenInput {
             question: name(&stored.id),
             run: name(&stored.run_id),
-            expires_at: self.worker.skew.stored(request.expires_at),
+            expires_at: self.worker.skew.to_database(request.expires_at),
             request: text,
         });
-        self.submit(op, Stake::None, Urgency::Run, |mut outcome, worker| {
-            match outcome.values.next() {
-                Some(known) => records::input(worker, &known, outcome.values.next()),
-                None => Ok(Input { request, state: InputState::Open }),
-            }
+        self.submit(op, OwnershipChange::None, OutagePolicy::Wait, |mut reply, worker| match reply
+            .values
+            .next()
+        {
+            Some(known) => records::input(worker, &known, reply.values.next()),
+            None => Ok(Input { request, state: InputState::Open }),
         })
     }
 
@@ -205,14 +232,17 @@ impl Backend for PostgresStore {
 
     fn close_input(&self, id: &str, state: InputState) -> Pending<Option<(InputState, bool)>> {
         let by_asker = !matches!(state, InputState::Answered(_));
-        let urgency = if by_asker { Urgency::Run } else { Urgency::Request };
-        let op =
-            readable(&state).map(|state| Op::CloseInput { question: name(id), state, by_asker });
-        self.submit(op, Stake::None, urgency, |mut outcome, _| {
-            Ok(match outcome.verdict.as_str() {
+        let on_outage = if by_asker { OutagePolicy::Wait } else { OutagePolicy::Fail };
+        let op = to_readable_json(&state).map(|state| Op::CloseInput {
+            question: name(id),
+            state,
+            by_asker,
+        });
+        self.submit(op, OwnershipChange::None, on_outage, |mut reply, _| {
+            Ok(match reply.verdict.as_str() {
                 "unknown" => None,
                 "closed" => Some((state, true)),
-                _ => Some((outcome.json()?, false)),
+                _ => Some((reply.json()?, false)),
             })
         })
     }
@@ -223,10 +253,10 @@ impl Backend for PostgresStore {
     }
 
     fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance> {
-        let urgency = if max_cost.is_some() { Urgency::Request } else { Urgency::Run };
+        let on_outage = if max_cost.is_some() { OutagePolicy::Fail } else { OutagePolicy::Wait };
         let op = Op::Charge { allowance: name(allowance), cost, max_cost };
-        self.submit(Ok(op), Stake::None, urgency, |mut outcome, _| {
-            Ok(Balance { max_cost: outcome.json()?, spent: outcome.json()? })
+        self.submit(Ok(op), OwnershipChange::None, on_outage, |mut reply, _| {
+            Ok(Balance { max_cost: reply.json()?, spent: reply.json()? })
         })
     }
 
@@ -236,24 +266,24 @@ impl Backend for PostgresStore {
 
     fn claimable(&self, group: &str, now: Timestamp, limit: usize) -> Pending<Vec<String>> {
         let group = name(group).into_owned();
-        self.worker.standing.lock().serves = Some(group.clone());
+        self.worker.state.lock().serves = Some(group.clone());
         self.query(move |Reader { pool, worker }| async move {
-            let handing_out = query_scalar("SELECT callboard.hand_out($1, $2, $3, $4)")
+            let statement = query_scalar("SELECT callboard.hand_out($1, $2, $3, $4)")
                 .bind(worker.id)
                 .bind(group)
-                .bind(worker.skew.stored(now))
+                .bind(worker.skew.to_database(now))
                 .bind(i32::try_from(limit).unwrap_or(i32::MAX));
-            Ok(handing_out.fetch_all(&pool).await?)
+            Ok(statement.fetch_all(&pool).await?)
         })
     }
 
     fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool> {
         self.query(move |Reader { pool, worker }| async move {
-            let pruning = query_scalar("SELECT callboard.prune($1, $2, $3)")
-                .bind(worker.skew.stored(ended_before))
-                .bind(worker.skew.used_by(retention))
+            let statement = query_scalar("SELECT callboard.prune($1, $2, $3)")
+                .bind(worker.skew.to_database(ended_before))
+                .bind(worker.skew.expiry_cutoff(retention))
                 .bind(PRUNE_BATCH as i32);
-            Ok(pruning.fetch_one(&pool).await?)
+            Ok(statement.fetch_one(&pool).await?)
         })
     }
 }

@@ -8,17 +8,17 @@ use tokio::sync::broadcast::Receiver;
 use tokio::time::{sleep, timeout};
 
 use super::PostgresStore;
-use super::job::{Stake, Urgency};
+use super::job::{OutagePolicy, OwnershipChange};
 use super::ops::Op;
-use super::server::{Fault, PROMPT, RETRY, SLOW, within};
+use super::server::{LONG_TIMEOUT, PostgresError, RETRY_DELAY, SHORT_TIMEOUT, with_timeout};
 use super::worker::Worker;
 use crate::store::{Address, Notice, Pending, Relay};
 
-const TO_ALL: &str = "callboard";
-const WORK: &str = "callboard_work";
+const BROADCAST_CHANNEL: &str = "callboard";
+const WORK_CHANNEL: &str = "callboard_work";
 /// With its header, a part stays under PostgreSQL's 8,000 bytes.
 const PART_BYTES: usize = 7900;
-/// A worker keeps this many new runs, however idle its peers are.
+/// A worker with no more than this many runs is never overloaded, however idle its peers are.
 const LIGHT_LOAD: usize = 16;
 
 impl Relay for PostgresStore {
@@ -28,21 +28,21 @@ impl Relay for PostgresStore {
 
     fn send(&self, to: Option<Address>, message: &str) -> Pending<()> {
         let number = self.worker.messages_sent.fetch_add(1, Ordering::Relaxed);
-        let channel = to.map_or_else(|| TO_ALL.into(), inbox);
+        let channel = to.map_or_else(|| BROADCAST_CHANNEL.into(), inbox);
         let op = Op::Notify { channel, parts: split(self.worker.id, number, message) };
-        self.submit(Ok(op), Stake::None, Urgency::Request, |_, _| Ok(()))
+        self.submit(Ok(op), OwnershipChange::None, OutagePolicy::Fail, |_, _| Ok(()))
     }
 
     fn decline(&self, runs: Vec<String>) -> Pending<()> {
         self.query(move |reader| async move {
-            let declining = sqlx::query("SELECT callboard.decline($1)").bind(runs);
-            Ok(declining.execute(&reader.pool).await.map(drop)?)
+            let statement = sqlx::query("SELECT callboard.decline($1)").bind(runs);
+            Ok(statement.execute(&reader.pool).await.map(drop)?)
         })
     }
 
     fn is_overloaded(&self) -> bool {
-        let standing = self.worker.standing.lock();
-        standing.lightest_peer.is_some_and(|load| standing.held.len() > LIGHT_LOAD + 2 * load)
+        let state = self.worker.state.lock();
+        state.lowest_peer_load.is_some_and(|load| state.held.len() > LIGHT_LOAD + 2 * load)
     }
 }
 
@@ -50,8 +50,9 @@ fn inbox(Address(worker): Address) -> String {
     format!("callboard_{worker}")
 }
 
-/// Each part is `SENDER NUMBER.PART TEXT`, and the last has `end` for its `PART`. The numbers are
-/// there because PostgreSQL drops a payload that a transaction has already sent.
+/// Splits a message into payloads that fit a `NOTIFY`. Each is `SENDER NUMBER.PART TEXT`, and the
+/// last has `end` for its `PART`. The numbers make every payload unique, because PostgreSQL drops a
+/// duplicate within a transaction.
 fn split(sender: i64, number: u64, mut message: &str) -> Vec<String> {
     let mut parts = Vec::new();
     while message.len() > PART_BYTES {
@@ -63,7 +64,8 @@ fn split(sender: i64, number: u64, mut message: &str) -> Vec<String> {
     parts
 }
 
-/// The parts of a message are sent in one transaction, so nothing comes between them.
+/// Adds a part to `so_far`, and returns the sender and the message after the last part. One buffer
+/// is enough: the parts of a message are sent in one transaction, so they arrive together.
 fn join(so_far: &mut String, part: &str) -> Option<(Address, String)> {
     let (sender, rest) = part.split_once(' ')?;
     let sender = sender.parse().ok()?;
@@ -72,43 +74,48 @@ fn join(so_far: &mut String, part: &str) -> Option<(Address, String)> {
     place.ends_with(".end").then(|| (Address(sender), std::mem::take(so_far)))
 }
 
-pub(super) async fn listen(worker: &Worker) -> Result<PgListener, Fault> {
-    within(PROMPT, async {
+pub(super) async fn listen(worker: &Worker) -> Result<PgListener, PostgresError> {
+    with_timeout(SHORT_TIMEOUT, async {
         let mut listener = PgListener::connect_with(&worker.server.pool(1)).await?;
         listener.eager_reconnect(false);
-        listener.listen_all([TO_ALL, WORK, &inbox(Address(worker.id))]).await.map(|()| listener)
+        listener
+            .listen_all([BROADCAST_CHANNEL, WORK_CHANNEL, &inbox(Address(worker.id))])
+            .await
+            .map(|()| listener)
     })
     .await
 }
 
-pub(super) async fn hear(worker: &Worker, first: PgListener) {
+pub(super) async fn receive(worker: &Worker, first: PgListener) {
     let mut listener = Ok(first);
     loop {
         match listener {
-            Ok(listener) => hear_until_cut(worker, listener).await,
-            Err(_) => sleep(RETRY).await,
+            Ok(listener) => receive_until_disconnected(worker, listener).await,
+            Err(_) => sleep(RETRY_DELAY).await,
         }
         listener = listen(worker).await;
     }
 }
 
-async fn hear_until_cut(worker: &Worker, mut listener: PgListener) {
+async fn receive_until_disconnected(worker: &Worker, mut listener: PgListener) {
     let mut so_far = String::new();
     loop {
-        let notification = match timeout(SLOW, listener.try_recv()).await {
+        let notification = match timeout(LONG_TIMEOUT, listener.try_recv()).await {
             Ok(Ok(Some(notification))) => notification,
-            // A long silence may be a connection that died without a word.
-            Err(_) if within(PROMPT, listener.execute("SELECT")).await.is_ok() => continue,
+            // After a long silence, check that the connection is still alive.
+            Err(_) if with_timeout(SHORT_TIMEOUT, listener.execute("SELECT")).await.is_ok() => {
+                continue;
+            }
             _ => return,
         };
-        if notification.channel() == WORK {
+        if notification.channel() == WORK_CHANNEL {
             if notification.payload().parse() != Ok(worker.id) {
-                worker.tell(Notice::Work);
+                worker.publish(Notice::Work);
             }
         } else if let Some((from, text)) = join(&mut so_far, notification.payload())
             && from != Address(worker.id)
         {
-            worker.tell(Notice::Message { from, text: text.into() });
+            worker.publish(Notice::Message { from, text: text.into() });
         }
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::clock::Skew;
-use super::server::Fault;
+use super::clock::ClockSkew;
+use super::server::PostgresError;
 use crate::llm::{Role, Turn};
 use crate::report::{RunStatus, Step};
 use crate::store::json::is_readable;
@@ -18,7 +18,8 @@ use crate::timestamp::Timestamp;
 const MAX_BYTES: usize = 250 << 20;
 const MAX_NAME_BYTES: usize = 200;
 
-/// Text as an index can hold it: short and free of NUL. Anything else is stood in for by its hash.
+/// Text that is safe to index: short and free of NUL. Any other text is replaced by `#` and its
+/// hash.
 pub(super) type Name<'a> = Cow<'a, str>;
 
 pub(super) fn name(text: &str) -> Name<'_> {
@@ -36,11 +37,11 @@ pub(super) enum Op<'a> {
     Create(Create<'a>),
     Write {
         #[serde(flatten)]
-        entry: Option<Entry<'a>>,
+        entry: Option<StepWrite<'a>>,
         #[serde(flatten)]
-        edit: Option<Edit<'a>>,
+        edit: Option<ConversationWrite<'a>>,
     },
-    History(Use<'a>),
+    History(ConversationAccess<'a>),
     Claim {
         run: Name<'a>,
         now: i64,
@@ -85,9 +86,9 @@ pub(super) enum Op<'a> {
 }
 
 impl Op<'_> {
-    pub(super) fn encode(&self) -> Result<String, Fault> {
+    pub(super) fn encode(&self) -> Result<String, PostgresError> {
         let json = serde_json::to_string(self)?;
-        if json.len() > MAX_BYTES { Err(Fault::TooLarge(json.len())) } else { Ok(json) }
+        if json.len() > MAX_BYTES { Err(PostgresError::TooLarge(json.len())) } else { Ok(json) }
     }
 }
 
@@ -107,7 +108,8 @@ pub(super) struct Create<'a> {
     input: String,
 }
 
-/// What a run started with, but for its input and definition.
+/// The fields of a [`NewRun`] other than its input and definition, as the `start` column holds
+/// them.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Start {
@@ -122,7 +124,7 @@ pub(super) struct Start {
 }
 
 impl<'a> Create<'a> {
-    pub(super) fn new(run: &'a NewRun) -> Result<Self, Fault> {
+    pub(super) fn new(run: &'a NewRun) -> Result<Self, PostgresError> {
         let NewRun { id, workflow_id, setup, group, tag, idempotency_key, queue_key, .. } =
             run.clone();
         let started_at = run.started_at;
@@ -137,14 +139,14 @@ impl<'a> Create<'a> {
             definition_id: name(&run.definition.id),
             definition: serde_json::to_string(&(&run.definition.id, &run.definition.text))?,
             start: serde_json::to_string(&start)?,
-            input: readable(&run.input)?,
+            input: to_readable_json(&run.input)?,
         })
     }
 }
 
-/// A step for a journal.
+/// A step to add to a run's journal.
 #[derive(Serialize)]
-pub(super) struct Entry<'a> {
+pub(super) struct StepWrite<'a> {
     run: Name<'a>,
     key: Name<'a>,
     begins: bool,
@@ -152,8 +154,8 @@ pub(super) struct Entry<'a> {
     step: String,
 }
 
-impl<'a> Entry<'a> {
-    pub(super) fn new(run: &'a str, step: &'a Step) -> Result<Self, Fault> {
+impl<'a> StepWrite<'a> {
+    pub(super) fn new(run: &'a str, step: &'a Step) -> Result<Self, PostgresError> {
         Ok(Self {
             run: name(run),
             key: name(&step.key),
@@ -164,10 +166,10 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// A use of a conversation.
+/// Names a conversation that is read or written, with the retention rules to apply to it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Use<'a> {
+pub(super) struct ConversationAccess<'a> {
     conversation: Name<'a>,
     now: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -176,12 +178,12 @@ pub(super) struct Use<'a> {
     max_conversations: Option<i64>,
 }
 
-impl<'a> Use<'a> {
-    pub(super) fn new(conversation: &'a str, retention: Retention, skew: &Skew) -> Self {
+impl<'a> ConversationAccess<'a> {
+    pub(super) fn new(conversation: &'a str, retention: Retention, skew: &ClockSkew) -> Self {
         Self {
             conversation: name(conversation),
-            now: skew.stored(retention.now),
-            used_by: skew.used_by(retention),
+            now: skew.to_database(retention.now),
+            used_by: skew.expiry_cutoff(retention),
             max_conversations: retention.max_conversations.map(count),
         }
     }
@@ -189,17 +191,17 @@ impl<'a> Use<'a> {
 
 #[derive(Serialize)]
 #[serde(untagged, rename_all_fields = "camelCase")]
-pub(super) enum Edit<'a> {
+pub(super) enum ConversationWrite<'a> {
     Append {
         #[serde(flatten)]
-        to: Use<'a>,
+        to: ConversationAccess<'a>,
         turns: Vec<(Role, String)>,
         replaces: Vec<Name<'a>>,
         max_turns: i64,
     },
     StandIn {
         #[serde(flatten)]
-        to: Use<'a>,
+        to: ConversationAccess<'a>,
         turns: Vec<(Role, String)>,
         stand_in: Name<'a>,
         of_run: Name<'a>,
@@ -209,20 +211,20 @@ pub(super) enum Edit<'a> {
     },
 }
 
-impl<'a> Edit<'a> {
-    pub(super) fn new(change: &'a Change, skew: &Skew) -> Result<Self, Fault> {
+impl<'a> ConversationWrite<'a> {
+    pub(super) fn new(change: &'a Change, skew: &ClockSkew) -> Result<Self, PostgresError> {
         Ok(match change {
             Change::Erase { conversation } => Self::Erase { conversation: name(conversation) },
             Change::Append { conversation, turns, replaces, max_turns, retention } => {
                 Self::Append {
-                    to: Use::new(conversation, *retention, skew),
+                    to: ConversationAccess::new(conversation, *retention, skew),
                     turns: with_roles(turns)?,
                     replaces: replaces.iter().map(|id| name(id)).collect(),
                     max_turns: count(*max_turns),
                 }
             }
             Change::StandIn { conversation, turns, id, run, retention } => Self::StandIn {
-                to: Use::new(conversation, *retention, skew),
+                to: ConversationAccess::new(conversation, *retention, skew),
                 turns: with_roles(turns)?,
                 stand_in: name(id),
                 of_run: name(run),
@@ -231,16 +233,19 @@ impl<'a> Edit<'a> {
     }
 }
 
-fn with_roles(turns: &[Arc<Turn>]) -> Result<Vec<(Role, String)>, Fault> {
+fn with_roles(turns: &[Arc<Turn>]) -> Result<Vec<(Role, String)>, PostgresError> {
     turns.iter().map(|turn| Ok((turn.role(), serde_json::to_string(turn)?))).collect()
 }
 
-/// JSON text for data from outside. One row that cannot be read back would fail every listing.
-pub(super) fn readable(value: &impl Serialize) -> Result<String, Fault> {
-    Some(serde_json::to_string(value)?).filter(|text| is_readable(text)).ok_or(Fault::Unreadable)
+/// Encodes data that came from outside, and refuses what could not be parsed again. One such row
+/// would fail every listing that includes it.
+pub(super) fn to_readable_json(value: &impl Serialize) -> Result<String, PostgresError> {
+    Some(serde_json::to_string(value)?)
+        .filter(|text| is_readable(text))
+        .ok_or(PostgresError::Unreadable)
 }
 
-/// A count as PostgreSQL takes it.
+/// Converts a count to a `bigint`, saturating.
 pub(super) fn count(count: usize) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }

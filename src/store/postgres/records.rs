@@ -5,9 +5,9 @@ use std::sync::Arc;
 use sqlx::postgres::PgRow;
 use sqlx::{PgPool, QueryBuilder, Row, query_as, query_scalar};
 
-use super::job::{Outcome, parse_all};
+use super::job::{WriteReply, parse_all};
 use super::ops::{Start, count, name};
-use super::server::Fault;
+use super::server::PostgresError;
 use super::worker::Worker;
 use crate::policy::input::InputRequest;
 use crate::report::{RunRecord, RunReport, RunStatus, Step};
@@ -27,7 +27,7 @@ impl Reader {
         id: Option<&str>,
         filter: RunFilter,
         now: Timestamp,
-    ) -> Result<Vec<RunRecord>, Fault> {
+    ) -> Result<Vec<RunRecord>, PostgresError> {
         let mut sql = QueryBuilder::new("SELECT shown, start, input, report, ended_at, ");
         sql.push("callboard.is_driven(").push_bind(self.worker.id).push(
             ", r) AS driven,
@@ -36,12 +36,13 @@ impl Reader {
             ARRAY(SELECT request FROM callboard.inputs
                 WHERE run = r.seq AND closed IS NULL AND expires_at > ",
         );
-        let now = self.worker.skew.stored(now);
+        let now = self.worker.skew.to_database(now);
         sql.push_bind(now).push(" ORDER BY seq) AS requests FROM callboard.runs r, LATERAL (");
         sql.push("SELECT CASE WHEN status = 'WAITING' AND callboard.is_ready(r, ").push_bind(now);
         sql.push(") THEN 'RUNNING' ELSE status END) AS s (shown) WHERE true");
         if filter.status == Some(RunStatus::Running) {
-            // Spelt out, so that the indexes find them without reading the runs that still wait.
+            // This repeats what `is_ready` tests, in a form that can use the indexes and so skip
+            // the runs that still wait.
             sql.push(" AND (message IS NOT NULL OR wake_at <= ").push_bind(now).push(")");
         } else if let Some(status) = filter.status {
             sql.push(" AND status = ").push_bind(status.to_string());
@@ -62,7 +63,7 @@ impl Reader {
         sql.build().fetch_all(&self.pool).await?.iter().map(|row| self.record(row)).collect()
     }
 
-    fn record(&self, row: &PgRow) -> Result<RunRecord, Fault> {
+    fn record(&self, row: &PgRow) -> Result<RunRecord, PostgresError> {
         let start: Start = parse(row.try_get("start")?)?;
         let status: RunStatus = serde_json::from_value(row.try_get::<&str, _>("shown")?.into())?;
         let mut report = RunReport::new(&start.id, &start.workflow_id, status);
@@ -80,18 +81,18 @@ impl Reader {
             tag: start.tag,
             idempotency_key: start.idempotency_key,
             started_at: start.started_at,
-            ended_at: ended_at.map(|at| self.worker.skew.local(at)),
+            ended_at: ended_at.map(|at| self.worker.skew.to_local(at)),
             driven: row.try_get("driven")?,
         })
     }
 
-    pub(super) async fn steps(&self, run: &str) -> Result<Vec<Step>, Fault> {
+    pub(super) async fn steps(&self, run: &str) -> Result<Vec<Step>, PostgresError> {
         let sql = "SELECT step FROM callboard.steps
             WHERE run = (SELECT seq FROM callboard.runs WHERE id = $1) ORDER BY seq";
         parse_all(&query_scalar(sql).bind(&*name(run)).fetch_all(&self.pool).await?)
     }
 
-    pub(super) async fn input(&self, id: &str) -> Result<Option<Input>, Fault> {
+    pub(super) async fn input(&self, id: &str) -> Result<Option<Input>, PostgresError> {
         let sql =
             "SELECT request, callboard.closing_of($2, i) FROM callboard.inputs i WHERE id = $1";
         let row: Option<(String, _)> =
@@ -103,9 +104,10 @@ impl Reader {
         &self,
         run: Option<&str>,
         now: Timestamp,
-    ) -> Result<Vec<InputRequest>, Fault> {
+    ) -> Result<Vec<InputRequest>, PostgresError> {
         let mut sql = QueryBuilder::new("SELECT request FROM callboard.inputs i");
-        sql.push(" WHERE closed IS NULL AND expires_at > ").push_bind(self.worker.skew.stored(now));
+        sql.push(" WHERE closed IS NULL AND expires_at > ")
+            .push_bind(self.worker.skew.to_database(now));
         sql.push(" AND (worker IS NULL OR callboard.closing_of(").push_bind(self.worker.id);
         sql.push(", i) IS NULL)");
         if let Some(run) = run {
@@ -114,12 +116,12 @@ impl Reader {
         self.requests(sql.push(" ORDER BY seq").build_query_scalar().fetch_all(&self.pool).await?)
     }
 
-    fn requests(&self, texts: Vec<String>) -> Result<Vec<InputRequest>, Fault> {
+    fn requests(&self, texts: Vec<String>) -> Result<Vec<InputRequest>, PostgresError> {
         let requests = parse_all(&texts)?.into_iter();
-        Ok(requests.map(|request| self.worker.skew.local_request(request)).collect())
+        Ok(requests.map(|request| self.worker.skew.request_to_local(request)).collect())
     }
 
-    pub(super) async fn signals(&self) -> Result<Signals, Fault> {
+    pub(super) async fn signals(&self) -> Result<Signals, PostgresError> {
         let sql = "SELECT id, NULL FROM callboard.runs WHERE owner = $1 AND cancel_requested
             UNION ALL SELECT i.id, closed FROM callboard.runs r, LATERAL (
                 SELECT id, closed FROM callboard.inputs WHERE run = r.seq OFFSET 0) i
@@ -142,29 +144,29 @@ pub(super) fn input(
     worker: &Worker,
     request: &str,
     closed: Option<String>,
-) -> Result<Input, Fault> {
+) -> Result<Input, PostgresError> {
     Ok(Input {
-        request: worker.skew.local_request(parse(request)?),
+        request: worker.skew.request_to_local(parse(request)?),
         state: closed.as_deref().map_or(Ok(InputState::Open), parse)?,
     })
 }
 
-pub(super) fn claim(mut outcome: Outcome) -> Result<Option<Claim>, Fault> {
-    Ok(Some(match outcome.verdict.as_str() {
+pub(super) fn claim(mut reply: WriteReply) -> Result<Option<Claim>, PostgresError> {
+    Ok(Some(match reply.verdict.as_str() {
         "unknown" => return Ok(None),
         "busy" => Claim::Busy,
-        "behind" => Claim::Behind(outcome.text()?),
+        "behind" => Claim::Behind(reply.text()?),
         "resting" => Claim::Resting,
-        _ => taken(outcome)?,
+        _ => taken(reply)?,
     }))
 }
 
-fn taken(mut outcome: Outcome) -> Result<Claim, Fault> {
-    let cancel_requested = outcome.json()?;
+fn taken(mut reply: WriteReply) -> Result<Claim, PostgresError> {
+    let cancel_requested = reply.json()?;
     let Start { id, workflow_id, setup, group, tag, idempotency_key, queue_key, started_at } =
-        outcome.json()?;
-    let input = outcome.json()?;
-    let definition = outcome.json().map(|(id, text)| Arc::new(Definition { id, text }))?;
+        reply.json()?;
+    let input = reply.json()?;
+    let definition = reply.json().map(|(id, text)| Arc::new(Definition { id, text }))?;
     let run = Box::new(NewRun {
         id,
         workflow_id,
@@ -177,5 +179,5 @@ fn taken(mut outcome: Outcome) -> Result<Claim, Fault> {
         queue_key,
         started_at,
     });
-    Ok(Claim::Taken { run, steps: parse_all(outcome.values.as_slice())?, cancel_requested })
+    Ok(Claim::Taken { run, steps: parse_all(reply.values.as_slice())?, cancel_requested })
 }

@@ -10,24 +10,28 @@ use crate::store::StoreError;
 use crate::store::json::UNREADABLE;
 
 /// How long connecting, or a statement that does little, may take.
-pub(super) const PROMPT: Duration = Duration::from_secs(5);
+pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long any other statement may take.
-pub(super) const SLOW: Duration = Duration::from_secs(30);
-/// The pause between attempts to reach a server that is away.
-pub(super) const RETRY: Duration = Duration::from_millis(200);
+pub(super) const LONG_TIMEOUT: Duration = Duration::from_secs(30);
+/// The pause between attempts to reach a server that is unreachable.
+pub(super) const RETRY_DELAY: Duration = Duration::from_millis(200);
 
-/// The two timeouts free the locks of a client that froze, and the check ends a statement whose
-/// client has given up, where the server has it. The planner is kept to the indexes, since a plan made
-/// while the queue was empty would otherwise scan it when it is full. A commit that a crash could
-/// undo would let a tool be called twice.
-const SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '5s';
+/// The settings for every connection.
+///
+/// The two timeouts free the locks of a client that froze. The connection check, on servers that
+/// support it, ends a statement whose client has gone. Sequential scans are off because a plan
+/// cached while the queue was empty would scan the whole queue once it is full. Commits are
+/// synchronous because one that a crash could undo would let a tool be called twice.
+const SESSION_SETTINGS: &str =
+    "SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '5s';
     DO $$ BEGIN SET client_connection_check_interval = '2s'; EXCEPTION WHEN OTHERS THEN END $$;
     SET enable_seqscan = off; SET jit = off; SET client_min_messages = warning;
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'";
 
-/// The driver passes over any other, so a typo in `sslmode` would switch checks off.
+/// The URL parameters that are accepted. The driver ignores unknown ones, so a misspelt `sslmode`
+/// would silently turn certificate checks off.
 const PARAMETERS: [&str; 12] = [
     "sslmode",
     "sslrootcert",
@@ -44,15 +48,15 @@ const PARAMETERS: [&str; 12] = [
 ];
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum PostgresError {
     #[error("did not answer in time")]
-    Silent,
+    Timeout,
     #[error("was set up by a newer Callboard (format {found}, and this one reads up to {known})")]
     TooNew { found: usize, known: usize },
     #[error("cannot hold {0} bytes in one write: the limit is 250 MiB")]
     TooLarge(usize),
     #[error("gave a reply that cannot be read")]
-    Garbled,
+    BadReply,
     #[error("holds damaged data: {0}")]
     Damaged(#[from] serde_json::Error),
     #[error("cannot hold data that {UNREADABLE}")]
@@ -65,10 +69,12 @@ pub(super) enum Fault {
     Io(#[from] std::io::Error),
 }
 
-impl Fault {
-    /// Whether the statement is not to blame, so that it may well work on a new connection.
-    pub(super) fn is_passing(&self) -> bool {
-        // Connection, read-only standby, deadlock, resources, lock timeout, shutdown, disk.
+impl PostgresError {
+    /// Whether the fault lies with the connection or the server, so that the same statement may
+    /// succeed on a new connection.
+    pub(super) fn is_transient(&self) -> bool {
+        // SQLSTATE prefixes: connection, read-only standby, deadlock, resources, lock timeout,
+        // shutdown, disk.
         const CODES: [&str; 7] = ["08", "25", "40", "53", "55P03", "57P", "58"];
         match self {
             Self::Sql(sqlx::Error::Database(error)) => {
@@ -77,16 +83,16 @@ impl Fault {
             Self::Sql(error) => {
                 matches!(error, sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_))
             }
-            _ => matches!(self, Self::Silent),
+            _ => matches!(self, Self::Timeout),
         }
     }
 }
 
-pub(super) async fn within<T, E: Into<Fault>>(
+pub(super) async fn with_timeout<T, E: Into<PostgresError>>(
     limit: Duration,
     work: impl Future<Output = Result<T, E>>,
-) -> Result<T, Fault> {
-    tokio::time::timeout(limit, work).await.map_err(|_| Fault::Silent)?.map_err(Into::into)
+) -> Result<T, PostgresError> {
+    tokio::time::timeout(limit, work).await.map_err(|_| PostgresError::Timeout)?.map_err(Into::into)
 }
 
 /// It holds the password, so it has no `Debug`.
@@ -117,32 +123,32 @@ impl Server {
         if options.get_application_name().is_none() {
             options = options.application_name("callboard");
         }
-        // PgBouncer refuses a client that sets the digits.
+        // PgBouncer refuses a client that sets `extra_float_digits`.
         Ok(Self(options.extra_float_digits(None).disable_statement_logging()))
     }
 
-    pub(super) async fn connect(&self) -> Result<PgConnection, Fault> {
-        within(PROMPT, async {
+    pub(super) async fn connect(&self) -> Result<PgConnection, PostgresError> {
+        with_timeout(SHORT_TIMEOUT, async {
             let mut connection = self.0.connect().await?;
-            connection.execute(SESSION).await.map(|_| connection)
+            connection.execute(SESSION_SETTINGS).await.map(|_| connection)
         })
         .await
     }
 
-    /// Connections that are made as they are needed.
+    /// A pool that opens its connections only when they are needed.
     pub(super) fn pool(&self, size: u32) -> PgPool {
         PgPoolOptions::new()
             .max_connections(size)
-            .acquire_timeout(PROMPT)
+            .acquire_timeout(SHORT_TIMEOUT)
             .after_connect(|connection, _| {
-                Box::pin(async move { connection.execute(SESSION).await.map(drop) })
+                Box::pin(async move { connection.execute(SESSION_SETTINGS).await.map(drop) })
             })
             .connect_lazy_with(self.0.clone())
     }
 
-    pub(super) fn explain(&self, fault: impl Into<Fault>) -> StoreError {
+    pub(super) fn store_error(&self, error: impl Into<PostgresError>) -> StoreError {
         let host = self.0.get_host();
         let port = self.0.get_port();
-        StoreError::Storage(format!("the PostgreSQL store at {host}:{port} {}", fault.into()))
+        StoreError::Storage(format!("the PostgreSQL store at {host}:{port} {}", error.into()))
     }
 }

@@ -1,4 +1,5 @@
-//! One open store: what its tasks share, and the thread that they run on.
+//! A worker is one open handle on the store. This is the state that its tasks share, and the thread
+//! that they run on.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
@@ -8,10 +9,10 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::clock::Skew;
+use super::clock::ClockSkew;
 use super::job::Job;
-use super::lane::Lane;
-use super::server::{Fault, SLOW, Server, within};
+use super::server::{LONG_TIMEOUT, PostgresError, Server, with_timeout};
+use super::write_batcher::WriteBatcher;
 use super::{leases, notices, schema};
 use crate::store::thread::StoreThread;
 use crate::store::{Notice, StoreError};
@@ -21,20 +22,20 @@ const UNREAD_NOTICES: usize = 4096;
 pub(super) struct Worker {
     pub id: i64,
     pub server: Server,
-    pub skew: Skew,
-    pub standing: Mutex<Standing>,
+    pub skew: ClockSkew,
+    pub state: Mutex<WorkerState>,
     pub notices: broadcast::Sender<Notice>,
     pub messages_sent: AtomicU64,
 }
 
 #[derive(Default)]
-pub(super) struct Standing {
-    /// The runs whose leases it renews, each with the number of the batch that gained it.
+pub(super) struct WorkerState {
+    /// The runs that this worker owns, each with the number of the batch that acquired it.
     pub held: HashMap<String, i64>,
-    /// The group whose runs it asks for.
+    /// The group whose runs this worker claims.
     pub serves: Option<String>,
     /// How many runs the least busy other worker of that group holds.
-    pub lightest_peer: Option<usize>,
+    pub lowest_peer_load: Option<usize>,
     /// Why the last renewal failed, if it did.
     pub outage: Option<StoreError>,
 }
@@ -44,15 +45,15 @@ impl Worker {
         Self {
             id: (crate::random::u64() >> 1).cast_signed(),
             server,
-            skew: Skew::default(),
-            standing: Mutex::default(),
+            skew: ClockSkew::default(),
+            state: Mutex::default(),
             notices: broadcast::Sender::new(UNREAD_NOTICES),
             messages_sent: AtomicU64::new(0),
         }
     }
 
-    pub(super) fn tell(&self, notice: Notice) {
-        // Nobody need be subscribed.
+    pub(super) fn publish(&self, notice: Notice) {
+        // Sending fails if there are no subscribers, which is fine.
         drop(self.notices.send(notice));
     }
 
@@ -66,7 +67,7 @@ pub(super) struct WorkerThread(StoreThread<UnboundedSender<Job>>);
 
 impl WorkerThread {
     /// Returns once the database is ready for use.
-    pub(super) fn spawn(worker: Arc<Worker>) -> Result<Self, Fault> {
+    pub(super) fn spawn(worker: Arc<Worker>) -> Result<Self, PostgresError> {
         let (queue, jobs) = unbounded_channel();
         let (opened, opening) = mpsc::channel();
         let thread = StoreThread::spawn(queue, move || {
@@ -77,12 +78,12 @@ impl WorkerThread {
             };
             drop(opened.send(served));
         })?;
-        opening.recv().map_err(|_| Fault::Silent)??;
+        opening.recv().map_err(|_| PostgresError::Timeout)??;
         Ok(Self(thread))
     }
 
     pub(super) fn submit(&self, job: Job) {
-        // A job that is dropped tells its caller so.
+        // If the thread has stopped, the job is dropped, and its caller gets an error.
         drop(self.0.queue.send(job));
     }
 }
@@ -91,16 +92,16 @@ async fn serve(
     worker: &Arc<Worker>,
     jobs: UnboundedReceiver<Job>,
     ready: impl FnOnce(),
-) -> Result<(), Fault> {
+) -> Result<(), PostgresError> {
     let mut connection = worker.server.connect().await?;
-    within(SLOW, schema::migrate(&worker.server, &mut connection)).await?;
+    with_timeout(LONG_TIMEOUT, schema::migrate(&worker.server, &mut connection)).await?;
     leases::renew(worker, &mut connection).await?;
     let listener = notices::listen(worker).await?;
     ready();
     tokio::select! {
-        () = Lane::new(worker.clone(), jobs).serve() => {}
-        () = leases::retention(worker, connection) => {}
-        () = notices::hear(worker, listener) => {}
+        () = WriteBatcher::new(worker.clone(), jobs).serve() => {}
+        () = leases::keep_renewing(worker, connection) => {}
+        () = notices::receive(worker, listener) => {}
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Cost limits that runs share.
 
-use super::fault::Fault;
+use super::error::SqliteError;
 use super::transaction::Tx;
 use crate::store::Balance;
 
@@ -9,7 +9,7 @@ pub(super) fn charge(
     id: &str,
     cost: f64,
     max_cost: Option<f64>,
-) -> Result<Balance, Fault> {
+) -> Result<Balance, SqliteError> {
     if cost != 0.0 || max_cost.is_some() {
         tx.execute(
             "INSERT INTO allowances VALUES (?1, coalesce(?2, 0), ?3)

@@ -1,4 +1,4 @@
-//! Making the store's files and folders, for their owner's eyes only.
+//! Creates the store's files and folders, readable by their owner only.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
@@ -10,21 +10,23 @@ use parking_lot::Mutex;
 /// database to SQLite while the thread that created it still has it open.
 static CREATING: Mutex<()> = Mutex::new(());
 
-/// Makes sure that the database file exists, and gives the one name that all processes agree on.
-/// Being absolute, that name is never taken for a URI. SQLite gives the WAL the file's permissions.
+/// Creates the database file if it is missing, and returns its canonical path, so that all
+/// processes use the same name. SQLite never takes an absolute path for a URI. It gives the WAL the
+/// same permissions as this file.
 pub(super) fn prepare(path: &Path) -> io::Result<PathBuf> {
     let path = path::absolute(path)?;
     if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
         create_folder(folder)?;
-        unless_there(
+        ignore_already_exists(
             create(&folder.join(".gitignore")).and_then(|mut file| file.write_all(b"*\n")),
         )?;
     }
     let _creating = CREATING.lock();
-    unless_there(create(&path).map(drop))?;
+    ignore_already_exists(create(&path).map(drop))?;
     #[cfg(unix)]
     if path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
-        // It may have come from `touch`. One that is somebody else's stays as they want it.
+        // An empty file may have been made by `touch`, with wider permissions. This fails if
+        // another user owns it, and then it is left as it is.
         fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600)).ok();
     }
     fs::canonicalize(path)
@@ -51,7 +53,7 @@ pub(super) fn create(path: &Path) -> io::Result<File> {
     options.write(true).create_new(true).open(path)
 }
 
-fn unless_there(created: io::Result<()>) -> io::Result<()> {
+fn ignore_already_exists(created: io::Result<()>) -> io::Result<()> {
     created
         .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
 }

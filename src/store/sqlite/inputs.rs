@@ -2,14 +2,14 @@
 
 use rusqlite::Row;
 
-use super::fault::Fault;
+use super::error::SqliteError;
 use super::owners::OwnerId;
-use super::transaction::{Json, Millis, Tx, json, readable};
+use super::transaction::{Json, Millis, Tx, json, to_readable_json};
 use crate::policy::input::InputRequest;
 use crate::store::{Input, InputState};
 use crate::timestamp::Timestamp;
 
-pub(super) fn find(tx: &Tx, id: &str) -> Result<Option<Input>, Fault> {
+pub(super) fn find(tx: &Tx, id: &str) -> Result<Option<Input>, SqliteError> {
     let found =
         tx.first("SELECT request, asker, closed FROM inputs WHERE id = ?", [id], |row| {
             Ok((json(row, 0)?, row.get(1)?, row.get(2)?))
@@ -23,34 +23,35 @@ pub(super) fn find(tx: &Tx, id: &str) -> Result<Option<Input>, Fault> {
     Ok(Some(Input { request, state }))
 }
 
-fn is_awaited(tx: &Tx, asker: Option<OwnerId>) -> Result<bool, Fault> {
+fn is_awaited(tx: &Tx, asker: Option<OwnerId>) -> Result<bool, SqliteError> {
     Ok(asker.map_or(Ok(true), |asker| tx.session.owners.is_alive(asker))?)
 }
 
-pub(super) fn open(tx: &Tx, request: &InputRequest) -> Result<Input, Fault> {
+pub(super) fn open(tx: &Tx, request: &InputRequest) -> Result<Input, SqliteError> {
     if let Some(known) = find(tx, &request.id)? {
         return Ok(known);
     }
     let InputRequest { id, run_id, expires_at, .. } = request;
     let stray = !tx.exists("SELECT 1 FROM runs WHERE id = ?", [run_id])?;
-    let asker = stray.then(|| tx.enrol()).transpose()?;
+    let asker = stray.then(|| tx.register_owner()).transpose()?;
     let sql = "INSERT INTO inputs (id, run_id, stray, asker, expires_at, request)
         VALUES (?, ?, ?, ?, ?, ?)";
-    tx.execute(sql, (id, run_id, stray, asker, Millis(*expires_at), readable(request)?))?;
+    tx.execute(sql, (id, run_id, stray, asker, Millis(*expires_at), to_readable_json(request)?))?;
     Ok(Input { request: request.clone(), state: InputState::Open })
 }
 
-pub(super) fn close(tx: &Tx, id: &str, state: &InputState) -> Result<(), Fault> {
-    tx.execute("UPDATE inputs SET closed = ? WHERE id = ?", (readable(state)?, id)).map(drop)
+pub(super) fn close(tx: &Tx, id: &str, state: &InputState) -> Result<(), SqliteError> {
+    tx.execute("UPDATE inputs SET closed = ? WHERE id = ?", (to_readable_json(state)?, id))
+        .map(drop)
 }
 
-pub(super) fn withdraw(tx: &Tx, run: &str) -> Result<(), Fault> {
+pub(super) fn withdraw(tx: &Tx, run: &str) -> Result<(), SqliteError> {
     let sql = "UPDATE inputs SET closed = ? WHERE run_id = ? AND closed IS NULL";
     tx.execute(sql, (Json(InputState::Withdrawn), run)).map(drop)
 }
 
 /// The deadline of a question that is open.
-pub(super) fn deadline(tx: &Tx, id: &str) -> Result<Option<Timestamp>, Fault> {
+pub(super) fn deadline(tx: &Tx, id: &str) -> Result<Option<Timestamp>, SqliteError> {
     let sql = "SELECT expires_at FROM inputs WHERE id = ? AND closed IS NULL";
     Ok(tx.value(sql, [id])?.map(|Millis(at)| at))
 }
@@ -59,7 +60,7 @@ pub(super) fn list_open(
     tx: &Tx,
     run: Option<&str>,
     now: Timestamp,
-) -> Result<Vec<InputRequest>, Fault> {
+) -> Result<Vec<InputRequest>, SqliteError> {
     let read = |row: &Row| Ok((json(row, 0)?, row.get(1)?));
     let found = if let Some(run) = run {
         let sql = "SELECT request, asker FROM inputs

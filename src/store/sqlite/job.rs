@@ -2,41 +2,42 @@
 
 use tokio::sync::oneshot;
 
-use super::fault::Fault;
+use super::error::SqliteError;
 use super::transaction::Tx;
 use crate::store::thread::stopped;
 use crate::store::{Pending, StoreError};
 
-/// What it means for a run if the operation cannot be written.
-pub(super) enum Stake {
+/// What an operation does to this handle's ownership of a run.
+pub(super) enum OwnershipChange {
     None,
-    /// Its journal has a gap, so nothing more may be added.
-    Journal(String),
-    /// It has to be given up all the same.
-    Ownership(String),
+    /// The handle keeps the run and adds a step. If that fails, the journal has a gap, so the run's
+    /// later writes must fail too.
+    Keep(String),
+    /// The handle stops owning the run, even if the operation cannot be written.
+    GiveUp(String),
 }
 
 pub(super) struct Job {
-    pub stake: Stake,
+    pub ownership: OwnershipChange,
     pub task: Box<dyn Task>,
 }
 
 pub(super) trait Task: Send {
     /// Runs the operation and keeps its result. If the transaction is undone, it is run again.
-    fn attempt(&mut self, tx: &Tx) -> Result<(), Fault>;
+    fn attempt(&mut self, tx: &Tx) -> Result<(), SqliteError>;
 
     /// Hands over the kept result, or the error.
     fn reply(self: Box<Self>, outcome: Result<(), StoreError>);
 }
 
-struct Call<T, F> {
+struct ClosureTask<T, F> {
     operation: F,
     result: Option<T>,
     caller: oneshot::Sender<Result<T, StoreError>>,
 }
 
-impl<T: Send, F: Fn(&Tx) -> Result<T, Fault> + Send> Task for Call<T, F> {
-    fn attempt(&mut self, tx: &Tx) -> Result<(), Fault> {
+impl<T: Send, F: Fn(&Tx) -> Result<T, SqliteError> + Send> Task for ClosureTask<T, F> {
+    fn attempt(&mut self, tx: &Tx) -> Result<(), SqliteError> {
         self.result = Some((self.operation)(tx)?);
         Ok(())
     }
@@ -50,11 +51,12 @@ impl<T: Send, F: Fn(&Tx) -> Result<T, Fault> + Send> Task for Call<T, F> {
 
 impl Job {
     pub(super) fn new<T: Send + 'static>(
-        stake: Stake,
-        operation: impl Fn(&Tx) -> Result<T, Fault> + Send + 'static,
+        ownership: OwnershipChange,
+        operation: impl Fn(&Tx) -> Result<T, SqliteError> + Send + 'static,
     ) -> (Self, Pending<T>) {
         let (caller, reply) = oneshot::channel();
-        let job = Self { stake, task: Box::new(Call { operation, result: None, caller }) };
+        let job =
+            Self { ownership, task: Box::new(ClosureTask { operation, result: None, caller }) };
         (job, Box::pin(async { reply.await.unwrap_or_else(|_| Err(stopped())) }))
     }
 }

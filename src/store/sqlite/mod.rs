@@ -2,7 +2,7 @@
 
 mod allowances;
 mod conversations;
-mod fault;
+mod error;
 mod files;
 mod inputs;
 mod job;
@@ -18,8 +18,8 @@ mod worker;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use self::fault::Fault;
-use self::job::Stake;
+use self::error::SqliteError;
+use self::job::OwnershipChange;
 use self::transaction::Tx;
 use self::worker::WorkerThread;
 use super::Turns;
@@ -29,7 +29,7 @@ use crate::report::{RunRecord, RunReport, Step};
 use crate::timestamp::Timestamp;
 
 /// How long another process may keep the file locked before that is an error.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct SqliteStore {
     path: PathBuf,
@@ -37,20 +37,20 @@ pub(super) struct SqliteStore {
 }
 
 impl SqliteStore {
-    pub(super) fn open(path: &Path, patience: Duration) -> Result<Self, StoreError> {
-        let open = || -> Result<Self, Fault> {
+    pub(super) fn open(path: &Path, busy_timeout: Duration) -> Result<Self, StoreError> {
+        let open = || -> Result<Self, SqliteError> {
             let path = files::prepare(path)?;
-            let connection = schema::connect(&path, patience)?;
-            Ok(Self { worker: WorkerThread::spawn(connection, path.clone(), patience)?, path })
+            let connection = schema::connect(&path, busy_timeout)?;
+            Ok(Self { worker: WorkerThread::spawn(connection, path.clone(), busy_timeout)?, path })
         };
-        open().map_err(|fault| fault.explain(path))
+        open().map_err(|error| error.store_error(path))
     }
 
     fn submit<T: Send + 'static>(
         &self,
-        operation: impl Fn(&Tx) -> Result<T, Fault> + Send + 'static,
+        operation: impl Fn(&Tx) -> Result<T, SqliteError> + Send + 'static,
     ) -> Pending<T> {
-        self.worker.submit(Stake::None, operation)
+        self.worker.submit(OwnershipChange::None, operation)
     }
 }
 
@@ -66,8 +66,10 @@ impl Backend for SqliteStore {
 
     fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()> {
         let step = step.map(|(run, step)| (run.to_owned(), step));
-        let stake = step.as_ref().map_or(Stake::None, |(run, _)| Stake::Journal(run.clone()));
-        self.worker.submit(stake, move |tx| {
+        let ownership = step
+            .as_ref()
+            .map_or(OwnershipChange::None, |(run, _)| OwnershipChange::Keep(run.clone()));
+        self.worker.submit(ownership, move |tx| {
             step.iter().try_for_each(|(run, step)| runs::journal(tx, run, step))?;
             change.iter().try_for_each(|change| conversations::apply(tx, change))
         })
@@ -84,17 +86,18 @@ impl Backend for SqliteStore {
 
     fn park(&self, run: &str, inputs: Vec<String>) -> Pending<()> {
         let run = run.to_owned();
-        self.worker.submit(Stake::Ownership(run.clone()), move |tx| runs::park(tx, &run, &inputs))
+        self.worker
+            .submit(OwnershipChange::GiveUp(run.clone()), move |tx| runs::park(tx, &run, &inputs))
     }
 
     fn release(&self, run: &str) -> Pending<()> {
         let run = run.to_owned();
-        self.worker.submit(Stake::Ownership(run.clone()), move |tx| runs::release(tx, &run))
+        self.worker.submit(OwnershipChange::GiveUp(run.clone()), move |tx| runs::release(tx, &run))
     }
 
     fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>> {
-        let stake = Stake::Ownership(report.run_id.clone());
-        self.worker.submit(stake, move |tx| runs::finish(tx, &report, now))
+        let ownership = OwnershipChange::GiveUp(report.run_id.clone());
+        self.worker.submit(ownership, move |tx| runs::finish(tx, &report, now))
     }
 
     fn request_cancel(&self, run: &str) -> Pending<()> {
@@ -154,7 +157,7 @@ impl Backend for SqliteStore {
             let more = conversations::expire(tx, retention)?
                 | tx.erase_batch("runs", "ended_at < ?", ended_before)?
                 | tx.erase_batch("inputs", "stray AND expires_at < ?", ended_before)?;
-            tx.hasten_scrub();
+            tx.truncate_wal_before_reply();
             Ok(more)
         })
     }

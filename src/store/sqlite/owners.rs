@@ -1,5 +1,5 @@
-//! Who is alive. A handle that owns runs holds the lock on a file named after it, and the
-//! operating system lets go of that lock when the process dies.
+//! Tells whether a run's owner is alive. A handle that owns runs holds the lock on a file named
+//! after its id, and the operating system releases that lock when the process dies.
 
 use std::cell::OnceCell;
 use std::fs::{self, File, TryLockError};
@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use super::files;
 
-/// Random, and never used again: an owner that is dead stays dead.
+/// Identifies a store handle. It is random and never reused, so a dead owner cannot seem alive
+/// again.
 pub(super) type OwnerId = i64;
 
 pub(super) struct Owners {
@@ -23,11 +24,14 @@ impl Owners {
         Self { me, folder: files::beside(database, "-owners"), lock: OnceCell::new() }
     }
 
-    /// Takes this handle's lock, and clears away the files of the dead.
+    /// Creates and locks this handle's file, and removes the files of dead owners.
+    ///
+    /// The caller must hold the database's write lock. Otherwise another process could be between
+    /// creating its file and locking it, and that file would be removed as stale.
     ///
     /// The caller holds the database's write lock, so nobody else is between creating a file and
     /// locking it, where it would look stale.
-    pub(super) fn enrol(&self) -> io::Result<()> {
+    pub(super) fn register(&self) -> io::Result<()> {
         if self.lock.get().is_some() {
             return Ok(());
         }
@@ -61,7 +65,8 @@ impl Drop for Owners {
     }
 }
 
-/// Asks for a shared lock, so that two who ask at once do not take each other for the owner.
+/// Whether a live owner holds the file's lock. It tries a shared lock, so that two processes that
+/// check at the same time do not mistake each other for the owner.
 fn is_held(path: &Path) -> io::Result<bool> {
     match File::open(path).map(|file| file.try_lock_shared()) {
         Ok(Ok(())) => Ok(false),

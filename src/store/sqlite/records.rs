@@ -2,7 +2,7 @@
 
 use rusqlite::Row;
 
-use super::fault::Fault;
+use super::error::SqliteError;
 use super::inputs;
 use super::owners::OwnerId;
 use super::transaction::{Json, Millis, Tx, count, json};
@@ -11,9 +11,10 @@ use crate::store::{InputState, RunFilter, Signals};
 use crate::timestamp::Timestamp;
 use crate::usage::Usage;
 
-/// A run's status at the time `?1`: one that is ready to be claimed waits no longer.
+/// A run's status at the time `?1`. A `WAITING` run that is ready to be claimed counts as
+/// `RUNNING`.
 const STATUS: &str = r#"iif(status = '"WAITING"' AND wake_at <= ?1, '"RUNNING"', status)"#;
-/// The runs for which that is `RUNNING`, found without reading those that still wait.
+/// Selects the runs whose [`STATUS`] is `RUNNING`, without reading those that still wait.
 const RUNNING: &str = r#"seq IN (SELECT seq FROM runs WHERE status = ?3 UNION ALL
     SELECT seq FROM runs INDEXED BY runs_waiting WHERE status = '"WAITING"' AND wake_at <= ?1)"#;
 
@@ -24,12 +25,17 @@ fn select_records(clauses: &str) -> String {
     )
 }
 
-pub(super) fn one(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<RunRecord>, Fault> {
-    let stored = tx.first(&select_records("WHERE id = ?2"), (Millis(now), id), Stored::read)?;
-    stored.map(|stored| stored.complete(tx, now)).transpose()
+pub(super) fn one(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<RunRecord>, SqliteError> {
+    let partial =
+        tx.first(&select_records("WHERE id = ?2"), (Millis(now), id), PartialRecord::read)?;
+    partial.map(|partial| partial.complete(tx, now)).transpose()
 }
 
-pub(super) fn list(tx: &Tx, filter: &RunFilter, now: Timestamp) -> Result<Vec<RunRecord>, Fault> {
+pub(super) fn list(
+    tx: &Tx,
+    filter: &RunFilter,
+    now: Timestamp,
+) -> Result<Vec<RunRecord>, SqliteError> {
     // One statement for each shape of filter, so that each gets its index.
     let condition = match (&filter.tag, filter.status) {
         (None, None) => String::new(),
@@ -41,10 +47,13 @@ pub(super) fn list(tx: &Tx, filter: &RunFilter, now: Timestamp) -> Result<Vec<Ru
     let sql = select_records(&format!("{condition} ORDER BY seq DESC LIMIT ?4"));
     let limit = filter.limit.map_or(i64::MAX, count);
     let params = (Millis(now), &filter.tag, filter.status.map(Json), limit);
-    tx.all(&sql, params, Stored::read)?.into_iter().map(|stored| stored.complete(tx, now)).collect()
+    tx.all(&sql, params, PartialRecord::read)?
+        .into_iter()
+        .map(|partial| partial.complete(tx, now))
+        .collect()
 }
 
-pub(super) fn steps(tx: &Tx, id: &str) -> Result<Vec<Step>, Fault> {
+pub(super) fn steps(tx: &Tx, id: &str) -> Result<Vec<Step>, SqliteError> {
     // Sorted here, since SQLite's sorter would copy every step.
     let sql = "SELECT seq, step FROM steps WHERE run = (SELECT seq FROM runs WHERE id = ?)";
     let mut steps: Vec<(i64, Step)> = tx.all(sql, [id], |row| Ok((row.get(0)?, json(row, 1)?)))?;
@@ -52,7 +61,7 @@ pub(super) fn steps(tx: &Tx, id: &str) -> Result<Vec<Step>, Fault> {
     Ok(steps.into_iter().map(|(_, step)| step).collect())
 }
 
-pub(super) fn signals(tx: &Tx) -> Result<Signals, Fault> {
+pub(super) fn signals(tx: &Tx) -> Result<Signals, SqliteError> {
     let me = [tx.session.owners.me];
     let sql = "SELECT id FROM runs WHERE owner = ? AND cancel_requested";
     let cancel = tx.all(sql, me, |row| row.get(0))?;
@@ -68,37 +77,38 @@ pub(super) fn claimable(
     group: &str,
     now: Timestamp,
     limit: usize,
-) -> Result<Vec<String>, Fault> {
-    let place = |row: &Row| <(i64, i64, String)>::try_from(row);
+) -> Result<Vec<String>, SqliteError> {
+    let read_key = |row: &Row| <(i64, i64, String)>::try_from(row);
     let sql = "SELECT wake_at, seq, id FROM runs
         WHERE run_group = ? AND wake_at <= ? ORDER BY wake_at, seq LIMIT ?";
-    let mut ready = tx.all(sql, (group, Millis(now), count(limit)), place)?;
+    let mut ready = tx.all(sql, (group, Millis(now), count(limit)), read_key)?;
     let sql = "SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL";
     for owner in tx.all(sql, [], |row| row.get(0))? {
         if !tx.session.owners.is_alive(owner)? {
             let sql = "SELECT 0, seq, id FROM runs WHERE owner = ? AND run_group = ? ORDER BY seq LIMIT ?";
-            ready.extend(tx.all(sql, (owner, group, count(limit)), place)?);
+            ready.extend(tx.all(sql, (owner, group, count(limit)), read_key)?);
         }
     }
     for id in &tx.session.abandoned {
         let sql = "SELECT 0, seq, id FROM runs WHERE id = ? AND run_group = ? AND owner = ?";
-        let abandoned = tx.first(sql, (id, group, tx.session.owners.me), place)?;
+        let abandoned = tx.first(sql, (id, group, tx.session.owners.me), read_key)?;
         ready.extend(abandoned.filter(|_| !tx.has_lock));
     }
     ready.sort_unstable();
     Ok(ready.into_iter().take(limit).map(|(.., id)| id).collect())
 }
 
-/// As much of a record as the run's own row holds.
-struct Stored {
+/// The part of a [`RunRecord`] that one query reads. `complete` adds the usage and the questions.
+struct PartialRecord {
     seq: i64,
     owner: Option<OwnerId>,
     record: RunRecord,
 }
 
-impl Stored {
+impl PartialRecord {
     fn read(row: &Row) -> rusqlite::Result<Self> {
-        let (id, workflow_id): (String, String) = (row.get(2)?, row.get(3)?);
+        let id: String = row.get(2)?;
+        let workflow_id: String = row.get(3)?;
         let report = match row.get(5)? {
             Some(Json(ended)) => ended,
             None => RunReport::new(&id, &workflow_id, json(row, 4)?),
@@ -115,7 +125,7 @@ impl Stored {
         Ok(Self { seq: row.get(0)?, owner: row.get(1)?, record })
     }
 
-    fn complete(self, tx: &Tx, now: Timestamp) -> Result<RunRecord, Fault> {
+    fn complete(self, tx: &Tx, now: Timestamp) -> Result<RunRecord, SqliteError> {
         let Self { seq, owner, mut record } = self;
         if record.ended_at.is_none() {
             let report = &mut record.report;

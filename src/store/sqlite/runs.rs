@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use rusqlite::{Row, params};
 
-use super::fault::Fault;
+use super::error::SqliteError;
 use super::owners::OwnerId;
-use super::transaction::{Json, Millis, Tx, json, readable};
+use super::transaction::{Json, Millis, Tx, json, to_readable_json};
 use super::{inputs, records};
 use crate::report::{RunReport, RunStatus, Step};
 use crate::store::{Claim, Created, Definition, Input, InputState, NewRun, StoreError};
 use crate::timestamp::Timestamp;
 
 /// The columns of a run that decide what may happen to it.
-struct Standing {
+struct RunRow {
     seq: i64,
     status: RunStatus,
     owner: Option<OwnerId>,
@@ -22,8 +22,8 @@ struct Standing {
     queue_key: Option<String>,
 }
 
-impl Standing {
-    fn of(tx: &Tx, id: &str) -> Result<Option<Self>, Fault> {
+impl RunRow {
+    fn of(tx: &Tx, id: &str) -> Result<Option<Self>, SqliteError> {
         let sql = "SELECT seq, status, owner, wake_at, cancel_requested, queue_key
             FROM runs WHERE id = ?";
         tx.first(sql, [id], |row| {
@@ -38,38 +38,39 @@ impl Standing {
         })
     }
 
-    fn owned(tx: &Tx, id: &str) -> Result<Self, Fault> {
+    fn owned(tx: &Tx, id: &str) -> Result<Self, SqliteError> {
         let run = Self::of(tx, id)?.filter(|run| tx.is_mine(id, run.owner));
         Ok(run.ok_or(StoreError::NotOwner)?)
     }
 
-    /// Owned, and with no write lost.
-    fn sound(tx: &Tx, id: &str) -> Result<Self, Fault> {
-        match tx.session.broken.get(id) {
+    /// Like `owned`, but also fails if one of the run's steps could not be written.
+    fn writable(tx: &Tx, id: &str) -> Result<Self, SqliteError> {
+        match tx.session.journal_errors.get(id) {
             Some(error) => Err(error.clone().into()),
             None => Self::owned(tx, id),
         }
     }
 
-    /// For a run that nobody drives: an owner that it still names has died.
+    /// Whether the run can be claimed. Call it only for a run with no live owner: if the row still
+    /// names an owner, that owner has died or given the run up.
     fn is_ready(&self, now: Timestamp) -> bool {
         self.owner.is_some() || self.wake_at.is_some_and(|at| at <= now)
     }
 }
 
 /// The first unfinished run with this queue key.
-fn first_in_queue(tx: &Tx, key: Option<&str>) -> Result<Option<String>, Fault> {
+fn first_in_queue(tx: &Tx, key: Option<&str>) -> Result<Option<String>, SqliteError> {
     let sql = "SELECT id FROM runs WHERE queue_key = ? AND ended_at IS NULL ORDER BY seq LIMIT 1";
     key.map_or(Ok(None), |key| tx.value(sql, [key]))
 }
 
 /// Makes a run ready at once, unless it has an owner or has ended.
-fn wake(tx: &Tx, id: &str) -> Result<(), Fault> {
+fn wake(tx: &Tx, id: &str) -> Result<(), SqliteError> {
     let sql = "UPDATE runs SET wake_at = 0 WHERE id = ? AND owner IS NULL AND ended_at IS NULL";
     tx.execute(sql, [id]).map(drop)
 }
 
-pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, Fault> {
+pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, SqliteError> {
     if let Some(key) = &run.idempotency_key
         && let Some(holder) = tx.value("SELECT id FROM runs WHERE idempotency_key = ?", [key])?
     {
@@ -77,7 +78,7 @@ pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, Fault> {
     }
     let (created, status, owner) = match first_in_queue(tx, run.queue_key.as_deref())? {
         Some(_) => (Created::Queued, RunStatus::Queued, None),
-        None => (Created::Owned, RunStatus::Running, Some(tx.enrol()?)),
+        None => (Created::Owned, RunStatus::Running, Some(tx.register_owner()?)),
     };
     let Definition { id: definition, text } = &*run.definition;
     if !tx.exists("SELECT 1 FROM definitions WHERE id = ?", [definition])? {
@@ -100,12 +101,12 @@ pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, Fault> {
         ],
     )?;
     let sql = "INSERT INTO starts (run, input, setup) VALUES (?, ?, ?)";
-    tx.execute(sql, (seq, readable(&run.input)?, &run.setup))?;
+    tx.execute(sql, (seq, to_readable_json(&run.input)?, &run.setup))?;
     Ok(created)
 }
 
-pub(super) fn journal(tx: &Tx, id: &str, step: &Step) -> Result<(), Fault> {
-    let run = Standing::sound(tx, id)?;
+pub(super) fn journal(tx: &Tx, id: &str, step: &Step) -> Result<(), SqliteError> {
+    let run = RunRow::writable(tx, id)?;
     if run.cancel_requested && !step.has_ended() {
         return Err(StoreError::Cancelled.into());
     }
@@ -114,8 +115,8 @@ pub(super) fn journal(tx: &Tx, id: &str, step: &Step) -> Result<(), Fault> {
     tx.execute(sql, (run.seq, &step.key, Json(step.usage), Json(step))).map(drop)
 }
 
-pub(super) fn claim(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<Claim>, Fault> {
-    let Some(run) = Standing::of(tx, id)? else { return Ok(None) };
+pub(super) fn claim(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<Claim>, SqliteError> {
+    let Some(run) = RunRow::of(tx, id)? else { return Ok(None) };
     if tx.is_driven(id, run.owner)? {
         return Ok(Some(Claim::Busy));
     }
@@ -126,7 +127,7 @@ pub(super) fn claim(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<Claim>, 
     let Some(first_id) = first_in_queue(tx, queue_key.as_deref())? else {
         return Ok(Some(Claim::Resting));
     };
-    Ok(Some(match Standing::of(tx, &first_id)? {
+    Ok(Some(match RunRow::of(tx, &first_id)? {
         Some(first) if tx.is_driven(&first_id, first.owner)? => Claim::Busy,
         Some(first) if first.is_ready(now) && first.status != RunStatus::Running => {
             Claim::Behind(first_id)
@@ -135,16 +136,16 @@ pub(super) fn claim(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<Claim>, 
     }))
 }
 
-fn take(tx: &Tx, id: &str, standing: &Standing) -> Result<Option<Claim>, Fault> {
+fn take(tx: &Tx, id: &str, run_row: &RunRow) -> Result<Option<Claim>, SqliteError> {
     let sql = "UPDATE runs SET owner = ?, status = ?, wake_at = NULL WHERE seq = ?";
-    tx.execute(sql, (tx.enrol()?, Json(RunStatus::Running), standing.seq))?;
+    tx.execute(sql, (tx.register_owner()?, Json(RunStatus::Running), run_row.seq))?;
     let sql = "SELECT runs.id, workflow_id, definition, text, input, setup, run_group, tag,
             idempotency_key, queue_key, started_at
         FROM runs LEFT JOIN starts ON run = seq LEFT JOIN definitions ON definitions.id = definition
         WHERE seq = ?";
     let steps = records::steps(tx, id)?;
-    let cancel_requested = standing.cancel_requested;
-    let run = tx.first(sql, [standing.seq], read_start)?;
+    let cancel_requested = run_row.cancel_requested;
+    let run = tx.first(sql, [run_row.seq], read_start)?;
     Ok(run.map(|run| Claim::Taken { run: Box::new(run), steps, cancel_requested }))
 }
 
@@ -163,42 +164,46 @@ fn read_start(row: &Row) -> rusqlite::Result<NewRun> {
     })
 }
 
-pub(super) fn park(tx: &Tx, id: &str, awaited: &[String]) -> Result<(), Fault> {
-    let run = Standing::sound(tx, id)?;
+pub(super) fn park(tx: &Tx, id: &str, awaited: &[String]) -> Result<(), SqliteError> {
+    let run = RunRow::writable(tx, id)?;
     let deadlines: Vec<_> =
         awaited.iter().map(|input| inputs::deadline(tx, input)).collect::<Result<_, _>>()?;
-    // A closed question has no deadline, and `None` is the least.
+    // A closed question has no deadline. `None` sorts first, so the run is then ready at once.
     let deadline = deadlines.into_iter().min().flatten().filter(|_| !run.cancel_requested);
     let wake_at = Millis(deadline.unwrap_or(Timestamp::EPOCH));
     let sql = "UPDATE runs SET owner = NULL, status = ?, wake_at = ? WHERE seq = ?";
     tx.execute(sql, (Json(RunStatus::Waiting), wake_at, run.seq)).map(drop)
 }
 
-pub(super) fn release(tx: &Tx, id: &str) -> Result<(), Fault> {
-    Standing::owned(tx, id)?;
+pub(super) fn release(tx: &Tx, id: &str) -> Result<(), SqliteError> {
+    RunRow::owned(tx, id)?;
     disown(tx, id)
 }
 
 /// Leaves a run ready to be claimed, if it names this handle as its owner.
-pub(super) fn disown(tx: &Tx, id: &str) -> Result<(), Fault> {
+pub(super) fn disown(tx: &Tx, id: &str) -> Result<(), SqliteError> {
     let sql = "UPDATE runs SET owner = NULL, wake_at = 0 WHERE id = ? AND owner = ?";
     tx.execute(sql, (id, tx.session.owners.me)).map(drop)
 }
 
-pub(super) fn finish(tx: &Tx, report: &RunReport, now: Timestamp) -> Result<Option<String>, Fault> {
+pub(super) fn finish(
+    tx: &Tx,
+    report: &RunReport,
+    now: Timestamp,
+) -> Result<Option<String>, SqliteError> {
     let id = report.run_id.as_str();
-    let run = Standing::sound(tx, id)?;
+    let run = RunRow::writable(tx, id)?;
     let queue_key = run.queue_key.as_deref();
     let was_first = first_in_queue(tx, queue_key)?.is_some_and(|first| first == id);
     let sql = "UPDATE runs SET owner = NULL, status = ?, ended_at = ?, report = ? WHERE seq = ?";
-    tx.execute(sql, (Json(report.status), Millis(now), readable(report)?, run.seq))?;
+    tx.execute(sql, (Json(report.status), Millis(now), to_readable_json(report)?, run.seq))?;
     inputs::withdraw(tx, id)?;
     let next = first_in_queue(tx, queue_key.filter(|_| was_first))?;
     next.iter().try_for_each(|next| wake(tx, next))?;
     Ok(next)
 }
 
-pub(super) fn request_cancel(tx: &Tx, id: &str) -> Result<(), Fault> {
+pub(super) fn request_cancel(tx: &Tx, id: &str) -> Result<(), SqliteError> {
     tx.execute("UPDATE runs SET cancel_requested = 1 WHERE id = ? AND ended_at IS NULL", [id])?;
     inputs::withdraw(tx, id)?;
     wake(tx, id)
@@ -208,7 +213,7 @@ pub(super) fn close_input(
     tx: &Tx,
     id: &str,
     state: &InputState,
-) -> Result<Option<(InputState, bool)>, Fault> {
+) -> Result<Option<(InputState, bool)>, SqliteError> {
     match inputs::find(tx, id)? {
         Some(Input { request, state: InputState::Open }) => {
             inputs::close(tx, id, state)?;

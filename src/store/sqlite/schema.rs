@@ -1,4 +1,4 @@
-//! Opening the database: telling that it is ours, and bringing it up to date.
+//! Opens the database, checks that it is a Callboard store, and migrates it.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,16 +6,16 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
-use super::fault::{Fault, patiently};
+use super::error::{SqliteError, retry_while_locked};
 use super::files;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Clbd");
 
-/// A file's `user_version` counts those that it has had. Add to the end, and never edit one.
+/// Add to the end, and never edit one. A file's `user_version` is how many of these it has applied.
 const MIGRATIONS: &[&str] =
     &[include_str!("v1.sql"), include_str!("v2.sql"), include_str!("v3.sql")];
 
-/// More than there are statements.
+/// Larger than the number of distinct statements, so that none is prepared twice.
 const CACHED_STATEMENTS: usize = 96;
 
 const SETTINGS: &str = "
@@ -26,15 +26,15 @@ const SETTINGS: &str = "
     PRAGMA temp_store = MEMORY;
     PRAGMA journal_size_limit = 16777216;";
 
-pub(super) fn connect(path: &Path, patience: Duration) -> Result<Connection, Fault> {
+pub(super) fn connect(path: &Path, busy_timeout: Duration) -> Result<Connection, SqliteError> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let mut connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(Duration::ZERO)?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-    if let Err(fault) = patiently(patience, || set_up(&mut connection, path)) {
-        // Closing would otherwise fold the WAL into a file that we have refused.
+    if let Err(error) = retry_while_locked(busy_timeout, || set_up(&mut connection, path)) {
+        // Closing would otherwise checkpoint the WAL, and so change a file that was refused.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal(path))?;
-        return Err(fault);
+        return Err(error);
     }
     Ok(connection)
 }
@@ -43,12 +43,13 @@ fn has_wal(path: &Path) -> bool {
     files::beside(path, "-wal").metadata().is_ok_and(|wal| wal.len() > 0)
 }
 
-fn set_up(connection: &mut Connection, path: &Path) -> Result<(), Fault> {
+fn set_up(connection: &mut Connection, path: &Path) -> Result<(), SqliteError> {
     let is_current = missing_migrations(&*connection.transaction()?)?.is_empty();
-    // SQLite reads zeros for what a last page lacks. With a WAL, the page may yet be made whole.
+    // SQLite does not notice a truncated last page: it reads zeros for the missing part. If there
+    // is a WAL, that may still hold the whole page.
     let page: u32 = connection.query_row("PRAGMA page_size", [], |row| row.get(0))?;
     if !path.metadata()?.len().is_multiple_of(page.into()) && !has_wal(path) {
-        return Err(Fault::CutShort);
+        return Err(SqliteError::Truncated);
     }
     connection.execute_batch(SETTINGS)?;
     if is_current {
@@ -66,14 +67,14 @@ fn set_up(connection: &mut Connection, path: &Path) -> Result<(), Fault> {
     Ok(transaction.commit()?)
 }
 
-fn missing_migrations(connection: &Connection) -> Result<&'static [&'static str], Fault> {
+fn missing_migrations(connection: &Connection) -> Result<&'static [&'static str], SqliteError> {
     let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i64>(0));
     let objects = number("SELECT count(*) FROM sqlite_schema")?;
     match (number("PRAGMA application_id")?, number("PRAGMA user_version")?) {
         (0, 0) if objects == 0 => Ok(MIGRATIONS),
         (id, found) if id == i64::from(APPLICATION_ID) => (usize::try_from(found).ok())
             .and_then(|applied| MIGRATIONS.get(applied..))
-            .ok_or(Fault::TooNew { found, known: MIGRATIONS.len() }),
-        _ => Err(Fault::Foreign),
+            .ok_or(SqliteError::TooNew { found, known: MIGRATIONS.len() }),
+        _ => Err(SqliteError::NotAStore),
     }
 }

@@ -32,8 +32,8 @@ impl Folder {
         self.0.path().join("state.db")
     }
 
-    fn store(&self, patience: Duration) -> SqliteStore {
-        SqliteStore::open(&self.file(), patience).unwrap()
+    fn store(&self, busy_timeout: Duration) -> SqliteStore {
+        SqliteStore::open(&self.file(), busy_timeout).unwrap()
     }
 
     /// A connection that is not a store's, after running `sql`.
@@ -141,7 +141,7 @@ fn a_damaged_file_is_refused_untouched() {
 #[tokio::test]
 async fn a_full_disk_fails_only_the_run_that_does_not_fit() {
     let folder = Folder::default();
-    let store = folder.store(PATIENCE);
+    let store = folder.store(BUSY_TIMEOUT);
     join_all(["big", "small"].map(|run| start(&store, run))).await;
     store.submit(|tx| tx.exists("PRAGMA max_page_count = 64", [])).await.unwrap();
     let (before, big, after_big, after) = tokio::join!(
@@ -221,7 +221,7 @@ async fn a_lock_file_that_nobody_holds_is_a_dead_owner_and_is_cleared_away() {
 #[tokio::test]
 async fn erased_text_leaves_the_files() {
     let folder = Folder::default();
-    let store = folder.store(PATIENCE);
+    let store = folder.store(BUSY_TIMEOUT);
     let append = |name: &str, size, max_turns, now| {
         let text = format!("<{name}>").repeat(size);
         store.write(None, exchange(name, &text, max_turns, ten_seconds(now)))
@@ -240,7 +240,7 @@ async fn erased_text_leaves_the_files() {
 #[tokio::test]
 async fn a_pruned_run_leaves_the_files() {
     let folder = Folder::default();
-    let store = folder.store(PATIENCE);
+    let store = folder.store(BUSY_TIMEOUT);
     let definition = Arc::new(Definition { id: "d".into(), text: "private".into() });
     let input = serde_json::json!("private").into();
     drop(store.create(NewRun { definition, input, ..new_run("r") }));
@@ -257,7 +257,7 @@ async fn a_pruned_run_leaves_the_files() {
 #[tokio::test]
 async fn what_could_not_be_read_back_is_refused() {
     let folder = Folder::default();
-    let store = folder.store(PATIENCE);
+    let store = folder.store(BUSY_TIMEOUT);
     let nested = |depth| (0..depth).fold(serde_json::json!(1), |inner, _| vec![inner].into());
     let create = |id, depth| store.create(NewRun { input: nested(depth).into(), ..new_run(id) });
     assert_eq!(create("fits", 400).await, Ok(Created::Owned));
@@ -293,7 +293,7 @@ async fn work_for_one_run(store: &SqliteStore, id: &str) -> i32 {
 #[tokio::test]
 async fn no_operation_scans_the_waiting_runs() {
     let folder = Folder::default();
-    let store = folder.store(PATIENCE);
+    let store = folder.store(BUSY_TIMEOUT);
     let alone = work_for_one_run(&store, "first").await;
     for id in (0..1000).map(|id| id.to_string()) {
         drop(store.create(NewRun { queue_key: Some(id.clone()), ..keyed(&id, &id) }));

@@ -8,32 +8,34 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Row, ToSq
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::fault::Fault;
+use super::error::SqliteError;
 use super::owners::{OwnerId, Owners};
 use crate::store::json::{is_readable, parse};
 use crate::store::{PRUNE_BATCH, StoreError};
 use crate::timestamp::Timestamp;
 
-/// When to empty the WAL, which still holds the text of deleted rows.
+/// When to empty the WAL. It keeps the text of deleted rows on disk until it is emptied.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) enum Scrub {
-    Needless,
+pub(super) enum WalTruncation {
+    NotNeeded,
     Soon,
     BeforeReplying,
 }
 
-/// A connection, and what its handle knows beyond what the file says.
+/// A connection, and the handle's state that is not in the file.
 pub(super) struct Session {
     pub connection: Connection,
     pub owners: Owners,
-    /// Owned runs that have lost a write, and why.
-    pub broken: HashMap<String, StoreError>,
-    /// Runs that this handle has given up, though the file does not say so yet.
+    /// The owned runs with a step that could not be written, and the error. Their later writes fail
+    /// too.
+    pub journal_errors: HashMap<String, StoreError>,
+    /// Runs that this handle has given up but the file still shows as its own, because the write
+    /// failed. The next write transaction corrects them.
     pub abandoned: HashSet<String>,
-    pub scrub: Cell<Scrub>,
+    pub wal_truncation: Cell<WalTruncation>,
 }
 
-/// An open transaction. Without the write lock, the first change fails with [`Fault::NeedsLock`],
+/// An open transaction. Without the write lock, the first change fails with [`SqliteError::NeedsLock`],
 /// so an operation that turns out to change nothing never takes that lock.
 pub(super) struct Tx<'a> {
     pub session: &'a Session,
@@ -41,13 +43,13 @@ pub(super) struct Tx<'a> {
 }
 
 impl Tx<'_> {
-    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize, Fault> {
+    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize, SqliteError> {
         self.require_lock()?;
         self.with_statement(sql, |statement| statement.execute(params))
     }
 
     /// Runs an `INSERT` and gives the new row's `seq`.
-    pub(super) fn insert(&self, sql: &str, params: impl Params) -> Result<i64, Fault> {
+    pub(super) fn insert(&self, sql: &str, params: impl Params) -> Result<i64, SqliteError> {
         self.execute(sql, params)?;
         Ok(self.session.connection.last_insert_rowid())
     }
@@ -57,7 +59,7 @@ impl Tx<'_> {
         sql: &str,
         params: impl Params,
         read: impl FnOnce(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Option<T>, Fault> {
+    ) -> Result<Option<T>, SqliteError> {
         self.with_statement(sql, |statement| statement.query_row(params, read).optional())
     }
 
@@ -66,11 +68,11 @@ impl Tx<'_> {
         &self,
         sql: &str,
         params: impl Params,
-    ) -> Result<Option<T>, Fault> {
+    ) -> Result<Option<T>, SqliteError> {
         self.first(sql, params, |row| row.get(0))
     }
 
-    pub(super) fn exists(&self, sql: &str, params: impl Params) -> Result<bool, Fault> {
+    pub(super) fn exists(&self, sql: &str, params: impl Params) -> Result<bool, SqliteError> {
         self.with_statement(sql, |statement| statement.exists(params))
     }
 
@@ -79,7 +81,7 @@ impl Tx<'_> {
         sql: &str,
         params: impl Params,
         read: impl FnMut(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>, Fault> {
+    ) -> Result<Vec<T>, SqliteError> {
         self.with_statement(sql, |statement| statement.query_map(params, read)?.collect())
     }
 
@@ -87,7 +89,7 @@ impl Tx<'_> {
         &self,
         sql: &str,
         run: impl FnOnce(&mut CachedStatement) -> rusqlite::Result<T>,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, SqliteError> {
         let mut statement = self.session.connection.prepare_cached(sql)?;
         let result = run(&mut statement);
         #[cfg(test)]
@@ -95,26 +97,28 @@ impl Tx<'_> {
         Ok(result?)
     }
 
-    fn require_lock(&self) -> Result<(), Fault> {
-        if self.has_lock { Ok(()) } else { Err(Fault::NeedsLock) }
+    fn require_lock(&self) -> Result<(), SqliteError> {
+        if self.has_lock { Ok(()) } else { Err(SqliteError::NeedsLock) }
     }
 
-    /// This handle's id, once others can tell that it is alive.
-    pub(super) fn enrol(&self) -> Result<OwnerId, Fault> {
+    /// Takes the file lock that shows other processes that this handle is alive, and returns the
+    /// handle's id. Call it before writing that id to a row.
+    pub(super) fn register_owner(&self) -> Result<OwnerId, SqliteError> {
         self.require_lock()?;
-        self.session.owners.enrol()?;
+        self.session.owners.register()?;
         Ok(self.session.owners.me)
     }
 
-    /// Whether `run`, whose row names `owner`, is this handle's.
+    /// Whether this handle owns `run`, given the `owner` in its row.
     pub(super) fn is_mine(&self, run: &str, owner: Option<OwnerId>) -> bool {
-        // Taking the write lock begins by putting abandoned runs right in the file.
+        // A write transaction starts by clearing the owner of abandoned runs, so there the row can
+        // be trusted.
         owner == Some(self.session.owners.me)
             && (self.has_lock || !self.session.abandoned.contains(run))
     }
 
-    /// Whether `run`, whose row names `owner`, has a live one.
-    pub(super) fn is_driven(&self, run: &str, owner: Option<OwnerId>) -> Result<bool, Fault> {
+    /// Whether `run` has a live owner, given the `owner` in its row.
+    pub(super) fn is_driven(&self, run: &str, owner: Option<OwnerId>) -> Result<bool, SqliteError> {
         let owners = &self.session.owners;
         match owner {
             Some(other) if other != owners.me => Ok(owners.is_alive(other)?),
@@ -122,22 +126,24 @@ impl Tx<'_> {
         }
     }
 
-    /// Runs a `DELETE` of text that has to leave the WAL too.
-    pub(super) fn erase(&self, sql: &str, params: impl Params) -> Result<(), Fault> {
-        if self.execute(sql, params)? > 0 && self.session.scrub.get() == Scrub::Needless {
-            self.session.scrub.set(Scrub::Soon);
+    /// Runs a `DELETE`, and schedules emptying the WAL so that the deleted text leaves the disk.
+    pub(super) fn erase(&self, sql: &str, params: impl Params) -> Result<(), SqliteError> {
+        if self.execute(sql, params)? > 0
+            && self.session.wal_truncation.get() == WalTruncation::NotNeeded
+        {
+            self.session.wal_truncation.set(WalTruncation::Soon);
         }
         Ok(())
     }
 
-    /// Erases a batch of the rows that are `old` by `cutoff`, and says whether more may be left.
-    /// Triggers take along what belongs to each row.
+    /// Erases a batch of the rows that match the condition `old`, with `cutoff` as its parameter.
+    /// Returns whether more may be left. Triggers delete the rows that depend on them.
     pub(super) fn erase_batch(
         &self,
         table: &str,
         old: &str,
         cutoff: Timestamp,
-    ) -> Result<bool, Fault> {
+    ) -> Result<bool, SqliteError> {
         let batch = format!("SELECT seq FROM {table} WHERE {old} LIMIT {PRUNE_BATCH}");
         let found = self.all(&batch, [Millis(cutoff)], |_| Ok(()))?.len();
         if found > 0 {
@@ -146,10 +152,11 @@ impl Tx<'_> {
         Ok(found == PRUNE_BATCH)
     }
 
-    /// Has all that was erased so far gone by the time that the caller hears back.
-    pub(super) fn hasten_scrub(&self) {
-        if self.session.scrub.get() == Scrub::Soon {
-            self.session.scrub.set(Scrub::BeforeReplying);
+    /// If anything has been erased, asks for the WAL to be emptied before the caller gets its
+    /// reply.
+    pub(super) fn truncate_wal_before_reply(&self) {
+        if self.session.wal_truncation.get() == WalTruncation::Soon {
+            self.session.wal_truncation.set(WalTruncation::BeforeReplying);
         }
     }
 }
@@ -170,11 +177,11 @@ impl<T: DeserializeOwned> FromSql for Json<T> {
     }
 }
 
-/// JSON text for data from outside. What nests too deeply to be read back is refused, since one
-/// such row would fail every listing that it is in.
-pub(super) fn readable(value: &impl Serialize) -> Result<String, Fault> {
+/// Encodes data that came from outside, and refuses what could not be parsed again. One such row
+/// would fail every listing that includes it.
+pub(super) fn to_readable_json(value: &impl Serialize) -> Result<String, SqliteError> {
     let text = serde_json::to_string(value).map_err(std::io::Error::from)?;
-    if is_readable(&text) { Ok(text) } else { Err(Fault::Unreadable) }
+    if is_readable(&text) { Ok(text) } else { Err(SqliteError::Unreadable) }
 }
 
 pub(super) fn json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
@@ -196,7 +203,7 @@ impl FromSql for Millis {
     }
 }
 
-/// A count as SQLite takes it.
+/// Converts a count to an SQLite integer, saturating.
 pub(super) fn count(count: usize) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }

@@ -1,4 +1,4 @@
-//! The store's thread: it takes all that is queued into one transaction, and so into one sync.
+//! The store's thread. It commits all queued jobs in one transaction, so they share one disk sync.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -9,20 +9,20 @@ use std::{io, iter};
 
 use rusqlite::Connection;
 
-use super::fault::{Fault, patiently};
-use super::job::{Job, Stake};
+use super::error::{SqliteError, retry_while_locked};
+use super::job::{Job, OwnershipChange};
 use super::owners::Owners;
 use super::runs;
-use super::transaction::{Scrub, Session, Tx};
+use super::transaction::{Session, Tx, WalTruncation};
 use crate::store::thread::StoreThread;
 use crate::store::{Pending, StoreError};
 
 /// Bounds how long other processes wait for the write lock.
 const MAX_BATCH: usize = 1024;
-/// How often chores are tried while there are any.
-const CHORE_INTERVAL: Duration = Duration::from_millis(500);
-/// How long emptying the WAL waits for other processes before it is left as a chore.
-const SCRUB_PATIENCE: Duration = Duration::from_millis(200);
+/// How often cleanup (releasing abandoned runs, emptying the WAL) is tried while any is pending.
+const CLEANUP_INTERVAL: Duration = Duration::from_millis(500);
+/// How long emptying the WAL waits for other processes before it is left to the periodic cleanup.
+const WAL_TRUNCATE_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(super) struct WorkerThread(StoreThread<Sender<Job>>);
 
@@ -30,27 +30,27 @@ impl WorkerThread {
     pub(super) fn spawn(
         connection: Connection,
         path: PathBuf,
-        patience: Duration,
+        busy_timeout: Duration,
     ) -> io::Result<Self> {
         let session = Session {
             connection,
             owners: Owners::of(&path),
-            broken: Default::default(),
+            journal_errors: Default::default(),
             abandoned: Default::default(),
-            scrub: Cell::new(Scrub::Needless),
+            wal_truncation: Cell::new(WalTruncation::NotNeeded),
         };
-        let worker = Worker { session, path, patience };
+        let worker = Worker { session, path, busy_timeout };
         let (queue, jobs) = mpsc::channel();
         StoreThread::spawn(queue, move || worker.serve(&jobs)).map(Self)
     }
 
     pub(super) fn submit<T: Send + 'static>(
         &self,
-        stake: Stake,
-        operation: impl Fn(&Tx) -> Result<T, Fault> + Send + 'static,
+        ownership: OwnershipChange,
+        operation: impl Fn(&Tx) -> Result<T, SqliteError> + Send + 'static,
     ) -> Pending<T> {
-        let (job, result) = Job::new(stake, operation);
-        // A job that is dropped tells its caller so.
+        let (job, result) = Job::new(ownership, operation);
+        // If the thread has stopped, the job is dropped, and its caller gets an error.
         drop(self.0.queue.send(job));
         result
     }
@@ -59,87 +59,98 @@ impl WorkerThread {
 struct Worker {
     session: Session,
     path: PathBuf,
-    patience: Duration,
+    busy_timeout: Duration,
 }
 
-type Outcome = Result<(), StoreError>;
+type JobResult = Result<(), StoreError>;
 
 impl Worker {
     fn serve(mut self, jobs: &Receiver<Job>) {
-        let mut chores_due: Option<Instant> = None;
+        let mut cleanup_due: Option<Instant> = None;
         loop {
-            let next = match chores_due {
+            let next = match cleanup_due {
                 Some(due) => jobs.recv_timeout(due.saturating_duration_since(Instant::now())),
                 None => jobs.recv().map_err(Into::into),
             };
             match next {
                 Ok(job) => {
-                    self.work(iter::once(job).chain(jobs.try_iter()).take(MAX_BATCH).collect())
+                    self.run_batch(iter::once(job).chain(jobs.try_iter()).take(MAX_BATCH).collect())
                 }
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return self.scrub(SCRUB_PATIENCE),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return self.truncate_wal(WAL_TRUNCATE_TIMEOUT);
+                }
             }
-            if chores_due.take_if(|due| *due <= Instant::now()).is_some() {
-                self.do_chores();
+            if cleanup_due.take_if(|due| *due <= Instant::now()).is_some() {
+                self.clean_up();
             }
-            if !self.session.abandoned.is_empty() || self.session.scrub.get() != Scrub::Needless {
-                chores_due.get_or_insert_with(|| Instant::now() + CHORE_INTERVAL);
+            if !self.session.abandoned.is_empty()
+                || self.session.wal_truncation.get() != WalTruncation::NotNeeded
+            {
+                cleanup_due.get_or_insert_with(|| Instant::now() + CLEANUP_INTERVAL);
             }
         }
     }
 
-    fn work(&mut self, mut batch: VecDeque<Job>) {
+    fn run_batch(&mut self, mut batch: VecDeque<Job>) {
         while let Some(outcome) = batch.front_mut().and_then(|job| self.try_without_lock(job)) {
             batch.pop_front().into_iter().for_each(|job| self.settle(job, outcome.clone()));
         }
         if batch.is_empty() {
             return;
         }
-        // What may be done with a broken run changes as each job is settled.
-        if batch.iter().any(|job| self.gives_up_broken_run(job)) {
-            return self.work_singly(batch, false);
+        // Giving up a run clears its journal error, which changes what later jobs may do. That
+        // happens only when the job is settled, so such a batch is run one job at a time.
+        if batch.iter().any(|job| self.gives_up_run_with_journal_error(job)) {
+            return self.run_singly(batch, false);
         }
-        match self.commit(batch.make_contiguous(), self.patience) {
+        match self.commit(batch.make_contiguous(), self.busy_timeout) {
             Ok(outcomes) => {
                 iter::zip(batch, outcomes).for_each(|(job, outcome)| self.settle(job, outcome))
             }
-            Err(fault) => self.work_singly(batch, matches!(fault, Fault::Locked)),
+            Err(error) => self.run_singly(batch, matches!(error, SqliteError::Locked)),
         }
     }
 
-    /// Gives each job a transaction of its own, so that only those at fault fail. A lock that has
-    /// outlasted our patience is not waited for again.
-    fn work_singly(&mut self, batch: VecDeque<Job>, mut locked_out: bool) {
+    /// Gives each job a transaction of its own, so that only the faulty ones fail. After one wait
+    /// for the write lock has timed out, the next jobs do not wait for it.
+    fn run_singly(&mut self, batch: VecDeque<Job>, mut locked_out: bool) {
         for mut job in batch {
             let outcome = self.try_without_lock(&mut job).unwrap_or_else(|| {
-                let patience = if locked_out { Duration::ZERO } else { self.patience };
-                let committed = self.commit(std::slice::from_mut(&mut job), patience);
-                locked_out = matches!(committed, Err(Fault::Locked));
-                committed.map_err(|fault| fault.explain(&self.path))?.into_iter().collect()
+                let busy_timeout = if locked_out { Duration::ZERO } else { self.busy_timeout };
+                let committed = self.commit(std::slice::from_mut(&mut job), busy_timeout);
+                locked_out = matches!(committed, Err(SqliteError::Locked));
+                committed.map_err(|error| error.store_error(&self.path))?.into_iter().collect()
             });
             self.settle(job, outcome);
         }
     }
 
-    /// Gives nothing if the job has something to write.
-    fn try_without_lock(&self, job: &mut Job) -> Option<Outcome> {
-        match patiently(self.patience, || self.transact(false, |tx| job.task.attempt(tx))) {
-            Err(Fault::NeedsLock) => None,
-            result => Some(result.map_err(|fault| fault.explain(&self.path))),
+    /// Runs the job in a read transaction. Returns `None` if it turns out to need the write lock.
+    fn try_without_lock(&self, job: &mut Job) -> Option<JobResult> {
+        match retry_while_locked(self.busy_timeout, || {
+            self.transact(false, |tx| job.task.attempt(tx))
+        }) {
+            Err(SqliteError::NeedsLock) => None,
+            result => Some(result.map_err(|error| error.store_error(&self.path))),
         }
     }
 
     /// Commits all of the jobs, or none.
-    fn commit(&mut self, jobs: &mut [Job], patience: Duration) -> Result<Vec<Outcome>, Fault> {
+    fn commit(
+        &mut self,
+        jobs: &mut [Job],
+        busy_timeout: Duration,
+    ) -> Result<Vec<JobResult>, SqliteError> {
         let mut attempt_all = |tx: &Tx| {
             tx.session.abandoned.iter().try_for_each(|run| runs::disown(tx, run))?;
             let attempts = jobs.iter_mut().map(|job| match job.task.attempt(tx) {
-                Err(Fault::Refused(error)) => Ok(Err(error)),
+                Err(SqliteError::Refused(error)) => Ok(Err(error)),
                 result => result.map(Ok),
             });
             attempts.collect()
         };
-        let outcomes = patiently(patience, || self.transact(true, &mut attempt_all))?;
+        let outcomes = retry_while_locked(busy_timeout, || self.transact(true, &mut attempt_all))?;
         self.session.abandoned.clear();
         Ok(outcomes)
     }
@@ -147,10 +158,10 @@ impl Worker {
     fn transact<T>(
         &self,
         has_lock: bool,
-        body: impl FnOnce(&Tx) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
+        body: impl FnOnce(&Tx) -> Result<T, SqliteError>,
+    ) -> Result<T, SqliteError> {
         let connection = &self.session.connection;
-        let command = |sql| Ok::<_, Fault>(connection.prepare_cached(sql)?.execute([])?);
+        let command = |sql| Ok::<_, SqliteError>(connection.prepare_cached(sql)?.execute([])?);
         let result = command(if has_lock { "BEGIN IMMEDIATE" } else { "BEGIN" })
             .and_then(|_| body(&Tx { session: &self.session, has_lock }))
             .and_then(|value| command("COMMIT").map(|_| value));
@@ -160,48 +171,54 @@ impl Worker {
         result
     }
 
-    fn gives_up_broken_run(&self, job: &Job) -> bool {
-        matches!(&job.stake, Stake::Ownership(run) if self.session.broken.contains_key(run))
+    fn gives_up_run_with_journal_error(&self, job: &Job) -> bool {
+        matches!(&job.ownership, OwnershipChange::GiveUp(run) if self.session.journal_errors.contains_key(run))
     }
 
-    fn settle(&mut self, job: Job, outcome: Outcome) {
-        if self.session.scrub.get() == Scrub::BeforeReplying {
-            self.scrub(SCRUB_PATIENCE);
+    fn settle(&mut self, job: Job, outcome: JobResult) {
+        if self.session.wal_truncation.get() == WalTruncation::BeforeReplying {
+            self.truncate_wal(WAL_TRUNCATE_TIMEOUT);
         }
-        let lost = outcome.as_ref().err().filter(|error| matches!(error, StoreError::Storage(_)));
-        match (job.stake, lost) {
-            (Stake::Journal(run), Some(error)) => {
-                drop(self.session.broken.insert(run, error.clone()))
+        let storage_error =
+            outcome.as_ref().err().filter(|error| matches!(error, StoreError::Storage(_)));
+        match (job.ownership, storage_error) {
+            (OwnershipChange::Keep(run), Some(error)) => {
+                drop(self.session.journal_errors.insert(run, error.clone()))
             }
-            (Stake::Ownership(run), _) => {
-                self.session.broken.remove(&run);
-                self.session.abandoned.extend(lost.map(|_| run));
+            (OwnershipChange::GiveUp(run), _) => {
+                self.session.journal_errors.remove(&run);
+                self.session.abandoned.extend(storage_error.map(|_| run));
             }
             _ => {}
         }
         job.task.reply(outcome);
     }
 
-    fn do_chores(&mut self) {
+    fn clean_up(&mut self) {
         if !self.session.abandoned.is_empty()
-            && let Err(fault) = self.commit(&mut [], Duration::ZERO)
+            && let Err(error) = self.commit(&mut [], Duration::ZERO)
         {
-            log::debug!("cannot give up runs yet: {}", fault.explain(&self.path));
+            log::debug!("cannot give up runs yet: {}", error.store_error(&self.path));
         }
-        self.scrub(Duration::ZERO);
+        self.truncate_wal(Duration::ZERO);
     }
 
-    /// Empties the WAL if it holds erased text. Another process's transaction can put that off.
-    fn scrub(&self, patience: Duration) {
-        let Session { connection, scrub, .. } = &self.session;
-        if scrub.get() == Scrub::Needless {
+    /// Empties the WAL if it holds erased text. If another process's transaction prevents that, it
+    /// is left to the periodic cleanup.
+    fn truncate_wal(&self, busy_timeout: Duration) {
+        let Session { connection, wal_truncation, .. } = &self.session;
+        if wal_truncation.get() == WalTruncation::NotNeeded {
             return;
         }
-        let emptied = patiently(patience, || {
+        let emptied = retry_while_locked(busy_timeout, || {
             let busy =
                 connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
-            if busy { Err(Fault::Locked) } else { Ok(()) }
+            if busy { Err(SqliteError::Locked) } else { Ok(()) }
         });
-        scrub.set(if emptied.is_ok() { Scrub::Needless } else { Scrub::Soon });
+        wal_truncation.set(if emptied.is_ok() {
+            WalTruncation::NotNeeded
+        } else {
+            WalTruncation::Soon
+        });
     }
 }

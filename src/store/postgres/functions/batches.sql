@@ -1,8 +1,9 @@
 -- A worker's writes, many to a statement. No transaction outlasts its statement, so a worker that
 -- freezes holds no lock.
 
--- The locks that an operation needs. Runs with one queue key share one, which is held from before a
--- run gets its `seq` until the commit, so that a slow sender cannot get ahead of a run that has begun.
+-- The names of the advisory locks that an operation needs. Runs with the same queue key share one
+-- lock. It is held from before a new run gets its `seq` until the commit, so a run that commits
+-- late cannot be ordered ahead of one that has already started.
 CREATE OR REPLACE FUNCTION callboard.locks(op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     name text := op->>'run';
@@ -41,8 +42,8 @@ BEGIN
     RETURN ARRAY['done'];
 END $$;
 
--- Performs `ops` in order and gives a row for each. Sent again with the same number, a batch that
--- was committed changes nothing and gives the same outcomes.
+-- Performs `ops` in order and returns a row for each. It is idempotent: if a committed batch is
+-- sent again with the same number, nothing changes and the saved outcomes are returned.
 CREATE OR REPLACE FUNCTION callboard.apply(me bigint, batch bigint, ops jsonb[]) RETURNS SETOF text[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -54,7 +55,7 @@ BEGIN
     PERFORM pg_advisory_xact_lock(me);
     SELECT * INTO last FROM callboard.batches WHERE worker = me;
     IF last.number > batch THEN RETURN; END IF;
-    -- All at the start and in one order, so that batches do not deadlock.
+    -- Take every lock at the start and in sorted order, so that batches cannot deadlock.
     PERFORM pg_advisory_xact_lock(key) FROM (
         SELECT DISTINCT hashtextextended('callboard ' || name, 0) AS key
         FROM unnest(ops) one, unnest(callboard.locks(one)) name WHERE name IS NOT NULL ORDER BY 1) keys;
@@ -65,7 +66,7 @@ BEGIN
             outcome := callboard.perform(me, op);
         END IF;
         given := given || outcome::text;
-        -- What is large is read afresh, so as not to be written with the outcomes.
+        -- Large results are read here each time, so that they are not saved with the outcomes.
         IF op->>'op' = 'history' THEN
             outcome := outcome || callboard.history(me, op->>'conversation');
         ELSIF outcome[1] = 'taken' THEN
@@ -73,7 +74,8 @@ BEGIN
         END IF;
         RETURN NEXT outcome;
     END LOOP;
-    -- A notification gets no transaction id until the commit.
+    -- Save the outcomes if the batch changed anything. A notification is tested for separately,
+    -- because it gets no transaction id until the commit.
     IF pg_current_xact_id_if_assigned() IS NOT NULL
         OR EXISTS (SELECT FROM unnest(ops) one WHERE one->>'op' = 'notify') THEN
         INSERT INTO callboard.batches VALUES (me, batch, given)

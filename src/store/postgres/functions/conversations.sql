@@ -1,6 +1,7 @@
 -- Conversations, one row a turn.
 
--- Marks a conversation as used, and says whether it is there. One that is too old is erased.
+-- Erases a conversation if it has expired, and otherwise marks it as used. Returns whether it
+-- exists.
 CREATE OR REPLACE FUNCTION callboard.touch(op jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM callboard.conversations WHERE id = op->>'conversation' AND used_at <= (op->'usedBy')::bigint;
@@ -9,8 +10,9 @@ BEGIN
     RETURN FOUND;
 END $$;
 
--- How many of the oldest turns leave. This is `trim` in conversation.rs, which a test holds it to.
--- It is here so that an append needs no round trip while it holds its lock.
+-- How many of the oldest turns to delete. This is the rule of `trim` in conversation.rs, and a test
+-- checks that the two agree. It is repeated here so that an append needs no round trip while it
+-- holds its lock.
 CREATE OR REPLACE FUNCTION callboard.turns_to_drop(roles text[], most bigint) RETURNS int
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE

@@ -5,13 +5,15 @@ BEGIN
     UPDATE callboard.inputs SET closed = '{"state":"WITHDRAWN"}' WHERE run_id = asker AND closed IS NULL;
 END $$;
 
--- A worker that has lost a run may neither ask nor drop questions in its name.
+-- Whether the run is stored and `me` does not own it. A worker that has lost a run must not open or
+-- withdraw its questions.
 CREATE OR REPLACE FUNCTION callboard.is_anothers(me bigint, run text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM callboard.runs WHERE id = run) AND (callboard.fence(me, run)).id IS NULL;
 END $$;
 
--- How a question was closed, if it was. One whose asker has gone counts as withdrawn.
+-- The state that a question was closed with, or NULL if it is open. A question outside any stored
+-- run counts as withdrawn once the worker that asked it has died.
 CREATE OR REPLACE FUNCTION callboard.closing_of(me bigint, question callboard.inputs) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN

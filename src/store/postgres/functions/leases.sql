@@ -1,12 +1,14 @@
--- Who drives a run. A lease is the visibility timeout of its message, on the database's clock.
+-- Which worker owns a run. The lease is the visibility timeout of the run's pgmq message, on the
+-- database's clock. Throughout, `me` is the id of the calling worker.
 
 CREATE OR REPLACE FUNCTION callboard.lease_seconds() RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT 10';
 
--- A worker that has not renewed since then has lost touch with the database, or has died.
+-- The cutoff for heartbeats: a worker that has not renewed since this time is disconnected or dead.
 CREATE OR REPLACE FUNCTION callboard.recently() RETURNS timestamptz LANGUAGE sql
 AS $$ SELECT clock_timestamp() - interval '5 seconds' $$;
 
--- Only a worker that is in touch may take a lapsed lease for a death: after an outage, all have lapsed.
+-- Whether `me` has renewed recently. Only such a worker may treat an expired lease as a dead owner,
+-- because after a database outage every lease has expired.
 CREATE OR REPLACE FUNCTION callboard.in_touch(me bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM callboard.workers WHERE id = me AND renewed_at > callboard.recently());
@@ -19,7 +21,8 @@ BEGIN
         AND (vt > clock_timestamp() OR NOT callboard.in_touch(me)));
 END $$;
 
--- The run if it is `me`'s, and otherwise a row of NULLs. Nobody can take it over until the commit.
+-- Returns the run if `me` owns it, and otherwise a row of NULLs. It locks the run's message, so
+-- nobody can take the run over before the commit.
 CREATE OR REPLACE FUNCTION callboard.fence(me bigint, run text) RETURNS callboard.runs LANGUAGE plpgsql AS $$
 DECLARE
     r callboard.runs;
@@ -29,7 +32,8 @@ BEGIN
     SELECT vt - clock_timestamp() INTO lease FROM pgmq.q_callboard_runs
     WHERE msg_id = r.message AND read_ct = r.delivery FOR UPDATE;
     IF NOT FOUND THEN RETURN NULL; END IF;
-    -- Renewals pass over a locked lease, and that of a run which writes all the time is never free.
+    -- Renewals skip a locked message, and that of a run which writes constantly may always be
+    -- locked. So a write renews the lease too.
     IF lease < make_interval(secs => callboard.lease_seconds() - 2) THEN
         PERFORM pgmq.set_vt('callboard_runs', r.message, callboard.lease_seconds());
     END IF;
@@ -44,7 +48,7 @@ END $$;
 CREATE OR REPLACE FUNCTION callboard.announce_work(me bigint) RETURNS void LANGUAGE sql
 AS $$ SELECT pg_notify('callboard_work', me::text) $$;
 
--- Puts an unfinished run in the queue, unless it is there.
+-- Sends the pgmq message of an unfinished run, unless it has one. Returns whether it did.
 CREATE OR REPLACE FUNCTION callboard.enqueue(run text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM callboard.runs WHERE id = run AND message IS NULL AND ended_at IS NULL FOR NO KEY UPDATE;
@@ -58,8 +62,8 @@ BEGIN
     IF callboard.enqueue(run) THEN PERFORM callboard.announce_work(me); END IF;
 END $$;
 
--- Delivers runs that are ready or whose owner has gone, and hides them from other workers for as
--- long as a claim takes. It waits for no lock.
+-- Returns runs that are ready or whose lease has expired, and hides them from other workers for
+-- three seconds, so that the caller has time to claim them. It waits for no lock.
 CREATE OR REPLACE FUNCTION callboard.hand_out(me bigint, served text, at bigint, most int) RETURNS SETOF text
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -71,7 +75,8 @@ BEGIN
         FROM pgmq.read('callboard_runs', 3, most, jsonb_build_object('group', served)) ORDER BY msg_id;
 END $$;
 
--- Shows the others runs that were handed out to a worker which cannot go on with them.
+-- Makes runs visible to other workers again, when the worker that `hand_out` gave them to will not
+-- claim them.
 CREATE OR REPLACE FUNCTION callboard.decline(declined text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgmq.set_vt('callboard_runs', ARRAY(
@@ -93,9 +98,10 @@ BEGIN
     ), callboard.lease_seconds());
 END $$;
 
--- If no worker at all has been in touch, the database was away. Each then gets one more lease in
--- which to come back, so that its runs are not taken from under it. A worker that has only
--- just started has seen no outage, so it does not excuse anyone a second time.
+-- Extends every worker's leases after a database outage, so that each has time to reconnect before
+-- its runs are taken over. An outage is assumed when no worker at all has renewed recently. A
+-- worker that has only just started cannot have seen one, so it extends only the leases that have
+-- not been extended this way already.
 CREATE OR REPLACE FUNCTION callboard.excuse_outage(me bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE absent bigint[];
 BEGIN
@@ -113,7 +119,7 @@ CREATE OR REPLACE FUNCTION callboard.renew(
     me bigint, served text, held text[], OUT clock bigint, OUT lost text[], OUT lightest_peer int
 ) LANGUAGE plpgsql AS $$
 BEGIN
-    -- A renewal that a crash undoes is made up for by excuse_outage.
+    -- This commit need not be durable: if a crash undoes it, excuse_outage extends the leases.
     SET LOCAL synchronous_commit = off;
     PERFORM callboard.excuse_outage(me);
     PERFORM callboard.extend(ARRAY[me], held);

@@ -14,7 +14,8 @@ DECLARE
 BEGIN
     SELECT id INTO holder FROM callboard.runs WHERE idempotency_key = op->>'idempotencyKey';
     IF FOUND THEN RETURN ARRAY['existing', holder]; END IF;
-    -- Keeps pruning from taking the definition before the run is there to need it.
+    -- This lock stops `prune` from deleting the definition before the run that needs it is
+    -- inserted.
     PERFORM pg_advisory_xact_lock_shared(hashtextextended('callboard definitions', 0));
     INSERT INTO callboard.definitions VALUES (op->>'definitionId', op->>'definition') ON CONFLICT DO NOTHING;
     INSERT INTO callboard.runs (
@@ -112,7 +113,7 @@ CREATE OR REPLACE FUNCTION callboard.release(me bigint, run text) RETURNS text[]
 DECLARE r callboard.runs := callboard.fence(me, run);
 BEGIN
     IF r.id IS NULL THEN RETURN ARRAY['not owner']; END IF;
-    -- Raising the count keeps a renewal that is under way from hiding the message again.
+    -- Raising the delivery count stops a concurrent renewal from hiding the message again.
     UPDATE pgmq.q_callboard_runs SET read_ct = read_ct + 1, vt = clock_timestamp() WHERE msg_id = r.message;
     UPDATE callboard.runs SET owner = NULL, delivery = NULL WHERE seq = r.seq;
     PERFORM callboard.announce_work(me);
@@ -146,7 +147,8 @@ BEGIN
     RETURN ARRAY['done'];
 END $$;
 
--- Erases up to `most` of each thing that is past keeping, and says whether more may be left.
+-- Erases up to `most` expired runs and as many conversations, and returns whether more may be left.
+-- When none are, it also erases the questions, workers and definitions that are no longer needed.
 CREATE OR REPLACE FUNCTION callboard.prune(ended_before bigint, used_by bigint, most int) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE erased_runs int; erased_conversations int;

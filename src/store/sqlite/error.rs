@@ -1,4 +1,4 @@
-//! What can go wrong with the file, and how it is put to the user.
+//! What can go wrong with the file, and the message that the user sees.
 
 use std::io;
 use std::path::Path;
@@ -11,11 +11,12 @@ use crate::store::StoreError;
 use crate::store::json::UNREADABLE;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum SqliteError {
     /// The operation has to start over under the write lock.
     #[error("is not locked for writing")]
     NeedsLock,
-    /// The operation's own answer, given before it changed anything.
+    /// The operation declined, for example because this handle does not own the run. It has changed
+    /// nothing, so the rest of the transaction can go on.
     #[error(transparent)]
     Refused(#[from] StoreError),
     #[error("is locked by another process")]
@@ -25,11 +26,11 @@ pub(super) enum Fault {
     #[error("cannot hold data that {UNREADABLE}")]
     Unreadable,
     #[error("is not a Callboard store")]
-    Foreign,
+    NotAStore,
     #[error("was written by a newer Callboard (format {found}, and this one reads up to {known})")]
     TooNew { found: i64, known: usize },
     #[error("is damaged: it is cut short")]
-    CutShort,
+    Truncated,
     #[error("is damaged: {0}")]
     Damaged(Sql),
     #[error("cannot be used: {0}")]
@@ -38,8 +39,8 @@ pub(super) enum Fault {
     Io(#[from] io::Error),
 }
 
-impl Fault {
-    pub(super) fn explain(&self, path: &Path) -> StoreError {
+impl SqliteError {
+    pub(super) fn store_error(&self, path: &Path) -> StoreError {
         match self {
             Self::Refused(error) => error.clone(),
             _ => StoreError::Storage(format!("the store {} {self}", path.display())),
@@ -47,12 +48,12 @@ impl Fault {
     }
 }
 
-impl From<Sql> for Fault {
+impl From<Sql> for SqliteError {
     fn from(error: Sql) -> Self {
         match (error.sqlite_error_code(), &error) {
             (Some(ErrorCode::DatabaseBusy), _) => Self::Locked,
             (Some(ErrorCode::DiskFull), _) => Self::Full,
-            (Some(ErrorCode::NotADatabase), _) => Self::Foreign,
+            (Some(ErrorCode::NotADatabase), _) => Self::NotAStore,
             (Some(ErrorCode::DatabaseCorrupt), _)
             | (_, Sql::FromSqlConversionFailure(..) | Sql::InvalidColumnType(..)) => {
                 Self::Damaged(error)
@@ -62,18 +63,23 @@ impl From<Sql> for Fault {
     }
 }
 
-/// Tries again while the file is locked.
+/// Repeats `attempt` while the file is locked, for up to `busy_timeout`.
+///
+/// SQLite's own busy handler is not called on every path (not when turning WAL on), and backs off
+/// so far that a busy process can starve this one.
 ///
 /// SQLite's own busy handler is not called on every path (not when turning WAL on), and backs off
 /// so far that a busy neighbour can starve it.
-pub(super) fn patiently<T>(
-    patience: Duration,
-    mut attempt: impl FnMut() -> Result<T, Fault>,
-) -> Result<T, Fault> {
+pub(super) fn retry_while_locked<T>(
+    busy_timeout: Duration,
+    mut attempt: impl FnMut() -> Result<T, SqliteError>,
+) -> Result<T, SqliteError> {
     let start = Instant::now();
     loop {
         match attempt() {
-            Err(Fault::Locked) if start.elapsed() < patience => sleep(Duration::from_millis(1)),
+            Err(SqliteError::Locked) if start.elapsed() < busy_timeout => {
+                sleep(Duration::from_millis(1))
+            }
             result => return result,
         }
     }
