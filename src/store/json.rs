@@ -1,71 +1,70 @@
-//! Reading stored JSON back. A payload may nest as deeply as `serde_json` reads, and what is stored
-//! wraps it in a few levels more.
+//! Reads stored JSON back. A payload may nest up to `serde_json`'s limit of 128 levels, and a stored
+//! record wraps it in a few more, so the store needs a higher limit of its own.
 
 use serde::Serialize;
-use serde::de::{DeserializeOwned, Deserializer, Error, MapAccess, Visitor};
-use serde_json::value::RawValue;
-use serde_json::{Result, Value, from_str};
+use serde::de::{DeserializeOwned, Error as _};
+use serde_json::{Deserializer, Error, Result};
 
-/// The deepest that a store reads, and so the deepest that it takes.
+/// The deepest nesting that a store accepts and parses. It bounds the parser's use of the stack.
 const MAX_DEPTH: usize = 400;
-/// The deepest that `serde_json` reads by itself.
-const PARSER_DEPTH: usize = 127;
 
-/// `serde_json` writes a map with this key, and then reads it as something else.
+/// `serde_json` writes an object with this key as it is, but parses it as a `RawValue`.
 const RESERVED_KEY: &str = r#""$serde_json::private::RawValue":"#;
 pub(crate) const UNREADABLE: &str =
     "is nested more than 400 deep, or has a key that serde_json reserves";
 
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
-    from_str(text).or_else(|_| T::deserialize(peel(text, MAX_DEPTH - PARSER_DEPTH)?))
+    if is_too_deep(text) {
+        // The depth may all be inside a `RawValue`, such as a step's output. `serde_json` copies
+        // that without recursing, and its own limit refuses anything else.
+        return serde_json::from_str(text)
+            .map_err(|_| Error::custom(format_args!("it is nested more than {MAX_DEPTH} deep")));
+    }
+    let mut parser = Deserializer::from_str(text);
+    parser.disable_recursion_limit();
+    let value = T::deserialize(&mut parser)?;
+    parser.end()?;
+    Ok(value)
 }
 
-/// Whether [`parse`] can read `text`, which is well-formed.
+/// Whether [`parse`] can read `text`, which is well-formed, as a `Value`.
 pub(crate) fn is_readable(text: &str) -> bool {
-    let is_shallow = memchr::memchr2_iter(b'[', b'{', text.as_bytes()).nth(MAX_DEPTH).is_none();
-    !text.contains(RESERVED_KEY) && (is_shallow || parse::<Value>(text).is_ok())
+    !text.contains(RESERVED_KEY) && !is_too_deep(text)
 }
 
-/// Whether `item` can be read back from a list in a stored object, as a result is from its report.
+/// Whether `item` can still be read back from two levels down, where a run's report keeps results.
 pub(crate) fn can_hold(item: &impl Serialize) -> bool {
     serde_json::to_string(&[[item]]).is_ok_and(|text| is_readable(&text))
 }
 
-/// Takes up to `levels` outer levels apart, until the parser can read what is inside them.
-fn peel(text: &str, levels: usize) -> Result<Value> {
-    if let Ok(value) = from_str(text) {
-        return Ok(value);
+/// Whether the brackets outside strings nest more than [`MAX_DEPTH`] deep.
+fn is_too_deep(text: &str) -> bool {
+    // Most texts have too few brackets to be too deep, and counting them is much faster.
+    if memchr::memchr2_iter(b'[', b'{', text.as_bytes()).nth(MAX_DEPTH).is_none() {
+        return false;
     }
-    let too_deep = || Error::custom(format_args!("it is nested more than {MAX_DEPTH} deep"));
-    let levels = levels.checked_sub(1).ok_or_else(too_deep)?;
-    if text.starts_with('[') {
-        let items: Vec<&RawValue> = from_str(text)?;
-        return items.into_iter().map(|item| peel(item.get(), levels)).collect();
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut bytes = text.bytes();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' if in_string => _ = bytes.next(),
+            _ if in_string => {}
+            b'[' | b'{' if depth == MAX_DEPTH => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
     }
-    let entries = serde_json::Deserializer::from_str(text).deserialize_map(Entries)?;
-    entries.into_iter().map(|(key, item)| Ok((key, peel(item.get(), levels)?))).collect()
-}
-
-/// Reads an object's entries in their order.
-struct Entries;
-
-impl<'de> Visitor<'de> for Entries {
-    type Value = Vec<(String, &'de RawValue)>;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(
-        self,
-        mut map: A,
-    ) -> std::result::Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
-    }
+    false
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+    use serde_json::value::RawValue;
+
     use super::*;
 
     fn nested(pairs: usize) -> String {
@@ -82,5 +81,25 @@ mod tests {
                 && UNREADABLE.contains(&MAX_DEPTH.to_string())
         );
         assert!(parse::<Value>("[1,").is_err() && parse::<u8>("[]").is_err());
+    }
+
+    #[test]
+    fn brackets_in_strings_do_not_count() {
+        let opening = "[".repeat(MAX_DEPTH * 2);
+        let closing = "]".repeat(MAX_DEPTH * 2);
+        assert!(is_readable(&format!(r#"["\"{opening}"]"#)));
+        assert!(!is_readable(&format!(r#"["\\",{opening}{closing}]"#)));
+        let half = MAX_DEPTH / 2 + 1;
+        let hidden = format!(r#"{0}"{closing}",{0}{1}{1}"#, &opening[..half], &closing[..half]);
+        assert!(!is_readable(&hidden));
+    }
+
+    #[test]
+    fn text_past_the_limit_is_read_only_as_a_raw_value() {
+        let text = nested(100_000);
+        let error = parse::<Value>(&text).unwrap_err();
+        assert_eq!(error.to_string(), "it is nested more than 400 deep");
+        assert_eq!(parse::<Box<RawValue>>(&text).unwrap().get(), text);
+        assert!(parse::<Value>("1 2").is_err());
     }
 }
