@@ -4,14 +4,14 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use url::{Host, Url};
 
-/// A URL's host, in the one spelling that is compared.
+/// A URL's host, normalised for comparison: no trailing dot, and IPv4-mapped addresses as IPv4.
 #[derive(Clone, Copy)]
-pub(crate) enum Site<'a> {
+pub(crate) enum NormalizedHost<'a> {
     Name(&'a str),
     Address(IpAddr),
 }
 
-impl<'a> Site<'a> {
+impl<'a> NormalizedHost<'a> {
     pub(crate) fn of(url: &'a Url) -> Self {
         match url.host() {
             Some(Host::Domain(name)) => Self::Name(name.trim_end_matches('.')),
@@ -47,9 +47,9 @@ impl HostPattern {
             && self.port.is_none_or(|port| url.port_or_known_default() == Some(port))
     }
 
-    /// Whether it would match on the right port.
+    /// Like `matches`, but ignoring the port.
     pub(crate) fn matches_host(&self, url: &Url) -> bool {
-        self.hosts.contain(Site::of(url))
+        self.hosts.contain(NormalizedHost::of(url))
     }
 }
 
@@ -76,11 +76,11 @@ impl Hosts {
         }
     }
 
-    fn contain(&self, site: Site<'_>) -> bool {
-        match (self, site) {
-            (Self::Name(listed), Site::Name(name)) => listed == name,
-            (Self::Suffix(suffix), Site::Name(name)) => name.ends_with(suffix),
-            (Self::Address(listed), Site::Address(ip)) => *listed == ip,
+    fn contain(&self, host: NormalizedHost<'_>) -> bool {
+        match (self, host) {
+            (Self::Name(listed), NormalizedHost::Name(name)) => listed == name,
+            (Self::Suffix(suffix), NormalizedHost::Name(name)) => name.ends_with(suffix),
+            (Self::Address(listed), NormalizedHost::Address(ip)) => *listed == ip,
             _ => false,
         }
     }

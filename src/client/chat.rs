@@ -1,4 +1,5 @@
-//! One attempt at a model call: the codecs of [`crate::llm`] over the HTTP client.
+//! One attempt at a model call: it encodes the request with [`crate::llm`], sends it over HTTP and
+//! decodes the reply.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -7,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
+use super::buffer_pool;
 use super::http::{Http, HttpError, Method, Request, Response, Target};
-use super::spare;
 use crate::llm::{
     Api, ChatRequest, Completion, Decoder, Delta, Masker, Provider, ProviderError, ReplyError,
     Route, RouteError, TokenUsage,
@@ -16,9 +17,9 @@ use crate::llm::{
 use crate::secret::Secret;
 
 /// A longer `Retry-After` is a server's mistake, and could overflow a deadline.
-const LONGEST_HINT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-/// Displays as the bare cause, with the endpoint's secrets masked.
+/// Why a model call failed. It displays only the cause, with the endpoint's secrets masked.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ChatError {
     #[error(transparent)]
@@ -39,7 +40,7 @@ impl ChatError {
         }
     }
 
-    /// How long the server asked to be left alone.
+    /// How long the server asked the client to wait before trying again.
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::Reply { retry_after, .. } => *retry_after,
@@ -69,7 +70,7 @@ impl ChatEndpoint {
         Ok(Self { route, target })
     }
 
-    /// The variable that may supply the key; there is one only on the provider's own host.
+    /// The environment variable that may supply the key. Only the provider's own host has one.
     pub(crate) fn default_key_variable(&self) -> Option<&'static str> {
         self.route.default_key_variable()
     }
@@ -92,7 +93,7 @@ impl ChatEndpoint {
     }
 
     pub(crate) fn encode(&self, request: &ChatRequest<'_>) -> Bytes {
-        spare::lend(request.encode(&self.route, spare::take()))
+        buffer_pool::into_bytes(request.encode(&self.route, buffer_pool::take()))
     }
 
     /// Sends `body`, which is `request` encoded, once and with no timeout.
@@ -123,7 +124,7 @@ impl ChatEndpoint {
         })?;
         if !response.status().is_success() {
             spent.take();
-            return Err(self.refusal(response).await);
+            return Err(self.status_error(response).await);
         }
         let mut decoder =
             Decoder::new(&self.route, response.media_type(), request_bytes, max_reply_bytes);
@@ -131,8 +132,9 @@ impl ChatEndpoint {
         let mut masker = Masker::new(self.target.secrets());
         let mut masked = |delta: Delta<'_>| masker.pass(delta, &mut on_delta);
         loop {
-            // Text goes out when no more is at hand, so that a burst of chunks is one delta.
-            let chunk = unless_ready(response.chunk(), || decoder.show(&mut masked)).await;
+            // Emit text only when the next chunk is not ready yet, so that a burst of chunks
+            // becomes one delta.
+            let chunk = with_pending_hook(response.chunk(), || decoder.show(&mut masked)).await;
             let ended = match chunk.inspect_err(|_| decoder.show(&mut masked))? {
                 Some(bytes) => decoder.feed(&bytes).map(|()| decoder.has_ended()),
                 None => decoder.end_of_body(&mut masked).map(|()| true),
@@ -149,10 +151,11 @@ impl ChatEndpoint {
         Ok(masker.finish(completion.map_err(|error| self.failure(error, None))?, &mut on_delta))
     }
 
-    async fn refusal(&self, mut response: Response) -> ChatError {
+    async fn status_error(&self, mut response: Response) -> ChatError {
         let retry_after = retry_hint(|name| response.header(name), SystemTime::now());
         let should_retry = response.header("x-should-retry").and_then(|flag| flag.parse().ok());
-        // The status decides even when the body breaks off.
+        // A body that breaks off is not an error here: the status is enough to classify the
+        // failure.
         let body = response.error_text().await;
         let status = Some(response.status().as_u16());
         let error = ProviderError::new(status, &body, should_retry);
@@ -164,8 +167,8 @@ impl ChatEndpoint {
     }
 }
 
-/// Awaits `work`, and calls `meanwhile` whenever that means waiting.
-async fn unless_ready<T>(work: impl Future<Output = T>, mut meanwhile: impl FnMut()) -> T {
+/// Awaits `work`, and calls `meanwhile` each time that it is not ready.
+async fn with_pending_hook<T>(work: impl Future<Output = T>, mut meanwhile: impl FnMut()) -> T {
     let mut work = pin!(work);
     poll_fn(|cx| {
         let polled = work.as_mut().poll(cx);
@@ -187,7 +190,7 @@ fn retry_hint<'h>(header: impl Fn(&str) -> Option<&'h str>, now: SystemTime) -> 
     [span("retry-after-ms", 1000.0), span("retry-after", 1.0), until_date()]
         .into_iter()
         .flatten()
-        .find(|wait| !wait.is_zero() && *wait <= LONGEST_HINT)
+        .find(|wait| !wait.is_zero() && *wait <= MAX_RETRY_AFTER)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Network and process I/O, with no actors.
 
+mod buffer_pool;
 pub(crate) mod chat;
 pub(crate) mod http;
 pub(crate) mod mcp;
-mod spare;

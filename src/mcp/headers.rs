@@ -1,4 +1,5 @@
-//! Arguments that the modern protocol mirrors into HTTP headers, for gateways to route by.
+//! Tool arguments that modern revisions copy into HTTP headers, so that gateways can route by them.
+//! A tool asks for this with an `x-mcp-header` annotation on a property of its schema.
 
 use std::borrow::Cow;
 
@@ -6,44 +7,45 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-const MARK: &str = "x-mcp-header";
-const WRAPPER: (&str, &str) = ("=?base64?", "?=");
-/// Keywords that hold data, where the mark's name is just a word.
+const ANNOTATION: &str = "x-mcp-header";
+const BASE64_DELIMITERS: (&str, &str) = ("=?base64?", "?=");
+/// Keywords whose values are data. An `x-mcp-header` key inside them is not an annotation.
 const DATA_KEYWORDS: [&str; 4] = ["const", "default", "enum", "examples"];
 
-/// Why a tool's marks cannot be honoured, which makes the tool unusable.
+/// Why a tool's annotations are invalid, which makes the tool unusable.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum MarkError {
-    #[error("an {MARK} is not a valid header name")]
+pub(crate) enum ParamHeaderError {
+    #[error("an {ANNOTATION} is not a valid header name")]
     Name,
-    #[error("an {MARK} is used twice")]
+    #[error("an {ANNOTATION} is used twice")]
     Duplicate,
-    #[error("an {MARK} is not on a string, integer or boolean")]
+    #[error("an {ANNOTATION} is not on a string, integer or boolean")]
     Type,
-    #[error("an {MARK} is not reached through `properties` alone")]
+    #[error("an {ANNOTATION} is not reached through `properties` alone")]
     Place,
 }
 
-/// The marked properties of one tool.
+/// The annotated properties of one tool.
 #[derive(Debug, Default)]
-pub(crate) struct ParamHeaders(Vec<Mark>);
+pub(crate) struct ParamHeaders(Vec<ParamHeader>);
 
 #[derive(Debug)]
-struct Mark {
+struct ParamHeader {
     header: String,
     path: Vec<String>,
 }
 
 impl ParamHeaders {
-    /// The walk is as deep as the schema, which the JSON parser has already bounded.
-    pub(crate) fn of(schema: &Value) -> Result<Self, MarkError> {
-        let mut marks = Vec::new();
-        collect(schema, &mut Vec::new(), &mut marks)?;
-        marks.sort_unstable_by(|a, b| a.header.cmp(&b.header));
-        if marks.array_windows().any(|[a, b]| a.header == b.header) {
-            return Err(MarkError::Duplicate);
+    /// Finds the annotations in a tool's schema. The JSON parser has already bounded its depth, so
+    /// recursion is safe.
+    pub(crate) fn of(schema: &Value) -> Result<Self, ParamHeaderError> {
+        let mut annotations = Vec::new();
+        collect(schema, &mut Vec::new(), &mut annotations)?;
+        annotations.sort_unstable_by(|a, b| a.header.cmp(&b.header));
+        if annotations.array_windows().any(|[a, b]| a.header == b.header) {
+            return Err(ParamHeaderError::Duplicate);
         }
-        Ok(Self(marks))
+        Ok(Self(annotations))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -55,13 +57,14 @@ impl ParamHeaders {
         &'a self,
         arguments: &'a Value,
     ) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> {
-        self.0.iter().filter_map(move |mark| {
-            let value = match mark.path.iter().try_fold(arguments, |value, key| value.get(key))? {
-                Value::String(text) => header_text(text),
-                plain @ (Value::Bool(_) | Value::Number(_)) => plain.to_string().into(),
-                Value::Null | Value::Array(_) | Value::Object(_) => return None,
-            };
-            Some((mark.header.as_str(), value))
+        self.0.iter().filter_map(move |annotation| {
+            let value =
+                match annotation.path.iter().try_fold(arguments, |value, key| value.get(key))? {
+                    Value::String(text) => header_text(text),
+                    plain @ (Value::Bool(_) | Value::Number(_)) => plain.to_string().into(),
+                    Value::Null | Value::Array(_) | Value::Object(_) => return None,
+                };
+            Some((annotation.header.as_str(), value))
         })
     }
 }
@@ -69,54 +72,54 @@ impl ParamHeaders {
 fn collect<'a>(
     schema: &'a Value,
     path: &mut Vec<&'a str>,
-    marks: &mut Vec<Mark>,
-) -> Result<(), MarkError> {
+    annotations: &mut Vec<ParamHeader>,
+) -> Result<(), ParamHeaderError> {
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         match (keyword.as_str(), value) {
-            (MARK, name) => marks.push(mark(name, &schema["type"], path)?),
+            (ANNOTATION, name) => annotations.push(annotation(name, &schema["type"], path)?),
             ("properties", Value::Object(properties)) => {
                 for (name, property) in properties {
                     path.push(name);
-                    collect(property, path, marks)?;
+                    collect(property, path, annotations)?;
                     path.pop();
                 }
             }
-            _ if hides_mark(keyword, value) => return Err(MarkError::Place),
+            _ if contains_annotation(keyword, value) => return Err(ParamHeaderError::Place),
             _ => {}
         }
     }
     Ok(())
 }
 
-fn mark(name: &Value, kind: &Value, path: &[&str]) -> Result<Mark, MarkError> {
+fn annotation(name: &Value, kind: &Value, path: &[&str]) -> Result<ParamHeader, ParamHeaderError> {
     let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
     let name = name.as_str().filter(|name| !name.is_empty() && name.bytes().all(is_token));
-    let header = format!("mcp-param-{}", name.ok_or(MarkError::Name)?.to_ascii_lowercase());
+    let header = format!("mcp-param-{}", name.ok_or(ParamHeaderError::Name)?.to_ascii_lowercase());
     if path.is_empty() {
-        return Err(MarkError::Place);
+        return Err(ParamHeaderError::Place);
     }
     let kinds = kind.as_array().map_or(std::slice::from_ref(kind), Vec::as_slice);
     let mut kinds = kinds.iter().map(Value::as_str).filter(|kind| *kind != Some("null"));
     match (kinds.next().flatten(), kinds.next()) {
         (Some("string" | "integer" | "boolean"), None) => {
-            Ok(Mark { header, path: path.iter().map(|&key| key.into()).collect() })
+            Ok(ParamHeader { header, path: path.iter().map(|&key| key.into()).collect() })
         }
-        _ => Err(MarkError::Type),
+        _ => Err(ParamHeaderError::Type),
     }
 }
 
-fn hides_mark(keyword: &str, value: &Value) -> bool {
+fn contains_annotation(keyword: &str, value: &Value) -> bool {
     match value {
         _ if DATA_KEYWORDS.contains(&keyword) => false,
-        Value::Object(map) => map.iter().any(|(key, value)| hides_mark(key, value)),
-        Value::Array(items) => items.iter().any(|item| hides_mark("", item)),
-        _ => keyword == MARK,
+        Value::Object(map) => map.iter().any(|(key, value)| contains_annotation(key, value)),
+        Value::Array(items) => items.iter().any(|item| contains_annotation("", item)),
+        _ => keyword == ANNOTATION,
     }
 }
 
 /// `text` as a header value, wrapped in base64 if it would not arrive unchanged.
 pub(crate) fn header_text(text: &str) -> Cow<'_, str> {
-    let (open, close) = WRAPPER;
+    let (open, close) = BASE64_DELIMITERS;
     let survives = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         && text.trim() == text
         && !(text.starts_with(open) && text.ends_with(close));
@@ -130,7 +133,7 @@ mod tests {
     use super::*;
 
     fn marked(kind: &str, header: &str) -> Value {
-        json!({ "type": kind, MARK: header })
+        json!({ "type": kind, ANNOTATION: header })
     }
 
     #[test]
@@ -138,13 +141,13 @@ mod tests {
         let schema = json!({ "properties": {
             "dry": marked("boolean", "Dry"),
             "absent": marked("string", "Absent"),
-            "null": { "type": ["string", "null"], MARK: "Null" },
-            "at": { "properties": { "zone": marked("integer", "Zone") }, "default": { MARK: "" } },
+            "null": { "type": ["string", "null"], ANNOTATION: "Null" },
+            "at": { "properties": { "zone": marked("integer", "Zone") }, "default": { ANNOTATION: "" } },
         } });
         let arguments = json!({ "dry": true, "null": null, "at": { "zone": -3 } });
-        let marks = ParamHeaders::of(&schema).unwrap();
+        let annotations = ParamHeaders::of(&schema).unwrap();
         assert_eq!(
-            marks.for_arguments(&arguments).collect::<Vec<_>>(),
+            annotations.for_arguments(&arguments).collect::<Vec<_>>(),
             [("mcp-param-dry", "true".into()), ("mcp-param-zone", "-3".into())]
         );
     }
@@ -152,15 +155,15 @@ mod tests {
     #[test]
     fn faulty_marks_are_told_apart() {
         for (properties, fault) in [
-            (json!({ "a": marked("string", "") }), MarkError::Name),
-            (json!({ "a": marked("string", "A: b") }), MarkError::Name),
-            (json!({ "a": marked("number", "A") }), MarkError::Type),
+            (json!({ "a": marked("string", "") }), ParamHeaderError::Name),
+            (json!({ "a": marked("string", "A: b") }), ParamHeaderError::Name),
+            (json!({ "a": marked("number", "A") }), ParamHeaderError::Type),
             (
                 json!({ "a": marked("string", "A"), "b": marked("string", "a") }),
-                MarkError::Duplicate,
+                ParamHeaderError::Duplicate,
             ),
-            (json!({ "a": { "items": marked("string", "A") } }), MarkError::Place),
-            (json!({ "a": { "oneOf": [marked("string", "A")] } }), MarkError::Place),
+            (json!({ "a": { "items": marked("string", "A") } }), ParamHeaderError::Place),
+            (json!({ "a": { "oneOf": [marked("string", "A")] } }), ParamHeaderError::Place),
         ] {
             assert_eq!(ParamHeaders::of(&json!({ "properties": properties })).unwrap_err(), fault);
         }

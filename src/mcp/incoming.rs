@@ -27,8 +27,9 @@ impl RpcError {
     pub(crate) const MISSING_CAPABILITY: i64 = -32021;
     pub(crate) const UNSUPPORTED_VERSION: i64 = -32022;
 
-    /// Whether an SDK made it up for a call that a shutdown or a timeout cut off. Servers use the
-    /// same codes for errors of their own.
+    /// Whether the server's SDK sent this because a shutdown or a timeout cut the call off, so that
+    /// the tool may have run. The message is checked too, since servers use the same codes for
+    /// errors of their own.
     pub(crate) fn is_an_interruption(&self) -> bool {
         let says = |words| self.message.to_lowercase().contains(words);
         matches!(self.code, -32001..=-32000) && (says("connection closed") || says("timed out"))
@@ -115,14 +116,14 @@ pub(crate) fn decode_one(text: &str) -> serde_json::Result<Incoming<'_>> {
     }
 }
 
-/// The request that `text` sets out to answer, for when the rest of it does not decode.
-pub(crate) fn addressee(text: &str) -> Option<u64> {
+/// The id of the request that `text` answers, for when the rest of it does not decode.
+pub(crate) fn response_id(text: &str) -> Option<u64> {
     let fields: HashMap<String, &RawValue> = serde_json::from_str(text).ok()?;
     let is_response = fields.contains_key("jsonrpc") && !fields.contains_key("method");
     our_id(fields.get("id").filter(|_| is_response)?)
 }
 
-/// A faulty notification is not worth failing a call for.
+/// Decodes a notification. A malformed one gives `None`, since it is not worth failing a call for.
 fn notification<'a>(method: &str, params: Option<&'a RawValue>) -> Option<Incoming<'a>> {
     match method {
         "notifications/progress" => {

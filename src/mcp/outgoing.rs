@@ -28,14 +28,22 @@ pub(crate) enum Request<'a> {
     Discover,
     Initialize,
     Ping,
-    ListTools { cursor: Option<&'a str> },
-    CallTool { name: &'a str, arguments: &'a RawValue, step_id: Option<&'a str>, round: &'a Round },
+    ListTools {
+        cursor: Option<&'a str>,
+    },
+    CallTool {
+        name: &'a str,
+        arguments: &'a RawValue,
+        step_id: Option<&'a str>,
+        round: &'a InputRound,
+    },
 }
 
-/// What a repeated `tools/call` hands back to a server that asked for input.
+/// What a repeated `tools/call` sends back to a server that asked for input: its state and the
+/// answers.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Round {
+pub(crate) struct InputRound {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) request_state: Option<Value>,
     #[serde(skip_serializing_if = "Map::is_empty")]
@@ -138,7 +146,7 @@ enum OwnParams<'a> {
         name: &'a str,
         arguments: &'a RawValue,
         #[serde(flatten)]
-        round: &'a Round,
+        round: &'a InputRound,
     },
 }
 
@@ -195,7 +203,7 @@ mod tests {
     #[test]
     fn a_legacy_call_carries_only_its_token_and_step() {
         let arguments = RawValue::from_string(r#"{"a":1}"#.into()).unwrap();
-        let round = &Round::default();
+        let round = &InputRound::default();
         let call =
             Request::CallTool { name: "a\"b", arguments: &arguments, step_id: Some("s"), round };
         assert_eq!(

@@ -49,8 +49,8 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
-    /// Returns the cursor to go on with. Cursors are opaque, so neither an empty nor a repeated
-    /// one ends the listing, unless the server is plainly going round in a circle.
+    /// Adds a page, and returns the cursor of the next. Cursors are opaque, so an empty or repeated
+    /// one does not end the listing. A repeated cursor on a page with only known tools does.
     pub(crate) fn add(&mut self, page: ToolPage) -> Option<String> {
         let known = self.tools.len();
         let had_tools = !page.tools.is_empty();
@@ -93,7 +93,8 @@ pub(crate) enum CallReply {
     InputRequired { state: Option<Value>, forms: Vec<(String, Form)> },
 }
 
-/// The result of any request. That of a tool call, which may be large, is thus parsed only once.
+/// The result of any request. The fields of a tool call's result are named here so that a large one
+/// is parsed only once. All others go into `rest`.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a result")]
 pub(crate) struct RpcResult {
@@ -128,7 +129,7 @@ impl CallReply {
             let requests = raw.input_requests.into_iter().flatten();
             let forms =
                 Vec::from_iter(requests.map(|(key, InputRequest::Elicit(form))| (key, form)));
-            // The next round would be the same call again.
+            // With no questions and no state, the next round would repeat the same call.
             if forms.is_empty() && raw.request_state.is_none() {
                 return Err(serde_json::Error::missing_field("inputRequests"));
             }

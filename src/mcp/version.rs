@@ -94,7 +94,8 @@ pub(crate) enum VersionChoice {
     Detect,
     /// This revision or none.
     Pinned(ProtocolVersion),
-    /// Offer this in `initialize` without asking first, then follow the server's lead.
+    /// Send `initialize` with this revision without probing first, and accept the one that the
+    /// server chooses.
     Offer(ProtocolVersion),
 }
 
@@ -114,7 +115,7 @@ pub(crate) fn after_discovery(result: &Value) -> ProtocolVersion {
         .unwrap_or(ProtocolVersion::NEWEST_LEGACY)
 }
 
-/// The revision that an error asks for. Only servers that know the modern era send such errors.
+/// The revision that an error asks for. Only servers that know a modern revision send such errors.
 pub(crate) fn demanded_by(error: &RpcError) -> Option<ProtocolVersion> {
     match error.code {
         RpcError::UNSUPPORTED_VERSION => ProtocolVersion::newest_of(&error.data["supported"]),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use url::Url;
 
-use crate::host::{HostPattern, Site};
+use crate::host::{HostPattern, NormalizedHost};
 
 const ALLOWED_HOSTS: &str = "egress.allowed-hosts";
 
@@ -54,12 +54,12 @@ impl Egress {
     /// the file, chose the host or port: then even an empty list refuses it.
     pub(crate) fn check_url(&self, url: &Url, host_from_data: bool) -> Result<(), EgressError> {
         let host = url.host_str().unwrap_or_default();
-        match Site::of(url) {
-            Site::Address(ip) => self.check_address(host, ip)?,
-            Site::Name(name) if METADATA_NAMES.contains(&name) => {
+        match NormalizedHost::of(url) {
+            NormalizedHost::Address(ip) => self.check_address(host, ip)?,
+            NormalizedHost::Name(name) if METADATA_NAMES.contains(&name) => {
                 return Err(EgressError::Metadata { host: host.into() });
             }
-            Site::Name(_) => {}
+            NormalizedHost::Name(_) => {}
         }
         if host_from_data && self.allowed.entries.is_empty() {
             return Err(EgressError::FromData { host: host.into() });

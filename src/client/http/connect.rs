@@ -14,19 +14,19 @@ use super::error::describe;
 use super::proxy::{Proxies, Proxy};
 use super::socket::{Socket, Transport};
 use super::target::{peer_of, port_of};
-use super::tls::Trust;
+use super::tls::TrustRoots;
 use super::{HttpError, Target};
-use crate::host::Site;
+use crate::host::NormalizedHost;
 use crate::policy::egress::Egress;
 
-/// How long one address has to itself before the next is tried beside it (RFC 8305).
-const HEAD_START: Duration = Duration::from_millis(250);
+/// How long to wait for one address before also trying the next ("Happy Eyeballs", RFC 8305).
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
-/// All that decides how a server is reached.
+/// The configuration for reaching servers: egress rules, proxies and trusted certificates.
 pub(super) struct Network {
     pub(super) egress: Egress,
     pub(super) proxies: Proxies,
-    pub(super) trust: Trust,
+    pub(super) trust: TrustRoots,
 }
 
 impl Network {
@@ -43,13 +43,13 @@ impl Network {
     }
 }
 
-/// The way to one origin.
+/// How to connect to one origin.
 pub(super) struct Route {
     url: Url,
     peer: Arc<str>,
     egress: Egress,
     proxy: Option<Proxy>,
-    tls: Option<Trust>,
+    tls: Option<TrustRoots>,
 }
 
 impl Route {
@@ -59,14 +59,15 @@ impl Route {
             None => self.open_directly().await?,
         };
         Ok(Socket::new(match &self.tls {
-            Some(trust) => {
-                Transport::Tls(Box::new(trust.secure(tcp, Site::of(&self.url), &self.peer).await?))
-            }
+            Some(trust) => Transport::Tls(Box::new(
+                trust.secure(tcp, NormalizedHost::of(&self.url), &self.peer).await?,
+            )),
             None => Transport::Plain(tcp),
         }))
     }
 
-    /// Connects to the very addresses that were checked, so that a second lookup cannot differ.
+    /// Connects to exactly the addresses that were checked. A second DNS lookup could return
+    /// others.
     async fn open_directly(&self) -> Result<TcpStream, HttpError> {
         let failed =
             |error| HttpError::Connect { peer: self.peer.clone(), cause: describe(&error) };
@@ -75,7 +76,7 @@ impl Route {
         dial(permitted(&self.egress, host, addresses)?).await.map_err(failed)
     }
 
-    /// The proxy resolves the name, so only it can judge the addresses behind one.
+    /// The proxy resolves the name, so the addresses behind it cannot be checked here.
     async fn open_through(&self, proxy: &Proxy) -> Result<TcpStream, HttpError> {
         let tunnel = async {
             let mut tcp = dial(resolve(proxy.url()).await?).await?;
@@ -96,9 +97,9 @@ impl Route {
 
 async fn resolve(url: &Url) -> io::Result<Vec<SocketAddr>> {
     let port = port_of(url);
-    match Site::of(url) {
-        Site::Address(ip) => Ok(vec![SocketAddr::new(ip, port)]),
-        Site::Name(_) => {
+    match NormalizedHost::of(url) {
+        NormalizedHost::Address(ip) => Ok(vec![SocketAddr::new(ip, port)]),
+        NormalizedHost::Name(_) => {
             let name = url.host_str().unwrap_or_default();
             Ok(tokio::net::lookup_host((name, port)).await?.collect())
         }
@@ -122,14 +123,15 @@ pub(super) fn permitted(
     }
 }
 
-/// The first address to answer wins, so that a dead IPv6 route does not use up the timeout.
+/// Connects to whichever address answers first, so that a dead IPv6 route does not use up the
+/// timeout.
 pub(super) async fn dial(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     let mut untried = addresses.into_iter();
     let mut attempts = FuturesUnordered::new();
     let mut first_failure = None;
     loop {
         attempts.extend(untried.next().map(TcpStream::connect));
-        match tokio::time::timeout(HEAD_START, attempts.next()).await {
+        match tokio::time::timeout(ATTEMPT_DELAY, attempts.next()).await {
             Ok(Some(Ok(tcp))) => return tcp.set_nodelay(true).map(|()| tcp),
             Ok(Some(Err(error))) => first_failure = first_failure.or(Some(error)),
             Ok(None) => break,

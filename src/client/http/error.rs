@@ -69,7 +69,7 @@ impl HttpError {
     pub(super) fn from_send(error: SendRequestError, peer: &Arc<str>) -> Self {
         let peer = peer.clone();
         match error {
-            // Our connector's own error, on its way back through awc.
+            // An error from our own connector, which awc has wrapped in an `io::Error`.
             SendRequestError::Connect(ConnectError::Io(error)) => error
                 .downcast()
                 .unwrap_or_else(|error| Self::Connect { peer, cause: describe(&error) }),

@@ -1,4 +1,4 @@
-//! The head of a request, built once for all the calls that have the same one.
+//! The request line and headers, built once and reused by every call that has the same ones.
 
 use std::convert::Infallible;
 
@@ -11,18 +11,18 @@ use super::{HeaderName, HeaderValue, HttpError, Method, Request, Target};
 
 /// awc copies a body into a buffer of this size, which grows to fit and lasts as long as the reply.
 const BUFFER_BYTES: usize = 8 * 1024;
-/// More than this at a time saves no time, and takes memory that has to be faulted in.
+/// Larger slices are no faster, and make awc allocate memory that has to be paged in.
 const LARGEST_SLICE: usize = 128 * 1024;
-/// What awc adds to a head, but for the digits of the length.
+/// The text that awc adds to a head, without the digits of the content length.
 const ADDED: &str = "  HTTP/1.1\r\ncontent-length: \r\ndate: Thu, 01 Jan 1970 00:00:00 GMT\r\n\r\n";
 
-pub(super) struct Head {
+pub(super) struct RequestHead {
     url: Box<str>,
     headers: Vec<(HeaderName, HeaderValue)>,
     frozen: FrozenClientRequest,
 }
 
-impl Head {
+impl RequestHead {
     pub(super) fn new(
         client: &Client,
         request: &Request<'_>,
@@ -37,7 +37,7 @@ impl Head {
         Ok(Self { url: to.url().as_str().into(), headers, frozen })
     }
 
-    pub(super) fn suits(&self, request: &Request<'_>, to: &Target) -> bool {
+    pub(super) fn matches(&self, request: &Request<'_>, to: &Target) -> bool {
         *self.frozen.get_method() == request.method
             && *self.url == *to.url().as_str()
             && self.headers.iter().eq(to.headers().iter().chain(request.headers))
@@ -55,7 +55,8 @@ impl Head {
         }
     }
 
-    /// Its bytes on the wire. Only memory depends on this being right.
+    /// The size of the head on the wire. It is used to fill awc's buffer without growing it, so a
+    /// wrong value only wastes memory.
     pub(super) fn length(&self, body_bytes: usize) -> usize {
         let path = self.frozen.get_uri().path_and_query().map_or(0, |path| path.as_str().len());
         let line =

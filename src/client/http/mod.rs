@@ -26,7 +26,7 @@ use self::pools::Pools;
 use self::proxy::Proxies;
 pub(crate) use self::response::Response;
 pub(crate) use self::target::Target;
-use self::tls::Trust;
+use self::tls::TrustRoots;
 use crate::policy::egress::Egress;
 
 const MAX_REDIRECTS: usize = 5;
@@ -36,10 +36,11 @@ pub(crate) struct Request<'a> {
     pub(crate) target: &'a Target,
     /// These replace the target's headers of the same name.
     pub(crate) headers: &'a [(HeaderName, HeaderValue)],
-    /// Called once for each time that the request is sent. awc copies the bytes, so they need not
-    /// be kept for a redirect that hardly ever comes.
+    /// Makes the body each time that the request is sent. It is a function so that a large body
+    /// need not stay in memory in case of a redirect, which is rare.
     pub(crate) body: &'a dyn Fn() -> Bytes,
-    /// A stream is expected, so spend a little CPU on not keeping a copy of a big body.
+    /// Whether the reply is expected to stream. The body is then sent in small slices, which costs
+    /// a little CPU but keeps awc from holding a copy of it for as long as the stream lasts.
     pub(crate) long_lived: bool,
 }
 
@@ -53,7 +54,7 @@ impl Http {
     /// A client that trusts the system's roots and uses the proxies that the environment names.
     pub(crate) fn new(egress: Egress) -> Self {
         let proxies = Proxies::read(|variable| std::env::var(variable).ok());
-        Self::on(Network { egress, proxies, trust: Trust::System })
+        Self::on(Network { egress, proxies, trust: TrustRoots::System })
     }
 
     fn on(network: Network) -> Self {

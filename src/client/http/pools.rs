@@ -11,12 +11,12 @@ use awc::http::Uri;
 use awc::{Client, Connector};
 
 use super::connect::{Network, Route};
-use super::head::Head;
+use super::head::RequestHead;
 use super::{HttpError, Request, Target};
 
 /// For resolving, connecting, the proxy and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Long enough to span an agent's pauses, and shorter than most NAT gateways' memory.
+/// Long enough to span an agent's pauses, and shorter than most NAT gateways' idle timeout.
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(90);
 /// Bounds how long a change in DNS goes unnoticed. A running call is never cut.
 const LIFETIME: Duration = Duration::from_secs(30 * 60);
@@ -29,8 +29,8 @@ pub(super) struct Pools {
 
 struct Pool {
     client: Client,
-    /// The latest, most recent first.
-    heads: Vec<Rc<Head>>,
+    /// The request heads used most recently, newest first.
+    heads: Vec<Rc<RequestHead>>,
     used_since_sweep: bool,
 }
 
@@ -44,7 +44,7 @@ impl Pools {
         self: &Rc<Self>,
         request: &Request<'_>,
         target: &Target,
-    ) -> Result<Rc<Head>, HttpError> {
+    ) -> Result<Rc<RequestHead>, HttpError> {
         let mut by_origin = self.by_origin.borrow_mut();
         if let Some(pool) = by_origin.get_mut(target.origin()) {
             return pool.head(request, target);
@@ -59,11 +59,15 @@ impl Pools {
 }
 
 impl Pool {
-    fn head(&mut self, request: &Request<'_>, target: &Target) -> Result<Rc<Head>, HttpError> {
+    fn head(
+        &mut self,
+        request: &Request<'_>,
+        target: &Target,
+    ) -> Result<Rc<RequestHead>, HttpError> {
         self.used_since_sweep = true;
-        let head = match self.heads.iter().position(|head| head.suits(request, target)) {
+        let head = match self.heads.iter().position(|head| head.matches(request, target)) {
             Some(place) => self.heads.remove(place),
-            None => Rc::new(Head::new(&self.client, request, target)?),
+            None => Rc::new(RequestHead::new(&self.client, request, target)?),
         };
         self.heads.truncate(HEADS_KEPT - 1);
         self.heads.insert(0, head.clone());
@@ -71,7 +75,8 @@ impl Pool {
     }
 }
 
-/// awc looks at an idle socket only when its host is next called, which may be never.
+/// Drops the pools that have not been used for a while. awc itself closes an idle socket only on
+/// the next call to its host, which may never come.
 async fn sweep_until_empty(pools: Weak<Pools>) {
     loop {
         tokio::time::sleep(KEEP_ALIVE).await;

@@ -8,9 +8,9 @@ use tokio::net::TcpStream;
 use url::Url;
 
 use super::HttpError;
-use super::socket::Head;
+use super::socket::ResponseHead;
 use super::target::Login;
-use crate::host::{HostPattern, Site};
+use crate::host::{HostPattern, NormalizedHost};
 use crate::secret::Secret;
 
 /// What `https_proxy`, `http_proxy` and `no_proxy` say. A bad value fails only the calls that need it.
@@ -48,11 +48,11 @@ impl Proxies {
     }
 }
 
-/// A proxy would take these for itself.
+/// Such a URL bypasses the proxy, which would otherwise connect to its own machine.
 fn is_this_machine(url: &Url) -> bool {
-    match Site::of(url) {
-        Site::Name(name) => name.rsplit('.').next() == Some("localhost"),
-        Site::Address(ip) => ip.is_loopback() || ip.is_unspecified(),
+    match NormalizedHost::of(url) {
+        NormalizedHost::Name(name) => name.rsplit('.').next() == Some("localhost"),
+        NormalizedHost::Address(ip) => ip.is_loopback() || ip.is_unspecified(),
     }
 }
 
@@ -80,13 +80,13 @@ impl Exemption {
     }
 
     fn covers(&self, url: &Url) -> bool {
-        match (self, Site::of(url)) {
+        match (self, NormalizedHost::of(url)) {
             (Self::All, _) => true,
             (Self::Hosts(pattern), _) => pattern.matches(url),
-            (Self::Subnet { base, prefix }, Site::Address(ip)) => {
+            (Self::Subnet { base, prefix }, NormalizedHost::Address(ip)) => {
                 common_prefix(*base, ip).is_some_and(|bits| bits >= *prefix)
             }
-            (Self::Subnet { .. }, Site::Name(_)) => false,
+            (Self::Subnet { .. }, NormalizedHost::Name(_)) => false,
         }
     }
 }
@@ -113,7 +113,7 @@ impl Proxy {
         (url.scheme() == "http").then_some(Self { url, token })
     }
 
-    /// Without the credentials.
+    /// The proxy's URL, without the credentials.
     pub(super) fn url(&self) -> &Url {
         &self.url
     }
@@ -130,7 +130,7 @@ impl Proxy {
         // In both TLS and HTTP the client speaks first, so this cannot read into the tunnel.
         let mut answer = Vec::with_capacity(256);
         while tcp.read_buf(&mut answer).await? > 0 {
-            if let Some(head) = Head::parse(&answer)? {
+            if let Some(head) = ResponseHead::parse(&answer)? {
                 return Ok(head.status);
             }
         }

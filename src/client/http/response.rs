@@ -17,7 +17,8 @@ const ERROR_BODY_BYTES: usize = 64 * 1024;
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 const DRAIN_BYTES: usize = 64 * 1024;
 
-/// Not named outright: the type changes when an application turns on awc's compression features.
+/// awc's response type. It is not named directly, because it changes when an application turns on
+/// awc's compression features.
 type Reply = <SendClientRequest as TryFuture>::Ok;
 
 /// Dropping it before its body has ended closes the connection.
@@ -110,7 +111,8 @@ impl Response {
         String::from_utf8_lossy(&body).into_owned()
     }
 
-    /// Reads on to the end, briefly and in the background, so that the connection is reused.
+    /// Reads the rest of the body in the background, within limits, so that the connection can be
+    /// reused.
     pub(crate) fn drain(mut self) {
         if self.discard().now_or_never().is_none() {
             actix_rt::spawn(async move { tokio::time::timeout(DRAIN_TIME, self.discard()).await });

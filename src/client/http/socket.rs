@@ -57,7 +57,7 @@ impl Socket {
     }
 
     fn skip_interim_heads(&mut self) -> io::Result<()> {
-        while let Some(head) = Head::parse(&self.held)? {
+        while let Some(head) = ResponseHead::parse(&self.held)? {
             match head.status {
                 101 => return Err(invalid("the server switched protocols unasked")),
                 100..200 => self.held.advance(head.length),
@@ -131,18 +131,19 @@ impl ActixStream for Socket {
     }
 }
 
-/// True of nearly every reply, which then needs no parsing or copying here.
+/// Whether `bytes` start with a status of 2xx to 5xx. Nearly every reply does, and it then needs no
+/// parsing or copying here.
 fn is_plainly_final(bytes: &[u8]) -> bool {
     matches!(bytes.strip_prefix(b"HTTP/1."), Some([_, b' ', b'2'..=b'5', ..]))
 }
 
 /// The status line and headers of a reply.
-pub(super) struct Head {
+pub(super) struct ResponseHead {
     pub(super) status: u16,
     length: usize,
 }
 
-impl Head {
+impl ResponseHead {
     /// The head that `bytes` start with, or `None` while it is incomplete.
     pub(super) fn parse(bytes: &[u8]) -> io::Result<Option<Self>> {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];

@@ -14,7 +14,7 @@ use super::HttpError;
 use crate::secret::{Secret, keys_in_query, redact};
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
-/// These decide where one message ends and the next begins.
+/// The headers that decide where one HTTP message ends and the next begins. Users cannot set them.
 const FRAMING_HEADERS: [HeaderName; 4] =
     [header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::EXPECT, header::UPGRADE];
 
@@ -29,8 +29,8 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// A user and password in `url` move into an `Authorization` header, and are concealed. So is
-    /// a key in its query.
+    /// A user and password in `url` move into an `Authorization` header. They, and any key in the
+    /// query, are recorded as secrets to mask.
     pub(crate) fn new(mut url: Url) -> Result<Self, HttpError> {
         if !matches!(url.scheme(), "http" | "https") {
             return Err(HttpError::Url("it must start with http:// or https://"));
@@ -77,7 +77,7 @@ impl Target {
         Ok(())
     }
 
-    /// Notes a secret that this server is sent, and so might repeat.
+    /// Records a secret that is sent to this server, so that it is masked if the server repeats it.
     pub(crate) fn conceal(&mut self, secret: Secret) {
         if !self.secrets.contains(&secret) {
             self.secrets.push(secret);
@@ -131,8 +131,9 @@ impl fmt::Debug for Target {
     }
 }
 
-/// The URI that awc sees. It always says `http`, because our connector has already done TLS, and
-/// names no real host, since each client has one origin and awc hashes the name twice a call.
+/// The URI that awc sees. Its scheme is always `http`, because our connector has already done TLS.
+/// Its host is a short dummy, because each client serves one origin and awc hashes the host name
+/// twice for each call.
 fn wire_uri(url: &Url) -> Result<Uri, HttpError> {
     Uri::try_from(format!("http://h{}", &url[Position::BeforePath..Position::AfterQuery]))
         .map_err(|_| HttpError::Url("it is too long, or has a character that HTTP does not allow"))
@@ -149,9 +150,10 @@ pub(super) fn port_of(url: &Url) -> u16 {
 
 /// The user and password of a URL.
 pub(super) struct Login {
-    /// Both, as basic authentication sends them.
+    /// The user and password in base64, as basic authentication sends them.
     pub(super) token: Secret,
-    /// The user, when there is no password: such a user is a key.
+    /// The password. If there is none, this is the user name, which is then likely to be an API
+    /// key.
     password: Secret,
 }
 

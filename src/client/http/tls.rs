@@ -13,13 +13,13 @@ use tokio_rustls::client::TlsStream;
 
 use super::HttpError;
 use super::error::describe;
-use crate::host::Site;
+use crate::host::NormalizedHost;
 
 /// One for the process, so that the roots are read once and every thread can resume a session.
 static SYSTEM: OnceCell<Arc<ClientConfig>> = OnceCell::const_new();
 
 #[derive(Clone)]
-pub(super) enum Trust {
+pub(super) enum TrustRoots {
     /// The system's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`, read on first use.
     System,
     #[cfg(test)]
@@ -38,23 +38,23 @@ enum SetupError {
     Interrupted(#[from] tokio::task::JoinError),
 }
 
-impl Trust {
+impl TrustRoots {
     pub(super) async fn secure(
         &self,
         tcp: TcpStream,
-        site: Site<'_>,
+        host: NormalizedHost<'_>,
         peer: &Arc<str>,
     ) -> Result<TlsStream<TcpStream>, HttpError> {
         let refuse = |cause: String| HttpError::Tls { peer: peer.clone(), cause };
         let config = self.config().await.map_err(|error| refuse(error.to_string()))?;
-        let name = match site {
-            Site::Address(ip) => ServerName::from(ip),
-            Site::Name(name) => {
+        let name = match host {
+            NormalizedHost::Address(ip) => ServerName::from(ip),
+            NormalizedHost::Name(name) => {
                 ServerName::try_from(name.to_owned()).map_err(|error| refuse(error.to_string()))?
             }
         };
         TlsConnector::from(config).connect(name, tcp).await.map_err(|error| match error.kind() {
-            // The verdict of rustls, as opposed to trouble on the network.
+            // This kind means that rustls rejected the handshake. Any other is a network failure.
             io::ErrorKind::InvalidData => refuse(error.to_string()),
             _ => HttpError::Connect { peer: peer.clone(), cause: describe(&error) },
         })
@@ -91,7 +91,8 @@ fn trusting(roots: RootCertStore) -> Result<Arc<ClientConfig>, SetupError> {
     Ok(Arc::new(config))
 }
 
-/// Named outright: left to choose, rustls panics once an application enables a second provider.
+/// The provider is chosen explicitly, because rustls's default choice panics if the application
+/// enables a second one.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
 pub(super) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())

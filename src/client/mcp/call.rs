@@ -1,4 +1,4 @@
-//! One call as its caller sees it: what is asked, who watches, and how long it may take.
+//! The state of one call: its arguments, its observer and its timeout.
 
 use std::cell::Cell;
 use std::pin::Pin;
@@ -14,8 +14,9 @@ use crate::mcp::{Elicitation, ElicitationAnswer, Form};
 use crate::secret::{redact, redact_json};
 
 /// How often a server may ask for input in one call.
-pub(super) const MOST_QUESTIONS: u32 = 32;
-/// Keeps a clock that was stopped just short of its limit from spinning.
+pub(super) const MAX_QUESTIONS: u32 = 32;
+/// The shortest time between checks of a paused timeout. Without it, one that was paused just
+/// before its limit would be checked in a busy loop.
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
@@ -25,7 +26,8 @@ pub(crate) struct ToolCall<'a> {
     pub(crate) arguments: &'a RawValue,
     /// Lets the server recognise a repeat. Sent as `_meta["callboard/stepId"]`.
     pub(crate) step_id: Option<&'a str>,
-    /// For the whole call, handshake included, less the time spent in [`Observer::elicit`].
+    /// The limit for the whole call, handshake included. Time spent in [`Observer::elicit`] does
+    /// not count.
     pub(crate) timeout: Duration,
 }
 
@@ -41,19 +43,20 @@ pub(crate) trait Observer {
 
 impl Observer for () {}
 
-/// What the requests of one call share: its observer, and a clock that stops for questions.
-pub(super) struct Call<'a, O> {
+/// What the requests of one call share: its observer, and a timeout that pauses while a question is
+/// open.
+pub(super) struct CallContext<'a, O> {
     pub(super) observer: &'a O,
     limit: Duration,
     used: Cell<Duration>,
     running_since: Cell<Instant>,
     open_questions: Cell<u32>,
     questions: Cell<u32>,
-    /// Whether the tool may have started, going by what has been sent and heard so far.
+    /// Whether the tool may have started, judging by what has been sent and received so far.
     pub(super) may_have_run: Cell<bool>,
 }
 
-impl<'a, O: Observer> Call<'a, O> {
+impl<'a, O: Observer> CallContext<'a, O> {
     pub(super) fn new(observer: &'a O, limit: Duration) -> Self {
         Self {
             observer,
@@ -66,8 +69,8 @@ impl<'a, O: Observer> Call<'a, O> {
         }
     }
 
-    /// Drives `work` until the call's time is up.
-    pub(super) async fn in_time<T>(
+    /// Runs `work`, and fails if the call's timeout passes first.
+    pub(super) async fn with_timeout<T>(
         &self,
         mut work: Pin<&mut impl Future<Output = Result<T, McpError>>>,
     ) -> Result<T, McpError> {
@@ -93,8 +96,8 @@ impl<'a, O: Observer> Call<'a, O> {
     /// Puts `form` to the observer, and returns the result to send back.
     pub(super) async fn ask(&self, server: &Server, form: &Form) -> Result<Value, McpError> {
         self.questions.update(|asked| asked + 1);
-        if self.questions.get() > MOST_QUESTIONS {
-            return Err(Cause::EndlessQuestions(MOST_QUESTIONS).unknown());
+        if self.questions.get() > MAX_QUESTIONS {
+            return Err(Cause::EndlessQuestions(MAX_QUESTIONS).unknown());
         }
         let mut schema = form.requested_schema.clone();
         redact_json(&mut schema, server.secrets());

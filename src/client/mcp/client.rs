@@ -8,28 +8,30 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, Shared, WeakShared};
-use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
 
-use super::call::{Call, Observer, ToolCall};
+use super::call::{CallContext, Observer, ToolCall};
 use super::error::{Cause, McpError, Outcome};
-use super::session::{Dialer, Session};
+use super::session::{Connector, Session};
 use super::{Connection, handshake};
 use crate::client::http::Http;
 use crate::mcp::outgoing::Identity;
 use crate::mcp::{McpTool, ToolResult};
 
-/// A stream of short-lived callers could otherwise keep a hung handshake alive for ever.
+/// The least time that a handshake is given. It needs a limit of its own because callers share it,
+/// so a series of overlapping callers could keep a hung one alive for ever.
 const SHORTEST_HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
-/// Longer than either link takes to wind down.
+/// Longer than either transport takes to shut down.
 pub(super) const CLOSE_WAIT: Duration = Duration::from_secs(4);
 
 type Handshake = LocalBoxFuture<'static, Result<Rc<Session>, McpError>>;
 
 #[derive(Default)]
-enum Slot {
+enum SessionSlot {
     #[default]
     Empty,
-    /// Whoever waits for it drives it, so it lasts until the last of them gives up.
+    /// A handshake in progress. The callers that wait for it poll it, so it is dropped when the
+    /// last of them gives up.
     Opening(WeakShared<Handshake>),
     Open(Rc<Session>),
 }
@@ -37,50 +39,50 @@ enum Slot {
 /// Connects on first use. Clones share the session, which ends when the last is dropped.
 #[derive(Clone)]
 pub(crate) struct McpClient {
-    dialer: Rc<Dialer>,
-    slot: Rc<RefCell<Slot>>,
+    connector: Rc<Connector>,
+    slot: Rc<RefCell<SessionSlot>>,
 }
 
 impl McpClient {
     #[cfg(test)]
     pub(crate) fn new(http: Http, connection: Connection, max_reply_bytes: usize) -> Self {
-        Self::tracked(http, Arc::new(connection), max_reply_bytes, watch::Sender::new(()))
+        Self::tracked(http, Arc::new(connection), max_reply_bytes, TaskTracker::new())
     }
 
     pub(super) fn tracked(
         http: Http,
         connection: Arc<Connection>,
         max_reply_bytes: usize,
-        tasks: watch::Sender<()>,
+        tasks: TaskTracker,
     ) -> Self {
         let identity =
             Identity { version: env!("CARGO_PKG_VERSION"), elicitation: connection.elicitation };
-        let dialer = Rc::new(Dialer { http, connection, identity, max_reply_bytes, tasks });
-        Self { dialer, slot: Rc::default() }
+        let connector = Rc::new(Connector { http, connection, identity, max_reply_bytes, tasks });
+        Self { connector, slot: Rc::default() }
     }
 
     /// Sets the version in `clientInfo`, which is otherwise the crate's.
     pub(crate) fn with_client_version(mut self, version: &'static str) -> Self {
-        Rc::make_mut(&mut self.dialer).identity.version = version;
+        Rc::make_mut(&mut self.connector).identity.version = version;
         self
     }
 
     /// The revision in use, while a session is held.
     #[cfg(test)]
     pub(crate) fn protocol_version(&self) -> Option<crate::mcp::ProtocolVersion> {
-        self.held().map(|session| session.board.version.get())
+        self.current().map(|session| session.router.version.get())
     }
 
     /// The id of the session that is held, if the server issued one. Do not log it.
     #[cfg(test)]
     pub(crate) fn session_id(&self) -> Option<String> {
-        self.held()?.http.as_ref()?.session_id()
+        self.current()?.http.as_ref()?.session_id()
     }
 
     /// Listing runs no tool, so a failure's outcome is never [`Outcome::Unknown`].
     pub(crate) async fn list_tools(&self, timeout: Duration) -> Result<Vec<McpTool>, McpError> {
         let list = self.with_session(timeout, async |session| session.list_tools().await);
-        let listed = Call::new(&(), timeout).in_time(pin!(list)).await;
+        let listed = CallContext::new(&(), timeout).with_timeout(pin!(list)).await;
         listed.map_err(|error| match error.outcome() {
             Outcome::Unknown => error.with(Outcome::NeverRan),
             _ => error,
@@ -93,25 +95,27 @@ impl McpClient {
         tool: ToolCall<'_>,
         observer: &impl Observer,
     ) -> Result<ToolResult, McpError> {
-        let call = Call::new(observer, tool.timeout);
+        let call = CallContext::new(observer, tool.timeout);
         let work = async |session: &Session| session.call_tool(tool, &call).await;
-        call.in_time(pin!(self.with_session(tool.timeout, work))).await
+        call.with_timeout(pin!(self.with_session(tool.timeout, work))).await
     }
 
     /// Cancels the calls in flight and ends the session, waiting a few seconds at most.
     #[cfg(test)]
     pub(crate) async fn close(&self) {
-        self.hang_up();
-        tokio::time::timeout(CLOSE_WAIT, self.dialer.tasks.closed()).await.ok();
+        self.disconnect();
+        self.connector.tasks.close();
+        tokio::time::timeout(CLOSE_WAIT, self.connector.tasks.wait()).await.ok();
     }
 
-    pub(super) fn hang_up(&self) {
-        if let Slot::Open(session) = self.slot.take() {
-            session.board.abandon_all(&Cause::Closed.unknown());
+    pub(super) fn disconnect(&self) {
+        if let SessionSlot::Open(session) = self.slot.take() {
+            session.router.abandon_all(&Cause::Closed.unknown());
         }
     }
 
-    /// Does `work`, and once more on a new session if it never ran because the old one was gone.
+    /// Runs `work` on the current session. If it never ran because the server had dropped that
+    /// session, it is tried once more on a new one.
     async fn with_session<T>(
         &self,
         timeout: Duration,
@@ -119,14 +123,14 @@ impl McpClient {
     ) -> Result<T, McpError> {
         let mut renewed = false;
         loop {
-            let session = match self.held() {
-                Some(session) if !session.take_suspicion() => session,
+            let session = match self.current() {
+                Some(session) if !session.take_needs_health_check() => session,
                 // Boxed, to keep the future of a warm call small.
                 suspect => Box::pin(self.replace(suspect, timeout)).await?,
             };
             let result = work(&session).await;
             let Err(error) = &result else { return result };
-            if error.casts_doubt_on_session() {
+            if error.invalidates_session() {
                 self.forget(&session);
             }
             if !error.is_stale() || std::mem::replace(&mut renewed, true) {
@@ -135,21 +139,22 @@ impl McpClient {
         }
     }
 
-    fn held(&self) -> Option<Rc<Session>> {
+    fn current(&self) -> Option<Rc<Session>> {
         match &*self.slot.borrow() {
-            Slot::Open(session) if !session.board.is_retired() => Some(session.clone()),
+            SessionSlot::Open(session) if !session.router.is_retired() => Some(session.clone()),
             _ => None,
         }
     }
 
-    /// Another call may have replaced `session` already, and its successor must stay.
+    /// Drops `session` if it is still the current one. Another call may have replaced it already.
     fn forget(&self, session: &Rc<Session>) {
-        if self.held().is_some_and(|held| Rc::ptr_eq(&held, session)) {
+        if self.current().is_some_and(|current| Rc::ptr_eq(&current, session)) {
             self.slot.take();
         }
     }
 
-    /// Opens a session, unless the `suspect` one turns out to be in good health.
+    /// Opens a new session. If `suspect` is given and passes a health check, that one is kept
+    /// instead.
     async fn replace(
         &self,
         suspect: Option<Rc<Session>>,
@@ -158,36 +163,36 @@ impl McpClient {
         if let Some(session) = suspect
             && !session.responds(timeout).await
         {
-            log::warn!("MCP server {} no longer answers; restarting it", session.board.server());
+            log::warn!("MCP server {} no longer answers; restarting it", session.router.server());
             self.forget(&session);
         }
-        if let Some(session) = self.held() {
+        if let Some(session) = self.current() {
             return Ok(session);
         }
         let handshake = self.opening().unwrap_or_else(|| self.start_opening(timeout));
         let opened = handshake.clone().await;
         if self.opening().is_some_and(|current| current.ptr_eq(&handshake)) {
-            self.slot.replace(opened.clone().map_or(Slot::Empty, Slot::Open));
+            self.slot.replace(opened.clone().map_or(SessionSlot::Empty, SessionSlot::Open));
         }
         opened
     }
 
     fn opening(&self) -> Option<Shared<Handshake>> {
         match &*self.slot.borrow() {
-            Slot::Opening(handshake) => handshake.upgrade(),
+            SessionSlot::Opening(handshake) => handshake.upgrade(),
             _ => None,
         }
     }
 
     fn start_opening(&self, timeout: Duration) -> Shared<Handshake> {
-        let dialer = self.dialer.clone();
+        let connector = self.connector.clone();
         let handshake = async move {
-            let clock = Call::new(&(), timeout.max(SHORTEST_HANDSHAKE_LIMIT));
-            let opened = clock.in_time(pin!(handshake::open(&dialer, timeout))).await;
+            let clock = CallContext::new(&(), timeout.max(SHORTEST_HANDSHAKE_LIMIT));
+            let opened = clock.with_timeout(pin!(handshake::open(&connector, timeout))).await;
             opened.map(Rc::new).map_err(|error| error.with(Outcome::NeverRan))
         };
         let handshake = handshake.boxed_local().shared();
-        self.slot.replace(handshake.downgrade().map_or(Slot::Empty, Slot::Opening));
+        self.slot.replace(handshake.downgrade().map_or(SessionSlot::Empty, SessionSlot::Opening));
         handshake
     }
 }

@@ -1,4 +1,4 @@
-//! Which server to talk to, and on what terms.
+//! Which server to talk to, and with which protocol options.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ const EXCERPT_BYTES: usize = 500;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Server {
     Http(Target),
-    /// A program to start, without a shell. `secrets` are masked in whatever it says.
+    /// A program to start, without a shell. `secrets` are masked in its output.
     Stdio {
         command: String,
         args: Vec<String>,

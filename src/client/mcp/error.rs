@@ -6,7 +6,7 @@ use humantime::format_duration;
 
 use crate::client::http::HttpError;
 use crate::framing::FramingError;
-use crate::mcp::headers::MarkError;
+use crate::mcp::headers::ParamHeaderError;
 use crate::mcp::incoming::RpcError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub(crate) enum Outcome {
     Unknown,
 }
 
-/// Displays the bare cause, with the server's secrets masked.
+/// Why a call failed. It displays only the cause, with the server's secrets masked.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{cause}")]
 pub(crate) struct McpError {
@@ -51,7 +51,7 @@ pub(super) enum Cause {
     #[error("MCP handshake failed: {0}")]
     Version(String),
     #[error("MCP tool '{tool}' cannot be called: {fault}")]
-    UnusableTool { tool: String, fault: MarkError },
+    UnusableTool { tool: String, fault: ParamHeaderError },
     #[error("MCP request cannot be encoded: {0}")]
     Encoding(String),
     #[error("MCP server '{command}' cannot be started: {reason}")]
@@ -91,7 +91,7 @@ impl McpError {
         }
     }
 
-    /// Whether a server's process was gone before it could be asked.
+    /// Whether the server's process failed to start, or exited before the request was sent.
     pub(crate) fn could_not_start(&self) -> bool {
         self.outcome == Outcome::NeverRan
             && matches!(*self.cause, Cause::Spawn { .. } | Cause::Stopped { .. })
@@ -117,13 +117,15 @@ impl McpError {
         Self { outcome, stale: false, ..self }
     }
 
-    /// Marks a request that never ran because its session was gone, so that a new one may serve it.
+    /// Marks a request that never ran because its session was gone, so it can be retried on a new
+    /// one.
     pub(super) fn stale(self) -> Self {
         Self { outcome: Outcome::NeverRan, stale: true, ..self }
     }
 
-    /// A 400 need not mean that the session is gone, but keeping it could fail every call.
-    pub(super) fn casts_doubt_on_session(&self) -> bool {
+    /// Whether to stop using the session. A 400 does not prove that the session is gone, but if it
+    /// is, keeping it would fail every later call.
+    pub(super) fn invalidates_session(&self) -> bool {
         let bad_request = self.status() == Some(400);
         self.stale
             || bad_request && self.rpc().is_none_or(|rpc| rpc.code != RpcError::INVALID_PARAMS)

@@ -1,4 +1,5 @@
-//! Opening a session: finding out which era the server belongs to, and greeting it if need be.
+//! Opens a session: finds out which protocol revision the server speaks, and sends `initialize` if
+//! that revision has a handshake.
 
 use std::time::Duration;
 
@@ -6,13 +7,14 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::error::{Cause, McpError, Outcome};
-use super::session::{Dialer, Session};
+use super::session::{Connector, Session};
 use crate::mcp::outgoing::{INITIALIZED, Request};
 use crate::mcp::version::{after_discovery, demanded_by};
 use crate::mcp::{ProtocolVersion, VersionChoice};
 
-/// How long silence on stdio is waited out. Giving up early on a slow modern server is harmless:
-/// it then either accepts `initialize` or names the revision that it wants.
+/// How long to wait for a stdio server to answer `server/discover`. Giving up early on a slow
+/// modern server is harmless: it then either accepts `initialize` or names the revision that it
+/// wants.
 const PROBE_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize)]
@@ -21,30 +23,33 @@ struct Greeting {
     protocol_version: Option<String>,
 }
 
-/// `patience` is how long the caller that needs the session will wait in all.
-pub(super) async fn open(dialer: &Dialer, patience: Duration) -> Result<Session, McpError> {
-    let choice = dialer.connection.version;
-    let mut session = Session::start(dialer)?;
+/// Opens a session. Detecting the revision may take up to a third of `call_timeout`.
+pub(super) async fn open(
+    connector: &Connector,
+    call_timeout: Duration,
+) -> Result<Session, McpError> {
+    let choice = connector.connection.version;
+    let mut session = Session::start(connector)?;
     let version = match choice {
         VersionChoice::Pinned(version) | VersionChoice::Offer(version) => version,
-        VersionChoice::Detect => probe(&session, patience / 3).await?,
+        VersionChoice::Detect => probe(&session, call_timeout / 3).await?,
     };
-    let mut agreed = agree(&session, version, choice).await;
-    if agreed.is_err() && session.board.is_retired() && choice == VersionChoice::Detect {
+    let mut agreed = negotiate(&session, version, choice).await;
+    if agreed.is_err() && session.router.is_retired() && choice == VersionChoice::Detect {
         // Some legacy programs exit when their first message is not `initialize`.
-        session = Session::start(dialer)?;
-        agreed = agree(&session, version, choice).await;
+        session = Session::start(connector)?;
+        agreed = negotiate(&session, version, choice).await;
     }
     if let Err(error) = agreed {
         let demanded = error.rpc().and_then(demanded_by);
         let other = demanded.filter(|&other| other != version && choice.accepts(other));
-        agree(&session, other.ok_or(error)?, choice).await?;
+        negotiate(&session, other.ok_or(error)?, choice).await?;
     }
-    log::debug!("MCP server {} speaks {}", session.board.server(), session.board.version.get());
+    log::debug!("MCP server {} speaks {}", session.router.server(), session.router.version.get());
     Ok(session)
 }
 
-/// Asks with `server/discover`, which no server can mistake for something with side effects.
+/// Detects the revision with `server/discover`, which has no side effects on any server.
 async fn probe(session: &Session, longest: Duration) -> Result<ProtocolVersion, McpError> {
     let wait = if session.http.is_some() { longest } else { PROBE_WAIT.min(longest) };
     let error = match timeout(wait, session.query(Request::Discover)).await {
@@ -56,7 +61,7 @@ async fn probe(session: &Session, longest: Duration) -> Result<ProtocolVersion, 
     match *error.cause {
         // A plain legacy server may crash on a method that it does not know.
         Cause::Transport { .. } if hung_up => Ok(ProtocolVersion::NEWEST_LEGACY),
-        // These say nothing about the era.
+        // These failures say nothing about which revision the server speaks.
         Cause::Status { status: 401 | 403 | 408 | 429 | 502.., .. }
         | Cause::Transport { .. }
         | Cause::TooLarge(_) => Err(error),
@@ -64,21 +69,21 @@ async fn probe(session: &Session, longest: Duration) -> Result<ProtocolVersion, 
     }
 }
 
-async fn agree(
+async fn negotiate(
     session: &Session,
     offer: ProtocolVersion,
     choice: VersionChoice,
 ) -> Result<(), McpError> {
-    let board = &session.board;
-    board.version.set(offer);
+    let router = &session.router;
+    router.version.set(offer);
     if offer.is_modern() {
         return Ok(());
     }
-    let greeting: Greeting = session.query(Request::Initialize).await?;
-    let refused = |reason: String| Cause::Version(board.server().excerpt(&reason)).never_ran();
-    let version = match greeting.protocol_version.as_deref() {
+    let initialized: Greeting = session.query(Request::Initialize).await?;
+    let refused = |reason: String| Cause::Version(router.server().excerpt(&reason)).never_ran();
+    let version = match initialized.protocol_version.as_deref() {
         None => Ok(offer),
-        // Tools are listed and called in the same way as in the revision after it.
+        // 2024-11-05 lists and calls tools in the same way as 2025-03-26, so it is treated as that.
         Some("2024-11-05") if !matches!(choice, VersionChoice::Pinned(_)) => {
             Ok(ProtocolVersion::V2025_03_26)
         }
@@ -88,10 +93,10 @@ async fn agree(
     if !choice.accepts(version) {
         return Err(refused(format!("protocolVersion is {offer}, but the server chose {version}")));
     }
-    board.version.set(version);
+    router.version.set(version);
     match &session.http {
-        Some(link) => link.begin().await?,
-        None => board.notify(INITIALIZED.into()),
+        Some(transport) => transport.begin().await?,
+        None => router.notify(INITIALIZED.into()),
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Sessions that belong to one holder, for servers that keep a conversation in them.
+//! Sessions that are not shared, for servers that keep a conversation's state in the session.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -6,33 +6,35 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Connection, McpClient};
 
-/// A claim on a session of one's own, which ends when the last clone is dropped. Unlike a client,
-/// it can cross threads.
+/// The right to a private session, which ends when the last clone is dropped. Unlike a client, it
+/// can be sent between threads.
 #[derive(Clone)]
 pub(crate) struct Lease {
     id: u64,
-    held: watch::Sender<()>,
+    /// Cancels its token when the last clone of the lease is dropped.
+    guard: Arc<DropGuard>,
 }
 
 impl Default for Lease {
     fn default() -> Self {
         static LEASES: AtomicU64 = AtomicU64::new(0);
-        Self { id: LEASES.fetch_add(1, Ordering::Relaxed), held: watch::Sender::new(()) }
+        let guard = Arc::new(CancellationToken::new().drop_guard());
+        Self { id: LEASES.fetch_add(1, Ordering::Relaxed), guard }
     }
 }
 
 type Leased = Option<(Arc<Connection>, McpClient)>;
 
-/// Each lease that is held, with its client.
+/// The client of each live lease, by the lease's id.
 #[derive(Default)]
 pub(super) struct Leases(Rc<RefCell<HashMap<u64, Leased>>>);
 
 impl Leases {
-    /// The client of `lease`, made anew if there is none for this `connection`.
+    /// The client of `lease`. A new one is made if it has none, or has one for another connection.
     pub(super) fn client(
         &self,
         lease: &Lease,
@@ -59,10 +61,9 @@ impl Leases {
     fn forget_when_dropped(&self, lease: &Lease) {
         let leases = self.0.clone();
         let id = lease.id;
-        let mut held = lease.held.subscribe();
+        let dropped = lease.guard.token().clone();
         actix_rt::spawn(async move {
-            // Nothing is ever sent, so this waits for the last sender to go.
-            held.changed().await.ok();
+            dropped.cancelled().await;
             leases.borrow_mut().remove(&id);
         });
     }

@@ -1,8 +1,8 @@
 //! A client for the tools of MCP servers, over HTTP and stdio.
 //!
 //! An [`McpClient`] holds at most one `Session`, which it opens on first use and replaces when it
-//! goes stale. A session sends requests over its link (`http` or `stdio`), and whatever comes back
-//! passes through its `Switchboard` to the request that it belongs to.
+//! goes stale. A session sends requests over its transport (`http` or `stdio`), and whatever comes back
+//! passes through its `RequestRouter` to the request that it belongs to.
 
 mod call;
 mod client;
@@ -13,9 +13,9 @@ mod http;
 mod lease;
 mod pool;
 mod process;
+mod request_router;
 mod session;
 mod stdio;
-mod switchboard;
 #[cfg(test)]
 mod tests;
 mod tools;

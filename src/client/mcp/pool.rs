@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use lru::LruCache;
-use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
 
 use super::client::CLOSE_WAIT;
 use super::lease::{Lease, Leases};
@@ -20,8 +20,9 @@ pub(crate) struct McpPool {
     max_reply_bytes: usize,
     clients: RefCell<LruCache<Arc<Connection>, McpClient>>,
     leases: Leases,
-    /// Shared by all clients, so that closing also waits for those that have left.
-    tasks: watch::Sender<()>,
+    /// The background tasks of every client's session, so that `close` also waits for clients that
+    /// have been evicted.
+    tasks: TaskTracker,
 }
 
 impl McpPool {
@@ -32,13 +33,13 @@ impl McpPool {
             max_reply_bytes,
             clients,
             leases: Leases::default(),
-            tasks: watch::Sender::new(()),
+            tasks: TaskTracker::new(),
         }
     }
 
-    /// The pool closes its clients; their users just drop them.
+    /// The shared client for `connection`. The caller just drops it: the pool ends its session.
     pub(crate) fn client(&self, connection: &Arc<Connection>) -> McpClient {
-        // Most calls are to the server of the one before, and hashing a connection is not free.
+        // Most calls go to the same server as the one before, so try that before hashing.
         if let Some((latest, client)) = self.clients.borrow().iter().next()
             && Arc::ptr_eq(latest, connection)
         {
@@ -52,7 +53,7 @@ impl McpPool {
         self.clients.borrow_mut().get_or_insert(connection.clone(), connect).clone()
     }
 
-    /// A client that only the holders of `lease` use, and that gives `version` as its own.
+    /// A client that only the holders of `lease` use. It sends `version` in its `clientInfo`.
     pub(crate) fn leased(&self, lease: &Lease, to: Connection, version: &'static str) -> McpClient {
         self.leases.client(lease, to, |to| {
             McpClient::tracked(self.http.clone(), to, self.max_reply_bytes, self.tasks.clone())
@@ -68,8 +69,9 @@ impl McpPool {
 
     /// Ends every session, waiting a few seconds at most.
     pub(crate) async fn close(&self) {
-        self.clients.borrow().iter().for_each(|(_, client)| client.hang_up());
+        self.clients.borrow().iter().for_each(|(_, client)| client.disconnect());
         self.reset();
-        tokio::time::timeout(CLOSE_WAIT, self.tasks.closed()).await.ok();
+        self.tasks.close();
+        tokio::time::timeout(CLOSE_WAIT, self.tasks.wait()).await.ok();
     }
 }

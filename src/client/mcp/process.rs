@@ -10,7 +10,8 @@ use tokio::time::timeout;
 /// How long a server gets to exit, before and after it is asked to.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// What programs need in order to run at all. Our keys are none of a server's business.
+/// The environment variables that a server inherits: only those that programs need in order to run,
+/// so that it does not get our keys.
 #[cfg(unix)]
 const INHERITED: &[&str] =
     &["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
@@ -39,7 +40,7 @@ pub(super) struct Pipes {
 /// Dropping it kills the process and, on Unix, whatever that started.
 pub(super) struct Process {
     child: Child,
-    group: Group,
+    group: ProcessGroup,
 }
 
 impl Process {
@@ -55,7 +56,7 @@ impl Process {
         #[cfg(unix)]
         command.process_group(0);
         let mut child = command.kill_on_drop(true).spawn()?;
-        let group = Group::led_by(&child);
+        let group = ProcessGroup::led_by(&child);
         match (child.stdin.take(), child.stdout.take(), child.stderr.take()) {
             (Some(stdin), Some(stdout), Some(stderr)) => {
                 Ok((Self { child, group }, Pipes { stdin, stdout, stderr }))
@@ -82,10 +83,10 @@ impl Process {
 
 /// Launchers such as `npx` run the real server as their child, so signals go to the whole group.
 #[cfg(unix)]
-struct Group(Option<rustix::process::Pid>);
+struct ProcessGroup(Option<rustix::process::Pid>);
 
 #[cfg(unix)]
-impl Group {
+impl ProcessGroup {
     fn led_by(child: &Child) -> Self {
         Self(child.id().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?)))
     }
@@ -96,25 +97,25 @@ impl Group {
 
     fn signal(&self, signal: rustix::process::Signal) {
         if let Some(leader) = self.0 {
-            // It fails when the group is already gone, which is what we are after.
+            // This fails if the group has already exited, which is fine.
             rustix::process::kill_process_group(leader, signal).ok();
         }
     }
 }
 
 #[cfg(unix)]
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.signal(rustix::process::Signal::KILL);
     }
 }
 
-/// Elsewhere there is no polite signal, and only the process itself is killed.
+/// Other systems have no `SIGTERM` or process groups, so only the process itself is killed.
 #[cfg(not(unix))]
-struct Group;
+struct ProcessGroup;
 
 #[cfg(not(unix))]
-impl Group {
+impl ProcessGroup {
     fn led_by(_: &Child) -> Self {
         Self
     }

@@ -1,4 +1,4 @@
-//! A live link to one server, and the life of a request on it.
+//! An open session with one server, and how a request is sent, awaited and cancelled on it.
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -11,72 +11,82 @@ use futures_util::stream::FuturesUnordered;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
 
-use super::call::{Call, Observer};
+use super::call::{CallContext, Observer};
 use super::error::{Cause, McpError, Outcome};
-use super::http::{Header, HttpLink};
+use super::http::{Header, HttpTransport};
 use super::process::Process;
-use super::switchboard::{Event, Reply, RequestKind, Switchboard};
-use super::tools::Marks;
+use super::request_router::{Reply, RequestEvent, RequestKind, RequestRouter};
+use super::tools::ParamHeaderCache;
 use super::{Connection, Server, stdio};
 use crate::client::http::Http;
 use crate::mcp::Form;
 use crate::mcp::outgoing::{Identity, Request};
 use crate::secret::redact;
 
-const HEALTH_CHECK: Duration = Duration::from_secs(2);
+const HEALTH_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// All that it takes to open a session.
+/// Everything that is needed to open a session.
 #[derive(Clone)]
-pub(super) struct Dialer {
+pub(super) struct Connector {
     pub(super) http: Http,
     pub(super) connection: Arc<Connection>,
     pub(super) identity: Identity,
     pub(super) max_reply_bytes: usize,
-    /// Each session's background task holds a receiver until it has cleaned up.
-    pub(super) tasks: watch::Sender<()>,
+    /// Tracks each session's background task, so that closing can wait for it to clean up.
+    pub(super) tasks: TaskTracker,
 }
 
 /// Dropping it ends the session in the background: with `DELETE`, or by stopping the process.
 pub(super) struct Session {
-    pub(super) board: Rc<Switchboard>,
-    /// `None` for stdio, where everything goes through the switchboard's outbox.
-    pub(super) http: Option<Rc<HttpLink>>,
-    pub(super) marks: Marks,
+    pub(super) router: Rc<RequestRouter>,
+    /// `None` for stdio, where everything goes through the router's outbox.
+    pub(super) http: Option<Rc<HttpTransport>>,
+    pub(super) param_headers: ParamHeaderCache,
     identity: Identity,
-    /// A request went unanswered, so the server may be stuck.
-    suspect: Cell<bool>,
+    /// Set when a request was dropped without a reply, since the server may be stuck.
+    needs_health_check: Cell<bool>,
 }
 
 impl Session {
-    /// Sets up the link. Nothing is sent yet.
-    pub(super) fn start(dialer: &Dialer) -> Result<Self, McpError> {
-        let (board, outbox) = Switchboard::new(dialer.connection.clone(), dialer.max_reply_bytes);
-        let board = Rc::new(board);
-        let task = dialer.tasks.subscribe();
-        let http = match &dialer.connection.server {
+    /// Sets up the transport. Nothing is sent yet.
+    pub(super) fn start(connector: &Connector) -> Result<Self, McpError> {
+        let (router, outbox) =
+            RequestRouter::new(connector.connection.clone(), connector.max_reply_bytes);
+        let router = Rc::new(router);
+        let http = match &connector.connection.server {
             Server::Http(target) => {
-                let link =
-                    Rc::new(HttpLink::new(dialer.http.clone(), target.clone(), board.clone()));
-                spawn_tracked(link.clone().run(outbox), task);
-                Some(link)
+                let transport = Rc::new(HttpTransport::new(
+                    connector.http.clone(),
+                    target.clone(),
+                    router.clone(),
+                ));
+                actix_rt::spawn(connector.tasks.track_future(transport.clone().run(outbox)));
+                Some(transport)
             }
             Server::Stdio { command, args, env, .. } => {
                 let (process, pipes) = Process::spawn(command, args, env).map_err(|error| {
-                    let command = board.server().to_string();
+                    let command = router.server().to_string();
                     let mut reason = error.to_string();
                     if error.kind() == std::io::ErrorKind::NotFound && command.contains(' ') {
                         reason += "; command is the program alone, and its arguments go in args";
                     }
                     Cause::Spawn { command, reason }.never_ran()
                 })?;
-                spawn_tracked(stdio::run(process, pipes, board.clone(), outbox), task);
+                actix_rt::spawn(connector.tasks.track_future(stdio::run(
+                    process,
+                    pipes,
+                    router.clone(),
+                    outbox,
+                )));
                 None
             }
         };
-        let (marks, suspect) = Default::default();
-        Ok(Self { board, http, marks, identity: dialer.identity, suspect })
+        let param_headers = ParamHeaderCache::default();
+        let needs_health_check = Cell::new(false);
+        Ok(Self { router, http, param_headers, identity: connector.identity, needs_health_check })
     }
 
     /// Sends a request that has no side effects, and decodes its result.
@@ -88,26 +98,27 @@ impl Session {
     }
 
     pub(super) async fn query_raw(&self, request: Request<'_>) -> Reply {
-        self.request(request, Vec::new(), &Call::new(&(), Duration::MAX)).await
+        self.request(request, Vec::new(), &CallContext::new(&(), Duration::MAX)).await
     }
 
     pub(super) fn decode<T: DeserializeOwned>(&self, result: Value) -> Result<T, McpError> {
-        T::deserialize(result).map_err(|error| self.board.invalid(error))
+        T::deserialize(result).map_err(|error| self.router.invalid(error))
     }
 
-    /// Sends a request and attends to it until its reply. Dropping the future cancels it.
+    /// Sends a request, and handles its progress and questions until the reply comes. Dropping the
+    /// future cancels the request.
     pub(super) async fn request(
         &self,
         request: Request<'_>,
         headers: Vec<Header>,
-        call: &Call<'_, impl Observer>,
+        call: &CallContext<'_, impl Observer>,
     ) -> Reply {
         let kind = match request {
             Request::Discover | Request::Initialize => RequestKind::Handshake,
             Request::Ping | Request::ListTools { .. } => RequestKind::Query,
             Request::CallTool { .. } => RequestKind::ToolCall,
         };
-        let (id, mut events) = self.board.open(kind)?;
+        let (id, mut events) = self.router.open(kind)?;
         let _cancel = CancelOnDrop { session: self, id, kind };
         if kind == RequestKind::ToolCall {
             call.may_have_run.set(true);
@@ -119,12 +130,12 @@ impl Session {
             tokio::select! {
                 biased;
                 Some(event) = events.recv() => match event {
-                    Event::Reply(reply) => return reply,
-                    Event::Question(asked, form, withdrawn) => {
-                        questions.get_or_insert_default().push(self.relay(id, asked, form, withdrawn, call));
+                    RequestEvent::Reply(reply) => return reply,
+                    RequestEvent::Question(asked, form, withdrawn) => {
+                        questions.get_or_insert_default().push(self.answer_question(id, asked, form, withdrawn, call));
                     }
-                    Event::Progress(message) => {
-                        let secrets = self.board.server().secrets();
+                    RequestEvent::Progress(message) => {
+                        let secrets = self.router.server().secrets();
                         let message = message.as_deref().map(|message| redact(message, secrets));
                         call.observer.progress(message.as_deref());
                     }
@@ -132,9 +143,9 @@ impl Session {
                 result = &mut transfer, if !transferred => {
                     transferred = true;
                     match result {
-                        // Losing the connection does not tell a server with sessions to stop.
-                        Err(error) if error.outcome() == Outcome::Unknown => self.board.abandon(id, error),
-                        Err(error) => self.board.settle(id, Err(error)),
+                        // The server may still be working on the request, so cancel it explicitly.
+                        Err(error) if error.outcome() == Outcome::Unknown => self.router.abandon(id, error),
+                        Err(error) => self.router.settle(id, Err(error)),
                         Ok(()) => {}
                     }
                 }
@@ -150,59 +161,53 @@ impl Session {
         request: Request<'_>,
         headers: Vec<Header>,
     ) -> Result<(), McpError> {
-        let body = request.encode(id, self.board.version.get(), self.identity);
+        let body = request.encode(id, self.router.version.get(), self.identity);
         let body = body.map_err(|error| Cause::Encoding(error.to_string()).never_ran())?.into();
         match &self.http {
-            Some(link) => link.exchange(id, request, headers, body).await?,
-            None => self.board.enqueue(id, body).await,
+            Some(transport) => transport.exchange(id, request, headers, body).await?,
+            None => self.router.enqueue(id, body).await,
         }
         Ok(())
     }
 
     /// Has the observer answer the server's request `asked`, which came up during our request `id`.
-    async fn relay(
+    async fn answer_question(
         &self,
         id: u64,
         asked: Box<RawValue>,
         form: Box<Form>,
         withdrawn: oneshot::Receiver<()>,
-        call: &Call<'_, impl Observer>,
+        call: &CallContext<'_, impl Observer>,
     ) {
         tokio::select! {
             biased;
             _ = withdrawn => {}
-            answered = call.ask(self.board.server(), &form) => match answered {
-                Ok(result) => self.board.answer(&asked, &result),
-                Err(error) => self.board.abandon(id, error),
+            answered = call.ask(self.router.server(), &form) => match answered {
+                Ok(result) => self.router.answer(&asked, &result),
+                Err(error) => self.router.abandon(id, error),
             },
         }
     }
 
-    /// Whether the next call should first check [`Self::responds`]. Says so only once.
-    pub(super) fn take_suspicion(&self) -> bool {
-        self.suspect.take()
+    /// Whether the next call should first check [`Self::responds`]. It clears the flag.
+    pub(super) fn take_needs_health_check(&self) -> bool {
+        self.needs_health_check.take()
     }
 
-    /// Any answer will do, even an error.
+    /// A health check: whether the server answers at all. An error counts as an answer.
     pub(super) async fn responds(&self, timeout: Duration) -> bool {
-        let modern = self.board.version.get().is_modern();
+        let modern = self.router.version.get().is_modern();
         let check = self.query_raw(if modern { Request::Discover } else { Request::Ping });
-        let answered = tokio::time::timeout(HEALTH_CHECK.min(timeout / 2), check).await.is_ok();
-        answered && !self.board.is_retired()
+        let answered =
+            tokio::time::timeout(HEALTH_CHECK_TIMEOUT.min(timeout / 2), check).await.is_ok();
+        answered && !self.router.is_retired()
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.board.retire();
+        self.router.retire();
     }
-}
-
-fn spawn_tracked(work: impl Future<Output = ()> + 'static, task: watch::Receiver<()>) {
-    actix_rt::spawn(async move {
-        work.await;
-        drop(task);
-    });
 }
 
 struct CancelOnDrop<'a> {
@@ -213,12 +218,12 @@ struct CancelOnDrop<'a> {
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        let Session { board, http, suspect, .. } = self.session;
-        if board.is_waiting(self.id) {
-            board.abandon(self.id, Cause::Closed.unknown());
-            // Only a process of our own can be replaced.
+        let Session { router, http, needs_health_check, .. } = self.session;
+        if router.is_waiting(self.id) {
+            router.abandon(self.id, Cause::Closed.unknown());
+            // Only a stdio server can be restarted, so only that gets a health check.
             if http.is_none() && self.kind != RequestKind::Handshake {
-                suspect.set(true);
+                needs_health_check.set(true);
             }
         }
     }

@@ -15,63 +15,65 @@ use tokio::time::timeout;
 use super::Server;
 use super::error::Cause;
 use super::process::{Pipes, Process};
-use super::switchboard::{Outbox, Outgoing, Switchboard};
+use super::request_router::{Outbox, Outgoing, RequestRouter};
 use crate::framing::{FramingError, LineDecoder};
-use crate::mcp::incoming::addressee;
+use crate::mcp::incoming::response_id;
 use crate::secret::redact;
 
 const READ_BYTES: usize = 16 * 1024;
-/// Far more is kept than shown, so that a secret cut in half at the start is never shown.
+/// Far more is kept than shown, so that a secret which the start of the buffer cuts in half, and
+/// which therefore cannot be masked, is never shown.
 const STDERR_KEPT: usize = 16 * 1024;
 const STDERR_SHOWN: usize = 1000;
-/// How long to read on after the process has gone. A stray descendant may hold its pipes open.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+/// How long to keep reading after the process has exited. A child of it may hold the pipes open.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Serves the session until it is retired or the process ends, and then cleans up after both.
 pub(super) async fn run(
     mut process: Process,
     pipes: Pipes,
-    board: Rc<Switchboard>,
+    router: Rc<RequestRouter>,
     outbox: Outbox,
 ) {
     let stderr = RefCell::new(Vec::new());
-    let output = join(read_messages(pipes.stdout, &board), keep_tail(pipes.stderr, &stderr));
+    let output = join(read_messages(pipes.stdout, &router), keep_tail(pipes.stderr, &stderr));
     let mut output = pin!(output.fuse());
     let mut output_ended = false;
-    let mut input = pin!(write_messages(pipes.stdin, outbox, &board).fuse());
-    let mut life = pin!(async {
+    let mut input = pin!(write_messages(pipes.stdin, outbox, &router).fuse());
+    let mut exit = pin!(async {
         tokio::select! {
-            () = process.exited() => board.retire(),
-            () = board.retired() => {}
+            () = process.exited() => router.retire(),
+            () = router.retired() => {}
         }
         process.stop().await
     });
     let status = loop {
         tokio::select! {
-            status = &mut life => break status,
-            _ = &mut input => board.retire(),
+            status = &mut exit => break status,
+            _ = &mut input => router.retire(),
             _ = &mut output => output_ended = true,
         }
     };
     if !output_ended {
-        timeout(LAST_WORDS, output).await.ok();
+        timeout(DRAIN_TIMEOUT, output).await.ok();
     }
     let stopped = Cause::Stopped {
-        command: board.server().to_string(),
+        command: router.server().to_string(),
         status: status.map_or_else(|error| error.to_string(), |status| status.to_string()),
-        stderr: last_words(&stderr.borrow(), board.server()),
+        stderr: stderr_excerpt(&stderr.borrow(), router.server()),
     };
-    board.fail(&stopped.unknown());
+    router.fail(&stopped.unknown());
 }
 
-/// The only writer, so a call that is dropped cannot leave half a line. Closes stdin at the end.
+/// Writes the outbox to stdin, and closes stdin at the end. Calls do not write for themselves, so
+/// one that is dropped cannot leave half a line.
 async fn write_messages(
     mut stdin: ChildStdin,
     mut outbox: Outbox,
-    board: &Switchboard,
+    router: &RequestRouter,
 ) -> io::Result<()> {
     while let Some(Outgoing { request, body }) = outbox.recv().await {
-        if request.is_some_and(|id| !board.is_waiting(id)) {
+        if request.is_some_and(|id| !router.is_waiting(id)) {
             continue;
         }
         let mut line = Vec::from(body);
@@ -80,23 +82,23 @@ async fn write_messages(
         line.push(b'\n');
         stdin.write_all(&line).await?;
         if let Some(id) = request {
-            board.mark_sent(id);
+            router.mark_sent(id);
         }
     }
     Ok(())
 }
 
-async fn read_messages(mut stdout: ChildStdout, board: &Switchboard) {
-    let mut lines = LineDecoder::new(board.max_reply_bytes);
+async fn read_messages(mut stdout: ChildStdout, router: &RequestRouter) {
+    let mut lines = LineDecoder::new(router.max_reply_bytes);
     let mut buffer = vec![0; READ_BYTES];
     let mut warned = false;
     let mut on_line = |line: &str| {
-        if let Err(error) = board.dispatch(line, None) {
-            match addressee(line) {
-                Some(id) => board.settle(id, Err(error)),
+        if let Err(error) = router.dispatch(line, None) {
+            match response_id(line) {
+                Some(id) => router.settle(id, Err(error)),
                 // Many servers print a banner or a log line where only messages belong.
                 None if std::mem::replace(&mut warned, true) => {}
-                None => log::warn!("Ignoring stray output of {}: {error}", board.server()),
+                None => log::warn!("Ignoring stray output of {}: {error}", router.server()),
             }
         }
         Ok::<_, FramingError>(())
@@ -112,8 +114,8 @@ async fn read_messages(mut stdout: ChildStdout, board: &Switchboard) {
         }
     };
     match ended {
-        Ok(()) => board.retire(),
-        Err(error) => board.abandon_all(&error.into()),
+        Ok(()) => router.retire(),
+        Err(error) => router.abandon_all(&error.into()),
     }
 }
 
@@ -128,7 +130,7 @@ async fn keep_tail(mut stderr: ChildStderr, tail: &RefCell<Vec<u8>>) {
     }
 }
 
-fn last_words(stderr: &[u8], server: &Server) -> String {
+fn stderr_excerpt(stderr: &[u8], server: &Server) -> String {
     let text = String::from_utf8_lossy(stderr);
     let text = redact(text.trim(), server.secrets());
     text[text.ceil_char_boundary(text.len().saturating_sub(STDERR_SHOWN))..].into()

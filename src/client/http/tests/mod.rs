@@ -16,7 +16,7 @@ use tokio::io::{AsyncBufReadExt as _, AsyncRead, AsyncReadExt as _};
 use tokio::io::{AsyncWrite, AsyncWriteExt as _, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Http, HttpError, Method, Network, Proxies, Request, Response, Target, Trust};
+use super::{Http, HttpError, Method, Network, Proxies, Request, Response, Target, TrustRoots};
 use crate::policy::egress::Egress;
 
 const CHUNKED: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
@@ -106,7 +106,7 @@ fn proxies(variables: &[(&str, &str)]) -> Proxies {
 
 /// Owes nothing to the environment: no proxy, and no trusted root.
 fn network() -> Network {
-    let trust = Trust::Only(RootCertStore::empty());
+    let trust = TrustRoots::Only(RootCertStore::empty());
     Network { egress: Egress::default(), proxies: proxies(&[]), trust }
 }
 

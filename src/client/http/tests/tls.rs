@@ -12,7 +12,7 @@ use crate::client::http::tls::provider;
 
 /// A server that would prefer HTTP/2, and the trust that accepts its certificate for `name`.
 /// It sends early hints, then the protocol agreed and the request.
-async fn tls_server(name: &str) -> (Server, Trust) {
+async fn tls_server(name: &str) -> (Server, TrustRoots) {
     let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
     let mut config = ServerConfig::builder_with_provider(provider())
@@ -36,7 +36,7 @@ async fn tls_server(name: &str) -> (Server, Trust) {
     });
     let mut roots = RootCertStore::empty();
     roots.add(made.cert.der().clone()).unwrap();
-    (server.await, Trust::Only(roots))
+    (server.await, TrustRoots::Only(roots))
 }
 
 #[tokio::test(flavor = "local")]

@@ -1,4 +1,5 @@
-//! Event streams: a request's own, its continuation after a break, and the session's.
+//! Server-sent event streams: the one that answers a request, resuming it after a break, and the
+//! session's own stream for messages that the server starts.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::{HttpLink, header};
+use super::{HttpTransport, header};
 use crate::client::http::{HeaderValue, Method, Response};
 use crate::client::mcp::error::{Cause, McpError};
 use crate::framing::{SseDecoder, SseEvent};
@@ -17,32 +18,34 @@ const EVENT_STREAM: &str = "text/event-stream";
 /// The pause before reconnecting, unless the server names one.
 const DEFAULT_RETRY: Duration = Duration::from_millis(250);
 const SHORTEST_RETRY: Duration = Duration::from_millis(10);
-/// No deadline ends the session's own stream, so it must not spin.
+/// The session's own stream reconnects for ever, so it needs a longer pause between attempts.
 const SHORTEST_LISTEN_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_LISTEN_RETRY: Duration = Duration::from_secs(30);
-/// How many reconnections in a row may bring nothing.
-const FRUITLESS_RECONNECTIONS: u32 = 3;
-/// Some servers hold back a stream's head until they have an event.
+/// How many reconnections in a row may deliver no data before the client gives up.
+const MAX_EMPTY_RECONNECTIONS: u32 = 3;
+/// How long to wait for the session's stream to open. Some servers send no headers until they have
+/// an event.
 const LISTEN_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) fn is_stream(response: &Response) -> bool {
     response.media_type().is_some_and(|media| media.eq_ignore_ascii_case(EVENT_STREAM))
 }
 
-/// How far a stream has come, over all its connections.
+/// The state of a stream that is kept across reconnections.
 #[derive(Default)]
-struct Position {
+struct StreamState {
     last_event: Option<String>,
     retry: Option<Duration>,
     bytes: usize,
-    fruitless: u32,
+    empty_reconnections: u32,
 }
 
-impl Position {
-    /// Waits as long as the server asked, unless it is time to give up.
+impl StreamState {
+    /// Sleeps for as long as the server asked and returns `true`, or returns `false` if it is time
+    /// to give up.
     async fn await_reconnection(&mut self) -> bool {
-        self.fruitless += 1;
-        let worthwhile = self.fruitless <= FRUITLESS_RECONNECTIONS;
+        self.empty_reconnections += 1;
+        let worthwhile = self.empty_reconnections <= MAX_EMPTY_RECONNECTIONS;
         if worthwhile {
             sleep(self.retry.unwrap_or(DEFAULT_RETRY).max(SHORTEST_RETRY)).await;
         }
@@ -50,33 +53,34 @@ impl Position {
     }
 }
 
-impl HttpLink {
+impl HttpTransport {
     /// Reads the events that answer request `id`, up to its response.
     pub(super) async fn follow(&self, id: u64, response: Response) -> Result<(), McpError> {
-        let mut position = Position::default();
-        match self.read(response, Some(id), &mut position).await {
+        let mut state = StreamState::default();
+        match self.read(response, Some(id), &mut state).await {
             // A modern stream cannot be resumed, and sending the request again could run it twice.
             Err(error)
                 if error.is_transient()
-                    && position.last_event.is_some()
-                    && !self.board.version.get().is_modern() =>
+                    && state.last_event.is_some()
+                    && !self.router.version.get().is_modern() =>
             {
-                Box::pin(self.resume(id, position, error)).await
+                Box::pin(self.resume(id, state, error)).await
             }
             result => result,
         }
     }
 
-    /// If resuming is refused, the result is the `broken` stream's error: the tool may have run.
+    /// Reconnects to a stream that broke with the error `broken`. If that fails, it returns
+    /// `broken`, not the later error, because the tool may have run.
     async fn resume(
         &self,
         id: u64,
-        mut position: Position,
+        mut state: StreamState,
         broken: McpError,
     ) -> Result<(), McpError> {
-        while position.await_reconnection().await {
-            match self.get(&position).await {
-                Ok(response) => match self.read(response, Some(id), &mut position).await {
+        while state.await_reconnection().await {
+            match self.get(&state).await {
+                Ok(response) => match self.read(response, Some(id), &mut state).await {
                     Err(error) if error.is_transient() => {}
                     result => return result,
                 },
@@ -95,8 +99,8 @@ impl HttpLink {
     }
 
     async fn keep_listening(self: Rc<Self>, opening: oneshot::Sender<()>) {
-        let mut position = Position::default();
-        let mut stream = self.get(&position).await;
+        let mut state = StreamState::default();
+        let mut stream = self.get(&state).await;
         opening.send(()).ok();
         let mut pause = SHORTEST_LISTEN_RETRY;
         loop {
@@ -104,7 +108,7 @@ impl HttpLink {
                 // Proxies end quiet streams, which is no reason to stop listening.
                 Ok(response) => {
                     pause = SHORTEST_LISTEN_RETRY;
-                    self.read(response, None, &mut position).await.ok();
+                    self.read(response, None, &mut state).await.ok();
                 }
                 // A 409 comes from a server that has yet to notice that the last stream broke.
                 Err(error) if error.is_transient() || error.status() == Some(409) => {
@@ -112,15 +116,15 @@ impl HttpLink {
                 }
                 Err(_) => return,
             }
-            sleep(position.retry.unwrap_or_default().max(pause)).await;
-            stream = self.get(&position).await;
+            sleep(state.retry.unwrap_or_default().max(pause)).await;
+            stream = self.get(&state).await;
         }
     }
 
-    async fn get(&self, position: &Position) -> Result<Response, McpError> {
+    async fn get(&self, state: &StreamState) -> Result<Response, McpError> {
         let mut headers = vec![(ACCEPT, HeaderValue::from_static(EVENT_STREAM))];
         self.add_session_headers(&mut headers);
-        if let Some(id) = &position.last_event {
+        if let Some(id) = &state.last_event {
             headers.push(header("last-event-id", id)?);
         }
         let response = self.send(Method::GET, &headers, Bytes::new()).await?;
@@ -135,28 +139,29 @@ impl HttpLink {
         &self,
         mut response: Response,
         request: Option<u64>,
-        position: &mut Position,
+        state: &mut StreamState,
     ) -> Result<(), McpError> {
-        let board = &self.board;
-        let settled = || request.is_some_and(|id| !board.is_waiting(id));
+        let router = &self.router;
+        let settled = || request.is_some_and(|id| !router.is_waiting(id));
         let mut on_event = |event: SseEvent<'_>| match event.name {
-            "" | "message" => board.dispatch(event.data, request).or_else(|error| {
-                // The session's own stream belongs to no call that nonsense could fail.
+            "" | "message" => router.dispatch(event.data, request).or_else(|error| {
+                // A malformed message fails the request. The session's own stream has no request to
+                // fail, so there it is ignored.
                 request.map_or(Ok(()), |_| Err(error))
             }),
             _ => Ok(()),
         };
-        let mut decoder = SseDecoder::new(board.max_reply_bytes);
+        let mut decoder = SseDecoder::new(router.max_reply_bytes);
         let broken = loop {
             let chunk = match response.chunk().await {
                 Ok(Some(chunk)) => chunk,
                 Ok(None) => break None,
                 Err(error) => break Some(error.into()),
             };
-            position.fruitless = 0;
-            position.bytes += request.map_or(0, |_| chunk.len());
-            if position.bytes > board.max_reply_bytes {
-                return Err(board.too_large());
+            state.empty_reconnections = 0;
+            state.bytes += request.map_or(0, |_| chunk.len());
+            if state.bytes > router.max_reply_bytes {
+                return Err(router.too_large());
             }
             let fed = decoder.feed(&chunk, &mut on_event);
             if settled() {
@@ -165,10 +170,10 @@ impl HttpLink {
             }
             fed?;
         };
-        position.last_event =
-            decoder.last_event_id().map(String::from).or(position.last_event.take());
-        position.retry = decoder.retry().or(position.retry);
-        // What is left may be half an event, which is a cut rather than nonsense.
+        state.last_event = decoder.last_event_id().map(String::from).or(state.last_event.take());
+        state.retry = decoder.retry().or(state.retry);
+        // What is left may be half an event. Report that as a cut stream, not as a malformed
+        // message.
         if broken.is_none() && decoder.finish(&mut on_event).is_ok() && settled() {
             return Ok(());
         }

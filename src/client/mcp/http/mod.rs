@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::error::{Cause, McpError, Outcome};
-use super::switchboard::{Outbox, Switchboard};
+use super::request_router::{Outbox, RequestRouter};
 use crate::client::http::{
     HeaderName, HeaderValue, Http, HttpError, Method, Request as HttpRequest, Response, Target,
 };
@@ -31,47 +31,57 @@ static PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-vers
 static METHOD: HeaderName = HeaderName::from_static("mcp-method");
 static NAME: HeaderName = HeaderName::from_static("mcp-name");
 
-/// What servers that answer 400 in place of 404 say about a session that they have forgotten.
-const SESSION_COMPLAINTS: [&str; 3] = ["session", "not initialized", "protocol version"];
+/// Some servers answer 400 instead of 404 for a session that they have forgotten. Their message
+/// then contains one of these.
+const LOST_SESSION_PHRASES: [&str; 3] = ["session", "not initialized", "protocol version"];
 const CONCURRENT_NOTICES: usize = 32;
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a session that ends waits for its last notices, and again for its `DELETE`.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long a closing session waits for its last notifications to be sent, and again for its
+/// `DELETE`.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) fn header(name: &str, value: &str) -> Result<Header, McpError> {
     let header = name.parse().ok().zip(HeaderValue::from_str(value).ok());
     header.ok_or_else(|| Cause::Encoding(format!("header '{name}' is invalid")).never_ran())
 }
 
-pub(super) struct HttpLink {
+pub(super) struct HttpTransport {
     http: Http,
     target: Target,
-    board: Rc<Switchboard>,
+    router: Rc<RequestRouter>,
     session: RefCell<Option<HeaderValue>>,
     expired: Cell<bool>,
     listener: RefCell<Option<JoinHandle<()>>>,
 }
 
-impl HttpLink {
-    pub(super) fn new(http: Http, target: Target, board: Rc<Switchboard>) -> Self {
-        let (session, expired, listener) = Default::default();
-        Self { http, target, board, session, expired, listener }
+impl HttpTransport {
+    pub(super) fn new(http: Http, target: Target, router: Rc<RequestRouter>) -> Self {
+        Self {
+            http,
+            target,
+            router,
+            session: RefCell::default(),
+            expired: Cell::new(false),
+            listener: RefCell::default(),
+        }
     }
 
     pub(super) fn session_id(&self) -> Option<String> {
         self.session.borrow().as_ref()?.to_str().ok().map(String::from)
     }
 
-    /// Completes a handshake.
+    /// Completes the handshake: sends `initialized`, and opens the session's stream if the server
+    /// may ask questions.
     pub(super) async fn begin(self: &Rc<Self>) -> Result<(), McpError> {
         self.notify(INITIALIZED.into()).await?;
-        if self.board.takes_questions() {
+        if self.router.supports_elicitation() {
             self.listen().await;
         }
         Ok(())
     }
 
-    /// Sends request `id`, and passes what comes back to the switchboard until that settles it.
+    /// Sends request `id`, and passes what comes back to the router until the request has its
+    /// reply.
     pub(super) async fn exchange(
         &self,
         id: u64,
@@ -81,11 +91,11 @@ impl HttpLink {
     ) -> Result<(), McpError> {
         headers.reserve(5);
         match request {
-            // The version is what `initialize` is about to settle.
+            // `initialize` has no session yet, and is what decides the version.
             Request::Initialize => {}
             _ => self.add_session_headers(&mut headers),
         }
-        if self.board.version.get().is_modern() {
+        if self.router.version.get().is_modern() {
             headers.push((METHOD.clone(), HeaderValue::from_static(request.method())));
             if let Request::CallTool { name, .. } = request {
                 headers.push(header(NAME.as_str(), &header_text(name))?);
@@ -103,21 +113,22 @@ impl HttpLink {
         if events::is_stream(&response) {
             return self.follow(id, response).await;
         }
-        let body = response.body(self.board.max_reply_bytes).await?;
-        let text = str::from_utf8(&body).map_err(|error| self.board.invalid(error))?;
+        let body = response.body(self.router.max_reply_bytes).await?;
+        let text = str::from_utf8(&body).map_err(|error| self.router.invalid(error))?;
         if text.is_empty() {
             return Err(self
-                .board
+                .router
                 .invalid(format_args!("HTTP {} with no body", response.status())));
         }
-        self.board.dispatch(text, Some(id))?;
-        if self.board.is_waiting(id) {
-            return Err(self.board.invalid(format_args!("no response to request {id} in {text}")));
+        self.router.dispatch(text, Some(id))?;
+        if self.router.is_waiting(id) {
+            return Err(self.router.invalid(format_args!("no response to request {id} in {text}")));
         }
         Ok(())
     }
 
-    /// Sends the switchboard's notices until the session is retired, and then ends it.
+    /// Sends the router's queued notifications and responses until the session is retired, and then
+    /// ends the session.
     pub(super) async fn run(self: Rc<Self>, mut outbox: Outbox) {
         let notices = stream::poll_fn(|context| outbox.poll_recv(context));
         let mut notices = pin!(notices.for_each_concurrent(CONCURRENT_NOTICES, async |notice| {
@@ -127,13 +138,13 @@ impl HttpLink {
         }));
         tokio::select! {
             () = &mut notices => {}
-            () = self.board.retired() => drop(timeout(FAREWELL, notices).await),
+            () = self.router.retired() => drop(timeout(CLOSE_TIMEOUT, notices).await),
         }
         if let Some(listener) = self.listener.take() {
             listener.abort();
         }
         if self.session.borrow().is_some() && !self.expired.get() {
-            timeout(FAREWELL, self.delete()).await.ok();
+            timeout(CLOSE_TIMEOUT, self.delete()).await.ok();
         }
     }
 
@@ -148,7 +159,7 @@ impl HttpLink {
         Ok(())
     }
 
-    /// The server may refuse, and there is nothing to do about that.
+    /// Asks the server to end the session. A refusal is ignored.
     async fn delete(&self) {
         let mut headers = Vec::new();
         self.add_session_headers(&mut headers);
@@ -159,7 +170,7 @@ impl HttpLink {
 
     fn add_session_headers(&self, headers: &mut Vec<Header>) {
         headers.extend(self.session.borrow().clone().map(|id| (SESSION_ID.clone(), id)));
-        let version = self.board.version.get();
+        let version = self.router.version.get();
         if version >= ProtocolVersion::V2025_06_18 {
             headers.push((PROTOCOL_VERSION.clone(), HeaderValue::from_static(version.as_str())));
         }
@@ -182,7 +193,8 @@ impl HttpLink {
         self.http.send(HttpRequest { method, target, headers, body, long_lived: false }).await
     }
 
-    /// The error for a reply with a failure status to `request`, or to a notice.
+    /// The error for an HTTP failure status. `request` is `None` if what was sent was not a
+    /// JSON-RPC request.
     async fn refusal(
         &self,
         mut response: Response,
@@ -193,13 +205,13 @@ impl HttpLink {
         let body = self.error_body(&mut response).await;
         let (rpc, answers_request) = match decode_one(&body) {
             Ok(Incoming::Response { id, outcome: Err(rpc) }) => {
-                (Some(self.board.masked(rpc)), id.is_some() && id == request)
+                (Some(self.router.masked(rpc)), id.is_some() && id == request)
             }
             _ => (None, false),
         };
         let gone = session_is_gone(status, &body, rpc.as_ref(), answers_request, in_session);
         let outcome = outcome_of(status, rpc.as_ref(), answers_request);
-        let error = Cause::Status { status, body: self.board.server().excerpt(&body), rpc };
+        let error = Cause::Status { status, body: self.router.server().excerpt(&body), rpc };
         self.expired.update(|expired| expired || gone && in_session);
         if gone { error.never_ran().stale() } else { error.with(outcome) }
     }
@@ -225,10 +237,11 @@ fn session_is_gone(
         (404, _) => in_session,
         (400, Some(RpcError::UNSUPPORTED_VERSION)) => true,
         (400, Some(RpcError::HEADER_MISMATCH | RpcError::INVALID_PARAMS)) => false,
-        // An answer to the call itself may be a tool's own words.
+        // An error that answers the request itself may be the tool's own text, so it is not
+        // searched.
         (400, _) if !answers_request => {
             let body = body.to_lowercase();
-            SESSION_COMPLAINTS.iter().any(|complaint| body.contains(complaint))
+            LOST_SESSION_PHRASES.iter().any(|phrase| body.contains(phrase))
         }
         _ => false,
     }
@@ -237,7 +250,7 @@ fn session_is_gone(
 fn outcome_of(status: u16, rpc: Option<&RpcError>, answers_request: bool) -> Outcome {
     match (status, rpc.map(|rpc| rpc.code)) {
         (400, Some(RpcError::HEADER_MISMATCH)) => Outcome::NeverRan,
-        // Gateways also use these two when they tire of waiting for the server behind them.
+        // A gateway also sends these two when it times out on the server behind it.
         (408 | 499, _) => Outcome::Unknown,
         (400..500, _) if answers_request => Outcome::Answered,
         (301 | 307 | 308 | 400..500, _) => Outcome::NeverRan,

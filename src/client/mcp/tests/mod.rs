@@ -101,14 +101,14 @@ fn the_clock_stops_while_a_person_thinks() {
         tokio::time::pause();
         let server = connection("http://127.0.0.1/mcp", LEGACY).server;
         let form = crate::mcp::Form { message: "Go?".into(), requested_schema: json!({}) };
-        let call = super::call::Call::new(&Slow, Duration::from_secs(5));
+        let call = super::call::CallContext::new(&Slow, Duration::from_secs(5));
         let start = tokio::time::Instant::now();
         let work = std::pin::pin!(async {
             sleep(Duration::from_secs(2)).await;
             assert_eq!(call.ask(&server, &form).await?, json!({ "action": "cancel" }));
             std::future::pending::<Result<(), McpError>>().await
         });
-        let error = call.in_time(work).await.unwrap_err();
+        let error = call.with_timeout(work).await.unwrap_err();
         assert_eq!(error.to_string(), "MCP request timed out after 5s");
         assert_eq!((start.elapsed().as_secs(), error.outcome()), (25, Outcome::NeverRan));
     });

@@ -1,4 +1,4 @@
-//! Connects what a server sends with the requests that wait for it, whatever the transport.
+//! Routes each message from a server to the request that waits for it, on either transport.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -9,7 +9,8 @@ use bytes::Bytes;
 use local_channel::mpsc as local;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use super::error::{Cause, McpError, Outcome};
 use super::{Connection, Server};
@@ -23,23 +24,24 @@ const OUTBOX_CAPACITY: usize = 1024;
 pub(super) type Reply = Result<Box<RpcResult>, McpError>;
 pub(super) type Outbox = mpsc::Receiver<Outgoing>;
 
-/// A message for the link's background task to send.
+/// A message for the transport's background task to send.
 pub(super) struct Outgoing {
     pub(super) request: Option<u64>,
     pub(super) body: Bytes,
 }
 
 /// Something that happened to a request. `Reply` is the last.
-pub(super) enum Event {
+pub(super) enum RequestEvent {
     Progress(Option<String>),
-    /// The receiver ends when the server withdraws the question.
+    /// The server asks a question: its request id, the form, and a receiver that completes if the
+    /// server withdraws the question.
     Question(Box<RawValue>, Box<Form>, oneshot::Receiver<()>),
     Reply(Reply),
 }
 
-struct Waiting {
-    /// Unbounded in number, because progress must not be lost; `bytes` bounds its size.
-    events: local::Sender<Event>,
+struct PendingRequest {
+    /// The channel is unbounded so that no progress is lost. `bytes` limits the total size instead.
+    events: local::Sender<RequestEvent>,
     bytes: usize,
     request: RequestKind,
     sent: bool,
@@ -49,60 +51,61 @@ struct Waiting {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RequestKind {
-    /// Must not be cancelled.
+    /// Part of opening the session. The protocol does not allow cancelling it.
     Handshake,
     Query,
     ToolCall,
 }
 
-pub(super) struct Switchboard {
+pub(super) struct RequestRouter {
     connection: Arc<Connection>,
     pub(super) max_reply_bytes: usize,
     pub(super) version: Cell<ProtocolVersion>,
     last_id: Cell<u64>,
-    waiting: RefCell<BTreeMap<u64, Waiting>>,
+    waiting: RefCell<BTreeMap<u64, PendingRequest>>,
     /// `None` once the session is retired.
     outbox: RefCell<Option<mpsc::Sender<Outgoing>>>,
-    retirement: Notify,
-    /// Why no reply will ever come again.
+    retirement: CancellationToken,
+    /// Set once the transport has failed for good. Every later request fails with it.
     failure: RefCell<Option<McpError>>,
 }
 
-impl Switchboard {
+impl RequestRouter {
     pub(super) fn new(connection: Arc<Connection>, max_reply_bytes: usize) -> (Self, Outbox) {
         let (sender, outbox) = mpsc::channel(OUTBOX_CAPACITY);
-        let board = Self {
+        let router = Self {
             connection,
             max_reply_bytes,
             version: Cell::new(ProtocolVersion::NEWEST),
             last_id: Cell::default(),
             waiting: RefCell::default(),
             outbox: RefCell::new(Some(sender)),
-            retirement: Notify::new(),
+            retirement: CancellationToken::new(),
             failure: RefCell::default(),
         };
-        (board, outbox)
+        (router, outbox)
     }
 
     pub(super) fn server(&self) -> &Server {
         &self.connection.server
     }
 
-    pub(super) fn takes_questions(&self) -> bool {
+    pub(super) fn supports_elicitation(&self) -> bool {
         self.connection.elicitation
     }
 
-    /// Gives a new request its id and its events.
+    /// Registers a new request, and returns its id and the receiver of its events.
     pub(super) fn open(
         &self,
         request: RequestKind,
-    ) -> Result<(u64, local::Receiver<Event>), McpError> {
+    ) -> Result<(u64, local::Receiver<RequestEvent>), McpError> {
         if let Some(failure) = &*self.failure.borrow() {
             return Err(failure.clone());
         }
         self.last_id.update(|id| id + 1);
         let (events, receiver) = local::channel();
-        let waiting = Waiting { events, bytes: 0, request, sent: false, questions: Vec::new() };
+        let waiting =
+            PendingRequest { events, bytes: 0, request, sent: false, questions: Vec::new() };
         self.waiting.borrow_mut().insert(self.last_id.get(), waiting);
         Ok((self.last_id.get(), receiver))
     }
@@ -117,13 +120,13 @@ impl Switchboard {
 
     pub(super) fn settle(&self, id: u64, reply: Reply) {
         if let Some(waiting) = self.waiting.borrow_mut().remove(&id) {
-            waiting.events.send(Event::Reply(reply)).ok();
+            waiting.events.send(RequestEvent::Reply(reply)).ok();
         }
     }
 
     /// Fails a request that the server may still be working on, and tells the server to stop.
     pub(super) fn abandon(&self, id: u64, error: McpError) {
-        // Over modern HTTP, closing the stream is the signal.
+        // Over HTTP, a modern server takes the closed stream as the cancellation.
         let by_notice =
             !self.version.get().is_modern() || !matches!(self.server(), Server::Http(_));
         let request = self.update(id, |waiting| waiting.request);
@@ -133,14 +136,15 @@ impl Switchboard {
         self.settle(id, Err(error));
     }
 
-    /// Queues a notification or response. A server that lets the queue fill up goes without.
+    /// Queues a notification or response. It is dropped if the queue is full.
     pub(super) fn notify(&self, message: String) {
         if let Some(outbox) = &*self.outbox.borrow() {
             outbox.try_send(Outgoing { request: None, body: message.into() }).ok();
         }
     }
 
-    /// Queues a request. If the link is gone, [`Self::fail`] is about to settle it.
+    /// Queues a request. If the transport has stopped, [`Self::fail`] will give the request its
+    /// error.
     pub(super) async fn enqueue(&self, id: u64, body: Bytes) {
         let outbox = self.outbox.borrow().clone();
         if let Some(outbox) = outbox {
@@ -165,7 +169,11 @@ impl Switchboard {
         let routed = incoming::decode(text, |message| match message {
             Incoming::Response { id, outcome } => self.on_response(id, outcome, origin),
             Incoming::Progress { token: Some(id), message } => {
-                self.deliver(id, message.as_ref().map_or(0, String::len), Event::Progress(message));
+                self.deliver(
+                    id,
+                    message.as_ref().map_or(0, String::len),
+                    RequestEvent::Progress(message),
+                );
             }
             Incoming::Request { id, method, params } => {
                 if let Err((code, reason)) = self.on_request(id, &method, params, origin) {
@@ -185,7 +193,7 @@ impl Switchboard {
         origin: Option<u64>,
     ) {
         let id = match origin {
-            // An error need not name the request that it came in reply to.
+            // An error without an id still answers the request whose HTTP reply it came in.
             Some(origin) => {
                 (id == Some(origin) || id.is_none() && outcome.is_err()).then_some(origin)
             }
@@ -211,18 +219,18 @@ impl Switchboard {
             // Modern servers send no requests, and must be sent no responses.
             _ if self.version.get().is_modern() => {}
             "ping" => self.notify(outgoing::result(id, &json!({}))),
-            "elicitation/create" if self.takes_questions() => {
+            "elicitation/create" if self.supports_elicitation() => {
                 let params = params.map_or("", RawValue::get);
                 let form = serde_json::from_str(params)
                     .map_err(|_| (RpcError::INVALID_PARAMS, "Only form mode is supported"))?;
-                let call = origin.or_else(|| self.only_call_to_ask());
+                let call = origin.or_else(|| self.sole_tool_call());
                 let call = call.ok_or((RpcError::INTERNAL, "Cannot tell which call asks this"))?;
                 let (open, withdrawn) = oneshot::channel();
                 self.update(call, |waiting| waiting.questions.push((id.get().into(), open)));
                 self.deliver(
                     call,
                     id.get().len() + params.len(),
-                    Event::Question(id.to_owned(), form, withdrawn),
+                    RequestEvent::Question(id.to_owned(), form, withdrawn),
                 );
             }
             _ => return Err((RpcError::METHOD_NOT_FOUND, "Method not found")),
@@ -230,8 +238,9 @@ impl Switchboard {
         Ok(())
     }
 
-    /// A question on a shared stream does not name its call, and a guess could ask the wrong person.
-    fn only_call_to_ask(&self) -> Option<u64> {
+    /// The tool call that a question belongs to, if there is exactly one candidate. A question on a
+    /// shared stream does not name its call, and a guess could ask the wrong person.
+    fn sole_tool_call(&self) -> Option<u64> {
         let waiting = self.waiting.borrow();
         let mut calls = waiting.iter().filter(|(_, waiting)| {
             waiting.request == RequestKind::ToolCall && waiting.questions.is_empty()
@@ -240,10 +249,10 @@ impl Switchboard {
         calls.next().is_none().then_some(first)
     }
 
-    fn deliver(&self, id: u64, bytes: usize, event: Event) {
+    fn deliver(&self, id: u64, bytes: usize, event: RequestEvent) {
         let total = self.update(id, |waiting| {
             waiting.events.send(event).ok();
-            waiting.bytes += bytes + size_of::<Event>();
+            waiting.bytes += bytes + size_of::<RequestEvent>();
             waiting.bytes
         });
         if total.is_some_and(|total| total > self.max_reply_bytes) {
@@ -251,14 +260,14 @@ impl Switchboard {
         }
     }
 
-    fn update<T>(&self, id: u64, change: impl FnOnce(&mut Waiting) -> T) -> Option<T> {
+    fn update<T>(&self, id: u64, change: impl FnOnce(&mut PendingRequest) -> T) -> Option<T> {
         self.waiting.borrow_mut().get_mut(&id).map(change)
     }
 
-    /// Tells the link to wind down, once it has sent what is queued.
+    /// Tells the transport to shut down, once it has sent what is queued.
     pub(super) fn retire(&self) {
         self.outbox.take();
-        self.retirement.notify_waiters();
+        self.retirement.cancel();
     }
 
     pub(super) fn is_retired(&self) -> bool {
@@ -266,9 +275,7 @@ impl Switchboard {
     }
 
     pub(super) async fn retired(&self) {
-        if !self.is_retired() {
-            self.retirement.notified().await;
-        }
+        self.retirement.cancelled().await;
     }
 
     /// Abandons every request and retires.
@@ -278,13 +285,13 @@ impl Switchboard {
         self.retire();
     }
 
-    /// Fails every request, present and future. Nothing may be sent after this, since it tells
-    /// those that were not that they never ran.
+    /// Fails every request, present and future. Those that were not sent are told that they never
+    /// ran, so nothing may be sent after this.
     pub(super) fn fail(&self, error: &McpError) {
         let unsent = error.clone().stale();
         for waiting in self.waiting.take().into_values() {
             let error = if waiting.sent { error } else { &unsent };
-            waiting.events.send(Event::Reply(Err(error.clone()))).ok();
+            waiting.events.send(RequestEvent::Reply(Err(error.clone()))).ok();
         }
         self.failure.replace(Some(unsent));
     }
