@@ -24,15 +24,15 @@ pub(crate) struct SseEvent<'a> {
 
 /// Decodes `text/event-stream`. Events without data are skipped, but their `id` and `retry` count.
 pub(crate) struct SseDecoder {
-    lines: Lines,
-    fields: Fields,
+    lines: LineSplitter,
+    fields: EventFields,
 }
 
 impl SseDecoder {
     pub(crate) fn new(max_event_bytes: usize) -> Self {
         Self {
-            lines: Lines::new(LineEnd::CrOrLf, max_event_bytes),
-            fields: Fields { limit: max_event_bytes, ..Fields::default() },
+            lines: LineSplitter::new(LineEnd::CrOrLf, max_event_bytes),
+            fields: EventFields { limit: max_event_bytes, ..EventFields::default() },
         }
     }
 
@@ -66,9 +66,10 @@ impl SseDecoder {
     }
 }
 
-/// The event being read, and what outlives it.
+/// The fields of the event being read, and the last id and retry time, which carry over between
+/// events.
 #[derive(Default)]
-struct Fields {
+struct EventFields {
     limit: usize,
     name: String,
     /// Each data line, followed by a line feed.
@@ -78,7 +79,7 @@ struct Fields {
     retry: Option<Duration>,
 }
 
-impl Fields {
+impl EventFields {
     fn read(&mut self, line: &[u8]) -> Result<(), FramingError> {
         let mut parts = line.splitn(2, |&byte| byte == b':');
         let field = parts.next().unwrap_or_default();
@@ -88,7 +89,7 @@ impl Fields {
             // Some gateways wrap their keep-alive comment in a data line.
             b"data" if self.data.is_empty() && value.starts_with(b":") => {}
             b"data" => {
-                within(self.limit, self.data.len() + value.len())?;
+                check_size(self.limit, self.data.len() + value.len())?;
                 self.data.reserve(value.len() + 1);
                 self.data.extend_from_slice(value);
                 self.data.push(b'\n');
@@ -123,11 +124,11 @@ impl Fields {
 }
 
 /// Decodes newline-delimited text, such as NDJSON. Blank lines are skipped.
-pub(crate) struct LineDecoder(Lines);
+pub(crate) struct LineDecoder(LineSplitter);
 
 impl LineDecoder {
     pub(crate) fn new(max_line_bytes: usize) -> Self {
-        Self(Lines::new(LineEnd::Lf, max_line_bytes))
+        Self(LineSplitter::new(LineEnd::Lf, max_line_bytes))
     }
 
     pub(crate) fn feed<E: From<FramingError>>(
@@ -157,7 +158,7 @@ enum LineEnd {
 }
 
 /// Finds lines, copying only those that span reads.
-struct Lines {
+struct LineSplitter {
     end: LineEnd,
     limit: usize,
     partial: Vec<u8>,
@@ -166,7 +167,7 @@ struct Lines {
     after_cr: bool,
 }
 
-impl Lines {
+impl LineSplitter {
     fn new(end: LineEnd, limit: usize) -> Self {
         Self { end, limit, partial: Vec::new(), at_start: true, after_cr: false }
     }
@@ -181,7 +182,7 @@ impl Lines {
                 chunk = chunk.strip_prefix(b"\n").unwrap_or(chunk);
             }
             let (piece, rest) = chunk.split_at(self.line_length(chunk).unwrap_or(chunk.len()));
-            within(self.limit, self.partial.len() + piece.len())?;
+            check_size(self.limit, self.partial.len() + piece.len())?;
             let Some((&end, rest)) = rest.split_first() else {
                 self.partial.extend_from_slice(piece);
                 break;
@@ -215,7 +216,7 @@ impl Lines {
     }
 }
 
-fn within(limit: usize, size: usize) -> Result<(), FramingError> {
+fn check_size(limit: usize, size: usize) -> Result<(), FramingError> {
     if size <= limit { Ok(()) } else { Err(FramingError::TooLarge { limit }) }
 }
 

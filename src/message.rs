@@ -13,7 +13,8 @@ use serde_json::{Map, Value};
 #[derive(Clone)]
 pub struct Payload(Arc<dyn Body>);
 
-/// A payload in whatever form its maker had it. JSON is built only for a reader that needs it.
+/// A payload in its original Rust type. It is converted to JSON only when something reads it as
+/// JSON.
 pub(crate) trait Body: Any + Send + Sync {
     fn json(&self) -> &Value;
 
@@ -34,7 +35,8 @@ pub(crate) type MainText<T> = (&'static str, fn(&T) -> &str);
 struct Typed<T> {
     value: T,
     json: OnceLock<Value>,
-    /// Most readers want only this.
+    /// The main text field and its cached JSON. Most readers want only that, so it is converted
+    /// alone.
     main: Option<(MainText<T>, OnceLock<Value>)>,
 }
 
@@ -138,7 +140,8 @@ impl<'de> Deserialize<'de> for Payload {
 #[serde(from = "Map<String, Value>")]
 pub struct Metadata(Arc<Entries>);
 
-/// Nearly every node adds a key and few read one, so a short list does better than a map.
+/// The metadata as a list. Nearly every node adds a key and few read one, so this is faster than a
+/// map.
 #[derive(Default)]
 struct Entries {
     list: Vec<(Cow<'static, str>, Value)>,

@@ -1,5 +1,5 @@
-//! Random numbers for ids. An application can seed a shared generator, and all its processes would
-//! then make the same ones.
+//! Random numbers for ids. They do not come from a shared generator, because an application could
+//! seed that, and all its processes would then make the same ids.
 
 use std::hash::{BuildHasher, RandomState};
 

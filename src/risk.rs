@@ -1,4 +1,4 @@
-//! How risky a question is. Settings give it as a limit, so it lives below the questions.
+//! How risky a question is. It has its own module because both settings and questions use it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-/// A larger map is data, not a record with named fields.
-const MOST_KEYS: usize = 500;
-/// Longer words are not slips of the hand, and comparing them costs quadratic time.
+/// How many keys of a map are compared. A larger map is data, not a record with named fields.
+const MAX_KEYS: usize = 500;
+/// Longer words get no hint. They are unlikely to be typos, and comparing them takes quadratic
+/// time.
 const LONGEST_WORD: usize = 128;
 
 /// ` (did you mean 'x'?)` for the name in `known` that is nearest to `word`, or nothing when none
@@ -27,7 +28,7 @@ pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a s
 /// The same, for a key that `value` lacks.
 pub(crate) fn nearest_key(key: &str, value: &Value) -> String {
     let keys = value.as_object().into_iter().flat_map(|map| map.keys());
-    did_you_mean(key, keys.take(MOST_KEYS).map(String::as_str))
+    did_you_mean(key, keys.take(MAX_KEYS).map(String::as_str))
 }
 
 fn fold(word: &str) -> String {

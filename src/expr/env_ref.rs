@@ -1,4 +1,5 @@
-//! The values that a workflow takes from its process. Another process may not have them.
+//! The environment variables and secrets that a workflow reads. A process that resumes a run may
+//! lack some that were set when the run started.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -9,7 +10,7 @@ use serde_json::Value;
 use super::{ExprError, Lookup, Part, Root, Template};
 use crate::secret::{REFERENCE_PREFIX, Secrets};
 
-/// The name of one such value.
+/// The name of an environment variable or a secret.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum EnvRef {
@@ -26,7 +27,7 @@ impl EnvRef {
         }
     }
 
-    /// Adds those that the placeholders anywhere in `document` name.
+    /// Adds to `found` every variable and secret that a placeholder in `document` names.
     pub(crate) fn collect(document: &Value, found: &mut BTreeSet<Self>) {
         match document {
             Value::Array(items) => items.iter().for_each(|item| Self::collect(item, found)),
@@ -42,7 +43,7 @@ impl EnvRef {
         }
     }
 
-    /// Fails on the first of `missing` that `is_needed`.
+    /// Fails if `is_needed` is true of any of `missing`.
     pub(crate) fn check(
         missing: &[Self],
         is_needed: impl Fn(&Self) -> bool,

@@ -1,6 +1,7 @@
 //! `${...}` templates and SpEL expressions: parsed once, then evaluated against a [`Scope`].
 //!
-//! Only the text of a workflow is ever parsed. What a lookup finds is data, and stays data.
+//! Only the text of a workflow is ever parsed. A value that a placeholder looks up is never
+//! expanded again, even if it contains `${...}`.
 
 mod env_ref;
 mod error;
@@ -37,7 +38,7 @@ pub(crate) fn as_text(value: &Value) -> Cow<'_, str> {
     }
 }
 
-/// What an error calls a value. Errors name kinds and never quote data, which may be private.
+/// The name of a value's type, for errors. Errors never quote the data, which may be private.
 fn kind_of(value: &Value) -> &'static str {
     match value {
         Value::Null => "null",

@@ -27,7 +27,8 @@ pub(crate) trait Scope {
         None
     }
 
-    /// What the process that started the run had, and this one lacks.
+    /// The variables and secrets that were set when the run started and are not set in this
+    /// process.
     fn missing(&self) -> &[EnvRef] {
         &[]
     }
@@ -60,7 +61,7 @@ impl Root {
         NAMED.iter().find(|(known, _)| *known == name).map(|(_, root)| *root)
     }
 
-    /// Explains that `name` is none of the roots that `offered` picks.
+    /// The error text for an unknown root `name`. It lists the roots for which `offered` is true.
     pub(super) fn unknown(name: &str, offered: impl Fn(Self) -> bool) -> String {
         let names: Vec<_> =
             NAMED.iter().filter(|(_, root)| offered(*root)).map(|(name, _)| *name).collect();

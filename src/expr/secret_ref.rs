@@ -12,7 +12,8 @@ pub(crate) enum SecretRef {
     Variable(Arc<str>),
 }
 
-/// It never repeats the text, which may be the secret itself.
+/// The text is not a reference to a secret. The error does not quote it, since it may be the
+/// secret.
 #[derive(Debug, thiserror::Error)]
 #[error("a token must be decrypted:<name> or ${{env.NAME}}, not a literal or message data")]
 pub(crate) struct NotAReference;

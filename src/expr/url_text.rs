@@ -1,25 +1,26 @@
-//! Putting a URL together from a file's own text and from data.
+//! Renders a URL template, escaping the values that come from message data.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{ExprError, Lookup, Part, Root, Scope, Template};
 use crate::secret::{Secret, Secrets};
 
-/// All that could end a path segment or a query value.
+/// The characters to escape in data: any that could end a path segment or a query value.
 const NOT_PLAIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const ENDS_A_LOGIN: &AsciiSet = &AsciiSet::EMPTY.add(b'/').add(b'\\').add(b'?').add(b'#');
 
 #[derive(Default)]
 pub(crate) struct UrlText {
     pub text: String,
-    /// Whether data had a say in the host or the port.
+    /// Whether message data supplied part of the host or the port.
     pub host_from_data: bool,
-    /// Those that the text holds.
+    /// The secrets that `text` contains.
     pub secrets: Vec<Secret>,
 }
 
 impl UrlText {
-    /// Secrets and `env` are the file's own word, and so is any value that `is_own` accepts.
+    /// Renders `template`. Secrets, `env` values and any value for which `is_own` is true are
+    /// trusted like the file's own text. Every other value is treated as data.
     pub(crate) fn render(
         template: &Template,
         scope: &dyn Scope,
@@ -62,7 +63,8 @@ impl UrlText {
         Ok(())
     }
 
-    /// Whether what comes next is part of `user:password`, as the text of the `rest` shows.
+    /// Whether the next value is part of `user:password`: that is, the literal text in `rest` has
+    /// an `@` before the path begins.
     fn is_in_login(&self, rest: &[Part]) -> bool {
         let mut marks = rest.iter().filter_map(|part| match part {
             Part::Text(text) => text.chars().find(|c| matches!(c, '@' | '/' | '?' | '#')),

@@ -32,7 +32,8 @@ pub(crate) fn extract_actions(text: &str) -> (Cow<'_, str>, Vec<Action>) {
     (rest.trim().to_owned().into(), actions)
 }
 
-/// Hides action blocks from text that arrives in pieces, holding back only what may be one.
+/// Removes action blocks from text that arrives in pieces. It holds back only text that may turn
+/// out to be part of a block.
 #[derive(Debug, Default)]
 pub(crate) struct ActionFilter {
     /// An open block, or the start of an opening tag.

@@ -6,16 +6,16 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::names::Names;
+use super::names::ToolAliases;
 use super::wire::json;
 use super::{Action, ReplyError};
 
-/// Far beyond any model's habits. It keeps the search for a piece's call cheap.
-const MOST_CALLS: usize = 4096;
+/// Far more than any model makes. The limit keeps the linear search for a delta's call cheap.
+const MAX_CALLS: usize = 4096;
 
 /// Part or all of a call. An empty `id` or `name` counts as absent.
 #[derive(Default)]
-pub(super) struct Piece<'a> {
+pub(super) struct CallDelta<'a> {
     pub(super) index: Option<u64>,
     pub(super) id: &'a str,
     pub(super) name: &'a str,
@@ -24,21 +24,21 @@ pub(super) struct Piece<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Call {
+pub(super) struct PartialCall {
     index: Option<u64>,
     id: String,
     name: String,
     pub(super) arguments: String,
-    /// The arguments that the call opened with. Streamed ones replace them.
-    pub(super) opening: String,
-    /// Opaque data that has to go back on this very call.
+    /// The arguments given when the call began. They are used only if none are streamed after them.
+    pub(super) initial_arguments: String,
+    /// Opaque data from the provider, which must be sent back with this call in later requests.
     pub(super) signature: Option<Value>,
 }
 
 #[derive(Default)]
-pub(super) struct Calls(Vec<Call>);
+pub(super) struct CallAssembler(Vec<PartialCall>);
 
-impl Calls {
+impl CallAssembler {
     pub(super) fn len(&self) -> usize {
         self.0.len()
     }
@@ -47,39 +47,42 @@ impl Calls {
         self.0.is_empty()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Call> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &PartialCall> {
         self.0.iter()
     }
 
-    pub(super) fn get_mut(&mut self, position: usize) -> Option<&mut Call> {
+    pub(super) fn get_mut(&mut self, position: usize) -> Option<&mut PartialCall> {
         self.0.get_mut(position)
     }
 
-    /// Starts a call with `piece`.
-    pub(super) fn start(&mut self, piece: &Piece<'_>) -> Result<&mut Call, ReplyError> {
-        if self.0.len() == MOST_CALLS {
-            return Err(ReplyError::TooManyCalls(MOST_CALLS));
+    /// Starts a call with `delta`.
+    pub(super) fn start(&mut self, delta: &CallDelta<'_>) -> Result<&mut PartialCall, ReplyError> {
+        if self.0.len() == MAX_CALLS {
+            return Err(ReplyError::TooManyCalls(MAX_CALLS));
         }
-        self.0.push_mut(Call { index: piece.index, ..Call::default() }).extend(piece)
+        self.0.push_mut(PartialCall { index: delta.index, ..PartialCall::default() }).extend(delta)
     }
 
-    /// Adds a streamed piece to the call that it continues, or else starts one. Servers omit or
+    /// Adds a streamed delta to the call that it continues, or else starts one. Servers omit or
     /// reuse indexes and ids, so neither is trusted alone.
-    pub(super) fn merge(&mut self, piece: &Piece<'_>) -> Result<&mut Call, ReplyError> {
-        let candidate = |call: &Call| piece.index.is_none() || call.index == piece.index;
+    pub(super) fn merge(&mut self, delta: &CallDelta<'_>) -> Result<&mut PartialCall, ReplyError> {
+        let candidate = |call: &PartialCall| delta.index.is_none() || call.index == delta.index;
         let latest = || self.0.iter().rposition(candidate);
-        let same_id = |call: &Call| candidate(call) && call.id == piece.id;
-        let by_id = if piece.id.is_empty() { None } else { self.0.iter().rposition(same_id) };
-        match by_id.or_else(|| latest().filter(|&at| self.0[at].is_continued_by(piece))) {
-            Some(position) => self.0[position].extend(piece),
-            None => self.start(piece),
+        let same_id = |call: &PartialCall| candidate(call) && call.id == delta.id;
+        let by_id = if delta.id.is_empty() { None } else { self.0.iter().rposition(same_id) };
+        match by_id.or_else(|| latest().filter(|&at| self.0[at].is_continued_by(delta))) {
+            Some(position) => self.0[position].extend(delta),
+            None => self.start(delta),
         }
     }
 
     /// The finished calls under their real names, each with an id of its own.
-    pub(super) fn into_actions(self, names: Option<&Names>) -> Result<Vec<Action>, ReplyError> {
+    pub(super) fn into_actions(
+        self,
+        names: Option<&ToolAliases>,
+    ) -> Result<Vec<Action>, ReplyError> {
         let mut taken = HashSet::new();
-        let finish = |mut call: Call| {
+        let finish = |mut call: PartialCall| {
             if call.name.is_empty() {
                 return Err(ReplyError::Malformed("a tool call has no name".into()));
             }
@@ -87,7 +90,8 @@ impl Calls {
                 Some(names) => names.real(call.name),
                 None => call.name,
             };
-            let Some(arguments) = parse_arguments([&call.arguments, &call.opening]) else {
+            let Some(arguments) = parse_arguments([&call.arguments, &call.initial_arguments])
+            else {
                 return Err(ReplyError::Arguments(tool));
             };
             if call.id.is_empty() || !taken.insert(call.id.clone()) {
@@ -100,11 +104,11 @@ impl Calls {
     }
 }
 
-impl Call {
-    /// For a piece that does not carry this call's id.
-    fn is_continued_by(&self, piece: &Piece<'_>) -> bool {
-        let has_other_id = !piece.id.is_empty() && !self.id.is_empty();
-        !has_other_id && (piece.name.is_empty() || !self.has_whole_arguments())
+impl PartialCall {
+    /// Whether a delta that does not carry this call's id still belongs to it.
+    fn is_continued_by(&self, delta: &CallDelta<'_>) -> bool {
+        let has_other_id = !delta.id.is_empty() && !self.id.is_empty();
+        !has_other_id && (delta.name.is_empty() || !self.has_whole_arguments())
     }
 
     fn has_whole_arguments(&self) -> bool {
@@ -112,14 +116,14 @@ impl Call {
             && serde_json::from_str::<IgnoredAny>(&self.arguments).is_ok()
     }
 
-    fn extend(&mut self, piece: &Piece<'_>) -> Result<&mut Self, ReplyError> {
+    fn extend(&mut self, delta: &CallDelta<'_>) -> Result<&mut Self, ReplyError> {
         if self.id.is_empty() {
-            self.id.push_str(piece.id);
+            self.id.push_str(delta.id);
         }
-        if self.name != piece.name {
-            self.name.push_str(piece.name);
+        if self.name != delta.name {
+            self.name.push_str(delta.name);
         }
-        match piece.arguments.map(RawValue::get) {
+        match delta.arguments.map(RawValue::get) {
             Some(quoted) if quoted.starts_with('"') => {
                 let text: json::Text<'_> = json::parse(quoted)?;
                 self.arguments.push_str(&text);
@@ -131,7 +135,8 @@ impl Call {
     }
 }
 
-/// Blank means no arguments. Broken JSON is never repaired: a guess could run the wrong thing.
+/// Parses the first of `sources` that is not blank. If both are, there are no arguments. Broken
+/// JSON is never repaired, because a wrong guess could run the wrong thing.
 fn parse_arguments(sources: [&str; 2]) -> Option<Map<String, Value>> {
     match sources.into_iter().find(|text| !text.trim().is_empty()) {
         Some(text) => serde_json::from_str(text).ok(),

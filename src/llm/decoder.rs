@@ -1,7 +1,7 @@
-//! From the bytes of a reply, cut anywhere, to deltas and a completion.
+//! Decodes a reply's bytes, however they are split into chunks, into deltas and a completion.
 
 use super::reasoning::Reasoning;
-use super::reply::Draft;
+use super::reply::PartialReply;
 use super::wire::{DONE, Reader};
 use super::{ChatRequest, Completion, Delta, ReplyError, Route, TokenUsage};
 use crate::framing::{FramingError, LineDecoder, SseDecoder};
@@ -18,7 +18,7 @@ enum Framing {
 /// Decodes the body of one reply whose status was a success.
 pub(crate) struct Decoder {
     framing: Framing,
-    reply: Reply,
+    reply: ReplyState,
     request_bytes: usize,
     received_bytes: usize,
     max_bytes: usize,
@@ -40,18 +40,18 @@ impl Decoder {
         } else {
             Framing::Whole(Vec::new())
         };
-        let reply = Reply {
+        let reply = ReplyState {
             reader: route.format.reader(),
-            draft: Draft::default(),
+            partial: PartialReply::default(),
             shown_text: 0,
-            shown_thoughts: 0,
+            shown_reasoning: 0,
         };
         Self { framing, reply, request_bytes, received_bytes: 0, max_bytes }
     }
 
     /// What a call has probably cost before any of its reply is known.
     pub(crate) fn usage_before_reply(request_bytes: usize) -> TokenUsage {
-        Draft::default().usage(request_bytes)
+        PartialReply::default().usage(request_bytes)
     }
 
     /// Takes the next bytes.
@@ -69,17 +69,17 @@ impl Decoder {
         Ok(())
     }
 
-    /// Gives all the text since the last time as one delta.
+    /// Emits the reasoning and the text that have arrived since the last call, as one delta each.
     pub(crate) fn show(&mut self, on_delta: impl FnMut(Delta<'_>)) {
         self.reply.show(on_delta);
     }
 
     /// Whether the end signal has come, so that the rest of the body does not matter.
     pub(crate) fn has_ended(&self) -> bool {
-        self.reply.draft.ended
+        self.reply.partial.ended
     }
 
-    /// Takes the proper end of the body.
+    /// Tells the decoder that the body has ended normally, and emits what is left.
     pub(crate) fn end_of_body(
         &mut self,
         on_delta: impl FnMut(Delta<'_>),
@@ -95,14 +95,14 @@ impl Decoder {
             ReplyError::Framing(FramingError::NotUtf8) => ReplyError::Incomplete,
             other => other,
         })?;
-        reply.reader.end_of_body(&mut reply.draft);
+        reply.reader.end_of_body(&mut reply.partial);
         reply.show(on_delta);
         Ok(())
     }
 
     /// What the call has cost so far: as reported, or else estimated.
     pub(crate) fn usage(&self) -> TokenUsage {
-        self.reply.draft.usage(self.request_bytes)
+        self.reply.partial.usage(self.request_bytes)
     }
 
     pub(crate) fn complete(
@@ -111,36 +111,40 @@ impl Decoder {
         request: &ChatRequest<'_>,
     ) -> Result<Completion, ReplyError> {
         let usage = self.usage();
-        let Reply { reader, draft, .. } = self.reply;
-        let reasoning = reader.into_reasoning(&draft);
+        let ReplyState { reader, partial, .. } = self.reply;
+        let reasoning = reader.into_reasoning(&partial);
         let reasoning = reasoning.map(|data| Reasoning::answering(route, request, data));
-        draft.complete(usage, request.offered(route.format).map(|offer| &offer.names), reasoning)
+        partial.complete(
+            usage,
+            request.encoded_tools(route.format).map(|encoded| &encoded.names),
+            reasoning,
+        )
     }
 }
 
-struct Reply {
+struct ReplyState {
     reader: Box<dyn Reader>,
-    draft: Draft,
+    partial: PartialReply,
     shown_text: usize,
-    shown_thoughts: usize,
+    shown_reasoning: usize,
 }
 
-impl Reply {
+impl ReplyState {
     fn event(&mut self, name: &str, data: &str) -> Result<(), ReplyError> {
         let data = data.trim_ascii();
         // Some gateways wrap their keep-alive comments in events.
-        if self.draft.ended || data.is_empty() || data.starts_with(':') {
+        if self.partial.ended || data.is_empty() || data.starts_with(':') {
             return Ok(());
         }
         match name {
             "error" => Err(ReplyError::reported(data)),
-            _ => self.reader.event(&mut self.draft, name, data),
+            _ => self.reader.event(&mut self.partial, name, data),
         }
     }
 
-    /// An event that the end of the body has closed, and so may have cut.
+    /// Handles an event that ended with the body instead of a delimiter, and so may be truncated.
     fn last_event(&mut self, name: &str, data: &str) -> Result<(), ReplyError> {
-        self.event(name, data).map_err(|error| cut_or(error, data))
+        self.event(name, data).map_err(|error| incomplete_or(error, data))
     }
 
     fn whole(&mut self, bytes: &[u8]) -> Result<(), ReplyError> {
@@ -155,14 +159,16 @@ impl Reply {
             sse.feed(bytes, |event| self.event(event.name, event.data))?;
             return sse.finish(|event| self.last_event(event.name, event.data));
         }
-        self.reader.whole(&mut self.draft, body).map_err(|error| cut_or(error, body))
+        self.reader.whole(&mut self.partial, body).map_err(|error| incomplete_or(error, body))
     }
 
     fn show(&mut self, mut on_delta: impl FnMut(Delta<'_>)) {
-        if let Some(thoughts) = unseen(&self.draft.thoughts, &mut self.shown_thoughts) {
-            on_delta(Delta::Reasoning(thoughts));
+        if let Some(reasoning_text) =
+            unseen(&self.partial.reasoning_text, &mut self.shown_reasoning)
+        {
+            on_delta(Delta::Reasoning(reasoning_text));
         }
-        if let Some(text) = unseen(&self.draft.text, &mut self.shown_text) {
+        if let Some(text) = unseen(&self.partial.text, &mut self.shown_text) {
             on_delta(Delta::Text(text));
         }
     }
@@ -172,8 +178,9 @@ fn unseen<'t>(all: &'t str, shown: &mut usize) -> Option<&'t str> {
     all.get(std::mem::replace(shown, all.len())..).filter(|new| !new.is_empty())
 }
 
-/// JSON that merely stops early is a cut reply, which is worth another attempt.
-fn cut_or(error: ReplyError, json: &str) -> ReplyError {
+/// Returns `Incomplete`, which is retried, if `json` is merely truncated. Otherwise returns
+/// `error`.
+fn incomplete_or(error: ReplyError, json: &str) -> ReplyError {
     match serde_json::from_str::<serde::de::IgnoredAny>(json) {
         Err(syntax) if syntax.is_eof() || DONE.starts_with(json) => ReplyError::Incomplete,
         _ => error,

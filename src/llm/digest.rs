@@ -1,6 +1,6 @@
 //! A fingerprint that is the same in every process and release, so that it can be stored.
 
-/// FNV-1a. It tells accidents apart, and is no defence against forgery.
+/// An FNV-1a hash. It detects accidental differences, and is no defence against forgery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) struct Digest(u64);
 

@@ -9,7 +9,7 @@ use crate::secret::{Secret, redact};
 
 /// The most characters of a server's words that an error repeats.
 const LONGEST_QUOTE: usize = 500;
-/// Codes of a 429 that no wait will cure.
+/// Error codes for a used-up quota. They come with a 429, but waiting does not help.
 const SPENT_QUOTA: [&str; 2] = ["insufficient_quota", "enforced_spend_limit_reached"];
 /// Types and codes that stand for a transient status, in errors that arrive under a 200.
 const TRANSIENT_KINDS: [&str; 11] = [
@@ -59,7 +59,8 @@ impl ReplyError {
         }
     }
 
-    /// Makes the server's words fit to show: secrets are masked, and only then is the text cut.
+    /// Makes the server's text safe to show. Secrets are masked before the text is shortened, so
+    /// that half a secret cannot remain.
     pub(crate) fn masked(mut self, secrets: &[Secret]) -> Self {
         if let Self::Provider(ProviderError { message: quote, .. })
         | Self::Malformed(quote)
@@ -77,12 +78,13 @@ impl ReplyError {
         self
     }
 
-    /// The error that `body` reports, under a status that promised success.
+    /// The error that `body` reports although the HTTP status was a success.
     pub(super) fn reported(body: &str) -> Self {
         Self::Provider(ProviderError::new(None, body, None))
     }
 
-    /// For a `body` that is not what the format sends: it may still be an error of some shape.
+    /// The error for a `body` that does not fit the wire format: the provider's own message if it
+    /// has one, and otherwise `Malformed`.
     pub(super) fn unexpected(body: &str, why: impl fmt::Display) -> Self {
         let value: Value = serde_json::from_str(body).unwrap_or_default();
         match message_of(error_in(&value)) {
@@ -133,7 +135,7 @@ impl fmt::Display for ProviderError {
 /// Unwraps `[{error}]` and `{error}`. Any other body is taken for the error itself.
 fn error_in(body: &Value) -> &Value {
     let body = body.get(0).unwrap_or(body);
-    // Beside a message, a plain `error` is only the status in words.
+    // If there is a `message` too, an `error` that is only text just names the HTTP status.
     let is_detail = |error: &&Value| error.is_object() || !body["message"].is_string();
     body.get("error").filter(|error| !error.is_null()).filter(is_detail).unwrap_or(body)
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use super::{Completion, Delta, Turn};
 use crate::secret::{Secret, redact, redact_json};
 
-/// Local servers take stand-ins such as `ollama` for a key, and an answer may well use that word.
+/// Shorter keys are not masked. Local servers take dummy keys such as `ollama`, and an answer may
+/// well use that word.
 const SHORTEST_KEY: usize = 12;
 
 /// Masks one reply, both as it streams and as a whole.
 pub(crate) struct Masker {
     secrets: Vec<Secret>,
-    /// The end of the text, and of the reasoning, while it may yet turn out to be a secret.
+    /// The end of the text and the end of the reasoning, held back while they may be the start of a
+    /// secret.
     held: [String; 2],
 }
 
@@ -32,7 +34,8 @@ impl Masker {
         if let std::borrow::Cow::Owned(masked) = redact(held, &self.secrets) {
             *held = masked;
         }
-        let starts = self.secrets.iter().filter_map(|secret| unfinished(held, secret.expose()));
+        let starts =
+            self.secrets.iter().filter_map(|secret| partial_match_start(held, secret.expose()));
         let safe = starts.min().unwrap_or(held.len());
         match delta {
             _ if safe == 0 => {}
@@ -70,8 +73,8 @@ impl Masker {
     }
 }
 
-/// Where the end of `text` starts to spell `secret`.
-fn unfinished(text: &str, secret: &str) -> Option<usize> {
+/// The offset at which `text` ends with a prefix of `secret`, if it does.
+fn partial_match_start(text: &str, secret: &str) -> Option<usize> {
     let earliest = text.len().saturating_sub(secret.len());
     let first = *secret.as_bytes().first()?;
     let starts = memchr::memchr_iter(first, &text.as_bytes()[earliest..]).map(|at| earliest + at);

@@ -1,4 +1,4 @@
-//! Tool names as a provider will take them, and the way back.
+//! Maps tool names that a provider would refuse to aliases that it accepts, and back.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -9,28 +9,31 @@ use super::wire::Format;
 /// Leaves room for a prefix and a fingerprint within the tightest limit, 64.
 const LONGEST_STEM: usize = 50;
 
-/// The renamed tools of one tool list.
+/// The aliases of one tool list.
+///
+/// An alias is derived from the name alone, so the calls in a history keep their names under any
+/// later tool list. The list matters only if an alias collides with another tool's name or alias.
 ///
 /// A stand-in is derived from the name alone, so history agrees with any later tool list. Only
 /// when a stand-in is already taken does the list matter.
 #[derive(Debug, Default)]
-pub(super) struct Names {
+pub(super) struct ToolAliases {
     real: HashMap<String, String>,
-    displaced: HashMap<String, String>,
+    collided: HashMap<String, String>,
 }
 
-impl Names {
+impl ToolAliases {
     pub(super) fn new<'a>(format: Format, names: impl Iterator<Item = &'a str>) -> Self {
         let (kept, renamed): (Vec<_>, Vec<_>) = names.partition(|name| allows(format, name));
         let kept: HashSet<&str> = kept.into_iter().collect();
         let mut table = Self::default();
         for name in renamed {
             let mut digest = Digest::of(name);
-            let mut wire = stand_in(name, digest);
+            let mut wire = alias(name, digest);
             while kept.contains(wire.as_str()) || table.real.contains_key(&wire) {
                 digest = digest.and(name);
-                wire = stand_in(name, digest);
-                table.displaced.insert(name.into(), wire.clone());
+                wire = alias(name, digest);
+                table.collided.insert(name.into(), wire.clone());
             }
             table.real.insert(wire, name.into());
         }
@@ -38,39 +41,39 @@ impl Names {
     }
 
     pub(super) fn on_wire<'a>(&'a self, format: Format, name: &'a str) -> Cow<'a, str> {
-        self.displaced.get(name).map_or_else(|| spell(format, name), Cow::from)
+        self.collided.get(name).map_or_else(|| spell(format, name), Cow::from)
     }
 
     pub(super) fn real(&self, wire: String) -> String {
         self.real.get(&wire).cloned().unwrap_or(wire)
     }
 
-    /// Whether every name is spelled as it would be under any other tool list.
-    pub(super) fn are_usual(&self) -> bool {
-        self.displaced.is_empty()
+    /// Whether no alias had to be changed because of a collision.
+    pub(super) fn has_no_collisions(&self) -> bool {
+        self.collided.is_empty()
     }
 }
 
-/// `name` itself where the format allows it, or else its usual stand-in.
+/// `name` itself if the format allows it, and otherwise its default alias.
 pub(super) fn spell(format: Format, name: &str) -> Cow<'_, str> {
-    if allows(format, name) { name.into() } else { stand_in(name, Digest::of(name)).into() }
+    if allows(format, name) { name.into() } else { alias(name, Digest::of(name)).into() }
 }
 
 fn allows(format: Format, name: &str) -> bool {
     let fits = |longest| (1..=longest).contains(&name.len()) && name.chars().all(is_plain);
     match format {
         // Some of the vendors behind this format refuse a leading digit or dash.
-        Format::Chat => fits(64) && starts_well(name),
+        Format::Chat => fits(64) && has_valid_start(name),
         Format::Responses => fits(64),
         Format::Anthropic => fits(128),
         Format::Ollama => true,
     }
 }
 
-fn stand_in(name: &str, digest: Digest) -> String {
+fn alias(name: &str, digest: Digest) -> String {
     let plain = |c| if is_plain(c) { c } else { '_' };
     let stem: String = name.chars().take(LONGEST_STEM).map(plain).collect();
-    let prefix = if starts_well(name) { "" } else { "t_" };
+    let prefix = if has_valid_start(name) { "" } else { "t_" };
     format!("{prefix}{stem}_{}", digest.short())
 }
 
@@ -78,6 +81,6 @@ fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
-fn starts_well(name: &str) -> bool {
+fn has_valid_start(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
 }

@@ -1,11 +1,12 @@
-//! A model's reply in no provider's terms: while it arrives, and once it is whole.
+//! A model's reply in a form common to all providers, both while it arrives and once it is
+//! complete.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::calls::Calls;
-use super::names::Names;
+use super::calls::CallAssembler;
+use super::names::ToolAliases;
 use super::reasoning::Reasoning;
 use super::{ReplyError, Turn};
 
@@ -44,14 +45,14 @@ pub(crate) struct Completion {
     pub(crate) model: Option<String>,
 }
 
-/// What has arrived so far. Each wire format fills it in; the rules for judging it are all here.
+/// The reply so far. Each wire format fills it in, and the checks that they share are here.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct PartialReply {
     pub(super) text: String,
     /// The readable part of the reasoning.
-    pub(super) thoughts: String,
+    pub(super) reasoning_text: String,
     pub(super) refusal: String,
-    pub(super) calls: Calls,
+    pub(super) calls: CallAssembler,
     /// Whether the format's end signal has come.
     pub(super) ended: bool,
     finish_reason: Option<String>,
@@ -59,8 +60,9 @@ pub(super) struct Draft {
     reported: TokenUsage,
 }
 
-impl Draft {
-    /// Counts are totals so far, so the latest wins. A zero is a placeholder, never a count.
+impl PartialReply {
+    /// Records token counts. Providers send running totals, so the latest wins. Zero means "not
+    /// known yet", and is ignored.
     pub(super) fn report_usage(&mut self, input: Option<f64>, output: Option<f64>) {
         let count = |tokens: Option<f64>| tokens.map(|n| n as u64).filter(|&n| n > 0);
         self.reported.input_tokens = count(input).unwrap_or(self.reported.input_tokens);
@@ -73,7 +75,7 @@ impl Draft {
         }
     }
 
-    /// Takes any provider's word for why the model stopped. An empty one means that it has not.
+    /// Records why the model stopped, translating the provider's term. An empty reason is ignored.
     pub(super) fn report_finish(&mut self, reason: &str) -> Result<(), ReplyError> {
         let reason = match reason {
             "" => return Ok(()),
@@ -106,7 +108,7 @@ impl Draft {
         let estimate = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN).max(1) as u64;
         let output = || {
             let arguments: usize = self.calls.iter().map(|call| call.arguments.len()).sum();
-            estimate(self.text.len() + self.thoughts.len() + self.refusal.len() + arguments)
+            estimate(self.text.len() + self.reasoning_text.len() + self.refusal.len() + arguments)
         };
         let TokenUsage { input_tokens, output_tokens } = self.reported;
         let is_final = output_tokens > 0 && (self.ended || self.has_finish_reason());
@@ -116,11 +118,11 @@ impl Draft {
         }
     }
 
-    /// Judges the reply once its body has ended.
+    /// Checks the reply once its body has ended, and turns it into a completion.
     pub(super) fn complete(
         self,
         usage: TokenUsage,
-        names: Option<&Names>,
+        names: Option<&ToolAliases>,
         reasoning: Option<Reasoning>,
     ) -> Result<Completion, ReplyError> {
         let was_cut = self.was_cut();
@@ -138,7 +140,7 @@ impl Draft {
         if reason == CONTENT_FILTER && self.text.trim().is_empty() {
             return Err(ReplyError::Refused("a content filter withheld the answer".into()));
         }
-        // Servers mislabel both ways, so the calls themselves decide.
+        // Servers report `stop` with calls and `tool_calls` without, so go by the calls themselves.
         let finish_reason = match (self.calls.is_empty(), reason.as_str()) {
             (false, _) => TOOL_CALLS.into(),
             (true, TOOL_CALLS) => STOP.into(),

@@ -1,13 +1,13 @@
-//! A model call in no provider's terms, and the parts of encoding it that all formats share.
+//! A model request in a form common to all providers, and the encoding that all formats share.
 
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::names::Names;
-use super::reasoning::Lineage;
-use super::tools::Offer;
+use super::names::ToolAliases;
+use super::reasoning::ReasoningFilter;
+use super::tools::EncodedTools;
 use super::turn::Encoding;
 use super::wire::{Format, TurnView, json};
 use super::{Route, ToolSet, Turn};
@@ -24,18 +24,18 @@ pub(crate) struct ChatRequest<'a> {
     pub(crate) temperature: Option<f64>,
     pub(crate) max_tokens: Option<u64>,
     pub(crate) output_schema: Option<&'a Value>,
-    /// Laid over the request: objects merge key by key, and a null removes a key.
+    /// Merged into the encoded request: objects merge key by key, and a null removes a key.
     pub(crate) extra_body: Option<&'a Map<String, Value>>,
     pub(crate) stream: bool,
 }
 
 impl<'a> ChatRequest<'a> {
-    /// The request as JSON, written over `buffer`.
+    /// Encodes the request as JSON, reusing the memory of `buffer`.
     pub(crate) fn encode(&self, route: &Route, buffer: Vec<u8>) -> Vec<u8> {
         let mut body = Body::new(route, self, buffer);
         body.field("model", self.model);
         body.field("stream", self.stream);
-        if let Some(tools) = self.offered(route.format) {
+        if let Some(tools) = self.encoded_tools(route.format) {
             body.raw("tools", |out| out.extend_from_slice(&tools.bytes));
         }
         route.format.write_request(&mut body, route, self);
@@ -48,8 +48,8 @@ impl<'a> ChatRequest<'a> {
     }
 
     /// The tools, unless there are none: providers refuse an empty list.
-    pub(super) fn offered(&self, format: Format) -> Option<&'a Offer> {
-        self.tools.filter(|set| !set.tools().is_empty()).map(|set| set.offer(format))
+    pub(super) fn encoded_tools(&self, format: Format) -> Option<&'a EncodedTools> {
+        self.tools.filter(|set| !set.tools().is_empty()).map(|set| set.encoded(format))
     }
 
     pub(super) fn extra(&self, key: &str) -> Option<&'a Value> {
@@ -58,29 +58,29 @@ impl<'a> ChatRequest<'a> {
 }
 
 /// Writes the turns of one request, in order.
-pub(super) struct History<'a> {
+pub(super) struct HistoryWriter<'a> {
     format: Format,
-    names: Option<&'a Names>,
-    /// Absent when no turn has reasoning, which spares the fingerprints.
-    lineage: Option<Lineage>,
+    names: Option<&'a ToolAliases>,
+    /// `None` when no turn has reasoning, which saves computing the fingerprints.
+    filter: Option<ReasoningFilter>,
 }
 
-impl<'a> History<'a> {
+impl<'a> HistoryWriter<'a> {
     pub(super) fn new(route: &Route, request: &ChatRequest<'a>) -> Self {
         let has_reasoning = request.turns.iter().any(|turn| turn.reasoning().is_some());
         Self {
             format: route.format,
-            names: request.offered(route.format).map(|offer| &offer.names),
-            lineage: has_reasoning.then(|| Lineage::new(route, request)),
+            names: request.encoded_tools(route.format).map(|encoded| &encoded.names),
+            filter: has_reasoning.then(|| ReasoningFilter::new(route, request)),
         }
     }
 
     pub(super) fn write(&mut self, out: &mut Vec<u8>, turn: &Turn) {
         let Self { format, names, .. } = *self;
-        let reasoning = self.lineage.as_mut().and_then(|lineage| lineage.pass(turn));
+        let reasoning = self.filter.as_mut().and_then(|filter| filter.pass(turn));
         let view = TurnView { format, turn, reasoning, names };
         let mentions_tools = !turn.actions().is_empty() || turn.tool_name().is_some();
-        if mentions_tools && names.is_some_and(|names| !names.are_usual()) {
+        if mentions_tools && names.is_some_and(|names| !names.has_no_collisions()) {
             return view.write(out);
         }
         let encoding = Encoding { format, with_reasoning: reasoning.is_some() };
@@ -94,17 +94,17 @@ impl<'a> History<'a> {
     }
 }
 
-/// The request's top-level object. Each key is written once, and `extra_body` has the last word.
+/// The request's top-level object. Each key is written once, and `extra_body` overrides it.
 pub(super) struct Body<'a> {
     out: Vec<u8>,
-    /// The entries of `extra_body` that no field has met yet.
+    /// The entries of `extra_body` that have not been written yet.
     extra: Vec<(&'a String, &'a Value)>,
 }
 
 impl<'a> Body<'a> {
     fn new(route: &Route, request: &ChatRequest<'a>, mut out: Vec<u8>) -> Self {
         let turns: usize = request.turns.iter().map(|turn| turn.size_hint()).sum();
-        let tools = request.offered(route.format).map_or(0, |offer| offer.bytes.len());
+        let tools = request.encoded_tools(route.format).map_or(0, |encoded| encoded.bytes.len());
         let system = request.system.map_or(0, |text| text.len() + text.len() / 16);
         // Anthropic wraps tool results in messages, outside the turns' own bytes.
         let rest = FIXED_FIELDS_BYTES + request.model.len() + 16 * request.turns.len();
@@ -189,7 +189,7 @@ impl<'a> Body<'a> {
     }
 }
 
-/// Recurses only as deep as the objects that the codecs themselves write.
+/// Merges `extra` into `base`. It recurses only as deep as `base`, which the codecs wrote.
 fn overlay(base: &mut Value, extra: &Value) {
     match (base, extra) {
         (Value::Object(base), Value::Object(extra)) => {
@@ -206,7 +206,8 @@ fn overlay(base: &mut Value, extra: &Value) {
 }
 
 impl ChatRequest<'_> {
-    /// The most that the reply can hold, if that is known: `extra_body` can lift `max_tokens`.
+    /// The most tokens that the reply can have. `None` if there is no limit, or if `extra_body` may
+    /// override it.
     pub(crate) fn most_output_tokens(&self) -> Option<u64> {
         const LIFTING: [&str; 4] =
             ["max_tokens", "max_completion_tokens", "max_output_tokens", "n"];

@@ -33,13 +33,13 @@ pub(crate) enum RouteError {
 #[derive(Clone, Debug)]
 pub(crate) struct Route {
     pub(super) format: Format,
-    /// Identifies the endpoint, so that reasoning returns only to where it was made.
+    /// Identifies the endpoint, so that reasoning is sent back only to the endpoint that made it.
     pub(super) endpoint: Digest,
-    host: Host,
+    host: HostKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Host {
+enum HostKind {
     /// The provider's default origin.
     Own,
     /// One of OpenAI's hosts for a region.
@@ -62,9 +62,9 @@ impl Route {
             Some(base) => parse_base(provider, base)?,
             None => own.clone(),
         };
-        let host = Host::of(&url, &own);
+        let host = HostKind::of(&url, &own);
         let base_path = match (url.path().trim_end_matches('/'), host, provider) {
-            ("" | "/openai", Host::Azure, Provider::OpenAi | Provider::OpenAiCompatible) => {
+            ("" | "/openai", HostKind::Azure, Provider::OpenAi | Provider::OpenAiCompatible) => {
                 "/openai/v1"
             }
             (path, ..) => path,
@@ -78,8 +78,8 @@ impl Route {
     /// The variable that may supply the key. A provider's key is never offered to another host.
     pub(crate) fn default_key_variable(&self) -> Option<&'static str> {
         match (self.host, self.format) {
-            (Host::Own, Format::Chat | Format::Responses) => Some(OPENAI_KEY),
-            (Host::Own, Format::Anthropic) => Some(ANTHROPIC_KEY),
+            (HostKind::Own, Format::Chat | Format::Responses) => Some(OPENAI_KEY),
+            (HostKind::Own, Format::Anthropic) => Some(ANTHROPIC_KEY),
             _ => None,
         }
     }
@@ -88,7 +88,7 @@ impl Route {
     pub(crate) fn key_header(&self) -> (&'static str, &'static str) {
         match (self.format, self.host) {
             (Format::Anthropic, _) => ("x-api-key", ""),
-            (_, Host::AzureDeployment) => ("api-key", ""),
+            (_, HostKind::AzureDeployment) => ("api-key", ""),
             _ => ("authorization", "Bearer "),
         }
     }
@@ -102,11 +102,11 @@ impl Route {
 
     /// Whether the models are OpenAI's own, and not those of a server that imitates its protocol.
     pub(super) fn serves_openai_models(&self) -> bool {
-        self.host != Host::Other
+        self.host != HostKind::Other
     }
 }
 
-impl Host {
+impl HostKind {
     fn of(url: &Url, own: &Url) -> Self {
         let name = url.host_str().unwrap_or_default();
         if url.origin() == own.origin() {
@@ -142,7 +142,7 @@ fn parse_base(provider: Provider, base: &str) -> Result<Url, RouteError> {
 
 /// Reads `host` or `host:port` the way Ollama's own tools read `OLLAMA_HOST`.
 fn ollama_host(host: &str) -> Result<Url, RouteError> {
-    // Under `http` a written port 80 could not be told from no port.
+    // Parse with a made-up scheme: `http` drops an explicit port 80, which would then look unset.
     let port = Url::parse(&format!("ollama://{host}"))?.port().unwrap_or(OLLAMA_PORT);
     let mut url = Url::parse(&format!("http://{host}"))?;
     url.set_port(Some(port)).map_err(|()| RouteError::NotHttp)?;
@@ -152,7 +152,7 @@ fn ollama_host(host: &str) -> Result<Url, RouteError> {
 fn choose_format(
     provider: Provider,
     api: Option<Api>,
-    host: Host,
+    host: HostKind,
     path: &str,
 ) -> Result<Format, RouteError> {
     Ok(match (provider, api) {
@@ -165,12 +165,12 @@ fn choose_format(
         (_, Some(Api::Responses)) => Format::Responses,
         (_, None) if path.ends_with("/chat/completions") => Format::Chat,
         (_, None) if path.ends_with("/responses") => Format::Responses,
-        (_, None) if matches!(host, Host::Own | Host::Regional) => Format::Responses,
+        (_, None) if matches!(host, HostKind::Own | HostKind::Regional) => Format::Responses,
         (_, None) => Format::Chat,
     })
 }
 
-/// Users write a base with none, some or all of the endpoint's path; each leads to the same place.
+/// The endpoint's full path. `base` may already end with none, some or all of it.
 fn full_path(format: Format, base: &str) -> String {
     const OPENAI_ENDINGS: &[&str] = &["/chat/completions", "/responses"];
     let (endings, suffix): (&[&str], _) = match format {

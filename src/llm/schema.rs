@@ -29,9 +29,10 @@ const PORTABLE: &[&str] = &[
     "definitions",
 ];
 /// How many references and branches are followed when flattening a root; cycles end here.
-const MOST_BRANCHES: usize = 64;
+const MAX_BRANCHES: usize = 64;
 
-/// A tool's schema as every provider takes it, since one odd tool would fail the whole request.
+/// Rewrites a tool's schema into a form that every provider accepts. One tool that a provider
+/// rejects would fail the whole request.
 pub(super) fn for_a_tool(schema: &Value) -> Value {
     let mut schema = with_object_root(schema).into_owned();
     // `visit` spells `true` as `{}`, which Ollama and llama.cpp need.
@@ -46,7 +47,7 @@ fn with_object_root(schema: &Value) -> Cow<'_, Value> {
     if is_plain {
         return Cow::Borrowed(schema);
     }
-    let fields = Fields::of(schema, schema, &mut { MOST_BRANCHES });
+    let fields = Fields::of(schema, schema, &mut { MAX_BRANCHES });
     let mut root = schema.as_object().cloned().unwrap_or_default();
     root.retain(|keyword, _| !NOT_AT_ROOT.contains(&keyword.as_str()) && keyword != "required");
     root.insert("type".into(), "object".into());
@@ -131,10 +132,10 @@ fn is_closed_and_all_required(object: &Schema) -> bool {
         && properties.is_some_and(|properties| properties.keys().all(is_required))
 }
 
-/// Whether Anthropic's structured output can hold a model to `schema`. It refuses some schemas,
-/// and closing a map would leave the model nothing to answer but `{}`.
+/// Whether Anthropic's structured output can enforce `schema`. It refuses some schemas. It also
+/// needs every object closed, so a free-form map could only be answered with `{}`.
 pub(crate) fn suits_anthropic(schema: &Value) -> bool {
-    let mut suits = !recurses(schema, schema, &mut { MOST_BRANCHES });
+    let mut suits = !recurses(schema, schema, &mut { MAX_BRANCHES });
     visit(&mut schema.clone(), |node| {
         let has_any = |keywords: &[&str]| keywords.iter().any(|it| node.contains_key(*it));
         let is_a_map = has_type(node, "object") && !has_any(&["properties"])
@@ -148,7 +149,7 @@ pub(crate) fn suits_anthropic(schema: &Value) -> bool {
     suits
 }
 
-/// Whether references lead on from `schema` for longer than any but a cycle's would.
+/// Whether `schema` is recursive. Following more than `references_left` references counts as that.
 fn recurses(schema: &Value, root: &Value, references_left: &mut usize) -> bool {
     let mut targets = Vec::new();
     visit(&mut schema.clone(), |node| {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::digest::Digest;
-use super::names::Names;
+use super::names::ToolAliases;
 use super::schema;
 use super::turn::text_at;
 use super::wire::{Format, json};
@@ -62,13 +62,13 @@ fn parse_tool(entry: &Value) -> Result<Tool, ToolsError> {
 #[derive(Debug)]
 pub(crate) struct ToolSet {
     tools: Vec<Tool>,
-    offers: [OnceLock<Offer>; Format::COUNT],
+    by_format: [OnceLock<EncodedTools>; Format::COUNT],
 }
 
 /// A [`ToolSet`] in one wire format.
 #[derive(Debug)]
-pub(super) struct Offer {
-    pub(super) names: Names,
+pub(super) struct EncodedTools {
+    pub(super) names: ToolAliases,
     /// The JSON array.
     pub(super) bytes: Vec<u8>,
     digest: OnceLock<Digest>,
@@ -76,16 +76,16 @@ pub(super) struct Offer {
 
 impl ToolSet {
     pub(crate) fn new(tools: Vec<Tool>) -> Self {
-        Self { tools, offers: Default::default() }
+        Self { tools, by_format: Default::default() }
     }
 
     pub(crate) fn tools(&self) -> &[Tool] {
         &self.tools
     }
 
-    pub(super) fn offer(&self, format: Format) -> &Offer {
-        self.offers[format as usize].get_or_init(|| {
-            let names = Names::new(format, self.tools.iter().map(|tool| tool.name.as_str()));
+    pub(super) fn encoded(&self, format: Format) -> &EncodedTools {
+        self.by_format[format as usize].get_or_init(|| {
+            let names = ToolAliases::new(format, self.tools.iter().map(|tool| tool.name.as_str()));
             let mut bytes = vec![b'['];
             for tool in &self.tools {
                 let name = names.on_wire(format, &tool.name);
@@ -93,12 +93,12 @@ impl ToolSet {
                 format.write_tool(&mut bytes, &name, &tool.description, &schema);
             }
             json::close(&mut bytes, b"]");
-            Offer { names, bytes, digest: OnceLock::new() }
+            EncodedTools { names, bytes, digest: OnceLock::new() }
         })
     }
 }
 
-impl Offer {
+impl EncodedTools {
     pub(super) fn digest(&self) -> Digest {
         *self.digest.get_or_init(|| Digest::of(&self.bytes))
     }

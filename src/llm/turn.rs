@@ -1,4 +1,4 @@
-//! One message of a conversation, in no provider's terms.
+//! One message of a conversation, in a form common to all providers.
 
 use std::sync::{Arc, OnceLock};
 
@@ -42,7 +42,8 @@ pub(crate) enum TurnError {
     Arguments(String),
 }
 
-/// A turn never changes, so it keeps its wire encoding: a growing history encodes each turn once.
+/// One message of a conversation. It never changes, so it caches its wire encoding, and a growing
+/// history encodes each turn only once.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Turn {
@@ -63,7 +64,8 @@ pub(crate) struct Turn {
     encoded: OnceLock<(Encoding, Box<[u8]>)>,
     #[serde(skip)]
     digest: OnceLock<Digest>,
-    /// The deny patterns that it is known not to match, so that a history is searched only once.
+    /// The id of the deny patterns that this turn has already passed, so that it is searched only
+    /// once.
     #[serde(skip)]
     pub(crate) cleared_by: OnceLock<u64>,
 }
@@ -97,8 +99,8 @@ impl Turn {
         }
     }
 
-    /// Reads an entry of the `messages` option. Such entries are often message data, so none can
-    /// pose as the system prompt (an unknown role is the user's) or bring reasoning along.
+    /// Reads an entry of the `messages` option. Entries often come from message data, so they
+    /// cannot set the system prompt (an unknown role counts as `user`) or carry reasoning.
     pub(crate) fn from_json(entry: &Value) -> Result<Self, TurnError> {
         let entry = entry.as_object().ok_or(TurnError::NotAMap)?;
         let content = text_at(entry, "content").unwrap_or_default();
@@ -139,10 +141,11 @@ impl Turn {
         self.tool_name.as_deref().filter(|_| self.is_error)
     }
 
-    /// A model's turn as a conversation keeps it, with as much of its text and calls as is given.
+    /// A copy of a model's turn to store in a conversation. It has the given text and calls, and
+    /// only the part of the reasoning that stays valid.
     pub(crate) fn remembered(&self, content: &str, actions: Vec<Action>) -> Self {
         Self::assistant_with_actions(content.into(), actions)
-            .with_reasoning(self.reasoning.as_ref().and_then(Reasoning::lasting))
+            .with_reasoning(self.reasoning.as_ref().and_then(Reasoning::persistent_part))
     }
 
     pub(super) fn with_reasoning(self, reasoning: Option<Reasoning>) -> Self {

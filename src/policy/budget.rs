@@ -64,7 +64,7 @@ impl Prices {
     }
 }
 
-/// The most that a call can spend. `None` has no bound, and so takes all that remains.
+/// The most that a call can spend. `None` means no bound, so the call reserves all that remains.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct WorstCase {
     pub tokens: Option<f64>,
@@ -74,7 +74,7 @@ pub(crate) struct WorstCase {
 impl WorstCase {
     pub(crate) const FREE: Self = Self { tokens: Some(0.0), cost: Some(0.0) };
 
-    /// No tokenizer makes more than one token of a byte.
+    /// The worst case for a request of `bytes`. No tokenizer makes more than one token from a byte.
     pub(crate) fn of_model_call(bytes: usize, max_tokens: Option<u64>, prices: Prices) -> Self {
         let most =
             TokenUsage { input_tokens: bytes as u64, output_tokens: max_tokens.unwrap_or(0) };

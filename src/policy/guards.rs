@@ -9,7 +9,7 @@ use crate::expr::MAX_NESTING;
 use crate::llm::Turn;
 use crate::settings::{Patterns, Settings};
 
-/// A guard's no. Each text names its setting, and none quotes what was refused.
+/// Why a guard refused something. Each text names its setting, and none quotes what was refused.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Refusal {
     #[error("The prompt matches llm.deny-input-patterns")]
@@ -91,7 +91,8 @@ pub(crate) fn check_prompt(
     Ok(())
 }
 
-/// Checks a reply as written and as `shown`, since taking blocks out can bring a match together.
+/// Checks a reply both as written and as `shown`, since removing action blocks can join text into a
+/// match.
 pub(crate) fn check_answer(denied: &Patterns, answer: &Turn, shown: &str) -> Result<(), Refusal> {
     let in_arguments = |arguments: &Value| matches_json(denied, arguments, &arguments.to_string());
     let matches = denied.is_match(answer.content())
@@ -100,8 +101,8 @@ pub(crate) fn check_answer(denied: &Patterns, answer: &Turn, shown: &str) -> Res
     if matches { Err(Refusal::Answer) } else { Ok(()) }
 }
 
-/// Checks a tool call whose `arguments` are `encoded` as they will be sent. The list of tools
-/// holds for servers alone, since the application chose its functions itself.
+/// Checks a tool call. `encoded` is `arguments` as they will be sent. The allowed-tools list
+/// applies only to MCP servers, since the application chose its own functions.
 pub(crate) fn check_tool_call(
     settings: &Settings,
     tool: &str,
@@ -122,7 +123,8 @@ pub(crate) fn check_tool_call(
     }
 }
 
-/// JSON escapes would hide `DROP<newline>TABLE` from `DROP\s+TABLE`, so strings are also tried bare.
+/// Matches the JSON text, and also each string in it unescaped. Otherwise escaping would hide
+/// `DROP<newline>TABLE` from `DROP\s+TABLE`.
 fn matches_json(denied: &Patterns, value: &Value, encoded: &str) -> bool {
     fn in_strings(denied: &Patterns, value: &Value) -> bool {
         match value {

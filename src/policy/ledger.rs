@@ -22,7 +22,7 @@ pub(crate) struct LimitedCounter {
     pub limits: Limits,
 }
 
-/// One call's demand on the ledger.
+/// What one call asks to reserve, and on which counters.
 #[derive(Clone, Debug)]
 pub(crate) struct Demand {
     pub own: LimitedCounter,
@@ -46,13 +46,13 @@ pub(crate) struct Exhausted {
 
 impl fmt::Display for Exhausted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Sums of prices end in float noise.
+        // Round away the floating-point error of summed prices.
         let used = (self.used * 1e9).round() / 1e9;
         write!(f, "{} budget of {} used ({used})", self.what, self.cap.max)
     }
 }
 
-/// The ledger's answer to `W`. An `Ok` demand is reserved, and must be settled.
+/// The ledger's decision for the waiter `W`. An `Ok` demand is now reserved, and must be settled.
 pub(crate) type Verdict<W> = (W, Result<Demand, Exhausted>);
 
 #[derive(Clone, Copy, Default)]
@@ -119,7 +119,8 @@ impl Tally {
         self.tokens.release(worst.tokens);
         self.cost.release(worst.cost);
         if self.in_flight == 0 {
-            // Rounding must not leave a crumb reserved that nobody will ever give back.
+            // Reset the sums, so that floating-point error does not leave a tiny amount reserved
+            // for ever.
             *self = Self { spent: self.spent, ..Self::default() };
         }
     }
@@ -167,7 +168,8 @@ impl<W> Ledger<W> {
         }
     }
 
-    /// Swaps a reservation for what was really spent, and decides the claims that waited on it.
+    /// Replaces a reservation with what was really spent, and decides the demands that were
+    /// waiting.
     pub(crate) fn settle(&mut self, demand: &Demand, spent: Usage) -> Vec<Verdict<W>> {
         self.record(demand, spent);
         demand.counters().for_each(|limited| self.counter(limited).tally.release(demand.worst));
@@ -202,7 +204,8 @@ impl<W> Ledger<W> {
         Ok(full)
     }
 
-    /// The first demand waiting on `limited`'s counter, unless that counter still holds it up.
+    /// Takes the first demand that waits on `limited`'s counter, if that counter can now admit or
+    /// refuse it.
     fn next_to_decide(&mut self, limited: &LimitedCounter) -> Option<(W, Demand)> {
         let Counter { tally, waiting, .. } = self.counter(limited);
         waiting.pop_front_if(|(_, demand)| {

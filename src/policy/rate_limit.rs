@@ -9,8 +9,8 @@ pub(crate) struct RateLimiter {
 }
 
 impl RateLimiter {
-    /// Books the next free moment and gives the wait for it. A wait above `longest_wait` books nothing
-    /// and is the error.
+    /// Reserves the next free slot and returns how long to wait for it. If that is more than
+    /// `longest_wait`, it reserves nothing and returns the wait as the error.
     pub(crate) fn book(
         &mut self,
         now: Instant,

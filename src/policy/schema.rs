@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-const MOST_FAULTS: usize = 8;
+const MAX_FAULTS: usize = 8;
 const LONGEST_FAULT_CHARS: usize = 300;
 
 /// A compiled JSON Schema. References to files and the network are never followed.
@@ -12,7 +12,7 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
-    /// Leaves `format` to whoever wrote the schema, as a tool does.
+    /// Compiles a schema without turning on checks of `format`.
     pub(crate) fn compile(source: &Value) -> Result<Self, String> {
         Self::build(source, jsonschema::options())
     }
@@ -46,7 +46,7 @@ impl Schema {
                 path => format!("{path}: {text}"),
             }
         };
-        let faults = self.validator.iter_errors(value).take(MOST_FAULTS).map(describe);
+        let faults = self.validator.iter_errors(value).take(MAX_FAULTS).map(describe);
         Err(faults.collect::<Vec<_>>().join("; "))
     }
 }

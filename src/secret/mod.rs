@@ -1,6 +1,6 @@
 //! Secrets: where they come from, and keeping them out of what is shown or stored.
 
-mod spotting;
+mod credential_heuristics;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -11,16 +11,18 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use serde_json::Value;
 
-pub(crate) use self::spotting::{
+pub(crate) use self::credential_heuristics::{
     keys_in_query, may_hold_a_key, names_a_credential, spells_out_a_credential,
 };
 
 /// Marks an option's value as the name of a secret.
 pub(crate) const REFERENCE_PREFIX: &str = "decrypted:";
 pub(crate) const MASK: &str = "[redacted]";
-/// Masking anything shorter would garble ordinary words and hide nothing worth guessing.
+/// Shorter secrets are not masked: that would garble ordinary words, and they are easy to guess
+/// anyway.
 const SHORTEST_MASKED: usize = 4;
-/// The same for a model's or tool's own words, which must not lose a stand-in key such as `ollama`.
+/// The same limit for a model's or tool's output. It is higher so that a dummy key such as `ollama`
+/// is not masked there.
 const SHORTEST_MASKED_IN_DATA: usize = 8;
 
 /// A key or token. It cannot be serialised, and `Debug` does not show it.
@@ -65,7 +67,8 @@ pub(crate) fn redact<'t, 's>(
 ) -> Cow<'t, str> {
     let is_held = |secret: &&str| secret.len() >= SHORTEST_MASKED && text.contains(secret);
     let mut held = Vec::from_iter(secrets.into_iter().map(Secret::expose).filter(is_held));
-    // One secret may be part of another, whose rest must not remain.
+    // Longest first: masking a secret that is part of a longer one would leave the rest of that
+    // visible.
     held.sort_unstable_by_key(|secret| Reverse(secret.len()));
     held.into_iter().fold(text.into(), |text, secret| text.replace(secret, MASK).into())
 }

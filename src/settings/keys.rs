@@ -6,7 +6,7 @@ use super::values::{Problem, count, duration, names, number, patterns, positive,
 use super::{Settings, SettingsError, Tier, server};
 use crate::suggest::did_you_mean;
 
-/// Stores a value. The text is the user's own part of a key that ends in a dot.
+/// Stores a value. For a key that ends in a dot, the `&str` is the name that the user put after it.
 type Setter = fn(&mut Settings, &str, &Value) -> Result<(), Problem>;
 
 /// One row a key. A key that ends in a dot takes any name after it.

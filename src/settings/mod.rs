@@ -158,11 +158,22 @@ impl Settings {
     ///
     /// A number may be given as text, and a list of one as its item. A duration is a number of
     /// seconds, or text such as `30m` or `PT1H`.
+    ///
+    /// # Errors
+    ///
+    /// [`SettingsError::UnknownKey`] if there is no such key, and [`SettingsError::BadValue`] if
+    /// the value does not suit it.
     pub fn set(&mut self, key: &str, value: impl Into<Value>) -> Result<(), SettingsError> {
         keys::apply(self, key.strip_prefix("yukta.").unwrap_or(key), &value.into())
     }
 
     /// Applies `KEY=VALUE`, where the value is TOML, or else plain text.
+    ///
+    /// # Errors
+    ///
+    /// [`SettingsError::NotAnAssignment`] if there is no `=`, and [`SettingsError::BadValue`] if
+    /// the value starts with a quote but is not valid TOML. Otherwise it fails as [`Settings::set`]
+    /// does.
     pub fn set_text(&mut self, assignment: &str) -> Result<(), SettingsError> {
         let (key, value) = assignment.split_once('=').ok_or(SettingsError::NotAnAssignment)?;
         let value =
@@ -174,6 +185,12 @@ impl Settings {
     }
 
     /// The defaults, changed by a TOML file whose keys are nested or dotted.
+    ///
+    /// # Errors
+    ///
+    /// [`SettingsError::File`] if the file cannot be read, is larger than 8 MiB, is not UTF-8 or
+    /// valid TOML, or has a key or value that [`Settings::set`] refuses. Only the first mistake is
+    /// reported.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, SettingsError> {
         toml_text::read(path.as_ref())
     }

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use regex::RegexSet;
 use regex_syntax::hir::{Capture, Hir, HirKind, LookSet};
 
-/// A word boundary makes the regex engine fifty times slower on text that is not all ASCII. So a
-/// text meets the patterns as written only if it matches them without their boundaries.
+/// A set of deny patterns. A word boundary makes the regex engine fifty times slower on text that
+/// is not all ASCII. So text is first matched against `loose`, the patterns without their
+/// boundaries, and against `exact` only if that matches.
 #[derive(Clone, Debug)]
 pub(crate) struct Patterns {
     /// No other set of patterns in this process has it.
@@ -42,7 +43,8 @@ fn without_word_boundaries(pattern: &Hir) -> Hir {
         HirKind::Concat(parts) => Hir::concat(each(parts)),
         HirKind::Alternation(parts) => Hir::alternation(each(parts)),
         HirKind::Repetition(repeat) => {
-            // A group keeps a repetition of a repetition from reading as a lazy one when printed.
+            // Wrap it in a group. Otherwise a nested repetition could print as a lazy one, such as
+            // `a+?`.
             let sub = Box::new(without_word_boundaries(&repeat.sub));
             Hir::repetition(repeat.with(Hir::capture(Capture { index: 1, name: None, sub })))
         }

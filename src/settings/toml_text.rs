@@ -11,7 +11,7 @@ use super::{Settings, SettingsError};
 use crate::text;
 
 /// A byte offset into the file, and what is wrong there.
-type Mistake = (usize, String);
+type ErrorAt = (usize, String);
 
 pub(super) fn read(path: &Path) -> Result<Settings, SettingsError> {
     let at =
@@ -28,7 +28,7 @@ pub(super) fn read(path: &Path) -> Result<Settings, SettingsError> {
 }
 
 /// Sets every leaf of `table`. The parser has already bounded its depth.
-fn apply(settings: &mut Settings, prefix: &str, table: DeTable<'_>) -> Result<(), Mistake> {
+fn apply(settings: &mut Settings, prefix: &str, table: DeTable<'_>) -> Result<(), ErrorAt> {
     for (name, value) in table {
         let key = format!("{prefix}{}", name.get_ref());
         let span = value.span();
@@ -45,8 +45,8 @@ fn apply(settings: &mut Settings, prefix: &str, table: DeTable<'_>) -> Result<()
     Ok(())
 }
 
-/// Takes the message alone: the error's `Display` would quote the line.
-fn invalid(error: &toml::de::Error) -> Mistake {
+/// Uses only the error's message, because its `Display` quotes the line, which may hold a secret.
+fn invalid(error: &toml::de::Error) -> ErrorAt {
     (error.span().map_or(0, |span| span.start), format!("invalid TOML: {}", error.message()))
 }
 
@@ -54,8 +54,9 @@ fn to_json(value: Spanned<DeValue<'_>>) -> Result<Value, toml::de::Error> {
     Value::deserialize(ValueDeserializer::from(value))
 }
 
-/// `None` for quoted text that is not valid TOML: as a pattern, it would match something else. No
-/// setting takes a date, so one that looks like a date stays text.
+/// Parses `text` as a TOML value, or else takes it as plain text. A date stays text, since no
+/// setting takes one. Quoted text that is not valid TOML gives `None`: used as a pattern with its
+/// quotes, it would match the wrong thing.
 pub(super) fn value_or_text(text: &str) -> Option<Value> {
     let parsed = DeValue::parse(text).ok().filter(|value| !value.get_ref().is_datetime());
     let is_quoted = text.trim_start_matches(['[', ' ']).starts_with(['"', '\'']);

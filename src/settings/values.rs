@@ -59,7 +59,8 @@ fn texts(value: &Value) -> Result<Vec<String>, Problem> {
     texts.map_err(|_| "must be text or a list of texts, none of them empty".into())
 }
 
-/// Hosts, tools or responders. None of them holds a comma, so commas part them too.
+/// A list of hosts, tools or responders. None of them contains a comma, so commas separate them
+/// too.
 pub(super) fn names(value: &Value) -> Result<Vec<String>, Problem> {
     let texts = texts(value)?;
     let parts = texts.iter().flat_map(|text| text.split(',')).map(str::trim);

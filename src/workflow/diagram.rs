@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use super::graph::DEFAULT_PORT;
 use super::{Graph, NodeShape};
 
-/// Text in which nothing is markup.
+/// Displays text with everything escaped that Mermaid could take for markup.
 pub(super) struct Label<'a>(pub &'a str);
 
 impl fmt::Display for Label<'_> {

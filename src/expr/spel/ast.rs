@@ -1,4 +1,5 @@
-//! The parsed form. Chains are lists, so that only real nesting costs stack.
+//! The syntax tree. A chain such as `a + b + c` is a flat list, so that only real nesting uses
+//! stack.
 
 use std::ops::Range;
 
@@ -6,7 +7,7 @@ use serde_json::Value;
 
 use super::methods::Method;
 use super::operators::Operator;
-use super::pattern::{Pattern, Usage};
+use super::pattern::{Pattern, RegexUse};
 use crate::expr::Scope;
 use crate::message::Payload;
 
@@ -56,7 +57,7 @@ pub(super) enum Arm {
 #[derive(Clone, Debug)]
 pub(super) enum Regex {
     Compiled(Box<Pattern>),
-    Computed(Node, Usage),
+    Computed(Node, RegexUse),
 }
 
 #[derive(Clone, Debug)]
@@ -64,9 +65,10 @@ pub(super) struct Path {
     pub(super) origin: Origin,
     /// Where the origin stands in the source.
     pub(super) span: Range<usize>,
-    /// The root's name, inside brackets where it could also be meant as the item's field.
-    pub(super) doubtful: Option<Box<str>>,
-    pub(super) steps: Vec<Step>,
+    /// Set to the root's name if the path is inside a selection or projection. If the current item
+    /// has a field of that name too, the path is ambiguous and evaluating it fails.
+    pub(super) ambiguous_root: Option<Box<str>>,
+    pub(super) steps: Vec<PathStep>,
 }
 
 #[derive(Clone, Debug)]
@@ -99,37 +101,37 @@ impl WhichPayload {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Step {
-    pub(super) action: Action,
+pub(super) struct PathStep {
+    pub(super) action: PathOp,
     /// Written with `?.`: on null, the whole path is null.
     pub(super) safe: bool,
     /// Where the step ends in the source.
     pub(super) end: usize,
 }
 
-impl Step {
+impl PathStep {
     /// The key of a `.key` or `['key']`.
     pub(super) fn key(&self) -> Option<&str> {
         match &self.action {
-            Action::Field(key) => Some(key),
-            Action::Index(key) => key.as_str(),
+            PathOp::Field(key) => Some(key),
+            PathOp::Index(key) => key.as_str(),
             _ => None,
         }
     }
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Action {
+pub(super) enum PathOp {
     Field(String),
     Index(Node),
     Call(Method, Vec<Node>),
     Search(Regex),
-    Each(Each, Node),
+    Each(CollectionOp, Node),
 }
 
-/// What is made of a collection's items.
+/// The operation that is applied to a collection's items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Each {
+pub(super) enum CollectionOp {
     Select,
     First,
     Last,

@@ -4,8 +4,10 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value};
 
-use super::Outcome;
-use super::ast::{Action, Arm, Each, Node, Operation, Origin, Path, Regex, Step, WhichPayload};
+use super::EvalResult;
+use super::ast::{
+    Arm, CollectionOp, Node, Operation, Origin, Path, PathOp, PathStep, Regex, WhichPayload,
+};
 use super::meter::Meter;
 use super::methods::{Method, field, index};
 use super::operators::{Operator, boolean, check_sum, string};
@@ -28,7 +30,7 @@ fn owned<'a>(value: impl Into<Value>) -> Cow<'a, Value> {
 }
 
 impl<'a> Evaluator<'a, '_> {
-    pub(super) fn eval(&self, node: &'a Node) -> Outcome<'a> {
+    pub(super) fn eval(&self, node: &'a Node) -> EvalResult<'a> {
         self.meter.spend(1)?;
         match node {
             Node::Literal(value) => Ok(Cow::Borrowed(value)),
@@ -45,7 +47,7 @@ impl<'a> Evaluator<'a, '_> {
         boolean(&*self.eval(condition)?)
     }
 
-    fn list(&self, items: &'a [Node]) -> Outcome<'a> {
+    fn list(&self, items: &'a [Node]) -> EvalResult<'a> {
         let mut list = Vec::with_capacity(items.len());
         for item in items {
             list.push(self.meter.keep(self.eval(item)?)?);
@@ -53,7 +55,7 @@ impl<'a> Evaluator<'a, '_> {
         Ok(owned(list))
     }
 
-    fn map(&self, entries: &'a [(String, Node)]) -> Outcome<'a> {
+    fn map(&self, entries: &'a [(String, Node)]) -> EvalResult<'a> {
         let mut map = Map::with_capacity(entries.len());
         for (key, item) in entries {
             self.meter.allocate(key.len())?;
@@ -62,7 +64,7 @@ impl<'a> Evaluator<'a, '_> {
         Ok(owned(map))
     }
 
-    fn choose(&self, arms: &'a [Arm], otherwise: &'a Node) -> Outcome<'a> {
+    fn choose(&self, arms: &'a [Arm], otherwise: &'a Node) -> EvalResult<'a> {
         for arm in arms {
             match arm {
                 Arm::When(condition, value) if self.holds(condition)? => return self.eval(value),
@@ -78,9 +80,9 @@ impl<'a> Evaluator<'a, '_> {
         self.eval(otherwise)
     }
 
-    fn operations(&self, first: &'a Node, rest: &'a [Operation]) -> Outcome<'a> {
+    fn operations(&self, first: &'a Node, rest: &'a [Operation]) -> EvalResult<'a> {
         let mut left = self.eval(first)?;
-        // Text in the expression itself shows that `+` is meant to join.
+        // A string literal among the operands shows that `+` is meant to concatenate.
         let mut joins = first.as_str().is_some();
         for operation in rest {
             self.meter.spend(1)?;
@@ -110,7 +112,7 @@ impl<'a> Evaluator<'a, '_> {
         }
     }
 
-    fn path(&self, path: &'a Path) -> Outcome<'a> {
+    fn path(&self, path: &'a Path) -> EvalResult<'a> {
         let (mut value, steps) = self.begin(path)?;
         for step in steps {
             if step.safe && value.is_null() {
@@ -122,8 +124,10 @@ impl<'a> Evaluator<'a, '_> {
     }
 
     /// The value that a path starts from, and the steps that remain.
-    fn begin(&self, path: &'a Path) -> Result<(Cow<'a, Value>, &'a [Step]), Problem> {
-        if let Some(name) = path.doubtful.as_deref().filter(|name| self.this.get(name).is_some()) {
+    fn begin(&self, path: &'a Path) -> Result<(Cow<'a, Value>, &'a [PathStep]), Problem> {
+        if let Some(name) =
+            path.ambiguous_root.as_deref().filter(|name| self.this.get(name).is_some())
+        {
             return Err(Problem::FieldOrRoot(name.into()));
         }
         let first = path.steps.first();
@@ -160,31 +164,31 @@ impl<'a> Evaluator<'a, '_> {
         }
     }
 
-    fn step(&self, value: Cow<'a, Value>, step: &'a Step, path: &Path) -> Outcome<'a> {
+    fn step(&self, value: Cow<'a, Value>, step: &'a PathStep, path: &Path) -> EvalResult<'a> {
         self.meter.scan(step.key().unwrap_or_default())?;
         match &step.action {
-            Action::Field(key) => {
+            PathOp::Field(key) => {
                 field(value, key).or_else(|whole| self.absent(|| &whole, step, path))
             }
-            Action::Index(_) if value.is_null() => {
+            PathOp::Index(_) if value.is_null() => {
                 Err(Problem::Missing(self.written(path, step.end)))
             }
-            Action::Index(key) => self.eval(key).and_then(|key| index(value, &key, self.meter)),
-            Action::Call(method, arguments) => self.call(value, *method, arguments),
-            Action::Search(regex) => self.search(&value, regex).map(Cow::Owned),
-            Action::Each(each, body) => self.each(value, *each, body),
+            PathOp::Index(key) => self.eval(key).and_then(|key| index(value, &key, self.meter)),
+            PathOp::Call(method, arguments) => self.call(value, *method, arguments),
+            PathOp::Search(regex) => self.search(&value, regex).map(Cow::Owned),
+            PathOp::Each(each, body) => self.each(value, *each, body),
         }
     }
 
-    /// Only a plain `.key` insists that the key is there.
+    /// The result of a step whose key is missing: an error for a plain `.key`, and otherwise null.
     fn absent<'v>(
         &self,
         whole: impl FnOnce() -> &'v Value,
-        step: &Step,
+        step: &PathStep,
         path: &Path,
-    ) -> Outcome<'a> {
+    ) -> EvalResult<'a> {
         match &step.action {
-            Action::Field(key) if !step.safe => {
+            PathOp::Field(key) if !step.safe => {
                 Err(Problem::Missing(self.written(path, step.end) + &nearest_key(key, whole())))
             }
             _ => Ok(Cow::default()),
@@ -195,7 +199,12 @@ impl<'a> Evaluator<'a, '_> {
         excerpt(self.source.get(path.span.start..end).unwrap_or_default())
     }
 
-    fn call(&self, receiver: Cow<'a, Value>, method: Method, arguments: &'a [Node]) -> Outcome<'a> {
+    fn call(
+        &self,
+        receiver: Cow<'a, Value>,
+        method: Method,
+        arguments: &'a [Node],
+    ) -> EvalResult<'a> {
         let mut values = Vec::with_capacity(arguments.len());
         for argument in arguments {
             values.push(self.eval(argument)?);
@@ -203,9 +212,14 @@ impl<'a> Evaluator<'a, '_> {
         method.call(receiver, values, self.meter)
     }
 
-    fn each(&self, collection: Cow<'a, Value>, each: Each, body: &'a Node) -> Outcome<'a> {
+    fn each(
+        &self,
+        collection: Cow<'a, Value>,
+        each: CollectionOp,
+        body: &'a Node,
+    ) -> EvalResult<'a> {
         match (&*collection, each) {
-            (Value::Array(items), Each::First | Each::Last) => {
+            (Value::Array(items), CollectionOp::First | CollectionOp::Last) => {
                 let found = self.find(items, each, body)?;
                 Ok(found.and_then(|position| field(collection, position).ok()).unwrap_or_default())
             }
@@ -215,9 +229,14 @@ impl<'a> Evaluator<'a, '_> {
         }
     }
 
-    fn find(&self, items: &[Value], each: Each, body: &Node) -> Result<Option<usize>, Problem> {
+    fn find(
+        &self,
+        items: &[Value],
+        each: CollectionOp,
+        body: &Node,
+    ) -> Result<Option<usize>, Problem> {
         for count in 0..items.len() {
-            let position = if each == Each::Last { items.len() - 1 - count } else { count };
+            let position = if each == CollectionOp::Last { items.len() - 1 - count } else { count };
             if (Evaluator { this: &items[position], ..*self }).holds(body)? {
                 return Ok(Some(position));
             }
@@ -225,25 +244,34 @@ impl<'a> Evaluator<'a, '_> {
         Ok(None)
     }
 
-    fn gather(&self, items: &[Value], each: Each, body: &Node) -> Result<Value, Problem> {
+    fn gather(&self, items: &[Value], each: CollectionOp, body: &Node) -> Result<Value, Problem> {
         let mut kept = Vec::new();
         let mut count = 0_usize;
         for this in items {
             let result = Evaluator { this, ..*self }.eval(body)?;
             match each {
-                Each::Project => kept.push(self.meter.keep(result)?),
+                CollectionOp::Project => kept.push(self.meter.keep(result)?),
                 _ if !boolean(&result)? => {}
-                Each::Count => count += 1,
+                CollectionOp::Count => count += 1,
                 _ => kept.push(self.meter.keep(Cow::Borrowed(this))?),
             }
         }
-        Ok(if each == Each::Count { count.into() } else { kept.into() })
+        Ok(if each == CollectionOp::Count { count.into() } else { kept.into() })
     }
 
     /// A map is walked as a list of `{key, value}`, and what is selected from it is a map again.
-    fn each_entry(&self, map: &Map<String, Value>, each: Each, body: &'a Node) -> Outcome<'a> {
+    fn each_entry(
+        &self,
+        map: &Map<String, Value>,
+        each: CollectionOp,
+        body: &'a Node,
+    ) -> EvalResult<'a> {
         let result = self.each(owned(entries_of(map, self.meter)?), each, body)?;
-        Ok(if matches!(each, Each::Project | Each::Count) { result } else { map_of(result) })
+        Ok(if matches!(each, CollectionOp::Project | CollectionOp::Count) {
+            result
+        } else {
+            map_of(result)
+        })
     }
 }
 

@@ -3,19 +3,19 @@
 use serde_json::Number;
 
 /// A parse error at a byte offset.
-pub(super) struct Mistake {
+pub(super) struct ParseError {
     pub(super) at: usize,
     pub(super) reason: String,
 }
 
-impl Mistake {
+impl ParseError {
     pub(super) fn new(at: usize, reason: impl Into<String>) -> Self {
         Self { at, reason: reason.into() }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum TokenKind {
     Name,
     Number,
     Quoted,
@@ -25,13 +25,13 @@ pub(super) enum Kind {
 
 #[derive(Clone, Copy)]
 pub(super) struct Token<'s> {
-    pub(super) kind: Kind,
+    pub(super) kind: TokenKind,
     /// As written, quotes included.
     pub(super) text: &'s str,
     pub(super) at: usize,
 }
 
-/// A symbol comes before any other that is a prefix of it.
+/// The first match wins, so each symbol is listed before any that is a prefix of it.
 const SYMBOLS: [&str; 31] = [
     "?[", "![", "^[", "$[", "?.", "?:", "==", "!=", "<=", ">=", "&&", "||", "<", ">", "+", "-",
     "*", "/", "%", "!", "?", ":", ".", ",", "(", ")", "[", "]", "{", "}", "#",
@@ -40,16 +40,16 @@ const SYMBOLS: [&str; 31] = [
 const NO_TEMPLATES: &str = "this option takes an expression, and ${...} templates are not for it: \
                             write payload.x in place of ${payload.x}";
 
-pub(super) fn tokenize(source: &str) -> Result<Vec<Token<'_>>, Mistake> {
+pub(super) fn tokenize(source: &str) -> Result<Vec<Token<'_>>, ParseError> {
     let mut tokens = Vec::new();
     let mut rest = source.trim_start();
     while let Some(first) = rest.chars().next() {
         let at = source.len() - rest.len();
-        let (kind, length) = measure(first, rest).map_err(|reason| Mistake::new(at, reason))?;
+        let (kind, length) = measure(first, rest).map_err(|reason| ParseError::new(at, reason))?;
         let (text, after) = rest.split_at(length);
-        if kind == Kind::Quoted && text.contains("${") {
+        if kind == TokenKind::Quoted && text.contains("${") {
             let hint = "(for the characters themselves, write '$' + '{')";
-            return Err(Mistake::new(at, format!("{NO_TEMPLATES} {hint}")));
+            return Err(ParseError::new(at, format!("{NO_TEMPLATES} {hint}")));
         }
         tokens.push(Token { kind, text, at });
         rest = after.trim_start();
@@ -57,17 +57,17 @@ pub(super) fn tokenize(source: &str) -> Result<Vec<Token<'_>>, Mistake> {
     Ok(tokens)
 }
 
-fn measure(first: char, text: &str) -> Result<(Kind, usize), String> {
+fn measure(first: char, text: &str) -> Result<(TokenKind, usize), String> {
     if let Some(symbol) = SYMBOLS.iter().find(|symbol| text.starts_with(**symbol)) {
-        return Ok((Kind::Symbol, symbol.len()));
+        return Ok((TokenKind::Symbol, symbol.len()));
     }
     match first {
         '$' if text.starts_with("${") => Err(NO_TEMPLATES.into()),
-        '\'' | '"' => Ok((Kind::Quoted, quoted_length(text, first)?)),
-        '0'..='9' => Ok((Kind::Number, number_length(text))),
+        '\'' | '"' => Ok((TokenKind::Quoted, quoted_length(text, first)?)),
+        '0'..='9' => Ok((TokenKind::Number, number_length(text))),
         '=' => Err("assignment is not allowed; compare with '=='".into()),
         '@' | '&' => Err(format!("bean references ('{first}') are not allowed")),
-        _ if in_name(first) => Ok((Kind::Name, name_length(text))),
+        _ if in_name(first) => Ok((TokenKind::Name, name_length(text))),
         _ => Err(format!("unexpected {first:?}")),
     }
 }
@@ -83,7 +83,8 @@ fn name_length(text: &str) -> usize {
 
 fn quoted_length(text: &str, quote: char) -> Result<usize, &'static str> {
     let mut rest = text;
-    // A doubled quote reads as two strings back to back.
+    // A doubled quote is an escaped one. It can be skipped as if one string ended and another
+    // began.
     while let Some(inside) = rest.strip_prefix(quote) {
         rest = inside.split_once(quote).ok_or("the string has no closing quote")?.1;
     }
@@ -110,7 +111,7 @@ impl Token<'_> {
     }
 
     /// The value of a number token, which may end in one of Java's type letters.
-    pub(super) fn number(self) -> Result<Number, Mistake> {
+    pub(super) fn number(self) -> Result<Number, ParseError> {
         let whole = self.text.strip_suffix(['l', 'L']).unwrap_or(self.text);
         let number = if whole.bytes().all(|byte| byte.is_ascii_digit()) {
             whole.parse::<u64>().ok().map(Number::from)
@@ -118,6 +119,6 @@ impl Token<'_> {
             let real = self.text.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(self.text);
             real.parse().ok().and_then(Number::from_f64)
         };
-        number.ok_or_else(|| Mistake::new(self.at, "the number is malformed or too large"))
+        number.ok_or_else(|| ParseError::new(self.at, "the number is malformed or too large"))
     }
 }

@@ -1,4 +1,5 @@
-//! Bounds the time and memory of one evaluation by counting, so that load cannot change an outcome.
+//! Limits the time and memory of one evaluation. It counts steps instead of reading a clock, so
+//! that the result does not depend on the machine's load.
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
@@ -6,13 +7,14 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::pattern::{Pattern, Usage};
+use super::pattern::{Pattern, RegexUse};
 use crate::expr::error::Problem;
 use crate::expr::{MAX_NESTING, as_text};
 
-/// One step for each byte of a 64 MiB payload: dozens for each of its records.
+/// Enough for one step for each byte of a 64 MiB payload, which is dozens for each of its records.
 const MAX_STEPS: usize = 64 << 20;
-/// About one copy of such a payload, which is several times larger in memory than as text.
+/// Enough for about one copy of a 64 MiB payload, which is several times larger in memory than as
+/// text.
 const MAX_MIB: usize = 512;
 const BYTES_SCANNED_PER_STEP: usize = 16;
 const STEPS_TO_COMPILE: usize = 1 << 18;
@@ -22,7 +24,8 @@ pub(super) struct Meter {
     max_mib: usize,
     steps: Cell<usize>,
     bytes: Cell<usize>,
-    /// A computed pattern is usually the same for every item of a selection.
+    /// The last regex that was compiled. A computed pattern is usually the same for every item of a
+    /// selection.
     latest_pattern: RefCell<Option<(String, Rc<Pattern>)>>,
 }
 
@@ -46,7 +49,7 @@ impl Meter {
         Ok(())
     }
 
-    /// Pays for reading through `text`.
+    /// Counts the steps for reading through `text`.
     pub(super) fn scan(&self, text: &str) -> Result<(), Problem> {
         self.spend(1 + text.len() / BYTES_SCANNED_PER_STEP)
     }
@@ -59,25 +62,25 @@ impl Meter {
         Ok(())
     }
 
-    /// Pays for `value` as a part of a new list or map, and only then copies it.
+    /// Counts the memory for `value` as a part of a new list or map, and only then copies it.
     pub(super) fn keep(&self, value: Cow<'_, Value>) -> Result<Value, Problem> {
         self.weigh(&value, 1)?;
         Ok(value.into_owned())
     }
 
-    /// Pays for a new string that holds `text`.
+    /// Counts the memory for a new string that holds `text`, and makes it.
     pub(super) fn string(&self, text: &str) -> Result<Value, Problem> {
         self.allocate(size_of::<Value>() + text.len())?;
         Ok(text.into())
     }
 
-    /// Pays for `value` as text.
+    /// Counts the memory for `value` as text, and converts it.
     pub(super) fn text<'v>(&self, value: &'v Value) -> Result<Cow<'v, str>, Problem> {
         self.weigh(value, 0)?;
         Ok(as_text(value))
     }
 
-    pub(super) fn compile(&self, text: &str, usage: Usage) -> Result<Rc<Pattern>, Problem> {
+    pub(super) fn compile(&self, text: &str, usage: RegexUse) -> Result<Rc<Pattern>, Problem> {
         self.scan(text)?;
         let mut latest = self.latest_pattern.borrow_mut();
         if let Some((source, pattern)) = &*latest

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::meter::Meter;
 use super::operators::{Operator, compare, equal, position};
-use super::{Outcome, text};
+use super::{EvalResult, text};
 use crate::expr::error::Problem;
 use crate::expr::{as_text, kind_of};
 use crate::suggest::did_you_mean;
@@ -70,8 +70,8 @@ methods! {
     Values "values" 0..=0,
 }
 
-/// `None` when the receiver's type has no such method.
-pub(super) type Answer = Result<Option<Value>, Problem>;
+/// A method's result. It is `None` when the receiver's type has no such method.
+pub(super) type MethodResult = Result<Option<Value>, Problem>;
 
 impl Method {
     pub(super) fn find(name: &str, arguments: usize) -> Result<Self, String> {
@@ -92,7 +92,7 @@ impl Method {
         receiver: Cow<'a, Value>,
         mut arguments: Vec<Cow<'a, Value>>,
         meter: &Meter,
-    ) -> Outcome<'a> {
+    ) -> EvalResult<'a> {
         // These hand back a value that exists already, and so can borrow it.
         let found = match (self, &*receiver, arguments.as_slice()) {
             (Self::Get, Value::Array(_) | Value::Object(_), [key]) => {
@@ -132,7 +132,12 @@ impl Method {
         answer.ok_or_else(|| Problem::Receiver { method: self.name(), receiver: kind_of(receiver) })
     }
 
-    fn on_number(self, number: &Value, arguments: &[Cow<'_, Value>], meter: &Meter) -> Answer {
+    fn on_number(
+        self,
+        number: &Value,
+        arguments: &[Cow<'_, Value>],
+        meter: &Meter,
+    ) -> MethodResult {
         let float = number.as_f64().unwrap_or_default();
         Ok(Some(match (self, arguments) {
             (Self::DoubleValue, _) => float.into(),
@@ -153,7 +158,7 @@ impl Method {
         }))
     }
 
-    fn on_list(self, items: &[Value], arguments: &[Cow<'_, Value>], meter: &Meter) -> Answer {
+    fn on_list(self, items: &[Value], arguments: &[Cow<'_, Value>], meter: &Meter) -> MethodResult {
         let each = items.iter().enumerate();
         Ok(Some(match (self, arguments) {
             (Self::Size | Self::Length, _) => items.len().into(),
@@ -170,7 +175,7 @@ impl Method {
         map: &Map<String, Value>,
         arguments: &[Cow<'_, Value>],
         meter: &Meter,
-    ) -> Answer {
+    ) -> MethodResult {
         Ok(Some(match (self, arguments) {
             (Self::Size, _) => map.len().into(),
             (Self::IsEmpty, _) => map.is_empty().into(),
@@ -216,7 +221,7 @@ fn key_text<'k>(key: &'k Value, meter: &Meter) -> Result<Cow<'k, str>, Problem> 
     meter.scan(&text).map(|()| text)
 }
 
-/// The part under `key`, or else the whole back.
+/// The value under `key`. If there is none, the error hands `whole` back.
 pub(super) fn field(
     mut whole: Cow<'_, Value>,
     key: impl Index,
@@ -229,7 +234,7 @@ pub(super) fn field(
 }
 
 /// `whole[key]`. A missing key is null, but a position out of range is an error.
-pub(super) fn index<'a>(whole: Cow<'a, Value>, key: &Value, meter: &Meter) -> Outcome<'a> {
+pub(super) fn index<'a>(whole: Cow<'a, Value>, key: &Value, meter: &Meter) -> EvalResult<'a> {
     match &*whole {
         Value::Object(_) => Ok(field(whole, &*key_text(key, meter)?).unwrap_or_default()),
         Value::Array(items) => {

@@ -29,7 +29,7 @@ use crate::wording::excerpt;
 const MAX_CHARS: usize = 10_000;
 
 /// A value, borrowed from the scope or the expression wherever that is possible.
-type Outcome<'a> = Result<Cow<'a, Value>, Problem>;
+type EvalResult<'a> = Result<Cow<'a, Value>, Problem>;
 
 /// A parsed expression.
 #[derive(Clone, Debug)]
@@ -53,9 +53,9 @@ impl Expression {
         if text.chars().nth(MAX_CHARS).is_some() {
             return Err(ExprError::TooLong(MAX_CHARS));
         }
-        let (tree, node_ids) = parser::parse(text, unknown).map_err(|mistake| {
-            let column = text.char_indices().take_while(|(at, _)| *at < mistake.at).count() + 1;
-            ExprError::Syntax { column, reason: mistake.reason }
+        let (tree, node_ids) = parser::parse(text, unknown).map_err(|error| {
+            let column = text.char_indices().take_while(|(at, _)| *at < error.at).count() + 1;
+            ExprError::Syntax { column, reason: error.reason }
         })?;
         Ok(Self { source: text.to_owned(), tree, node_ids })
     }
@@ -83,7 +83,7 @@ impl Expression {
         Some((which.find(scope)?, step.key()?))
     }
 
-    fn eval_within<'a>(&'a self, scope: &'a dyn Scope, meter: &Meter) -> Outcome<'a> {
+    fn eval_within<'a>(&'a self, scope: &'a dyn Scope, meter: &Meter) -> EvalResult<'a> {
         Evaluator { source: &self.source, scope, this: &Value::Null, meter }.eval(&self.tree)
     }
 

@@ -122,7 +122,8 @@ impl Numbers {
     }
 }
 
-/// A CSV cell is text, and `'1501'` for `cell + 1` would be a wrong result.
+/// Refuses `+` on a number and numeric text. A CSV cell is text, so `cell + 1` would otherwise give
+/// `'1501'` where 151 was meant.
 pub(super) fn check_sum(left: &Value, right: &Value, meter: &Meter) -> Result<(), Problem> {
     match (left, right) {
         (Value::String(text), Value::Number(_)) | (Value::Number(_), Value::String(text)) => {
@@ -162,7 +163,9 @@ fn all(mut checks: impl Iterator<Item = Result<bool, Problem>>) -> Result<bool, 
     checks.find(|check| !matches!(check, Ok(true))).unwrap_or(Ok(true))
 }
 
-/// For `<` and its kin. A missing amount must not pass for a small one, nor `'150'` for less than `'99'`.
+/// The order for `<`, `<=`, `>` and `>=`. Unlike in [`compare`], null has no order, so a missing
+/// amount is not taken for a small one. Two numeric strings compare as numbers, so `'150'` is above
+/// `'99'`.
 fn order_of(left: &Value, right: &Value, meter: &Meter) -> Result<Option<Ordering>, Problem> {
     match (left, right) {
         (Value::Null, _) | (_, Value::Null) => Ok(None),
@@ -190,7 +193,7 @@ pub(super) fn compare(
             meter.scan(if a.len() < b.len() { a } else { b })?;
             Some(a.cmp(b))
         }
-        // A CSV cell is text, and a silent `false` for `cell == 150` would be a wrong result.
+        // Numeric text compares as a number. A CSV cell is text, and `cell == 150` should be true.
         (Value::String(text), Value::Number(_)) => match number_in(text, meter)? {
             Some(number) => compare(&number, right, meter)?,
             None => None,

@@ -3,17 +3,18 @@
 use serde_json::Value;
 
 use super::ast::{Arm, Node, Operation, Regex};
-use super::lexer::{Kind, Mistake, Token, tokenize};
+use super::lexer::{ParseError, Token, TokenKind, tokenize};
 use super::operators::Operator;
-use super::pattern::{Pattern, Usage};
+use super::pattern::{Pattern, RegexUse};
 use crate::expr::MAX_NESTING;
 use crate::expr::scope::UnknownRoot;
 use crate::wording::excerpt;
 
-/// Each one can take megabytes, so the length of the expression is no bound on them.
+/// The most regexes in one expression. Each can take megabytes once compiled, so limiting the
+/// expression's length is not enough.
 const MAX_PATTERNS: usize = 64;
 
-pub(super) type Parsed<T> = Result<T, Mistake>;
+pub(super) type Parsed<T> = Result<T, ParseError>;
 
 pub(super) struct Parser<'s> {
     /// What is still to be read, the next token last.
@@ -74,22 +75,26 @@ pub(super) fn parse(source: &str, unknown: UnknownRoot) -> Parsed<(Node, Vec<Str
     };
     let tree = parser.choice()?;
     match parser.peek() {
-        Token { kind: Kind::End, .. } => Ok((tree, parser.node_ids)),
+        Token { kind: TokenKind::End, .. } => Ok((tree, parser.node_ids)),
         extra => Err(unexpected(extra, "an operator")),
     }
 }
 
-pub(super) fn unexpected(token: Token<'_>, wanted: &str) -> Mistake {
+pub(super) fn unexpected(token: Token<'_>, wanted: &str) -> ParseError {
     let found = match token.kind {
-        Kind::End => "the end".to_owned(),
+        TokenKind::End => "the end".to_owned(),
         _ => format!("`{}`", excerpt(token.text)),
     };
-    Mistake::new(token.at, format!("expected {wanted}, found {found}"))
+    ParseError::new(token.at, format!("expected {wanted}, found {found}"))
 }
 
 impl<'s> Parser<'s> {
     pub(super) fn peek(&self) -> Token<'s> {
-        self.tokens.last().copied().unwrap_or(Token { kind: Kind::End, text: "", at: self.length })
+        self.tokens.last().copied().unwrap_or(Token {
+            kind: TokenKind::End,
+            text: "",
+            at: self.length,
+        })
     }
 
     pub(super) fn advance(&mut self) -> Token<'s> {
@@ -133,14 +138,15 @@ impl<'s> Parser<'s> {
     }
 
     /// Compiles a literal pattern now, and leaves any other for evaluation.
-    pub(super) fn regex(&mut self, node: Node, usage: Usage, at: usize) -> Parsed<Regex> {
+    pub(super) fn regex(&mut self, node: Node, usage: RegexUse, at: usize) -> Parsed<Regex> {
         let Some(text) = node.as_str() else { return Ok(Regex::Computed(node, usage)) };
         self.patterns += 1;
         if self.patterns > MAX_PATTERNS {
             let reason = format!("more than the limit of {MAX_PATTERNS} regular expressions");
-            return Err(Mistake::new(at, reason));
+            return Err(ParseError::new(at, reason));
         }
-        let pattern = Pattern::new(text, usage).map_err(|why| Mistake::new(at, why.to_string()))?;
+        let pattern =
+            Pattern::new(text, usage).map_err(|why| ParseError::new(at, why.to_string()))?;
         Ok(Regex::Compiled(Box::new(pattern)))
     }
 
@@ -148,7 +154,7 @@ impl<'s> Parser<'s> {
     fn nested(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<Node>) -> Parsed<Node> {
         if self.depth == MAX_NESTING {
             let reason = format!("nesting is deeper than the limit of {MAX_NESTING}");
-            return Err(Mistake::new(self.peek().at, reason));
+            return Err(ParseError::new(self.peek().at, reason));
         }
         self.depth += 1;
         let node = parse(self);
@@ -190,7 +196,7 @@ impl<'s> Parser<'s> {
         Ok(match infix {
             Infix::Or => Operation::Or(operand),
             Infix::And => Operation::And(operand),
-            Infix::Matches => Operation::Matches(self.regex(operand, Usage::Match, at)?),
+            Infix::Matches => Operation::Matches(self.regex(operand, RegexUse::Match, at)?),
             Infix::Binary(operator) => Operation::Binary(operator, operand),
         })
     }
@@ -212,8 +218,8 @@ impl<'s> Parser<'s> {
     /// A literal, or an expression in parentheses, that begins with `token`.
     pub(super) fn value(&mut self, token: Token<'_>) -> Parsed<Node> {
         match (token.kind, token.text) {
-            (Kind::Number, _) => token.number().map(Node::literal),
-            (Kind::Quoted, _) => Ok(Node::literal(token.unquoted())),
+            (TokenKind::Number, _) => token.number().map(Node::literal),
+            (TokenKind::Quoted, _) => Ok(Node::literal(token.unquoted())),
             (_, "(") => self.expression().and_then(|node| self.require(")").map(|()| node)),
             (_, "{") => self.collection(),
             (_, word) => {
@@ -227,7 +233,7 @@ impl<'s> Parser<'s> {
             return self.require("}").map(|()| Node::Map(Vec::new()));
         }
         match self.tokens.as_slice() {
-            [.., Token { text: ":", .. }, key] if key.kind != Kind::Symbol => {
+            [.., Token { text: ":", .. }, key] if key.kind != TokenKind::Symbol => {
                 self.separated("}", Self::entry).map(Node::Map)
             }
             _ => self.separated("}", Self::expression).map(Node::List),
@@ -237,9 +243,9 @@ impl<'s> Parser<'s> {
     fn entry(&mut self) -> Parsed<(String, Node)> {
         let token = self.advance();
         let key = match token.kind {
-            Kind::Name | Kind::Number => token.text.to_owned(),
-            Kind::Quoted => token.unquoted(),
-            Kind::Symbol | Kind::End => return Err(unexpected(token, "a key")),
+            TokenKind::Name | TokenKind::Number => token.text.to_owned(),
+            TokenKind::Quoted => token.unquoted(),
+            TokenKind::Symbol | TokenKind::End => return Err(unexpected(token, "a key")),
         };
         self.require(":")?;
         Ok((key, self.expression()?))

@@ -1,10 +1,10 @@
 //! The grammar of roots, and of the fields, indexes, calls and selections after them.
 
-use super::ast::{Action, Each, Node, Origin, Path, Step, WhichPayload};
-use super::lexer::{Kind, Mistake, Token};
+use super::ast::{CollectionOp, Node, Origin, Path, PathOp, PathStep, WhichPayload};
+use super::lexer::{ParseError, Token, TokenKind};
 use super::methods::Method;
 use super::parser::{Parsed, Parser, keyword, unexpected};
-use super::pattern::Usage;
+use super::pattern::RegexUse;
 use crate::expr::Root;
 use crate::expr::scope::UnknownRoot;
 use crate::suggest::did_you_mean;
@@ -16,10 +16,10 @@ impl Parser<'_> {
         let mut steps = Vec::new();
         let origin = if token.text == "#" {
             self.variable()?
-        } else if token.kind != Kind::Name || keyword(token.text).is_some() {
+        } else if token.kind != TokenKind::Name || keyword(token.text).is_some() {
             Origin::Value(self.value(token)?)
         } else if self.in_each && self.peek().text == "(" && token.text != "T" {
-            steps.push(Step { action: self.call(token)?, safe: false, end: self.position });
+            steps.push(PathStep { action: self.call(token)?, safe: false, end: self.position });
             Origin::This
         } else {
             self.name(token)?
@@ -27,12 +27,12 @@ impl Parser<'_> {
         let span = token.at..self.position;
         let names_a_root =
             matches!(origin, Origin::Payload(_) | Origin::Metadata | Origin::Context);
-        let doubtful =
-            (self.in_each && names_a_root && token.kind == Kind::Name).then(|| token.text.into());
+        let ambiguous_root = (self.in_each && names_a_root && token.kind == TokenKind::Name)
+            .then(|| token.text.into());
         self.steps(&mut steps)?;
         Ok(match origin {
             Origin::Value(node) if steps.is_empty() => node,
-            origin => Node::Path(Box::new(Path { origin, span, doubtful, steps })),
+            origin => Node::Path(Box::new(Path { origin, span, ambiguous_root, steps })),
         })
     }
 
@@ -40,7 +40,7 @@ impl Parser<'_> {
         let next = self.peek();
         let refusal = match (token.text, next.text) {
             ("T", "(") => "type references, T(...), are not allowed",
-            ("new", _) if next.kind == Kind::Name => "constructors ('new') are not allowed",
+            ("new", _) if next.kind == TokenKind::Name => "constructors ('new') are not allowed",
             (_, "(") => "there are no functions; call a method on a value, as in payload.size()",
             (name, _) if self.in_each && Root::named(name).is_none_or(|root| root == Root::Env) => {
                 return Ok(Origin::Member(name.to_owned()));
@@ -51,7 +51,7 @@ impl Parser<'_> {
             }
             (name, _) => return self.root(name, token.at),
         };
-        Err(Mistake::new(token.at, refusal))
+        Err(ParseError::new(token.at, refusal))
     }
 
     fn root(&mut self, name: &str, at: usize) -> Parsed<Origin> {
@@ -65,16 +65,16 @@ impl Parser<'_> {
                 self.node_ids.push(id.clone());
                 Origin::Payload(WhichPayload::Node(id))
             }
-            Some(_) => return Err(Mistake::new(at, "expressions cannot read 'env'")),
+            Some(_) => return Err(ParseError::new(at, "expressions cannot read 'env'")),
             None if self.unknown == UnknownRoot::Variable => Origin::Variable(name.to_owned()),
-            None => return Err(Mistake::new(at, Root::unknown(name, |root| root != Root::Env))),
+            None => return Err(ParseError::new(at, Root::unknown(name, |root| root != Root::Env))),
         })
     }
 
     fn variable(&mut self) -> Parsed<Origin> {
         let token = self.advance();
         match token.text {
-            _ if token.kind != Kind::Name => Err(unexpected(token, "a variable's name")),
+            _ if token.kind != TokenKind::Name => Err(unexpected(token, "a variable's name")),
             "this" if self.in_each => Ok(Origin::This),
             "this" | "root" if matches!(self.peek().text, "." | "?." | "[") => {
                 let name = self.fixed_key("a root, as in #root.payload")?;
@@ -85,7 +85,7 @@ impl Parser<'_> {
             name => {
                 let shown = excerpt(name);
                 let hint = did_you_mean(name, ["this", "root"]);
-                Err(Mistake::new(token.at, format!("unknown variable '#{shown}'{hint}")))
+                Err(ParseError::new(token.at, format!("unknown variable '#{shown}'{hint}")))
             }
         }
     }
@@ -95,28 +95,31 @@ impl Parser<'_> {
         let opener = self.advance();
         let key = self.advance();
         match (opener.text, key.kind) {
-            ("." | "?.", Kind::Name) => Ok(key.text.to_owned()),
-            ("[", Kind::Quoted) => self.require("]").map(|()| key.unquoted()),
+            ("." | "?.", TokenKind::Name) => Ok(key.text.to_owned()),
+            ("[", TokenKind::Quoted) => self.require("]").map(|()| key.unquoted()),
             ("." | "?." | "[", _) => Err(unexpected(key, wanted)),
             _ => Err(unexpected(opener, wanted)),
         }
     }
 
-    fn steps(&mut self, steps: &mut Vec<Step>) -> Parsed<()> {
+    fn steps(&mut self, steps: &mut Vec<PathStep>) -> Parsed<()> {
         loop {
             let safe = self.eat("?.");
             let action = if self.eat("[") {
-                Action::Index(self.bracketed()?)
+                PathOp::Index(self.bracketed()?)
             } else if safe || self.eat(".") {
                 self.member()?
             } else {
                 return Ok(());
             };
             match (steps.last_mut().map(|step| &mut step.action), &action) {
-                (Some(Action::Each(each @ Each::Select, _)), Action::Call(Method::Size, _)) => {
-                    *each = Each::Count;
+                (
+                    Some(PathOp::Each(each @ CollectionOp::Select, _)),
+                    PathOp::Call(Method::Size, _),
+                ) => {
+                    *each = CollectionOp::Count;
                 }
-                _ => steps.push(Step { action, safe, end: self.position }),
+                _ => steps.push(PathStep { action, safe, end: self.position }),
             }
         }
     }
@@ -126,34 +129,36 @@ impl Parser<'_> {
         self.require("]").map(|()| node)
     }
 
-    fn member(&mut self) -> Parsed<Action> {
+    fn member(&mut self) -> Parsed<PathOp> {
         let token = self.advance();
         let each = match token.text {
-            "?[" => Each::Select,
-            "^[" => Each::First,
-            "$[" => Each::Last,
-            "![" => Each::Project,
-            _ if token.kind != Kind::Name => return Err(unexpected(token, "a field or method")),
+            "?[" => CollectionOp::Select,
+            "^[" => CollectionOp::First,
+            "$[" => CollectionOp::Last,
+            "![" => CollectionOp::Project,
+            _ if token.kind != TokenKind::Name => {
+                return Err(unexpected(token, "a field or method"));
+            }
             _ if self.peek().text == "(" => return self.call(token),
-            name => return Ok(Action::Field(name.to_owned())),
+            name => return Ok(PathOp::Field(name.to_owned())),
         };
         let outside = std::mem::replace(&mut self.in_each, true);
         let body = self.bracketed()?;
         self.in_each = outside;
-        Ok(Action::Each(each, body))
+        Ok(PathOp::Each(each, body))
     }
 
-    fn call(&mut self, name: Token<'_>) -> Parsed<Action> {
+    fn call(&mut self, name: Token<'_>) -> Parsed<PathOp> {
         self.require("(")?;
         let mut arguments = self.separated(")", Self::expression)?;
         let method = Method::find(name.text, arguments.len())
-            .map_err(|reason| Mistake::new(name.at, reason))?;
-        if let Some(usage) = Usage::of(method)
+            .map_err(|reason| ParseError::new(name.at, reason))?;
+        if let Some(usage) = RegexUse::of(method)
             && let Some(pattern) = arguments.pop()
         {
-            return self.regex(pattern, usage, name.at).map(Action::Search);
+            return self.regex(pattern, usage, name.at).map(PathOp::Search);
         }
-        Ok(Action::Call(method, arguments))
+        Ok(PathOp::Call(method, arguments))
     }
 }
 
@@ -162,7 +167,12 @@ fn whole_message() -> Origin {
     let entry = |key: &str, origin| {
         (
             key.to_owned(),
-            Node::Path(Box::new(Path { origin, span: 0..0, doubtful: None, steps: Vec::new() })),
+            Node::Path(Box::new(Path {
+                origin,
+                span: 0..0,
+                ambiguous_root: None,
+                steps: Vec::new(),
+            })),
         )
     };
     Origin::Value(Node::Map(vec![

@@ -14,13 +14,13 @@ const MAX_COMPILED_BYTES: usize = 4 << 20;
 const COMPARISONS_PER_STEP: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Usage {
+pub(super) enum RegexUse {
     /// The whole text has to match, as in Java.
     Match,
     Split,
 }
 
-impl Usage {
+impl RegexUse {
     pub(super) fn of(method: Method) -> Option<Self> {
         match method {
             Method::Matches => Some(Self::Match),
@@ -33,30 +33,31 @@ impl Usage {
 #[derive(Clone, Debug)]
 pub(super) struct Pattern {
     regex: Regex,
-    usage: Usage,
+    usage: RegexUse,
     width: usize,
 }
 
 impl Pattern {
-    pub(super) fn new(text: &str, usage: Usage) -> Result<Self, Problem> {
+    pub(super) fn new(text: &str, usage: RegexUse) -> Result<Self, Problem> {
         if text.chars().nth(MAX_CHARS).is_some() {
             let reason = format!("longer than the limit of {MAX_CHARS} characters");
             return Err(Problem::Pattern(reason));
         }
         let source = match usage {
-            // Checked alone first, or `a)|(b` would slip out of the anchors.
-            Usage::Match => match regex_syntax::ast::parse::Parser::new().parse(text) {
+            // Parse the pattern alone first. Otherwise `a)|(b` would become valid inside the group,
+            // and escape the anchors.
+            RegexUse::Match => match regex_syntax::ast::parse::Parser::new().parse(text) {
                 Ok(_) => format!(r"\A(?:{text})\z"),
                 Err(error) => return Err(Problem::Pattern(pattern_fault(error))),
             },
-            Usage::Split => text.to_owned(),
+            RegexUse::Split => text.to_owned(),
         };
         let regex = RegexBuilder::new(&source).size_limit(MAX_COMPILED_BYTES).build();
         let regex = regex.map_err(|error| Problem::Pattern(pattern_fault(error)))?;
         Ok(Self { regex, usage, width: width(text) })
     }
 
-    pub(super) fn usage(&self) -> Usage {
+    pub(super) fn usage(&self) -> RegexUse {
         self.usage
     }
 
@@ -64,8 +65,8 @@ impl Pattern {
         let text = super::operators::string(subject)?;
         meter.spend(text.len().saturating_mul(self.width) / COMPARISONS_PER_STEP)?;
         match self.usage {
-            Usage::Match => Ok(self.regex.is_match(text).into()),
-            Usage::Split => self.split(text, meter),
+            RegexUse::Match => Ok(self.regex.is_match(text).into()),
+            RegexUse::Split => self.split(text, meter),
         }
     }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::meter::Meter;
-use super::methods::{Answer, Method, found_at};
+use super::methods::{Method, MethodResult, found_at};
 use super::operators::{integer, position, string};
 use crate::expr::error::Problem;
 
@@ -14,7 +14,7 @@ pub(super) fn call(
     text: &str,
     arguments: &[Cow<'_, Value>],
     meter: &Meter,
-) -> Answer {
+) -> MethodResult {
     meter.scan(text)?;
     arguments.iter().filter_map(|argument| argument.as_str()).try_for_each(|s| meter.scan(s))?;
     let length = || text.chars().count();

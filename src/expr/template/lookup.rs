@@ -69,7 +69,7 @@ impl Lookup {
         &'a self,
         scope: &'a dyn Scope,
     ) -> Result<Option<Cow<'a, Value>>, ExprError> {
-        self.settle(self.find(scope)?)
+        self.apply_fallback_and_cast(self.find(scope)?)
     }
 
     pub(crate) fn text<'a>(&'a self, scope: &'a dyn Scope) -> Result<Cow<'a, str>, ExprError> {
@@ -82,7 +82,7 @@ impl Lookup {
         secrets: &Secrets,
         used: &mut Vec<Secret>,
     ) -> Result<Cow<'a, str>, ExprError> {
-        self.check_not_lost(scope)?;
+        self.check_still_set(scope)?;
         let secret = match self.root {
             Root::Secret if self.fallback().is_some() => secrets.get(self.name()).ok(),
             Root::Secret => Some(secrets.get(self.name())?),
@@ -91,10 +91,10 @@ impl Lookup {
         };
         let found = secret.as_ref().map(|secret| Cow::Owned(secret.expose().into()));
         used.extend(secret);
-        self.required_text(self.settle(found)?, scope)
+        self.required_text(self.apply_fallback_and_cast(found)?, scope)
     }
 
-    /// As [`Self::secret_text`], but `${env.NAME}` is plain text.
+    /// Like [`Self::secret_text`], but `${env.NAME}` is not treated as a secret.
     pub(crate) fn open_text<'a>(
         &'a self,
         scope: &'a dyn Scope,
@@ -108,8 +108,9 @@ impl Lookup {
         }
     }
 
-    /// Neither a fallback nor an "unset" may stand in for a value that the run began with.
-    fn check_not_lost(&self, scope: &dyn Scope) -> Result<(), ExprError> {
+    /// Fails if this variable or secret was set when the run started and is missing now. Using the
+    /// fallback instead would silently change a resumed run.
+    fn check_still_set(&self, scope: &dyn Scope) -> Result<(), ExprError> {
         EnvRef::check(scope.missing(), |missing| EnvRef::read_by(self).as_ref() == Some(missing))
     }
 
@@ -139,7 +140,7 @@ impl Lookup {
                 .find_map(|(id, rest)| Some((scope.node(id)?, rest)))
                 .and_then(|(payload, rest)| descend_payload(payload, rest)),
             Root::Env => {
-                self.check_not_lost(scope)?;
+                self.check_still_set(scope)?;
                 return Ok(std::env::var(self.name()).ok().map(|text| Cow::Owned(text.into())));
             }
             Root::Secret => return Err(ExprError::SecretNotAllowed { path: excerpt(self.path()) }),
@@ -147,7 +148,7 @@ impl Lookup {
         Ok(found.filter(|value| !value.is_null()).map(Cow::Borrowed))
     }
 
-    fn settle<'a>(
+    fn apply_fallback_and_cast<'a>(
         &'a self,
         found: Option<Cow<'a, Value>>,
     ) -> Result<Option<Cow<'a, Value>>, ExprError> {

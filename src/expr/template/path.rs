@@ -114,7 +114,7 @@ pub(super) fn descend_payload<'a>(payload: &'a Payload, keys: &[Key]) -> Option<
     }
 }
 
-/// A hint for the first of `keys` that leads nowhere.
+/// A "did you mean" hint for the first of `keys` that is not found.
 pub(super) fn near_miss(value: &Value, keys: &[Key]) -> String {
     let step = |value, key: &Key| {
         descend(value, std::slice::from_ref(key)).ok_or_else(|| nearest_key(&key.name, value))

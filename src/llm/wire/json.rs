@@ -1,4 +1,5 @@
-//! JSON without a tree in between: appended straight to a buffer, and read by borrowing.
+//! Writes and reads JSON without building a `Value`: it appends to a buffer, and parses by
+//! borrowing.
 
 use std::borrow::Cow;
 use std::ops::Deref;
@@ -15,7 +16,7 @@ pub(in crate::llm) fn item(out: &mut Vec<u8>, value: &impl Serialize) {
 
 /// As [`item`], for a string that may be long.
 pub(in crate::llm) fn string(out: &mut Vec<u8>, mut text: &str) {
-    // The escaper asks for six times the room, which for a piece this short is a cheap allocation.
+    // The escaper reserves six times its input's size, so it is given short pieces.
     const PIECE_BYTES: usize = 160;
     let mut quoted = Vec::new();
     out.push(b'"');
@@ -29,7 +30,8 @@ pub(in crate::llm) fn string(out: &mut Vec<u8>, mut text: &str) {
     out.extend_from_slice(b"\",");
 }
 
-/// As [`item`], for the object `fields`, which is not empty, with a long string added as `name`.
+/// Like [`item`] for the object `fields`, with the long string `text` added under `name`. `fields`
+/// must not be empty.
 pub(super) fn item_with(out: &mut Vec<u8>, fields: &impl Serialize, name: &str, text: &str) {
     item(out, fields);
     out.truncate(out.len() - "},".len());

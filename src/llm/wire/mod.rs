@@ -11,8 +11,8 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::names::{Names, spell};
-use super::reply::Draft;
+use super::names::{ToolAliases, spell};
+use super::reply::PartialReply;
 use super::request::Body;
 use super::{ChatRequest, ReplyError, Route, Turn};
 
@@ -74,29 +74,35 @@ impl Format {
     }
 }
 
-/// Reads one reply of one format into a [`Draft`].
+/// Reads one reply of one format into a [`PartialReply`].
 pub(super) trait Reader {
     /// One event or line of a stream. `name` is empty when it has none.
-    fn event(&mut self, draft: &mut Draft, name: &str, data: &str) -> Result<(), ReplyError>;
+    fn event(
+        &mut self,
+        partial: &mut PartialReply,
+        name: &str,
+        data: &str,
+    ) -> Result<(), ReplyError>;
 
     /// A reply that came as one body.
-    fn whole(&mut self, draft: &mut Draft, body: &str) -> Result<(), ReplyError>;
+    fn whole(&mut self, partial: &mut PartialReply, body: &str) -> Result<(), ReplyError>;
 
     /// The body has ended properly.
-    fn end_of_body(&mut self, _draft: &mut Draft) {}
+    fn end_of_body(&mut self, _draft: &mut PartialReply) {}
 
-    /// What has to go back with this turn; the format finds it again in [`TurnView::reasoning`].
-    fn into_reasoning(self: Box<Self>, draft: &Draft) -> Option<Value>;
+    /// The reasoning to send back with this turn in later requests, where it is
+    /// [`TurnView::reasoning`].
+    fn into_reasoning(self: Box<Self>, partial: &PartialReply) -> Option<Value>;
 }
 
-/// A turn as one request shows it.
+/// A turn, with what is needed to encode it for one request.
 #[derive(Clone, Copy)]
 pub(super) struct TurnView<'a> {
     pub(super) format: Format,
     pub(super) turn: &'a Turn,
     /// The turn's reasoning, if it is valid in this request.
     pub(super) reasoning: Option<&'a Value>,
-    pub(super) names: Option<&'a Names>,
+    pub(super) names: Option<&'a ToolAliases>,
 }
 
 impl<'a> TurnView<'a> {

@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::lines::{Lines, Recorder};
+use super::lines::{LineIndex, LineRecorder};
 use super::unique_keys::UniqueKeys;
 use super::{SyntaxError, too_deep};
 
@@ -32,8 +32,8 @@ fn explain(error: &serde_json::Error, text: &str) -> String {
 }
 
 /// Finds the lines of a text that [`parse`] accepted.
-pub(super) fn lines(text: &str) -> Lines {
-    let mut recorder = Recorder::default();
+pub(super) fn lines(text: &str) -> LineIndex {
+    let mut recorder = LineRecorder::default();
     let mut line = 1;
     let mut rest = text.as_bytes();
     while let Some(first) = rest.first() {

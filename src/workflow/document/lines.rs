@@ -6,13 +6,14 @@ use crate::workflow::fault::{Place, Step};
 
 /// Values are numbered as they appear, from 0 for the root.
 #[derive(Clone, Default)]
-pub(super) struct Lines {
+pub(super) struct LineIndex {
     lines: Vec<usize>,
     children: HashMap<(usize, Step), usize>,
 }
 
-impl Lines {
-    /// The line of as much of `place` as exists; 0 when nothing does.
+impl LineIndex {
+    /// The line of `place`, or of its nearest ancestor that exists. It is 0 if no lines were
+    /// recorded.
     pub(super) fn of(&self, place: &Place) -> usize {
         let mut value = 0;
         for step in place.steps() {
@@ -23,10 +24,10 @@ impl Lines {
     }
 }
 
-/// Builds [`Lines`] from a document's tokens, in order.
+/// Builds [`LineIndex`] from a document's tokens, in order.
 #[derive(Default)]
-pub(super) struct Recorder {
-    found: Lines,
+pub(super) struct LineRecorder {
+    found: LineIndex,
     open: Vec<(usize, Next)>,
 }
 
@@ -37,7 +38,7 @@ enum Next {
     Value { key: String, line: usize },
 }
 
-impl Recorder {
+impl LineRecorder {
     /// A key, or a value without parts. `text` is called only for a key.
     pub(super) fn scalar(&mut self, line: usize, text: impl FnOnce() -> String) {
         match self.open.last_mut() {
@@ -62,11 +63,11 @@ impl Recorder {
         self.open.pop();
     }
 
-    pub(super) fn finish(self) -> Lines {
+    pub(super) fn finish(self) -> LineIndex {
         self.found
     }
 
-    /// Numbers a value. One in a map takes the line of its key.
+    /// Records a value and returns its number. A value in a map gets the line of its key.
     fn add(&mut self, mut line: usize) -> usize {
         let value = self.found.lines.len();
         if let Some((parent, next)) = self.open.last_mut() {

@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 
-use self::lines::Lines;
+use self::lines::LineIndex;
 use super::fault::Step;
 use super::{Fault, Place};
 use crate::settings::Settings;
@@ -27,8 +27,8 @@ pub(crate) struct Document {
     name: String,
     value: Value,
     source: Option<(Format, String)>,
-    /// Worked out at the first fault, so that a clean file is read only once.
-    lines: OnceLock<Lines>,
+    /// Computed at the first fault, so that a file without faults is parsed only once.
+    lines: OnceLock<LineIndex>,
 }
 
 #[derive(Clone, Copy)]
@@ -61,7 +61,7 @@ impl Document {
                 ..Self::from_value(name, value)
             }),
             Err(SyntaxError { line, message }) => {
-                Err(fault(line, message + &pasted_space(text, line)))
+                Err(fault(line, message + &no_break_space_hint(text, line)))
             }
         }
     }
@@ -91,7 +91,7 @@ impl Document {
         let lines = self.lines.get_or_init(|| match &self.source {
             Some((Format::Json, text)) => json::lines(text),
             Some((Format::Yaml, text)) => yaml::lines(text),
-            None => Lines::default(),
+            None => LineIndex::default(),
         });
         Fault { file: self.name.clone(), line: lines.of(place), message: message.into() }
     }
@@ -123,9 +123,9 @@ pub(crate) fn read_text(path: &Path, settings: &Settings) -> Result<String, Faul
     })
 }
 
-/// Text copied from a web page has no-break spaces, which look like spaces and trip the parser on
-/// their own line or the next.
-fn pasted_space(text: &str, line: usize) -> String {
+/// A hint if there is a no-break space on `line` or the one before. Text copied from a web page has
+/// them, and they look like spaces but trip the parser.
+fn no_break_space_hint(text: &str, line: usize) -> String {
     let mut near = text.lines().zip(1..=line).skip(line.saturating_sub(2));
     near.find(|(text, _)| text.contains('\u{a0}'))
         .map_or_else(String::new, |(_, line)| format!(" (line {line} has a no-break space)"))

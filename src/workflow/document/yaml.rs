@@ -7,7 +7,7 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::granit_parser::{Event, Parser};
 use serde_saphyr::{Error, MessageFormatter, NonFiniteFloatPolicy, Options, UserMessageFormatter};
 
-use super::lines::{Lines, Recorder};
+use super::lines::{LineIndex, LineRecorder};
 use super::unique_keys::UniqueKeys;
 use super::{NESTING_LIMIT, SyntaxError, repeated_key, too_deep};
 
@@ -39,7 +39,8 @@ fn deserialize(text: &str) -> Result<Value, SyntaxError> {
     })
 }
 
-/// The file's size already bounds what is written out, so only depth and aliases need a budget.
+/// The parser's options. The file's size limit already bounds literal content, so only depth and
+/// aliases need limits here.
 fn options(file_bytes: usize) -> Options {
     serde_saphyr::options! {
         strict_booleans: true,
@@ -95,8 +96,8 @@ fn explain(error: &Error) -> String {
 }
 
 /// Finds the lines of a text that [`parse`] accepted. What an alias brings in has the alias's line.
-pub(super) fn lines(text: &str) -> Lines {
-    let mut recorder = Recorder::default();
+pub(super) fn lines(text: &str) -> LineIndex {
+    let mut recorder = LineRecorder::default();
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         let line = span.start.line();
         match event {

@@ -8,7 +8,8 @@ use super::{
 use crate::suggest::did_you_mean;
 use crate::workflow::{Document, EdgeShape, Fault, NodeShape, Place};
 
-/// A suggestion compares a name with every id, so a file full of mistakes gets only so many.
+/// After this many faults, no more "did you mean" hints are made, since each compares a name with
+/// every id.
 const MAX_SUGGESTIONS: usize = 50;
 
 /// Builds the graph. `facts[i]` describes `nodes[i]`; it is `None` when that node's options were
@@ -155,7 +156,8 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// A last node needs no edges: whatever leaves it is a result.
+    /// Checks that the ports which need an edge have one. A node with no outgoing edges is exempt,
+    /// since its output is a result of the run.
     fn check_needed_ports(&mut self, graph: &Graph) {
         for (index, node) in self.nodes.iter().enumerate() {
             let Some(facts) = self.facts(index).filter(|_| !graph.is_last(index)) else { continue };
@@ -168,7 +170,8 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// Who comes first can be judged only when every edge `is_whole`.
+    /// Checks that each `nodes.ID` names an earlier node. The order is checked only if `is_whole`,
+    /// which says that the ids and edges had no faults.
     fn check_reads(&mut self, graph: &Graph, is_whole: bool) {
         let reads = |node| self.facts(node).map_or(&[][..], |facts| &facts.reads_nodes);
         let paths: Vec<_> = (0..self.nodes.len()).map(reads).collect();

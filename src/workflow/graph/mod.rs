@@ -17,7 +17,7 @@ pub(crate) const SUCCESS_PORT: &str = "success";
 #[derive(Clone, Debug)]
 pub(crate) struct NodeFacts {
     pub(crate) role: NodeRole,
-    /// With `error` under `onError: ROUTE`.
+    /// Its output ports, including `error` under `onError: ROUTE`.
     pub(crate) ports: Vec<String>,
     pub(crate) ports_needing_edges: Vec<String>,
     /// What follows `nodes.` in each of its placeholders and expressions.

@@ -1,4 +1,5 @@
-//! What comes before and after what. Nothing here recurses, so depth costs no stack.
+//! Topological order, cycles and reachability. Nothing here recurses, so a deep graph cannot
+//! overflow the stack.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -55,7 +56,8 @@ impl Graph {
         let mut seen = sorted.clone();
         let mut cycles = Vec::new();
         for start in 0..self.vertices.len() {
-            // An unsorted node always has an unsorted parent, so walking up must come round.
+            // An unsorted node always has an unsorted parent, so following parents must reach a
+            // node that was seen before.
             let mut path = Vec::new();
             let mut next = Some(start);
             while let Some(node) = next.filter(|&node| !seen.contains(node)) {

@@ -8,14 +8,14 @@ use super::{Channel, Op, Role};
 use crate::expr::{JsonTemplate, MAX_NESTING, SecretRef, Template, as_text};
 use crate::secret::spells_out_a_credential;
 
-/// What placeholders and expressions already mean by these.
+/// Names that already have a meaning in placeholders and expressions, so no variable may take them.
 const TAKEN_NAMES: [&str; 9] =
     ["result", "state", "json", "payload", "metadata", "start", "context", "nodes", "env"];
 
 pub(super) const LITERAL_CREDENTIAL: &str =
     "a URL cannot hold a literal password or key: write ${env.NAME} in its place";
 
-/// `method` is known to be one of the actor's.
+/// Parses an action's arguments. The caller has checked that the actor has this `method`.
 pub(super) fn read_op(role: Role, method: &str, arguments: Option<&Value>) -> Result<Op, String> {
     let given = Arguments(arguments);
     let say = |channel| Ok::<_, String>(Op::Say(channel, template(given.message(role))?));
@@ -101,7 +101,8 @@ impl<'a> Arguments<'a> {
         static EMPTY: Value = Value::String(String::new());
         match self.list() {
             [] => &EMPTY,
-            // A log entry has other keys, such as its type. Elsewhere they would be lost.
+            // A map with several keys is printed whole, so that nothing is lost. A log entry is the
+            // exception: its other keys, such as its type, are not part of the message.
             [one @ Value::Object(map)] if map.len() > 1 && !matches!(role, Role::Log) => one,
             [one] => one.get("message").or_else(|| one.get("data")).unwrap_or(one),
             _ => self.0.unwrap_or(&EMPTY),

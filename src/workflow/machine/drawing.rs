@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use super::{Actor, State, Step};
 use crate::workflow::diagram::Label;
 
-/// No node's id has a slash, so a state's id is never an actor's.
+/// Keeps a state's id distinct from every actor's, since no node's id contains a slash.
 const ID_PREFIX: &str = "state/";
 
-/// A pattern such as `!end` has a box of its own, which keeps it to one arrow.
+/// A machine's diagram. A pattern such as `!end` gets a box of its own, so that its step is one
+/// arrow and not one from each state that it matches.
 pub(crate) struct Drawing {
     boxes: Vec<String>,
     end: Option<usize>,
@@ -28,7 +29,7 @@ impl Drawing {
         states: &[State],
         steps: &[Step],
         sources: &[String],
-        cast: &[Actor],
+        actors: &[Actor],
     ) -> Self {
         let mut names: Vec<_> = states.iter().map(State::name).collect();
         let mut places: HashMap<_, _> = names.iter().copied().zip(0..names.len()).rev().collect();
@@ -38,7 +39,8 @@ impl Drawing {
                 names.push(source);
                 names.len() - 1
             });
-            let calls = step.actions.iter().map(|a| format!("{}.{}", cast[a.actor].name, a.method));
+            let calls =
+                step.actions.iter().map(|a| format!("{}.{}", actors[a.actor].name, a.method));
             let parts = Some(step.caption.clone()).filter(|text| !text.is_empty()).into_iter();
             let caption = parts.chain(calls).collect::<Vec<_>>().join(", ");
             arrows.push(Arrow { from, to: step.to, caption });

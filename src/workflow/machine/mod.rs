@@ -1,7 +1,7 @@
 //! A checked state machine. Both file forms come to the same table of states and steps.
 
 mod actions;
-mod cast;
+mod actor_table;
 mod drawing;
 mod pattern;
 mod read;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-pub(crate) use self::cast::{Actor, Registered, Role};
+pub(crate) use self::actor_table::{Actor, Registered, Role};
 pub(crate) use self::drawing::Drawing;
 pub(crate) use self::read::{read_machine, stray_read};
 use crate::expr::{Expression, JsonTemplate, SecretRef, Template};
@@ -28,14 +28,15 @@ pub(crate) struct Machine {
     pub steps: Vec<Step>,
     /// The file's nodes in their order, then `this`, then the other actors that it uses.
     pub actors: Vec<Actor>,
-    /// The place of `this` among them.
+    /// The index of `this` in `actors`.
     pub this: usize,
     /// The parameters that have a default.
     pub params: Map<String, Value>,
     pub output: Option<JsonTemplate>,
     pub budget: Option<Value>,
     pub max_iterations: usize,
-    /// The `states` form, in which a failure has nowhere else to go.
+    /// Whether the file has the `states` form. Each state then has one step, so there is no other
+    /// to try if it fails.
     pub is_sequence: bool,
     pub drawing: Drawing,
 }

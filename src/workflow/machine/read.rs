@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use super::actions::{LITERAL_CREDENTIAL, check_variable, child_name, read_op, template};
-use super::cast::{Cast, LLM};
+use super::actor_table::{ActorTable, LLM};
 use super::pattern::{Pattern, refuse_jexl};
-use super::table::{END, Route, connect, report_unreachable};
+use super::table::{END, Transition, connect, report_unreachable};
 use super::{Act, Drawing, Machine, Registered, Role, State, Step};
 use crate::expr::{Expression, JsonTemplate, Template, as_text};
 use crate::secret::spells_out_a_credential;
@@ -22,22 +22,22 @@ const OWN_KEYS: &[&str] = &["nodes", "params", "output", "budget", "maxIteration
 const STEP_KEYS: &[&str] =
     &["states", "actions", "when", "maxTimes", "delay", "label", "note", "breakpoint"];
 
-/// What one form calls the parts of an action.
-struct Words {
+/// The keys that one of the two file forms uses for the parts of an action.
+struct ActionKeys {
     list: &'static str,
     method: &'static str,
     arguments: &'static str,
     default_actor: Option<&'static str>,
 }
 
-const IN_STATES: Words =
-    Words { list: "code", method: "action", arguments: "args", default_actor: Some(LLM) };
-const IN_STEPS: Words =
-    Words { list: "actions", method: "method", arguments: "arguments", default_actor: None };
+const IN_STATES: ActionKeys =
+    ActionKeys { list: "code", method: "action", arguments: "args", default_actor: Some(LLM) };
+const IN_STEPS: ActionKeys =
+    ActionKeys { list: "actions", method: "method", arguments: "arguments", default_actor: None };
 
 struct MachineReader<'a> {
     reader: Reader<'a>,
-    cast: Cast<'a>,
+    actor_table: ActorTable<'a>,
     nodes: &'a [NodeShape],
 }
 
@@ -52,9 +52,10 @@ pub(crate) fn read_machine(
     let mut reader = Reader { document, faults, max_nodes: settings.limits.nodes };
     let file = reader.map(document.at(&shape.place)?, shape.place.clone(), "a workflow")?;
     reader.check_keys(&file, &[WORKFLOW_KEYS, MACHINE_KEYS, OWN_KEYS, UNSUPPORTED_KEYS], "");
-    let mut reading = MachineReader { reader, cast: Cast::new(registered), nodes: &shape.nodes };
+    let mut reading =
+        MachineReader { reader, actor_table: ActorTable::new(registered), nodes: &shape.nodes };
     for node in &shape.nodes {
-        let declared = reading.cast.declare(&node.id, Role::Node);
+        let declared = reading.actor_table.declare(&node.id, Role::Node);
         reading.accept(&node.place.key("nodeId"), declared);
     }
     reading.machine(&file)
@@ -62,7 +63,7 @@ pub(crate) fn read_machine(
 
 impl MachineReader<'_> {
     fn machine(mut self, file: &Fields<'_>) -> Option<Machine> {
-        let this = self.cast.add_this();
+        let this = self.actor_table.add_this();
         let params = self.params(file);
         let output = file.get("output").map(template);
         let output = output.and_then(|output| self.accept(&file.place.key("output"), output));
@@ -73,7 +74,7 @@ impl MachineReader<'_> {
         let is_sequence = form == "states";
         let (states, steps, sources) =
             if is_sequence { self.sequence(file)? } else { self.table(file, form) };
-        let actors = self.cast.actors;
+        let actors = self.actor_table.actors;
         Some(Machine {
             drawing: Drawing::new(&states, &steps, &sources, &actors),
             budget: file.get("budget").cloned(),
@@ -173,14 +174,14 @@ impl MachineReader<'_> {
             }
         }
         let states = connect(&routes, &mut steps);
-        // A step that could not be read may have been the way to the others.
+        // Skip this if a step could not be read, since that step may be what leads to the others.
         if routes.len() == items.len() {
             report_unreachable(&mut self.reader, &routes, &states);
         }
         (states, steps, routes.into_iter().map(|route| route.written).collect())
     }
 
-    /// A child can be named by a step that is written before the one that makes it.
+    /// Declares every child first, since a step may name one that a later step creates.
     fn declare_children(&mut self, steps: &[Value], place: &Place) {
         for (index, step) in steps.iter().enumerate() {
             for (number, action) in step["actions"].as_array().into_iter().flatten().enumerate() {
@@ -190,7 +191,7 @@ impl MachineReader<'_> {
                 {
                     let place = place.index(index).key("actions").index(number);
                     self.reader.check_id(name, &place, "a child's name");
-                    let declared = self.cast.declare(name, Role::Llm);
+                    let declared = self.actor_table.declare(name, Role::Llm);
                     self.accept(&place, declared);
                 }
             }
@@ -229,34 +230,39 @@ impl MachineReader<'_> {
         }
     }
 
-    fn actions(&mut self, owner: &Fields<'_>, words: &Words) -> Vec<Act> {
-        let place = owner.place.key(words.list);
-        let items = self.reader.list(owner, words.list).iter().enumerate();
-        items.filter_map(|(index, item)| self.action(item, place.index(index), words)).collect()
+    fn actions(&mut self, owner: &Fields<'_>, keys_of_form: &ActionKeys) -> Vec<Act> {
+        let place = owner.place.key(keys_of_form.list);
+        let items = self.reader.list(owner, keys_of_form.list).iter().enumerate();
+        items
+            .filter_map(|(index, item)| self.action(item, place.index(index), keys_of_form))
+            .collect()
     }
 
-    fn action(&mut self, value: &Value, place: Place, words: &Words) -> Option<Act> {
+    fn action(&mut self, value: &Value, place: Place, keys_of_form: &ActionKeys) -> Option<Act> {
         let fields = self.reader.map(value, place, "an action")?;
-        let keys = ["actor", words.method, words.arguments, "as", "execution"];
+        let keys = ["actor", keys_of_form.method, keys_of_form.arguments, "as", "execution"];
         self.reader.check_keys(&fields, &[&keys], "");
-        let name = match words.default_actor {
+        let name = match keys_of_form.default_actor {
             Some(default) => self.reader.text(&fields, "actor").or(Some(default.into())),
             None => self.reader.required(&fields, "actor"),
         };
-        let method = self.reader.required(&fields, words.method);
+        let method = self.reader.required(&fields, keys_of_form.method);
         let keep_as = self.reader.text(&fields, "as");
         self.accept(&fields.place.key("as"), keep_as.as_deref().map(check_variable).transpose());
 
         let name = name?;
-        let found = self.cast.find(&name);
+        let found = self.actor_table.find(&name);
         let (actor, role) = self.accept(&fields.place.key("actor"), found)?;
         let method = method?;
-        self.accept(&fields.place.key(words.method), self.cast.check_method(&name, role, &method))?;
-        let op = read_op(role, &method, fields.get(words.arguments));
+        self.accept(
+            &fields.place.key(keys_of_form.method),
+            self.actor_table.check_method(&name, role, &method),
+        )?;
+        let op = read_op(role, &method, fields.get(keys_of_form.arguments));
         let op = op.map_err(|mistake| format!("{name}.{method}: {mistake}"));
-        let op = self.accept(&fields.place.key(words.arguments), op)?;
+        let op = self.accept(&fields.place.key(keys_of_form.arguments), op)?;
         let reads = op.templates().into_iter().flat_map(Template::node_ids);
-        self.check_reads(&fields.place.key(words.arguments), reads);
+        self.check_reads(&fields.place.key(keys_of_form.arguments), reads);
         Some(Act { actor, method, op, keep_as })
     }
 
@@ -285,7 +291,7 @@ pub(crate) fn stray_read(path: &str, nodes: &[NodeShape]) -> Option<String> {
     Some(format!("nodes.{id} is not a node{}", did_you_mean(id, ids())))
 }
 
-fn read_route(states: Option<&Value>, place: &Place) -> Result<Route, String> {
+fn read_route(states: Option<&Value>, place: &Place) -> Result<Transition, String> {
     let is_name = |name: &Value| name.is_number() || name.as_str().is_some_and(|s| !s.is_empty());
     let pair = states.and_then(Value::as_array).filter(|pair| pair.iter().all(is_name));
     let Some([from, to]) = pair.map(Vec::as_slice) else {
@@ -294,5 +300,5 @@ fn read_route(states: Option<&Value>, place: &Place) -> Result<Route, String> {
     let written = as_text(from).into_owned();
     let to = as_text(to).into_owned();
     refuse_jexl(&to)?;
-    Ok(Route { from: Pattern::parse(&written)?, written, to, place: place.clone() })
+    Ok(Transition { from: Pattern::parse(&written)?, written, to, place: place.clone() })
 }

@@ -12,7 +12,7 @@ pub(super) const START: &str = "0";
 pub(super) const END: &str = "end";
 
 /// A step's `states`.
-pub(super) struct Route {
+pub(super) struct Transition {
     pub from: Pattern,
     /// The pattern as it was written.
     pub written: String,
@@ -21,7 +21,7 @@ pub(super) struct Route {
 }
 
 /// The states that can be reached, nearest first. Points each of `steps` at its next state.
-pub(super) fn connect(routes: &[Route], steps: &mut [Step]) -> Vec<State> {
+pub(super) fn connect(routes: &[Transition], steps: &mut [Step]) -> Vec<State> {
     let mut by_name = HashMap::<&str, Vec<usize>>::new();
     let mut broad = Vec::new();
     for (step, route) in routes.iter().enumerate() {
@@ -54,7 +54,7 @@ pub(super) fn connect(routes: &[Route], steps: &mut [Step]) -> Vec<State> {
     states
 }
 
-pub(super) fn report_unreachable(reader: &mut Reader<'_>, routes: &[Route], states: &[State]) {
+pub(super) fn report_unreachable(reader: &mut Reader<'_>, routes: &[Transition], states: &[State]) {
     let mut taken = vec![false; routes.len()];
     states.iter().flat_map(|state| &state.exits).flatten().for_each(|&step| taken[step] = true);
     if !taken.contains(&true) {

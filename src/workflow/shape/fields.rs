@@ -76,7 +76,8 @@ impl Reader<'_> {
         self.text(fields, key)
     }
 
-    /// An optional id. A bad one is reported and still returned, so that what names it finds it.
+    /// An optional id. A bad one is reported but still returned, so that references to it cause no
+    /// further faults.
     pub(crate) fn id(&mut self, fields: &Fields<'_>, key: &str) -> Option<String> {
         let id = self.text(fields, key)?;
         self.check_id(&id, &fields.place.key(key), key);
@@ -110,7 +111,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Refuses those of `keys` that ask for anything, rather than run without what they ask.
+    /// Reports each of `keys` that has a non-empty value as unsupported, so that it is not silently
+    /// ignored.
     pub(crate) fn refuse(&mut self, fields: &Fields<'_>, keys: &[&str]) {
         for key in keys {
             match fields.get(key) {

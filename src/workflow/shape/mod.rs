@@ -45,7 +45,8 @@ pub(crate) struct WorkflowShape {
 }
 
 impl WorkflowShape {
-    /// Whether its nodes' options or its machine's steps hold `words`. Descriptions do not count.
+    /// Whether `words` occurs in its nodes' options or its machine's steps. Descriptions do not
+    /// count.
     pub(crate) fn mentions(&self, document: &Document, words: &str) -> bool {
         fn holds(value: &Value, words: &str) -> bool {
             match value {

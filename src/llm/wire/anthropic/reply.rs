@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 
 use super::request::text_block;
 use crate::llm::ReplyError;
-use crate::llm::calls::Piece;
-use crate::llm::reply::Draft;
+use crate::llm::calls::CallDelta;
+use crate::llm::reply::PartialReply;
 use crate::llm::wire::Reader;
 use crate::llm::wire::json::{Text, event_type, parse, text};
 
@@ -83,9 +83,9 @@ struct BlockDelta<'a> {
 }
 
 enum Block {
-    /// Its place in the draft's text.
+    /// Its place in the partial reply's text.
     Text(Range<usize>),
-    /// Its place among the draft's calls.
+    /// Its place among the partial reply's calls.
     Call(usize),
     /// Thinking, or the work of a tool that the server runs itself.
     Opaque { fields: Map<String, Value>, input: String },
@@ -99,20 +99,25 @@ pub(in crate::llm::wire) struct AnthropicReader {
 }
 
 impl Reader for AnthropicReader {
-    fn event(&mut self, draft: &mut Draft, name: &str, data: &str) -> Result<(), ReplyError> {
+    fn event(
+        &mut self,
+        partial: &mut PartialReply,
+        name: &str,
+        data: &str,
+    ) -> Result<(), ReplyError> {
         match &*event_type(name, data)? {
             "content_block_start" | "content_block_delta" => {
                 let BlockEvent { index, content_block, delta } = parse(data)?;
-                content_block.map_or(Ok(()), |block| self.open(draft, index, block))?;
-                delta.map_or(Ok(()), |delta| self.extend(draft, index, &delta))
+                content_block.map_or(Ok(()), |block| self.open(partial, index, block))?;
+                delta.map_or(Ok(()), |delta| self.extend(partial, index, &delta))
             }
             "message_start" | "message_delta" => {
                 let MessageEvent { message, usage } = parse(data)?;
-                self.count(draft, usage);
-                message.map_or(Ok(()), |message| self.add(draft, message))
+                self.count(partial, usage);
+                message.map_or(Ok(()), |message| self.add(partial, message))
             }
             "message_stop" => {
-                draft.ended = true;
+                partial.ended = true;
                 Ok(())
             }
             "error" => Err(ReplyError::reported(data)),
@@ -120,7 +125,7 @@ impl Reader for AnthropicReader {
         }
     }
 
-    fn whole(&mut self, draft: &mut Draft, body: &str) -> Result<(), ReplyError> {
+    fn whole(&mut self, partial: &mut PartialReply, body: &str) -> Result<(), ReplyError> {
         let message: Message<'_> = parse(body)?;
         if message.error.is_some() {
             return Err(ReplyError::reported(body));
@@ -128,61 +133,63 @@ impl Reader for AnthropicReader {
         if message.content.is_none() && message.stop_reason.is_none() {
             return Err(ReplyError::unexpected(body, "no content"));
         }
-        draft.ended = true;
-        self.add(draft, message)
+        partial.ended = true;
+        self.add(partial, message)
     }
 
-    fn into_reasoning(self: Box<Self>, draft: &Draft) -> Option<Value> {
+    fn into_reasoning(self: Box<Self>, partial: &PartialReply) -> Option<Value> {
         let has_opaque = self.blocks.iter().any(|(_, it)| matches!(it, Block::Opaque { .. }));
-        let kept = self.blocks.into_iter().filter_map(|(_, block)| block.into_kept(&draft.text));
+        let kept = self.blocks.into_iter().filter_map(|(_, block)| block.into_kept(&partial.text));
         has_opaque.then(|| kept.collect())
     }
 }
 
 impl AnthropicReader {
-    fn add(&mut self, draft: &mut Draft, message: Message<'_>) -> Result<(), ReplyError> {
-        draft.report_model(text(&message.model));
-        self.count(draft, message.usage);
+    fn add(&mut self, partial: &mut PartialReply, message: Message<'_>) -> Result<(), ReplyError> {
+        partial.report_model(text(&message.model));
+        self.count(partial, message.usage);
         for block in message.content.into_iter().flatten() {
-            self.open(draft, None, block)?;
+            self.open(partial, None, block)?;
         }
         let reason = text(&message.stop_reason);
-        if reason == "refusal" && draft.text.trim().is_empty() {
+        if reason == "refusal" && partial.text.trim().is_empty() {
             let details = message.stop_details.unwrap_or_default();
-            draft.refusal.extend(details["explanation"].as_str().or(details["category"].as_str()));
+            partial
+                .refusal
+                .extend(details["explanation"].as_str().or(details["category"].as_str()));
         }
-        draft.report_finish(reason)
+        partial.report_finish(reason)
     }
 
-    fn count(&mut self, draft: &mut Draft, usage: Option<Usage>) {
+    fn count(&mut self, partial: &mut PartialReply, usage: Option<Usage>) {
         let Some(usage) = usage else { return };
         let reported =
             [usage.input_tokens, usage.cache_creation_input_tokens, usage.cache_read_input_tokens];
         for (known, reported) in self.input_tokens.iter_mut().zip(reported) {
             *known = reported.unwrap_or(*known);
         }
-        draft.report_usage(Some(self.input_tokens.iter().sum()), usage.output_tokens);
+        partial.report_usage(Some(self.input_tokens.iter().sum()), usage.output_tokens);
     }
 
     fn open(
         &mut self,
-        draft: &mut Draft,
+        partial: &mut PartialReply,
         index: Option<u64>,
         block: &RawValue,
     ) -> Result<(), ReplyError> {
         let start: BlockStart<'_> = parse(block.get())?;
         let block = match text(&start.r#type) {
-            "text" => Block::Text(append_text(draft, text(&start.text))),
+            "text" => Block::Text(append_text(partial, text(&start.text))),
             "tool_use" => {
-                let position = draft.calls.len();
+                let position = partial.calls.len();
                 let id = text(&start.id);
                 let name = text(&start.name);
-                let call = draft.calls.start(&Piece { id, name, ..Piece::default() })?;
-                call.opening = start.input.map_or("", RawValue::get).into();
+                let call = partial.calls.start(&CallDelta { id, name, ..CallDelta::default() })?;
+                call.initial_arguments = start.input.map_or("", RawValue::get).into();
                 Block::Call(position)
             }
             _ => {
-                draft.thoughts.push_str(text(&start.thinking));
+                partial.reasoning_text.push_str(text(&start.thinking));
                 Block::Opaque { fields: parse(block.get())?, input: String::new() }
             }
         };
@@ -192,20 +199,20 @@ impl AnthropicReader {
 
     fn extend(
         &mut self,
-        draft: &mut Draft,
+        partial: &mut PartialReply,
         index: Option<u64>,
         delta: &BlockDelta<'_>,
     ) -> Result<(), ReplyError> {
         let block = self.blocks.iter_mut().rev().find(|(at, _)| index.is_none() || *at == index);
         match (text(&delta.r#type), block.map(|(_, block)| block)) {
             ("text_delta", Some(Block::Text(range))) => {
-                range.end = append_text(draft, text(&delta.text)).end;
+                range.end = append_text(partial, text(&delta.text)).end;
             }
             ("text_delta", _) => {
-                self.blocks.push((index, Block::Text(append_text(draft, text(&delta.text)))));
+                self.blocks.push((index, Block::Text(append_text(partial, text(&delta.text)))));
             }
             ("input_json_delta", Some(Block::Call(position))) => {
-                if let Some(call) = draft.calls.get_mut(*position) {
+                if let Some(call) = partial.calls.get_mut(*position) {
                     call.arguments.push_str(text(&delta.partial_json));
                 }
             }
@@ -216,7 +223,7 @@ impl AnthropicReader {
                 return Err(ReplyError::Malformed("tool input came outside any call".into()));
             }
             ("thinking_delta", Some(Block::Opaque { fields, .. })) => {
-                draft.thoughts.push_str(text(&delta.thinking));
+                partial.reasoning_text.push_str(text(&delta.thinking));
                 append_field(fields, "thinking", text(&delta.thinking));
             }
             ("signature_delta", Some(Block::Opaque { fields, .. })) => {
@@ -229,7 +236,8 @@ impl AnthropicReader {
 }
 
 impl Block {
-    /// The block as it goes back. A call is only a null, since the turn's actions hold it.
+    /// The block as it is sent back in later requests. A tool call is kept as a null placeholder,
+    /// since the turn's actions already hold it.
     fn into_kept(self, all_text: &str) -> Option<Value> {
         match self {
             Self::Text(range) => text_block(all_text.get(range)?),
@@ -244,10 +252,10 @@ impl Block {
     }
 }
 
-fn append_text(draft: &mut Draft, piece: &str) -> Range<usize> {
-    let start = draft.text.len();
-    draft.text.push_str(piece);
-    start..draft.text.len()
+fn append_text(partial: &mut PartialReply, piece: &str) -> Range<usize> {
+    let start = partial.text.len();
+    partial.text.push_str(piece);
+    start..partial.text.len()
 }
 
 fn append_field(fields: &mut Map<String, Value>, key: &str, piece: &str) {

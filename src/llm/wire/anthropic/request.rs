@@ -6,11 +6,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::llm::names::spell;
-use crate::llm::request::{Body, History};
+use crate::llm::request::{Body, HistoryWriter};
 use crate::llm::wire::{Format, Function, TurnView, json};
 use crate::llm::{Action, ChatRequest, Role, Route, schema};
 
-/// The API demands a limit. This one leaves room for thinking, and needs no stream.
+/// The API requires a limit. This one leaves room for thinking, and is low enough to be accepted
+/// without streaming.
 const DEFAULT_MAX_TOKENS: u64 = 8192;
 
 pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &ChatRequest<'_>) {
@@ -23,7 +24,7 @@ pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &
 
 /// Neighbouring tool results are blocks of one user message.
 fn write_messages(out: &mut Vec<u8>, route: &Route, request: &ChatRequest<'_>) {
-    let mut history = History::new(route, request);
+    let mut history = HistoryWriter::new(route, request);
     for run in request.turns.chunk_by(|a, b| a.role() == b.role()) {
         let are_results = run.first().is_some_and(|turn| turn.role() == Role::Tool);
         if are_results {
@@ -75,7 +76,8 @@ fn write_result(out: &mut Vec<u8>, TurnView { turn, .. }: TurnView<'_>) {
     json::item_with(out, &block, "content", content);
 }
 
-/// The blocks in their original order. In the kept ones, a null stands for the next call.
+/// The turn's content blocks in their original order. Each null among the saved blocks is replaced
+/// by the next tool call.
 fn assistant_blocks(view: TurnView<'_>) -> Vec<Value> {
     let mut calls = view.turn.actions().iter().map(|action| call_block(view, action));
     let mut blocks = match view.kept_parts() {
@@ -99,7 +101,7 @@ fn call_block<'a>(view: TurnView<'a>, action: &'a Action) -> Value {
     json!({ "type": "tool_use", "id": id, "name": name, "input": action.arguments })
 }
 
-/// Ids follow the rule for names, which those made by other providers may break.
+/// Anthropic restricts call ids as it does tool names, and another provider's ids may not comply.
 fn wire_id(id: &str) -> Cow<'_, str> {
     spell(Format::Anthropic, id)
 }

@@ -1,5 +1,5 @@
 //! OpenAI Chat Completions, which most other vendors imitate.
 
-mod preamble;
+mod prefix_cache;
 pub(super) mod reply;
 pub(super) mod request;

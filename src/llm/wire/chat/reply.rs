@@ -9,10 +9,10 @@ use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::preamble::Preamble;
+use super::prefix_cache::PrefixCache;
 use crate::llm::ReplyError;
-use crate::llm::calls::Piece;
-use crate::llm::reply::Draft;
+use crate::llm::calls::CallDelta;
+use crate::llm::reply::PartialReply;
 use crate::llm::wire::json::{Text, parse, text};
 use crate::llm::wire::{DONE, Reader};
 
@@ -104,9 +104,9 @@ struct Function<'a> {
 }
 
 impl ToolCall<'_> {
-    pub(in crate::llm::wire) fn piece(&self) -> Piece<'_> {
+    pub(in crate::llm::wire) fn to_delta(&self) -> CallDelta<'_> {
         let function = self.function.as_ref();
-        Piece {
+        CallDelta {
             index: self.index,
             id: text(&self.id),
             name: function.map_or("", |function| text(&function.name)),
@@ -117,14 +117,15 @@ impl ToolCall<'_> {
 
 #[derive(Default)]
 pub(in crate::llm::wire) struct ChatReader {
-    preamble: Preamble,
-    said: Said,
+    prefix_cache: PrefixCache,
+    choice: ChoiceState,
 }
 
 #[derive(Default)]
-struct Said {
+struct ChoiceState {
     has_choice: bool,
-    /// Reasoning that came as `reasoning_content` goes back under that name, even when empty.
+    /// Whether reasoning came as `reasoning_content`. It must then be sent back under that name,
+    /// even when empty.
     has_reasoning_content: bool,
     reasoning_details: Vec<Value>,
 }
@@ -136,34 +137,43 @@ enum Arrival {
 }
 
 impl Reader for ChatReader {
-    fn event(&mut self, draft: &mut Draft, name: &str, data: &str) -> Result<(), ReplyError> {
+    fn event(
+        &mut self,
+        partial: &mut PartialReply,
+        name: &str,
+        data: &str,
+    ) -> Result<(), ReplyError> {
         if data == DONE {
-            draft.ended = true;
-            return if self.said.has_choice { Ok(()) } else { Err(ReplyError::Incomplete) };
+            partial.ended = true;
+            return if self.choice.has_choice { Ok(()) } else { Err(ReplyError::Incomplete) };
         }
         if !matches!(name, "" | "message") && !data.starts_with('{') {
             return Ok(());
         }
-        // An error quotes the chunk as it came.
-        let chunk = parse(self.preamble.strip(data, is_idle)).or_else(|_| parse(data))?;
-        self.said.read(draft, chunk, data, Arrival::Streamed)
+        // If the stripped chunk does not parse, parse the original, so that the error quotes that.
+        let chunk = parse(self.prefix_cache.strip(data, is_idle)).or_else(|_| parse(data))?;
+        self.choice.read(partial, chunk, data, Arrival::Streamed)
     }
 
-    fn whole(&mut self, draft: &mut Draft, body: &str) -> Result<(), ReplyError> {
-        self.said.read(draft, parse(body)?, body, Arrival::Whole)?;
-        draft.ended = true;
-        if self.said.has_choice { Ok(()) } else { Err(ReplyError::unexpected(body, "no choices")) }
+    fn whole(&mut self, partial: &mut PartialReply, body: &str) -> Result<(), ReplyError> {
+        self.choice.read(partial, parse(body)?, body, Arrival::Whole)?;
+        partial.ended = true;
+        if self.choice.has_choice {
+            Ok(())
+        } else {
+            Err(ReplyError::unexpected(body, "no choices"))
+        }
     }
 
     /// Some servers never send `[DONE]`.
-    fn end_of_body(&mut self, draft: &mut Draft) {
-        draft.ended |= draft.has_finish_reason();
+    fn end_of_body(&mut self, partial: &mut PartialReply) {
+        partial.ended |= partial.has_finish_reason();
     }
 
-    fn into_reasoning(self: Box<Self>, draft: &Draft) -> Option<Value> {
-        let content = self.said.has_reasoning_content.then_some(&draft.thoughts);
-        let details = Some(self.said.reasoning_details).filter(|details| !details.is_empty());
-        let signatures = || draft.calls.iter().map(|call| &call.signature);
+    fn into_reasoning(self: Box<Self>, partial: &PartialReply) -> Option<Value> {
+        let content = self.choice.has_reasoning_content.then_some(&partial.reasoning_text);
+        let details = Some(self.choice.reasoning_details).filter(|details| !details.is_empty());
+        let signatures = || partial.calls.iter().map(|call| &call.signature);
         (content.is_some() || details.is_some() || signatures().any(Option::is_some)).then(|| {
             let signatures: Vec<_> = signatures().collect();
             json!({
@@ -175,21 +185,21 @@ impl Reader for ChatReader {
     }
 }
 
-impl Said {
+impl ChoiceState {
     fn read(
         &mut self,
-        draft: &mut Draft,
+        partial: &mut PartialReply,
         chunk: Chunk<'_>,
         data: &str,
         arrival: Arrival,
     ) -> Result<(), ReplyError> {
         if let Some(usage) = chunk.usage.or(chunk.x_groq.and_then(|groq| groq.usage)) {
-            draft.report_usage(usage.prompt_tokens, usage.output_tokens());
+            partial.report_usage(usage.prompt_tokens, usage.output_tokens());
         }
         if chunk.error.is_some() || (chunk.message.is_some() && chunk.choices.is_none()) {
             return Err(ReplyError::reported(data));
         }
-        draft.report_model(text(&chunk.model));
+        partial.report_model(text(&chunk.model));
         let is_first = |choice: &Choice<'_>| arrival == Arrival::Whole || choice.index < Some(1);
         let Some(choice) = chunk.choices.into_iter().flatten().find(is_first) else {
             return Ok(());
@@ -199,36 +209,38 @@ impl Said {
         }
         self.has_choice = true;
         // A stream's `message` may repeat what its deltas have said.
-        let is_news =
-            arrival == Arrival::Whole || (draft.text.is_empty() && draft.calls.is_empty());
+        let is_new =
+            arrival == Arrival::Whole || (partial.text.is_empty() && partial.calls.is_empty());
         match (choice.delta, choice.message) {
-            (None, Some(message)) if is_news => self.add(draft, *message, Arrival::Whole)?,
+            (None, Some(message)) if is_new => self.add(partial, *message, Arrival::Whole)?,
             (_, Some(message)) if arrival == Arrival::Whole => {
-                self.add(draft, *message, arrival)?
+                self.add(partial, *message, arrival)?
             }
-            (Some(delta), _) => self.add(draft, delta, arrival)?,
+            (Some(delta), _) => self.add(partial, delta, arrival)?,
             (None, _) => {}
         }
-        draft.report_finish(text(&choice.finish_reason))
+        partial.report_finish(text(&choice.finish_reason))
     }
 
     fn add(
         &mut self,
-        draft: &mut Draft,
+        partial: &mut PartialReply,
         message: Message<'_>,
         arrival: Arrival,
     ) -> Result<(), ReplyError> {
         match message.content {
-            Some(Content::Text(Cow::Owned(whole))) if draft.text.is_empty() => draft.text = whole,
-            Some(Content::Text(piece)) => draft.text.push_str(&piece),
-            Some(Content::Parts(parts)) => parts.iter().for_each(|part| add_part(draft, part)),
+            Some(Content::Text(Cow::Owned(whole))) if partial.text.is_empty() => {
+                partial.text = whole
+            }
+            Some(Content::Text(piece)) => partial.text.push_str(&piece),
+            Some(Content::Parts(parts)) => parts.iter().for_each(|part| add_part(partial, part)),
             None => {}
         }
-        draft.refusal.push_str(text(&message.refusal));
+        partial.refusal.push_str(text(&message.refusal));
         self.has_reasoning_content |= message.reasoning_content.is_some();
         // Some servers send the same words under both names.
         let thought = message.reasoning_content.filter(|it| !it.is_empty()).or(message.reasoning);
-        draft.thoughts.push_str(text(&thought));
+        partial.reasoning_text.push_str(text(&thought));
         for detail in message.reasoning_details.into_iter().flatten() {
             match self.reasoning_details.last_mut() {
                 Some(begun) if arrival == Arrival::Streamed && continues(begun, &detail) => {
@@ -239,8 +251,8 @@ impl Said {
         }
         for part in message.tool_calls.into_iter().flatten() {
             let call = match arrival {
-                Arrival::Streamed => draft.calls.merge(&part.piece())?,
-                Arrival::Whole => draft.calls.start(&part.piece())?,
+                Arrival::Streamed => partial.calls.merge(&part.to_delta())?,
+                Arrival::Whole => partial.calls.start(&part.to_delta())?,
             };
             call.signature = part.extra_content.or(call.signature.take());
         }
@@ -266,13 +278,15 @@ fn join_detail(begun: &mut Value, piece: Value) {
     }
 }
 
-fn add_part(draft: &mut Draft, part: &Value) {
+fn add_part(partial: &mut PartialReply, part: &Value) {
     match part["type"].as_str() {
-        Some("text") | None => draft.text.extend(part["text"].as_str()),
-        Some("refusal") => draft.refusal.extend(part["refusal"].as_str()),
+        Some("text") | None => partial.text.extend(part["text"].as_str()),
+        Some("refusal") => partial.refusal.extend(part["refusal"].as_str()),
         Some("thinking") => {
             let inner = part["thinking"].as_array().into_iter().flatten().map(|it| &it["text"]);
-            draft.thoughts.extend(inner.chain([&part["thinking"]]).filter_map(Value::as_str));
+            partial
+                .reasoning_text
+                .extend(inner.chain([&part["thinking"]]).filter_map(Value::as_str));
         }
         Some(_) => {}
     }

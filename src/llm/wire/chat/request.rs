@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::llm::request::{Body, History};
+use crate::llm::request::{Body, HistoryWriter};
 use crate::llm::wire::{Function, OUTPUT_NAME, TurnView, json, write_message};
 use crate::llm::{ChatRequest, Role, Route, schema};
 
@@ -37,12 +37,13 @@ pub(in crate::llm::wire) fn write_messages(
         if let Some(system) = request.system() {
             write_message(out, "system", system);
         }
-        History::new(route, request).write_all(out, request.turns);
+        HistoryWriter::new(route, request).write_all(out, request.turns);
     });
 }
 
-/// OpenAI's reasoning models refuse the old name, other servers the new one, and some refuse both
-/// together. So a name that `extra_body` sets is the one to use, and one that it removes is not.
+/// The name of the token limit field. OpenAI's reasoning models refuse the old name, other servers
+/// refuse the new one, and some refuse both together. So `extra_body` can choose, by setting one
+/// name or by removing the other.
 fn limit_name(route: &Route, request: &ChatRequest<'_>) -> &'static str {
     let (usual, other) =
         if route.serves_openai_models() { (NEW_LIMIT, OLD_LIMIT) } else { (OLD_LIMIT, NEW_LIMIT) };

@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::llm::ReplyError;
-use crate::llm::reply::Draft;
+use crate::llm::reply::PartialReply;
 use crate::llm::wire::Reader;
 use crate::llm::wire::chat::reply::ToolCall;
 use crate::llm::wire::json::{Text, parse, text};
@@ -38,17 +38,22 @@ struct Message<'a> {
 pub(in crate::llm::wire) struct OllamaReader;
 
 impl Reader for OllamaReader {
-    fn event(&mut self, draft: &mut Draft, _name: &str, data: &str) -> Result<(), ReplyError> {
-        add(draft, parse(data)?, data)
+    fn event(
+        &mut self,
+        partial: &mut PartialReply,
+        _name: &str,
+        data: &str,
+    ) -> Result<(), ReplyError> {
+        add(partial, parse(data)?, data)
     }
 
     /// Reads any number of objects, since proxies label Ollama's streams as plain JSON.
-    fn whole(&mut self, draft: &mut Draft, body: &str) -> Result<(), ReplyError> {
+    fn whole(&mut self, partial: &mut PartialReply, body: &str) -> Result<(), ReplyError> {
         let mut lines = serde_json::Deserializer::from_str(body).into_iter();
-        while !draft.ended {
+        while !partial.ended {
             let rest = body.get(lines.byte_offset()..).unwrap_or_default();
             match lines.next() {
-                Some(Ok(line)) => add(draft, line, rest)?,
+                Some(Ok(line)) => add(partial, line, rest)?,
                 Some(Err(why)) if !why.is_eof() => return Err(ReplyError::unexpected(rest, why)),
                 _ => break,
             }
@@ -57,25 +62,25 @@ impl Reader for OllamaReader {
     }
 
     /// Thinking matters to the model only while it waits for its tools.
-    fn into_reasoning(self: Box<Self>, draft: &Draft) -> Option<Value> {
-        let is_needed = !draft.thoughts.is_empty() && !draft.calls.is_empty();
-        is_needed.then(|| draft.thoughts.as_str().into())
+    fn into_reasoning(self: Box<Self>, partial: &PartialReply) -> Option<Value> {
+        let is_needed = !partial.reasoning_text.is_empty() && !partial.calls.is_empty();
+        is_needed.then(|| partial.reasoning_text.as_str().into())
     }
 }
 
-fn add(draft: &mut Draft, line: Line<'_>, source: &str) -> Result<(), ReplyError> {
+fn add(partial: &mut PartialReply, line: Line<'_>, source: &str) -> Result<(), ReplyError> {
     if line.error.is_some() {
         return Err(ReplyError::reported(source));
     }
-    draft.report_model(text(&line.model));
-    draft.report_usage(line.prompt_eval_count, line.eval_count);
+    partial.report_model(text(&line.model));
+    partial.report_usage(line.prompt_eval_count, line.eval_count);
     if let Some(message) = line.message {
-        draft.text.push_str(text(&message.content));
-        draft.thoughts.push_str(text(&message.thinking));
+        partial.text.push_str(text(&message.content));
+        partial.reasoning_text.push_str(text(&message.thinking));
         for call in message.tool_calls.iter().flatten() {
-            draft.calls.start(&call.piece())?;
+            partial.calls.start(&call.to_delta())?;
         }
     }
-    draft.ended = line.done == Some(true);
-    draft.report_finish(text(&line.done_reason))
+    partial.ended = line.done == Some(true);
+    partial.report_finish(text(&line.done_reason))
 }

@@ -11,7 +11,7 @@ use crate::llm::{ChatRequest, Role, Route};
 const DEFAULT_CONTEXT: u64 = 4096;
 /// The room left for an answer whose length is not limited.
 const ANSWER_TOKENS: u64 = 1024;
-/// On the low side, so that the context is rather too large than too small.
+/// A low estimate, so that the context is too large rather than too small.
 const BYTES_PER_TOKEN: u64 = 3;
 /// Beyond any model; the server lowers what it is asked for to the model's own maximum.
 const LARGEST_CONTEXT: u64 = 1 << 24;
@@ -29,7 +29,8 @@ struct Options {
 pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &ChatRequest<'_>) {
     chat::request::write_messages(body, route, request);
     body.optional("format", request.output_schema);
-    // Left to itself the server drops old turns, before the answer and during it, and says nothing.
+    // By default the server silently drops old turns when the context is full, both before and
+    // during the answer.
     body.field("truncate", false);
     body.field("shift", false);
     let num_ctx = context_for(body.len(), request.max_tokens);

@@ -6,8 +6,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::llm::ReplyError;
-use crate::llm::calls::Piece;
-use crate::llm::reply::{CONTENT_FILTER, Draft, LENGTH};
+use crate::llm::calls::CallDelta;
+use crate::llm::reply::{CONTENT_FILTER, LENGTH, PartialReply};
 use crate::llm::wire::Reader;
 use crate::llm::wire::json::{Text, event_type, parse, text};
 
@@ -55,7 +55,7 @@ struct Kind<'a> {
 }
 
 impl Kind<'_> {
-    /// What a model says of its work on the way to the answer.
+    /// Whether the item is the model's commentary on its work, as opposed to its answer.
     fn is_commentary(&self) -> bool {
         text(&self.phase) == "commentary"
     }
@@ -93,16 +93,21 @@ pub(in crate::llm::wire) struct ResponsesReader {
 }
 
 impl Reader for ResponsesReader {
-    fn event(&mut self, draft: &mut Draft, name: &str, data: &str) -> Result<(), ReplyError> {
+    fn event(
+        &mut self,
+        partial: &mut PartialReply,
+        name: &str,
+        data: &str,
+    ) -> Result<(), ReplyError> {
         let event = || parse::<Event<'_>>(data);
         match &*event_type(name, data)? {
             "response.output_text.delta" if self.in_commentary => {
-                draft.thoughts.push_str(text(&event()?.delta));
+                partial.reasoning_text.push_str(text(&event()?.delta));
             }
-            "response.output_text.delta" => draft.text.push_str(text(&event()?.delta)),
-            "response.refusal.delta" => draft.refusal.push_str(text(&event()?.delta)),
+            "response.output_text.delta" => partial.text.push_str(text(&event()?.delta)),
+            "response.refusal.delta" => partial.refusal.push_str(text(&event()?.delta)),
             "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
-                draft.thoughts.push_str(text(&event()?.delta));
+                partial.reasoning_text.push_str(text(&event()?.delta));
             }
             "response.output_item.added" => {
                 let kind: Kind<'_> = parse(event()?.item.map_or("{}", RawValue::get))?;
@@ -114,7 +119,7 @@ impl Reader for ResponsesReader {
             }
             kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
                 let response = event()?.response.map_or("{}", RawValue::get);
-                return self.end(draft, response, kind.strip_prefix("response."));
+                return self.end(partial, response, kind.strip_prefix("response."));
             }
             "error" | "response.error" => return Err(ReplyError::reported(data)),
             _ => {}
@@ -122,11 +127,11 @@ impl Reader for ResponsesReader {
         Ok(())
     }
 
-    fn whole(&mut self, draft: &mut Draft, body: &str) -> Result<(), ReplyError> {
-        self.end(draft, body, None)
+    fn whole(&mut self, partial: &mut PartialReply, body: &str) -> Result<(), ReplyError> {
+        self.end(partial, body, None)
     }
 
-    fn into_reasoning(self: Box<Self>, _draft: &Draft) -> Option<Value> {
+    fn into_reasoning(self: Box<Self>, _draft: &PartialReply) -> Option<Value> {
         self.kept
     }
 }
@@ -135,14 +140,14 @@ impl ResponsesReader {
     /// Takes the final response. `announced` is the status that its event's name gives.
     fn end(
         &mut self,
-        draft: &mut Draft,
+        partial: &mut PartialReply,
         json: &str,
         announced: Option<&str>,
     ) -> Result<(), ReplyError> {
         let response: Response<'_> = parse(json)?;
-        draft.report_model(text(&response.model));
+        partial.report_model(text(&response.model));
         if let Some(usage) = &response.usage {
-            draft.report_usage(usage.input_tokens, usage.output_tokens);
+            partial.report_usage(usage.input_tokens, usage.output_tokens);
         }
         if response.error.is_some() {
             return Err(ReplyError::reported(json));
@@ -155,7 +160,7 @@ impl ResponsesReader {
             Some("incomplete") => {
                 let reason = response.incomplete_details.and_then(|details| details.reason);
                 let is_filtered = reason.as_deref() == Some(CONTENT_FILTER);
-                draft.report_finish(if is_filtered { CONTENT_FILTER } else { LENGTH })?;
+                partial.report_finish(if is_filtered { CONTENT_FILTER } else { LENGTH })?;
             }
             Some(other) => return Err(ReplyError::Voided(format!("its status is {other}"))),
         }
@@ -163,20 +168,21 @@ impl ResponsesReader {
         if items.len() < self.finished.len() {
             items = self.finished.iter().map(AsRef::as_ref).collect();
         }
-        self.kept = add_items(draft, &items)?;
-        if draft.calls.len() < self.calls_begun {
+        self.kept = add_items(partial, &items)?;
+        if partial.calls.len() < self.calls_begun {
             return Err(ReplyError::CutCall("incomplete".into()));
         }
-        draft.ended = true;
+        partial.ended = true;
         Ok(())
     }
 }
 
-/// Adds what the stream has not already given. Returns the items if they have to go back whole.
-fn add_items(draft: &mut Draft, items: &[&RawValue]) -> Result<Option<Value>, ReplyError> {
+/// Adds to `partial` whatever the stream has not already given. Returns the items if they must be
+/// sent back in later requests, which is unless they are all plain messages.
+fn add_items(partial: &mut PartialReply, items: &[&RawValue]) -> Result<Option<Value>, ReplyError> {
     let mut answer = String::new();
     let mut refusal = String::new();
-    let mut thoughts = String::new();
+    let mut reasoning_text = String::new();
     let mut is_plain = true;
     for raw in items {
         let kind: Kind<'_> = parse(raw.get())?;
@@ -184,7 +190,7 @@ fn add_items(draft: &mut Draft, items: &[&RawValue]) -> Result<Option<Value>, Re
         is_plain &= text(&kind.r#type) == "message" && kind.phase.is_none();
         match text(&kind.r#type) {
             "message" => {
-                let said = if kind.is_commentary() { &mut thoughts } else { &mut answer };
+                let said = if kind.is_commentary() { &mut reasoning_text } else { &mut answer };
                 for part in item()?.content.iter().flatten() {
                     said.push_str(text(&part.text));
                     refusal.push_str(text(&part.refusal));
@@ -192,20 +198,21 @@ fn add_items(draft: &mut Draft, items: &[&RawValue]) -> Result<Option<Value>, Re
             }
             "reasoning" => {
                 let Item { summary, content, .. } = item()?;
-                thoughts.extend(summary.iter().chain(&content).flatten().map(|it| text(&it.text)));
+                reasoning_text
+                    .extend(summary.iter().chain(&content).flatten().map(|it| text(&it.text)));
             }
             "function_call" => {
                 let Item { call_id, name, arguments, .. } = item()?;
                 let id = text(&call_id);
                 let name = text(&name);
-                draft.calls.start(&Piece { index: None, id, name, arguments })?;
+                partial.calls.start(&CallDelta { index: None, id, name, arguments })?;
             }
             _ => {}
         }
     }
-    catch_up(&mut draft.text, &answer);
-    catch_up(&mut draft.refusal, &refusal);
-    catch_up(&mut draft.thoughts, &thoughts);
+    catch_up(&mut partial.text, &answer);
+    catch_up(&mut partial.refusal, &refusal);
+    catch_up(&mut partial.reasoning_text, &reasoning_text);
     if is_plain {
         return Ok(None);
     }

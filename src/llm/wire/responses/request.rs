@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::llm::request::{Body, History};
+use crate::llm::request::{Body, HistoryWriter};
 use crate::llm::wire::{Function, OUTPUT_NAME, TurnView, json};
 use crate::llm::{Action, ChatRequest, Role, Route, schema};
 
@@ -12,7 +12,7 @@ const WITHOUT_REASONING: [&str; 2] = ["gpt-3", "gpt-4"];
 
 pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &ChatRequest<'_>) {
     body.text("instructions", request.system());
-    body.list("input", |out| History::new(route, request).write_all(out, request.turns));
+    body.list("input", |out| HistoryWriter::new(route, request).write_all(out, request.turns));
     body.field("store", false);
     let reasons = !WITHOUT_REASONING.iter().any(|family| request.model.starts_with(family));
     body.optional("include", reasons.then_some(["reasoning.encrypted_content"]));
@@ -65,7 +65,8 @@ pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
     }
 }
 
-/// The action has the last word on the id, which may have been invented, and on the name.
+/// Sets the item's id and name from `action`, since the id may have been generated here and the
+/// name may need an alias.
 fn as_call<'a>(mut item: Value, view: TurnView<'a>, action: &'a Action) -> Value {
     item["call_id"] = action.id.as_str().into();
     item["name"] = view.wire_name(&action.tool).into();

@@ -1,4 +1,4 @@
-//! Telling a credential by its name or its looks.
+//! Guesses whether something is a credential, from its name or its form.
 
 use super::SHORTEST_MASKED_IN_DATA;
 
@@ -26,8 +26,9 @@ pub(crate) fn names_a_credential(name: &str) -> bool {
     }
 }
 
-/// Whether a variable for a program has to be taken for a secret. Masking one such as
-/// `STAGE=production` would garble what the program and the model say.
+/// Whether an environment variable for a child process should be treated as a secret. Not all are,
+/// because masking one such as `STAGE=production` would garble the program's and the model's
+/// output.
 pub(crate) fn may_hold_a_key(name: &str, value: &str) -> bool {
     const HINTS: [&str; 7] = ["key", "token", "secret", "pass", "pwd", "auth", "cred"];
     const SHORTEST_TOKEN: usize = 16;
@@ -44,7 +45,7 @@ pub(crate) fn spells_out_a_credential(url: &str) -> bool {
     spells_out_a_password(url) || keys_in_query(query).any(|key| !key.contains("${"))
 }
 
-/// The values of a query's credentials, bar those so short that they may be ordinary words.
+/// The values of a query's credential parameters, except those short enough to be ordinary words.
 pub(crate) fn keys_in_query(query: &str) -> impl Iterator<Item = &str> {
     query.split('&').filter_map(|pair| {
         let (name, value) = pair.split_once('=')?;

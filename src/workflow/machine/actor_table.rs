@@ -30,20 +30,20 @@ pub(crate) struct Actor {
 }
 
 /// The actors in use so far.
-pub(super) struct Cast<'a> {
+pub(super) struct ActorTable<'a> {
     pub actors: Vec<Actor>,
-    places: HashMap<String, usize>,
+    index_by_name: HashMap<String, usize>,
     registered: &'a Registered<'a>,
 }
 
-impl<'a> Cast<'a> {
+impl<'a> ActorTable<'a> {
     pub(super) fn new(registered: &'a Registered<'a>) -> Self {
-        Self { actors: Vec::new(), places: HashMap::new(), registered }
+        Self { actors: Vec::new(), index_by_name: HashMap::new(), registered }
     }
 
-    /// Adds an actor that the file itself brings. Creating the same `LlmActor` twice is no mistake.
+    /// Adds an actor that the file defines. Creating the same `LlmActor` twice is allowed.
     pub(super) fn declare(&mut self, name: &str, role: Role) -> Result<(), String> {
-        let earlier = self.places.get(name).map(|&place| self.actors[place].role);
+        let earlier = self.index_by_name.get(name).map(|&index| self.actors[index].role);
         if (earlier, role) == (Some(Role::Llm), Role::Llm) {
             return Ok(());
         }
@@ -59,11 +59,12 @@ impl<'a> Cast<'a> {
         self.add(THIS, Role::This)
     }
 
-    /// The file's own actors come before the application's, and those before `llm`.
+    /// Looks an actor up by name, and adds it on first use. The file's own and the built-in actors
+    /// take precedence over the application's, and those over the default `llm`.
     pub(super) fn find(&mut self, name: &str) -> Result<(usize, Role), String> {
         let name = if OTHER_NAMES_OF_THIS.contains(&name) { THIS } else { name };
-        if let Some(&place) = self.places.get(name) {
-            return Ok((place, self.actors[place].role));
+        if let Some(&index) = self.index_by_name.get(name) {
+            return Ok((index, self.actors[index].role));
         }
         let registered = self.registered.contains_key(name).then_some(Role::Application);
         let Some(role) = built_in(name).or(registered).or((name == LLM).then_some(Role::Llm))
@@ -99,7 +100,7 @@ impl<'a> Cast<'a> {
     }
 
     fn add(&mut self, name: &str, role: Role) -> usize {
-        self.places.insert(name.into(), self.actors.len());
+        self.index_by_name.insert(name.into(), self.actors.len());
         self.actors.push(Actor { name: name.into(), role });
         self.actors.len() - 1
     }
