@@ -7,7 +7,7 @@ use callboard::{Error, LoadError, RunStatus, SettingsError, StoreError};
 
 use crate::signal::{self, Signal};
 
-pub type Outcome = Result<Exit, CliError>;
+pub type CommandResult = Result<Exit, CliError>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use callboard::{Usage, Value};
 
-/// How much of a long text stands for it in a line of progress or a table.
-const GLIMPSE_CHARS: usize = 100;
+/// How many characters of a long text are shown in a progress line or a table.
+const PREVIEW_CHARS: usize = 100;
 
 /// `1 call`, `2 calls`.
 pub fn count(number: u64, noun: &str) -> String {
@@ -41,14 +41,14 @@ pub fn duration(time: Duration) -> String {
 }
 
 /// The start of `text`, on one line.
-pub fn glimpse(text: &str) -> String {
+pub fn preview(text: &str) -> String {
     let mut words = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars()));
-    let mut line: String = words.by_ref().skip(1).take(GLIMPSE_CHARS).collect();
+    let mut line: String = words.by_ref().skip(1).take(PREVIEW_CHARS).collect();
     line.extend(words.next().map(|_| '…'));
     line
 }
 
-/// Sets every line in, so that none of them can pass for one of ours.
+/// Indents every line, so that untrusted text cannot be mistaken for the program's own output.
 pub fn indent(text: impl Display, spaces: usize) -> String {
     let text = text.to_string();
     Vec::from_iter(text.lines().map(|line| format!("{:spaces$}{line}", ""))).join("\n")

@@ -20,7 +20,8 @@ use self::args::Cli;
 use self::exit::{CliError, Exit};
 
 fn main() -> ExitCode {
-    // Changing the environment is only sound before there are threads, and flags read it.
+    // Load `.env` first: changing the environment is sound only before there are threads, and some
+    // flags take their defaults from it.
     let environment = setup::load_dotenv();
     let cli = Cli::read();
     console::take_over_logging();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use callboard::{Listen, Runtime, RuntimeBuilder};
 use tokio::time::timeout;
 
-use crate::exit::{CliError, Outcome};
+use crate::exit::{CliError, CommandResult};
 use crate::setup::Setup;
 use crate::{console, signal};
 
@@ -46,7 +46,7 @@ impl<'a> Session<'a> {
 
     /// Does `job`, and then shuts down. A signal shuts down at once, which suspends stored runs and
     /// ends their streams, so that `job` can still say where they stand.
-    pub async fn run(&self, job: impl Future<Output = Outcome>) -> Outcome {
+    pub async fn run(&self, job: impl Future<Output = CommandResult>) -> CommandResult {
         signal::listen()?;
         let mut work = pin!(async {
             let outcome = job.await;
@@ -66,12 +66,14 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Nobody reads along with `--json`, so models are not asked to stream.
+    /// Which events to ask for. With `--json` no text is shown as it arrives, so models need not
+    /// stream.
     pub fn listen(&self) -> Listen {
         if self.setup.args.json { Listen::Events } else { Listen::Stream }
     }
 
-    /// Ending a `queueBy` run hands this process the next one of its queue.
+    /// Waits for the runs that this process took over. When a `queueBy` run ends, its process
+    /// starts the next run in that queue.
     async fn let_queued_runs_go_on(&self) {
         if self.durable && timeout(NOTICEABLE, self.runtime.idle()).await.is_err() {
             console::note("Going on with the runs that were queued behind this one.");

@@ -15,7 +15,7 @@ const STATE_FOLDER: &str = ".callboard";
 
 /// Adds `./.env` to the environment. Variables that are already set stay as they are.
 pub fn load_dotenv() -> Result<(), CliError> {
-    // A folder of that name is somebody's Python environment.
+    // A folder called `.env` is probably a Python virtual environment.
     if !Path::new(DOTENV_FILE).is_file() {
         return Ok(());
     }
@@ -29,7 +29,7 @@ pub fn load_dotenv() -> Result<(), CliError> {
 }
 
 /// Where state is kept.
-enum Place {
+enum StoreLocation {
     Memory,
     File(PathBuf),
     Postgres(String),
@@ -40,7 +40,7 @@ pub struct Setup {
     pub args: SharedArgs,
     pub settings: Settings,
     script: Option<Script>,
-    place: Place,
+    location: StoreLocation,
 }
 
 impl Setup {
@@ -52,11 +52,11 @@ impl Setup {
         let read_script = |path| Loader::new().settings(settings.clone()).script(path);
         let script = args.script.as_ref().map(read_script).transpose()?;
         let script = if args.ask { script.map(Script::without_answers) } else { script };
-        let place = match &args.store {
-            Some(given) => Place::named(given)?,
-            None => Place::File(default_store(settings.state_folder())),
+        let location = match &args.store {
+            Some(given) => StoreLocation::named(given)?,
+            None => StoreLocation::File(default_store(settings.state_folder())),
         };
-        Ok(Self { args, settings, script, place })
+        Ok(Self { args, settings, script, location })
     }
 
     /// Loads workflows with the settings, `--model` and `--base-url`.
@@ -76,10 +76,10 @@ impl Setup {
     /// A runtime with the settings, the script and the store, which is made if it is missing.
     pub fn builder(&self) -> Result<RuntimeBuilder, CliError> {
         let builder = self.stateless_builder();
-        Ok(match &self.place {
-            Place::Memory => builder,
-            Place::File(file) => builder.store(Store::sqlite(file)?),
-            Place::Postgres(url) => builder.store(open_postgres(url)?),
+        Ok(match &self.location {
+            StoreLocation::Memory => builder,
+            StoreLocation::File(file) => builder.store(Store::sqlite(file)?),
+            StoreLocation::Postgres(url) => builder.store(open_postgres(url)?),
         })
     }
 
@@ -100,29 +100,30 @@ impl Setup {
 
     /// Whether other processes can see this one's runs, now and later.
     pub fn has_shared_store(&self) -> bool {
-        !matches!(self.place, Place::Memory)
+        !matches!(self.location, StoreLocation::Memory)
     }
 
     /// The store's file, if it has yet to be made.
     pub fn missing_store(&self) -> Option<&Path> {
-        match &self.place {
-            Place::File(file) if matches!(file.try_exists(), Ok(false)) => Some(file),
+        match &self.location {
+            StoreLocation::File(file) if matches!(file.try_exists(), Ok(false)) => Some(file),
             _ => None,
         }
     }
 
     /// The folder of the store's file, or else the usual one. It may not exist yet.
     pub fn state_folder(&self) -> PathBuf {
-        let mut file = match &self.place {
-            Place::File(file) => resolve(file),
+        let mut file = match &self.location {
+            StoreLocation::File(file) => resolve(file),
             _ => resolve(&default_store(self.settings.state_folder())),
         };
         file.pop();
         file
     }
 
-    /// A name for `file` that stays the same when a project moves together with its state.
-    pub fn seen_from_store(&self, file: &Path) -> String {
+    /// The path of `file` relative to the state folder, which stays the same when a project is
+    /// moved.
+    pub fn relative_to_store(&self, file: &Path) -> String {
         let file = file.canonicalize().ok().filter(|file| file.is_file());
         let relative = file.and_then(|file| pathdiff::diff_paths(file, self.state_folder()));
         relative.unwrap_or_default().to_string_lossy().into()
@@ -133,7 +134,7 @@ impl Setup {
         self.script.as_ref().is_some_and(Script::has_replies) && self.args.model.is_empty()
     }
 
-    /// Says what is make-believe, so that nobody takes a scripted answer for a model's.
+    /// Says what the script replaces, so that nobody takes a scripted answer for a model's.
     pub fn announce_script(&self) {
         let Some(file) = self.args.script.as_deref().map(Path::display) else { return };
         console::note(match self.scripts_the_model() {
@@ -155,14 +156,14 @@ impl Setup {
         Responder::new(name.as_deref().unwrap_or("cli")).role("operator")
     }
 
-    /// A command for the user to type, which meets the same store and settings.
+    /// A command for the user to type, with the flags that select the same store and settings.
     pub fn command(&self, words: impl std::fmt::Display) -> String {
-        let store = match &self.place {
-            Place::File(file) if *file != default_store(None) => {
+        let store = match &self.location {
+            StoreLocation::File(file) if *file != default_store(None) => {
                 format!(" --store {}", quote(file))
             }
             // The URL may hold a password.
-            Place::Postgres(_) => " --store postgres://...".into(),
+            StoreLocation::Postgres(_) => " --store postgres://...".into(),
             _ => String::new(),
         };
         let config = self.args.config.as_deref().map(|file| format!(" --config {}", quote(file)));
@@ -175,7 +176,7 @@ impl Setup {
     }
 }
 
-impl Place {
+impl StoreLocation {
     fn named(name: &Path) -> Result<Self, CliError> {
         let text = name.to_string_lossy();
         match text.split_once("://") {

@@ -22,7 +22,8 @@ impl Signal {
     }
 }
 
-/// From now on, a signal is left to those who await [`received`].
+/// Installs the handlers. The first signal then completes [`received`] instead of ending the
+/// process.
 pub fn listen() -> Result<(), CliError> {
     let mut next = handlers()
         .map_err(|error| CliError::failed(format_args!("cannot handle signals: {error}")))?;

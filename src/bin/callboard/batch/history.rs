@@ -19,54 +19,54 @@ use crate::args::DecimalMark;
 const KEY_PREFIX: &str = "each";
 
 #[derive(Clone, Debug)]
-pub struct Key {
+pub struct RowKey {
     batch: String,
     content: String,
     /// The line on which the row was first met.
-    place: usize,
+    first_line: usize,
     attempt: u32,
 }
 
-impl Key {
+impl RowKey {
     pub fn next_attempt(self) -> Self {
         Self { attempt: self.attempt + 1, ..self }
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let [KEY_PREFIX, batch, content, place, attempt] = Vec::from_iter(text.split('/'))[..]
+        let [KEY_PREFIX, batch, content, first_line, attempt] = Vec::from_iter(text.split('/'))[..]
         else {
             return None;
         };
-        let place = place.parse().ok()?;
+        let first_line = first_line.parse().ok()?;
         let attempt = attempt.parse().ok()?;
-        Some(Self { batch: batch.into(), content: content.into(), place, attempt })
+        Some(Self { batch: batch.into(), content: content.into(), first_line, attempt })
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for RowKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { batch, content, place, attempt } = self;
-        write!(f, "{KEY_PREFIX}/{batch}/{content}/{place}/{attempt}")
+        let Self { batch, content, first_line, attempt } = self;
+        write!(f, "{KEY_PREFIX}/{batch}/{content}/{first_line}/{attempt}")
     }
 }
 
-/// The earlier runs of rows that are alike.
+/// The earlier runs of the rows that have the same content.
 #[derive(Default)]
-struct Alike {
-    /// By place, the latest attempt of those that no row has claimed yet.
+struct DuplicateRows {
+    /// The latest attempt for each `first_line`, until a row of this batch claims it.
     unclaimed: BTreeMap<usize, (u32, RunRecord)>,
-    last_place: usize,
+    last_first_line: usize,
 }
 
 pub struct History {
     tag: String,
     batch: String,
     unfinished: Vec<String>,
-    earlier: HashMap<String, Alike>,
+    earlier: HashMap<String, DuplicateRows>,
 }
 
 impl History {
-    /// A batch of its own. `identity` is what a later `--resume` must have in common with it.
+    /// Starts a new batch. A later `--resume` finds it by giving the same `identity`.
     pub fn new(identity: &str) -> Self {
         Self {
             tag: format!("{KEY_PREFIX}/{}", digest(identity)),
@@ -76,10 +76,10 @@ impl History {
         }
     }
 
-    /// Goes on with the latest batch instead, and says whether there is one.
+    /// Switches to the latest stored batch, and returns whether there is one.
     pub async fn resume(&mut self, runtime: &Runtime) -> Result<bool, Error> {
         for record in runtime.runs(RunFilter::default().tag(&self.tag)).await? {
-            let Some(key) = record.idempotency_key.as_deref().and_then(Key::parse) else {
+            let Some(key) = record.idempotency_key.as_deref().and_then(RowKey::parse) else {
                 continue;
             };
             if self.earlier.is_empty() {
@@ -98,17 +98,17 @@ impl History {
         began.map_or(Duration::ZERO, |began| Timestamp::now().since(Timestamp::from_millis(began)))
     }
 
-    /// The row's key, and how the run with that key stands if there is one.
-    pub fn claim(&mut self, row: &Row) -> (Key, Option<RunRecord>) {
+    /// The row's key, and the earlier run with that key if there is one.
+    pub fn claim(&mut self, row: &Row) -> (RowKey, Option<RunRecord>) {
         let batch = self.batch.clone();
         let content = content_of(row);
-        let mut key = Key { batch, content, place: row.line, attempt: 1 };
-        let Some(alike) = self.earlier.get_mut(&key.content) else { return (key, None) };
-        if let Some((place, (attempt, run))) = alike.unclaimed.pop_first() {
-            return (Key { place, attempt, ..key }, Some(run));
+        let mut key = RowKey { batch, content, first_line: row.line, attempt: 1 };
+        let Some(duplicates) = self.earlier.get_mut(&key.content) else { return (key, None) };
+        if let Some((first_line, (attempt, run))) = duplicates.unclaimed.pop_first() {
+            return (RowKey { first_line, attempt, ..key }, Some(run));
         }
-        key.place = row.line.max(alike.last_place + 1);
-        alike.last_place = key.place;
+        key.first_line = row.line.max(duplicates.last_first_line + 1);
+        duplicates.last_first_line = key.first_line;
         (key, None)
     }
 
@@ -122,7 +122,7 @@ impl History {
         let mut to_claim: HashMap<_, _> = self
             .earlier
             .iter()
-            .map(|(content, alike)| (content, alike.unclaimed.values()))
+            .map(|(content, duplicates)| (content, duplicates.unclaimed.values()))
             .collect();
         while let Some(row) = rows.recv().await.transpose()? {
             to_claim.get_mut(&content_of(&row)).and_then(Iterator::next);
@@ -130,10 +130,11 @@ impl History {
         Ok(to_claim.into_values().flatten().map(|(_, run)| &*run.report.run_id).collect())
     }
 
-    /// The runs whose CSV rows had their numbers read otherwise than `mark` would have it.
+    /// The runs whose CSV rows were read with a decimal mark other than `mark`, where that changes
+    /// a cell.
     pub fn misread(&self, mark: Option<DecimalMark>) -> impl Iterator<Item = &str> {
-        let runs = self.earlier.iter().flat_map(|(content, alike)| {
-            alike.unclaimed.values().map(move |(_, run)| (content, run))
+        let runs = self.earlier.iter().flat_map(|(content, duplicates)| {
+            duplicates.unclaimed.values().map(move |(_, run)| (content, run))
         });
         runs.filter_map(move |(content, run)| {
             let was_rewritten = digest(&run.input.json().to_string()) != *content;
@@ -147,7 +148,7 @@ impl History {
         })
     }
 
-    /// Sets this batch apart from every other in the store.
+    /// A name that is unique among the batches in the store.
     pub fn name(&self) -> String {
         format!("{KEY_PREFIX}/{}", self.batch)
     }
@@ -156,13 +157,17 @@ impl History {
         options.tag(&self.tag)
     }
 
-    fn remember(&mut self, key: Key, run: RunRecord) {
+    fn remember(&mut self, key: RowKey, run: RunRecord) {
         let report = &run.report;
         self.unfinished.extend((!report.status.has_ended()).then(|| report.run_id.clone()));
-        let alike = self.earlier.entry(key.content).or_default();
-        alike.last_place = alike.last_place.max(key.place);
-        if alike.unclaimed.get(&key.place).is_none_or(|(attempt, _)| *attempt < key.attempt) {
-            alike.unclaimed.insert(key.place, (key.attempt, run));
+        let duplicates = self.earlier.entry(key.content).or_default();
+        duplicates.last_first_line = duplicates.last_first_line.max(key.first_line);
+        if duplicates
+            .unclaimed
+            .get(&key.first_line)
+            .is_none_or(|(attempt, _)| *attempt < key.attempt)
+        {
+            duplicates.unclaimed.insert(key.first_line, (key.attempt, run));
         }
     }
 }

@@ -1,49 +1,51 @@
-//! A file as numbered lines, none of which can fill the memory.
+//! Reads a file as numbered lines, with a limit on the length of each.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read};
 
 use crate::input::utf8_body;
 
-pub struct Line {
+pub struct NumberedLine {
     /// Counted from 1.
     pub number: usize,
-    /// With its line end. Of a line that is too long, only the start.
+    /// The line, including its line ending. If it is too long, only its start.
     pub bytes: Vec<u8>,
     pub too_long: bool,
-    /// How much of the file has been read at its end.
+    /// The byte offset in the file at which the line ends.
     pub offset: u64,
 }
 
-impl Line {
+impl NumberedLine {
     pub fn is_blank(&self) -> bool {
         !self.too_long && self.bytes.trim_ascii().is_empty()
     }
 }
 
-pub struct Lines {
+pub struct LineReader {
     source: BufReader<Box<dyn Read + Send>>,
     pub limit: usize,
-    ahead: VecDeque<Line>,
+    ahead: VecDeque<NumberedLine>,
     number: usize,
     offset: u64,
-    /// The last line was too long. It is refused before its end is looked for, as it may have none.
+    /// The last line was too long, and the rest of it has yet to be skipped. That is put off
+    /// because the line may never end.
     mid_line: bool,
 }
 
-impl Lines {
+impl LineReader {
     pub fn new(source: Box<dyn Read + Send>, limit: usize) -> Self {
         let source = BufReader::new(source);
         let ahead = VecDeque::new();
         Self { source, limit, ahead, number: 0, offset: 0, mid_line: false }
     }
 
-    pub fn next(&mut self) -> io::Result<Option<Line>> {
+    pub fn next(&mut self) -> io::Result<Option<NumberedLine>> {
         self.ahead.pop_front().map_or_else(|| self.read(), |line| Ok(Some(line)))
     }
 
-    /// Up to `count` of the next lines, and none after one that is too long. They are still to come.
-    pub fn peek(&mut self, count: usize) -> io::Result<&[Line]> {
+    /// Returns up to `count` of the next lines without consuming them. It stops after one that is
+    /// too long.
+    pub fn peek(&mut self, count: usize) -> io::Result<&[NumberedLine]> {
         while self.ahead.len() < count && !self.ahead.back().is_some_and(|line| line.too_long) {
             let Some(line) = self.read()? else { break };
             self.ahead.push_back(line);
@@ -52,14 +54,14 @@ impl Lines {
         Ok(&self.ahead.make_contiguous()[..count])
     }
 
-    pub fn skip_while(&mut self, unwanted: impl Fn(&Line) -> bool) -> io::Result<()> {
+    pub fn skip_while(&mut self, unwanted: impl Fn(&NumberedLine) -> bool) -> io::Result<()> {
         while self.peek(1)?.first().is_some_and(&unwanted) {
             self.ahead.pop_front();
         }
         Ok(())
     }
 
-    fn read(&mut self) -> io::Result<Option<Line>> {
+    fn read(&mut self) -> io::Result<Option<NumberedLine>> {
         if std::mem::take(&mut self.mid_line) {
             self.offset += self.source.skip_until(b'\n')? as u64;
         }
@@ -76,6 +78,6 @@ impl Lines {
         }
         self.number += 1;
         self.offset += length as u64;
-        Ok(Some(Line { number: self.number, bytes, too_long, offset: self.offset }))
+        Ok(Some(NumberedLine { number: self.number, bytes, too_long, offset: self.offset }))
     }
 }

@@ -24,20 +24,20 @@ use callboard::{
 };
 use futures_util::{StreamExt, stream};
 
-use self::history::{History, Key};
+use self::history::{History, RowKey};
 use self::rows::{Row, Rows, STDIN};
-use self::tally::{Counts, Fate, Tally};
+use self::tally::{Counts, RowOutcome, Tally};
 use crate::args::{BatchArgs, RunArgs};
-use crate::exit::{CliError, Exit, Outcome};
+use crate::exit::{CliError, CommandResult, Exit};
 use crate::session::Session;
 use crate::setup::Setup;
 use crate::{console, follow, format, signal};
 
-const ROWS_AT_ONCE: usize = 256;
-/// Among many calls some fail by chance, and nobody is there to try again.
+const DEFAULT_PARALLEL: usize = 256;
+/// A batch retries model calls by default: among many, some fail by chance, and nobody is watching.
 const MODEL_RETRIES: u32 = 3;
 
-pub async fn run(file: &Path, args: &RunArgs, setup: &Setup) -> Outcome {
+pub async fn run(file: &Path, args: &RunArgs, setup: &Setup) -> CommandResult {
     let workflow = setup.workflow(&args.source)?;
     check_flags(&args.batch, &workflow, setup)?;
     let rows = open(file, &args.batch, setup)?;
@@ -47,7 +47,7 @@ pub async fn run(file: &Path, args: &RunArgs, setup: &Setup) -> Outcome {
         session.runtime.prepare(&workflow)?;
         let history = history(file, args, &workflow, &session).await?;
         let batch = Batch::new(&session, &workflow, &args.batch, history.as_ref()).await?;
-        batch.work_through(file, rows, history).await
+        batch.run_rows(file, rows, history).await
     };
     session.run(job).await
 }
@@ -79,15 +79,16 @@ fn unreadable(file: &Path, error: &io::Error) -> CliError {
     CliError::usage(format_args!("{}: {error}", file.display()))
 }
 
-/// With nobody to read the reports, more rows would only cost money.
-fn wanted(row: io::Result<Row>, file: &Path) -> Result<Row, CliError> {
+/// Passes a row on, or fails once stdout is closed: running rows whose reports nobody reads would
+/// only cost money.
+fn unless_stdout_closed(row: io::Result<Row>, file: &Path) -> Result<Row, CliError> {
     if console::is_closed() {
         return Err(CliError::failed("stdout was closed, so the remaining rows were not run"));
     }
     row.map_err(|error| unreadable(file, &error))
 }
 
-/// `None` when there is no store to keep one in.
+/// The batch's history, or `None` when there is no store to keep one in.
 async fn history(
     file: &Path,
     args: &RunArgs,
@@ -97,8 +98,9 @@ async fn history(
     if !session.durable {
         return Ok(None);
     }
-    let files = [&args.source.file, file].map(|file| session.setup.seen_from_store(file));
-    // A scripted answer must never be reprinted as a real one.
+    let files = [&args.source.file, file].map(|file| session.setup.relative_to_store(file));
+    // Whether the model is scripted is part of the identity, so that a real batch never reprints a
+    // scripted answer.
     let identity = json!([files, workflow.id(), session.setup.scripts_the_model()]);
     let mut history = History::new(&identity.to_string());
     if args.batch.resume && !history.resume(&session.runtime).await? {
@@ -139,7 +141,12 @@ impl<'a> Batch<'a> {
         Ok(Self { session, workflow, args, options, allowance })
     }
 
-    async fn work_through(&self, file: &Path, rows: Rows, mut history: Option<History>) -> Outcome {
+    async fn run_rows(
+        &self,
+        file: &Path,
+        rows: Rows,
+        mut history: Option<History>,
+    ) -> CommandResult {
         if let Some(history) = &history {
             self.cancel_outdated(file, matches!(rows, Rows::Csv(_)), history).await?;
         }
@@ -147,18 +154,20 @@ impl<'a> Batch<'a> {
         let mut tally = Tally::new(self.workflow.id(), size);
         let cut_short = Cell::new(None);
         let mut rows = rows.stream(self.args.limit.unwrap_or(usize::MAX));
-        let settled = stream::poll_fn(|cx| rows.poll_recv(cx))
+        let finished = stream::poll_fn(|cx| rows.poll_recv(cx))
             .take_until(signal::received())
-            .scan((), |(), row| ready(wanted(row, file).map_err(|e| cut_short.set(Some(e))).ok()))
+            .scan((), |(), row| {
+                ready(unless_stdout_closed(row, file).map_err(|e| cut_short.set(Some(e))).ok())
+            })
             .map(|mut row| {
                 let history = history.as_mut().filter(|_| row.fault.is_none());
                 let earlier = history.map(|history| history.claim(&row));
-                async move { (self.settle(&mut row, earlier).await, row) }
+                async move { (self.run_row(&mut row, earlier).await, row) }
             })
-            .buffered(self.args.parallel.map_or(ROWS_AT_ONCE, NonZeroUsize::get));
-        let mut settled = pin!(settled);
-        while let Some((fate, row)) = settled.next().await {
-            tally.record(&row, fate);
+            .buffered(self.args.parallel.map_or(DEFAULT_PARALLEL, NonZeroUsize::get));
+        let mut finished = pin!(finished);
+        while let Some((outcome, row)) = finished.next().await {
+            tally.record(&row, outcome);
             console::keep_up().await;
         }
         let exit = tally.finish();
@@ -169,8 +178,9 @@ impl<'a> Batch<'a> {
         cut_short.take().map_or(Ok(exit), Err)
     }
 
-    /// Cancels the runs of rows that are gone or now read otherwise, or a person could approve both
-    /// forms of a corrected row. Only a file can be read ahead to see which are gone.
+    /// Cancels the unfinished runs of rows that have been removed or changed. Otherwise a person
+    /// could approve both the old and the corrected form of a row. Removed rows are found only for
+    /// a file, since a pipe cannot be read twice.
     async fn cancel_outdated(
         &self,
         file: &Path,
@@ -203,21 +213,25 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    async fn settle(&self, row: &mut Row, claimed: Option<(Key, Option<RunRecord>)>) -> Fate {
+    async fn run_row(
+        &self,
+        row: &mut Row,
+        claimed: Option<(RowKey, Option<RunRecord>)>,
+    ) -> RowOutcome {
         if let Some(fault) = &row.fault {
-            return Fate::Bad(fault.clone());
+            return RowOutcome::Bad(fault.clone());
         }
         self.reprint_or_run(row, claimed).await.unwrap_or_else(|error| match error {
-            Error::Input(fault) => Fate::Bad(fault),
-            error => Fate::NotRun(error.to_string()),
+            Error::Input(fault) => RowOutcome::Bad(fault),
+            error => RowOutcome::NotRun(error.to_string()),
         })
     }
 
     async fn reprint_or_run(
         &self,
         row: &mut Row,
-        claimed: Option<(Key, Option<RunRecord>)>,
-    ) -> Result<Fate, Error> {
+        claimed: Option<(RowKey, Option<RunRecord>)>,
+    ) -> Result<RowOutcome, Error> {
         let runtime = &self.session.runtime;
         let (key, is_new) = match claimed {
             Some((key, Some(RunRecord { mut report, input, .. }))) => {
@@ -234,9 +248,9 @@ impl<'a> Batch<'a> {
                 {
                     row.input = input.json().clone();
                     return Ok(if succeeded {
-                        Fate::Reprinted(report)
+                        RowOutcome::Reprinted(report)
                     } else {
-                        Fate::KeptFailed(report)
+                        RowOutcome::KeptFailed(report)
                     });
                 } else {
                     (Some(key.next_attempt()), true)
@@ -248,15 +262,16 @@ impl<'a> Batch<'a> {
         if let Some(max) = self.args.max_cost.filter(|_| is_new)
             && self.allowance.spent().await? >= max
         {
-            return Ok(Fate::NotRun(format!("the batch has reached --max-cost {max}")));
+            return Ok(RowOutcome::NotRun(format!("the batch has reached --max-cost {max}")));
         }
-        let keyed = |options: RunOptions, key: Key| options.idempotency_key(key.to_string());
+        let keyed = |options: RunOptions, key: RowKey| options.idempotency_key(key.to_string());
         let options = key.into_iter().fold(self.options.clone(), keyed);
         let run = runtime.start_with(self.workflow, row.input.clone(), options).await?;
-        Ok(Fate::Ran(self.outcome(run).await))
+        Ok(RowOutcome::Ran(self.outcome(run).await))
     }
 
-    /// Rows are never asked about in place: a batch goes on while some of them wait.
+    /// Waits until the row's run ends or waits for a person. Its questions are not asked at the
+    /// terminal, so that the other rows can go on.
     async fn outcome(&self, mut run: Run) -> RunReport {
         while let Some(event) = run.next().await {
             if let Event::Waiting { report, stored, .. } = event

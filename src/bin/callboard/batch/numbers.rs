@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// Without a fraction, longer or spaced groups may as well be an address or a phone number.
+/// Matches a number with a decimal comma. One without a fraction matches only with one or two
+/// groups after dots, since more groups, or spaces, could be an IP address or a phone number.
 static WITH_COMMA: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let with_fraction = r"([0-9]+|[1-9][0-9]{0,2}([.'\p{Zs}][0-9]{3})+),[0-9]+";
     Regex::new(&format!(r"^-?({with_fraction}|[1-9][0-9]{{0,2}}(\.[0-9]{{3}}){{1,2}})$")).ok()

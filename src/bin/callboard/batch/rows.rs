@@ -7,8 +7,8 @@ use std::path::Path;
 use callboard::Value;
 use tokio::sync::mpsc;
 
-use super::lines::{Line, Lines};
-use super::table::Table;
+use super::lines::{LineReader, NumberedLine};
+use super::table::CsvRows;
 use crate::args::CsvArgs;
 use crate::input::too_large;
 
@@ -19,19 +19,20 @@ pub const NOT_UTF8: &str = "not UTF-8 text; save the file as UTF-8";
 pub struct Row {
     /// The line of the file on which it starts.
     pub line: usize,
-    /// How much of the file has been read at its end.
+    /// The byte offset in the file at which the row ends, for the progress bar.
     pub offset: u64,
-    /// The run's input, or of a bad row what could be made of it.
+    /// The run's input. For a bad row, it is as much as could be read.
     pub input: Value,
-    /// The input before `--decimal comma` rewrote it, so that the flag leaves it the same row.
+    /// The input before `--decimal comma` rewrote it. `--resume` identifies the row by this, so
+    /// that the flag does not make it a different row.
     pub as_read: Option<Value>,
     /// Why it cannot be run.
     pub fault: Option<String>,
 }
 
 pub enum Rows {
-    JsonLines(Lines),
-    Csv(Box<Table>),
+    JsonLines(LineReader),
+    Csv(Box<CsvRows>),
 }
 
 impl Rows {
@@ -42,11 +43,11 @@ impl Rows {
             false => Box::new(File::open(path)?),
         };
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        Self::of(Lines::new(source, limit), &extension, csv)
+        Self::of(LineReader::new(source, limit), &extension, csv)
     }
 
-    pub(super) fn of(mut lines: Lines, extension: &str, csv: CsvArgs) -> io::Result<Self> {
-        lines.skip_while(Line::is_blank)?;
+    pub(super) fn of(mut lines: LineReader, extension: &str, csv: CsvArgs) -> io::Result<Self> {
+        lines.skip_while(NumberedLine::is_blank)?;
         let start = lines.peek(1)?.first().map_or(&[][..], |line| line.bytes.trim_ascii());
         let is_json = match extension {
             "jsonl" | "ndjson" | "json" => true,
@@ -62,7 +63,7 @@ impl Rows {
                 "its lines end in a carriage return alone; save it with LF or CRLF"
             }
             _ if !is_json => {
-                return Table::open(lines, extension, csv).map(|t| Self::Csv(t.into()));
+                return CsvRows::open(lines, extension, csv).map(|t| Self::Csv(t.into()));
             }
             [b'[', ..] => {
                 "this is a JSON array, not one row to a line; convert it with jq -c '.[]'"
@@ -79,7 +80,7 @@ impl Rows {
         match self {
             Self::Csv(table) => table.next(),
             Self::JsonLines(lines) => {
-                lines.skip_while(Line::is_blank)?;
+                lines.skip_while(NumberedLine::is_blank)?;
                 Ok(lines.next()?.map(|line| json_row(&line, lines.limit)))
             }
         }
@@ -100,7 +101,7 @@ impl Rows {
     }
 }
 
-fn json_row(line: &Line, limit: usize) -> Row {
+fn json_row(line: &NumberedLine, limit: usize) -> Row {
     let text = || String::from_utf8_lossy(line.bytes.trim_ascii()).into();
     let (input, fault) = match str::from_utf8(&line.bytes) {
         _ if line.too_long => (Value::Null, Some(too_large(limit))),

@@ -8,7 +8,7 @@ use std::num::NonZeroUsize;
 use callboard::Value;
 use csv::{ByteRecord, ReaderBuilder};
 
-use super::lines::Lines;
+use super::lines::LineReader;
 use super::rows::{NOT_UTF8, Row};
 use super::{header, numbers};
 use crate::args::{CsvArgs, DecimalMark};
@@ -16,23 +16,24 @@ use crate::input::too_large;
 
 const OPEN_QUOTE: &str = "a quote is never closed, so the rest of the file is part of this row";
 
-pub struct Table {
-    reader: csv::Reader<Feed>,
+pub struct CsvRows {
+    reader: csv::Reader<LineTracker>,
     record: ByteRecord,
     /// Empty for a column that has no name.
     names: Vec<String>,
     header_line: usize,
     /// The header has a space after each delimiter, so such spaces are not part of the cells.
     spaced: bool,
-    /// Unknown in a file with semicolons, which come from places that write 1200 as 1.200.
+    /// `None` for a file with semicolons and no `--decimal`. Such files often come from countries
+    /// that write 1200 as 1.200, so the mark cannot be assumed.
     decimal: Option<DecimalMark>,
 }
 
-impl Table {
-    pub fn open(mut lines: Lines, extension: &str, csv: CsvArgs) -> io::Result<Self> {
+impl CsvRows {
+    pub fn open(mut lines: LineReader, extension: &str, csv: CsvArgs) -> io::Result<Self> {
         let delimiter =
             header::find(&mut lines, extension, csv.header_line.map(NonZeroUsize::get))?;
-        let feed = Feed {
+        let tracker = LineTracker {
             lines,
             line: Cursor::default(),
             start: None,
@@ -44,7 +45,7 @@ impl Table {
             .delimiter(delimiter)
             .has_headers(false)
             .flexible(true)
-            .from_reader(feed);
+            .from_reader(tracker);
         let mut table = Self {
             reader,
             record: ByteRecord::new(),
@@ -88,14 +89,14 @@ impl Table {
     /// Moves to the next record that has anything in it, and gives the line on which it starts.
     fn read_record(&mut self) -> io::Result<Option<usize>> {
         loop {
-            let feed = self.reader.get_mut();
-            let previous = feed.start.take();
-            feed.length = 0;
+            let tracker = self.reader.get_mut();
+            let previous = tracker.start.take();
+            tracker.length = 0;
             if !self.reader.read_byte_record(&mut self.record)? {
                 return Ok(None);
             }
             if !self.record.iter().all(is_blank) {
-                // A record that follows a lone carriage return starts on no line of its own.
+                // A record after a lone carriage return is on the same line as the previous one.
                 let start = &mut self.reader.get_mut().start;
                 return Ok(Some(*start.get_or_insert(previous.unwrap_or_default())));
             }
@@ -116,7 +117,8 @@ impl Table {
     }
 
     fn check_text(&self) -> Result<(), String> {
-        // Every line is fed with its end, so only an open quote reads on to the end of the file.
+        // Every line is given a line ending, so the parser reaches the end of the file inside a
+        // record only if a quote is open.
         if self.reader.get_ref().ended {
             return Err(OPEN_QUOTE.into());
         }
@@ -124,7 +126,8 @@ impl Table {
         is_text.then_some(()).ok_or_else(|| NOT_UTF8.into())
     }
 
-    /// Cells that have slipped would land under the wrong names, so a ragged row is never run.
+    /// Refuses a row whose cells do not line up with the header, since they could land under the
+    /// wrong names.
     fn check_row(&self) -> Result<(), String> {
         self.check_text()?;
         let cells = self.record.len();
@@ -166,9 +169,9 @@ fn name_by_place(place: usize) -> String {
     format!("column{place}")
 }
 
-/// Hands the parser one line at a time, which shows where each record starts and how long it is.
-struct Feed {
-    lines: Lines,
+/// Gives the CSV parser one line at a time, to track where each record starts and how long it is.
+struct LineTracker {
+    lines: LineReader,
     line: Cursor<Vec<u8>>,
     /// The first line of the record being read.
     start: Option<usize>,
@@ -177,7 +180,7 @@ struct Feed {
     ended: bool,
 }
 
-impl Read for Feed {
+impl Read for LineTracker {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if let read @ 1.. = self.line.read(buffer)? {
             return Ok(read);

@@ -11,17 +11,17 @@ use crate::exit::Exit;
 use crate::{format, signal};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
-/// More failures than this would bury the summary. Each is on stdout in any case.
+/// How many failures are also noted on stderr. More would bury the summary, and all are on stdout.
 const FAILURES_NOTED: u64 = 10;
 
 /// What became of a row.
-pub enum Fate {
+pub enum RowOutcome {
     Ran(RunReport),
     /// An earlier process ran it.
     Reprinted(RunReport),
     /// The same, but it failed after a tool had run, so it is not safe to run again.
     KeptFailed(RunReport),
-    /// No run could be made of it.
+    /// The row could not be read, or is not a valid input.
     Bad(String),
     NotRun(String),
 }
@@ -64,17 +64,19 @@ impl<'a> Tally<'a> {
         tally
     }
 
-    pub fn record(&mut self, row: &Row, fate: Fate) {
+    pub fn record(&mut self, row: &Row, outcome: RowOutcome) {
         self.counts.rows += 1;
         self.counts.reprinted +=
-            u64::from(matches!(fate, Fate::Reprinted(_) | Fate::KeptFailed(_)));
-        self.counts.kept_failed += u64::from(matches!(fate, Fate::KeptFailed(_)));
-        match fate {
-            Fate::Ran(report) | Fate::Reprinted(report) | Fate::KeptFailed(report) => {
+            u64::from(matches!(outcome, RowOutcome::Reprinted(_) | RowOutcome::KeptFailed(_)));
+        self.counts.kept_failed += u64::from(matches!(outcome, RowOutcome::KeptFailed(_)));
+        match outcome {
+            RowOutcome::Ran(report)
+            | RowOutcome::Reprinted(report)
+            | RowOutcome::KeptFailed(report) => {
                 self.count(row, &report);
                 console::out_json_line(&Printed { line: row.line, input: &row.input, report });
             }
-            Fate::Bad(fault) => {
+            RowOutcome::Bad(fault) => {
                 self.fail(row, &fault);
                 self.print_without_run(
                     row,
@@ -82,7 +84,7 @@ impl<'a> Tally<'a> {
                     &format!("line {}: {fault}", row.line),
                 );
             }
-            Fate::NotRun(reason) => {
+            RowOutcome::NotRun(reason) => {
                 self.counts.not_run += 1;
                 self.print_without_run(row, RunStatus::Cancelled, &format!("not run: {reason}"));
             }
@@ -98,7 +100,7 @@ impl<'a> Tally<'a> {
         console::progress(None);
         let usage = format::usage(&self.usage);
         let time = format::duration(self.began.elapsed());
-        console::note(format_args!("{}; {usage}, {time}", self.standing()));
+        console::note(format_args!("{}; {usage}, {time}", self.summary()));
         let Counts { failed, not_run, waiting, interrupted, .. } = self.counts;
         match signal::pending() {
             Some(signal) => Exit::Stopped(signal),
@@ -108,7 +110,8 @@ impl<'a> Tally<'a> {
         }
     }
 
-    /// The summary adds up the reports that were printed, and `total` is all that the batch spent.
+    /// Prints the batch's `total` cost if it differs from the summary, which adds up only the
+    /// reports that were printed.
     pub fn mention_other_costs(&self, total: f64) {
         let printed = format::cost(self.usage.cost);
         let total = format::cost(total);
@@ -144,7 +147,7 @@ impl<'a> Tally<'a> {
         console::out_json_line(&Printed { line: row.line, input: &row.input, report });
     }
 
-    fn standing(&self) -> String {
+    fn summary(&self) -> String {
         let Counts { rows, failed, not_run, waiting, interrupted, reprinted, .. } = self.counts;
         let rarer = [
             (not_run, "not run"),
@@ -159,7 +162,7 @@ impl<'a> Tally<'a> {
     fn draw(&self, done: u64) {
         let rate = self.counts.rows as f64 / self.began.elapsed().max(REDRAW_EVERY).as_secs_f64();
         let text =
-            format!("{}, {rate:.1}/s, cost {}", self.standing(), format::cost(self.usage.cost));
+            format!("{}, {rate:.1}/s, cost {}", self.summary(), format::cost(self.usage.cost));
         console::progress(Some(Progress { done, total: self.file_size, text }));
     }
 }

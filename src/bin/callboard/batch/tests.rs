@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use callboard::{Value, json};
 
-use super::lines::Lines;
+use super::lines::LineReader;
 use super::rows::Rows;
 use crate::args::{CsvArgs, DecimalMark};
 
@@ -14,7 +14,7 @@ fn read_with(
     csv: CsvArgs,
     file: impl AsRef<[u8]>,
 ) -> Result<Vec<(usize, Value)>, String> {
-    let lines = Lines::new(Box::new(Cursor::new(file.as_ref().to_vec())), 100);
+    let lines = LineReader::new(Box::new(Cursor::new(file.as_ref().to_vec())), 100);
     let mut rows = Rows::of(lines, extension, csv).map_err(|error| error.to_string())?;
     let rows = std::iter::from_fn(|| rows.next().transpose());
     rows.map(|row| row.map(|row| (row.line, row.fault.map_or(row.input, Value::from))))
@@ -128,7 +128,7 @@ fn an_empty_file_has_no_rows() {
 #[test]
 fn a_line_with_no_end_is_refused_at_the_limit() {
     let first_row = |extension| {
-        let lines = Lines::new(Box::new(std::io::repeat(b'x')), 100);
+        let lines = LineReader::new(Box::new(std::io::repeat(b'x')), 100);
         Rows::of(lines, extension, CsvArgs::default()).and_then(|mut rows| rows.next())
     };
     assert!(first_row("csv").err().unwrap().to_string().contains("limits.payload-bytes"));

@@ -6,7 +6,7 @@ use callboard::{Fault, Loader, SettingsError, Workflow};
 
 use super::print_text;
 use crate::args::WorkflowArgs;
-use crate::exit::{CliError, Exit, Outcome};
+use crate::exit::{CliError, CommandResult, Exit};
 use crate::session::Session;
 use crate::setup::Setup;
 use crate::{console, format};
@@ -16,7 +16,7 @@ pub async fn check(
     workflow: Option<String>,
     setup: Result<Setup, CliError>,
     json: bool,
-) -> Outcome {
+) -> CommandResult {
     let faults = match setup {
         Ok(setup) => check_files(files, workflow, &setup).await.unwrap_or_else(faults_of),
         Err(error) => faults_of(error),
@@ -67,6 +67,6 @@ fn faults_of(error: CliError) -> Vec<Fault> {
     }
 }
 
-pub fn graph(source: &WorkflowArgs, setup: &Setup) -> Outcome {
+pub fn graph(source: &WorkflowArgs, setup: &Setup) -> CommandResult {
     Ok(print_text("mermaid", &setup.workflow(source)?.mermaid(), setup.args.json))
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use callboard::json;
 
 use crate::console;
-use crate::exit::{CliError, Exit, Outcome};
+use crate::exit::{CliError, CommandResult, Exit};
 use crate::setup::quote;
 
 const STARTER: [(&str, &str); 2] = [
@@ -15,7 +15,7 @@ const STARTER: [(&str, &str); 2] = [
     ("script.yaml", include_str!("starter/script.yaml")),
 ];
 
-pub fn init(folder: &Path, json: bool) -> Outcome {
+pub fn init(folder: &Path, json: bool) -> CommandResult {
     let folder = folder.strip_prefix(".").unwrap_or(folder);
     let files = STARTER.map(|(name, _)| folder.join(name));
     if let Some(taken) = files.iter().find(|file| file.symlink_metadata().is_ok()) {

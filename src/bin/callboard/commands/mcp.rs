@@ -6,7 +6,7 @@ use callboard::{
 use serde::de::DeserializeOwned;
 
 use crate::args::{CallArgs, ServerArgs, StdioArgs};
-use crate::exit::{CliError, Exit, Outcome};
+use crate::exit::{CliError, CommandResult, Exit};
 use crate::follow::{self, Follower};
 use crate::session::Session;
 use crate::setup::Setup;
@@ -15,8 +15,8 @@ use crate::{console, format, input};
 const NODE: &str = "server";
 const STDIO: &str = "stdio";
 
-pub async fn tools(server: &ServerArgs, stdio: &StdioArgs, setup: &Setup) -> Outcome {
-    let node = reach(NodeSpec::new("MCP_LIST_TOOLS"), server, stdio)?;
+pub async fn tools(server: &ServerArgs, stdio: &StdioArgs, setup: &Setup) -> CommandResult {
+    let node = with_server(NodeSpec::new("MCP_LIST_TOOLS"), server, stdio)?;
     ask(node, json!({}), setup, |ToolList { tools, .. }| {
         if setup.args.json {
             console::out_json(&tools);
@@ -29,12 +29,12 @@ pub async fn tools(server: &ServerArgs, stdio: &StdioArgs, setup: &Setup) -> Out
     .await
 }
 
-pub async fn call(args: &CallArgs, setup: &Setup) -> Outcome {
+pub async fn call(args: &CallArgs, setup: &Setup) -> CommandResult {
     let arguments = input::read_json("the arguments", args.arguments.as_deref(), &setup.settings)?;
     if !arguments.is_object() {
         return Err(CliError::usage("the arguments must be a JSON object"));
     }
-    let node = reach(NodeSpec::new("MCP_TOOL_CALL"), &args.server, &args.stdio)?
+    let node = with_server(NodeSpec::new("MCP_TOOL_CALL"), &args.server, &args.stdio)?
         .option("tool", literal(&args.tool))
         .option("failureMode", "CONTINUE");
     ask(node, arguments, setup, |reply: ToolReply| {
@@ -55,8 +55,8 @@ async fn ask<T: DeserializeOwned>(
     node: NodeSpec,
     payload: Value,
     setup: &Setup,
-    show: impl FnOnce(T) -> Outcome,
-) -> Outcome {
+    show: impl FnOnce(T) -> CommandResult,
+) -> CommandResult {
     let plain = |text: &str| text.replace(&format!("node '{NODE}': "), "");
     let workflow = Workflow::builder("mcp").node(NODE, node).build().map_err(|error| {
         let faults = error.faults().iter().map(|fault| plain(&fault.message));
@@ -79,7 +79,11 @@ async fn ask<T: DeserializeOwned>(
 }
 
 /// Adds the options that say where the server is. The node refuses those that do not go together.
-fn reach(node: NodeSpec, server: &ServerArgs, stdio: &StdioArgs) -> Result<NodeSpec, CliError> {
+fn with_server(
+    node: NodeSpec,
+    server: &ServerArgs,
+    stdio: &StdioArgs,
+) -> Result<NodeSpec, CliError> {
     let node = match (server.url.as_str(), stdio.command.as_slice()) {
         (STDIO, [program, args @ ..]) => node
             .option("command", literal(program))
@@ -110,7 +114,7 @@ fn reach(node: NodeSpec, server: &ServerArgs, stdio: &StdioArgs) -> Result<NodeS
     Ok(given.fold(node, |node, (name, value)| node.option(name, value)))
 }
 
-/// Text that an option is to take as it stands.
+/// Escapes `${`, so that an option takes the text literally.
 fn literal(text: &str) -> String {
     text.replace("${", "$${")
 }

@@ -11,11 +11,11 @@ mod timeline;
 use clap_complete::Shell;
 
 use crate::args::{Cli, Command};
-use crate::exit::{Exit, Outcome};
+use crate::exit::{CommandResult, Exit};
 use crate::setup::Setup;
 use crate::{batch, console};
 
-pub async fn execute(Cli { command, shared }: Cli) -> Outcome {
+pub async fn execute(Cli { command, shared }: Cli) -> CommandResult {
     let json = shared.json;
     let setup = Setup::new(shared);
     // Commands that need no settings work even where those are broken.

@@ -4,13 +4,13 @@ use callboard::{RunOptions, Value, Workflow};
 
 use crate::args::{ChatArgs, RunArgs};
 use crate::console::{self, keyboard};
-use crate::exit::{CliError, Exit, Outcome};
+use crate::exit::{CliError, CommandResult, Exit};
 use crate::follow::Follower;
 use crate::session::Session;
 use crate::setup::Setup;
 use crate::{input, signal};
 
-pub async fn once(args: &RunArgs, setup: &Setup) -> Outcome {
+pub async fn once(args: &RunArgs, setup: &Setup) -> CommandResult {
     let workflow = setup.workflow(&args.source)?;
     let input = match (&args.message, &args.input.session) {
         (None, None) => input::read_json("--input", args.input.input.as_deref(), &setup.settings)?,
@@ -24,7 +24,7 @@ pub async fn once(args: &RunArgs, setup: &Setup) -> Outcome {
     session.run(take_turn(&session, &workflow, input)).await
 }
 
-pub async fn chat(args: &ChatArgs, setup: &Setup) -> Outcome {
+pub async fn chat(args: &ChatArgs, setup: &Setup) -> CommandResult {
     if args.input.input.as_deref() == Some("-") {
         return Err(CliError::usage("chat reads its messages from stdin; give --input @FILE"));
     }
@@ -39,7 +39,11 @@ pub async fn chat(args: &ChatArgs, setup: &Setup) -> Outcome {
 }
 
 /// A turn that fails does not end the conversation. One that is left unfinished does.
-async fn converse(session: &Session<'_>, workflow: &Workflow, conversation: &Value) -> Outcome {
+async fn converse(
+    session: &Session<'_>,
+    workflow: &Workflow,
+    conversation: &Value,
+) -> CommandResult {
     let mut exit = Exit::Success;
     while let Some(message) = next_message().await? {
         let input = input::with_message(conversation.clone(), &message);
@@ -74,9 +78,9 @@ async fn next_message() -> Result<Option<String>, CliError> {
     Ok(None)
 }
 
-async fn take_turn(session: &Session<'_>, workflow: &Workflow, input: Value) -> Outcome {
+async fn take_turn(session: &Session<'_>, workflow: &Workflow, input: Value) -> CommandResult {
     let follower = Follower::new(session);
     let options = RunOptions::default().listen(session.listen());
     let run = session.runtime.start_with(workflow, input, options).await?;
-    Ok(follower.see_through(run).await)
+    Ok(follower.follow_and_report(run).await)
 }

@@ -7,17 +7,18 @@ use callboard::{
 
 use super::timeline;
 use crate::args::AnswerArgs;
-use crate::exit::{CliError, Exit, Outcome};
+use crate::exit::{CliError, CommandResult, Exit};
 use crate::follow::{self, Follower, question};
 use crate::session::Session;
 use crate::setup::Setup;
 use crate::{console, format};
 
 const RUNS_LISTED: usize = 30;
-/// A slip of the finger, or an unset shell variable, must not pick the only candidate.
+/// The shortest prefix that can stand for an id, so that a typo or an unset shell variable does not
+/// select the only candidate.
 const SHORTEST_PREFIX: usize = 4;
 
-pub async fn runs(status: Option<RunStatus>, limit: Option<usize>, setup: &Setup) -> Outcome {
+pub async fn runs(status: Option<RunStatus>, limit: Option<usize>, setup: &Setup) -> CommandResult {
     let session = Session::with_existing_store(setup)?;
     let default_limit = (limit.is_none() && !setup.args.json).then_some(RUNS_LISTED);
     let filter = status.into_iter().fold(RunFilter::default(), RunFilter::status);
@@ -46,14 +47,14 @@ fn row(record: &RunRecord) -> [String; 5] {
     let age = Timestamp::now().since(record.started_at);
     [
         report.run_id.clone(),
-        format::glimpse(&report.workflow_id),
+        format::preview(&report.workflow_id),
         timeline::status(record),
         format!("{} ago", format::duration(age)),
         format::usage(&report.usage),
     ]
 }
 
-pub async fn show(run: &str, full: bool, setup: &Setup) -> Outcome {
+pub async fn show(run: &str, full: bool, setup: &Setup) -> CommandResult {
     let session = Session::with_existing_store(setup)?;
     let job = async {
         let record = find_run(&session.runtime, run).await?;
@@ -77,20 +78,20 @@ pub async fn show(run: &str, full: bool, setup: &Setup) -> Outcome {
     session.run(job).await
 }
 
-pub async fn resume(run: &str, setup: &Setup) -> Outcome {
-    let session = going_on(setup)?;
+pub async fn resume(run: &str, setup: &Setup) -> CommandResult {
+    let session = session_for_resuming(setup)?;
     let job = async {
         let RunRecord { report, driven, .. } = find_run(&session.runtime, run).await?;
         if driven {
             console::note("Another process is at work on this run; waiting for it.");
         }
         let run = session.runtime.join_with(&report.run_id, session.listen()).await?;
-        Ok(Follower::new(&session).see_through(run).await)
+        Ok(Follower::new(&session).follow_and_report(run).await)
     };
     session.run(job).await
 }
 
-pub async fn cancel(run: &str, setup: &Setup) -> Outcome {
+pub async fn cancel(run: &str, setup: &Setup) -> CommandResult {
     let session = Session::with_existing_store(setup)?;
     let job = async {
         let before = find_run(&session.runtime, run).await?.report;
@@ -112,7 +113,7 @@ pub async fn cancel(run: &str, setup: &Setup) -> Outcome {
     session.run(job).await
 }
 
-pub async fn inputs(setup: &Setup) -> Outcome {
+pub async fn inputs(setup: &Setup) -> CommandResult {
     let session = Session::with_existing_store(setup)?;
     let job = async {
         let inputs = session.runtime.inputs().await?;
@@ -131,8 +132,8 @@ pub async fn inputs(setup: &Setup) -> Outcome {
     session.run(job).await
 }
 
-pub async fn answer(args: &AnswerArgs, setup: &Setup) -> Outcome {
-    let session = going_on(setup)?;
+pub async fn answer(args: &AnswerArgs, setup: &Setup) -> CommandResult {
+    let session = session_for_resuming(setup)?;
     let runtime = &session.runtime;
     let responder = setup.responder();
     let job = async {
@@ -140,13 +141,13 @@ pub async fn answer(args: &AnswerArgs, setup: &Setup) -> Outcome {
         let answer = args.text.iter().fold(Answer::new(&args.decision), Answer::text);
         let follower = Follower::new(&session);
         match runtime.answer_with(&input.id, answer, &responder, session.listen()).await {
-            Ok(Some(run)) => Ok(follower.see_through(run).await),
+            Ok(Some(run)) => Ok(follower.follow_and_report(run).await),
             Ok(None) => {
                 console::note("Answered. The question came from a node outside any run.");
                 Ok(Exit::Success)
             }
             Err(late @ Error::Answer(AnswerError::Closed(_))) => {
-                meet_timeout(&session, &input).await?;
+                resume_if_expired(&session, &input).await?;
                 Err(late.into())
             }
             Err(error) => Err(error.into()),
@@ -155,19 +156,20 @@ pub async fn answer(args: &AnswerArgs, setup: &Setup) -> Outcome {
     session.run(job).await
 }
 
-/// No process watches a resting run's deadlines, so whoever finds one passed takes the run on.
-async fn meet_timeout(session: &Session<'_>, input: &InputRequest) -> Result<(), CliError> {
+/// Resumes the question's run if its deadline has passed, so that the timeout takes effect. No
+/// process may be watching the deadlines of a waiting run.
+async fn resume_if_expired(session: &Session<'_>, input: &InputRequest) -> Result<(), CliError> {
     let Ok(RunRecord { report, driven, .. }) = session.runtime.record(&input.run_id).await else {
         return Ok(());
     };
     if input.expires_at <= Timestamp::now() && !report.status.has_ended() && !driven {
         let run = session.runtime.join_with(&input.run_id, session.listen()).await?;
-        Follower::new(session).see_through(run).await;
+        Follower::new(session).follow_and_report(run).await;
     }
     Ok(())
 }
 
-fn going_on(setup: &Setup) -> Result<Session<'_>, CliError> {
+fn session_for_resuming(setup: &Setup) -> Result<Session<'_>, CliError> {
     if !setup.args.model.is_empty() || setup.args.base_url.is_some() {
         console::note("A stored run keeps the models and URLs that it was started with.");
     }

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use crate::{console, format};
 
-/// The report's status, but telling a run that is at work from one that was left.
+/// The report's status, marked as interrupted if it is `RUNNING` but no process drives the run.
 pub fn status(record: &RunRecord) -> String {
     match record.report.status {
         RunStatus::Running if !record.driven => "RUNNING (interrupted)".into(),
@@ -19,7 +19,7 @@ pub fn print(record: &RunRecord, steps: &[Step], full: bool) {
     let report = &record.report;
     let shown = |text: &str| match full {
         true => format::indent(text, 10).trim_start().to_owned(),
-        false => format::glimpse(text),
+        false => format::preview(text),
     };
     let field = |name: &str, text: &str| console::out_line(format_args!("{name:10}{text}"));
     field("Run", &format!("{} of '{}'", report.run_id, report.workflow_id));
@@ -39,7 +39,7 @@ pub fn print(record: &RunRecord, steps: &[Step], full: bool) {
 }
 
 fn print_steps(steps: &[Step], start: Timestamp, full: bool) {
-    let entries: Vec<_> = steps.iter().map(Entry::new).collect();
+    let entries: Vec<_> = steps.iter().map(ParsedStep::new).collect();
     let head = ["AT", "NODE", "STEP", "TOKENS", "COST", "TIME", "WHAT"].map(String::from);
     let rows = Vec::from_iter([head].into_iter().chain(entries.iter().map(|e| e.row(start))));
     console::out("\n");
@@ -54,13 +54,13 @@ fn print_steps(steps: &[Step], start: Timestamp, full: bool) {
 }
 
 /// A step with its request and output parsed.
-struct Entry<'a> {
+struct ParsedStep<'a> {
     step: &'a Step,
     request: Value,
     output: Value,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> ParsedStep<'a> {
     fn new(step: &'a Step) -> Self {
         let parse = |raw: &RawValue| {
             serde_json::from_str(raw.get()).unwrap_or_else(|_| Value::from(raw.get()))
@@ -73,10 +73,10 @@ impl<'a> Entry<'a> {
         let Step { node_id, kind, usage, started_at, duration_ms, .. } = self.step;
         let tokens =
             (usage.tokens() > 0).then(|| format!("{}+{}", usage.input_tokens, usage.output_tokens));
-        let what = [self.subject(), self.outcome()].map(|part| format::glimpse(&part));
+        let what = [self.subject(), self.outcome()].map(|part| format::preview(&part));
         [
             format!("+{}", format::duration(started_at.since(start))),
-            format::glimpse(node_id),
+            format::preview(node_id),
             kind.to_string(),
             tokens.unwrap_or_default(),
             if usage.cost > 0.0 { format::cost(usage.cost) } else { String::new() },

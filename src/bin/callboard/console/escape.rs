@@ -1,10 +1,10 @@
-//! Keeping other people's text from controlling a terminal.
+//! Escapes untrusted text, so that it cannot control a terminal.
 
 use std::borrow::Cow;
 use std::fmt::Write;
 
-/// `text` with each control code and invisible character spelt out, bar line feeds and tabs.
-/// The spelling is JSON's, so JSON stays valid and means the same.
+/// `text` with each control code and invisible character escaped, except line feeds and tabs. The
+/// escapes are JSON's, so JSON stays valid and means the same.
 pub fn escape(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c| callboard::is_hidden(c) && !matches!(c, '\n' | '\t');
     if !text.contains(is_unsafe) {

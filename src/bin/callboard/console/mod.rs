@@ -16,10 +16,10 @@ pub use self::writer::Progress;
 use self::writer::{Job, Writer};
 use crate::signal;
 
-/// How much output may wait for a slow reader before [`keep_up`] does.
+/// How much output may be queued for a slow reader before [`keep_up`] waits.
 const BACKLOG_BYTES: usize = 1 << 20;
 /// After a signal, a reader that has stalled cannot keep the process alive for longer than this.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 static WRITER: LazyLock<Writer> = LazyLock::new(Writer::start);
 
@@ -71,7 +71,7 @@ pub fn is_closed() -> bool {
     WRITER.is_closed()
 }
 
-/// Waits while much is still unwritten. Call it in any loop that prints without end.
+/// Waits while too much output is queued. Call it in any loop that can print without limit.
 pub async fn keep_up() {
     if WRITER.backlog() > BACKLOG_BYTES {
         tokio::select! {
@@ -85,7 +85,7 @@ pub async fn keep_up() {
 pub async fn finish() -> io::Result<()> {
     let given_up = async {
         signal::received().await;
-        tokio::time::sleep(LAST_CHANCE).await;
+        tokio::time::sleep(FLUSH_TIMEOUT).await;
     };
     tokio::select! {
         () = WRITER.flush() => {}
@@ -94,7 +94,7 @@ pub async fn finish() -> io::Result<()> {
     WRITER.take_error().map_or(Ok(()), Err)
 }
 
-/// Sends the log, as `RUST_LOG` filters it, the way of all other notes.
+/// Sends the log to stderr through [`note`], filtered by `RUST_LOG`.
 pub fn take_over_logging() {
     env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn"))
         .format(|_, record| {

@@ -21,7 +21,7 @@ pub enum Job {
 
 pub struct Progress {
     pub done: u64,
-    /// `None` when the end is not in sight.
+    /// `None` when the total is not known.
     pub total: Option<u64>,
     pub text: String,
 }
@@ -107,7 +107,8 @@ impl Screen {
         }
     }
 
-    /// Whatever has piled up goes out in one write.
+    /// Handles jobs until the queue closes. It flushes only when the queue is empty, to save
+    /// writes.
     fn serve(mut self, queue: &Receiver<Job>) {
         while let Ok(first) = queue.recv() {
             std::iter::once(first).chain(queue.try_iter()).for_each(|job| self.take(job));
@@ -138,7 +139,7 @@ impl Screen {
         self.on_stdout(Write::flush);
         let breaks_in = std::mem::take(&mut self.mid_line) && self.stderr_is_terminal;
         let text = format!("{}{}", if breaks_in { "\n" } else { "" }, escape(text));
-        // With stderr gone, there is nowhere left to say so.
+        // If stderr fails, there is nowhere to report that.
         self.above_bar(|_| drop(io::stderr().write_all(text.as_bytes())));
     }
 

@@ -1,4 +1,4 @@
-//! Seeing a run through: showing its events, putting its questions, and saying how it stands.
+//! Follows a run at the terminal: shows its events, asks its questions and prints its outcome.
 
 pub mod question;
 pub mod transcript;
@@ -19,18 +19,18 @@ pub struct Follower<'a> {
     began: Instant,
 }
 
-/// A wait that the person at the terminal is being asked to end.
-struct Asking {
+/// A question that the person at the terminal is being asked.
+struct OpenPrompt {
     input: InputRequest,
     report: RunReport,
     stored: bool,
 }
 
-enum Reply {
-    Taken,
-    Wrong,
-    /// This person will not or may not answer.
-    Withheld,
+enum AnswerOutcome {
+    Accepted,
+    Invalid,
+    /// Input has ended, or this person may not answer.
+    NotGiven,
 }
 
 impl<'a> Follower<'a> {
@@ -40,7 +40,7 @@ impl<'a> Follower<'a> {
     }
 
     /// Follows `run` and prints its outcome.
-    pub async fn see_through(mut self, run: Run) -> Exit {
+    pub async fn follow_and_report(mut self, run: Run) -> Exit {
         let report = self.follow(run).await;
         if self.session.setup.args.json {
             console::out_json(&report);
@@ -49,27 +49,27 @@ impl<'a> Follower<'a> {
         report.status.into()
     }
 
-    /// Until the run ends, or waits for an answer that it cannot get here.
+    /// Follows `run` until it ends, or waits for an answer that cannot be given here.
     pub async fn follow(&mut self, mut run: Run) -> RunReport {
-        let mut asking = None;
+        let mut open_prompt = None;
         let report = loop {
             let left = tokio::select! {
                 biased;
                 event = run.next() => match event {
                     Some(Event::Waiting { report, stored, .. }) => {
                         self.transcript.end_line();
-                        asking = Asking::begin(&report, stored);
-                        asking.is_none().then_some((*report, stored))
+                        open_prompt = OpenPrompt::begin(&report, stored);
+                        open_prompt.is_none().then_some((*report, stored))
                     }
                     Some(Event::RunEnd { .. }) | None => return settled(run.finish().await),
                     Some(event) => {
-                        self.transcript.hear(event, &run);
+                        self.transcript.show_event(event, &run);
                         console::keep_up().await;
                         None
                     }
                 },
-                line = keyboard::line(), if asking.is_some() => {
-                    self.take_line(line.and_then(Result::ok), &mut asking).await
+                line = keyboard::line(), if open_prompt.is_some() => {
+                    self.take_line(line.and_then(Result::ok), &mut open_prompt).await
                 }
             };
             match left {
@@ -82,40 +82,41 @@ impl<'a> Follower<'a> {
         report
     }
 
-    /// Gives the wait back if it is to be left as it is.
+    /// Treats `line` as the answer to the open prompt. If none can be given here, it returns the
+    /// waiting run's report and whether the run is stored.
     async fn take_line(
         &self,
         line: Option<String>,
-        asking: &mut Option<Asking>,
+        open_prompt: &mut Option<OpenPrompt>,
     ) -> Option<(RunReport, bool)> {
-        let asked = asking.take()?;
+        let asked = open_prompt.take()?;
         match self.reply(&asked.input, line).await {
-            Reply::Taken => None,
-            Reply::Withheld => Some((asked.report, asked.stored)),
-            Reply::Wrong => {
+            AnswerOutcome::Accepted => None,
+            AnswerOutcome::NotGiven => Some((asked.report, asked.stored)),
+            AnswerOutcome::Invalid => {
                 console::prompt(question::prompt(&asked.input));
-                *asking = Some(asked);
+                *open_prompt = Some(asked);
                 None
             }
         }
     }
 
-    async fn reply(&self, input: &InputRequest, line: Option<String>) -> Reply {
+    async fn reply(&self, input: &InputRequest, line: Option<String>) -> AnswerOutcome {
         let Some(line) = line else {
             console::note("");
-            return Reply::Withheld;
+            return AnswerOutcome::NotGiven;
         };
         let Session { runtime, setup, .. } = self.session;
         let answer = question::read_answer(input, &line);
         let responder = setup.responder();
         let answered = runtime.answer_with(&input.id, answer, &responder, Listen::Outcome).await;
-        let Err(error) = answered else { return Reply::Taken };
+        let Err(error) = answered else { return AnswerOutcome::Accepted };
         console::note(&error);
         match error {
-            Error::Answer(AnswerError::Invalid(_)) => Reply::Wrong,
+            Error::Answer(AnswerError::Invalid(_)) => AnswerOutcome::Invalid,
             // Somebody else was quicker, or time ran out. Either way the run goes on.
-            Error::Answer(AnswerError::Closed(_)) => Reply::Taken,
-            _ => Reply::Withheld,
+            Error::Answer(AnswerError::Closed(_)) => AnswerOutcome::Accepted,
+            _ => AnswerOutcome::NotGiven,
         }
     }
 
@@ -133,7 +134,7 @@ impl<'a> Follower<'a> {
     }
 }
 
-impl Asking {
+impl OpenPrompt {
     fn begin(report: &RunReport, stored: bool) -> Option<Self> {
         let input = report.inputs.first().filter(|_| keyboard::is_terminal())?.clone();
         console::prompt(format_args!(
@@ -145,7 +146,7 @@ impl Asking {
     }
 }
 
-/// A run that a shutdown found resting has lost nothing, so it has no error to show.
+/// Clears the error of a run that was waiting or queued at shutdown, since it has lost nothing.
 pub fn settled(mut report: RunReport) -> RunReport {
     if matches!(report.status, RunStatus::Waiting | RunStatus::Queued) {
         report.error = None;
@@ -153,7 +154,8 @@ pub fn settled(mut report: RunReport) -> RunReport {
     report
 }
 
-/// Whether a wait holds a call open and can be ended from elsewhere. If so, it says how.
+/// Whether this process must stay alive for a waiting run, because the run has a call open and can
+/// be answered from another shell. If so, it tells the user how.
 pub fn needs_this_process(session: &Session<'_>, report: &RunReport, stored: bool) -> bool {
     let stays = session.durable && !stored;
     if stays {
@@ -163,7 +165,7 @@ pub fn needs_this_process(session: &Session<'_>, report: &RunReport, stored: boo
     stays
 }
 
-/// Lets a waiting run rest in the store. With none, dropping its handle is the end of it.
+/// Leaves a waiting run in the store. Without a store, dropping its handle cancels it.
 pub fn leave(session: &Session<'_>, run: Run) {
     if session.durable {
         run.detach();

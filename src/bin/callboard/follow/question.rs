@@ -5,7 +5,7 @@ use callboard::{Answer, InputKind, InputRequest, Timestamp, Value};
 use crate::format;
 use crate::setup::Setup;
 
-/// All that the answer depends on. Nothing is cut short, since an approval covers the whole.
+/// The question with all of its context. Nothing is shortened, since an approval covers the whole.
 pub fn describe(input: &InputRequest) -> String {
     let risk = format!("{:?}", input.risk).to_lowercase();
     let left = format::duration(input.expires_at.since(Timestamp::now()));
@@ -19,7 +19,7 @@ pub fn describe(input: &InputRequest) -> String {
     lines.join("\n")
 }
 
-/// An approval's prompt quotes the arguments, which are easier to read set out below it.
+/// The prompt without the tool's arguments, which are easier to read when printed below it.
 fn short_prompt(input: &InputRequest) -> String {
     match input.context.get("arguments").map(Value::to_string) {
         Some(arguments) => input.prompt.replacen(&format!("with {arguments}"), "as follows", 1),

@@ -11,103 +11,107 @@ use crate::{console, format};
 const FAILURE_PORTS: [&str; 2] = ["failure", "error"];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Voice {
+pub enum TextRole {
     /// A model whose text is the run's answer.
     Answer,
-    /// The same, but a retry may void it.
-    Draft,
-    /// A model whose text is only a step on the way.
-    Aside,
+    /// A model whose text is the run's answer, unless a retry discards it.
+    RetryableAnswer,
+    /// A model whose text only feeds a later node.
+    Intermediate,
 }
 
-/// What one message's model says up to its end, a retry or a tool call.
-struct Speech {
+/// The text that a model streams for one message, up to its end, a retry or a tool call.
+struct Segment {
     message: u64,
     text: String,
     /// How much of the text has been written.
     shown: usize,
-    /// None of it is written until it is over.
+    /// Whether to hold all of it back until it is complete.
     held: bool,
-    over: bool,
+    complete: bool,
 }
 
 #[derive(Default)]
 pub struct Transcript {
-    /// Off when stdout is for JSON.
-    speaks: bool,
-    voices: Option<HashMap<String, Voice>>,
-    /// The first is streaming. The others wait their turn, so that answers are never mixed.
-    speeches: VecDeque<Speech>,
+    /// Whether to print text. It is false when stdout is for JSON.
+    prints_text: bool,
+    text_roles: Option<HashMap<String, TextRole>>,
+    /// The first is being printed. The others are buffered, so that answers are never interleaved.
+    segments: VecDeque<Segment>,
     /// The source and text of what a state machine's actor is printing.
     printing: Option<(u64, String)>,
     /// Everything that has been printed in full, trimmed.
-    said: HashSet<String>,
+    printed: HashSet<String>,
     mid_line: bool,
     last_failure: Option<String>,
 }
 
 impl Transcript {
-    pub fn new(speaks: bool) -> Self {
-        Self { speaks, ..Self::default() }
+    pub fn new(prints_text: bool) -> Self {
+        Self { prints_text, ..Self::default() }
     }
 
-    pub fn hear(&mut self, event: Event, run: &Run) {
+    pub fn show_event(&mut self, event: Event, run: &Run) {
         let Some(Source { node_id: node, message_id, .. }) = event.source().cloned() else {
             return;
         };
-        let voices =
-            self.voices.get_or_insert_with(|| run.workflow().map(voices).unwrap_or_default());
-        let voice = voices.get(&*node).copied();
+        let text_roles = self
+            .text_roles
+            .get_or_insert_with(|| run.workflow().map(text_roles).unwrap_or_default());
+        let role = text_roles.get(&*node).copied();
         match event {
-            Event::Text { text, .. } if self.speaks => match voice {
-                Some(Voice::Answer) => self.stream(message_id, &text, false),
-                // A person sees the note that voids a text, but a file would keep it.
-                Some(Voice::Draft) => self.stream(message_id, &text, !stdout().is_terminal()),
-                Some(Voice::Aside) => {}
+            Event::Text { text, .. } if self.prints_text => match role {
+                Some(TextRole::Answer) => self.stream(message_id, &text, false),
+                // At a terminal, a note can say that a retry discarded the text. A file or pipe
+                // would keep the text, so hold it back.
+                Some(TextRole::RetryableAnswer) => {
+                    self.stream(message_id, &text, !stdout().is_terminal())
+                }
+                Some(TextRole::Intermediate) => {}
                 None => self.print(message_id, text),
             },
-            Event::Text { text, .. } if voice.is_none() => console::note(text.trim_end()),
+            Event::Text { text, .. } if role.is_none() => console::note(text.trim_end()),
             Event::Notice { text, .. } => {
                 console::note(&text);
-                self.said.insert(text.trim().into());
+                self.printed.insert(text.trim().into());
             }
             Event::ToolCall { tool, arguments, .. } => {
-                self.end_speech(message_id);
-                let arguments = format::glimpse(&arguments.to_string());
-                console::note(format_args!("→ {} {arguments}", format::glimpse(&tool)));
+                self.end_segment(message_id);
+                let arguments = format::preview(&arguments.to_string());
+                console::note(format_args!("→ {} {arguments}", format::preview(&tool)));
             }
             Event::ToolResult { tool, success, text, .. } => {
-                self.end_speech(message_id);
-                let tool = format::glimpse(&tool);
-                let text = format::glimpse(&text);
+                self.end_segment(message_id);
+                let tool = format::preview(&tool);
+                let text = format::preview(&text);
                 console::note(format_args!("{} {tool}: {text}", if success { '←' } else { '✗' }));
             }
             Event::Retry { attempt, error, .. } => {
                 let void =
-                    if self.drop_speech(message_id) { "; the text above is void" } else { "" };
+                    if self.drop_segment(message_id) { "; the text above is void" } else { "" };
                 console::note(format_args!("node '{node}' makes attempt {attempt}{void}: {error}"));
             }
             Event::NodeEnd { error: Some(error), .. } => {
-                self.drop_speech(message_id);
+                self.drop_segment(message_id);
                 console::note(format_args!("node '{node}' failed: {error}"));
                 self.last_failure = Some(error);
             }
             Event::NodeEnd { duration_ms, .. } => {
-                self.end_speech(message_id);
-                if voice == Some(Voice::Aside) {
+                self.end_segment(message_id);
+                if role == Some(TextRole::Intermediate) {
                     let time = format::duration(Duration::from_millis(duration_ms));
                     console::note(format_args!("node '{node}' answered in {time}"));
                 }
             }
-            Event::Input { .. } => self.end_speech(message_id),
+            Event::Input { .. } => self.end_segment(message_id),
             _ => {}
         }
     }
 
-    /// Prints the results that stdout has not had. Once a model's text has streamed, a result that
-    /// is not text is taken to be that answer in another shape.
+    /// Prints the results that have not been printed yet. If a model's answer was streamed, a
+    /// result that is not text is assumed to repeat it, and gets only a one-line note.
     pub fn finish(&mut self, report: &RunReport) {
-        self.speeches.iter_mut().for_each(|speech| speech.over = true);
+        self.segments.iter_mut().for_each(|segment| segment.complete = true);
         self.advance();
         let last_printed = self.end_printing();
         self.end_line();
@@ -116,19 +120,20 @@ impl Transcript {
                 .strip_suffix(text)
                 .is_some_and(|rest| rest.is_empty() || rest.ends_with('\n'))
         };
-        let has_answer = self.voices.iter().flatten().any(|(_, voice)| *voice != Voice::Aside);
-        let streamed = has_answer && !self.said.is_empty();
-        for result in report.results.iter().filter(|_| self.speaks) {
+        let has_answer =
+            self.text_roles.iter().flatten().any(|(_, role)| *role != TextRole::Intermediate);
+        let streamed = has_answer && !self.printed.is_empty();
+        for result in report.results.iter().filter(|_| self.prints_text) {
             let is_new = match format::text_in(&result.payload).map(str::trim) {
-                Some(text) => !self.said.contains(text) && !is_last_printed(text),
+                Some(text) => !self.printed.contains(text) && !is_last_printed(text),
                 None => !streamed,
             };
             if is_new {
                 let text = format::payload(&result.payload);
                 console::out_line(text.strip_suffix('\n').unwrap_or(&text));
             } else if format::text_in(&result.payload).is_none() {
-                let glimpse = format::glimpse(&result.payload.to_string());
-                console::note(format_args!("result (--json gives it whole): {glimpse}"));
+                let preview = format::preview(&result.payload.to_string());
+                console::note(format_args!("result (--json gives it whole): {preview}"));
             }
         }
     }
@@ -145,11 +150,11 @@ impl Transcript {
     }
 
     fn stream(&mut self, message: u64, text: &str, held: bool) {
-        match self.open_speech(message) {
-            Some(place) => self.speeches[place].text.push_str(text),
+        match self.open_segment(message) {
+            Some(place) => self.segments[place].text.push_str(text),
             None => {
                 let text = text.into();
-                self.speeches.push_back(Speech { message, text, shown: 0, held, over: false });
+                self.segments.push_back(Segment { message, text, shown: 0, held, complete: false });
             }
         }
         self.advance();
@@ -167,21 +172,21 @@ impl Transcript {
 
     fn end_printing(&mut self) -> String {
         let text = self.printing.take().map(|(_, text)| text.trim().to_owned());
-        self.said.extend(text.clone());
+        self.printed.extend(text.clone());
         text.unwrap_or_default()
     }
 
-    fn end_speech(&mut self, message: u64) {
-        if let Some(place) = self.open_speech(message) {
-            self.speeches[place].over = true;
+    fn end_segment(&mut self, message: u64) {
+        if let Some(place) = self.open_segment(message) {
+            self.segments[place].complete = true;
             self.advance();
         }
     }
 
-    /// Forgets the text of a failed attempt, and says whether it was too late to keep it back.
-    fn drop_speech(&mut self, message: u64) -> bool {
-        let dropped = self.open_speech(message).and_then(|place| self.speeches.remove(place));
-        let was_shown = dropped.is_some_and(|speech| speech.shown > 0);
+    /// Discards the text of a failed attempt, and returns whether some of it was already printed.
+    fn drop_segment(&mut self, message: u64) -> bool {
+        let dropped = self.open_segment(message).and_then(|place| self.segments.remove(place));
+        let was_shown = dropped.is_some_and(|segment| segment.shown > 0);
         if was_shown {
             self.end_line();
         }
@@ -189,20 +194,22 @@ impl Transcript {
         was_shown
     }
 
-    /// Writes all that has its turn.
+    /// Prints the buffered text in order, up to the first segment that is not complete.
     fn advance(&mut self) {
-        while let Some(speech) = self.speeches.front_mut().filter(|it| it.over || !it.held) {
-            let shown = std::mem::replace(&mut speech.shown, speech.text.len());
-            let more = speech.text[shown..].to_owned();
+        while let Some(segment) = self.segments.front_mut().filter(|it| it.complete || !it.held) {
+            let shown = std::mem::replace(&mut segment.shown, segment.text.len());
+            let more = segment.text[shown..].to_owned();
             self.write(more);
-            let Some(speech) = self.speeches.pop_front_if(|speech| speech.over) else { return };
-            self.said.insert(speech.text.trim().into());
+            let Some(segment) = self.segments.pop_front_if(|segment| segment.complete) else {
+                return;
+            };
+            self.printed.insert(segment.text.trim().into());
             self.end_line();
         }
     }
 
-    fn open_speech(&self, message: u64) -> Option<usize> {
-        self.speeches.iter().rposition(|speech| speech.message == message && !speech.over)
+    fn open_segment(&self, message: u64) -> Option<usize> {
+        self.segments.iter().rposition(|segment| segment.message == message && !segment.complete)
     }
 
     fn write(&mut self, text: String) {
@@ -213,28 +220,29 @@ impl Transcript {
     }
 }
 
-/// A model gives the answer if no other comes after it. One that only stands by for a failure does
-/// not count as coming after. In a state machine, `out.print` and `output` say what the answer is.
-pub fn voices(workflow: &Workflow) -> HashMap<String, Voice> {
-    let mut feeders = HashMap::<_, Vec<_>>::new();
+/// The role of each model node, by id. A model gives the answer if no other model is downstream of
+/// it, not counting those reached through a failure port. In a state machine none does, since
+/// `out.print` and `output` give the answer.
+pub fn text_roles(workflow: &Workflow) -> HashMap<String, TextRole> {
+    let mut parents = HashMap::<_, Vec<_>>::new();
     for (source, port, target) in workflow.edges() {
         if !FAILURE_PORTS.contains(&port) {
-            feeders.entry(target).or_default().push(source);
+            parents.entry(target).or_default().push(source);
         }
     }
     let nodes = workflow.nodes();
     let mut followed = HashSet::new();
-    let mut voices = HashMap::new();
+    let mut text_roles = HashMap::new();
     for node in nodes.iter().rev() {
         let id = node.node_id.as_str();
         let is_followed = followed.contains(id) || workflow.is_state_machine();
         if is_followed || node.calls_model {
-            followed.extend(feeders.get(id).into_iter().flatten().copied());
+            followed.extend(parents.get(id).into_iter().flatten().copied());
         }
         if node.calls_model {
-            let answer = if node.may_retry { Voice::Draft } else { Voice::Answer };
-            voices.insert(id.into(), if is_followed { Voice::Aside } else { answer });
+            let answer = if node.may_retry { TextRole::RetryableAnswer } else { TextRole::Answer };
+            text_roles.insert(id.into(), if is_followed { TextRole::Intermediate } else { answer });
         }
     }
-    voices
+    text_roles
 }

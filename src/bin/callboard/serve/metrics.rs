@@ -9,7 +9,7 @@ use actix_web::HttpResponse;
 use callboard::{Observer, RunReport, RunStatus, StepKind, Usage};
 use parking_lot::Mutex;
 
-use super::call::{Call, Reply};
+use super::request::{ApiRequest, Reply};
 
 const ENDINGS: [RunStatus; 3] = [RunStatus::Success, RunStatus::Failure, RunStatus::Cancelled];
 const TIMED: [StepKind; 2] = [StepKind::Model, StepKind::Tool];
@@ -17,7 +17,7 @@ const BOUNDS: [f64; 13] =
     [0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, f64::INFINITY];
 
 /// Totals by workflow.
-pub struct Meters(Mutex<BTreeMap<String, Totals>>);
+pub struct Metrics(Mutex<BTreeMap<String, Totals>>);
 
 #[derive(Clone, Default)]
 struct Totals {
@@ -33,7 +33,7 @@ struct Histogram {
     seconds: f64,
 }
 
-impl Meters {
+impl Metrics {
     /// The series of `workflows` exist from the start, at zero.
     pub fn new<'a>(workflows: impl Iterator<Item = &'a String>) -> Arc<Self> {
         Arc::new(Self(Mutex::new(workflows.map(|id| (id.clone(), Totals::default())).collect())))
@@ -48,7 +48,7 @@ impl Meters {
     }
 }
 
-impl Observer for Meters {
+impl Observer for Metrics {
     fn call_ended(&self, workflow: &str, kind: StepKind, took: Duration, spent: Usage) {
         self.update(workflow, |totals| {
             totals.spent = totals.spent + spent;
@@ -72,66 +72,66 @@ impl Observer for Meters {
     }
 }
 
-pub async fn scrape(call: Call) -> Reply {
-    let server = &call.server;
-    let mut sheet = Sheet::default();
-    let totals = server.meters.0.lock().clone();
-    write_counters(&mut sheet, &totals);
-    write_latencies(&mut sheet, &totals);
+pub async fn scrape(request: ApiRequest) -> Reply {
+    let server = &request.server;
+    let mut out = Exposition::default();
+    let totals = server.metrics.0.lock().clone();
+    write_counters(&mut out, &totals);
+    write_latencies(&mut out, &totals);
 
-    sheet.family("runs_active", "gauge", "Runs that this process is driving.");
-    sheet.sample("", &[], server.runtime.stats().await.busy);
-    sheet.family("mailbox_depth", "gauge", "Places taken in a node's mailbox.");
+    out.family("runs_active", "gauge", "Runs that this process is driving.");
+    out.sample("", &[], server.runtime.stats().await.busy);
+    out.family("mailbox_depth", "gauge", "Places taken in a node's mailbox.");
     for (id, workflow) in &server.workflows {
         for (node, depth) in server.runtime.mailbox_depths(workflow)? {
-            sheet.sample("", &[("workflow", id), ("node", &node)], depth);
+            out.sample("", &[("workflow", id), ("node", &node)], depth);
         }
     }
-    sheet.family("open_questions", "gauge", "Questions in the store that wait for a person.");
-    sheet.sample("", &[], server.runtime.inputs().await?.len());
-    Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(sheet.text))
+    out.family("open_questions", "gauge", "Questions in the store that wait for a person.");
+    out.sample("", &[], server.runtime.inputs().await?.len());
+    Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(out.text))
 }
 
-fn write_counters(sheet: &mut Sheet, totals: &BTreeMap<String, Totals>) {
-    sheet.family("runs_total", "counter", "Runs that have ended.");
+fn write_counters(out: &mut Exposition, totals: &BTreeMap<String, Totals>) {
+    out.family("runs_total", "counter", "Runs that have ended.");
     for (id, totals) in totals {
         for (count, status) in totals.ended.iter().zip(ENDINGS) {
-            sheet.sample("", &[("workflow", id), ("status", &status)], count);
+            out.sample("", &[("workflow", id), ("status", &status)], count);
         }
     }
-    sheet.family("tokens_total", "counter", "Tokens sent to models and written by them.");
+    out.family("tokens_total", "counter", "Tokens sent to models and written by them.");
     for (id, Totals { spent, .. }) in totals {
-        sheet.sample("", &[("workflow", id), ("direction", &"input")], spent.input_tokens);
-        sheet.sample("", &[("workflow", id), ("direction", &"output")], spent.output_tokens);
+        out.sample("", &[("workflow", id), ("direction", &"input")], spent.input_tokens);
+        out.sample("", &[("workflow", id), ("direction", &"output")], spent.output_tokens);
     }
-    sheet.family("cost_total", "counter", "What the tokens cost, by the nodes' prices.");
+    out.family("cost_total", "counter", "What the tokens cost, by the nodes' prices.");
     for (id, totals) in totals {
-        sheet.sample("", &[("workflow", id)], totals.spent.cost);
+        out.sample("", &[("workflow", id)], totals.spent.cost);
     }
 }
 
-fn write_latencies(sheet: &mut Sheet, totals: &BTreeMap<String, Totals>) {
-    sheet.family("call_duration_seconds", "histogram", "How long model and tool calls took.");
+fn write_latencies(out: &mut Exposition, totals: &BTreeMap<String, Totals>) {
+    out.family("call_duration_seconds", "histogram", "How long model and tool calls took.");
     for (id, totals) in totals {
         for (Histogram { within, seconds }, kind) in totals.calls.iter().zip(TIMED) {
             for (count, bound) in within.iter().zip(BOUNDS) {
                 let bound: &dyn Display = if bound.is_finite() { &bound } else { &"+Inf" };
-                sheet.sample("_bucket", &[("workflow", id), ("kind", &kind), ("le", bound)], count);
+                out.sample("_bucket", &[("workflow", id), ("kind", &kind), ("le", bound)], count);
             }
             let [.., all] = within;
-            sheet.sample("_sum", &[("workflow", id), ("kind", &kind)], seconds);
-            sheet.sample("_count", &[("workflow", id), ("kind", &kind)], all);
+            out.sample("_sum", &[("workflow", id), ("kind", &kind)], seconds);
+            out.sample("_count", &[("workflow", id), ("kind", &kind)], all);
         }
     }
 }
 
 #[derive(Default)]
-struct Sheet {
+struct Exposition {
     text: String,
     family: &'static str,
 }
 
-impl Sheet {
+impl Exposition {
     fn family(&mut self, name: &'static str, kind: &str, help: &str) {
         self.family = name;
         let _ =

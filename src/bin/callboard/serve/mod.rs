@@ -1,15 +1,15 @@
 //! `callboard serve`: workflows over HTTP and MCP, and a page on which people answer them.
 
 mod api;
-mod call;
+mod auth;
 mod events;
-mod gate;
 mod mcp;
 mod metrics;
 mod openapi;
 mod operator_key;
 mod page;
 mod refusal;
+mod request;
 mod route;
 mod routes;
 mod server;
@@ -27,18 +27,19 @@ use tokio::net::TcpSocket;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use self::events::Hub;
-use self::gate::{Gate, Sender};
-use self::metrics::Meters;
+use self::auth::{Authorizer, Principal};
+use self::events::EventHub;
+use self::metrics::Metrics;
 use self::server::Server;
-use crate::exit::{CliError, Exit, Outcome};
+use crate::exit::{CliError, CommandResult, Exit};
 use crate::setup::Setup;
 use crate::{console, signal};
 
-/// Only the runs of this group are resumed unasked, and so none that a terminal left behind.
+/// A server automatically resumes only the runs of this group, and so never one from the command
+/// line.
 const GROUP: &str = "serve";
 const BACKLOG: u32 = 4096;
-/// How long the last replies get to reach their readers, once the runs are put down.
+/// How long the last replies get to reach their clients, once the runtime has shut down.
 const LAST_REPLIES_SECONDS: u64 = 2;
 
 #[derive(clap::Args)]
@@ -85,9 +86,9 @@ impl From<ServeError> for CliError {
     }
 }
 
-pub async fn serve(args: Args, setup: &Setup) -> Outcome {
+pub async fn serve(args: Args, setup: &Setup) -> CommandResult {
     let listen = args.listen;
-    check_reach(listen, setup.settings.server())?;
+    check_listen_address(listen, setup.settings.server())?;
     // Binding comes first, so that a server which cannot listen resumes nothing.
     let (listener, bound) = bind(listen).map_err(|error| ServeError::Listen(listen, error))?;
     signal::listen()?;
@@ -97,7 +98,7 @@ pub async fn serve(args: Args, setup: &Setup) -> Outcome {
     let app = move || App::new().configure(|app| route::mount(routes::table(), &shared, app));
     // Runs are driven on the actors' thread, and one more thread is plenty for their requests.
     let http = HttpServer::new(app).workers(1).tcp_nodelay(true).disable_signals();
-    // Otherwise a client that hangs up is not missed until there is something to write.
+    // Otherwise a client's disconnection is not noticed until there is something to write to it.
     let http = http.h1_allow_half_closed(false);
     let http = http.shutdown_timeout(LAST_REPLIES_SECONDS).listen(listener);
     let http = http.map_err(|error| ServeError::Listen(listen, error))?.run();
@@ -120,7 +121,7 @@ fn address(text: &str) -> io::Result<SocketAddr> {
     first.ok_or_else(|| io::Error::other("the host has no address"))
 }
 
-fn check_reach(listen: SocketAddr, settings: &ServerSettings) -> Result<(), ServeError> {
+fn check_listen_address(listen: SocketAddr, settings: &ServerSettings) -> Result<(), ServeError> {
     if settings.keys.is_empty() && !listen.ip().to_canonical().is_loopback() {
         return Err(ServeError::OpenWithoutKeys(listen));
     }
@@ -140,42 +141,43 @@ fn assemble(args: Args, setup: &Setup) -> Result<Server, CliError> {
     let workflows = workflows::load(&args.paths, setup)?;
     let prompt_workflow = workflows::for_prompts(args.prompt_workflow, &workflows)?;
     let settings = setup.settings.server().clone();
-    let meters = Meters::new(workflows.keys());
-    let mut builder = setup.builder()?.group(GROUP).wait_for_store().observer(meters.clone());
+    let metrics = Metrics::new(workflows.keys());
+    let mut builder = setup.builder()?.group(GROUP).wait_for_store().observer(metrics.clone());
     if !setup.has_shared_store() {
         builder = builder.store(Store::memory());
     }
     let runtime = builder.start()?;
     workflows.values().try_for_each(|workflow| runtime.prepare(workflow))?;
     Ok(Server {
-        gate: gate(&settings, &runtime)?,
+        authorizer: authorizer(&settings, &runtime)?,
         mcp: mcp::Endpoint::new(prompt_workflow, settings.max_body_bytes),
-        places: Arc::new(Semaphore::new(settings.max_queued_runs.min(Semaphore::MAX_PERMITS))),
-        hub: Hub::new(),
+        run_permits: Arc::new(Semaphore::new(settings.max_queued_runs.min(Semaphore::MAX_PERMITS))),
+        hub: EventHub::new(),
         runtime,
         settings,
         workflows,
-        meters,
+        metrics,
     })
 }
 
-fn gate(settings: &ServerSettings, runtime: &Runtime) -> Result<Gate, CliError> {
-    let mut gate = Gate::new(settings.clone());
+fn authorizer(settings: &ServerSettings, runtime: &Runtime) -> Result<Authorizer, CliError> {
+    let mut authorizer = Authorizer::new(settings.clone());
     for key in &settings.keys {
         let secret = runtime.reveal(&key.key).map_err(|error| {
             CliError::usage(format_args!("server.keys: the key of '{}': {error}", key.name))
         })?;
-        gate.add_key(&secret, Sender::new(&key.name, key.role, key.max_risk))?;
+        authorizer.add_key(&secret, Principal::new(&key.name, key.role, key.max_risk))?;
     }
     let first = operator_key::find_or_make().map_err(ServeError::OperatorKey)?;
-    gate.add_key(&first, Sender::new("operator", KeyRole::Operator, Risk::High))?;
-    Ok(gate)
+    authorizer.add_key(&first, Principal::new("operator", KeyRole::Operator, Risk::High))?;
+    Ok(authorizer)
 }
 
-/// Requests are served to the last, so that those who wait hear what became of their runs.
+/// Shuts down in order after a signal. HTTP stops last, so that waiting clients learn what became
+/// of their runs.
 async fn drain_on_signal(server: Arc<Server>, http: ServerHandle) {
     signal::received().await;
-    server.places.close();
+    server.run_permits.close();
     console::note("finishing the runs that are under way; a second signal stops at once");
     if timeout(server.settings.drain_time, server.runtime.idle()).await.is_err() {
         console::note("server.drain-time is over, so the rest are left to be resumed");
@@ -204,8 +206,12 @@ mod tests {
         ];
         for (listen, is_loopback) in cases {
             let listen = listen.parse().unwrap();
-            assert_eq!(check_reach(listen, keyless.server()).is_ok(), is_loopback, "{listen}");
-            assert!(check_reach(listen, keyed.server()).is_ok());
+            assert_eq!(
+                check_listen_address(listen, keyless.server()).is_ok(),
+                is_loopback,
+                "{listen}"
+            );
+            assert!(check_listen_address(listen, keyed.server()).is_ok());
         }
     }
 }

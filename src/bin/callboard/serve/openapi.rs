@@ -7,15 +7,15 @@ use callboard::{Event, Value, json};
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 
-use super::call::{Call, Reply};
+use super::auth::Access;
 use super::events::Substitute;
-use super::gate::Access;
+use super::request::{ApiRequest, Reply};
 use super::route::{Content, Route};
 use super::routes;
 
 static DOCUMENT: LazyLock<String> = LazyLock::new(|| document(routes::table()).to_string());
 
-pub async fn serve(_: Call) -> Reply {
+pub async fn serve(_: ApiRequest) -> Reply {
     Ok(HttpResponse::Ok().content_type("application/json").body(DOCUMENT.as_str()))
 }
 

@@ -31,17 +31,17 @@ pub fn random_token() -> io::Result<String> {
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }
 
-/// The file appears whole or not at all, so servers that start together end up with one key.
+/// Creates the key file atomically, so that servers that start together end up with the same key.
 fn make(file: &Path) -> io::Result<()> {
     let mut folders = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
     file.parent().map_or(Ok(()), |folder| folders.recursive(true).create(folder))?;
-    unless_there(write_private(&file.with_file_name(".gitignore"), "*"))?;
+    ignore_already_exists(write_private(&file.with_file_name(".gitignore"), "*"))?;
 
     let draft = file.with_extension(random_token()?);
     write_private(&draft, &random_token()?)?;
-    let linked = unless_there(fs::hard_link(&draft, file));
+    let linked = ignore_already_exists(fs::hard_link(&draft, file));
     fs::remove_file(draft).and(linked)
 }
 
@@ -54,6 +54,6 @@ fn write_private(path: &Path, line: &str) -> io::Result<()> {
     file.sync_all()
 }
 
-fn unless_there(made: io::Result<()>) -> io::Result<()> {
+fn ignore_already_exists(made: io::Result<()>) -> io::Result<()> {
     made.or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
 }

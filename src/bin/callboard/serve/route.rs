@@ -1,4 +1,4 @@
-//! One row of the table of routes, and putting the table to work.
+//! One row of the table of routes, and mounting the table on actix-web.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use actix_web::web::{self, ServiceConfig};
 use actix_web::{HttpRequest, HttpResponse};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use super::call::{Call, Reply};
-use super::gate::Access;
+use super::auth::Access;
 use super::refusal::Refusal;
+use super::request::{ApiRequest, Reply};
 use super::server::Server;
 
 pub type Describe = fn(&mut SchemaGenerator) -> Schema;
@@ -45,7 +45,12 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn new<F>(method: Method, path: &'static str, access: Access, handle: fn(Call) -> F) -> Self
+    pub fn new<F>(
+        method: Method,
+        path: &'static str,
+        access: Access,
+        handle: fn(ApiRequest) -> F,
+    ) -> Self
     where
         F: Future<Output = Reply> + 'static,
     {
@@ -113,15 +118,20 @@ pub fn mount(table: Vec<Route>, server: &Arc<Server>, app: &mut ServiceConfig) {
     app.default_service(guarded(server.clone(), Access::Public, no_route));
 }
 
-/// The only way to a handler leads through the gate.
+/// Wraps a handler so that every request is authorised first.
 fn guarded<F: Future<Output = Reply> + 'static>(
     server: Arc<Server>,
     access: Access,
-    handle: impl Fn(Call) -> F + Clone + 'static,
+    handle: impl Fn(ApiRequest) -> F + Clone + 'static,
 ) -> actix_web::Route {
     web::to(move |request: HttpRequest, payload: web::Payload| {
-        let handling = server.gate.admit(request.headers(), access).map(|sender| {
-            handle(Call { server: server.clone(), sender, request, payload: Some(payload) })
+        let handling = server.authorizer.admit(request.headers(), access).map(|principal| {
+            handle(ApiRequest {
+                server: server.clone(),
+                principal,
+                http: request,
+                payload: Some(payload),
+            })
         });
         async move { async { handling?.await }.await.unwrap_or_else(Refusal::response) }
     })

@@ -4,7 +4,7 @@ use actix_web::http::Method;
 use callboard::{InputRequest, Payload, RunRecord, RunReport};
 
 use super::api::{Journal, operate, read, start};
-use super::gate::Access::{AnyKey, Operator, Public, Start};
+use super::auth::Access::{AnyKey, Operator, Public, Start};
 use super::route::{Content, Route};
 use super::{mcp, metrics, openapi, page};
 
@@ -18,7 +18,7 @@ pub fn table() -> Vec<Route> {
         Route::new(Method::GET, "/v1/workflows", AnyKey, read::workflows)
             .named("listWorkflows", "The workflows, with their graphs")
             .gives(200, Content::json::<Vec<read::Outline>>(), "By id"),
-        sets_going(Route::new(Method::POST, "/v1/workflows/{id}/runs", Start, start::run))
+        with_run_replies(Route::new(Method::POST, "/v1/workflows/{id}/runs", Start, start::run))
             .named("startRun", "Start a run, with the body as its input")
             .header("Idempotency-Key", "Sent again by the same key, it joins the first run")
             .body::<Payload>()
@@ -52,12 +52,17 @@ pub fn table() -> Vec<Route> {
         Route::new(Method::GET, "/v1/inputs", Operator, read::inputs)
             .named("listInputs", "The open questions")
             .gives(200, Content::json::<Vec<InputRequest>>(), "Oldest first"),
-        sets_going(Route::new(Method::POST, "/v1/inputs/{id}/answer", Operator, start::answer))
-            .named("answerInput", "Answer a question, and let its run go on")
-            .body::<start::Decision>()
-            .refuses(404, "There is no such question")
-            .refuses(409, "It was answered, has expired or was withdrawn")
-            .refuses(422, "The decision does not fit the question, which stays open"),
+        with_run_replies(Route::new(
+            Method::POST,
+            "/v1/inputs/{id}/answer",
+            Operator,
+            start::answer,
+        ))
+        .named("answerInput", "Answer a question, and let its run go on")
+        .body::<start::Decision>()
+        .refuses(404, "There is no such question")
+        .refuses(409, "It was answered, has expired or was withdrawn")
+        .refuses(422, "The decision does not fit the question, which stays open"),
         Route::new(Method::POST, "/v1/control", Operator, operate::control)
             .named("control", "Send a message to every actor")
             .body::<operate::Control>()
@@ -99,9 +104,9 @@ pub fn table() -> Vec<Route> {
 }
 
 /// What starting a run and answering its question have in common.
-fn sets_going(route: Route) -> Route {
+fn with_run_replies(route: Route) -> Route {
     route
-        .query::<start::Patience>()
+        .query::<start::WaitQuery>()
         .header("Last-Event-ID", LAST_EVENT_ID)
         .gives(200, Content::json::<RunReport>(), "The run has ended or waits; or its events")
         .gives(200, Content::Events, "")

@@ -1,4 +1,4 @@
-//! What all requests share, and the ways to set a run going that HTTP and MCP have in common.
+//! The state that all requests share, and starting and answering runs for both HTTP and MCP.
 
 use std::sync::Arc;
 
@@ -9,10 +9,10 @@ use callboard::{
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
 
-use super::events::{Attached, Hub, Reader, Since};
-use super::gate::{Gate, Sender, was_started_by_a_server};
+use super::auth::{Authorizer, Principal, was_started_by_a_server};
+use super::events::{Attached, EventHub, LogReader, Since};
 use super::mcp::Endpoint;
-use super::metrics::Meters;
+use super::metrics::Metrics;
 use super::refusal::Refusal;
 use super::workflows::Workflows;
 
@@ -20,16 +20,16 @@ pub struct Server {
     pub runtime: Runtime,
     pub settings: ServerSettings,
     pub workflows: Workflows,
-    pub gate: Gate,
-    pub meters: Arc<Meters>,
+    pub authorizer: Authorizer,
+    pub metrics: Arc<Metrics>,
     pub mcp: Endpoint,
-    pub hub: Arc<Hub>,
+    pub hub: Arc<EventHub>,
     /// One permit for each of `server.max-queued-runs`. Closed once the server drains.
-    pub places: Arc<Semaphore>,
+    pub run_permits: Arc<Semaphore>,
 }
 
 /// A run to start.
-pub struct Order {
+pub struct StartRequest {
     pub workflow: Workflow,
     pub input: Payload,
     pub idempotency_key: Option<String>,
@@ -43,32 +43,32 @@ impl Server {
     }
 
     pub fn check_open(&self) -> Result<(), Refusal> {
-        if self.places.is_closed() { Err(draining()) } else { Ok(()) }
+        if self.run_permits.is_closed() { Err(draining()) } else { Ok(()) }
     }
 
     pub async fn start(
         self: &Arc<Self>,
-        sender: &Sender,
-        order: Order,
+        principal: &Principal,
+        start: StartRequest,
     ) -> Result<Attached, Refusal> {
         let server = self.clone();
-        let tag = sender.tag();
-        let place = self.take_place()?;
-        regardless(async move { server.start_in(place, tag, order).await }).await
+        let tag = principal.tag();
+        let permit = self.take_permit()?;
+        run_detached(async move { server.start_with_permit(permit, tag, start).await }).await
     }
 
     /// Answers a question, and follows its run from there.
     pub async fn answer(
         self: &Arc<Self>,
-        sender: &Sender,
+        principal: &Principal,
         question: String,
         answer: Answer,
         listen: Listen,
     ) -> Result<Attached, Refusal> {
         self.check_open()?;
         let server = self.clone();
-        let responder = sender.responder();
-        regardless(async move {
+        let responder = principal.responder();
+        run_detached(async move {
             let run = server.runtime.answer_with(&question, answer, &responder, listen).await?;
             let run = run.ok_or_else(|| Refusal::not_found("the question's run is not stored"))?;
             Ok(server.hub.attach(run, Since::Answer(&question), None))
@@ -77,9 +77,10 @@ impl Server {
     }
 
     /// Reads a run's events from its start.
-    pub async fn follow(&self, run: &RunRecord) -> Result<Reader, Refusal> {
+    pub async fn follow(&self, run: &RunRecord) -> Result<LogReader, Refusal> {
         let RunReport { run_id, status, .. } = &run.report;
-        // Joining resumes a run, which a mere look must not do to one that another program left.
+        // Joining a run resumes it. Reading its events must not resume one that another program
+        // left unfinished.
         let joins =
             was_started_by_a_server(run) || status.has_ended() || *status == RunStatus::Waiting;
         if !joins {
@@ -89,8 +90,8 @@ impl Server {
         Ok(self.hub.attach(handle, Since::Report(&run.report), None).reader)
     }
 
-    fn take_place(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        self.places.clone().try_acquire_owned().map_err(|error| match error {
+    fn take_permit(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        self.run_permits.clone().try_acquire_owned().map_err(|error| match error {
             TryAcquireError::Closed => draining(),
             TryAcquireError::NoPermits => {
                 let limit = self.settings.max_queued_runs;
@@ -100,16 +101,16 @@ impl Server {
         })
     }
 
-    async fn start_in(
+    async fn start_with_permit(
         &self,
-        place: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
         tag: String,
-        Order { workflow, input, idempotency_key, listen }: Order,
+        StartRequest { workflow, input, idempotency_key, listen }: StartRequest,
     ) -> Result<Attached, Refusal> {
         let options = RunOptions::default().listen(listen).tag(&tag);
         let Some(key) = idempotency_key else {
             let run = self.runtime.start_with(&workflow, input, options).await?;
-            return Ok(self.hub.attach(run, Since::Start, Some(place)));
+            return Ok(self.hub.attach(run, Since::Start, Some(permit)));
         };
         let options = options.idempotency_key(json!([tag, workflow.id(), key]).to_string());
         let asked_at = Timestamp::now();
@@ -121,7 +122,7 @@ impl Server {
             Ok(record) if record.started_at < asked_at => {
                 Ok(self.hub.attach(run, Since::Report(&record.report), None))
             }
-            Ok(_) => Ok(self.hub.attach(run, Since::Start, Some(place))),
+            Ok(_) => Ok(self.hub.attach(run, Since::Start, Some(permit))),
             Err(error) => {
                 run.detach();
                 Err(error.into())
@@ -134,8 +135,9 @@ fn draining() -> Refusal {
     Refusal::unavailable("the server is shutting down")
 }
 
-/// Sees `work` through even if the request is dropped, which would otherwise cancel its run.
-async fn regardless(
+/// Runs `work` in a task of its own. Otherwise a dropped request would drop the run's handle, and
+/// so cancel the run.
+async fn run_detached(
     work: impl Future<Output = Result<Attached, Refusal>> + Send + 'static,
 ) -> Result<Attached, Refusal> {
     tokio::spawn(work).await.map_err(|_| Error::ShutDown)?

@@ -5,7 +5,7 @@ use callboard::Error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::serve::call::{Call, Reply};
+use crate::serve::request::{ApiRequest, Reply};
 
 /// A message for the control bus.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -26,23 +26,23 @@ pub struct Health {
     status: &'static str,
 }
 
-pub async fn cancel(call: Call) -> Reply {
-    let run = call.run().await?;
-    Ok(HttpResponse::Ok().json(call.server.runtime.cancel(&run.report.run_id).await?))
+pub async fn cancel(request: ApiRequest) -> Reply {
+    let run = request.run().await?;
+    Ok(HttpResponse::Ok().json(request.server.runtime.cancel(&run.report.run_id).await?))
 }
 
-pub async fn control(mut call: Call) -> Reply {
-    let control: Control = call.body().await?;
+pub async fn control(mut request: ApiRequest) -> Reply {
+    let control: Control = request.body().await?;
     match control.payload {
-        Command::Reset => call.server.runtime.reset().await?,
+        Command::Reset => request.server.runtime.reset().await?,
     }
     Ok(HttpResponse::Ok().json(control))
 }
 
-pub async fn health(call: Call) -> Reply {
-    call.server.check_open()?;
-    // Looking for a run that cannot exist is the cheapest way to hear from the store.
-    match call.server.runtime.record("").await {
+pub async fn health(request: ApiRequest) -> Reply {
+    request.server.check_open()?;
+    // Looking up a run that cannot exist is the cheapest way to check that the store answers.
+    match request.server.runtime.record("").await {
         Ok(_) | Err(Error::UnknownRun(_)) => Ok(HttpResponse::Ok().json(Health { status: "ok" })),
         Err(error) => Err(error.into()),
     }

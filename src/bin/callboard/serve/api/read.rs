@@ -7,13 +7,13 @@ use callboard::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::serve::call::{Call, Reply};
+use crate::serve::auth::Principal;
 use crate::serve::events;
-use crate::serve::gate::Sender;
 use crate::serve::refusal::Refusal;
+use crate::serve::request::{ApiRequest, Reply};
 
 const LISTED_BY_DEFAULT: usize = 100;
-const MOST_LISTED: usize = 10_000;
+const MAX_LISTED: usize = 10_000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -21,7 +21,7 @@ pub struct Listing {
     /// Only runs with this status.
     status: Option<RunStatus>,
     /// Only so many of the newest: 100 unless given.
-    #[schemars(range(max = MOST_LISTED))]
+    #[schemars(range(max = MAX_LISTED))]
     limit: Option<usize>,
 }
 
@@ -35,7 +35,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub async fn of(run: RunRecord, runtime: &Runtime, reader: &Sender) -> Result<Self, Error> {
+    pub async fn of(run: RunRecord, runtime: &Runtime, reader: &Principal) -> Result<Self, Error> {
         let mut steps = runtime.steps(&run.report.run_id).await?;
         if !reader.is_operator() {
             steps.retain(|step| matches!(step.kind, StepKind::Model | StepKind::Tool));
@@ -75,43 +75,44 @@ impl<'a> Outline<'a> {
     }
 }
 
-pub async fn workflows(call: Call) -> Reply {
-    Ok(HttpResponse::Ok().json(Vec::from_iter(call.server.workflows.values().map(Outline::of))))
+pub async fn workflows(request: ApiRequest) -> Reply {
+    Ok(HttpResponse::Ok().json(Vec::from_iter(request.server.workflows.values().map(Outline::of))))
 }
 
-pub async fn runs(call: Call) -> Reply {
-    let Listing { status, limit } = call.query()?;
+pub async fn runs(request: ApiRequest) -> Reply {
+    let Listing { status, limit } = request.query()?;
     let limit = limit.unwrap_or(LISTED_BY_DEFAULT);
-    if limit > MOST_LISTED {
-        return Err(Refusal::bad_request(format!("limit must be at most {MOST_LISTED}")));
+    if limit > MAX_LISTED {
+        return Err(Refusal::bad_request(format!("limit must be at most {MAX_LISTED}")));
     }
     let mut filter = status.into_iter().fold(RunFilter::default().limit(limit), RunFilter::status);
-    if !call.sender.is_operator() {
-        filter = filter.tag(call.sender.tag());
+    if !request.principal.is_operator() {
+        filter = filter.tag(request.principal.tag());
     }
-    Ok(HttpResponse::Ok().json(call.server.runtime.runs(filter).await?))
+    Ok(HttpResponse::Ok().json(request.server.runtime.runs(filter).await?))
 }
 
-pub async fn report(call: Call) -> Reply {
-    let mut report = call.run().await?.report;
+pub async fn report(request: ApiRequest) -> Reply {
+    let mut report = request.run().await?.report;
     if report.status == RunStatus::Running {
         // The store does not know when a run waits for a person in the middle of a tool call.
-        report = call.server.runtime.report(&report.run_id).await?;
+        report = request.server.runtime.report(&report.run_id).await?;
     }
     Ok(HttpResponse::Ok().json(report))
 }
 
-pub async fn journal(call: Call) -> Reply {
-    let journal = Journal::of(call.run().await?, &call.server.runtime, &call.sender).await?;
+pub async fn journal(request: ApiRequest) -> Reply {
+    let journal =
+        Journal::of(request.run().await?, &request.server.runtime, &request.principal).await?;
     Ok(HttpResponse::Ok().json(journal))
 }
 
-pub async fn events(call: Call) -> Reply {
-    let run = call.run().await?;
-    let reader = call.server.follow(&run).await?;
-    events::stream(call, run.report.run_id, reader)
+pub async fn events(request: ApiRequest) -> Reply {
+    let run = request.run().await?;
+    let reader = request.server.follow(&run).await?;
+    events::stream(request, run.report.run_id, reader)
 }
 
-pub async fn inputs(call: Call) -> Reply {
-    Ok(HttpResponse::Ok().json(call.server.runtime.inputs().await?))
+pub async fn inputs(request: ApiRequest) -> Reply {
+    Ok(HttpResponse::Ok().json(request.server.runtime.inputs().await?))
 }

@@ -1,4 +1,4 @@
-//! The routes that set a run going: starting it, and answering its question.
+//! The routes that make a run proceed: starting it, and answering its question.
 
 use actix_web::HttpResponse;
 use actix_web::http::header;
@@ -6,16 +6,16 @@ use callboard::{Answer, Listen, RunStatus, Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::serve::call::{Call, Reply};
 use crate::serve::events::{self, Attached};
 use crate::serve::refusal::Refusal;
-use crate::serve::server::Order;
+use crate::serve::request::{ApiRequest, Reply};
+use crate::serve::server::StartRequest;
 
 const LONGEST_IDEMPOTENCY_KEY: usize = 255;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Patience {
+pub struct WaitQuery {
     /// With `false`, the answer is 202 at once.
     wait: Option<bool>,
 }
@@ -32,39 +32,44 @@ pub struct Decision {
     data: Option<Value>,
 }
 
-/// How the sender wants to hear of the run.
+/// How to reply to the request: with the run's report, with its events, or at once with a 202.
 #[derive(Clone, Copy, PartialEq)]
-enum Manner {
+enum ReplyMode {
     Report,
     Events,
     AtOnce,
 }
 
-impl Manner {
-    fn of(call: &Call) -> Result<Self, Refusal> {
-        // A bad one has to be refused before anything is set going.
-        call.last_event_id()?;
-        Ok(match call.query::<Patience>()?.wait {
+impl ReplyMode {
+    fn of(request: &ApiRequest) -> Result<Self, Refusal> {
+        // Refuse a bad `Last-Event-ID` now, before a run is started or a question answered.
+        request.last_event_id()?;
+        Ok(match request.query::<WaitQuery>()?.wait {
             Some(false) => Self::AtOnce,
-            _ if call.wants_events() => Self::Events,
+            _ if request.wants_events() => Self::Events,
             _ => Self::Report,
         })
     }
 
-    /// Streaming costs several times the CPU, so it is for those who read along or soon may.
+    /// Streaming costs several times the CPU, so models stream only if the client reads the events
+    /// now or may fetch them soon.
     fn listen(self) -> Listen {
         if self == Self::Report { Listen::Events } else { Listen::Stream }
     }
 
-    async fn reply(self, call: Call, Attached { id, reader, settled }: Attached) -> Reply {
+    async fn reply(
+        self,
+        request: ApiRequest,
+        Attached { id, reader, pending_report }: Attached,
+    ) -> Reply {
         if self == Self::Events {
-            return events::stream(call, id, reader);
+            return events::stream(request, id, reader);
         }
         drop(reader);
         let report = match self {
-            Self::AtOnce => (call.server.runtime.report(&id).await)
+            Self::AtOnce => (request.server.runtime.report(&id).await)
                 .map_err(|error| Refusal::unavailable(format!("run {id}: {error}")))?,
-            _ => settled.report().await?,
+            _ => pending_report.report().await?,
         };
         if self == Self::Report && report.status != RunStatus::Queued {
             return Ok(HttpResponse::Ok().json(report));
@@ -74,26 +79,27 @@ impl Manner {
     }
 }
 
-pub async fn run(mut call: Call) -> Reply {
-    let workflow = call.server.workflow(&call.id())?;
-    let manner = Manner::of(&call)?;
-    let idempotency_key = call.header("idempotency-key")?.map(String::from);
+pub async fn run(mut request: ApiRequest) -> Reply {
+    let workflow = request.server.workflow(&request.id())?;
+    let mode = ReplyMode::of(&request)?;
+    let idempotency_key = request.header("idempotency-key")?.map(String::from);
     if idempotency_key.as_ref().is_some_and(|k| k.is_empty() || k.len() > LONGEST_IDEMPOTENCY_KEY) {
         let error = format!("Idempotency-Key must have 1 to {LONGEST_IDEMPOTENCY_KEY} characters");
         return Err(Refusal::bad_request(error));
     }
-    let input = call.json().await?.into();
-    let order = Order { workflow, input, idempotency_key, listen: manner.listen() };
-    let attached = call.server.start(&call.sender, order).await?;
-    manner.reply(call, attached).await
+    let input = request.json().await?.into();
+    let start = StartRequest { workflow, input, idempotency_key, listen: mode.listen() };
+    let attached = request.server.start(&request.principal, start).await?;
+    mode.reply(request, attached).await
 }
 
-pub async fn answer(mut call: Call) -> Reply {
-    let manner = Manner::of(&call)?;
-    let Decision { decision, text, data } = call.body().await?;
+pub async fn answer(mut request: ApiRequest) -> Reply {
+    let mode = ReplyMode::of(&request)?;
+    let Decision { decision, text, data } = request.body().await?;
     let mut answer = Answer::new(decision);
     answer.text = text;
     answer.data = data;
-    let attached = call.server.answer(&call.sender, call.id(), answer, manner.listen()).await?;
-    manner.reply(call, attached).await
+    let attached =
+        request.server.answer(&request.principal, request.id(), answer, mode.listen()).await?;
+    mode.reply(request, attached).await
 }

@@ -1,4 +1,4 @@
-//! The logs of all runs, and the tasks that write them.
+//! The event logs of all runs, and the tasks that write them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,21 +8,21 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
-use super::log::{Entry, Log, Reader};
+use super::log::{Log, LogEntry, LogReader};
 use crate::serve::refusal::Refusal;
 
 const MIB: usize = 1 << 20;
-/// How much of one run is kept while somebody reads it, and while nobody does.
+/// How much of one run's log is kept while it has a reader, and while it has none.
 const READ_BYTES: usize = 16 * MIB;
 const UNREAD_BYTES: usize = 2 * MIB;
-/// How much is kept of all the runs together that have ended or wait unwatched.
-const SHELF_BYTES: usize = 16 * MIB;
-/// What a log costs beside its entries.
-const LOG_BYTES: usize = 1024;
+/// The total size of the cached logs: those of runs that have ended, or that wait with no reader.
+const CACHE_BYTES: usize = 16 * MIB;
+/// The memory that a log takes in addition to its entries.
+const LOG_OVERHEAD_BYTES: usize = 1024;
 
-type Feed = watch::Sender<Log>;
+type LogSender = watch::Sender<Log>;
 
-/// From when a handle has heard its run.
+/// The point in a run from which a handle receives its events.
 #[derive(Clone, Copy)]
 pub enum Since<'a> {
     Start,
@@ -32,16 +32,16 @@ pub enum Since<'a> {
     Report(&'a RunReport),
 }
 
-/// A run that goes on whether or not this is dropped.
+/// A run whose events are being logged. Dropping this does not cancel the run.
 pub struct Attached {
     pub id: String,
-    pub reader: Reader,
-    pub settled: Settled,
+    pub reader: LogReader,
+    pub pending_report: PendingReport,
 }
 
-pub struct Settled(oneshot::Receiver<Box<RunReport>>);
+pub struct PendingReport(oneshot::Receiver<Box<RunReport>>);
 
-impl Settled {
+impl PendingReport {
     /// The run's report once it has ended, or can only wait.
     pub async fn report(self) -> Result<RunReport, Refusal> {
         let report = *self.0.await.map_err(|_| Error::ShutDown)?;
@@ -54,148 +54,156 @@ impl Settled {
     }
 }
 
-pub struct Hub(Mutex<Feeds>);
+pub struct EventHub(Mutex<Logs>);
 
-struct Feeds {
-    written: HashMap<String, Feed>,
-    shelf: LruCache<String, Feed>,
-    shelf_bytes: usize,
+struct Logs {
+    active: HashMap<String, LogSender>,
+    cache: LruCache<String, LogSender>,
+    cache_bytes: usize,
 }
 
-impl Hub {
+impl EventHub {
     pub fn new() -> Arc<Self> {
-        let written = HashMap::new();
-        let shelf = LruCache::unbounded();
-        Arc::new(Self(Mutex::new(Feeds { written, shelf, shelf_bytes: 0 })))
+        let active = HashMap::new();
+        let cache = LruCache::unbounded();
+        Arc::new(Self(Mutex::new(Logs { active, cache, cache_bytes: 0 })))
     }
 
-    /// Takes charge of a handle. `place` is held until the run ends or waits for a person.
+    /// Spawns a task that consumes `run`'s events. `permit` is held until the run ends or waits for
+    /// a person.
     pub fn attach(
         self: &Arc<Self>,
         run: Run,
         since: Since<'_>,
-        place: Option<OwnedSemaphorePermit>,
+        permit: Option<OwnedSemaphorePermit>,
     ) -> Attached {
         let id = run.id().to_owned();
-        let (tell, settled) = oneshot::channel();
-        let (reader, feed) = self.0.lock().open(&id, since);
-        match feed {
-            Some(feed) => tokio::spawn(self.clone().write(run, feed, tell, place)),
-            None => tokio::spawn(only_settle(run, tell, place)),
+        let (report_sender, pending_report) = oneshot::channel();
+        let (reader, log_sender) = self.0.lock().open(&id, since);
+        match log_sender {
+            Some(log_sender) => {
+                tokio::spawn(self.clone().write(run, log_sender, report_sender, permit))
+            }
+            None => tokio::spawn(await_report(run, report_sender, permit)),
         };
-        Attached { id, reader, settled: Settled(settled) }
+        Attached { id, reader, pending_report: PendingReport(pending_report) }
     }
 
-    /// Reads along if the run is being heard. If not, there is only a gap to read.
-    pub fn peek(&self, id: &str) -> Reader {
-        let heard = self.0.lock().written.get(id).map(Feed::subscribe);
-        Reader::new(heard.unwrap_or_else(|| {
+    /// A reader of the run's log, if one is being written. Otherwise the reader gets only a gap.
+    pub fn peek(&self, id: &str) -> LogReader {
+        let receiver = self.0.lock().active.get(id).map(LogSender::subscribe);
+        LogReader::new(receiver.unwrap_or_else(|| {
             let mut log = Log::new();
-            log.push(Entry::Gap);
+            log.push(LogEntry::Gap);
             watch::channel(log).1
         }))
     }
 
-    /// Lets go of a run that waits unwatched, so that it costs nothing however long it waits.
+    /// Copies the run's events into its log. It detaches from a run that waits in the store with no
+    /// reader, so that a long wait costs nothing.
     async fn write(
         self: Arc<Self>,
         mut run: Run,
-        feed: Feed,
-        tell: oneshot::Sender<Box<RunReport>>,
-        mut place: Option<OwnedSemaphorePermit>,
+        log_sender: LogSender,
+        report_sender: oneshot::Sender<Box<RunReport>>,
+        mut permit: Option<OwnedSemaphorePermit>,
     ) {
-        let mut tell = Some(tell);
-        let mut rests = false;
+        let mut report_sender = Some(report_sender);
+        let mut is_parked = false;
         loop {
             let event = tokio::select! {
                 biased;
                 event = run.next() => event,
-                () = feed.closed(), if rests => {
-                    let mut feeds = self.0.lock();
-                    if !feed.is_closed() {
+                () = log_sender.closed(), if is_parked => {
+                    let mut logs = self.0.lock();
+                    if !log_sender.is_closed() {
                         continue;
                     }
-                    return feeds.shelve(run.detach());
+                    return logs.move_to_cache(run.detach());
                 }
             };
-            let Some(event) = event else { return self.0.lock().shelve(run.detach()) };
-            let room = if feed.is_closed() { UNREAD_BYTES } else { READ_BYTES };
-            feed.send_modify(|log| {
+            let Some(event) = event else { return self.0.lock().move_to_cache(run.detach()) };
+            let room = if log_sender.is_closed() { UNREAD_BYTES } else { READ_BYTES };
+            log_sender.send_modify(|log| {
                 log.record(&event);
                 log.trim(room);
             });
-            rests = false;
+            is_parked = false;
             let (report, stored) = match event {
                 Event::Waiting { report, stored, .. } => (report, stored),
                 Event::RunEnd { report, .. } => (report, false),
                 _ => continue,
             };
-            place.take_if(|_| report.status != RunStatus::Queued);
-            rests = stored && place.is_none();
-            tell.take().map(|tell| tell.send(report));
+            permit.take_if(|_| report.status != RunStatus::Queued);
+            is_parked = stored && permit.is_none();
+            report_sender.take().map(|report_sender| report_sender.send(report));
         }
     }
 }
 
-/// For a run whose log another task writes. The handle still makes models stream, if it asks to.
-async fn only_settle(
+/// Waits for the report of a run whose log another task writes. The handle is kept until then, so
+/// that models still stream if it asked for that.
+async fn await_report(
     mut run: Run,
-    tell: oneshot::Sender<Box<RunReport>>,
-    place: Option<OwnedSemaphorePermit>,
+    report_sender: oneshot::Sender<Box<RunReport>>,
+    permit: Option<OwnedSemaphorePermit>,
 ) {
     let report = run.settle().await;
-    drop((run.detach(), place));
-    let _ = tell.send(Box::new(report));
+    drop((run.detach(), permit));
+    let _ = report_sender.send(Box::new(report));
 }
 
-impl Feeds {
-    /// A reader, and the feed too if it is now the caller's to write.
-    fn open(&mut self, id: &str, since: Since<'_>) -> (Reader, Option<Feed>) {
-        let read = |feed: &Feed| {
-            let mut reader = Reader::new(feed.subscribe());
+impl Logs {
+    /// Returns a reader of the run's log. If the log is unfinished and no task is writing it, it
+    /// also returns the sender, and the caller must write it.
+    fn open(&mut self, id: &str, since: Since<'_>) -> (LogReader, Option<LogSender>) {
+        let read = |log_sender: &LogSender| {
+            let mut reader = LogReader::new(log_sender.subscribe());
             if let Since::Answer(question) = since {
-                reader.move_to(feed.borrow().place_after(question));
+                reader.move_to(log_sender.borrow().id_after(question));
             }
             reader
         };
-        let complete = || self.shelf.peek(id).filter(|feed| feed.borrow().ended);
-        if let Some(feed) = self.written.get(id).or_else(complete) {
-            return (read(feed), None);
+        let complete = || self.cache.peek(id).filter(|log_sender| log_sender.borrow().ended);
+        if let Some(log_sender) = self.active.get(id).or_else(complete) {
+            return (read(log_sender), None);
         }
-        let feed = self.shelf.pop(id).inspect(|feed| self.shelf_bytes -= weight(feed));
-        let feed = feed.unwrap_or_else(|| Feed::new(Log::new()));
-        feed.send_modify(|log| {
+        let log_sender =
+            self.cache.pop(id).inspect(|log_sender| self.cache_bytes -= cached_size(log_sender));
+        let log_sender = log_sender.unwrap_or_else(|| LogSender::new(Log::new()));
+        log_sender.send_modify(|log| {
             let is_unbroken = match since {
                 Since::Start => true,
-                Since::Answer(question) => log.rests_on(question),
-                Since::Report(report) => log.rests_at(report),
+                Since::Answer(question) => log.ends_waiting_for(question),
+                Since::Report(report) => log.ends_waiting_as(report),
             };
             if !is_unbroken {
-                log.push(Entry::Gap);
+                log.push(LogEntry::Gap);
             }
             log.open = true;
         });
-        self.written.insert(id.into(), feed.clone());
-        (read(&feed), Some(feed))
+        self.active.insert(id.into(), log_sender.clone());
+        (read(&log_sender), Some(log_sender))
     }
 
-    fn shelve(&mut self, id: String) {
-        let Some(feed) = self.written.remove(&id) else { return };
-        feed.send_modify(|log| log.open = false);
-        // The log of an interrupted run ends in a way that later readers must not be told.
-        if !feed.borrow().can_be_kept() {
+    fn move_to_cache(&mut self, id: String) {
+        let Some(log_sender) = self.active.remove(&id) else { return };
+        log_sender.send_modify(|log| log.open = false);
+        // Do not cache the log of an interrupted run. It ends with the interruption, which would
+        // mislead a reader once the run has been resumed.
+        if !log_sender.borrow().can_be_kept() {
             return;
         }
-        self.shelf_bytes += weight(&feed);
-        self.shelf.put(id, feed);
-        while self.shelf_bytes > SHELF_BYTES
-            && let Some((_, oldest)) = self.shelf.pop_lru()
+        self.cache_bytes += cached_size(&log_sender);
+        self.cache.put(id, log_sender);
+        while self.cache_bytes > CACHE_BYTES
+            && let Some((_, oldest)) = self.cache.pop_lru()
         {
-            self.shelf_bytes -= weight(&oldest);
+            self.cache_bytes -= cached_size(&oldest);
         }
     }
 }
 
-fn weight(feed: &Feed) -> usize {
-    LOG_BYTES + feed.borrow().bytes()
+fn cached_size(log_sender: &LogSender) -> usize {
+    LOG_OVERHEAD_BYTES + log_sender.borrow().bytes()
 }

@@ -1,4 +1,4 @@
-//! The latest events of one run, numbered, and a place among them.
+//! The latest events of one run, numbered, and a cursor that reads them.
 
 use std::collections::VecDeque;
 
@@ -6,22 +6,23 @@ use actix_web::web::Bytes;
 use callboard::{Event, RunReport, RunStatus};
 use tokio::sync::watch;
 
-/// The id of the event that ends a run for good, the same in every process.
+/// The id of a run's final event. It is fixed, so that any process can tell from `Last-Event-ID`
+/// that the stream is over.
 pub const LAST_ID: u64 = (1 << 53) - 1;
-/// What an entry costs beside its text.
-const ENTRY_BYTES: usize = 96;
+/// The memory that an entry takes in addition to its text.
+const ENTRY_OVERHEAD_BYTES: usize = 96;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Entry {
+pub enum LogEntry {
     /// An event as JSON.
     Event(Bytes),
-    /// Something may have happened here that was not heard, or is no longer kept.
+    /// Events may be missing here: they were not received, or are no longer kept.
     Gap,
 }
 
-impl Entry {
+impl LogEntry {
     fn bytes(&self) -> usize {
-        ENTRY_BYTES + if let Self::Event(json) = self { json.len() } else { 0 }
+        ENTRY_OVERHEAD_BYTES + if let Self::Event(json) = self { json.len() } else { 0 }
     }
 }
 
@@ -33,13 +34,15 @@ struct Wait {
 }
 
 pub struct Log {
-    /// The id of the log's very first entry. It is random, so ids from other logs fall outside.
+    /// The id of the log's first entry. It is random, so that an id from another log is almost
+    /// certainly out of range and reads as a gap.
     start: u64,
     /// The id of the oldest entry that is kept.
     oldest: u64,
-    entries: VecDeque<Entry>,
+    entries: VecDeque<LogEntry>,
     bytes: usize,
-    /// The latest two: by the time that an answer is confirmed, the run may wait anew.
+    /// The latest two waits, newest first. Two are kept because the run may be waiting again by the
+    /// time that an answer is confirmed.
     waits: [Option<Wait>; 2],
     pub ended: bool,
     /// Whether more entries may come.
@@ -58,14 +61,14 @@ impl Log {
         self.bytes
     }
 
-    pub fn push(&mut self, entry: Entry) {
+    pub fn push(&mut self, entry: LogEntry) {
         self.bytes += entry.bytes();
         self.entries.push_back(entry);
     }
 
     pub fn record(&mut self, event: &Event) {
         match event {
-            Event::Waiting { report, .. } if self.rests_at(report) => return,
+            Event::Waiting { report, .. } if self.ends_waiting_as(report) => return,
             Event::Waiting { report, .. } => {
                 let questions = report.inputs.iter().map(|input| input.id.clone()).collect();
                 self.waits.swap(0, 1);
@@ -75,7 +78,7 @@ impl Log {
             _ => {}
         }
         let json = serde_json::to_vec(event).map(|json| Bytes::from(json.into_boxed_slice()));
-        self.push(json.map_or(Entry::Gap, Entry::Event));
+        self.push(json.map_or(LogEntry::Gap, LogEntry::Event));
     }
 
     /// Drops the oldest entries until the rest fit in `bytes`, but never the newest.
@@ -86,30 +89,31 @@ impl Log {
         }
     }
 
-    /// Whether the last thing heard is that the run waits just as `report` says.
-    pub fn rests_at(&self, report: &RunReport) -> bool {
+    /// Whether the last entry says that the run waits with the status and questions in `report`.
+    pub fn ends_waiting_as(&self, report: &RunReport) -> bool {
         let asked = report.inputs.iter().map(|input| &input.id);
-        self.rest().is_some_and(|wait| wait.status == report.status && asked.eq(&wait.questions))
+        self.final_wait()
+            .is_some_and(|wait| wait.status == report.status && asked.eq(&wait.questions))
     }
 
-    /// Whether the last thing heard is that nothing but `question` can move the run on.
-    pub fn rests_on(&self, question: &str) -> bool {
-        self.rest().is_some_and(|wait| wait.questions == [question])
+    /// Whether the last entry says that the run waits for `question` alone.
+    pub fn ends_waiting_for(&self, question: &str) -> bool {
+        self.final_wait().is_some_and(|wait| wait.questions == [question])
     }
 
-    /// Whether the last thing heard is the run's end, or a wait.
+    /// Whether the last entry is the run's end, or a wait.
     pub fn can_be_kept(&self) -> bool {
-        self.ended || self.rest().is_some()
+        self.ended || self.final_wait().is_some()
     }
 
-    /// The place after the wait for `question`, or else the end.
-    pub fn place_after(&self, question: &str) -> u64 {
+    /// The id of the entry after the wait for `question`, or else the next id to be written.
+    pub fn id_after(&self, question: &str) -> u64 {
         let mut waits = self.waits.iter().flatten();
         let wait = waits.find(|wait| wait.questions.iter().any(|asked| asked == question));
         wait.map_or(self.next_id(), |wait| wait.id + 1)
     }
 
-    fn rest(&self) -> Option<&Wait> {
+    fn final_wait(&self) -> Option<&Wait> {
         self.waits[0].as_ref().filter(|wait| wait.id + 1 == self.next_id())
     }
 
@@ -118,13 +122,13 @@ impl Log {
     }
 }
 
-/// A place in a log.
-pub struct Reader {
+/// A cursor in a log.
+pub struct LogReader {
     log: watch::Receiver<Log>,
     next: u64,
 }
 
-impl Reader {
+impl LogReader {
     pub fn new(log: watch::Receiver<Log>) -> Self {
         let next = log.borrow().start;
         Self { log, next }
@@ -135,13 +139,13 @@ impl Reader {
     }
 
     /// The next entry and its id, or `None` once there will be no more. It is safe to cancel.
-    pub async fn next(&mut self) -> Option<(u64, Entry)> {
+    pub async fn next(&mut self) -> Option<(u64, LogEntry)> {
         let wanted = self.next;
         let log = self.log.wait_for(|log| !log.open || log.next_id() != wanted).await.ok()?;
         if !(log.oldest..=log.next_id()).contains(&wanted) {
             self.next = log.oldest;
-            if log.entries.front() != Some(&Entry::Gap) {
-                return Some((log.oldest - 1, Entry::Gap));
+            if log.entries.front() != Some(&LogEntry::Gap) {
+                return Some((log.oldest - 1, LogEntry::Gap));
             }
         }
         let entry = log.entries.get(usize::try_from(self.next - log.oldest).ok()?)?.clone();
@@ -155,8 +159,8 @@ impl Reader {
 mod tests {
     use super::*;
 
-    fn event(text: &'static str) -> Entry {
-        Entry::Event(text.into())
+    fn event(text: &'static str) -> LogEntry {
+        LogEntry::Event(text.into())
     }
 
     fn log_of(texts: &[&'static str]) -> watch::Sender<Log> {
@@ -165,7 +169,7 @@ mod tests {
         watch::Sender::new(log)
     }
 
-    async fn rest_of(mut reader: Reader) -> Vec<Entry> {
+    async fn rest_of(mut reader: LogReader) -> Vec<LogEntry> {
         let mut entries = Vec::new();
         while let Some((_, entry)) = reader.next().await {
             entries.push(entry);
@@ -176,13 +180,13 @@ mod tests {
     #[tokio::test]
     async fn a_reader_that_falls_behind_what_is_kept_meets_one_gap() {
         let log = log_of(&["a", "b", "c", "d"]);
-        let mut reader = Reader::new(log.subscribe());
+        let mut reader = LogReader::new(log.subscribe());
         assert_eq!(reader.next().await.unwrap().1, event("a"));
-        log.send_modify(|log| log.trim(2 * (ENTRY_BYTES + 1)));
+        log.send_modify(|log| log.trim(2 * (ENTRY_OVERHEAD_BYTES + 1)));
 
         let (gap_id, gap) = reader.next().await.unwrap();
-        assert_eq!((gap, rest_of(reader).await), (Entry::Gap, vec![event("c"), event("d")]));
-        let mut resumed = Reader::new(log.subscribe());
+        assert_eq!((gap, rest_of(reader).await), (LogEntry::Gap, vec![event("c"), event("d")]));
+        let mut resumed = LogReader::new(log.subscribe());
         resumed.move_to(gap_id + 1);
         assert_eq!(rest_of(resumed).await, [event("c"), event("d")]);
     }
@@ -191,9 +195,9 @@ mod tests {
     async fn an_id_from_another_log_is_a_gap() {
         let log = log_of(&["a"]);
         for id in [0, u64::MAX] {
-            let mut reader = Reader::new(log.subscribe());
+            let mut reader = LogReader::new(log.subscribe());
             reader.move_to(id);
-            assert_eq!(rest_of(reader).await, [Entry::Gap, event("a")]);
+            assert_eq!(rest_of(reader).await, [LogEntry::Gap, event("a")]);
         }
     }
 
@@ -201,6 +205,6 @@ mod tests {
     async fn the_newest_entry_outlasts_any_trim() {
         let log = log_of(&["a", "b"]);
         log.send_modify(|log| log.trim(0));
-        assert_eq!(rest_of(Reader::new(log.subscribe())).await, [Entry::Gap, event("b")]);
+        assert_eq!(rest_of(LogReader::new(log.subscribe())).await, [LogEntry::Gap, event("b")]);
     }
 }

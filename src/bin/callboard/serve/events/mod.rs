@@ -7,6 +7,6 @@ mod hub;
 mod log;
 mod sse;
 
-pub use self::hub::{Attached, Hub, Since};
-pub use self::log::{Entry, Reader};
+pub use self::hub::{Attached, EventHub, Since};
+pub use self::log::{LogEntry, LogReader};
 pub use self::sse::{Substitute, stream};

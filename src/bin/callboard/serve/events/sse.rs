@@ -1,4 +1,4 @@
-//! A reader as a stream of server-sent events.
+//! Sends a run's log as server-sent events.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +11,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::log::{Entry, LAST_ID, Reader};
+use super::log::{LAST_ID, LogEntry, LogReader};
 use crate::serve::api::Journal;
-use crate::serve::call::{Call, Reply};
-use crate::serve::gate::Sender;
+use crate::serve::auth::Principal;
 use crate::serve::refusal::Refusal;
+use crate::serve::request::{ApiRequest, Reply};
 use crate::serve::server::Server;
 
 /// Keeps proxies from closing a quiet stream, and finds out when the reader has gone.
@@ -29,25 +29,25 @@ pub enum Substitute {
     Snapshot(Box<Journal>),
 }
 
-struct Follower {
+struct EventStream {
     server: Arc<Server>,
-    sender: Arc<Sender>,
+    principal: Arc<Principal>,
     run: String,
-    reader: Reader,
+    reader: LogReader,
 }
 
-/// Streams from the reader's place, or from after `Last-Event-ID`, to the run's end.
-pub fn stream(call: Call, run: String, mut reader: Reader) -> Reply {
-    match call.last_event_id()? {
+/// Streams from the reader's position, or from after `Last-Event-ID`, to the run's end.
+pub fn stream(request: ApiRequest, run: String, mut reader: LogReader) -> Reply {
+    match request.last_event_id()? {
         // This status is what makes a browser's `EventSource` stop reconnecting.
         Some(LAST_ID) => return Ok(HttpResponse::NoContent().finish()),
         Some(last) => reader.move_to(last.saturating_add(1)),
         None => {}
     }
     let location = format!("/v1/runs/{run}");
-    let follower = Follower { server: call.server, sender: call.sender, run, reader };
-    let frames = try_unfold(follower, async |mut follower| {
-        Ok::<_, Refusal>(follower.next_frame().await?.map(|frame| (frame, follower)))
+    let events = EventStream { server: request.server, principal: request.principal, run, reader };
+    let frames = try_unfold(events, async |mut events| {
+        Ok::<_, Refusal>(events.next_frame().await?.map(|frame| (frame, events)))
     });
     Ok(HttpResponse::Ok()
         .content_type("text/event-stream")
@@ -57,22 +57,22 @@ pub fn stream(call: Call, run: String, mut reader: Reader) -> Reply {
         .streaming(frames))
 }
 
-impl Follower {
+impl EventStream {
     async fn next_frame(&mut self) -> Result<Option<Bytes>, Refusal> {
         let Ok(next) = timeout(KEEP_ALIVE, self.reader.next()).await else {
             return Ok(Some(Bytes::from_static(b":\n\n")));
         };
         let Some((id, entry)) = next else { return Ok(None) };
         let json = match entry {
-            Entry::Event(json) => json,
-            Entry::Gap => self.snapshot().await?,
+            LogEntry::Event(json) => json,
+            LogEntry::Gap => self.snapshot().await?,
         };
         Ok(Some([format!("id: {id}\ndata: ").as_bytes(), &json, b"\n\n"].concat().into()))
     }
 
     async fn snapshot(&self) -> Result<Bytes, Refusal> {
         let run = self.server.runtime.record(&self.run).await?;
-        let journal = Journal::of(run, &self.server.runtime, &self.sender).await?;
+        let journal = Journal::of(run, &self.server.runtime, &self.principal).await?;
         let json = serde_json::to_vec(&Substitute::Snapshot(Box::new(journal)));
         json.map(Bytes::from).map_err(Refusal::unavailable)
     }

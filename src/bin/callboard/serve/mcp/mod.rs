@@ -17,15 +17,16 @@ use rmcp::transport::streamable_http_server::session::local::LocalSessionManager
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 
 pub use self::tools::OWN_TOOLS;
-use self::tools::{Asker, Tools};
-use super::call::{Call, Reply};
+use self::tools::{RequestScope, Tools};
 use super::refusal::Refusal;
+use super::request::{ApiRequest, Reply};
 
 const SESSION_ID: &str = "mcp-session-id";
-/// A session holds a conversation, so it ends not with time, but when this many were used since.
-const MOST_SESSIONS: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
-/// How long a client whose stream broke can still fetch the reply. The official SDKs come back
-/// within 3 s, and rmcp goes through all that a session keeps on each of its messages.
+/// The most sessions that are kept. A session holds a conversation, so it has no timeout: the least
+/// recently used one is closed instead.
+const MAX_SESSIONS: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
+/// How long a client whose stream broke can still fetch the reply. The official SDKs reconnect
+/// within 3 s. It is no longer because rmcp scans a session's kept replies on each of its messages.
 const REPLY_KEPT: Duration = Duration::from_secs(5);
 
 pub struct Endpoint {
@@ -45,18 +46,13 @@ impl Endpoint {
         sessions.session_config.sse_retry = None;
         sessions.session_config.completed_cache_ttl = REPLY_KEPT;
         let sessions = Arc::new(sessions);
-        // The gate has checked the host, with the same rule as for every other route.
+        // The authorizer has checked the host, with the same rule as for every other route.
         let config = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()
             .with_sse_retry(None)
             .with_max_request_body_bytes(max_body_bytes);
         let service = StreamableHttpService::new(Tools::new, sessions.clone(), config);
-        Self {
-            service,
-            sessions,
-            owners: Mutex::new(LruCache::new(MOST_SESSIONS)),
-            prompt_workflow,
-        }
+        Self { service, sessions, owners: Mutex::new(LruCache::new(MAX_SESSIONS)), prompt_workflow }
     }
 
     async fn admit_session(&self, id: String, owner: String) {
@@ -69,23 +65,23 @@ impl Endpoint {
     }
 }
 
-pub async fn relay(mut call: Call) -> Reply {
-    let body = call.bytes().await?;
-    let session = call.header(SESSION_ID)?;
-    let endpoint = &call.server.mcp;
-    let owner = call.sender.tag();
+pub async fn relay(mut request: ApiRequest) -> Reply {
+    let body = request.bytes().await?;
+    let session = request.header(SESSION_ID)?;
+    let endpoint = &request.server.mcp;
+    let owner = request.principal.tag();
     if session.is_some_and(|id| endpoint.owners.lock().get(id) != Some(&owner)) {
         return Err(Refusal::not_found("there is no such MCP session"));
     }
-    let server = call.server.clone();
-    let sender = call.sender.clone();
-    let asker = Asker { server, sender };
-    let request = translate(&call.request, asker, body).map_err(Refusal::bad_request)?;
-    let (head, body) = endpoint.service.handle(request).await.into_parts();
+    let server = request.server.clone();
+    let principal = request.principal.clone();
+    let scope = RequestScope { server, principal };
+    let translated = translate(&request.http, scope, body).map_err(Refusal::bad_request)?;
+    let (head, body) = endpoint.service.handle(translated).await.into_parts();
 
     match (session, head.headers.get(SESSION_ID).and_then(|id| id.to_str().ok())) {
         (None, Some(opened)) => endpoint.admit_session(opened.into(), owner).await,
-        (Some(ended), _) if call.request.method() == "DELETE" && head.status.is_success() => {
+        (Some(ended), _) if request.http.method() == "DELETE" && head.status.is_success() => {
             endpoint.owners.lock().pop(ended);
             // rmcp says 202, which the Python SDK takes for a failure.
             return Ok(HttpResponse::NoContent().finish());
@@ -100,15 +96,15 @@ pub async fn relay(mut call: Call) -> Reply {
     Ok(response.streaming(body.into_data_stream()))
 }
 
-/// The two libraries are built on different versions of the `http` crate.
+/// Converts an actix-web request for rmcp. The two use different versions of the `http` crate.
 fn translate(
     request: &HttpRequest,
-    asker: Asker,
+    scope: RequestScope,
     body: Bytes,
 ) -> http::Result<http::Request<Full<Bytes>>> {
     let head = http::Request::builder().method(request.method().as_str()).uri(request.path());
     let headers = request.headers().iter().filter(|(name, _)| *name != "authorization");
     let head =
         headers.fold(head, |head, (name, value)| head.header(name.as_str(), value.as_bytes()));
-    head.extension(asker).body(Full::new(body))
+    head.extension(scope).body(Full::new(body))
 }

@@ -15,13 +15,13 @@ use rmcp::{ErrorData, ServerHandler};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::follow::transcript::{Voice, voices};
+use crate::follow::transcript::{TextRole, text_roles};
 use crate::format;
-use crate::serve::events::{Attached, Entry, Reader};
-use crate::serve::gate::Sender;
+use crate::serve::auth::Principal;
+use crate::serve::events::{Attached, LogEntry, LogReader};
 use crate::serve::operator_key::random_token;
 use crate::serve::refusal::Refusal;
-use crate::serve::server::{Order, Server};
+use crate::serve::server::{Server, StartRequest};
 
 const SEND_PROMPT: &str = "sendPrompt";
 const GET_STATUS: &str = "getStatus";
@@ -29,11 +29,11 @@ pub const OWN_TOOLS: [&str; 2] = [SEND_PROMPT, GET_STATUS];
 
 type Context = RequestContext<RoleServer>;
 
-/// Travels with each request through rmcp.
+/// The server and the authenticated sender, passed through rmcp as an extension of each request.
 #[derive(Clone)]
-pub struct Asker {
+pub struct RequestScope {
     pub server: Arc<Server>,
-    pub sender: Arc<Sender>,
+    pub principal: Arc<Principal>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -45,10 +45,10 @@ struct Prompt {
     session_id: Option<String>,
 }
 
-/// As much of an event as progress needs.
+/// The parts of a run's event that progress notifications need.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
-enum Heard {
+enum ProgressEvent {
     Text {
         node_id: String,
         text: String,
@@ -70,18 +70,18 @@ impl Tools {
 
     async fn send_prompt(
         &self,
-        asker: &Asker,
+        scope: &RequestScope,
         arguments: Value,
         context: &Context,
     ) -> Result<CallToolResult, Refusal> {
         let Prompt { prompt, session_id } =
             serde_json::from_value(arguments).map_err(Refusal::unfit)?;
-        let id = asker.server.mcp.prompt_workflow.as_ref().ok_or_else(|| {
+        let id = scope.server.mcp.prompt_workflow.as_ref().ok_or_else(|| {
             Refusal::unfit("several workflows are served, and --prompt-workflow names none")
         })?;
         let conversation = session_id.as_ref().unwrap_or(&self.conversation);
         let input = json!({ "message": prompt, "sessionId": conversation });
-        asker.run(asker.server.workflow(id)?, input, context).await
+        scope.run(scope.server.workflow(id)?, input, context).await
     }
 }
 
@@ -108,7 +108,7 @@ impl ServerHandler for Tools {
             Tool::new(GET_STATUS, "Tells whether the server takes work", any_object.clone())
                 .with_annotations(ToolAnnotations::new().read_only(true)),
         ];
-        let workflows = Asker::of(&context)?.server.workflows.iter().map(of_workflow);
+        let workflows = RequestScope::of(&context)?.server.workflows.iter().map(of_workflow);
         Ok(ListToolsResult::with_all_items(workflows.chain(own).collect()))
     }
 
@@ -117,13 +117,13 @@ impl ServerHandler for Tools {
         call: CallToolRequestParams,
         context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
-        let asker = Asker::of(&context)?;
+        let scope = RequestScope::of(&context)?;
         let arguments = call.arguments.unwrap_or_default().into();
         let outcome = match &*call.name {
-            GET_STATUS => Ok(CallToolResult::structured(status(&asker.server))),
-            SEND_PROMPT => self.send_prompt(asker, arguments, &context).await,
-            id => match asker.server.workflow(id) {
-                Ok(workflow) => asker.run(workflow, arguments, &context).await,
+            GET_STATUS => Ok(CallToolResult::structured(status(&scope.server))),
+            SEND_PROMPT => self.send_prompt(scope, arguments, &context).await,
+            id => match scope.server.workflow(id) {
+                Ok(workflow) => scope.run(workflow, arguments, &context).await,
                 Err(unknown) => return Err(ErrorData::invalid_params(unknown.to_string(), None)),
             },
         };
@@ -132,7 +132,7 @@ impl ServerHandler for Tools {
     }
 }
 
-impl Asker {
+impl RequestScope {
     fn of(context: &Context) -> Result<&Self, ErrorData> {
         let head = context.extensions.get::<http::request::Parts>();
         head.and_then(|head| head.extensions.get())
@@ -145,17 +145,18 @@ impl Asker {
         input: Value,
         context: &Context,
     ) -> Result<CallToolResult, Refusal> {
-        let voices = voices(&workflow);
+        let text_roles = text_roles(&workflow);
         let listen = context.meta.get_progress_token().map_or(Listen::Events, |_| Listen::Stream);
-        let order = Order { workflow, input: input.into(), idempotency_key: None, listen };
-        let Attached { id, reader, settled } = self.server.start(&self.sender, order).await?;
-        let heard_out = async {
-            send_progress(reader, &voices, context).await;
-            settled.report().await
+        let start = StartRequest { workflow, input: input.into(), idempotency_key: None, listen };
+        let Attached { id, reader, pending_report } =
+            self.server.start(&self.principal, start).await?;
+        let finished = async {
+            send_progress(reader, &text_roles, context).await;
+            pending_report.report().await
         };
         // A client with no session cancels by hanging up.
         let report = tokio::select! {
-            report = heard_out => report?,
+            report = finished => report?,
             () = context.ct.cancelled() => self.server.runtime.cancel(&id).await?,
         };
         Ok(result_of(&report))
@@ -171,19 +172,25 @@ fn status(server: &Server) -> Value {
     })
 }
 
-async fn send_progress(mut reader: Reader, voices: &HashMap<String, Voice>, context: &Context) {
+async fn send_progress(
+    mut reader: LogReader,
+    text_roles: &HashMap<String, TextRole>,
+    context: &Context,
+) {
     let Some(token) = context.meta.get_progress_token() else { return };
     let mut pieces = 0.0;
-    while let Some((_, Entry::Event(json))) = reader.next().await {
+    while let Some((_, LogEntry::Event(json))) = reader.next().await {
         match serde_json::from_slice(&json) {
-            Ok(Heard::Text { node_id, text }) if voices.get(&node_id) != Some(&Voice::Aside) => {
+            Ok(ProgressEvent::Text { node_id, text })
+                if text_roles.get(&node_id) != Some(&TextRole::Intermediate) =>
+            {
                 pieces += 1.0;
                 let progress = ProgressNotificationParam::new(token.clone(), pieces);
                 if context.peer.notify_progress(progress.with_message(text)).await.is_err() {
                     return;
                 }
             }
-            Ok(Heard::Waiting) => return,
+            Ok(ProgressEvent::Waiting) => return,
             _ => {}
         }
     }

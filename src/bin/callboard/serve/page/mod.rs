@@ -3,8 +3,8 @@
 use actix_web::HttpResponse;
 use actix_web::http::header;
 
-use super::call::{Call, Reply};
 use super::refusal::Refusal;
+use super::request::{ApiRequest, Reply};
 
 /// Nothing loads from elsewhere, nothing inline runs, and no string can be assigned as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -23,12 +23,12 @@ const ASSETS: &[(&str, &str, &str)] = &[
     ("run.js", SCRIPT, include_str!("run.js")),
 ];
 
-pub async fn index(_: Call) -> Reply {
+pub async fn index(_: ApiRequest) -> Reply {
     Ok(file("text/html; charset=utf-8", include_str!("index.html")))
 }
 
-pub async fn asset(call: Call) -> Reply {
-    let wanted = call.id();
+pub async fn asset(request: ApiRequest) -> Reply {
+    let wanted = request.id();
     let found = ASSETS.iter().find(|(name, ..)| *name == wanted);
     let (_, media_type, text) = found.ok_or_else(|| Refusal::not_found("there is no such file"))?;
     Ok(file(media_type, text))

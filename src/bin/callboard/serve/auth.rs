@@ -1,4 +1,4 @@
-//! Who may ask for what: hosts, origins, keys and roles.
+//! Authentication and authorisation: hosts, origins, keys and roles.
 
 use std::sync::Arc;
 
@@ -15,25 +15,25 @@ use super::refusal::Refusal;
 /// Begins the tag of every run that a server starts. The key's name follows.
 const TAG_PREFIX: &str = "serve:";
 
-/// What a route asks of a request.
+/// Who may use a route.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     Public,
-    /// Any key, or none while `server.keys` is empty.
+    /// Any key. While `server.keys` is empty, no key is needed.
     Start,
     AnyKey,
     Operator,
 }
 
-/// Whoever sent a request.
-pub struct Sender {
+/// The authenticated sender of a request.
+pub struct Principal {
     name: String,
     /// `None` without a key.
     role: Option<KeyRole>,
     max_risk: Risk,
 }
 
-impl Sender {
+impl Principal {
     pub fn new(name: &str, role: KeyRole, max_risk: Risk) -> Self {
         Self { name: name.into(), role: Some(role), max_risk }
     }
@@ -42,7 +42,7 @@ impl Sender {
         self.role == Some(KeyRole::Operator)
     }
 
-    /// Marks the runs that this sender starts.
+    /// Marks the runs that this principal starts.
     pub fn tag(&self) -> String {
         format!("{TAG_PREFIX}{}", self.name)
     }
@@ -61,36 +61,36 @@ pub fn was_started_by_a_server(run: &RunRecord) -> bool {
     run.tag.as_ref().is_some_and(|tag| tag.starts_with(TAG_PREFIX))
 }
 
-pub struct Gate {
+pub struct Authorizer {
     settings: ServerSettings,
     /// Only digests are kept, so that comparing takes the same time whatever a key's length.
-    keys: Vec<([u8; 32], Arc<Sender>)>,
-    keyless: Arc<Sender>,
+    keys: Vec<([u8; 32], Arc<Principal>)>,
+    keyless: Arc<Principal>,
 }
 
-impl Gate {
+impl Authorizer {
     pub fn new(settings: ServerSettings) -> Self {
-        let keyless = Arc::new(Sender { name: String::new(), role: None, max_risk: Risk::Low });
+        let keyless = Arc::new(Principal { name: String::new(), role: None, max_risk: Risk::Low });
         Self { settings, keys: Vec::new(), keyless }
     }
 
-    pub fn add_key(&mut self, key: &Secret, sender: Sender) -> Result<(), ServeError> {
+    pub fn add_key(&mut self, key: &Secret, principal: Principal) -> Result<(), ServeError> {
         let key = key.expose();
         if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(ServeError::UnusableKey(sender.name));
+            return Err(ServeError::UnusableKey(principal.name));
         }
         if let Some(other) = self.owner_of(key) {
-            return Err(ServeError::SharedKey(other.name.clone(), sender.name));
+            return Err(ServeError::SharedKey(other.name.clone(), principal.name));
         }
-        self.keys.push((Sha256::digest(key).into(), Arc::new(sender)));
+        self.keys.push((Sha256::digest(key).into(), Arc::new(principal)));
         Ok(())
     }
 
-    pub fn admit(&self, headers: &HeaderMap, access: Access) -> Result<Arc<Sender>, Refusal> {
-        let host = self.known_site(headers.get(header::HOST), "Host", "http://")?;
-        let origin = self.known_site(headers.get(header::ORIGIN), "Origin", "")?;
+    pub fn admit(&self, headers: &HeaderMap, access: Access) -> Result<Arc<Principal>, Refusal> {
+        let host = self.allowed_url(headers.get(header::HOST), "Host", "http://")?;
+        let origin = self.allowed_url(headers.get(header::ORIGIN), "Origin", "")?;
         let unauthorized = |why| Refusal::new(StatusCode::UNAUTHORIZED, why);
-        let sender = match (access, headers.get(header::AUTHORIZATION)) {
+        let principal = match (access, headers.get(header::AUTHORIZATION)) {
             (Access::Public, _) => &self.keyless,
             (_, Some(given)) => bearer_token(given)
                 .and_then(|key| self.owner_of(key))
@@ -101,19 +101,19 @@ impl Gate {
             }
             (_, None) => return Err(unauthorized("this needs a key: Authorization: Bearer KEY")),
         };
-        if access == Access::Operator && !sender.is_operator() {
+        if access == Access::Operator && !principal.is_operator() {
             return Err(Refusal::forbidden("this needs an operator's key"));
         }
-        Ok(sender.clone())
+        Ok(principal.clone())
     }
 
-    fn owner_of(&self, key: &str) -> Option<&Arc<Sender>> {
+    fn owner_of(&self, key: &str) -> Option<&Arc<Principal>> {
         let digest: [u8; 32] = Sha256::digest(key).into();
         let matching = self.keys.iter().filter(|(known, _)| known.ct_eq(&digest).into());
-        matching.fold(None, |_, (_, sender)| Some(sender))
+        matching.fold(None, |_, (_, principal)| Some(principal))
     }
 
-    fn known_site(
+    fn allowed_url(
         &self,
         value: Option<&HeaderValue>,
         name: &str,
@@ -129,7 +129,8 @@ impl Gate {
         })
     }
 
-    /// A page on another local port is another origin, and a browser lets it post here unasked.
+    /// Refuses a request without a key from another origin. A browser lets any page post here,
+    /// including one on another local port.
     fn check_own_page(&self, host: Option<Url>, origin: Option<Url>) -> Result<(), Refusal> {
         let port = host.and_then(|host| host.port_or_known_default());
         let is_other =

@@ -1,4 +1,4 @@
-//! A request that has passed the gate, and the ways to read it.
+//! A request that has been authorised, and the ways to read it.
 
 use std::sync::{Arc, LazyLock};
 
@@ -10,36 +10,37 @@ use percent_encoding::percent_decode_str;
 use regex::bytes::Regex;
 use serde::de::DeserializeOwned;
 
-use super::gate::Sender;
+use super::auth::Principal;
 use super::refusal::Refusal;
 use super::server::Server;
 
 pub type Reply = Result<HttpResponse, Refusal>;
 
-/// Under this key, however it is escaped, `serde_json` parses a string as JSON again, and starts
-/// its count of the depth anew.
+/// Matches `serde_json`'s private `RawValue` key, however it is escaped. The parser reads the
+/// string under that key as JSON again with a fresh depth count, which would bypass its depth
+/// limit.
 static RESERVED_KEY: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
     let spell = |c: char| format!(r"(?:\x{0:02x}|\\u00(?i:{0:02x}))", u32::from(c));
     let key = String::from_iter("$serde_json::private::RawValue".chars().map(spell));
     Regex::new(&format!(r#""{key}"\s*:"#))
 });
 
-pub struct Call {
+pub struct ApiRequest {
     pub server: Arc<Server>,
-    pub sender: Arc<Sender>,
-    pub request: HttpRequest,
+    pub principal: Arc<Principal>,
+    pub http: HttpRequest,
     pub payload: Option<web::Payload>,
 }
 
-impl Call {
+impl ApiRequest {
     /// The `{id}` in the route's path.
     pub fn id(&self) -> String {
-        let id = self.request.match_info().query("id");
+        let id = self.http.match_info().query("id");
         percent_decode_str(id).decode_utf8_lossy().into_owned()
     }
 
     pub fn header(&self, name: &str) -> Result<Option<&str>, Refusal> {
-        let value = self.request.headers().get(name).map(|value| value.to_str()).transpose();
+        let value = self.http.headers().get(name).map(|value| value.to_str()).transpose();
         value.map_err(|_| Refusal::bad_request(format!("{name} must be ASCII text")))
     }
 
@@ -49,12 +50,12 @@ impl Call {
     }
 
     pub fn wants_events(&self) -> bool {
-        let accepted = self.request.headers().get_all(header::ACCEPT);
+        let accepted = self.http.headers().get_all(header::ACCEPT);
         accepted.filter_map(|value| value.to_str().ok()).any(|v| v.contains("text/event-stream"))
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
-        let query = web::Query::from_query(self.request.query_string());
+        let query = web::Query::from_query(self.http.query_string());
         query.map(web::Query::into_inner).map_err(Refusal::bad_request)
     }
 
@@ -91,6 +92,10 @@ impl Call {
     /// The run in the path. Someone else's run looks just like one that does not exist.
     pub async fn run(&self) -> Result<RunRecord, Refusal> {
         let run = self.server.runtime.record(&self.id()).await?;
-        if self.sender.may_see(&run) { Ok(run) } else { Err(Error::UnknownRun(self.id()).into()) }
+        if self.principal.may_see(&run) {
+            Ok(run)
+        } else {
+            Err(Error::UnknownRun(self.id()).into())
+        }
     }
 }
