@@ -14,13 +14,17 @@ use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{self, OpenptFlags};
 use tempfile::TempDir;
 
-use crate::support::eventually;
+use crate::support::{TestStore, eventually};
 
-pub struct Project(TempDir);
+pub struct Project {
+    folder: TempDir,
+    pub store: TestStore,
+}
 
 impl Project {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        let folder = TempDir::new().unwrap();
+        Self { store: TestStore::of_project(folder.path()), folder }
     }
 
     /// With `workflow` as `flow.json`.
@@ -31,7 +35,7 @@ impl Project {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -56,8 +60,9 @@ impl Project {
     }
 
     fn prepare(&self, mut command: Command, line: &str) -> Command {
-        command.args(line.split_whitespace()).current_dir(self.0.path());
+        command.args(line.split_whitespace()).current_dir(self.folder.path());
         command.env_clear().env("USER", "ada").env("PATH", std::env::var_os("PATH").unwrap());
+        command.envs(self.store.variable());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

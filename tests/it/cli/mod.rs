@@ -2,7 +2,7 @@
 
 mod batches;
 mod files;
-mod harness;
+pub mod harness;
 mod limits;
 mod mcp;
 mod questions;

@@ -1,4 +1,4 @@
-//! Store files that earlier versions wrote. `tests/stores/README.md` says how one is made.
+//! Stores that earlier versions wrote. `tests/stores/README.md` says how one is made.
 
 use callboard::RunFilter;
 
@@ -6,17 +6,26 @@ use super::*;
 
 fn newest_format() -> u32 {
     let site = Site::new();
-    drop(Store::sqlite(site.file()).unwrap());
-    site.sql("").query_row("PRAGMA user_version", [], |row| row.get(0)).unwrap()
+    let store = TestStore::postgres_or_sqlite(site.file());
+    drop(store.open());
+    match &store {
+        TestStore::Postgres(database) => {
+            database.execute("SELECT number FROM version")[0].parse().unwrap()
+        }
+        _ => site.sql("").query_row("PRAGMA user_version", [], |row| row.get(0)).unwrap(),
+    }
 }
 
 #[tokio::test]
 async fn a_file_of_every_format_is_listed_and_its_waiting_runs_go_on() {
     for format in 1..=newest_format() {
         let site = Site::new();
-        let fixture = format!("{}/tests/stores/format-{format}.db", env!("CARGO_MANIFEST_DIR"));
-        std::fs::copy(fixture, site.file()).unwrap();
-        let runtime = site.runtime_with("store.retention=100years");
+        let store = TestStore::postgres_or_sqlite(site.file());
+        store.load(&format!("format-{format}"));
+        let mut settings = Settings::default();
+        settings.set_text("store.retention=100years").unwrap();
+        let builder = Runtime::builder().store(store.open()).settings(settings);
+        let runtime = builder.resume_unfinished(false).start().unwrap();
 
         let records = runtime.runs(RunFilter::default()).await.unwrap();
         let [machine, refund, hello] = records.as_slice() else { panic!("{records:?}") };

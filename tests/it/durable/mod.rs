@@ -7,6 +7,8 @@ mod fixtures;
 mod keeping;
 #[cfg(all(unix, feature = "cli"))]
 mod kills;
+#[cfg(all(unix, feature = "server"))]
+mod released;
 mod resuming;
 mod sharing;
 mod soak;

@@ -3,7 +3,7 @@
 mod access;
 mod api;
 mod events;
-mod harness;
+pub mod harness;
 mod leaks;
 mod lifecycle;
 mod mcp;

@@ -2,6 +2,8 @@
 
 mod llm_server;
 mod model;
+mod postgres;
+mod store;
 mod tools;
 
 use std::time::Duration;
@@ -10,6 +12,7 @@ use callboard::{Responder, Runtime, Value, Workflow};
 
 pub use self::llm_server::LlmServer;
 pub use self::model::{MockModel, ModelReply};
+pub use self::store::TestStore;
 pub use self::tools::ToolServer;
 
 /// Long enough for the busiest machine. Only a test that fails ever waits this long.

@@ -1,0 +1,16 @@
+workflowId: careful
+nodes:
+  - nodeId: agent
+    type: AGENT
+    config:
+      provider: openai
+      model: m
+      baseUrl: ${env.MODEL_URL}
+      prompt: ${payload.message}
+      memory: { sessionId: "${payload.sessionId}" }
+      servers:
+        shop:
+          url: ${env.SHOP_URL}
+          requireApproval: [refund]
+          # Deadlines are absolute, so this one is 31 years away.
+          approvalTimeoutSeconds: 1000000000
