@@ -6,7 +6,7 @@ use crate::policy::input::AnswerError;
 use crate::store::StoreError;
 use crate::workflow::Fault;
 
-/// Something the runtime could not do. A run that fails is no error: see its report.
+/// Something the runtime could not do. A run that fails is not an `Error`: its report says so.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -20,7 +20,7 @@ pub enum Error {
     #[error(transparent)]
     Answer(#[from] AnswerError),
     /// The workflow of this id needs [`Runtime::prepare`](crate::Runtime::prepare) first.
-    #[error("{}", super::workflow::unprepared(.0))]
+    #[error("{}", unprepared(.0))]
     Unprepared(String),
     /// No run has this id.
     #[error("there is no run '{0}'")]
@@ -34,6 +34,13 @@ pub enum Error {
     /// The runtime has shut down.
     #[error("the runtime has shut down")]
     ShutDown,
+}
+
+pub(crate) fn unprepared(workflow: &str) -> String {
+    format!(
+        "workflow '{workflow}' holds a key or a custom node, which no store can keep: give it to \
+         Runtime::prepare at start-up, so that its runs can be resumed"
+    )
 }
 
 /// Every mistake found in a workflow, node or script. It prints one to a line.

@@ -92,7 +92,7 @@ impl Failure {
         Self::of(FailureKind::Interrupted, "the runtime has shut down")
     }
 
-    pub(crate) fn strayed() -> Self {
+    pub(crate) fn replay_diverged() -> Self {
         let why = "the run takes another way here than its journal did, as when a variable or a secret differs";
         Self::of(FailureKind::Interrupted, why)
     }

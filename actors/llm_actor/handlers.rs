@@ -4,86 +4,140 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use actix::dev::{MessageResponse, OneshotSender};
-use actix::{Context, Handler, Message};
+use actix::{Context, Handler, Message, MessageResult};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::sync::Semaphore;
 
 use super::arguments::texts_of;
 use super::{
-    Action, ActionResult, GetStatus, Home, Line, ListTools, Listener, LlmActor, Prompt, Query,
-    SetToken, SetTool, SetUrl, Setup,
+    Action, ActionResult, GetStatus, Home, Inspect, Inspection, ListTools, LlmActor, LlmConnection,
+    MachineAction, OutputListener, Prompt, Query, SetToken, SetTool, SetUrl,
 };
-use crate::actors::node::panic_text;
-use crate::actors::run::Names;
-use crate::actors::supervisor::Reset;
-use crate::expr::SecretRef;
+use crate::actors::effects::{Reset, panic_text};
+use crate::expr::{SecretRef, UrlText};
 use crate::failure::Failure;
 use crate::suggest::did_you_mean;
 use crate::workflow::machine::LLM_ACTIONS;
 
-/// An answer that is ready, or the call that will give one.
-pub struct Response(Result<Call, ActionResult>);
+/// How the actor answers a message.
+pub struct Response(Answer);
 
-struct Call {
+enum Answer {
+    Ready(Result<String, Failure>),
+    AfterCall(Box<ServerCall>),
+}
+
+/// A call with all that it needs, so that the actor can go on to its next message.
+struct ServerCall {
     home: Home,
-    line: Line,
+    connection: LlmConnection,
     query: Query,
     step_id: Option<String>,
-    listener: Option<Arc<Listener>>,
+    listener: Option<OutputListener>,
     permits: Arc<Semaphore>,
 }
 
-impl Call {
-    async fn make(&self) -> Result<String, Failure> {
+impl ServerCall {
+    async fn send(&self) -> Result<String, Failure> {
         let _permit = self.permits.acquire().await;
-        let services = &self.home.services;
-        let token = self.line.token(&services.shared.secrets)?;
-        let admitted = self.line.admit(&self.query, token, services, &Names::default())?;
+        let connections = &self.home.thread.connections;
+        let call = self.connection.prepare(&self.query, connections, &self.home.names)?;
         let listener = self.listener.as_deref().filter(|_| self.query.is_prompt());
-        admitted.send(self.step_id.as_deref(), listener.map(|hear| hear as _)).await
+        call.send(self.step_id.as_deref(), listener.map(|hear| hear as _)).await
     }
 
-    async fn answer(self, mut reply: Option<OneshotSender<ActionResult>>) {
-        let shared = self.home.runtime.shared();
+    async fn answer<R: ActionReply>(self: Box<Self>, mut reply: Option<OneshotSender<R>>) {
+        let thread = &self.home.thread;
         let panicked = |panic: Box<_>| {
             Err(Failure::new(format_args!("the listener panicked: {}", panic_text(&*panic))))
         };
         let outcome = tokio::select! {
             biased;
             Some(()) = OptionFuture::from(reply.as_mut().map(OneshotSender::closed)) => return,
-            () = shared.closing.raised() => Err(Failure::shut_down()),
-            made = AssertUnwindSafe(self.make()).catch_unwind() => made.unwrap_or_else(panicked),
+            () = thread.shutdown.requested.cancelled() => Err(Failure::shut_down()),
+            sent = AssertUnwindSafe(self.send()).catch_unwind() => sent.unwrap_or_else(panicked),
         };
-        ActionResult::from(outcome.map_err(|failure| failure.redacted(&shared.secrets)))
-            .deliver(reply);
+        let secrets = &thread.connections.config.secrets;
+        R::deliver(outcome.map_err(|failure| failure.redacted(secrets)), reply);
+    }
+}
+
+/// The type that a message is answered with.
+pub trait ActionReply: Sized + 'static {
+    fn deliver(outcome: Result<String, Failure>, reply: Option<OneshotSender<Self>>);
+}
+
+impl ActionReply for ActionResult {
+    fn deliver(outcome: Result<String, Failure>, reply: Option<OneshotSender<Self>>) {
+        Self::from(outcome).deliver(reply);
+    }
+}
+
+/// A state machine needs the failure's kind, to know whether the prompt may have been carried out.
+impl ActionReply for Result<String, Failure> {
+    fn deliver(outcome: Self, reply: Option<OneshotSender<Self>>) {
+        reply.map(|reply| reply.send(outcome));
     }
 }
 
 /// Unlike a `ResponseFuture`, this sees the reply channel, and so knows when its caller gives up.
-impl<M: Message<Result = ActionResult>> MessageResponse<LlmActor, M> for Response {
-    fn handle(self, _: &mut Context<LlmActor>, reply: Option<OneshotSender<ActionResult>>) {
+impl<M: Message<Result: ActionReply>> MessageResponse<LlmActor, M> for Response {
+    fn handle(self, _: &mut Context<LlmActor>, reply: Option<OneshotSender<M::Result>>) {
         match self.0 {
-            Ok(call) => {
-                let counted = call.home.runtime.shared().work.enter();
-                actix_rt::spawn(call.answer(reply).map(|()| drop(counted)));
+            Answer::Ready(outcome) => M::Result::deliver(outcome, reply),
+            Answer::AfterCall(call) => {
+                let work = call.home.thread.shutdown.work.clone();
+                actix_rt::spawn(work.track_future(call.answer(reply)));
             }
-            Err(ready) => ready.deliver(reply),
         }
     }
 }
 
 impl LlmActor {
-    fn ask(&mut self, query: Result<Query, Failure>, step_id: Option<String>) -> Response {
-        let home = self.home().map_err(Failure::new);
-        let Setup { line, listener, permits } = &self.setup;
+    /// Carries out an action, whoever sent it.
+    fn perform(&mut self, sent: MachineAction) -> Response {
+        let MachineAction { action, url_origin, listener } = sent;
+        let connection = &mut self.setup.connection;
+        Response(Answer::Ready(match action.name.as_str() {
+            "setUrl" => connection.set_url(UrlText { text: action.text().into(), ..url_origin }),
+            "setToken" => SecretRef::parse(&action.text())
+                .map(|token| connection.set_token(token))
+                .map_err(Failure::invalid),
+            "setTool" => connection.set_tool(&texts_of(&action.arguments)),
+            _ => return self.call_server(query_of(&action), action.step_id, listener),
+        }))
+    }
+
+    fn call_server(
+        &mut self,
+        query: Result<Query, Failure>,
+        step_id: Option<String>,
+        listener: Option<OutputListener>,
+    ) -> Response {
         let call = query.and_then(|query| {
-            let line = line.clone();
-            let listener = listener.clone();
-            let permits = permits.clone();
-            Ok(Call { home: home?, line, query, step_id, listener, permits })
+            Ok(Box::new(ServerCall {
+                home: self.home()?,
+                connection: self.setup.connection.clone(),
+                query,
+                step_id,
+                listener: listener.or_else(|| self.setup.listener.clone()),
+                permits: self.setup.permits.clone(),
+            }))
         });
-        Response(call.map_err(ActionResult::failed))
+        Response(call.map_or_else(|failure| Answer::Ready(Err(failure)), Answer::AfterCall))
+    }
+}
+
+fn query_of(action: &Action) -> Result<Query, Failure> {
+    match action.name.as_str() {
+        "prompt" => Query::prompt(action.text().into()),
+        "status" => Ok(Query::Status),
+        "listTools" => Ok(Query::ListTools),
+        name => Err(Failure::invalid(format_args!(
+            "Unknown action: {name}{}",
+            did_you_mean(name, LLM_ACTIONS)
+        ))),
     }
 }
 
@@ -91,22 +145,36 @@ impl Handler<Action> for LlmActor {
     type Result = Response;
 
     fn handle(&mut self, action: Action, _: &mut Context<Self>) -> Response {
-        let line = &mut self.setup.line;
-        let done = match action.name.as_str() {
-            "prompt" => return self.ask(Query::prompt(action.text().into()), action.step_id),
-            "status" => return self.ask(Ok(Query::Status), action.step_id),
-            "listTools" => return self.ask(Ok(Query::ListTools), None),
-            "setUrl" => line.set_url(action.text().to_string().into()),
-            "setToken" => SecretRef::parse(&action.text())
-                .map(|token| line.set_token(token))
-                .map_err(Failure::invalid),
-            "setTool" => line.set_tool(&texts_of(&action.arguments)),
-            name => Err(Failure::invalid(format_args!(
-                "Unknown action: {name}{}",
-                did_you_mean(name, LLM_ACTIONS)
-            ))),
-        };
-        Response(Err(done.into()))
+        self.perform(action.into())
+    }
+}
+
+impl Handler<MachineAction> for LlmActor {
+    type Result = Response;
+
+    fn handle(&mut self, action: MachineAction, _: &mut Context<Self>) -> Response {
+        self.perform(action)
+    }
+}
+
+impl Handler<Inspect> for LlmActor {
+    type Result = MessageResult<Inspect>;
+
+    fn handle(&mut self, Inspect(action): Inspect, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(query_of(&action).and_then(|query| {
+            let Home { thread, names, .. } = self.home()?;
+            let config = &thread.connections.config;
+            let connection = &self.setup.connection;
+            Ok(Inspection {
+                call: connection
+                    .tool_call(&query)
+                    .map(|(tool, arguments)| (tool.into(), arguments)),
+                token: connection.token(&config.secrets).map(drop),
+                guards: connection.guarded_call(&query, &config.settings).map(drop),
+                egress: connection.allowed_target(config, &names).map(drop),
+                query,
+            })
+        }))
     }
 }
 
@@ -114,7 +182,7 @@ impl Handler<Prompt> for LlmActor {
     type Result = Response;
 
     fn handle(&mut self, Prompt(text): Prompt, _: &mut Context<Self>) -> Response {
-        self.ask(Query::prompt(text), None)
+        self.call_server(Query::prompt(text), None, None)
     }
 }
 
@@ -122,7 +190,7 @@ impl Handler<GetStatus> for LlmActor {
     type Result = Response;
 
     fn handle(&mut self, _: GetStatus, _: &mut Context<Self>) -> Response {
-        self.ask(Ok(Query::Status), None)
+        self.call_server(Ok(Query::Status), None, None)
     }
 }
 
@@ -130,7 +198,7 @@ impl Handler<ListTools> for LlmActor {
     type Result = Response;
 
     fn handle(&mut self, _: ListTools, _: &mut Context<Self>) -> Response {
-        self.ask(Ok(Query::ListTools), None)
+        self.call_server(Ok(Query::ListTools), None, None)
     }
 }
 
@@ -138,7 +206,7 @@ impl Handler<SetUrl> for LlmActor {
     type Result = ActionResult;
 
     fn handle(&mut self, SetUrl(url): SetUrl, _: &mut Context<Self>) -> ActionResult {
-        self.setup.line.set_url(url.into()).into()
+        self.setup.connection.set_url(url.into()).into()
     }
 }
 
@@ -146,7 +214,7 @@ impl Handler<SetToken> for LlmActor {
     type Result = ActionResult;
 
     fn handle(&mut self, SetToken(token): SetToken, _: &mut Context<Self>) -> ActionResult {
-        ActionResult::ok(self.setup.line.set_token(SecretRef::Given(token)))
+        ActionResult::ok(self.setup.connection.set_token(SecretRef::Given(token)))
     }
 }
 
@@ -154,7 +222,7 @@ impl Handler<SetTool> for LlmActor {
     type Result = ActionResult;
 
     fn handle(&mut self, SetTool(names): SetTool, _: &mut Context<Self>) -> ActionResult {
-        self.setup.line.set_tool(&names).into()
+        self.setup.connection.set_tool(&names).into()
     }
 }
 
@@ -162,6 +230,6 @@ impl Handler<Reset> for LlmActor {
     type Result = ();
 
     fn handle(&mut self, _: Reset, _: &mut Context<Self>) {
-        self.setup.line.drop_session();
+        self.setup.connection.drop_session();
     }
 }

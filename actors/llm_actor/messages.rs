@@ -6,9 +6,12 @@ use std::fmt;
 use actix::Actor;
 use actix::dev::{MessageResponse, OneshotSender};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::arguments::text_of;
-use crate::actors::supervisor::messages;
+use super::{OutputListener, Query};
+use crate::actors::effects::messages;
+use crate::expr::{ExprError, UrlText};
 use crate::failure::Failure;
 use crate::secret::Secret;
 
@@ -66,7 +69,11 @@ impl ActionResult {
         Self { success: false, result: cause.to_string() }
     }
 
-    /// The text, as `Err` if the action failed.
+    /// The action's text.
+    ///
+    /// # Errors
+    ///
+    /// If the action failed. The failure's cause is the text.
     pub fn into_result(self) -> Result<String, Failure> {
         if self.success { Ok(self.result) } else { Err(Failure::new(self.result)) }
     }
@@ -152,7 +159,36 @@ pub struct GetStatus;
 #[derive(Clone, Copy, Debug)]
 pub struct ListTools;
 
+/// An [`Action`] from a state machine, with what only the machine's run knows about it.
+pub(crate) struct MachineAction {
+    pub action: Action,
+    /// For `setUrl`: whether data chose the host, and which secrets the URL holds. Its text is unused.
+    pub url_origin: UrlText,
+    /// For `prompt`: who gets the reply as it comes, in place of the actor's own listener.
+    pub listener: Option<OutputListener>,
+}
+
+impl From<Action> for MachineAction {
+    fn from(action: Action) -> Self {
+        Self { action, url_origin: UrlText::default(), listener: None }
+    }
+}
+
+/// Asks what the actor would send for an action, and whether it could. Nothing is sent. A run needs
+/// this to journal the call, and to refuse it before it is charged.
+pub(crate) struct Inspect(pub Action);
+
+pub(crate) struct Inspection {
+    pub query: Query,
+    /// The tool and its arguments. `None` for `listTools`.
+    pub call: Option<(String, Value)>,
+    pub token: Result<(), ExprError>,
+    pub guards: Result<(), Failure>,
+    pub egress: Result<(), Failure>,
+}
+
 messages! {
+    MachineAction => Result<String, Failure>, Inspect => Result<Inspection, Failure>,
     Action => ActionResult, Prompt => ActionResult, SetUrl => ActionResult,
     SetToken => ActionResult, SetTool => ActionResult, GetStatus => ActionResult,
     ListTools => ActionResult,

@@ -1,38 +1,40 @@
 //! [`LlmActor`]: prompts for a model that sits behind an MCP server.
 
 mod arguments;
+mod connection;
 mod handlers;
-mod line;
 mod messages;
-mod relay;
+mod progress;
 
 use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::dev::channel::{AddressReceiver, channel};
+use actix::dev::channel::channel;
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Running};
 use tokio::sync::Semaphore;
 
-pub(crate) use self::line::{Line, Query, reply_text};
+use self::connection::LlmConnection;
+pub(crate) use self::connection::{Query, reply_text};
 pub use self::messages::{
     Action, ActionResult, GetStatus, ListTools, Prompt, SetToken, SetTool, SetUrl,
 };
-use super::error::Error;
-use super::runtime::{Runtime, Services, Spawn};
-use super::supervisor::messages;
+pub(crate) use self::messages::{Inspect, Inspection, MachineAction};
+use super::effects::{Config, Connections, Shutdown, WorkflowNames, messages};
+use super::host::ActorThread;
+use crate::failure::Failure;
 
 const DEFAULT_CONCURRENCY: usize = 16;
 
-type Listener = dyn Fn(&str) + Send + Sync;
+type OutputListener = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// An actix actor that sends prompts to an MCP server, and holds the session with it.
 ///
 /// Every message gives an [`ActionResult`]. Messages take effect in the order sent, and a call
 /// goes to the URL that was set before it. Dropping the future of `send` cancels the call.
 ///
-/// With [`Runtime::spawn`] it has the runtime's secrets, guards, `reset` and shutdown. Inside an
+/// With [`Runtime::spawn`](crate::Runtime::spawn) it has the runtime's secrets, guards, `reset` and shutdown. Inside an
 /// actix system, `Actor::start` works too, with the default settings.
 ///
 /// ```no_run
@@ -49,49 +51,45 @@ type Listener = dyn Fn(&str) + Send + Sync;
 pub struct LlmActor {
     setup: Setup,
     home: Option<Home>,
-    last_words: LastWords,
+    draining: Draining,
 }
 
-/// The part of the actor that can move to the actor thread.
+/// The part of the actor that can be sent to the thread on which it will live.
 struct Setup {
-    line: Line,
-    listener: Option<Arc<Listener>>,
+    connection: LlmConnection,
+    listener: Option<OutputListener>,
     permits: Arc<Semaphore>,
 }
 
+/// What the actor needs from its surroundings.
 #[derive(Clone)]
 struct Home {
-    /// Keeps the runtime going for as long as the actor or one of its calls does.
-    runtime: Runtime,
-    services: Rc<Services>,
+    thread: ActorThread,
+    /// The workflow whose egress rules hold for it.
+    names: Arc<WorkflowNames>,
+    /// Keeps a runtime going for as long as the actor or one of its calls does.
+    _runtime: Option<Arc<dyn Send + Sync>>,
 }
 
 /// Actix drops what is still queued when the last address goes. So the actor sends itself a
 /// [`Drained`], and stops only once that has come through behind everything else.
 #[derive(Clone, Copy, PartialEq)]
-enum LastWords {
-    NotAsked,
-    Awaited,
-    Heard,
+enum Draining {
+    NotStarted,
+    InProgress,
+    Finished,
 }
 
 struct Drained;
 
-/// An actor on its way to the supervisor, whose mailbox may already be in use.
-pub(crate) struct StartLlm {
-    setup: Setup,
-    runtime: Runtime,
-    mailbox: AddressReceiver<LlmActor>,
-}
-
-messages!(Drained => (), StartLlm => ());
+messages!(Drained => ());
 
 impl LlmActor {
     /// An actor for `http://localhost:8090/mcp`. It connects on first use.
     pub fn new() -> Self {
         let permits = Arc::new(Semaphore::new(DEFAULT_CONCURRENCY));
-        let setup = Setup { line: Line::default(), listener: None, permits };
-        Self { setup, home: None, last_words: LastWords::NotAsked }
+        let setup = Setup { connection: LlmConnection::default(), listener: None, permits };
+        Self { setup, home: None, draining: Draining::NotStarted }
     }
 
     /// Hears each prompt's progress messages as they come, then what they have not already said
@@ -103,13 +101,13 @@ impl LlmActor {
 
     /// The tool that takes prompts, and its argument. `sendPrompt` and `prompt` by default.
     pub fn tool(mut self, name: &str, argument: &str) -> Self {
-        self.setup.line.use_tool(name, argument);
+        self.setup.connection.use_tool(name, argument);
         self
     }
 
     /// The limit on one call. Five minutes by default.
     pub fn timeout(mut self, limit: Duration) -> Self {
-        self.setup.line.timeout = limit;
+        self.setup.connection.timeout = limit;
         self
     }
 
@@ -119,14 +117,28 @@ impl LlmActor {
         self
     }
 
-    /// An actor that was not spawned on a runtime gets one of its own.
-    fn home(&mut self) -> Result<Home, Error> {
+    /// The actor as a function that builds it on its thread.
+    pub(crate) fn for_thread(
+        self,
+        names: Arc<WorkflowNames>,
+        runtime: Option<Arc<dyn Send + Sync>>,
+    ) -> impl FnOnce(ActorThread) -> Self + Send {
+        let setup = self.setup;
+        |thread| {
+            let home = Home { thread, names, _runtime: runtime };
+            Self { setup, home: Some(home), draining: Draining::NotStarted }
+        }
+    }
+
+    /// An actor that was not spawned on a runtime gets connections of its own, with default settings.
+    fn home(&mut self) -> Result<Home, Failure> {
         if let Some(home) = &self.home {
             return Ok(home.clone());
         }
-        let runtime = Runtime::builder().start()?;
-        let services = Rc::new(Services::new(runtime.shared().clone()));
-        Ok(self.home.insert(Home { runtime, services }).clone())
+        let config = Config::new(Arc::default(), Default::default()).map_err(Failure::new)?;
+        let connections = Rc::new(Connections::new(Arc::new(config)));
+        let thread = ActorThread { connections, shutdown: Shutdown::default() };
+        Ok(self.home.insert(Home { thread, names: Arc::default(), _runtime: None }).clone())
     }
 }
 
@@ -147,11 +159,11 @@ impl Actor for LlmActor {
     }
 
     fn stopping(&mut self, cx: &mut Context<Self>) -> Running {
-        if self.last_words == LastWords::NotAsked {
-            self.last_words = LastWords::Awaited;
+        if self.draining == Draining::NotStarted {
+            self.draining = Draining::InProgress;
             cx.address().do_send(Drained);
         }
-        if self.last_words == LastWords::Heard { Running::Stop } else { Running::Continue }
+        if self.draining == Draining::Finished { Running::Stop } else { Running::Continue }
     }
 }
 
@@ -159,26 +171,7 @@ impl Handler<Drained> for LlmActor {
     type Result = ();
 
     fn handle(&mut self, _: Drained, _: &mut Context<Self>) {
-        self.last_words = LastWords::Heard;
-    }
-}
-
-impl Spawn for LlmActor {
-    type Handle = Addr<Self>;
-
-    fn spawn_on(self, runtime: &Runtime) -> Result<Addr<Self>, Error> {
-        let (sender, mailbox) = channel(0);
-        let start = StartLlm { setup: self.setup, runtime: runtime.clone(), mailbox };
-        runtime.open()?.supervisor.do_send(start);
-        Ok(Addr::new(sender))
-    }
-}
-
-impl StartLlm {
-    pub(crate) fn run(self, services: Rc<Services>) -> Addr<LlmActor> {
-        let home = Some(Home { runtime: self.runtime, services });
-        let actor = LlmActor { setup: self.setup, home, last_words: LastWords::NotAsked };
-        Context::with_receiver(self.mailbox).run(actor)
+        self.draining = Draining::Finished;
     }
 }
 

@@ -9,8 +9,8 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 
+use crate::actors::host::{Context, Node, Output, SideEffects};
 use crate::actors::llm_actor::{Action, ActionResult};
-use crate::actors::node::{Context, Node, Output, SideEffects};
 use crate::failure::Failure;
 use crate::message::Message;
 
@@ -87,7 +87,7 @@ impl fmt::Debug for Actions {
     }
 }
 
-/// Takes `{action, arguments}`, and emits the result's text.
+/// The node that stands for such an actor. It takes `{action, arguments}`, and emits the result's text.
 pub(super) struct ActionsNode(pub Actions);
 
 impl Node for ActionsNode {

@@ -1,77 +1,75 @@
 //! Running a state machine.
 //!
-//! What only changes the machine's own memory happens here, and simply happens again when a run is
-//! resumed. Every effect is a message to a node's host, keyed by how many were sent before it.
+//! The machine's own state is never stored. A resumed run walks the machine again from the start, and
+//! its finished actions return their results from the journal. An action is a message to a node, and
+//! is found in the journal by its number in the run.
 
+mod actors;
 mod application;
 mod built_in;
-mod memory;
+mod llm;
 mod perform;
-mod staff;
+mod variables;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
+use actix::Addr;
 use serde_json::Value;
 use tokio::task::coop::consume_budget;
 
+pub(crate) use self::actors::{ApplicationActors, resolve_actors};
 pub use self::application::Actions;
-use self::memory::Memory;
-pub(crate) use self::staff::{Application, staff};
-use super::event::{Event, Source};
-use super::llm_actor::Line;
-use super::node::{DEFAULT_PORT, Host};
-use super::run::{Journal, RunState, Stopped};
-use super::runtime::Shared;
+use self::variables::Variables;
+use super::llm_actor::LlmActor;
+use super::run::{Execution, Sequence, Stopped};
 use crate::expr::Missing;
 use crate::failure::Failure;
 use crate::message::{Metadata, Payload};
 use crate::report::RunResult;
+use crate::workflow::graph::DEFAULT_PORT;
 use crate::workflow::machine::{Machine, Step};
 
 /// One run's way through a machine.
 struct Walk<'a> {
     machine: &'a Machine,
-    shared: &'a Shared,
-    hosts: &'a [Arc<Host>],
-    run: &'a Arc<RunState>,
-    memory: Memory<'a>,
-    /// The run's own line for each `LlmActor` that it has used.
-    lines: HashMap<usize, Line>,
+    run: &'a Sequence<'a>,
+    variables: Variables<'a>,
+    /// The run's own `LlmActor` for each such actor of the machine, once it has been used.
+    llm_actors: HashMap<usize, Addr<LlmActor>>,
     /// How often each step has succeeded.
     times: Vec<usize>,
+    /// How many messages it has sent to nodes.
     messages: usize,
 }
 
 /// Why a step was abandoned.
-struct Failed {
+struct FailedAction {
     actor: usize,
     failure: Failure,
 }
 
 pub(super) async fn walk(
     machine: &Machine,
-    shared: &Shared,
-    hosts: &[Arc<Host>],
-    run: &Arc<RunState>,
+    execution: &Execution<'_>,
 ) -> Result<RunResult, Stopped> {
-    // A machine is one branch, so the run waits whenever the action under way does.
-    let _branch = run.activity.branch();
-    run.keep_doubts();
-    let memory = Memory::new(machine, run, &run.input);
-    let times = vec![0; machine.steps.len()];
-    let lines = HashMap::new();
-    let mut walk = Walk { machine, shared, hosts, run, memory, lines, times, messages: 0 };
-    run.journal.iter().for_each(|journal| journal.come_to(None));
+    let run = Sequence::new(execution);
+    let mut walk = Walk {
+        machine,
+        run: &run,
+        variables: Variables::new(machine, &run, run.input()),
+        llm_actors: HashMap::new(),
+        times: vec![0; machine.steps.len()],
+        messages: 0,
+    };
     let ended = walk.reach_the_end().await;
     let was_stopped = ended.as_ref().is_err_and(|it| it.node.is_some() && it.failure.ends_run());
-    // To end short of its journal, the walk must have gone another way than the first one did.
-    if walk.journal_ahead().is_some() && !was_stopped {
-        return Err(Stopped { node: None, failure: Failure::strayed() });
+    // A resumed run that ends before its journal does has gone another way than the first time.
+    if run.has_steps_left() && !was_stopped {
+        return Err(Stopped::outside_nodes(Failure::replay_diverged()));
     }
     ended?;
-    let failed = |failure: Failure| Stopped { node: None, failure: failure.prefixed("output") };
-    let node_id = machine.states[walk.memory.state].name().into();
+    let failed = |failure: Failure| Stopped::outside_nodes(failure.prefixed("output"));
+    let node_id = machine.states[walk.variables.state].name().into();
     let port = DEFAULT_PORT.into();
     let payload = walk.output().map_err(failed)?;
     Ok(RunResult { node_id, port, payload, metadata: Metadata::default() })
@@ -81,22 +79,17 @@ impl<'a> Walk<'a> {
     async fn reach_the_end(&mut self) -> Result<(), Stopped> {
         let machine = self.machine;
         let mut iteration = 0;
-        while let Some(exits) = &machine.states[self.memory.state].exits {
+        while let Some(exits) = &machine.states[self.variables.state].exits {
             if iteration == machine.max_iterations {
                 let limit = format!("Maximum iterations ({iteration}) exceeded (maxIterations)");
-                return Err(Stopped { node: None, failure: Failure::fatal(limit) });
+                return Err(Stopped::outside_nodes(Failure::fatal(limit)));
             }
-            self.memory.state = self.leave_state(exits, iteration).await?;
+            self.variables.state = self.leave_state(exits, iteration).await?;
             iteration += 1;
             // A loop of built-ins never waits, and must still let other runs and a cancel through.
             consume_budget().await;
         }
         Ok(())
-    }
-
-    /// The journal, while it holds actions that this walk has yet to come to.
-    fn journal_ahead(&self) -> Option<&'a Journal> {
-        self.run.journal.as_ref().filter(|journal| journal.is_behind())
     }
 
     /// Tries `exits` in order, and gives the state that the first to succeed leads to.
@@ -113,31 +106,31 @@ impl<'a> Walk<'a> {
                     self.times[number] += 1;
                     return Ok(step.to);
                 }
-                Err(Failed { actor, failure })
+                Err(FailedAction { actor, failure })
                     if failure.ends_run() || self.machine.is_sequence =>
                 {
-                    let node = Some(self.hosts[actor].blueprint.id.clone());
+                    let node = Some(self.run.node(actor).id.clone());
                     return Err(Stopped { node, failure });
                 }
-                Err(Failed { failure, .. }) => {
-                    self.memory.result = failure.to_string().into();
+                Err(FailedAction { failure, .. }) => {
+                    self.variables.result = failure.to_string().into();
                     last_failure = format!(": {failure}");
                 }
             }
         }
-        let state = self.machine.states[self.memory.state].name();
+        let state = self.machine.states[self.variables.state].name();
         let failure = Failure::new(format_args!(
             "Workflow failed at iteration {iteration}: No matching state transition from \
              '{state}'{last_failure}"
         ));
-        Err(Stopped { node: None, failure })
+        Err(Stopped::outside_nodes(failure))
     }
 
     /// `false` when the step's condition does not hold.
-    async fn attempt(&mut self, step: &'a Step) -> Result<bool, Failed> {
+    async fn attempt(&mut self, step: &'a Step) -> Result<bool, FailedAction> {
         let this = self.machine.this;
         if let Some(when) = &step.when
-            && !when.test(&self.memory).map_err(|error| self.announce(this, error.into()))?
+            && !when.test(&self.variables).map_err(|error| self.announce(this, error.into()))?
         {
             return Ok(false);
         }
@@ -150,23 +143,15 @@ impl<'a> Walk<'a> {
         Ok(true)
     }
 
-    /// Tells the listeners of a failure that no host has seen.
-    fn announce(&self, actor: usize, failure: Failure) -> Failed {
-        if let Some(listeners) = self.run.listeners.as_ref().filter(|_| !self.run.is_retracing()) {
-            let run_id = &self.run.id;
-            let node_id = &self.hosts[actor].blueprint.id;
-            listeners.send(|| Event::NodeEnd {
-                source: Source { run_id: run_id.clone(), node_id: node_id.clone(), message_id: 0 },
-                error: Some(failure.to_string()),
-                duration_ms: 0,
-            });
-        }
-        Failed { actor, failure }
+    /// Tells the listeners of a failure that came before any message was sent.
+    fn announce(&self, actor: usize, failure: Failure) -> FailedAction {
+        self.run.announce_failure(actor, &failure);
+        FailedAction { actor, failure }
     }
 
     fn output(self) -> Result<Payload, Failure> {
-        let Some(output) = &self.machine.output else { return Ok(self.memory.result.into()) };
-        let output: Value = output.render(&self.memory, Missing::Fail)?.into_owned();
-        self.shared.check_size(&output).map(|()| output.into())
+        let Some(output) = &self.machine.output else { return Ok(self.variables.result.into()) };
+        let output: Value = output.render(&self.variables, Missing::Fail)?.into_owned();
+        self.run.check_size(&output).map(|()| output.into())
     }
 }

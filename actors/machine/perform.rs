@@ -2,38 +2,48 @@
 
 use std::time::Duration;
 
+use actix::Addr;
 use serde_json::{Value, json};
 
-use super::built_in::Errand;
-use super::{Failed, Memory, Walk};
-use crate::actors::llm_actor::{Line, Query};
-use crate::actors::node::{ERROR_PORT, FAILURE_PORT, Handled, Output};
-use crate::actors::run::{Hop, Trail};
+use super::built_in::BuiltInAction;
+use super::llm::LlmAction;
+use super::{FailedAction, Variables, Walk};
+use crate::actors::effects::{Hop, MessagePath};
+use crate::actors::host::{Handled, Output};
+use crate::actors::llm_actor::{Action, LlmActor, MachineAction, Query};
 use crate::expr::{JsonTemplate, Missing, Template, UrlText, as_text};
-use crate::failure::{Failure, FailureKind};
+use crate::failure::Failure;
 use crate::message::{Message, Payload};
 use crate::timestamp::Timestamp;
+use crate::workflow::graph::{ERROR_PORT, FAILURE_PORT};
 use crate::workflow::machine::{Act, Op};
 
 /// What is left of an action once its arguments are known.
 enum Next {
     Done(Value),
     Sleep(Duration),
-    /// To a built-in actor or an application's.
+    /// Changes the settings of an `LlmActor`. That is not journaled, and a resumed run does it again.
+    Configure(MachineAction),
+    /// To a built-in actor, an `LlmActor` or an application's actor.
     Send(Payload),
     /// To one of the file's nodes.
     Call(Payload),
 }
 
 impl Walk<'_> {
-    pub(super) async fn perform(&mut self, act: &Act) -> Result<(), Failed> {
+    pub(super) async fn perform(&mut self, act: &Act) -> Result<(), FailedAction> {
         let next = self.prepare(act).map_err(|failure| self.announce(act.actor, failure))?;
         let (text, whole) = match next {
             Next::Done(text @ Value::String(_)) => (text, None),
             Next::Done(value) => (value.to_string().into(), Some(value.into())),
             Next::Sleep(time) => self.sleep(time).await.map(|()| ("".into(), None))?,
+            Next::Configure(action) => {
+                let done = self.llm_actor(act).send(action).await;
+                let done = done.unwrap_or_else(|_| Err(Failure::shut_down()));
+                (done.map_err(|failure| self.announce(act.actor, failure))?.into(), None)
+            }
             Next::Send(payload) => {
-                let sent = self.send(act.actor, Message::new(payload), Trail::default());
+                let sent = self.send(act.actor, Message::new(payload), MessagePath::default());
                 (sent.await?.payload.json().clone(), None)
             }
             Next::Call(payload) => {
@@ -43,17 +53,17 @@ impl Walk<'_> {
         };
         if let Some(name) = &act.keep_as {
             let kept = whole.as_deref().unwrap_or(&text).clone();
-            self.memory.variables.insert(name.clone(), kept);
+            self.variables.named.insert(name.clone(), kept);
         }
-        self.memory.result = text;
+        self.variables.result = text;
         Ok(())
     }
 
     /// The time to wake is what is journaled, so a resumed run sleeps only for what is left.
-    pub(super) async fn sleep(&mut self, time: Duration) -> Result<(), Failed> {
-        let errand = Message::new(Payload::from_body(Errand::Alarm(time)));
-        let alarm = self.send(self.machine.this, errand, Trail::default()).await?;
-        let left = alarm.payload.into_typed::<Timestamp>().map(|at| at.since(Timestamp::now()));
+    pub(super) async fn sleep(&mut self, time: Duration) -> Result<(), FailedAction> {
+        let start = Message::new(Payload::from_body(BuiltInAction::StartSleep(time)));
+        let ends_at = self.send(self.machine.this, start, MessagePath::default()).await?;
+        let left = ends_at.payload.into_typed::<Timestamp>().map(|at| at.since(Timestamp::now()));
         if let Some(left) = left.filter(|left| !left.is_zero()) {
             tokio::time::sleep(left).await;
         }
@@ -62,45 +72,49 @@ impl Walk<'_> {
 
     fn prepare(&mut self, act: &Act) -> Result<Next, Failure> {
         let done = |text: String| Next::Done(text.into());
-        let errand = |errand| Next::Send(Payload::from_body(errand));
+        // As a JSON list, so that the actor takes each text as it is.
+        let action = |arguments: &[&str]| Action::new(&act.method, json!(arguments).to_string());
         Ok(match &act.op {
             Op::Nothing => done(String::new()),
-            Op::Say(channel, text) => errand(Errand::Say(*channel, self.text(text)?)),
+            Op::Say(channel, text) => {
+                Next::Send(Payload::from_body(BuiltInAction::Print(*channel, self.text(text)?)))
+            }
             Op::Sleep(millis) => {
                 let invalid = |_| Failure::invalid("sleep takes a number of milliseconds");
                 Next::Sleep(Duration::from_millis(self.text(millis)?.parse().map_err(invalid)?))
             }
             Op::Put(path, value) => {
                 let value = self.value(value)?;
-                self.memory.put(path, value.clone());
+                self.variables.put(path, value.clone());
                 Next::Done(value)
             }
-            Op::Get(path) => done(path.render(&self.memory)?.into()),
-            Op::Has(path) => Next::Done(path.value(&self.memory)?.is_some().into()),
+            Op::Get(path) => done(path.render(&self.variables)?.into()),
+            Op::Has(path) => Next::Done(path.value(&self.variables)?.is_some().into()),
             Op::Clear => {
-                self.memory.variables.clear();
+                self.variables.named.clear();
                 done(String::new())
             }
             Op::SetUrl(url) => {
-                let url = self.url(url)?;
-                done(self.line(act).set_url(url)?)
+                let url_origin = self.url(url)?;
+                let action = action(&[&url_origin.text]);
+                Next::Configure(MachineAction { url_origin, ..action.into() })
             }
-            Op::SetToken(token) => done(self.line(act).set_token(token.clone())),
+            Op::SetToken(reference) => Next::Configure(action(&[reference]).into()),
             Op::SetTool(names) => {
-                let names = names.iter().map(|name| name.render(&self.memory).map(String::from));
+                let names = names.iter().map(|name| name.render(&self.variables));
                 let names = names.collect::<Result<Vec<_>, _>>()?;
-                done(self.line(act).set_tool(&names)?)
+                Next::Configure(action(&Vec::from_iter(names.iter().map(|name| &**name))).into())
             }
-            Op::Prompt(_) if self.run.follows_a_reject(&self.memory.metadata) => {
+            Op::Prompt(_) if self.run.follows_a_reject(&self.variables.metadata) => {
                 return Err(Failure::refused("a prompt is not sent after a reject"));
             }
             Op::Prompt(text) => {
-                let prompt = Query::prompt(self.text(text)?)?;
-                errand(Errand::Ask(self.line(act).clone(), prompt))
+                let text = self.text(text)?;
+                Query::check_prompt(&text)?;
+                self.query_llm(act, action(&[&text]))
             }
-            Op::Status => errand(Errand::Ask(self.line(act).clone(), Query::Status)),
-            Op::ListTools => errand(Errand::Ask(self.line(act).clone(), Query::ListTools)),
-            Op::Call(None) => Next::Call(self.run.input.clone()),
+            Op::Status | Op::ListTools => self.query_llm(act, action(&[])),
+            Op::Call(None) => Next::Call(self.run.input().clone()),
             Op::Call(Some(arguments)) => Next::Call(self.value(arguments)?.into()),
             Op::Send(arguments) => {
                 let arguments = self.value(arguments)?;
@@ -109,13 +123,19 @@ impl Walk<'_> {
         })
     }
 
-    fn line(&mut self, act: &Act) -> &mut Line {
-        self.lines.entry(act.actor).or_default()
+    fn query_llm(&mut self, act: &Act, action: Action) -> Next {
+        Next::Send(Payload::from_body(LlmAction { actor: self.llm_actor(act).clone(), action }))
+    }
+
+    fn llm_actor(&mut self, act: &Act) -> &Addr<LlmActor> {
+        let run = self.run;
+        let start = || run.start_actor(LlmActor::new().for_thread(run.names().clone(), None));
+        self.llm_actors.entry(act.actor).or_insert_with(start)
     }
 
     fn value(&self, template: &JsonTemplate) -> Result<Value, Failure> {
-        let value = template.render(&self.memory, Missing::Fail)?;
-        self.shared.check_size(&value).map(|()| value.into_owned())
+        let value = template.render(&self.variables, Missing::Fail)?;
+        self.run.check_size(&value).map(|()| value.into_owned())
     }
 
     fn text(&self, template: &JsonTemplate) -> Result<String, Failure> {
@@ -125,24 +145,25 @@ impl Walk<'_> {
         })
     }
 
-    /// A placeholder is the file's own word if it reads the same with no input and no history, as
-    /// a parameter's default and `env` do. Anything else is data.
+    /// The egress rules trust a host that the file chose, and not one from data. A placeholder counts
+    /// as the file's choice if it has the same value with no input and no earlier action, as `env`
+    /// and a parameter's default do.
     fn url(&self, template: &Template) -> Result<UrlText, Failure> {
         let no_input = Payload::default();
-        let file_alone = Memory::new(self.machine, self.run, &no_input);
-        Ok(UrlText::render(template, &self.memory, &self.shared.secrets, |lookup, text| {
+        let file_alone = Variables::new(self.machine, self.run, &no_input);
+        Ok(UrlText::render(template, &self.variables, self.run.secrets(), |lookup, text| {
             lookup.text(&file_alone).is_ok_and(|own| own == text)
         })?)
     }
 
-    async fn call(&mut self, node: usize, payload: Payload) -> Result<Payload, Failed> {
-        let blueprint = &self.hosts[node].blueprint;
+    async fn call(&mut self, node: usize, payload: Payload) -> Result<Payload, FailedAction> {
+        let blueprint = self.run.node(node);
         let reads_nodes = !blueprint.facts.reads_nodes.is_empty();
-        let earlier = if reads_nodes { self.memory.outputs() } else { Trail::default() };
-        let message = Message { payload, metadata: self.memory.metadata.clone() };
+        let earlier = if reads_nodes { self.variables.outputs() } else { MessagePath::default() };
+        let message = Message { payload, metadata: self.variables.metadata.clone() };
         let Message { payload, metadata } = self.send(node, message, earlier).await?;
-        self.memory.metadata = metadata;
-        self.memory.note_output(&blueprint.id, node, payload.clone());
+        self.variables.metadata = metadata;
+        self.variables.note_output(&blueprint.id, node, payload.clone());
         Ok(payload)
     }
 
@@ -150,37 +171,18 @@ impl Walk<'_> {
         &mut self,
         actor: usize,
         message: Message,
-        earlier: Trail,
-    ) -> Result<Message, Failed> {
-        let host = &self.hosts[actor];
-        let most = self.shared.settings.limits.run_messages;
-        let failed = |failure| Failed { actor, failure };
+        earlier: MessagePath,
+    ) -> Result<Message, FailedAction> {
         self.messages += 1;
-        if self.messages > most {
-            let limit = format!("the run exceeds limits.run-messages ({most})");
-            return Err(failed(Failure::fatal(limit)));
-        }
-        let trail = earlier.then(Hop {
-            node: self.hosts[self.machine.this].blueprint.id.clone(),
+        let hop = Hop {
+            node: self.run.node(self.machine.this).id.clone(),
             place: self.machine.this,
-            port: self.machine.states[self.memory.state].name().to_owned().into(),
+            port: self.machine.states[self.variables.state].name().to_owned().into(),
             index: self.messages,
             payload: message.payload.clone(),
-        });
-        if let Some(listeners) = &self.run.listeners {
-            listeners.room().await;
-        }
-        let permit = host.permit().await.map_err(failed)?;
-        let retraced =
-            self.journal_ahead().map(|it| (it, format!("{trail}{}/", host.blueprint.id)));
-        retraced.iter().for_each(|(journal, keys)| journal.come_to(Some(keys)));
-        let handled = host.send(permit, self.run.clone(), message, trail).await;
-        retraced.iter().for_each(|(journal, keys)| journal.pass(keys));
-        let failure = handled.as_ref().map_or_else(Some, |handled| handled.failure.as_ref());
-        if failure.is_some_and(|failure| failure.kind() == FailureKind::OutcomeUnknown) {
-            self.run.note_doubt(&host.blueprint.id);
-        }
-        handled.and_then(reply_of).map_err(failed)
+        };
+        let handled = self.run.send(actor, message, earlier, hop).await;
+        handled.and_then(reply_of).map_err(|failure| FailedAction { actor, failure })
     }
 }
 

@@ -4,10 +4,10 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use crate::actors::node::{Context, Options};
+use crate::actors::host::{Context, Options};
 use crate::client::http::{HttpError, Target};
-use crate::expr::{ExprError, Part, Template, UrlText};
-use crate::failure::{Failure, FailureKind};
+use crate::expr::{Part, Template, UrlText};
+use crate::failure::Failure;
 use crate::secret::{
     REFERENCE_PREFIX, Secret, may_hold_a_key, names_a_credential, spells_out_a_credential,
 };
@@ -16,8 +16,9 @@ const USE_A_REFERENCE: &str = "write ${decrypted:<name>} or ${env.NAME} in its p
 
 /// Text that is a secret or may hold some.
 pub(super) enum Sensitive {
-    /// Handed over in Rust.
+    /// A secret that was given in Rust.
     Given(Secret),
+    /// `decrypted:<name>`.
     Named(String),
     Template(Template),
 }
@@ -57,7 +58,7 @@ impl Sensitive {
         options.accept(key, is_reference.then_some(reference).ok_or(why))
     }
 
-    /// A map of them, such as `headers`, of which one is an `entry`.
+    /// Reads a map such as `headers`. `entry` is what errors call one of its entries.
     pub(super) fn read_map(
         options: &mut Options<'_>,
         key: &'static str,
@@ -90,16 +91,16 @@ impl Sensitive {
         matches!(self, Self::Template(template) if template.reads_message())
     }
 
-    /// Adds the secrets in the text to `used`.
+    /// Fills in the text, and adds the secrets in it to `used`.
     pub(super) fn resolve(&self, cx: &Context, used: &mut Vec<Secret>) -> Result<String, Failure> {
-        let secrets = &cx.shared().secrets;
+        let secrets = cx.secrets();
         let secret = match self {
             Self::Given(secret) => secret.clone(),
-            Self::Named(name) => secrets.get(name).map_err(|error| lacking(cx, error.into()))?,
+            Self::Named(name) => secrets.get(name).map_err(|error| cx.unresolved(error.into()))?,
             Self::Template(template) => {
                 return template
                     .render_secret(cx, secrets, used)
-                    .map_err(|error| lacking(cx, error));
+                    .map_err(|error| cx.unresolved(error));
             }
         };
         used.push(secret.clone());
@@ -108,7 +109,7 @@ impl Sensitive {
 
     /// As [`Self::resolve`], but `${env.NAME}` is plain text: masking `${env.HOME}` for a command
     /// would garble every path that its tools return.
-    pub(super) fn resolve_openly(
+    pub(super) fn resolve_with_plain_env(
         &self,
         cx: &Context,
         used: &mut Vec<Secret>,
@@ -116,16 +117,14 @@ impl Sensitive {
         let Self::Template(template) = self else { return self.resolve(cx, used) };
         let text = |part: &Part| match part {
             Part::Text(text) => Ok(text.to_string()),
-            Part::Lookup(lookup) => {
-                lookup.open_text(cx, &cx.shared().secrets, used).map(String::from)
-            }
+            Part::Lookup(lookup) => lookup.open_text(cx, cx.secrets(), used).map(String::from),
         };
         template
             .parts()
             .iter()
             .map(text)
             .collect::<Result<_, _>>()
-            .map_err(|error| lacking(cx, error))
+            .map_err(|error| cx.unresolved(error))
     }
 
     /// The value of the variable `name` for a program.
@@ -135,22 +134,12 @@ impl Sensitive {
         cx: &Context,
         used: &mut Vec<Secret>,
     ) -> Result<String, Failure> {
-        let text = self.resolve_openly(cx, used)?;
+        let text = self.resolve_with_plain_env(cx, used)?;
         if may_hold_a_key(name, &text) { self.resolve(cx, used) } else { Ok(text) }
     }
 }
 
-/// A process that lacks a key or an address must not ruin a run which another, that has it, can
-/// finish. That holds even if the first process lacked it too, as one that only starts runs may.
-pub(crate) fn lacking(cx: &Context, error: ExprError) -> Failure {
-    match error {
-        ExprError::Unset { .. } | ExprError::SecretNotFound(_) if cx.run.was_resumed() => {
-            Failure::of(FailureKind::Interrupted, error)
-        }
-        _ => error.into(),
-    }
-}
-
+/// The options that say where a call goes, and with which credentials.
 pub(super) struct Access {
     url: Option<Sensitive>,
     key: Option<Sensitive>,
@@ -201,8 +190,8 @@ impl Access {
         let mut resolved = Resolved::default();
         resolved.url = match &self.url {
             Some(Sensitive::Template(url)) => {
-                let url = UrlText::render(url, cx, &cx.shared().secrets, |_, _| false)
-                    .map_err(|error| lacking(cx, error))?;
+                let url = UrlText::render(url, cx, cx.secrets(), |_, _| false)
+                    .map_err(|error| cx.unresolved(error))?;
                 resolved.host_from_data = url.host_from_data;
                 resolved.secrets = url.secrets;
                 Some(url.text)
@@ -235,7 +224,7 @@ impl Access {
 /// The builder methods for `headers`.
 macro_rules! header_setters {
     () => {
-        $crate::actors::node::setters! {
+        $crate::actors::host::setters! {
             /// Adds a request header, with placeholders. A stored run keeps its text, unless that
             /// is a literal key, as in `Authorization`.
             header(name: &str, template: impl Into<String>) => ["headers", name] = template.into();

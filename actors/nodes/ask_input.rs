@@ -7,8 +7,9 @@ use serde_json::{Map, Value};
 
 use super::model::parse_schema;
 use super::tools::{parse_kind, parse_risk};
-use crate::actors::node::{
-    Context, Dynamic, Need, Node, Options, Output, Question, SideEffects, parse,
+use crate::actors::effects::{Question, REJECTED_KEY};
+use crate::actors::host::{
+    Context, Dynamic, Node, Options, Output, Requirement, SideEffects, parse,
 };
 use crate::expr::Template;
 use crate::failure::{Failure, FailureKind};
@@ -17,8 +18,6 @@ use crate::policy::input::{ACCEPT, Answer, DECLINE, InputKind, REJECT, Risk, spe
 use crate::policy::schema::Schema;
 
 pub(crate) const DECISION_KEY: &str = "input.decision";
-/// Marks a message that comes after a `reject` which nothing reads. Later questions leave it.
-pub(crate) const REJECTED_KEY: &str = "rejectedAt";
 
 #[derive(Clone, Copy, PartialEq)]
 enum OnTimeout {
@@ -53,7 +52,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AskInputNode> {
     }
     let route = options.dynamic("route", parse::text);
     if let Some(name) = route.as_ref().and_then(Dynamic::fixed) {
-        options.need("route", Need::Route(name.clone()));
+        options.require_of_runtime("route", Requirement::Route(name.clone()));
     }
     let prompt = options.template("prompt");
     let node = |prompt, options: &mut Options<'_>| AskInputNode {
@@ -114,7 +113,7 @@ fn parse_options(key: &str, value: &Value) -> Result<Vec<String>, String> {
 }
 
 impl AskInputNode {
-    /// Held to the same words as a person's answer, so that a slip is never taken for a yes.
+    /// Checks `defaultDecision` as a person's answer is checked, so that a typo is never taken for a yes.
     fn spell_default(&self, typed: &str, options: &[String]) -> Result<String, String> {
         let spelt = spell_decision(self.kind, &self.decisions(options.into()), typed);
         spelt.map_err(|error| format!("defaultDecision: {error}"))
@@ -142,7 +141,7 @@ impl AskInputNode {
         Ok(Question {
             options,
             context: context.into(),
-            worded_by_the_file: true,
+            is_templated: true,
             audience: self.audience.value(cx)?,
             route: self.route.as_ref().map(|route| route.value(cx)).transpose()?,
             ..Question::new(self.kind, self.risk.value(cx)?, prompt, self.ttl.value(cx)?)
@@ -172,7 +171,7 @@ impl Node for AskInputNode {
             }
         };
         let no = if self.kind == InputKind::Structured { DECLINE } else { REJECT };
-        if cx.run.ignores_decisions && answer.decision.eq_ignore_ascii_case(no) {
+        if cx.stops_after_reject() && answer.decision.eq_ignore_ascii_case(no) {
             output.metadata.insert(REJECTED_KEY, cx.node_id());
         }
         output.metadata.insert(DECISION_KEY, answer.decision);

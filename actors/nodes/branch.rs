@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::flow::Pure;
-use crate::actors::node::{Context, Node, Options, Output, parse};
+use crate::actors::host::{Context, Node, Options, Output, parse};
 use crate::expr::{ExprError, Expression, as_text};
 use crate::failure::Failure;
 use crate::message::Message;
@@ -59,7 +59,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
     options.mandatory("cases");
     let cases = options.fixed("cases", parse_cases).unwrap_or_default();
     let mut ports: Vec<_> = cases.iter().map(|(_, port)| port.clone()).collect();
-    options.findings.ports_needing_edges.clone_from(&ports);
+    options.parsed.ports_needing_edges.clone_from(&ports);
     let default_port = options.fixed("defaultPort", parse::text);
     let error_port = options.fixed("errorPort", parse::text);
     ports.extend(default_port.iter().chain(&error_port).cloned());

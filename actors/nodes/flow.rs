@@ -3,12 +3,11 @@
 use serde_json::{Map, Value};
 
 use super::mapper::put_nested;
-use crate::actors::node::{
-    Context, DEFAULT_PORT, Dynamic, Node, Options, Output, SideEffects, parse,
-};
+use crate::actors::host::{Context, Dynamic, Node, Options, Output, SideEffects, parse};
 use crate::expr::Expression;
 use crate::failure::Failure;
 use crate::message::Message;
+use crate::workflow::graph::DEFAULT_PORT;
 
 /// A node whose outputs follow from the message alone.
 pub(super) struct Pure<F>(pub F, pub Vec<String>);
@@ -72,7 +71,7 @@ pub(super) fn read_splitter(options: &mut Options<'_>) -> Option<impl Node + use
         let items = items
             .as_array()
             .ok_or_else(|| Failure::invalid("itemsPath must evaluate to a list"))?;
-        let most = cx.shared().settings.limits.run_messages;
+        let most = cx.settings().limits.run_messages;
         if items.len() > most {
             return Err(Failure::fatal(format_args!(
                 "the list exceeds limits.run-messages ({most})"
@@ -90,5 +89,5 @@ pub(super) fn read_aggregate(options: &mut Options<'_>) -> Option<impl Node + us
     for key in ["size", "timeoutMs", "by"] {
         options.refuse(key, "is not supported: AGGREGATE emits when no more items can arrive");
     }
-    pure(|message, cx| cx.shared().check_size(&message.payload).map(|()| message.clone().into()))
+    pure(|message, cx| cx.check_size(&message.payload).map(|()| message.clone().into()))
 }

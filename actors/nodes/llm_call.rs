@@ -6,9 +6,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::model::{Dialogue, Model, Prompt, model_setters};
+use super::model::{Dialogue, ModelOptions, Prompt, model_setters};
 use super::typed_reply;
-use crate::actors::node::{Context, Node, Options, Output, Reply, SideEffects, node_builder};
+use crate::actors::host::{Context, Node, Options, Output, Reply, SideEffects, node_builder};
 use crate::failure::Failure;
 use crate::llm::{Action, TokenUsage};
 use crate::message::{Message, Payload};
@@ -17,7 +17,7 @@ pub(super) const TYPE: &str = "LLM_CALL";
 
 node_builder! {
     /// The node `LLM_CALL`: it calls a chat model, and runs none of the tools that it asks for.
-    LlmCall => LlmReply
+    LlmCall
 }
 
 impl LlmCall {
@@ -53,6 +53,10 @@ pub struct LlmReply {
 
 impl LlmReply {
     /// The structured answer as a `T`.
+    ///
+    /// # Errors
+    ///
+    /// If the answer does not have the shape of a `T`. Without `outputSchema`, it is `null`.
     pub fn data<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
         T::deserialize(self.data.as_ref().unwrap_or(&Value::Null))
     }
@@ -65,12 +69,12 @@ impl Reply for LlmReply {
 }
 
 pub(super) struct LlmCallNode {
-    model: Model,
+    model: ModelOptions,
     prompt: Prompt,
 }
 
 pub(super) fn read(options: &mut Options<'_>) -> Option<LlmCallNode> {
-    let model = Model::read(options);
+    let model = ModelOptions::read(options);
     let prompt = Prompt::read(options);
     Some(LlmCallNode { model: model?, prompt })
 }
@@ -105,6 +109,6 @@ impl Node for LlmCallNode {
     }
 
     fn absorb(&self, message: &Message, failure: &Failure, _: &Context) -> Message {
-        Model::absorb(message, failure)
+        ModelOptions::absorb(message, failure)
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::flow::pure;
-use crate::actors::node::{Node, Options, parse};
+use crate::actors::host::{Node, Options, parse};
 use crate::expr::MAX_NESTING;
 use crate::failure::Failure;
 use crate::policy::guards::add_to_payload;
@@ -28,8 +28,8 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
             match expression.eval(cx) {
                 Ok(value) => {
                     // Before the copy, or many fields could each take the whole limit.
-                    bytes = add_to_payload(&cx.shared().settings, bytes, &value)
-                        .map_err(Failure::invalid)?;
+                    bytes =
+                        add_to_payload(cx.settings(), bytes, &value).map_err(Failure::invalid)?;
                     put_nested(&mut mapped, path, value.into_owned());
                 }
                 Err(error) if strict.value(cx)? => return Err(error.into()),
@@ -37,7 +37,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
             }
         }
         let mapped = Value::Object(mapped);
-        cx.shared().check_size(&mapped)?;
+        cx.check_size(&mapped)?;
         Ok(message.with_payload(mapped).into())
     })
 }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::tools::{Endpoint, endpoint_setters};
+use super::tools::{Endpoint, McpSource, endpoint_setters};
 use super::typed_reply;
-use crate::actors::node::{
+use crate::actors::effects::Freshness;
+use crate::actors::host::{
     Context, Node, NodeSpec, Options, Output, Reply, SideEffects, node_builder,
 };
 use crate::failure::Failure;
@@ -15,12 +16,12 @@ use crate::message::{Message, Payload};
 
 pub(super) const TYPE: &str = "MCP_LIST_TOOLS";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-/// What the node gets beyond the timeout of its request.
+/// How much longer the node's own timeout is than that of its request.
 pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 node_builder! {
     /// The node `MCP_LIST_TOOLS`: it lists the tools of an MCP server.
-    McpListTools => ToolList
+    McpListTools
 }
 
 impl McpListTools {
@@ -65,7 +66,8 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<ListToolsNode> {
 impl Node for ListToolsNode {
     async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
         let mut tools = Vec::new();
-        for tool in self.0.list("tools", false, cx).await?.iter() {
+        let source = McpSource::for_listing(&self.0, cx);
+        for tool in cx.list_tools("tools", &source, Freshness::Current).await?.iter() {
             tools.extend(self.0.allows(&tool.name, cx)?.then(|| tool.clone()));
         }
         Ok(message

@@ -6,10 +6,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::mcp_list_tools::GRACE;
-use super::tools::{
-    ASK_TOOL, Endpoint, Finished, Provider, Server, ToolReply, ToolUse, server_setters,
-};
-use crate::actors::node::{
+use super::tools::{Endpoint, McpSource, ServerOptions, server_setters};
+use crate::actors::effects::{ASK_TOOL, ToolCall, ToolResponse};
+use crate::actors::host::{
     Computed, Context, FailureMode, Node, NodeSpec, Options, Output, SideEffects, node_builder,
     setters,
 };
@@ -23,7 +22,7 @@ const NOT_A_MAP: &str = "arguments must evaluate to a map";
 
 node_builder! {
     /// The node `MCP_TOOL_CALL`: it calls one tool of an MCP server for each message.
-    McpToolCall => ToolReply
+    McpToolCall
 }
 
 impl McpToolCall {
@@ -48,7 +47,7 @@ impl McpToolCall {
 }
 
 pub(super) struct ToolCallNode {
-    server: Server,
+    server: ServerOptions,
     tool: Template,
     arguments: Option<Computed>,
     absorbs_failures: bool,
@@ -60,13 +59,13 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<ToolCallNode> {
         options.fault("url", "url and tool are mandatory");
     }
     options.failure_mode();
-    let server = Server::read(options, Default::default());
+    let server = ServerOptions::read(options, Default::default());
     let tool = options.template("tool");
     let arguments = options.computed("arguments");
     if options.raw("arguments").is_some_and(|given| !given.is_object() && !given.is_string()) {
         options.fault("arguments", NOT_A_MAP);
     }
-    let policy = &options.findings.policy;
+    let policy = &options.parsed.policy;
     let absorbs_failures = policy.failure_mode == FailureMode::Continue;
     let has_retry_policy = policy.retry.is_some();
     Some(ToolCallNode {
@@ -96,7 +95,7 @@ impl ToolCallNode {
     fn emit(
         &self,
         input: &Message,
-        Finished { reply, latency_ms }: Finished,
+        ToolResponse { reply, latency_ms }: ToolResponse,
         cx: &Context,
     ) -> Message {
         let mut metadata = input.metadata.clone();
@@ -115,35 +114,39 @@ impl Node for ToolCallNode {
         let server = &self.server;
         let tool = &*self.tool.render(cx)?;
         let arguments = &*self.arguments(&message.payload, cx)?;
-        let budget = cx.run.budget(server.budget.as_ref())?;
+        let budget = cx.budget(server.budget.as_ref())?;
         // A key that cannot be worked out must fail the message before the tool runs.
         server.result_key.as_ref().map(|key| key.get(cx)).transpose()?;
-        let finished = if tool == ASK_TOOL && server.allow_ask.value(cx)? {
-            let asked = Box::pin(server.asking.serve(STEP, arguments, budget, cx)).await?;
+        let response = if tool == ASK_TOOL && server.allow_ask.value(cx)? {
+            let asked =
+                Box::pin(server.questions.ask_for_model(STEP, arguments, budget, cx)).await?;
             if let Some(silence) = asked.reply.error.as_ref().filter(|_| self.absorbs_failures) {
                 return Err(Failure::new(silence));
             }
             asked
         } else {
             let idempotent = server.idempotent.covers(tool, cx)?;
-            let may_repeat = !idempotent && cx.follows_a_doubt();
+            let may_repeat = !idempotent && cx.follows_unknown_outcome();
             let needs_approval = may_repeat || server.approval.covers(tool, cx)?;
-            let tool_use = ToolUse {
-                cx,
-                provider: Provider::Server(server, None),
+            let call = ToolCall {
                 step: STEP,
                 tool,
                 arguments,
-                approval: needs_approval.then_some(&server.approval),
-                may_repeat,
+                source: &McpSource::new(server, cx),
+                is_mcp: true,
+                allowed_tools: server.endpoint.allowed_tools(cx)?,
+                approval: needs_approval
+                    .then(|| server.approval.request(may_repeat, cx))
+                    .transpose()?,
                 idempotent,
-                resends: !self.has_retry_policy,
+                resend_if_lost: !self.has_retry_policy,
                 budget,
-                stand_in: &|| None,
+                concurrency: None,
+                pending_turns: &|| None,
             };
-            tool_use.call().await?
+            cx.call_tool(&call).await?
         };
-        Ok(self.emit(message, finished, cx).into())
+        Ok(self.emit(message, response, cx).into())
     }
 
     fn side_effects(&self) -> SideEffects {
@@ -151,19 +154,19 @@ impl Node for ToolCallNode {
     }
 
     fn timeout(&self, cx: &Context) -> Option<Duration> {
-        let Server { endpoint, approval, asking, allow_ask, .. } = &self.server;
+        let ServerOptions { endpoint, approval, questions, allow_ask, .. } = &self.server;
         let question =
-            if allow_ask.value(cx).ok()? { asking.ttl.value(cx).ok()? } else { Duration::ZERO };
+            if allow_ask.value(cx).ok()? { questions.ttl.value(cx).ok()? } else { Duration::ZERO };
         let waits = approval.longest_wait(cx).unwrap_or_default() + question;
         Some(endpoint.timeout.value(cx).ok()? + GRACE + waits)
     }
 
     fn absorb(&self, message: &Message, failure: &Failure, cx: &Context) -> Message {
         let tool = self.tool.render(cx).unwrap_or_default();
-        self.emit(message, Finished::of_failure(&tool, failure), cx)
+        self.emit(message, ToolResponse::of_failure(&tool, failure), cx)
     }
 
     fn reset(&self) {
-        self.server.endpoint.reset();
+        self.server.endpoint.forget_listing();
     }
 }

@@ -5,6 +5,7 @@ mod agent;
 mod ask_input;
 mod branch;
 mod flow;
+mod last_value_cache;
 mod llm_call;
 mod mapper;
 mod mcp_list_tools;
@@ -15,16 +16,13 @@ mod tools;
 
 use std::collections::BTreeMap;
 
-pub(crate) use self::access::lacking;
 pub use self::agent::{Agent, AgentReply, McpServer, ToolCallRecord};
-pub(crate) use self::ask_input::{DECISION_KEY, REJECTED_KEY};
+pub(crate) use self::ask_input::DECISION_KEY;
 pub use self::llm_call::{LlmCall, LlmReply};
 pub use self::mcp_list_tools::{McpListTools, ToolList};
 pub use self::mcp_tool_call::McpToolCall;
 pub use self::session_memory::SessionMemory;
-pub(crate) use self::tools::counts_as_question;
-pub use self::tools::{Function, FunctionCall, ToolReply};
-use super::node::{NodeType, Output};
+use super::host::{NodeType, Output};
 use crate::failure::Failure;
 use crate::workflow::NodeRole::{Aggregate, Processor, Splitter, Terminal, Trigger};
 

@@ -1,31 +1,29 @@
 //! `SESSION_MEMORY`: a conversation's history, by workflow and conversation id.
 
-use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
 
-use crate::actors::node::{
+use crate::actors::host::{
     Context, Dynamic, Node, NodeSpec, Options, Output, SideEffects, node_builder, parse, setters,
 };
 use crate::expr::Template;
 use crate::failure::Failure;
 use crate::llm::Turn;
 use crate::message::{Body, Message, Payload};
-use crate::report::StepKind;
-use crate::store::{Change, Turns, trim};
+use crate::store::Turns;
 
 pub(super) const TYPE: &str = "SESSION_MEMORY";
 pub(super) const DEFAULT_MAX_TURNS: u32 = 20;
 pub(super) const SESSION_ID: &str = "sessionId";
 const HISTORY: &str = "history";
 const USER_TURN: &str = "sessionUserTurn";
-/// Carries a `load`'s larger limit to an `append` that has none, which would otherwise undo it.
+/// Passes a `load`'s `maxTurns` on to an `append` that sets none, which would trim to the default.
 const LOADED_MAX_TURNS: &str = "sessionMaxTurns";
 
 node_builder! {
     /// The node `SESSION_MEMORY`: it loads, extends or deletes a conversation.
-    SessionMemory => Message
+    SessionMemory
 }
 
 impl SessionMemory {
@@ -57,95 +55,6 @@ impl SessionMemory {
         assistant(template: impl Into<String>) => ["assistant"] = template.into();
         /// How many turns are kept and loaded. 20 by default.
         max_turns(turns: u32) => ["maxTurns"] = turns;
-    }
-}
-
-/// One conversation, and the steps that touch it.
-pub(super) struct Conversation<'a> {
-    cx: &'a Context,
-    pub id: String,
-    max_turns: usize,
-}
-
-impl<'a> Conversation<'a> {
-    pub(super) fn new(id: &Template, max_turns: u32, cx: &'a Context) -> Result<Self, Failure> {
-        let id = id.render(cx)?.into_owned();
-        if id.trim().is_empty() {
-            return Err(Failure::invalid("sessionId is empty"));
-        }
-        Ok(Self { cx, id, max_turns: max_turns as usize })
-    }
-
-    pub(super) async fn load(&self) -> Result<Turns, Failure> {
-        let shared = self.cx.shared();
-        let read = async || {
-            let all = shared.store.backend().history(&self.key(), shared.retention()).await?;
-            let kept = trim(&all, self.max_turns);
-            Ok(if kept.len() == all.len() { all } else { kept.into() })
-        };
-        let request = || json!({ "load": self.id });
-        self.cx.step(StepKind::Memory, "load", request, async |_| read().await).await
-    }
-
-    pub(super) async fn append(&self, step: &str, turns: &[Arc<Turn>]) -> Result<(), Failure> {
-        self.change(
-            step,
-            || json!({ "append": self.id, "turns": turns.len() }),
-            self.appending(turns, &[step]),
-        )
-        .await
-    }
-
-    /// Shows `turns` to other runs if this one is stopped before it has taken the append `step`.
-    pub(super) fn stand_in(&self, step: &str, turns: Vec<Arc<Turn>>) -> Change {
-        let id = self.cx.outside_id(step);
-        let run = self.cx.run_id().into();
-        Change::StandIn {
-            conversation: self.key(),
-            turns,
-            id,
-            run,
-            retention: self.cx.shared().retention(),
-        }
-    }
-
-    /// Appends outside the journal, in place of `steps`, for a message that is being dropped for good.
-    pub(super) fn append_on_the_way_out(&self, steps: &[String], turns: &[Arc<Turn>]) {
-        drop(self.cx.shared().store.backend().write(None, Some(self.appending(turns, steps))));
-    }
-
-    async fn delete(&self) -> Result<(), Failure> {
-        let erase = Change::Erase { conversation: self.key() };
-        self.change("delete", || json!({ "delete": self.id }), erase).await
-    }
-
-    async fn change(
-        &self,
-        step: &str,
-        request: impl FnOnce() -> Value,
-        change: Change,
-    ) -> Result<(), Failure> {
-        let commit = async |effect: &crate::actors::node::Effect<'_>| {
-            effect.commit_with(change);
-            Ok(())
-        };
-        self.cx.step(StepKind::Memory, step, request, commit).await
-    }
-
-    fn appending(&self, turns: &[Arc<Turn>], steps: &[impl Display]) -> Change {
-        let steps = if self.cx.run.journal.is_some() { steps } else { &[] };
-        Change::Append {
-            conversation: self.key(),
-            turns: turns.to_vec(),
-            replaces: steps.iter().map(|step| self.cx.outside_id(step)).collect(),
-            max_turns: self.max_turns,
-            retention: self.cx.shared().retention(),
-        }
-    }
-
-    /// The workflow's part is JSON, which ends unmistakably, so no id can reach another workflow.
-    fn key(&self) -> String {
-        [&self.cx.run.names.conversations, ":", &self.id].concat()
     }
 }
 
@@ -248,7 +157,7 @@ impl Node for MemoryNode {
             None => loaded.and_then(|turns| turns.try_into().ok()).unwrap_or(DEFAULT_MAX_TURNS),
         };
         let id = self.session_id.as_ref().unwrap_or(&self.loaded_session_id);
-        let conversation = Conversation::new(id, max_turns, cx)?;
+        let conversation = cx.conversation(id.render(cx)?.into(), max_turns)?;
         let said = self.message.as_ref().map(|said| said.render(cx)).transpose()?;
         let mut output = message.clone();
         match mode {

@@ -1,113 +1,140 @@
-//! All that it takes to set a run going, whether it is new or comes out of the store.
+//! All that it takes to drive a run, whether it is new or comes from the store.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::registry::Link;
-use super::{Journal, RunState};
-use crate::actors::account::Account;
-use crate::actors::allowance::Allowance;
+use super::registry::RunLink;
+use super::{Engine, Hosts, Program};
+use crate::actors::effects::{
+    Account, Allowance, Journal, QuestionCounts, RunRules, RunScope, Spending,
+};
 use crate::actors::error::Error;
-use crate::actors::nodes::counts_as_question;
-use crate::actors::runtime::Shared;
+use crate::actors::host::BudgetOption;
 use crate::actors::script::{Playback, Position, Script};
-use crate::actors::workflow::{Hosts, Workflow};
 use crate::expr::EnvRef;
+use crate::failure::Failure;
 use crate::message::Payload;
+use crate::policy::budget::Limits;
 use crate::report::Step;
 use crate::store::{NewRun, StoreError, json};
 
-/// How a run was started, beside its workflow and input. It is stored with the run.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct Setup {
-    pub model_retries: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub allowance: Option<String>,
-    /// So that a scripted run never goes on with a real model.
-    pub script: Option<(Value, Position)>,
-    /// The names of the workflow's variables and secrets that were set.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub had: Vec<EnvRef>,
-}
-
-pub(super) struct Launch {
-    pub id: Arc<str>,
-    pub workflow: Workflow,
+pub(crate) struct Launch {
+    pub program: Arc<dyn Program>,
     pub hosts: Hosts,
     pub input: Payload,
     pub model_retries: u32,
     pub allowance: Option<Allowance>,
-    pub script: Option<Playback>,
-    pub history: History,
+    pub script: Option<Arc<Playback>>,
+    /// `None` for a new run.
+    pub progress: Option<Progress>,
 }
 
-pub(super) enum History {
-    NotStored,
-    New,
-    Resumed { steps: Vec<Step>, lost: Vec<EnvRef> },
+/// How far a stored run has come.
+pub(crate) struct Progress {
+    steps: Vec<Step>,
+    /// The variables and secrets that were set when it started, and are not in this process.
+    missing: Vec<EnvRef>,
+}
+
+/// What is stored with a run, beside its workflow and its input, so that it can be resumed.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Setup {
+    model_retries: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    allowance: Option<String>,
+    /// Stored so that a scripted run never goes on with a real model.
+    script: Option<(Value, Position)>,
+    /// The names of the workflow's variables and secrets that were set.
+    #[serde(rename = "had", skip_serializing_if = "Vec::is_empty")]
+    set_at_start: Vec<EnvRef>,
 }
 
 impl Launch {
-    /// A stored run, on the definition that it started on.
-    pub(super) fn resumed(
-        shared: &Arc<Shared>,
-        run: NewRun,
-        steps: Vec<Step>,
-    ) -> Result<Self, Error> {
+    /// The [`Setup`] of a new run, as the store keeps it.
+    pub(crate) fn setup(&self, set_at_start: Vec<EnvRef>) -> String {
+        let setup = Setup {
+            model_retries: self.model_retries,
+            allowance: self.allowance.as_ref().map(|allowance| allowance.name().into()),
+            script: self.script.as_deref().map(Playback::saved),
+            set_at_start,
+        };
+        serde_json::json!(setup).to_string()
+    }
+
+    /// A stored run, with its workflow as it was when the run started.
+    pub(super) fn resumed(engine: &Engine, run: NewRun, steps: Vec<Step>) -> Result<Self, Error> {
         let setup: Setup = json::parse(&run.setup)
             .map_err(|error| StoreError::Storage(format!("its set-up cannot be read: {error}")))?;
-        let workflow = shared.workflow_of(&run.definition)?;
-        let script = match (&shared.scripts, setup.script) {
+        let script = match (&engine.options.scripts, setup.script) {
             (Some(given), Some((_, position))) => Some((given.script.clone(), position)),
             (None, Some((source, position))) => Some((Script::from_json(source)?, position)),
-            // A script must not answer for the people, or stand in for the tools, of a real run.
+            // This process's script must not answer for the people or the tools of a real run.
             (_, None) => None,
         };
-        let script = script.map(|(script, position)| Playback::new(script, position, &steps));
-        let lost =
-            Vec::from_iter(setup.had.into_iter().filter(|name| !name.is_set(&shared.secrets)));
-        EnvRef::check(&lost, |name| workflow.reads_at_load(name))
-            .map_err(|error| Error::Start(error.to_string()))?;
+        let secrets = &engine.services.config.secrets;
+        let mut missing = setup.set_at_start;
+        missing.retain(|name| !name.is_set(secrets));
+        let (program, hosts) =
+            engine.programs.restore(&run.definition, &missing, script.as_ref().map(|it| &it.0))?;
         Ok(Self {
-            id: run.id.into(),
-            hosts: workflow.hosts(shared, script.as_ref())?,
-            workflow,
+            program,
+            hosts,
             input: run.input,
             model_retries: setup.model_retries,
-            allowance: setup.allowance.map(|name| Allowance::named(shared, &name)),
-            script,
-            history: History::Resumed { steps, lost },
+            allowance: setup.allowance.map(|name| engine.allowances.get(&name, &engine.services)),
+            script: script.map(|(script, position)| Playback::new(script, position, &steps)),
+            progress: Some(Progress { steps, missing }),
         })
     }
 
-    /// The run's state, with what it has spent and asked so far counted again.
-    pub(super) fn into_state(self, shared: &Shared, link: &Link) -> RunState {
-        let Self { id, workflow, input, model_retries, allowance, script, history, .. } = self;
-        let account = Account::open(&shared.supervisor, allowance);
-        let mut run =
-            RunState::new(id.clone(), workflow.names().clone(), input, account, Arc::default());
-        let journal = |steps| Journal::new(shared.store.clone(), id, link.cancelled.clone(), steps);
-        run.journal = match history {
-            History::NotStored => None,
-            History::New => Some(journal(None)),
-            History::Resumed { steps, lost } => {
-                run.lost = lost;
-                for step in steps.iter().filter(|step| step.usage.calls > 0) {
-                    run.account.carry_over(step.agent.as_deref(), step.usage);
-                }
-                for step in steps.iter().filter(|step| counts_as_question(step)) {
-                    run.count_question(&step.node_id);
-                }
-                Some(journal(Some(steps)))
+    pub(super) fn limits(&self) -> Result<Option<Limits>, Failure> {
+        let budgets = self.hosts.iter().flat_map(|host| &host.blueprint.budgets);
+        let missing = self.progress.as_ref().map(|progress| progress.missing.as_slice());
+        BudgetOption::run_limits(budgets, &self.input, missing.unwrap_or_default())
+    }
+
+    /// A resumed run's scope starts with what the run has spent and asked so far.
+    pub(super) fn into_scope(
+        self,
+        engine: &Engine,
+        link: &RunLink,
+        is_stored: bool,
+        limits: Option<Limits>,
+    ) -> RunScope {
+        let services = &engine.services;
+        let steps = self.progress.as_ref().map_or(&[][..], |progress| &progress.steps);
+        let account = Account::open(&services.supervisor, self.allowance);
+        for step in steps.iter().filter(|step| step.usage.calls > 0) {
+            account.carry_over(step.agent.as_deref(), step.usage);
+        }
+        let question_counts = QuestionCounts::from_journal(steps);
+        let journal = is_stored.then(|| {
+            let journal =
+                Journal::new(services.store.clone(), link.id.clone(), link.cancelled.clone());
+            match self.progress {
+                Some(Progress { steps, missing }) => journal.resuming(steps, missing),
+                None => journal,
             }
-        };
-        run.listeners = Some(link.listeners.clone());
-        run.script = script.map(Arc::new);
-        run.model_retries = model_retries;
-        run.ignores_decisions = workflow.ignores_decisions();
-        run
+        });
+        RunScope {
+            id: link.id.clone(),
+            names: self.program.names().clone(),
+            input: self.input,
+            rules: RunRules {
+                model_retries: self.model_retries,
+                stops_after_reject: !self.program.reads_decisions(),
+            },
+            spending: Spending { account, limits },
+            journal,
+            listeners: Some(link.listeners.clone()),
+            substitutes: self.script.as_ref().map(Playback::substitutes).unwrap_or_default(),
+            jobs: Default::default(),
+            activity: Default::default(),
+            question_counts,
+            unknown_outcomes: Default::default(),
+        }
     }
 }

@@ -1,41 +1,69 @@
-//! What a run carries out, and what comes of it.
+//! What a run executes, and what comes of it.
 
+use std::any::Any;
 use std::sync::Arc;
 
-use super::walk::walk;
-use super::{RunState, Trail};
-use crate::actors::machine;
-use crate::actors::node::Host;
-use crate::actors::runtime::Shared;
+use futures_util::future::BoxFuture;
+
+use crate::actors::effects::{MessagePath, RunScope, WorkflowNames};
+use crate::actors::error::Error;
+use crate::actors::host::{Host, Workers};
+use crate::actors::script::Script;
+use crate::expr::EnvRef;
 use crate::failure::Failure;
 use crate::report::RunResult;
-use crate::workflow::Graph;
-use crate::workflow::machine::Machine;
+use crate::store::Definition;
 
-pub(crate) enum Program {
-    Graph(Graph),
-    Machine(Box<Machine>),
+/// A workflow's node actors, in the order of its nodes.
+pub(crate) type Hosts = Arc<[Arc<Host>]>;
+
+/// A loaded workflow, as far as its runs need to know it.
+pub(crate) trait Program: Any + Send + Sync {
+    fn names(&self) -> &Arc<WorkflowNames>;
+
+    /// Whether anything in it reads what a person decided.
+    fn reads_decisions(&self) -> bool;
+
+    /// Sends messages to the nodes until the run is over. Dropping the future cancels the nodes'
+    /// work, and `results` then holds what there was so far.
+    fn execute<'a>(
+        &'a self,
+        execution: &'a Execution<'a>,
+        results: &'a mut Results,
+    ) -> BoxFuture<'a, Result<(), Stopped>>;
 }
 
-impl Program {
-    /// Dropping the future stops the run's work. `results` then holds what there was so far.
-    pub(super) async fn run(
+/// Turns the definitions of stored runs back into programs.
+pub(crate) trait StoredPrograms: Send + Sync {
+    /// # Errors
+    ///
+    /// If this process lacks a node type, a function, a key or one of the `missing` variables that
+    /// the workflow needs in order to load.
+    fn restore(
         &self,
-        shared: &Arc<Shared>,
-        hosts: &[Arc<Host>],
-        run: &Arc<RunState>,
-        results: &mut Results,
-    ) -> Result<(), Stopped> {
-        match self {
-            Self::Graph(graph) => {
-                walk(graph, hosts, run, shared.settings.limits.run_messages, results).await
-            }
-            Self::Machine(machine) => {
-                let result = Box::pin(machine::walk(machine, shared, hosts, run)).await?;
-                results.push(Trail::default(), result);
-                Ok(())
-            }
+        definition: &Definition,
+        missing: &[EnvRef],
+        script: Option<&Script>,
+    ) -> Result<(Arc<dyn Program>, Hosts), Error>;
+}
+
+/// One run of a program. Give it to [`walk_graph`](super::walk_graph) or to a [`Sequence`](super::Sequence).
+pub(crate) struct Execution<'a> {
+    pub(super) run: &'a Arc<RunScope>,
+    pub(super) hosts: &'a [Arc<Host>],
+    pub(super) workers: &'a Workers,
+}
+
+impl Execution<'_> {
+    /// Fails if a run that has sent `messages` to its nodes is past `limits.run-messages`.
+    pub(super) fn check_message_count(&self, messages: usize) -> Result<(), Failure> {
+        let most = self.workers.services.config.settings.limits.run_messages;
+        if messages > most {
+            return Err(Failure::fatal(format_args!(
+                "the run exceeds limits.run-messages ({most})"
+            )));
         }
+        Ok(())
     }
 }
 
@@ -45,17 +73,24 @@ pub(crate) struct Stopped {
     pub failure: Failure,
 }
 
+impl Stopped {
+    pub(crate) fn outside_nodes(failure: Failure) -> Self {
+        Self { node: None, failure }
+    }
+}
+
 /// A run's results so far, in the order of their arrival.
 #[derive(Default)]
-pub(crate) struct Results(Vec<(Trail, RunResult)>);
+pub(crate) struct Results(Vec<(MessagePath, RunResult)>);
 
 impl Results {
-    pub(crate) fn push(&mut self, trail: Trail, result: RunResult) {
-        self.0.push((trail, result));
+    pub(crate) fn push(&mut self, path: MessagePath, result: RunResult) {
+        self.0.push((path, result));
     }
 
-    pub(crate) fn sorted_by_key(mut self) -> Vec<RunResult> {
-        self.0.sort_by_cached_key(|(trail, _)| trail.path(|hop| (hop.node.clone(), hop.index)));
+    /// This order does not depend on timing.
+    pub(super) fn sorted_by_path(mut self) -> Vec<RunResult> {
+        self.0.sort_by_cached_key(|(path, _)| path.map_hops(|hop| (hop.node.clone(), hop.index)));
         self.0.into_iter().map(|(_, result)| result).collect()
     }
 }

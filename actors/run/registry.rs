@@ -1,55 +1,70 @@
 //! The runs that this process drives or follows.
 
+use std::fmt;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use lru::LruCache;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
-use super::driver::lost_sight;
-use super::{Names, RunState};
+use super::Program;
+use super::lifecycle::Idle;
+use crate::actors::effects::{Listen, Listener, Listeners, RunScope, WorkflowNames};
 use crate::actors::error::Error;
-use crate::actors::listeners::{Listen, Listener, Listeners};
-use crate::actors::sync::Flag;
 use crate::report::{RunReport, RunStatus};
 
 const DETACHED_REPORTS_KEPT: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
 
-pub(crate) struct Registry(Mutex<Runs>);
+pub(super) struct Registry(Mutex<Runs>);
 
 struct Runs {
-    entries: HashMap<Arc<str>, Entry>,
-    /// How detached runs ended, when there is no store to say.
+    entries: HashMap<Arc<str>, RunEntry>,
+    /// The last reports of detached runs that no store has.
     ended: LruCache<String, RunReport>,
 }
 
-#[derive(Default)]
-struct Entry {
-    link: Link,
-    /// A task is driving the run, or finding out whether it can.
-    attended: bool,
-    /// Something happened since that task last looked.
-    look_again: bool,
-    live: Option<Arc<RunState>>,
-    /// It waits for a person, so it needs looking at less often.
-    resting: bool,
+struct RunEntry {
+    link: Arc<RunLink>,
+    task: TaskStatus,
+    /// Set while this process drives the run.
+    scope: Option<Arc<RunScope>>,
+    /// Whether its last report goes into [`Runs::ended`].
     keep_report: bool,
-    /// The workflow of a run that no store knows of.
-    unstored: Option<Arc<Names>>,
+    /// The names of its workflow, if the run is not stored.
+    unstored: Option<Arc<WorkflowNames>>,
+}
+
+/// Whether a [task](super::task) is at work on a run.
+#[derive(Clone, Copy, PartialEq)]
+enum TaskStatus {
+    None(Idle),
+    Running,
+    /// The run was woken meanwhile, so the task has to look at it again before it ends.
+    Woken,
+}
+
+/// What connects a run to its handles. Unlike its scope, this lasts while the run is parked.
+pub(super) struct RunLink {
+    pub id: Arc<str>,
+    pub listeners: Arc<Listeners>,
+    pub cancelled: CancellationToken,
+    /// Set once this process has driven the run.
+    pub program: OnceLock<Arc<dyn Program>>,
+}
+
+/// One handle's hold on a run.
+pub(crate) struct Subscription {
+    pub listener: Listener,
+    pub is_stored: bool,
+    pub(super) link: Arc<RunLink>,
 }
 
 /// What this process knows of a run without asking the store.
-pub(crate) enum Known {
-    Live(Arc<RunState>),
+pub(super) enum Known {
+    Driven(Arc<RunScope>),
     Report(RunReport),
-}
-
-/// What outlasts any one spell of driving a run.
-#[derive(Clone, Default)]
-pub(super) struct Link {
-    pub listeners: Arc<Listeners>,
-    pub cancelled: Arc<Flag>,
 }
 
 impl Default for Registry {
@@ -60,33 +75,40 @@ impl Default for Registry {
 }
 
 impl Registry {
-    /// Adds a new run, which its starter attends.
-    pub(super) fn add(&self, id: Arc<str>, link: Link, unstored: Option<Arc<Names>>) {
-        let entry = Entry { link, attended: true, unstored, ..Entry::default() };
+    /// Adds a new run, whose task the caller starts.
+    pub(super) fn add(
+        &self,
+        id: Arc<str>,
+        listen: Listen,
+        unstored: Option<Arc<WorkflowNames>>,
+    ) -> Subscription {
+        let entry = RunEntry { task: TaskStatus::Running, unstored, ..RunEntry::new(id.clone()) };
+        let subscription = entry.subscribe(listen);
         self.0.lock().entries.insert(id, entry);
+        subscription
     }
 
-    /// Listens to a run that this process is driving or has the report of.
-    pub(crate) fn follow_known(&self, id: &str, listen: Listen) -> Option<Listener> {
+    /// Listens to a run that this process drives, follows or has the last report of.
+    pub(super) fn subscribe_known(&self, id: &str, listen: Listen) -> Option<Subscription> {
         let mut runs = self.0.lock();
         if let Some(entry) = runs.entries.get(id) {
-            return Some(entry.follow(listen));
+            return Some(entry.subscribe(listen));
         }
         let report = runs.ended.get(id)?;
-        let listeners = Arc::<Listeners>::default();
-        let listener = listeners.add(listen);
-        listeners.close(report);
-        Some(listener)
+        let subscription = RunEntry::new(id.into()).subscribe(listen);
+        subscription.link.listeners.close(report);
+        Some(Subscription { is_stored: false, ..subscription })
     }
 
-    /// Listens to a run that is in the store. It still has to be attended.
-    pub(super) fn follow_stored(&self, id: &str, listen: Listen) -> Listener {
-        self.0.lock().entries.entry(id.into()).or_default().follow(listen)
+    /// Listens to a run that is in the store. Nothing is heard until the run is woken.
+    pub(super) fn subscribe_stored(&self, id: &str, listen: Listen) -> Subscription {
+        self.0.lock().entry(&id.into()).subscribe(listen)
     }
 
-    pub(super) fn unfollow(&self, id: &str, listener: &Listener, keep_report: bool) {
+    pub(super) fn unsubscribe(&self, subscription: &Subscription, keep_report: bool) {
+        let id = &*subscription.link.id;
         let mut runs = self.0.lock();
-        if let Some(report) = listener.leave().filter(|_| keep_report) {
+        if let Some(report) = subscription.listener.leave().filter(|_| keep_report) {
             runs.ended.put(id.into(), report);
         }
         let Some(entry) = runs.entries.get_mut(id) else { return };
@@ -96,72 +118,74 @@ impl Registry {
         }
     }
 
-    /// `None` if another task attends the run; that one will then look again.
-    pub(super) fn begin_attending(&self, id: &Arc<str>) -> Option<Link> {
+    /// `None` if the run has a task already. That task is then told that the run was woken.
+    pub(super) fn begin_task(&self, id: &Arc<str>) -> Option<Arc<RunLink>> {
         let mut runs = self.0.lock();
-        let entry = runs.entries.entry(id.clone()).or_default();
-        entry.look_again = std::mem::replace(&mut entry.attended, true);
-        (!entry.look_again).then(|| entry.link.clone())
+        let entry = runs.entry(id);
+        let is_idle = matches!(entry.task, TaskStatus::None(_));
+        entry.task = if is_idle { TaskStatus::Running } else { TaskStatus::Woken };
+        is_idle.then(|| entry.link.clone())
     }
 
-    /// Whether the run may be left alone, which it may not if something happened meanwhile.
-    pub(super) fn end_attending(&self, id: &str, resting: bool) -> bool {
+    /// Whether the run's task may end. It may not if the run has been woken since the last call.
+    pub(super) fn end_task(&self, id: &str, why: Idle) -> bool {
         let mut runs = self.0.lock();
         let Some(entry) = runs.entries.get_mut(id) else { return true };
-        let done = !std::mem::take(&mut entry.look_again);
-        entry.attended = !done;
-        entry.resting = resting;
+        let may_end = entry.task != TaskStatus::Woken;
+        entry.task = if may_end { TaskStatus::None(why) } else { TaskStatus::Running };
         if entry.is_unused() {
             runs.entries.remove(id);
         }
-        done
+        may_end
     }
 
-    pub(super) fn set_live(&self, id: &str, live: Option<Arc<RunState>>) {
+    pub(super) fn set_scope(&self, id: &str, scope: Option<Arc<RunScope>>) {
         if let Some(entry) = self.0.lock().entries.get_mut(id) {
-            entry.live = live;
+            entry.scope = scope;
         }
     }
 
-    pub(crate) fn known(&self, id: &str) -> Option<Known> {
+    pub(super) fn known(&self, id: &str) -> Option<Known> {
         let mut runs = self.0.lock();
         match runs.entries.get(id) {
-            Some(Entry { live: Some(run), .. }) => Some(Known::Live(run.clone())),
-            Some(Entry { unstored: Some(names), .. }) => {
+            Some(RunEntry { scope: Some(run), .. }) => Some(Known::Driven(run.clone())),
+            Some(RunEntry { unstored: Some(names), .. }) => {
                 Some(Known::Report(RunReport::new(id, &names.workflow, RunStatus::Running)))
             }
             _ => runs.ended.get(id).cloned().map(Known::Report),
         }
     }
 
-    pub(crate) fn cancel(&self, id: &str) {
-        self.0.lock().entries.get(id).inspect(|entry| entry.link.cancelled.raise());
+    pub(super) fn cancel(&self, id: &str) {
+        self.0.lock().entries.get(id).inspect(|entry| entry.link.cancelled.cancel());
     }
 
-    /// Tells the listeners how the run ended, as far as this process goes, and forgets it.
-    pub(super) fn end(&self, report: RunReport) {
+    /// Gives the run's listeners their last report, and forgets the run.
+    pub(super) fn close(&self, report: RunReport) {
         let mut runs = self.0.lock();
         let Some(entry) = runs.entries.remove(report.run_id.as_str()) else { return };
-        // The run closes its account before anyone hears that it is over.
-        drop(entry.live);
+        // This closes the run's account, before anyone hears that the run is over.
+        drop(entry.scope);
         entry.link.listeners.close(&report);
         if entry.keep_report {
             runs.ended.put(report.run_id.clone(), report);
         }
     }
 
-    /// Ends every listener's stream, since no task is left to do so.
-    pub(crate) fn abandon(&self) {
+    pub(super) fn abandon(&self) {
         for (id, entry) in self.0.lock().entries.drain() {
-            entry.link.listeners.close(&lost_sight(&id, &Error::ShutDown));
+            entry.link.listeners.close(&report_of_error(&id, Error::ShutDown));
         }
     }
 
-    /// The runs that someone follows and no task attends.
-    pub(crate) fn unattended(&self, resting_too: bool) -> Vec<Arc<str>> {
+    /// The runs that have listeners and no task.
+    pub(super) fn idle_runs(&self, include_parked: bool) -> Vec<Arc<str>> {
+        let is_due = |entry: &RunEntry| match entry.task {
+            TaskStatus::None(why) => include_parked || why != Idle::Parked,
+            _ => false,
+        };
         let runs = self.0.lock();
-        let due = runs.entries.iter().filter(|(_, e)| !e.attended && (resting_too || !e.resting));
-        due.map(|(id, _)| id.clone()).collect()
+        runs.entries.iter().filter(|(_, entry)| is_due(entry)).map(|(id, _)| id.clone()).collect()
     }
 
     /// The listeners of a run that this process is not driving.
@@ -169,28 +193,67 @@ impl Registry {
         self.0.lock().entries.get(id)?.followers()
     }
 
-    pub(super) fn followed_elsewhere(&self) -> Vec<(Arc<str>, Arc<Listeners>)> {
+    /// Each run that this process follows and is not driving, with its listeners.
+    pub(super) fn followed_runs(&self) -> Vec<(Arc<str>, Arc<Listeners>)> {
         let runs = self.0.lock();
         runs.entries.iter().filter_map(|(id, e)| Some((id.clone(), e.followers()?))).collect()
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.0.lock().entries.len()
     }
 }
 
-impl Entry {
-    fn follow(&self, listen: Listen) -> Listener {
+impl Runs {
+    fn entry(&mut self, id: &Arc<str>) -> &mut RunEntry {
+        self.entries.entry(id.clone()).or_insert_with(|| RunEntry::new(id.clone()))
+    }
+}
+
+impl RunEntry {
+    fn new(id: Arc<str>) -> Self {
+        let link = RunLink {
+            id,
+            listeners: Arc::default(),
+            cancelled: CancellationToken::new(),
+            program: OnceLock::new(),
+        };
+        Self {
+            link: Arc::new(link),
+            task: TaskStatus::None(Idle::BusyElsewhere),
+            scope: None,
+            keep_report: false,
+            unstored: None,
+        }
+    }
+
+    fn subscribe(&self, listen: Listen) -> Subscription {
         let listener = self.link.listeners.add(listen);
-        self.live.iter().for_each(|run| run.activity.repeat_stall());
-        listener
+        self.scope.iter().for_each(|run| run.activity.repeat_stall());
+        Subscription { listener, is_stored: self.unstored.is_none(), link: self.link.clone() }
     }
 
     fn followers(&self) -> Option<Arc<Listeners>> {
-        self.live.is_none().then(|| self.link.listeners.clone())
+        self.scope.is_none().then(|| self.link.listeners.clone())
     }
 
     fn is_unused(&self) -> bool {
-        !self.attended && self.link.listeners.is_empty()
+        matches!(self.task, TaskStatus::None(_)) && self.link.listeners.is_empty()
     }
+}
+
+impl Subscription {
+    pub(crate) fn run_id(&self) -> &Arc<str> {
+        &self.link.id
+    }
+
+    /// What the run executes, once this process has driven it.
+    pub(crate) fn program(&self) -> Option<&Arc<dyn Program>> {
+        self.link.program.get()
+    }
+}
+
+/// The last report of a run about which nothing is known but `error`.
+pub(crate) fn report_of_error(id: &str, error: impl fmt::Display) -> RunReport {
+    RunReport { error: Some(error.to_string()), ..RunReport::new(id, "", RunStatus::Running) }
 }

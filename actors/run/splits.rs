@@ -1,13 +1,13 @@
 //! Knowing when an `AGGREGATE` has all that it will get.
 //!
-//! Each split opens a frame. For every frame and aggregate, this counts what is in the frame, or
-//! in one inside it, and could still reach the aggregate. At zero, the group is complete.
+//! Each time that a `SPLITTER` splits a message, its items and all that comes of them form a
+//! *frame*. Frames nest. For each frame and aggregate, this counts the messages of the frame, and of
+//! the frames inside it, that could still reach the aggregate. At zero, the aggregate emits.
 
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
-use super::Trail;
-use crate::actors::nodes::REJECTED_KEY;
+use crate::actors::effects::{MessagePath, REJECTED_KEY};
 use crate::message::{Message, Metadata};
 use crate::workflow::Graph;
 
@@ -18,16 +18,16 @@ pub(super) const WHOLE_RUN: usize = 0;
 #[derive(Clone)]
 pub(super) struct Delivery {
     pub message: Message,
-    pub trail: Trail,
+    pub path: MessagePath,
     pub frame: usize,
 }
 
-/// A frame and an aggregate.
+/// A frame and an aggregate node: what one output of that aggregate is gathered for.
 type Group = (usize, usize);
 
 pub(super) struct Splits<'a> {
     graph: &'a Graph,
-    /// For each frame but the first, the message that was split, as the aggregate carries it on.
+    /// The message that was split, for each frame from 1 on. The aggregate's output continues its path.
     origins: Vec<Delivery>,
     under_way: HashMap<Group, usize>,
     gathered: HashMap<Group, Vec<Delivery>>,
@@ -72,7 +72,8 @@ impl<'a> Splits<'a> {
         }
     }
 
-    /// An aggregate and its `{items, count}`, which already counts as being at that node.
+    /// An aggregate that has all its items, and its message `{items, count}`. [`Splits::enter`] has
+    /// already been called for that message.
     pub(super) fn next_complete(&mut self) -> Option<(usize, Delivery)> {
         loop {
             let group @ (frame, aggregate) = self.maybe_complete.pop()?;
@@ -85,7 +86,7 @@ impl<'a> Splits<'a> {
     }
 
     fn combine(&self, frame: usize, mut items: Vec<Delivery>) -> Delivery {
-        items.sort_by_cached_key(|item| item.trail.path(|hop| (hop.place, hop.index)));
+        items.sort_by_cached_key(|item| item.path.map_hops(|hop| (hop.place, hop.index)));
         let payloads: Vec<Value> =
             items.iter().map(|item| item.message.payload.json().clone()).collect();
         let mut payload = json!({ "items": null, "count": items.len() });
@@ -103,7 +104,7 @@ impl<'a> Splits<'a> {
         let metadata: serde_json::Map<_, _> =
             entries.map(|(k, v)| (k.clone(), v.clone())).collect();
         let message = Message { payload: payload.into(), metadata: Metadata::from(metadata) };
-        Delivery { message, trail: Trail::joining(items.iter().map(|item| &item.trail)), frame }
+        Delivery { message, path: MessagePath::joining(items.iter().map(|item| &item.path)), frame }
     }
 
     fn group(&mut self, group @ (frame, aggregate): Group) -> &mut Vec<Delivery> {

@@ -9,17 +9,14 @@ use futures_util::future::Either;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::activity::Branch;
-use super::program::{Results, Stopped};
 use super::splits::{Delivery, Splits, WHOLE_RUN};
-use super::trail::Hop;
-use super::{RunState, Trail};
-use crate::actors::node::{
-    DEFAULT_PORT, ERROR_PORT, FAILURE_PORT, Handled, Host, Output, SUCCESS_PORT,
-};
+use super::{Execution, Results, Stopped};
+use crate::actors::effects::{Branch, Hop, MessagePath};
+use crate::actors::host::{Handled, Host, Output};
 use crate::failure::Failure;
 use crate::message::Message;
 use crate::report::RunResult;
+use crate::workflow::graph::{DEFAULT_PORT, ERROR_PORT, FAILURE_PORT, SUCCESS_PORT};
 use crate::workflow::{Graph, NodeRole};
 
 enum Progress<'a> {
@@ -32,24 +29,26 @@ struct Walk<'a> {
     hosts: &'a [Arc<Host>],
     results: &'a mut Results,
     splits: Splits<'a>,
-    max_messages: usize,
+    execution: &'a Execution<'a>,
     messages: usize,
     /// Messages that are ready to be offered to their nodes.
     ready: VecDeque<(usize, Delivery)>,
 }
 
-pub(super) async fn walk(
+pub(crate) async fn walk_graph(
     graph: &Graph,
-    hosts: &[Arc<Host>],
-    run: &Arc<RunState>,
-    max_messages: usize,
+    execution: &Execution<'_>,
     results: &mut Results,
 ) -> Result<(), Stopped> {
+    let Execution { run, hosts, .. } = *execution;
     let splits = Splits::new(graph);
     let ready = VecDeque::new();
-    let mut walk = Walk { graph, hosts, results, splits, max_messages, messages: 0, ready };
+    let mut walk = Walk { graph, hosts, results, splits, execution, messages: 0, ready };
     let message = Message::new(run.input.clone());
-    walk.deliver(graph.entries(), Delivery { message, trail: Trail::default(), frame: WHOLE_RUN })?;
+    walk.deliver(
+        graph.entries(),
+        Delivery { message, path: MessagePath::default(), frame: WHOLE_RUN },
+    )?;
 
     let admission = |node: usize| async move {
         if let Some(listeners) = &run.listeners {
@@ -58,11 +57,12 @@ pub(super) async fn walk(
         (node, Progress::Admitted(hosts[node].permit().await))
     };
     let work = |node: usize, permit, (delivery, branch): (Delivery, _)| {
-        let Delivery { message, trail, .. } = delivery.clone();
-        let replying = hosts[node].send(permit, run.clone(), message, trail);
+        let Delivery { message, path, .. } = delivery.clone();
+        let replying = hosts[node].send(permit, run.clone(), message, path);
         async move { (node, Progress::Handled(delivery, branch, replying.await)) }
     };
-    // A run waits for one permit a node at a time, so that a wide split does not crowd others out.
+    // Only the first message in each node's queue waits for a permit. Otherwise the items of a wide
+    // split would all be in line ahead of other runs.
     let mut queues: HashMap<usize, VecDeque<_>> = HashMap::default();
     let mut under_way = FuturesUnordered::new();
     loop {
@@ -105,10 +105,8 @@ impl Walk<'_> {
     fn deliver(&mut self, targets: &[usize], delivery: Delivery) -> Result<(), Stopped> {
         for (&node, delivery) in targets.iter().zip(std::iter::repeat_n(delivery, targets.len())) {
             self.messages += 1;
-            if self.messages > self.max_messages {
-                let limit = format!("the run exceeds limits.run-messages ({})", self.max_messages);
-                return Err(self.stop(node, Failure::fatal(limit)));
-            }
+            let count = self.execution.check_message_count(self.messages);
+            count.map_err(|failure| self.stop(node, failure))?;
             if self.role(node) == NodeRole::Aggregate {
                 self.splits.gather(node, delivery);
             } else {
@@ -122,18 +120,18 @@ impl Walk<'_> {
     fn route(&mut self, node: usize, input: Delivery, handled: Handled) -> Result<(), Stopped> {
         let id = &self.hosts[node].blueprint.id;
         let hop = |port, index, payload| {
-            input.trail.then(Hop { node: id.clone(), place: node, port, index, payload })
+            input.path.then(Hop { node: id.clone(), place: node, port, index, payload })
         };
         let mut frame = input.frame;
         if self.role(node) == NodeRole::Splitter && handled.failure.is_none() {
-            let trail = hop("whole".into(), 0, input.message.payload.clone());
-            frame = self.splits.open(node, Delivery { trail, ..input.clone() });
+            let path = hop("whole".into(), 0, input.message.payload.clone());
+            frame = self.splits.open(node, Delivery { path, ..input.clone() });
         }
         for (index, Output { port, message }) in handled.outputs.into_iter().enumerate() {
             let targets = self.graph.targets(node, &port);
-            let trail = hop(port.clone(), index, message.payload.clone());
+            let path = hop(port.clone(), index, message.payload.clone());
             if !targets.is_empty() {
-                self.deliver(targets, Delivery { message, trail, frame })?;
+                self.deliver(targets, Delivery { message, path, frame })?;
             } else if port == FAILURE_PORT || port == ERROR_PORT {
                 let unwired = || Failure::new(format_args!("its port '{port}' has no edge"));
                 return Err(self.stop(node, handled.failure.unwrap_or_else(unwired)));
@@ -141,7 +139,7 @@ impl Walk<'_> {
                 let node_id = id.to_string();
                 let Message { payload, metadata } = message;
                 self.results
-                    .push(trail, RunResult { node_id, port: port.into(), payload, metadata });
+                    .push(path, RunResult { node_id, port: port.into(), payload, metadata });
             } else {
                 log::debug!("node '{id}' dropped a message: its port '{port}' has no edge");
             }
@@ -150,8 +148,8 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// Whether a message on a port with no edge is a result. Without terminals, a node whose only
-    /// edges are for its failures is the end of the road for its successes.
+    /// Whether a message on a port with no edge is a result. It is if the node has no edges at
+    /// all, or if it is a success in a workflow with no terminal.
     fn ends_here(&self, node: usize, port: &str) -> bool {
         let has_terminals = || (0..self.hosts.len()).any(|n| self.role(n) == NodeRole::Terminal);
         self.graph.is_last(node)

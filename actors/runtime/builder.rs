@@ -5,32 +5,25 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, mpsc};
 
-use actix::dev::channel::channel;
-use actix::{Addr, Context};
 use actix_rt::{Arbiter, ArbiterHandle, System};
-use lru::LruCache;
-use parking_lot::Mutex;
-use tokio::sync::broadcast;
+use tokio_util::sync::CancellationToken;
 
-use super::allowed_hosts::AllowedHosts;
-use super::shared::{Shared, WORKFLOWS_KEPT};
-use super::{Owner, Runtime, upkeep};
+use super::shutdown::MainTask;
+use super::{Owner, Runtime};
+use crate::actors::effects::{
+    Config, Function, Functions, Observer, OpenQuestions, Services, Shutdown, Supervisor,
+};
 use crate::actors::error::Error;
-use crate::actors::inputs::Inputs;
+use crate::actors::host::{Node, Options, Workers};
 use crate::actors::machine::Actions;
-use crate::actors::node::{Node, Options};
-use crate::actors::nodes::Function;
-use crate::actors::observer::Observer;
+use crate::actors::run::{Engine, EngineOptions};
 use crate::actors::script::{Script, Scripts};
-use crate::actors::supervisor::Supervisor;
-use crate::actors::worker::Worker;
-use crate::actors::workflow::Loader;
+use crate::actors::workflow::{Catalog, Loader};
 use crate::secret::{Secret, Secrets};
 use crate::settings::Settings;
 use crate::store::Store;
 
 const DEFAULT_GROUP: &str = "app";
-const UNREAD_QUESTIONS: usize = 64;
 const MOST_THREADS: usize = 256;
 const STACK_BYTES: usize = 8 << 20;
 
@@ -151,71 +144,68 @@ impl RuntimeBuilder {
     }
 
     /// Starts the actors.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Start`] if a list of hosts in the settings is invalid or a thread cannot be started,
+    /// and [`Error::Store`] if the store under `session-memory.dir` cannot be opened.
     pub fn start(self) -> Result<Runtime, Error> {
-        let hosts = AllowedHosts::new(&self.settings).map_err(|e| Error::Start(e.to_string()))?;
-        let store = self.store.map(Ok).or_else(|| store_in_settings(&self.settings)).transpose()?;
+        let mut loader = self.loader.settings(self.settings);
+        let config = Config::new(loader.shared_settings(), self.secrets);
+        let config = Arc::new(config.map_err(|error| Error::Start(error.to_string()))?);
+        let store =
+            self.store.map(Ok).or_else(|| store_in_settings(&config.settings)).transpose()?;
         let stores_runs = store.is_some();
         let store = store.unwrap_or_else(Store::memory);
-        let application = tokio::runtime::Handle::try_current().ok();
-        // A thread remembers its arbiter after the system has ended, so check that it takes work.
-        let joined = Arbiter::try_current()
-            .filter(|arbiter| !self.own_thread && application.is_some() && arbiter.spawn(async {}));
-        let owns_thread = joined.is_none();
-        let arbiter = joined.map_or_else(start_thread, Ok)?;
-
-        let mut loader = self.loader.settings(self.settings);
         if let Some(folder) = store.backend().folder() {
             loader = loader.state_folder(folder);
         }
-        let (supervisor, supervisor_mailbox) = channel(0);
-        let (inputs, inputs_mailbox) = channel(0);
-        let further = 1..self.threads.map_or(1, |threads| threads.get().min(MOST_THREADS));
-        let (workers, worker_mailboxes): (Vec<_>, Vec<_>) = further.map(|_| channel(0)).unzip();
-        let shared = Arc::new(Shared {
-            settings: loader.shared_settings(),
-            secrets: self.secrets,
-            hosts,
-            loader,
-            functions: self.functions,
-            scripts: self.script.map(Scripts::new),
+
+        let tokio = tokio::runtime::Handle::try_current().ok();
+        // A thread remembers its arbiter after the system has ended, so check that it takes work.
+        let joined = Arbiter::try_current()
+            .filter(|arbiter| !self.own_thread && tokio.is_some() && arbiter.spawn(async {}));
+        let owns_thread = joined.is_none();
+        let main = joined.map_or_else(start_thread, Ok)?;
+        let threads = self.threads.map_or(1, |threads| threads.get().min(MOST_THREADS));
+        let others: Vec<_> = (1..threads).map(|_| start_thread()).collect::<Result<_, _>>()?;
+
+        let services = Arc::new(Services {
+            config,
+            supervisor: Supervisor::start_on(&main),
+            questions: OpenQuestions::start(store.clone(), &main),
             store,
-            stores_runs,
+            functions: Functions { by_name: self.functions, tokio },
             observer: self.observer,
+            rate_limiters: Default::default(),
+            shutdown: Shutdown::default(),
+        });
+        let workers = Arc::new(Workers::start(services, &main, &others));
+        let catalog = Arc::new(Catalog::new(loader, workers.clone()));
+        let options = EngineOptions {
+            stores_runs,
             waits_for_store: self.waits_for_store,
+            resumes_unfinished: !self.resumes_only_on_request,
             group: self.group.unwrap_or_else(|| DEFAULT_GROUP.into()),
-            supervisor: Addr::new(supervisor),
-            inputs: Addr::new(inputs),
-            workers: workers.into_iter().map(Addr::new).collect(),
-            new_inputs: broadcast::Sender::new(UNREAD_QUESTIONS),
-            runs: Default::default(),
-            allowances: Default::default(),
-            paces: Mutex::default(),
-            work: Arc::default(),
-            application,
-            closing: Default::default(),
-            closed: Default::default(),
-            abandoned: Default::default(),
-            arbiter: arbiter.clone(),
-            prepared: Mutex::default(),
-            workflows: Mutex::new(LruCache::sparse(WORKFLOWS_KEPT)),
-            held_back: Default::default(),
-            relaying: Default::default(),
-        });
-        let runtime = Runtime(Arc::new(Owner(shared.clone())));
-        let adopts = !self.resumes_only_on_request;
-        let life = upkeep::live(shared.clone(), adopts, owns_thread);
-        let for_workers = shared.clone();
-        arbiter.spawn_fn(move || {
-            Context::with_receiver(inputs_mailbox).run(Inputs::new(shared.store.clone()));
-            Context::with_receiver(supervisor_mailbox).run(Supervisor::new(shared));
-            actix_rt::spawn(life);
-        });
-        for mailbox in worker_mailboxes {
-            let shared = for_workers.clone();
-            start_thread()?
-                .spawn_fn(|| _ = Context::with_receiver(mailbox).run(Worker::new(shared)));
-        }
-        Ok(runtime)
+            scripts: self.script.map(Scripts::new),
+        };
+        let engine = Arc::new(Engine::new(workers, catalog.clone(), main.clone(), options));
+
+        let task = MainTask {
+            engine: engine.clone(),
+            catalog: catalog.clone(),
+            stopped: CancellationToken::new(),
+            released: CancellationToken::new(),
+            owns_thread,
+        };
+        let owner = Owner {
+            engine,
+            catalog,
+            stopped: task.stopped.clone(),
+            released: task.released.clone(),
+        };
+        main.spawn_fn(|| _ = actix_rt::spawn(task.run()));
+        Ok(Runtime(Arc::new(owner)))
     }
 }
 

@@ -1,26 +1,30 @@
 //! The [`Runtime`]: an application's handle on the actors.
 
-mod allowed_hosts;
 mod builder;
-mod held_back;
+mod node_handle;
 mod questions;
 mod reveal;
-mod shared;
-mod upkeep;
+mod run_handle;
+mod shutdown;
+mod spawn;
+mod start;
 
 use std::fmt;
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 pub use self::builder::RuntimeBuilder;
+pub use self::node_handle::{Call, NodeHandle, Streaming, TrySendError};
 pub use self::questions::InputSubscription;
-pub(crate) use self::shared::{Services, Shared};
+pub use self::run_handle::Run;
+pub use self::spawn::Spawn;
+pub use self::start::RunOptions;
+use super::effects::{Allowance, CountAccounts, Reset, Services};
 use super::error::Error;
-use super::node::{Node, NodeHandle, NodeSpec, Reply};
-use super::run::{Known, live_report};
-use super::script::{Playback, Position};
-use super::supervisor::{CountAccounts, Reset};
-use super::workflow::{Loader, Workflow};
-use crate::message::Message;
+use super::run::{Engine, Hosts};
+use super::script::Script;
+use super::workflow::{Catalog, Loader, Workflow};
 use crate::report::{RunRecord, RunReport, Step};
 use crate::store::RunFilter;
 use crate::timestamp::Timestamp;
@@ -32,37 +36,18 @@ use crate::timestamp::Timestamp;
 #[derive(Clone)]
 pub struct Runtime(Arc<Owner>);
 
-struct Owner(Arc<Shared>);
+/// Only the application's handles hold this, so that dropping the last one shuts the runtime down.
+struct Owner {
+    engine: Arc<Engine>,
+    catalog: Arc<Catalog>,
+    stopped: CancellationToken,
+    released: CancellationToken,
+}
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.closing.raise();
-        self.0.abandoned.raise();
-    }
-}
-
-/// Something that [`Runtime::spawn`] can turn into an actor.
-pub trait Spawn {
-    /// How the application then talks to it.
-    type Handle;
-
-    /// Checks the options and starts the actor.
-    fn spawn_on(self, runtime: &Runtime) -> Result<Self::Handle, Error>;
-}
-
-impl Spawn for NodeSpec {
-    type Handle = NodeHandle<Message>;
-
-    fn spawn_on(self, runtime: &Runtime) -> Result<Self::Handle, Error> {
-        runtime.spawn_node(self)
-    }
-}
-
-impl<N: Node + Clone> Spawn for N {
-    type Handle = NodeHandle<Message>;
-
-    fn spawn_on(self, runtime: &Runtime) -> Result<Self::Handle, Error> {
-        runtime.spawn_node(self.into())
+        self.engine.services.shutdown.requested.cancel();
+        self.released.cancel();
     }
 }
 
@@ -85,13 +70,18 @@ impl Runtime {
     }
 
     /// Starts a node or an [`LlmActor`](crate::LlmActor) as an actor of its own.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Load`] if an option is wrong, or names a route or a function that the runtime lacks,
+    /// and [`Error::ShutDown`] after a shutdown.
     pub fn spawn<S: Spawn>(&self, actor: S) -> Result<S::Handle, Error> {
         actor.spawn_on(self)
     }
 
     /// Loads workflows with this runtime's settings and node types.
     pub fn loader(&self) -> Loader {
-        self.shared().loader.clone()
+        self.0.catalog.loader.clone()
     }
 
     /// Checks that this runtime has the routes and functions that `workflow` names, and starts its
@@ -99,94 +89,131 @@ impl Runtime {
     ///
     /// On SQLite or PostgreSQL, a workflow that was given a key or a custom node in Rust needs this
     /// call at start-up. Stored runs of its id then take those from it, node by node.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Load`] if a route or a function is missing, and [`Error::ShutDown`] after a shutdown.
     pub fn prepare(&self, workflow: &Workflow) -> Result<(), Error> {
-        let shared = self.open()?;
-        workflow.hosts(shared, self.playback().as_ref())?;
-        workflow.mark_prepared();
-        shared.prepared.lock().insert(workflow.id().into(), workflow.clone());
+        self.hosts(workflow)?;
+        self.0.catalog.add_prepared(workflow);
         Ok(())
     }
 
     /// Sends the control message `reset` to every actor, and on PostgreSQL to those of every other
     /// process too. Ledgers are left as they are.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ShutDown`] after a shutdown, and [`Error::Store`] if other processes cannot be told.
     pub async fn reset(&self) -> Result<(), Error> {
-        self.open()?.supervisor.send(Reset).await.map_err(|_| Error::ShutDown)?;
-        Ok(super::run::relay::reset_others(self.shared()).await?)
+        let engine = self.running()?;
+        engine.services.supervisor.send(Reset).await.map_err(|_| Error::ShutDown)?;
+        Ok(engine.reset_other_processes().await?)
     }
 
-    /// Where a run stands. This never sets it going: a run that is past the deadline of its
-    /// question, like one that was interrupted, is `RUNNING` until some process resumes it.
+    /// The allowance called `name`, for [`RunOptions::allowance`].
+    ///
+    /// The store keeps it for good. If it is already there, what it has spent stays spent, and
+    /// `max_cost` becomes the limit of all its runs.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ShutDown`] after a shutdown, and [`Error::Store`] if the store fails.
+    pub async fn allowance(&self, name: &str, max_cost: f64) -> Result<Allowance, Error> {
+        let allowance = self.running()?.allowances.get(name, self.services());
+        // A limit that is not a number must stop everything, not nothing.
+        let max_cost = if max_cost > 0.0 { max_cost.min(f64::MAX) } else { 0.0 };
+        allowance.refresh(Some(max_cost)).await?;
+        Ok(allowance)
+    }
+
+    /// Where a run stands. This does not resume it. A run that was interrupted, or whose question
+    /// has expired, shows as `RUNNING` until some process resumes it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownRun`] if there is no such run, and [`Error::Store`] if the store fails.
     pub async fn report(&self, run: &str) -> Result<RunReport, Error> {
-        let shared = self.shared();
-        match shared.runs.known(run) {
-            Some(Known::Live(live)) => Ok(live_report(shared, &live).await?),
-            Some(Known::Report(report)) => Ok(report),
-            None => Ok(self.record(run).await?.report),
-        }
+        self.engine().report(run).await
     }
 
     /// A stored run, with its input and times.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownRun`] if there is no such run, and [`Error::Store`] if the store fails.
     pub async fn record(&self, run: &str) -> Result<RunRecord, Error> {
-        let record = self.shared().store.backend().run(run, Timestamp::now()).await?;
-        record.ok_or_else(|| Error::UnknownRun(run.into()))
+        self.engine().record(run).await
     }
 
     /// The stored runs that pass `filter`, newest first.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Store`] if the store fails.
     pub async fn runs(&self, filter: RunFilter) -> Result<Vec<RunRecord>, Error> {
-        Ok(self.shared().store.backend().runs(filter, Timestamp::now()).await?)
+        Ok(self.engine().store().runs(filter, Timestamp::now()).await?)
     }
 
     /// A stored run's journal.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Store`] if the store fails.
     pub async fn steps(&self, run: &str) -> Result<Vec<Step>, Error> {
-        Ok(self.shared().store.backend().steps(run).await?)
+        Ok(self.engine().store().steps(run).await?)
     }
 
     /// What the runtime holds right now.
     pub async fn stats(&self) -> Stats {
-        let shared = self.shared();
-        let accounts = shared.supervisor.send(CountAccounts).await.unwrap_or_default();
-        Stats { runs: shared.runs.len(), busy: shared.work.count(), accounts }
+        let services = self.services();
+        let accounts = services.supervisor.send(CountAccounts).await.unwrap_or_default();
+        Stats { runs: self.engine().run_count(), busy: services.shutdown.work.len(), accounts }
     }
 
     /// For each node of `workflow`, how many places of its mailbox are taken.
+    ///
+    /// # Errors
+    ///
+    /// As [`Runtime::prepare`].
     pub fn mailbox_depths(&self, workflow: &Workflow) -> Result<Vec<(String, usize)>, Error> {
-        let hosts = workflow.hosts(self.open()?, self.playback().as_ref())?;
+        let hosts = self.hosts(workflow)?;
         Ok(hosts.iter().map(|host| (host.blueprint.id.to_string(), host.depth())).collect())
     }
 
     /// Waits until no run is being driven and no message handled. Runs that rest in a store do not
     /// count. Call it before [`Runtime::shutdown`] to let work finish.
     pub async fn idle(&self) {
-        self.shared().work.empty().await;
+        self.services().shutdown.work.wait().await;
     }
 
     /// Stops all work, and ends MCP sessions and stdio servers. Stored runs are left to be resumed;
     /// other runs are cancelled, and messages to spawned nodes fail.
     pub async fn shutdown(&self) {
-        self.shared().closing.raise();
-        self.shared().closed.raised().await;
+        self.services().shutdown.requested.cancel();
+        self.0.stopped.cancelled().await;
     }
 
-    pub(crate) fn spawn_node<R: Reply>(&self, spec: NodeSpec) -> Result<NodeHandle<R>, Error> {
-        let shared = self.open()?;
-        let id = spec.kind.to_lowercase();
-        let alone = Workflow::builder("spawned").node(&id, spec).build_with(&shared.loader)?;
-        let host = alone.hosts(shared, self.playback().as_ref())?.first().cloned();
-        Ok(NodeHandle::new(self.clone(), host.ok_or(Error::ShutDown)?))
+    fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
     }
 
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.0.0
+    /// The engine, for work that must not begin once a shutdown has.
+    fn running(&self) -> Result<&Arc<Engine>, Error> {
+        Some(self.engine()).filter(|engine| !engine.is_shutting_down()).ok_or(Error::ShutDown)
     }
 
-    pub(crate) fn open(&self) -> Result<&Arc<Shared>, Error> {
-        Some(self.shared()).filter(|shared| !shared.closing.is_raised()).ok_or(Error::ShutDown)
+    fn services(&self) -> &Services {
+        &self.engine().services
     }
 
-    /// The runtime's script, from the top.
-    pub(crate) fn playback(&self) -> Option<Playback> {
-        let script = self.shared().scripts.as_ref()?.script.clone();
-        Some(Playback::new(script, Position::default(), &[]))
+    fn script(&self) -> Option<&Script> {
+        self.engine().options.scripts.as_ref().map(|scripts| &scripts.script)
+    }
+
+    /// The actors of `workflow`, which are started on first use.
+    fn hosts(&self, workflow: &Workflow) -> Result<Hosts, Error> {
+        workflow.hosts(&self.running()?.workers, self.script())
     }
 }
 

@@ -6,31 +6,37 @@ use std::fmt;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
-use super::Runtime;
+use super::{Run, Runtime};
+use crate::actors::effects::Listen;
 use crate::actors::error::Error;
-use crate::actors::inputs::Close;
-use crate::actors::listeners::Listen;
-use crate::actors::run::Run;
 use crate::policy::input::{Answer, AnswerError, InputRequest, Responder};
 use crate::store::InputState;
 use crate::timestamp::Timestamp;
 
 impl Runtime {
     /// The open questions, oldest first. With a shared store, those of other processes too.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Store`] if the store fails.
     pub async fn inputs(&self) -> Result<Vec<InputRequest>, Error> {
-        Ok(self.shared().store.backend().open_inputs(None, Timestamp::now()).await?)
+        Ok(self.engine().store().open_inputs(None, Timestamp::now()).await?)
     }
 
     /// One question, also after it was answered or has expired.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Answer`] if there is no such question, and [`Error::Store`] if the store fails.
     pub async fn input(&self, id: &str) -> Result<InputRequest, Error> {
-        let asked = self.shared().store.backend().input(id).await?;
+        let asked = self.engine().store().input(id).await?;
         Ok(asked.ok_or_else(|| AnswerError::Unknown(id.into()))?.request)
     }
 
     /// The questions that are open now, and then each new one that this process asks.
     pub fn subscribe_inputs(&self) -> InputSubscription {
         let runtime = self.clone();
-        let new = self.shared().new_inputs.subscribe();
+        let new = self.services().questions.subscribe();
         InputSubscription { runtime, new, listed: None, seen: HashSet::new() }
     }
 
@@ -38,6 +44,12 @@ impl Runtime {
     ///
     /// The run goes on by itself. The handle follows it from the answer on, and is `None` for a
     /// question from a spawned node.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Answer`] if the question is unknown or closed, if `responder` may not answer it, or
+    /// if the answer does not fit it. [`Error::Store`] if the store fails.
+    /// [`Error::ShutDown`] after a shutdown.
     pub async fn answer(
         &self,
         input: &str,
@@ -47,7 +59,11 @@ impl Runtime {
         self.answer_with(input, answer, responder, Listen::default()).await
     }
 
-    /// As [`Runtime::answer`], with a handle that hears only so much.
+    /// As [`Runtime::answer`], with a handle that gets only the events that `listen` picks.
+    ///
+    /// # Errors
+    ///
+    /// As [`Runtime::answer`].
     pub async fn answer_with(
         &self,
         input: &str,
@@ -55,14 +71,14 @@ impl Runtime {
         responder: &Responder,
         listen: Listen,
     ) -> Result<Option<Run>, Error> {
-        let shared = self.open()?;
+        let engine = self.running()?;
         let answer = answer.into();
         let unknown = || AnswerError::Unknown(input.into());
-        let asked = shared.store.backend().input(input).await?.ok_or_else(unknown)?;
+        let asked = engine.store().input(input).await?.ok_or_else(unknown)?;
         still_open(&asked.state)?;
         let answered = asked.request.accept(answer, responder, Timestamp::now())?;
         let run = self.follow(&asked.request.run_id, listen).await?;
-        let closing = shared.inputs.send(Close(input.into(), InputState::Answered(answered)));
+        let closing = engine.services.questions.close(input, InputState::Answered(answered));
         let (state, won) = closing.await.map_err(|_| Error::ShutDown)??.ok_or_else(unknown)?;
         if !won {
             still_open(&state)?;
@@ -92,7 +108,11 @@ pub struct InputSubscription {
 }
 
 impl InputSubscription {
-    /// The next question. It fails once the runtime has shut down.
+    /// The next question.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ShutDown`] after a shutdown, and [`Error::Store`] if the store fails.
     pub async fn next(&mut self) -> Result<InputRequest, Error> {
         loop {
             if self.listed.is_none() {
@@ -107,7 +127,7 @@ impl InputSubscription {
             }
             let received = tokio::select! {
                 received = self.new.recv() => received,
-                () = self.runtime.shared().closing.raised() => Err(RecvError::Closed),
+                () = self.runtime.services().shutdown.requested.cancelled() => Err(RecvError::Closed),
             };
             match received {
                 Ok(input) if self.seen.contains(&input.id) => {}

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::playback::{Playback, Position, Scripts};
 use super::error::LoadError;
-use super::node::parse;
+use super::host::parse;
 use crate::expr::as_text;
 use crate::llm::Action;
 use crate::policy::input::Answer;
@@ -31,7 +31,7 @@ pub struct Script(Arc<Entries>);
 
 #[derive(Clone, Debug, Default)]
 struct Entries {
-    /// What a stored run keeps, and reads again when it is resumed.
+    /// The script as it was written, which is stored with each run that uses it.
     source: Value,
     real_models: bool,
     replies: HashMap<String, Vec<(String, Vec<Action>)>>,
@@ -41,6 +41,10 @@ struct Entries {
 
 impl Script {
     /// Reads `{replies: {<nodeId>: [...]}, tools?, answers?}` from a JSON or YAML file.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read or has mistakes. The error lists them all, with their lines.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, LoadError> {
         Self::load(path.as_ref(), &Settings::default())
     }
@@ -50,6 +54,10 @@ impl Script {
     }
 
     /// As [`Script::from_file`], from a value.
+    ///
+    /// # Errors
+    ///
+    /// If the script has mistakes.
     pub fn from_json(script: Value) -> Result<Self, LoadError> {
         Self::read(&Document::from_value("script", script))
     }
@@ -118,8 +126,9 @@ impl Script {
         LoadError::check(faults).map(|()| Self(Arc::new(entries)))
     }
 
-    pub(crate) fn source(&self) -> &Value {
-        &self.0.source
+    /// Whether it stands in for tools.
+    pub(crate) fn has_tools(&self) -> bool {
+        self.0.tools.is_some()
     }
 }
 

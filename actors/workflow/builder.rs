@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Workflow;
 use super::loader::{Loader, Origin};
 use crate::actors::error::LoadError;
-use crate::actors::node::NodeSpec;
+use crate::actors::host::NodeSpec;
 use crate::workflow::Document;
 
 /// Builds a [`Workflow`]. Without edges, the nodes form a chain.
@@ -46,18 +46,26 @@ impl WorkflowBuilder {
         self
     }
 
-    /// Checks the workflow, reporting every mistake.
+    /// Checks the workflow.
+    ///
+    /// # Errors
+    ///
+    /// If a node or an edge has a mistake. The error lists them all.
     pub fn build(self) -> Result<Workflow, LoadError> {
         self.build_with(&Loader::new())
     }
 
     /// The same, with the node types and limits of `loader`.
+    ///
+    /// # Errors
+    ///
+    /// As [`WorkflowBuilder::build`].
     pub fn build_with(self, loader: &Loader) -> Result<Workflow, LoadError> {
         let mut origin = Origin::default();
         let mut nodes = Vec::new();
-        for (id, NodeSpec { kind, config, extras }) in self.nodes {
+        for (id, NodeSpec { kind, config, in_memory }) in self.nodes {
             nodes.push(json!({ "nodeId": id, "type": kind, "config": config }));
-            origin.extras.insert(id, extras);
+            origin.in_memory.insert(id, in_memory);
         }
         let mut document = json!({ "workflowId": self.id, "nodes": nodes });
         if !self.edges.is_empty() {

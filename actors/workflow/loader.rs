@@ -8,12 +8,12 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::overrides::{ModelOverride, Overrides};
-use super::{Loaded, Program, Stored, Workflow, unprepared};
-use crate::actors::error::LoadError;
-use crate::actors::machine::{Actions, Application, staff};
-use crate::actors::node::{Blueprint, Extras, Node, NodeType, Options};
+use super::{Loaded, Stored, Structure, Workflow};
+use crate::actors::effects::WorkflowNames;
+use crate::actors::error::{LoadError, unprepared};
+use crate::actors::host::{Blueprint, InMemoryParts, Node, NodeType, Options};
+use crate::actors::machine::{Actions, ApplicationActors, resolve_actors};
 use crate::actors::nodes::{DECISION_KEY, built_in_types};
-use crate::actors::run::Names;
 use crate::actors::script::Script;
 use crate::expr::{Root, Template};
 use crate::llm::Provider;
@@ -29,7 +29,7 @@ use crate::workflow::{
 pub struct Loader {
     settings: Arc<Settings>,
     types: BTreeMap<String, NodeType>,
-    actors: Application,
+    actors: ApplicationActors,
     wanted: Option<String>,
     overrides: Overrides,
     state_folder: Option<PathBuf>,
@@ -41,9 +41,9 @@ pub(super) struct Origin {
     pub default_id: String,
     /// Stands for the workflow's identity when the document gives it no id.
     pub path: Option<String>,
-    pub extras: HashMap<String, Extras>,
+    pub in_memory: HashMap<String, InMemoryParts>,
     /// The names that a stored run was started under.
-    pub names: Option<Names>,
+    pub names: Option<WorkflowNames>,
 }
 
 impl Default for Loader {
@@ -51,7 +51,7 @@ impl Default for Loader {
         let settings = Arc::default();
         let overrides = Overrides::default();
         let types = built_in_types();
-        let actors = Application::new();
+        let actors = ApplicationActors::new();
         Self { settings, types, actors, wanted: None, overrides, state_folder: None }
     }
 }
@@ -120,24 +120,41 @@ impl Loader {
     }
 
     /// The file's one workflow, or the one that was picked.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read or has mistakes. The error lists them all, with their lines.
+    /// It also fails on a bundle of several workflows, of which none was picked.
     pub fn file(&self, path: impl AsRef<Path>) -> Result<Workflow, LoadError> {
         let (document, origin) = self.read(path.as_ref())?;
         self.one(document, origin)
     }
 
     /// All the workflows of a file, or the one that was picked.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read or has mistakes. The error lists them all, with their lines.
     pub fn all_in_file(&self, path: impl AsRef<Path>) -> Result<Vec<Workflow>, LoadError> {
         let (document, origin) = self.read(path.as_ref())?;
         self.load(&Arc::new(document), &origin)
     }
 
     /// As [`Loader::file`], from text. `name` stands for the file in errors, and is the default id.
+    ///
+    /// # Errors
+    ///
+    /// As [`Loader::file`].
     pub fn text(&self, name: &str, text: &str) -> Result<Workflow, LoadError> {
         let origin = Origin { default_id: stem(Path::new(name)), ..Origin::default() };
         self.one(Document::parse(name, text)?, origin)
     }
 
     /// As [`Script::from_file`], under this loader's `limits.file-bytes`.
+    ///
+    /// # Errors
+    ///
+    /// As [`Script::from_file`].
     pub fn script(&self, path: impl AsRef<Path>) -> Result<Script, LoadError> {
         Script::load(path.as_ref(), &self.settings)
     }
@@ -154,7 +171,7 @@ impl Loader {
         self.settings.clone()
     }
 
-    /// `prepared` finds this process's own workflow of an id.
+    /// Loads the workflow of a stored run. `prepared` finds this process's own workflow with that id.
     pub(crate) fn restore(
         &self,
         definition: &Definition,
@@ -166,11 +183,14 @@ impl Loader {
             serde_json::from_str(&definition.text).map_err(unreadable)?;
         let document = serde_json::from_str(&document).map_err(unreadable)?;
         let default_id = names.workflow.clone();
-        let lend =
-            || prepared(&default_id).ok_or_else(|| unprepared(&default_id))?.extras_for(&document);
-        let extras = salt.map(|_| lend()).transpose().map_err(fault)?.unwrap_or_default();
+        let attach = || {
+            prepared(&default_id)
+                .ok_or_else(|| unprepared(&default_id))?
+                .in_memory_parts_for(&document)
+        };
+        let in_memory = salt.map(|_| attach()).transpose().map_err(fault)?.unwrap_or_default();
         let loader = Self { wanted: Some(default_id.clone()), overrides, ..self.clone() };
-        let origin = Origin { default_id, extras, names: Some(names), path: None };
+        let origin = Origin { default_id, in_memory, names: Some(names), path: None };
         loader.one(Document::from_value(&file, document), origin)
     }
 
@@ -200,8 +220,9 @@ impl Loader {
         let top = Place::default();
         let mut faults = Vec::new();
         let file = read_shape(document, &origin.default_id, &self.settings, &mut faults);
-        let strays = self.overrides.strays(file.workflows.iter().flat_map(|shape| &shape.nodes));
-        faults.extend(strays.into_iter().map(|stray| document.fault(&top, stray)));
+        let unknown_nodes =
+            self.overrides.unknown_nodes(file.workflows.iter().flat_map(|shape| &shape.nodes));
+        faults.extend(unknown_nodes.into_iter().map(|stray| document.fault(&top, stray)));
         let ids = || file.workflows.iter().map(|shape| shape.id.as_str());
         if let Some(id) = self.wanted.as_deref().filter(|id| !ids().any(|known| known == *id)) {
             let known = ids().collect::<Vec<_>>().join(", ");
@@ -216,7 +237,7 @@ impl Loader {
             };
             let workflow = shape.id.clone();
             let bundle = file.bundle_id.clone();
-            let names = Names { workflow, bundle, conversations: identity.to_string() };
+            let names = WorkflowNames { workflow, bundle, conversations: identity.to_string() };
             let wanted = self.wanted.as_ref().is_none_or(|id| *id == shape.id);
             let names = origin.names.clone().unwrap_or(names);
             let workflow = self.check(document, shape, names, origin, &mut faults);
@@ -229,7 +250,7 @@ impl Loader {
         &self,
         document: &Arc<Document>,
         mut shape: WorkflowShape,
-        names: Names,
+        names: WorkflowNames,
         origin: &Origin,
         faults: &mut Vec<Fault>,
     ) -> Option<Workflow> {
@@ -239,15 +260,17 @@ impl Loader {
             .iter()
             .map(|node| self.check_node(document, node, origin, faults))
             .collect();
-        let program = match &shape.body {
+        let structure = match &shape.body {
             Body::Graph(edges) => {
                 let facts: Vec<_> =
                     nodes.iter().map(|node| Some(node.as_ref()?.facts.clone())).collect();
-                Program::Graph(check_graph(document, &shape.nodes, edges, &facts, faults))
+                Structure::Graph(check_graph(document, &shape.nodes, edges, &facts, faults))
             }
             Body::Machine => {
                 let known = (&self.actors, &*self.settings);
-                Program::Machine(Box::new(staff(document, &shape, known, &mut nodes, faults)?))
+                Structure::Machine(Box::new(resolve_actors(
+                    document, &shape, known, &mut nodes, faults,
+                )?))
             }
         };
         faults.extend(unpriced(nodes.iter().flatten()).map(|node| {
@@ -255,7 +278,7 @@ impl Loader {
                 "it needs prices, since another node's budget.maxCost holds for the whole run";
             document.fault(&node.shape.config_place, format!("node '{}': {why}", node.id))
         }));
-        let ignores_decisions = !shape.mentions(document, DECISION_KEY);
+        let reads_decisions = shape.mentions(document, DECISION_KEY);
         let queue_by = shape.queue_by.and_then(|(text, place)| {
             read_queue_by(&text).map_err(|e| faults.push(document.fault(&place, e))).ok()
         });
@@ -264,14 +287,14 @@ impl Loader {
             description: shape.description,
             document: document.clone(),
             overrides: self.overrides.clone(),
-            extras: origin.extras.clone(),
+            in_memory: origin.in_memory.clone(),
             nodes: nodes.into_iter().map(|node| node.map(Arc::new)).collect::<Option<_>>()?,
-            program,
+            structure,
             queue_by,
-            ignores_decisions,
+            reads_decisions,
             was_prepared: false.into(),
             definition: Default::default(),
-            outside: Default::default(),
+            env_refs: Default::default(),
             hosts: Default::default(),
         })))
     }
@@ -283,8 +306,8 @@ impl Loader {
         origin: &Origin,
         faults: &mut Vec<Fault>,
     ) -> Option<Blueprint> {
-        let Extras { node_type, secrets } =
-            origin.extras.get(&node.id).cloned().unwrap_or_default();
+        let InMemoryParts { node_type, secrets } =
+            origin.in_memory.get(&node.id).cloned().unwrap_or_default();
         let Some(node_type) = node_type.or_else(|| self.types.get(&node.kind).cloned()) else {
             let known = Vec::from_iter(self.types.keys().map(String::as_str));
             let mut hint = did_you_mean(&node.kind, known.iter().copied());

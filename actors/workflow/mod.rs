@@ -1,69 +1,101 @@
 //! A loaded workflow: checked once, with one actor per node for all its runs.
 
 mod builder;
-mod extras;
+mod catalog;
+mod in_memory_parts;
 mod loader;
 mod overrides;
 
+use std::any::Any;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::builder::WorkflowBuilder;
-pub(crate) use self::extras::unprepared;
+pub(crate) use self::catalog::Catalog;
 pub use self::loader::Loader;
 use self::overrides::Overrides;
+use super::effects::{MessagePath, Services, WorkflowNames};
 use super::error::{Error, LoadError};
-use super::ids;
-use super::node::{Blueprint, Extras, Host, Need, NoMessage};
-use super::run::{Names, Program};
-use super::runtime::Shared;
-use super::script::Playback;
+use super::host::{Blueprint, Host, InMemoryParts, Requirement, StartScope, Workers};
+use super::run::{Execution, Hosts, Program, Results, Stopped, walk_graph};
+use super::script::Script;
+use super::{ids, machine};
 use crate::expr::{EnvRef, Template};
 use crate::llm::KEY_VARIABLES;
 use crate::message::Payload;
 use crate::store::Definition;
 use crate::suggest::did_you_mean;
-use crate::workflow::{Document, diagram};
-
-/// A workflow's actors, in the order of its nodes.
-pub(crate) type Hosts = Arc<[Arc<Host>]>;
+use crate::workflow::machine::Machine;
+use crate::workflow::{Document, Graph, diagram};
 
 /// A workflow without mistakes. It is cheap to clone, and clones share their actors.
 #[derive(Clone)]
 pub struct Workflow(Arc<Loaded>);
 
 struct Loaded {
-    names: Arc<Names>,
+    names: Arc<WorkflowNames>,
     description: Option<String>,
     document: Arc<Document>,
     overrides: Overrides,
     /// By node, the keys and custom nodes that were given in Rust. No store can keep them.
-    extras: HashMap<String, Extras>,
+    in_memory: HashMap<String, InMemoryParts>,
     nodes: Vec<Arc<Blueprint>>,
-    program: Program,
+    structure: Structure,
     queue_by: Option<Template>,
-    ignores_decisions: bool,
+    reads_decisions: bool,
     was_prepared: AtomicBool,
     definition: OnceLock<Arc<Definition>>,
-    outside: OnceLock<BTreeSet<EnvRef>>,
-    hosts: Mutex<Vec<(Weak<Shared>, Hosts)>>,
+    env_refs: OnceLock<BTreeSet<EnvRef>>,
+    /// Its actors on each runtime that has run it.
+    hosts: Mutex<Vec<(Weak<Workers>, Hosts)>>,
+}
+
+enum Structure {
+    Graph(Graph),
+    Machine(Box<Machine>),
+}
+
+impl Program for Loaded {
+    fn names(&self) -> &Arc<WorkflowNames> {
+        &self.names
+    }
+
+    fn reads_decisions(&self) -> bool {
+        self.reads_decisions
+    }
+
+    fn execute<'a>(
+        &'a self,
+        execution: &'a Execution<'a>,
+        results: &'a mut Results,
+    ) -> BoxFuture<'a, Result<(), Stopped>> {
+        match &self.structure {
+            Structure::Graph(graph) => Box::pin(walk_graph(graph, execution, results)),
+            Structure::Machine(machine) => Box::pin(async {
+                results.push(MessagePath::default(), machine::walk(machine, execution).await?);
+                Ok(())
+            }),
+        }
+    }
 }
 
 /// A workflow as its runs store it, so that they outlive edits to its file.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     file: String,
-    names: Names,
+    names: WorkflowNames,
     overrides: Overrides,
-    /// Only with extras. It tells apart workflows that read alike but hold different ones.
+    /// Set if it has keys or custom nodes from Rust. Two workflows with the same text may then still
+    /// differ, and must not share an id.
     salt: Option<u64>,
     /// As JSON text, which keeps the deepest document within the parser's limit.
     document: String,
@@ -89,11 +121,19 @@ pub struct NodeInfo {
 
 impl Workflow {
     /// Loads a JSON or YAML file that uses only the built-in node types. [`Loader`] does the rest.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read or has mistakes. The error lists them all, with their lines.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, LoadError> {
         Loader::new().file(path)
     }
 
     /// The same, from text. `name` stands for the file in errors, and is the default id.
+    ///
+    /// # Errors
+    ///
+    /// If the text has mistakes. The error lists them all, with their lines.
     pub fn parse(name: &str, text: &str) -> Result<Self, LoadError> {
         Loader::new().text(name, text)
     }
@@ -115,7 +155,7 @@ impl Workflow {
 
     /// Whether it is a state machine, and not a graph.
     pub fn is_state_machine(&self) -> bool {
-        matches!(self.0.program, Program::Machine(_))
+        matches!(self.0.structure, Structure::Machine(_))
     }
 
     /// Its nodes, each after those that feed it.
@@ -140,9 +180,11 @@ impl Workflow {
             may_retry: false,
         };
         let nodes = &self.0.nodes;
-        match &self.0.program {
-            Program::Graph(graph) => graph.order().iter().map(|&at| describe(&nodes[at])).collect(),
-            Program::Machine(machine) => {
+        match &self.0.structure {
+            Structure::Graph(graph) => {
+                graph.order().iter().map(|&at| describe(&nodes[at])).collect()
+            }
+            Structure::Machine(machine) => {
                 machine.drawing.box_ids().map(state).chain(nodes.iter().map(describe)).collect()
             }
         }
@@ -154,11 +196,11 @@ impl Workflow {
     /// from state to actor for each action, with the method as its port.
     pub fn edges(&self) -> Vec<(&str, &str, &str)> {
         let id = |place: usize| &*self.0.nodes[place].id;
-        match &self.0.program {
-            Program::Graph(graph) => {
+        match &self.0.structure {
+            Structure::Graph(graph) => {
                 graph.edges().map(|(a, port, b)| (id(a), port, id(b))).collect()
             }
-            Program::Machine(machine) => {
+            Structure::Machine(machine) => {
                 let arrows = || machine.drawing.arrows();
                 let actions = arrows().zip(&machine.steps).flat_map(|((state, ..), step)| {
                     step.actions.iter().map(move |act| (state, &*act.method, id(act.actor)))
@@ -170,29 +212,26 @@ impl Workflow {
 
     /// A drawing of it, as Mermaid text.
     pub fn mermaid(&self) -> String {
-        match &self.0.program {
-            Program::Graph(graph) => {
+        match &self.0.structure {
+            Structure::Graph(graph) => {
                 diagram::flowchart(graph, self.0.nodes.iter().map(|node| &node.shape))
             }
-            Program::Machine(machine) => machine.drawing.mermaid(),
+            Structure::Machine(machine) => machine.drawing.mermaid(),
         }
     }
 
-    pub(crate) fn names(&self) -> &Arc<Names> {
-        &self.0.names
+    pub(crate) fn program(&self) -> Arc<dyn Program> {
+        self.0.clone()
     }
 
-    pub(crate) fn program(&self) -> &Program {
-        &self.0.program
-    }
-
-    pub(crate) fn ignores_decisions(&self) -> bool {
-        self.0.ignores_decisions
+    /// The reverse of [`Workflow::program`].
+    pub(crate) fn from_program(program: Arc<dyn Program>) -> Option<Self> {
+        (program as Arc<dyn Any + Send + Sync>).downcast().ok().map(Self)
     }
 
     pub(crate) fn queue_key(&self, input: &Payload) -> Result<Option<String>, Error> {
         let Some(template) = &self.0.queue_by else { return Ok(None) };
-        let scope = NoMessage::at_start(input);
+        let scope = StartScope::new(input, &[]);
         let key = template.render(&scope).map_err(|e| Error::Input(format!("queueBy: {e}")))?;
         Ok(Some(json!([self.0.names.conversations, key]).to_string()))
     }
@@ -202,9 +241,9 @@ impl Workflow {
         let write = || {
             let file = document.name().into();
             let document = Value::to_string(document.value());
-            let names = Names::clone(names);
+            let names = WorkflowNames::clone(names);
             let overrides = overrides.clone();
-            let salt = self.has_extras().then(crate::random::u64);
+            let salt = self.has_in_memory_parts().then(crate::random::u64);
             let text = json!(Stored { file, names, overrides, salt, document }).to_string();
             Arc::new(Definition { id: ids::of(&[&text]), text })
         };
@@ -212,8 +251,8 @@ impl Workflow {
     }
 
     /// The variables and secrets that it may read.
-    pub(crate) fn outside(&self) -> &BTreeSet<EnvRef> {
-        self.0.outside.get_or_init(|| {
+    pub(crate) fn env_refs(&self) -> &BTreeSet<EnvRef> {
+        self.0.env_refs.get_or_init(|| {
             let mut names = KEY_VARIABLES.map(|name| EnvRef::Env(name.into())).into();
             EnvRef::collect(self.0.document.value(), &mut names);
             names
@@ -227,38 +266,43 @@ impl Workflow {
     /// Its actors on one runtime, which are started on first use.
     pub(crate) fn hosts(
         &self,
-        shared: &Arc<Shared>,
-        script: Option<&Playback>,
+        workers: &Arc<Workers>,
+        script: Option<&Script>,
     ) -> Result<Hosts, Error> {
         let mut started = self.0.hosts.lock();
-        if let Some((_, hosts)) = started.iter().find(|(on, _)| on.as_ptr() == Arc::as_ptr(shared))
+        if let Some((_, hosts)) = started.iter().find(|(on, _)| on.as_ptr() == Arc::as_ptr(workers))
         {
             return Ok(hosts.clone());
         }
-        self.check_needs(shared, script.is_some_and(Playback::has_tools))?;
+        self.check_requirements(&workers.services, script.is_some_and(Script::has_tools))?;
         let start = |node: &Arc<Blueprint>| {
             let unbuilt =
-                || self.0.document.fault(&node.shape.place, "the node could not be built");
-            Ok(Host::start(shared, node.clone(), node.build().ok_or_else(unbuilt)?))
+                || self.0.document.fault(&node.shape.place, "the node could not be built").into();
+            Host::start(workers, node).ok_or_else(unbuilt)
         };
         let hosts: Hosts = self.0.nodes.iter().map(start).collect::<Result<_, LoadError>>()?;
-        started.retain(|(on, _)| on.upgrade().is_some_and(|on| !on.closing.is_raised()));
-        started.push((Arc::downgrade(shared), hosts.clone()));
+        started
+            .retain(|(on, _)| on.upgrade().is_some_and(|on| !on.services.shutdown.is_requested()));
+        started.push((Arc::downgrade(workers), hosts.clone()));
         Ok(hosts)
     }
 
-    fn check_needs(&self, shared: &Shared, tools_are_scripted: bool) -> Result<(), LoadError> {
-        let routes = &shared.settings.input.routes;
-        let functions = &shared.functions;
+    fn check_requirements(
+        &self,
+        services: &Services,
+        tools_are_scripted: bool,
+    ) -> Result<(), LoadError> {
+        let routes = &services.config.settings.input.routes;
+        let functions = &services.functions.by_name;
         let mut faults = Vec::new();
         for node in &self.0.nodes {
-            for (place, need) in &node.needs {
-                let lack = match need {
-                    Need::Route(name) if !routes.contains_key(name) => {
+            for (place, requirement) in &node.requirements {
+                let lack = match requirement {
+                    Requirement::Route(name) if !routes.contains_key(name) => {
                         let hint = did_you_mean(name, routes.keys().map(String::as_str));
                         format!("route '{name}' is not in input.routes{hint}")
                     }
-                    Need::Function(name)
+                    Requirement::Function(name)
                         if !functions.contains_key(name) && !tools_are_scripted =>
                     {
                         let hint = did_you_mean(name, functions.keys().map(String::as_str));

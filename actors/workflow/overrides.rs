@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::actors::node::parse;
+use crate::actors::host::parse;
 use crate::actors::nodes::MODEL_TYPES;
 use crate::llm::Provider;
 use crate::suggest::did_you_mean;
@@ -54,7 +54,10 @@ impl Overrides {
     }
 
     /// The overrides that name none of `nodes`.
-    pub(super) fn strays<'a>(&self, nodes: impl Iterator<Item = &'a NodeShape>) -> Vec<String> {
+    pub(super) fn unknown_nodes<'a>(
+        &self,
+        nodes: impl Iterator<Item = &'a NodeShape>,
+    ) -> Vec<String> {
         let ids: Vec<_> = nodes.filter(|node| is_model_node(node)).map(|n| n.id.as_str()).collect();
         let named = self.models.iter().filter_map(|model| model.node.as_deref());
         let describe =

@@ -77,8 +77,17 @@ fn the_readme_shows_the_support_example_as_it_is() {
 
 /// From the top. A module uses only its own row and those below. The binary is a crate of its own,
 /// so the compiler holds it to the public API.
-const ROWS: [&[&str]; 4] = [
-    &["actors", "json_schemas"],
+const ROWS: [&[&str]; 13] = [
+    &["actors::runtime", "json_schemas"],
+    &["actors::workflow"],
+    &["actors::machine"],
+    &["actors::llm_actor"],
+    &["actors::nodes"],
+    &["actors::run"],
+    &["actors::script"],
+    &["actors::host"],
+    &["actors::effects"],
+    &["actors::error", "actors::ids"],
     &["client", "store"],
     &["llm", "mcp", "policy", "report", "workflow"],
     &[
@@ -99,24 +108,99 @@ const ROWS: [&[&str]; 4] = [
     ],
 ];
 
+/// One file of the library.
+struct SourceFile {
+    /// Its module's path from the crate's root, such as `["actors", "run", "task"]`.
+    path: Vec<String>,
+    /// Without comments and tests.
+    code: String,
+}
+
+fn library() -> Vec<SourceFile> {
+    let comment = Regex::new(r"(?m)^\s*//.*").unwrap();
+    let all = ["src", "actors"].iter().flat_map(|part| files(&root().join(part), "rs"));
+    let read = |(file, text): (PathBuf, String)| {
+        let file = file.strip_prefix(root().join("src")).or(file.strip_prefix(root())).unwrap();
+        let file = file.with_extension("");
+        let names = file.iter().map(|name| name.to_str().unwrap().to_owned());
+        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        SourceFile {
+            path: names.filter(|name| name != "mod").collect(),
+            code: comment.replace_all(code, "").into(),
+        }
+    };
+    let is_library = |file: &SourceFile| {
+        !["bin", "lib"].contains(&&*file.path[0]) && !file.path.contains(&"tests".into())
+    };
+    all.map(read).filter(is_library).filter(|file| file.path != ["actors"]).collect()
+}
+
+/// The entry of [`ROWS`] that `path` belongs to.
+fn module_of(path: &[String]) -> String {
+    path[..if path[0] == "actors" { 2 } else { 1 }].join("::")
+}
+
+fn row_of(module: &str) -> usize {
+    let row = ROWS.iter().position(|row| row.contains(&module));
+    row.unwrap_or_else(|| panic!("add {module} to ROWS"))
+}
+
+impl SourceFile {
+    /// The modules that it names through `crate::` or `super::`, in a `use` or anywhere else.
+    fn modules_used(&self) -> Vec<String> {
+        let mention = Regex::new(r"\b(crate::(?:actors::)?|(?:super::)+)(\w+|\{[^;]*)").unwrap();
+        let first_names = Regex::new(r"(?:^|[{,])\s*(\w+)").unwrap();
+        let exports = fs::read_to_string(root().join("actors/mod.rs")).unwrap();
+        let mut used = Vec::new();
+        for (_, [start, names]) in mention.captures_iter(&self.code).map(|found| found.extract()) {
+            let base = match start {
+                "crate::" => Vec::new(),
+                "crate::actors::" => vec!["actors".into()],
+                supers => self.path[..self.path.len() - supers.matches("super").count()].to_vec(),
+            };
+            for (_, [name]) in first_names.captures_iter(names).map(|found| found.extract()) {
+                let is_export = base.is_empty() && name.starts_with(char::is_uppercase);
+                if is_export {
+                    let export = Regex::new(&format!(r"pub use (\w+)::[^;]*\b{name}\b")).unwrap();
+                    used.extend(export.captures(&exports).map(|it| format!("actors::{}", &it[1])));
+                } else {
+                    used.push(module_of(&[&base[..], &[name.into()]].concat()));
+                }
+            }
+        }
+        used
+    }
+}
+
 #[test]
 fn imports_only_go_down() {
-    let row_of = |module: &str| ROWS.iter().position(|row| row.contains(&module));
-    let import = Regex::new(r"(?m)^\s*(?:pub\S* )?use crate::([a-z_]+)").unwrap();
+    for file in library() {
+        let row = row_of(&module_of(&file.path));
+        for used in file.modules_used() {
+            assert!(row_of(&used) >= row, "{} uses {used}", file.path.join("::"));
+        }
+    }
+}
+
+#[test]
+fn formats_and_rules_have_no_socket_and_no_clock() {
     let does_io =
         Regex::new(r"\b(tokio|awc|actix\w*)::|(Instant|SystemTime|Timestamp)::now").unwrap();
-    for (file, text) in ["src", "actors"].iter().flat_map(|part| files(&root().join(part), "rs")) {
-        let path = file.strip_prefix(root().join("src")).or(file.strip_prefix(root())).unwrap();
-        let module = Path::new(path.iter().next().unwrap()).file_stem().unwrap().to_str().unwrap();
-        if ["bin", "lib"].contains(&module) || path.to_string_lossy().contains("tests") {
-            continue;
+    for SourceFile { path, code } in library() {
+        let is_pure = row_of(&module_of(&path)) > row_of("store") && path != ["timestamp"];
+        let is_pure = is_pure || path == ["actors", "run", "lifecycle"];
+        assert!(!is_pure || !does_io.is_match(&code), "{path:?} has a socket or a clock");
+    }
+}
+
+#[test]
+fn node_types_reach_nothing_behind_their_context() {
+    let behind =
+        Regex::new(r"\b(Effects|Engine|Journal|RunScope|Services|Store|Workers)\b").unwrap();
+    let node_types = ["actors::nodes", "actors::llm_actor", "actors::machine"];
+    for SourceFile { path, code } in library() {
+        if node_types.contains(&&*module_of(&path)) {
+            assert_eq!(behind.find(&code).map(|found| found.as_str()), None, "in {path:?}");
         }
-        let row = row_of(module).unwrap_or_else(|| panic!("add {module} to ROWS"));
-        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-        for (_, [used]) in import.captures_iter(code).map(|found| found.extract()) {
-            assert!(row_of(used) >= Some(row), "{} uses {used}", path.display());
-        }
-        let may_do_io = row < 2 || module == "timestamp";
-        assert!(may_do_io || !does_io.is_match(code), "{} has a socket or a clock", path.display());
     }
 }

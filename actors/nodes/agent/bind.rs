@@ -20,15 +20,16 @@ pub(super) fn check_names(
     }
     let taken =
         Vec::from_iter(tools.iter().flat_map(|tool| hide(&mut tool.input_schema.clone(), names)));
-    let Some(stray) = names.iter().find(|name| !taken.contains(name)) else { return Ok(()) };
+    let Some(unknown) = names.iter().find(|name| !taken.contains(name)) else { return Ok(()) };
     let properties = tools.iter().filter_map(|tool| tool.input_schema["properties"].as_object());
-    let hint = did_you_mean(stray, properties.flat_map(Map::keys).map(String::as_str));
+    let hint = did_you_mean(unknown, properties.flat_map(Map::keys).map(String::as_str));
     Err(Failure::invalid(format_args!(
-        "bind names '{stray}', which no tool of server '{server}' takes{hint}"
+        "bind names '{unknown}', which no tool of server '{server}' takes{hint}"
     )))
 }
 
-/// Where the arguments of a schema are declared: its root, and what the root is made of.
+/// The JSON pointers to where a schema declares arguments: its root, and the schemas that the root
+/// combines or refers to.
 fn argument_levels(schema: &Value) -> Vec<String> {
     const MOST_LEVELS: usize = 256;
     let mut levels = vec![String::new()];

@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::{AgentReply, TYPE};
-use crate::actors::node::{NodeSpec, node_builder, setters, texts};
+use super::TYPE;
+use crate::actors::host::{NodeSpec, node_builder, setters, texts};
 use crate::actors::nodes::model::model_setters;
 use crate::actors::nodes::tools::{approval_setters, server_setters};
 
 node_builder! {
     /// The node `AGENT`: a model that calls tools until it has an answer.
-    Agent => AgentReply
+    Agent
 }
 
 impl Agent {
@@ -19,7 +19,7 @@ impl Agent {
     /// Gives the agent the tools of an MCP server.
     pub fn server(mut self, name: &str, McpServer(server): McpServer) -> Self {
         self.0.put(&["servers", name], server.config.into());
-        self.0.extras.secrets.extend(server.extras.secrets);
+        self.0.in_memory.secrets.extend(server.in_memory.secrets);
         self
     }
 

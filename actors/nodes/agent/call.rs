@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::toolbox::{Entry, Owner};
+use super::toolbox::{Owner, ToolEntry};
 use super::{AgentServer, Rounds, ToolCallRecord};
-use crate::actors::event::Event;
-use crate::actors::node::Context;
-use crate::actors::nodes::tools::{Approval, Asking, Finished, Provider, ToolReply, ToolUse};
+use crate::actors::effects::{Event, ToolCall, ToolReply, ToolResponse, ToolSource};
+use crate::actors::host::Context;
+use crate::actors::nodes::tools::{ApprovalOptions, McpSource, QuestionOptions};
 use crate::failure::Failure;
 use crate::llm::Action;
 use crate::policy::budget::Budget;
@@ -14,7 +14,7 @@ use crate::store::Change;
 
 const HANDED_OVER: &str = "This call was handed to the application.";
 
-pub(super) struct Call<'a> {
+pub(super) struct PlannedCall<'a> {
     /// The tool's name at its owner.
     tool: &'a str,
     /// With the bound ones filled in.
@@ -27,7 +27,7 @@ enum Plan<'a> {
     Refuse(String),
     /// Leave it to the agent's caller.
     HandOver,
-    Ask(&'a Asking, Option<Budget>),
+    Ask(&'a QuestionOptions, Option<Budget>),
     Run(Rules<'a>),
 }
 
@@ -35,31 +35,31 @@ enum Plan<'a> {
 struct Rules<'a> {
     /// `None` for a function.
     server: Option<&'a AgentServer>,
-    approval: Option<&'a Approval>,
+    approval: Option<&'a ApprovalOptions>,
     may_repeat: bool,
     idempotent: bool,
     budget: Option<Budget>,
 }
 
-pub(super) struct Answered<'a> {
+pub(super) struct AnsweredCall<'a> {
     pub record: ToolCallRecord,
     pub server: Option<&'a AgentServer>,
     pub failure: Option<Failure>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> PlannedCall<'a> {
     pub(super) fn plan(action: &'a Action, rounds: &'a Rounds<'_>) -> Result<Self, Failure> {
         let Rounds { agent, cx, .. } = rounds;
         let mut arguments = action.arguments.clone();
         let Some(entry) = rounds.toolbox.find(&action.tool) else {
-            cx.run.script.iter().try_for_each(|script| script.check_called(&action.tool))?;
+            cx.check_unknown_tool(&action.tool)?;
             let plan = Plan::Refuse(rounds.toolbox.describe_unknown(&action.tool));
             return Ok(Self { tool: &action.tool, arguments, plan });
         };
-        let budget = cx.run.budget(agent.model.budget.as_ref())?;
-        let plan = match (entry.owner, agent.asking(cx)?) {
+        let budget = cx.budget(agent.model.budget.as_ref())?;
+        let plan = match (entry.owner, agent.question_options(cx)?) {
             (Owner::Caller, _) => Plan::HandOver,
-            (Owner::Person, Some(asking)) => Plan::Ask(asking, budget),
+            (Owner::Person, Some(questions)) => Plan::Ask(questions, budget),
             _ => match entry.complete(&mut arguments, &rounds.bound) {
                 Ok(()) => Plan::Run(Rules::settle(entry, &action.tool, budget, rounds)?),
                 Err(faults) => {
@@ -77,19 +77,21 @@ impl<'a> Call<'a> {
     pub(super) async fn answer(
         self,
         step: &str,
-        stand_in: &dyn Fn() -> Option<Change>,
+        pending_turns: &dyn Fn() -> Option<Change>,
         cx: &Context,
-    ) -> Answered<'a> {
+    ) -> AnsweredCall<'a> {
         let Self { tool, arguments, plan } = self;
         let server = if let Plan::Run(rules) = &plan { rules.server } else { None };
-        let told = |Finished { reply, .. }| {
+        let for_model = |ToolResponse { reply, .. }| {
             let success = reply.success;
             (text_for_model(reply), success)
         };
         let outcome = match plan {
-            Plan::Run(rules) => rules.run(step, tool, &arguments, stand_in, cx).await.map(told),
-            Plan::Ask(asking, budget) => {
-                Box::pin(asking.serve(step, &arguments, budget, cx)).await.map(told)
+            Plan::Run(rules) => {
+                rules.run(step, tool, &arguments, pending_turns, cx).await.map(for_model)
+            }
+            Plan::Ask(questions, budget) => {
+                Box::pin(questions.ask_for_model(step, &arguments, budget, cx)).await.map(for_model)
             }
             Plan::HandOver => Ok((HANDED_OVER.into(), true)),
             Plan::Refuse(text) => {
@@ -103,10 +105,10 @@ impl<'a> Call<'a> {
             }
         };
         let ((text, success), failure) = match outcome {
-            Ok(told) => (told, None),
-            Err(failure) => (told(Finished::of_failure(tool, &failure)), Some(failure)),
+            Ok(for_model) => (for_model, None),
+            Err(failure) => (for_model(ToolResponse::of_failure(tool, &failure)), Some(failure)),
         };
-        Answered {
+        AnsweredCall {
             record: ToolCallRecord { tool: tool.into(), arguments, text, success },
             server,
             failure,
@@ -115,10 +117,10 @@ impl<'a> Call<'a> {
 }
 
 impl<'a> Rules<'a> {
-    /// The agent's own lists may name a tool as its server does, or as the model `knows_it`.
+    /// The agent's own lists may name a tool as its server does, or as it is `offered_as` to the model.
     fn settle(
-        entry: &Entry,
-        knows_it: &str,
+        entry: &ToolEntry,
+        offered_as: &str,
         budget: Option<Budget>,
         rounds: &'a Rounds<'_>,
     ) -> Result<Self, Failure> {
@@ -126,19 +128,19 @@ impl<'a> Rules<'a> {
         let tool = entry.name.as_str();
         let server = entry.owner.server().and_then(|place| agent.servers.get(place));
         let is_harmless = match server {
-            Some(AgentServer { server, .. }) => server.idempotent.covers(tool, cx)?,
-            None => cx.shared().functions.get(tool).is_some_and(|function| function.idempotent),
+            Some(server) => server.options.idempotent.covers(tool, cx)?,
+            None => cx.functions().by_name.get(tool).is_some_and(|function| function.idempotent),
         };
         let idempotent = is_harmless
             || agent.idempotent.covers(tool, cx)?
-            || agent.idempotent.covers(knows_it, cx)?;
-        let may_repeat =
-            !idempotent && (rounds.in_doubt.contains(knows_it) || cx.follows_a_doubt());
-        let approval = match server.map(|its| &its.server.approval) {
+            || agent.idempotent.covers(offered_as, cx)?;
+        let may_repeat = !idempotent
+            && (rounds.unknown_outcomes.contains(offered_as) || cx.follows_unknown_outcome());
+        let approval = match server.map(|its| &its.options.approval) {
             Some(approval) if approval.covers(tool, cx)? => Some(approval),
             _ => {
                 let is_listed =
-                    agent.approval.covers(tool, cx)? || agent.approval.covers(knows_it, cx)?;
+                    agent.approval.covers(tool, cx)? || agent.approval.covers(offered_as, cx)?;
                 (is_listed || may_repeat).then_some(&agent.approval)
             }
         };
@@ -154,32 +156,33 @@ impl<'a> Rules<'a> {
         step: &str,
         tool: &str,
         arguments: &Value,
-        stand_in: &dyn Fn() -> Option<Change>,
+        pending_turns: &dyn Fn() -> Option<Change>,
         cx: &Context,
-    ) -> Result<Finished, Failure> {
+    ) -> Result<ToolResponse, Failure> {
         let Self { server, approval, may_repeat, idempotent, budget } = self;
-        let provider = server
-            .map_or(Provider::Function, |its| Provider::Server(&its.server, Some(&its.places)));
-        let tool_use = ToolUse {
-            cx,
-            provider,
+        let mcp = server.map(|server| McpSource::new(&server.options, cx));
+        let allowed_tools = server.map(|server| server.options.endpoint.allowed_tools(cx));
+        let call = ToolCall {
             step,
             tool,
             arguments,
-            approval,
-            may_repeat,
+            source: mcp.as_ref().map_or(cx.functions() as &dyn ToolSource, |mcp| mcp),
+            is_mcp: mcp.is_some(),
+            allowed_tools: allowed_tools.transpose()?.flatten(),
+            approval: approval.map(|approval| approval.request(may_repeat, cx)).transpose()?,
             idempotent,
-            resends: true,
+            resend_if_lost: true,
             budget,
-            stand_in,
+            concurrency: server.map(|server| &server.permits),
+            pending_turns,
         };
-        tool_use.call().await
+        cx.call_tool(&call).await
     }
 }
 
-impl Answered<'_> {
+impl AnsweredCall<'_> {
     /// The failure, if it ends the agent in place of going back to the model.
-    pub(super) fn grave_failure(&self) -> Option<&Failure> {
+    pub(super) fn fatal_failure(&self) -> Option<&Failure> {
         let is_strict = self.server.is_some_and(|server| server.strict);
         self.failure.as_ref().filter(|failure| is_strict || !failure.is_of_a_call())
     }

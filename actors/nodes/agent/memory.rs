@@ -3,8 +3,9 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
-use crate::actors::node::{Context, Dynamic, Options, parse};
-use crate::actors::nodes::session_memory::{Conversation, DEFAULT_MAX_TURNS, SESSION_ID};
+use crate::actors::effects::Conversation;
+use crate::actors::host::{Context, Dynamic, Options, parse};
+use crate::actors::nodes::session_memory::{DEFAULT_MAX_TURNS, SESSION_ID};
 use crate::expr::Template;
 use crate::failure::{Failure, OUTCOME_UNKNOWN};
 use crate::llm::{Action, Turn};
@@ -45,7 +46,9 @@ impl<'a> Memory<'a> {
             None => (Vec::new(), messages),
         };
         let conversation = options
-            .map(|options| Conversation::new(&options.session_id, options.max_turns.value(cx)?, cx))
+            .map(|options| {
+                cx.conversation(options.session_id.render(cx)?.into(), options.max_turns.value(cx)?)
+            })
             .transpose()?;
         if let Some(conversation) = &conversation {
             turns.extend_from_slice(&conversation.load().await?);
@@ -64,7 +67,7 @@ impl<'a> Memory<'a> {
         let cx = self.cx;
         let conversation = self.conversation.as_ref();
         let calls = asked.actions().len();
-        let call_by_call = may_wait && calls > 1 && cx.run.journal.is_some();
+        let call_by_call = may_wait && calls > 1 && cx.is_stored();
         let mut before = std::mem::take(&mut self.unsaved);
         if let Some(conversation) = conversation.filter(|_| call_by_call && !before.is_empty()) {
             conversation.append(&append_step(number, None), &std::mem::take(&mut before)).await?;
@@ -77,7 +80,7 @@ impl<'a> Memory<'a> {
             asked,
             results: vec![OnceCell::new(); calls],
             call_by_call,
-            has_stand_in: false.into(),
+            has_pending_turns: false.into(),
             is_over: false.into(),
         })
     }
@@ -102,27 +105,27 @@ pub(super) struct OpenRound<'r> {
     before: Vec<Arc<Turn>>,
     asked: &'r Turn,
     results: Vec<OnceCell<Arc<Turn>>>,
-    /// Each call is stored as it ends. A stored run leaves memory to wait for a person, and if it
-    /// is cancelled then, there is no round to drop.
+    /// Whether each call is stored as soon as it ends. That is needed if the run may be parked during
+    /// the round: a cancel of a parked run drops no `OpenRound`, which would store the finished calls.
     call_by_call: bool,
-    has_stand_in: Cell<bool>,
+    has_pending_turns: Cell<bool>,
     is_over: Cell<bool>,
 }
 
 impl OpenRound<'_> {
     /// What other runs are to see if this one is killed once the call `index` has been sent.
-    pub(super) fn stand_in(&self, index: usize) -> Option<Change> {
-        let conversation = self.conversation.filter(|_| self.cx.run.journal.is_some())?;
+    pub(super) fn pending_turns(&self, index: usize) -> Option<Change> {
+        let conversation = self.conversation.filter(|_| self.cx.is_stored())?;
         let (step, calls) = match self.call_by_call {
             true => {
                 (append_step(self.number, Some(index)), self.asked.actions().get(index..=index)?)
             }
-            false if self.has_stand_in.replace(true) => return None,
+            false if self.has_pending_turns.replace(true) => return None,
             false => (append_step(self.number, None), self.asked.actions()),
         };
         let calls =
             calls.iter().map(|call| (call, Turn::tool_result(call, cut_off(), true).into()));
-        Some(conversation.stand_in(&step, self.turns(!self.call_by_call || index == 0, calls)))
+        Some(conversation.pending_turns(&step, self.turns(!self.call_by_call || index == 0, calls)))
     }
 
     pub(super) async fn record(
@@ -178,11 +181,11 @@ impl OpenRound<'_> {
 
 impl Drop for OpenRound<'_> {
     fn drop(&mut self) {
-        let is_lost = !self.is_over.get() && !self.cx.run.is_suspended(self.cx.shared());
+        let is_lost = !self.is_over.get() && !self.cx.is_suspended();
         let Some(conversation) = self.conversation.filter(|_| is_lost) else { return };
         let unstored =
             || self.calls().filter(|(_, result)| !self.call_by_call || result.get().is_none());
-        let stopped = if self.cx.unrepeatable.get() > 0 {
+        let stopped = if self.cx.has_unrepeatable_call_in_flight() {
             cut_off()
         } else if unstored().any(|(_, result)| result.get().is_some()) {
             "the run was stopped before this call had a result".into()
@@ -202,7 +205,7 @@ impl Drop for OpenRound<'_> {
             .chain([None])
             .map(|call| append_step(self.number, call));
         let turns = self.turns(!self.call_by_call, calls);
-        conversation.append_on_the_way_out(&Vec::from_iter(steps), &turns);
+        conversation.append_on_cancel(&Vec::from_iter(steps), &turns);
     }
 }
 

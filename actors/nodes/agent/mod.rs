@@ -23,11 +23,12 @@ use self::server::AgentServer;
 use self::sources::Sources;
 use self::toolbox::Toolbox;
 use super::llm_call::succeeded;
-use super::model::{Dialogue, Model, Prompt};
-use super::tools::{Approval, Asking, Idempotent};
-use crate::actors::node::{
-    Context, Dynamic, Memo, Need, Node, Options, Output, SideEffects, parse,
+use super::model::{Dialogue, ModelOptions, Prompt};
+use super::tools::{ApprovalOptions, Idempotent, QuestionOptions};
+use crate::actors::host::{
+    Context, Dynamic, Node, Options, Output, Requirement, SideEffects, parse,
 };
+use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::failure::Failure;
 use crate::message::Message;
 
@@ -35,31 +36,34 @@ pub(super) const TYPE: &str = "AGENT";
 const DEFAULT_MAX_ROUNDS: u32 = 10;
 
 pub(super) struct AgentNode {
-    model: Model,
+    model: ModelOptions,
     prompt: Prompt,
     servers: Vec<AgentServer>,
     functions: Vec<String>,
-    approval: Approval,
+    approval: ApprovalOptions,
     idempotent: Idempotent,
-    asking: Asking,
+    questions: QuestionOptions,
     memory: Option<MemoryOptions>,
     max_rounds: Dynamic<u32>,
-    toolbox: Memo<Sources, Toolbox>,
+    toolbox: LastValueCache<Sources, Toolbox>,
 }
 
 pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
-    if options.findings.policy.retry.is_some() {
+    if options.parsed.policy.retry.is_some() {
         let why =
             "engine.retry is refused on AGENT, since it would run its tools again; use retries";
         options.fault("engine", why);
     }
-    let model = Model::read(options);
+    let model = ModelOptions::read(options);
     let prompt = Prompt::read(options);
-    let asking = Asking::read(options, Asking::default());
-    let servers = options.each_nested("servers", |name, its| AgentServer::read(name, its, &asking));
+    let questions = QuestionOptions::read(options, QuestionOptions::default());
+    let servers =
+        options.each_nested("servers", |name, its| AgentServer::read(name, its, &questions));
     let functions = options.fixed("functions", parse::tool_names).unwrap_or_default();
-    functions.iter().for_each(|name| options.need("functions", Need::Function(name.clone())));
-    let approval = Approval::read(options);
+    functions.iter().for_each(|name| {
+        options.require_of_runtime("functions", Requirement::Function(name.clone()))
+    });
+    let approval = ApprovalOptions::read(options);
     let idempotent = Idempotent::read(options);
     let memory = options.nested("memory", MemoryOptions::read);
     let max_rounds = options.dynamic_or("maxRounds", parse::count, DEFAULT_MAX_ROUNDS);
@@ -70,20 +74,20 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
         functions,
         approval,
         idempotent,
-        asking,
+        questions,
         memory: memory.flatten(),
         max_rounds,
-        toolbox: Memo::default(),
+        toolbox: LastValueCache::default(),
     })
 }
 
 impl AgentNode {
     /// The rules for `ask_for_input`, if the agent or one of its servers allows it.
-    fn asking(&self, cx: &Context) -> Result<Option<&Asking>, Failure> {
-        let of_servers = self.servers.iter().map(|s| (&s.server.allow_ask, &s.server.asking));
-        for (allowed, asking) in of_servers.chain([(&self.prompt.allow_ask, &self.asking)]) {
+    fn question_options(&self, cx: &Context) -> Result<Option<&QuestionOptions>, Failure> {
+        let of_servers = self.servers.iter().map(|s| (&s.options.allow_ask, &s.options.questions));
+        for (allowed, questions) in of_servers.chain([(&self.prompt.allow_ask, &self.questions)]) {
             if allowed.value(cx)? {
-                return Ok(Some(asking));
+                return Ok(Some(questions));
             }
         }
         Ok(None)
@@ -113,10 +117,10 @@ impl Node for AgentNode {
     }
 
     fn absorb(&self, message: &Message, failure: &Failure, _: &Context) -> Message {
-        Model::absorb(message, failure)
+        ModelOptions::absorb(message, failure)
     }
 
     fn reset(&self) {
-        self.servers.iter().for_each(|server| server.server.endpoint.reset());
+        self.servers.iter().for_each(|server| server.options.endpoint.forget_listing());
     }
 }

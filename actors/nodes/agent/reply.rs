@@ -5,7 +5,7 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::actors::node::{Output, Reply};
+use crate::actors::host::{Output, Reply};
 use crate::actors::nodes::{LlmReply, typed_reply};
 use crate::failure::Failure;
 

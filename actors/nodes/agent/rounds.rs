@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::bind::Bound;
-use super::call::{Answered, Call};
+use super::call::{AnsweredCall, PlannedCall};
 use super::{AgentNode, AgentReply, Memory, ToolCallRecord, Toolbox};
-use crate::actors::node::Context;
+use crate::actors::host::Context;
 use crate::actors::nodes::LlmReply;
 use crate::actors::nodes::model::Dialogue;
 use crate::failure::{Failure, FailureKind, OUTCOME_UNKNOWN};
@@ -23,9 +23,10 @@ pub(super) struct Rounds<'a> {
     /// Each server's bound arguments.
     pub bound: Vec<Bound>,
     /// The tools that may have run without saying so. A person decides on any further call.
-    pub in_doubt: HashSet<String>,
+    pub unknown_outcomes: HashSet<String>,
     number: u32,
-    /// Each with the turn that has its text for now, so that a long result is not held twice.
+    /// The records' `text` is filled in at the end, from the turn beside each. A long result is then
+    /// not held in memory twice.
     records: Vec<(ToolCallRecord, Arc<Turn>)>,
     metadata: Metadata,
 }
@@ -40,8 +41,17 @@ impl<'a> Rounds<'a> {
         let bound = agent.servers.iter().map(|server| server.bind.value(cx));
         let bound = bound.collect::<Result<Vec<_>, _>>()?;
         let toolbox = Toolbox::of(agent, &bound, cx).await?;
-        let in_doubt = tools_in_doubt(history).collect();
-        Ok(Self { agent, cx, toolbox, bound, in_doubt, number: 0, records: Vec::new(), metadata })
+        let unknown_outcomes = tools_with_unknown_outcome(history).collect();
+        Ok(Self {
+            agent,
+            cx,
+            toolbox,
+            bound,
+            unknown_outcomes,
+            number: 0,
+            records: Vec::new(),
+            metadata,
+        })
     }
 
     /// Goes on until the model answers, or calls a tool that is the agent's caller's to run.
@@ -51,7 +61,7 @@ impl<'a> Rounds<'a> {
         memory: &mut Memory<'_>,
     ) -> Result<LlmReply, Failure> {
         let max_rounds = self.agent.max_rounds.value(self.cx)?;
-        let is_budgeted = self.cx.run.budget(self.agent.model.budget.as_ref())?.is_some();
+        let is_budgeted = self.cx.budget(self.agent.model.budget.as_ref())?.is_some();
         loop {
             self.number += 1;
             let completion = dialogue.next(Some(&self.toolbox.offered)).await?;
@@ -72,7 +82,7 @@ impl<'a> Rounds<'a> {
             if !for_the_caller.is_empty() {
                 return Ok(LlmReply { actions: for_the_caller, ..dialogue.reply(completion) });
             }
-            self.in_doubt.extend(tools_in_doubt(&results));
+            self.unknown_outcomes.extend(tools_with_unknown_outcome(&results));
             dialogue.turns.push(completion.turn);
             dialogue.turns.extend(results);
             let_others_catch_up(is_budgeted).await;
@@ -94,14 +104,14 @@ impl<'a> Rounds<'a> {
     ) -> Result<Vec<Arc<Turn>>, Failure> {
         let cx = self.cx;
         let number = self.number;
-        let calls = asked.actions().iter().map(|action| Call::plan(action, self));
+        let calls = asked.actions().iter().map(|action| PlannedCall::plan(action, self));
         let calls = calls.collect::<Result<Vec<_>, _>>()?;
         let round =
-            memory.open_round(number, asked, calls.iter().any(Call::needs_a_person)).await?;
+            memory.open_round(number, asked, calls.iter().any(PlannedCall::needs_a_person)).await?;
         let answering = calls.into_iter().enumerate().map(async |(index, call)| {
             let step = format!("tool.{number}.{index}");
-            let stand_in = || round.stand_in(index);
-            let mut answered = call.answer(&step, &stand_in, cx).await;
+            let pending_turns = || round.pending_turns(index);
+            let mut answered = call.answer(&step, &pending_turns, cx).await;
             match answered.failure {
                 Some(failure) if failure.kind() == FailureKind::Interrupted => Err(failure),
                 _ => {
@@ -117,9 +127,9 @@ impl<'a> Rounds<'a> {
         let mut metadata = self.metadata.clone();
         let mut records = Vec::new();
         for ((answered, action), result) in answers.into_iter().zip(asked.actions()).zip(&results) {
-            answered.grave_failure().cloned().map_or(Ok(()), Err)?;
-            let Answered { record, server, .. } = answered;
-            if let Some(key) = server.and_then(|its| its.server.result_key.as_ref()) {
+            answered.fatal_failure().cloned().map_or(Ok(()), Err)?;
+            let AnsweredCall { record, server, .. } = answered;
+            if let Some(key) = server.and_then(|its| its.options.result_key.as_ref()) {
                 metadata.insert(key.value(cx)?, result.content());
             }
             records
@@ -132,7 +142,7 @@ impl<'a> Rounds<'a> {
 }
 
 /// The tools that have a call of unknown outcome among `turns`.
-fn tools_in_doubt(turns: &[Arc<Turn>]) -> impl Iterator<Item = String> {
+fn tools_with_unknown_outcome(turns: &[Arc<Turn>]) -> impl Iterator<Item = String> {
     let unknown = turns.iter().filter(|turn| turn.content().starts_with(OUTCOME_UNKNOWN));
     unknown.filter_map(|turn| turn.failed_tool().map(String::from))
 }

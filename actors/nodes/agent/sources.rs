@@ -4,26 +4,29 @@ use std::sync::Arc;
 
 use super::bind::Bound;
 use super::{AgentNode, AgentServer};
-use crate::actors::node::Context;
-use crate::actors::nodes::tools::ASK_TOOL;
+use crate::actors::effects::{ASK_TOOL, Freshness};
+use crate::actors::host::Context;
+use crate::actors::nodes::tools::McpSource;
 use crate::failure::Failure;
 use crate::llm::ToolSet;
 use crate::mcp::McpTool;
 
 /// All that a toolbox is made from. For most messages it is the same as for the last.
 pub(super) struct Sources {
-    pub servers: Vec<Listed>,
+    pub servers: Vec<ServerListing>,
     /// The tools of the option `tools`, which the agent does not run.
     pub callers: Option<Arc<ToolSet>>,
     pub offers_ask: bool,
 }
 
 /// One server's part in a toolbox.
-pub(super) struct Listed {
+pub(super) struct ServerListing {
     pub tools: Arc<Vec<McpTool>>,
     /// For each of the tools, whether the model is offered it.
     offered: Vec<bool>,
     pub bound_names: Vec<String>,
+    /// Whether these are exactly the tools of this server.
+    is_exact: bool,
 }
 
 impl Sources {
@@ -33,34 +36,39 @@ impl Sources {
         cx: &Context,
     ) -> Result<Self, Failure> {
         let servers = agent.servers.iter().zip(bound).enumerate();
-        let listing = servers.map(|(place, (server, bound))| Listed::ask(place, server, bound, cx));
+        let listing =
+            servers.map(|(place, (server, bound))| ServerListing::fetch(place, server, bound, cx));
         let mut servers =
             cx.in_parallel(listing).await.into_iter().collect::<Result<Vec<_>, _>>()?;
-        if cx.run.tools_are_scripted() {
-            share_out_scripted_tools(agent, &mut servers, cx)?;
+        if servers.iter().any(|listed| !listed.is_exact) {
+            assign_tools_to_servers(agent, &mut servers, cx)?;
         }
         let callers = agent.prompt.tools(false, cx)?;
-        let offers_ask = agent.asking(cx)?.is_some();
+        let offers_ask = agent.question_options(cx)?.is_some();
         Ok(Self { servers, callers, offers_ask })
     }
 }
 
-impl Listed {
-    async fn ask(
+impl ServerListing {
+    async fn fetch(
         place: usize,
         server: &AgentServer,
         bound: &Bound,
         cx: &Context,
     ) -> Result<Self, Failure> {
         let name = &server.name;
-        let endpoint = &server.server.endpoint;
-        let approval = &server.server.approval;
-        let tools = endpoint.list(&format!("tools.{place}"), true, cx).await;
+        let endpoint = &server.options.endpoint;
+        let approval = &server.options.approval;
+        let source = McpSource::new(&server.options, cx);
+        let tools = cx.list_tools(&format!("tools.{place}"), &source, Freshness::Recent).await;
         let tools = tools.map_err(|failure| failure.prefixed(format!("server '{name}'")))?;
         let names = tools.iter().map(|tool| tool.name.as_str());
-        approval.check_names(names.clone(), cx).inspect_err(|_| endpoint.reset())?;
+        let is_exact = cx.has_exact_list(&source);
+        if is_exact {
+            approval.check_names(names.clone(), cx).inspect_err(|_| endpoint.forget_listing())?;
+        }
         let offered = names.map(|name| endpoint.allows(name, cx)).collect::<Result<_, _>>()?;
-        Ok(Self { tools, offered, bound_names: bound.keys().cloned().collect() })
+        Ok(Self { tools, offered, bound_names: bound.keys().cloned().collect(), is_exact })
     }
 
     pub(super) fn offered(&self) -> impl Iterator<Item = &McpTool> {
@@ -76,7 +84,7 @@ impl PartialEq for Sources {
     }
 }
 
-impl PartialEq for Listed {
+impl PartialEq for ServerListing {
     fn eq(&self, other: &Self) -> bool {
         (Arc::ptr_eq(&self.tools, &other.tools) || self.tools == other.tools)
             && self.offered == other.offered
@@ -84,20 +92,21 @@ impl PartialEq for Listed {
     }
 }
 
-/// Under a script, every server lists all of its tools. Each goes to the first that names it for
-/// approval, or else to the first that allows it, so that a test meets the rules of a real run.
-fn share_out_scripted_tools(
+/// For servers that all got the same list, as they do from a script. Each tool goes to the first
+/// server that requires approval for it, or else to the first that allows it. A test then meets the
+/// same rules as a real run.
+fn assign_tools_to_servers(
     agent: &AgentNode,
-    servers: &mut [Listed],
+    servers: &mut [ServerListing],
     cx: &Context,
 ) -> Result<(), Failure> {
     let tools = servers.first().map(|first| first.tools.clone()).unwrap_or_default();
     for (index, McpTool { name, .. }) in tools.iter().enumerate() {
         let mut claims = Vec::new();
-        for (listed, AgentServer { server, .. }) in servers.iter_mut().zip(&agent.servers) {
+        for (listed, AgentServer { options, .. }) in servers.iter_mut().zip(&agent.servers) {
             if let Some(offered) = listed.offered.get_mut(index).filter(|offered| **offered) {
                 *offered = false;
-                claims.push((server.approval.covers(name, cx)?, offered));
+                claims.push((options.approval.covers(name, cx)?, offered));
             }
         }
         let best = claims.into_iter().min_by_key(|(needs_approval, _)| !needs_approval);

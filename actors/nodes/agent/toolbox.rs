@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::bind::{self, Bound};
 use super::{AgentNode, Sources};
-use crate::actors::node::Context;
+use crate::actors::host::Context;
 use crate::actors::nodes::tools::ask_tool;
 use crate::failure::Failure;
 use crate::llm::{Action, Tool, ToolSet};
@@ -21,7 +21,9 @@ pub(super) enum Owner {
     /// By its place in `servers`.
     Server(usize),
     Function,
+    /// `ask_for_input`.
     Person,
+    /// A tool of the option `tools`, which whoever sent the agent its message runs.
     Caller,
 }
 
@@ -31,7 +33,7 @@ impl Owner {
     }
 }
 
-pub(super) struct Entry {
+pub(super) struct ToolEntry {
     pub owner: Owner,
     /// Its name at its owner.
     pub name: String,
@@ -42,7 +44,7 @@ pub(super) struct Entry {
     checker: OnceLock<Option<Schema>>,
 }
 
-impl Entry {
+impl ToolEntry {
     /// Puts in the bound arguments, over any that the model gave, and checks the whole. A schema
     /// that cannot be compiled leaves the checking to the tool.
     pub(super) fn complete(&self, arguments: &mut Value, bound: &[Bound]) -> Result<(), String> {
@@ -62,7 +64,7 @@ impl Entry {
 pub(super) struct Toolbox {
     pub offered: ToolSet,
     /// By the name that the model knows.
-    entries: HashMap<String, Entry>,
+    entries: HashMap<String, ToolEntry>,
 }
 
 impl Toolbox {
@@ -79,13 +81,15 @@ impl Toolbox {
                 agent.toolbox.put(sources, toolbox)
             }
         };
-        let own = toolbox.entries.iter().filter(|(_, entry)| entry.owner != Owner::Caller);
-        let names = own.flat_map(|(known_as, entry)| [known_as.as_str(), entry.name.as_str()]);
-        agent.approval.check_names(names, cx)?;
+        if cx.has_exact_list(cx.functions()) {
+            let own = toolbox.entries.iter().filter(|(_, entry)| entry.owner != Owner::Caller);
+            let names = own.flat_map(|(known_as, entry)| [known_as.as_str(), entry.name.as_str()]);
+            agent.approval.check_names(names, cx)?;
+        }
         Ok(toolbox)
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<&Entry> {
+    pub(super) fn find(&self, name: &str) -> Option<&ToolEntry> {
         self.entries.get(name)
     }
 
@@ -113,7 +117,7 @@ impl Toolbox {
             let listed = owner.server().and_then(|place| sources.servers.get(place));
             let bound_names = listed.map(|listed| listed.bound_names.as_slice());
             let takes_bound = bind::hide(&mut tool.input_schema, bound_names.unwrap_or_default());
-            entries.insert(known_as, Entry { owner, name, takes_bound, schema, checker });
+            entries.insert(known_as, ToolEntry { owner, name, takes_bound, schema, checker });
             offered.push(tool);
         }
         Ok(Self { offered: ToolSet::new(offered), entries })
@@ -125,7 +129,7 @@ fn every_tool(agent: &AgentNode, sources: &Sources, cx: &Context) -> Vec<(Owner,
         let McpTool { name, description, input_schema } = tool.clone();
         Tool { name, description, input_schema }
     };
-    let function = |name: &String| match cx.shared().functions.get(name) {
+    let function = |name: &String| match cx.functions().by_name.get(name) {
         Some(function) => as_tool(&function.tool),
         // Only a script can stand in for one that is not registered.
         None => Tool { name: name.clone(), description: String::new(), input_schema: json!({}) },

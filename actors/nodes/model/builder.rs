@@ -18,10 +18,10 @@ macro_rules! model_setters {
 
         /// Asks for JSON shaped like `T`, which [`LlmReply::data`](crate::LlmReply::data) then gives.
         pub fn output<T: schemars::JsonSchema>(self) -> Self {
-            self.output_schema($crate::actors::nodes::tools::schema_of::<T>())
+            self.output_schema($crate::actors::effects::schema_of::<T>())
         }
 
-        $crate::actors::node::setters! {
+        $crate::actors::host::setters! {
             /// The last user turn, with placeholders such as `${payload.question}`.
             prompt(template: impl Into<String>) => ["prompt"] = template.into();
             /// The system prompt, with placeholders.

@@ -7,9 +7,10 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
-use super::Model;
-use super::attempt::{Attempt, Replied};
-use crate::actors::node::{Context, backoff};
+use super::ModelOptions;
+use super::http::HttpModel;
+use crate::actors::effects::{ModelCall, ModelResponse};
+use crate::actors::host::{Context, backoff};
 use crate::actors::nodes::LlmReply;
 use crate::expr::as_text;
 use crate::failure::{Failure, FailureKind};
@@ -26,7 +27,7 @@ const FAILED: &str = "LLM call failed";
 pub(crate) struct Dialogue<'a> {
     /// Everything said so far. The model's own turns are the caller's to add.
     pub turns: Vec<Arc<Turn>>,
-    model: &'a Model,
+    model: &'a ModelOptions,
     cx: &'a Context,
     provider: Provider,
     name: Cow<'a, str>,
@@ -41,6 +42,7 @@ pub(crate) struct Dialogue<'a> {
     /// How many of the turns the model has been sent.
     sent: usize,
     exchanges: u32,
+    /// Whether the model has had its one chance to correct an answer that did not fit the schema.
     corrected: bool,
     usage: TokenUsage,
     latency_ms: u64,
@@ -50,7 +52,7 @@ pub(crate) struct Dialogue<'a> {
 impl<'a> Dialogue<'a> {
     /// Settles the model's options for this message.
     pub(crate) fn new(
-        model: &'a Model,
+        model: &'a ModelOptions,
         cx: &'a Context,
         turns: Vec<Arc<Turn>>,
     ) -> Result<Self, Failure> {
@@ -107,7 +109,7 @@ impl<'a> Dialogue<'a> {
             if std::mem::replace(&mut self.corrected, true) {
                 return Err(as_failed_call(misfit));
             }
-            self.cx.retry_after(Duration::ZERO, 2, &misfit).await;
+            self.cx.wait_to_retry(Duration::ZERO, 2, &misfit).await;
             self.cx.heartbeat();
             let correction = format!(
                 "That answer cannot be used: {faults}\nAnswer again with only JSON that fits this schema:\n{}",
@@ -135,7 +137,7 @@ impl<'a> Dialogue<'a> {
         }
     }
 
-    /// These hold the whole reply to the schema, which leaves a model no way to call a tool.
+    /// These providers force the whole reply to fit the schema, so the model could not call a tool.
     fn schema_excludes_tools(&self) -> bool {
         matches!(self.provider, Provider::Ollama | Provider::OpenAiCompatible)
     }
@@ -149,47 +151,23 @@ impl<'a> Dialogue<'a> {
 
     async fn exchange(&mut self, tools: Option<&ToolSet>) -> Result<Completion, Failure> {
         let mut schema = self.schema.as_deref().map(Schema::source);
-        let told = schema.take_if(|schema| !self.can_enforce(schema, tools.is_some())).map(|schema| {
+        let system_with_schema = schema.take_if(|schema| !self.can_enforce(schema, tools.is_some())).map(|schema| {
             let system = self.system.as_deref().unwrap_or_default();
             format!("{system}\n\nYour final answer must be only JSON that fits this schema:\n{schema}")
         });
         self.exchanges += 1;
-        let mut attempt = Attempt {
-            model: self.model,
-            cx: self.cx,
-            provider: self.provider,
-            request: ChatRequest {
-                model: &self.name,
-                system: told.as_deref().map(str::trim_start).or(self.system.as_deref()),
-                turns: &self.turns,
-                tools,
-                temperature: self.temperature,
-                max_tokens: self.max_tokens,
-                output_schema: schema,
-                extra_body: self.extra_body.as_deref(),
-                stream: false,
-            },
-            sent_before: self.sent,
-            timeout: self.timeout,
-            prices: self.prices.unwrap_or_default(),
-            first_began: Instant::now(),
-            exchange: self.exchanges,
-            number: 1,
+        let chat = ChatRequest {
+            model: &self.name,
+            system: system_with_schema.as_deref().map(str::trim_start).or(self.system.as_deref()),
+            turns: &self.turns,
+            tools,
+            temperature: self.temperature,
+            max_tokens: self.max_tokens,
+            output_schema: schema,
+            extra_body: self.extra_body.as_deref(),
+            stream: false,
         };
-        let Replied { completion, latency_ms } = loop {
-            match attempt.take().await {
-                Err(failure)
-                    if failure.kind() == FailureKind::Transient
-                        && attempt.number <= self.retries =>
-                {
-                    let wait = backoff(FIRST_BACKOFF, LONGEST_BACKOFF, attempt.number);
-                    attempt.number += 1;
-                    let wait = failure.retry_after().unwrap_or(wait);
-                    self.cx.retry_after(wait, attempt.number, &failure).await;
-                }
-                outcome => break outcome?,
-            }
-        };
+        let ModelResponse { completion, latency_ms } = self.call_with_retries(chat).await?;
         self.sent = self.turns.len();
         self.latency_ms += latency_ms;
         self.usage.input_tokens =
@@ -197,6 +175,34 @@ impl<'a> Dialogue<'a> {
         self.usage.output_tokens =
             self.usage.output_tokens.saturating_add(completion.usage.output_tokens);
         Ok(completion)
+    }
+
+    async fn call_with_retries(&self, chat: ChatRequest<'_>) -> Result<ModelResponse, Failure> {
+        let first_attempt_at = Instant::now();
+        let mut attempt = 1;
+        loop {
+            let call = ModelCall {
+                model: &HttpModel::new(self.model, self.provider, self.cx),
+                chat,
+                turns_journaled: self.sent,
+                timeout: self.timeout,
+                budget: self.cx.budget(self.model.budget.as_ref())?,
+                prices: self.prices,
+                first_attempt_at,
+            };
+            let step = format_args!("model.{}.{attempt}", self.exchanges);
+            let failure = match self.cx.call_model(step, &call).await {
+                Err(failure)
+                    if failure.kind() == FailureKind::Transient && attempt <= self.retries =>
+                {
+                    failure
+                }
+                outcome => return outcome,
+            };
+            let wait = backoff(FIRST_BACKOFF, LONGEST_BACKOFF, attempt);
+            attempt += 1;
+            self.cx.wait_to_retry(failure.retry_after().unwrap_or(wait), attempt, &failure).await;
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Calling a model: the options and the logic that `LLM_CALL` and `AGENT` share.
 
-mod attempt;
 mod builder;
 mod dialogue;
+mod http;
 mod prompt;
 
 use std::sync::Arc;
@@ -14,9 +14,10 @@ pub(super) use self::builder::model_setters;
 pub(super) use self::dialogue::Dialogue;
 pub(super) use self::prompt::Prompt;
 use super::access::{Access, Resolved};
-use crate::actors::node::{BudgetOption, Context, Dynamic, Memo, Options, parse};
-use crate::client::chat::{ChatEndpoint, ChatError};
-use crate::expr::{EnvRef, Root, Template};
+use crate::actors::host::{BudgetOption, Context, Dynamic, Options, parse};
+use crate::actors::nodes::last_value_cache::LastValueCache;
+use crate::client::chat::ChatEndpoint;
+use crate::expr::Template;
 use crate::failure::Failure;
 use crate::llm::{Api, Provider};
 use crate::message::Message;
@@ -25,7 +26,7 @@ use crate::policy::schema::Schema;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub(super) struct Model {
+pub(super) struct ModelOptions {
     provider: Dynamic<Provider>,
     api: Option<Dynamic<Api>>,
     name: Template,
@@ -39,14 +40,14 @@ pub(super) struct Model {
     extra_body: Option<Dynamic<Map<String, Value>>>,
     output_schema: Option<Dynamic<Arc<Schema>>>,
     pub budget: Option<BudgetOption>,
-    endpoint: Memo<(Provider, Option<Api>, Arc<Resolved>), ChatEndpoint>,
+    endpoint: LastValueCache<(Provider, Option<Api>, Arc<Resolved>), ChatEndpoint>,
 }
 
-impl Model {
+impl ModelOptions {
     pub(super) fn read(options: &mut Options<'_>) -> Option<Self> {
         options.mandatory("provider");
         options.mandatory("model");
-        options.findings.priced = Some(options.has("prices"));
+        options.parsed.priced = Some(options.has("prices"));
         options.failure_mode();
         let provider = options.dynamic("provider", parse::named::<Provider>);
         let name = options.template("model");
@@ -82,7 +83,7 @@ impl Model {
             extra_body,
             output_schema,
             budget,
-            endpoint: Memo::default(),
+            endpoint: LastValueCache::default(),
         })
     }
 
@@ -102,46 +103,7 @@ impl Model {
     }
 
     fn retries(&self, cx: &Context) -> Result<u32, Failure> {
-        self.retries.as_ref().map_or(Ok(cx.run.model_retries), |retries| retries.value(cx))
-    }
-
-    fn endpoint(&self, provider: Provider, cx: &Context) -> Result<Arc<ChatEndpoint>, Failure> {
-        let api = self.api.as_ref().map(|api| api.value(cx)).transpose()?;
-        let key = (provider, api, self.access.resolve(cx)?);
-        let resolved = &key.2;
-        let picked_by_data = resolved.url.is_none() && !self.provider.reads_only(&[Root::Env]);
-        let from_data = resolved.host_from_data || picked_by_data;
-        let keyless = resolved.key.is_none();
-        let endpoint = match self.endpoint.get(|known| *known == key) {
-            Some(endpoint) => endpoint,
-            None => {
-                let endpoint =
-                    self.connect(provider, api, resolved, cx).map_err(Failure::invalid)?;
-                self.endpoint.put(key, endpoint)
-            }
-        };
-        if let Some(variable) = endpoint.default_key_variable().filter(|_| keyless) {
-            EnvRef::check(&cx.run.lost, |lost| *lost == EnvRef::Env(variable.into()))?;
-        }
-        cx.shared().hosts.check_model(endpoint.target().url(), from_data, &cx.run.names)?;
-        Ok(endpoint)
-    }
-
-    fn connect(
-        &self,
-        provider: Provider,
-        api: Option<Api>,
-        resolved: &Resolved,
-        cx: &Context,
-    ) -> Result<ChatEndpoint, ChatError> {
-        let mut endpoint = ChatEndpoint::new(provider, api, resolved.url.as_deref())?;
-        let key = match resolved.key.as_deref() {
-            Some(key) => (!key.is_empty()).then(|| key.into()),
-            None => endpoint.default_key_variable().and_then(|name| cx.shared().secrets.env(name)),
-        };
-        key.map(|key| endpoint.authorize(key)).transpose()?;
-        self.access.apply(resolved, endpoint.target_mut())?;
-        Ok(endpoint)
+        self.retries.as_ref().map_or(Ok(cx.default_retries()), |retries| retries.value(cx))
     }
 }
 

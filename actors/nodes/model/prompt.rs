@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::actors::node::{Computed, Context, Dynamic, Memo, Options, parse};
+use crate::actors::effects::ASK_TOOL;
+use crate::actors::host::{Computed, Context, Dynamic, Options, parse};
+use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::actors::nodes::session_memory::history_in;
-use crate::actors::nodes::tools::{ASK_TOOL, ask_tool};
+use crate::actors::nodes::tools::ask_tool;
 use crate::expr::{Expression, Missing, Template};
 use crate::failure::Failure;
 use crate::llm::{ToolSet, Turn, parse_tools};
@@ -14,7 +16,7 @@ use crate::llm::{ToolSet, Turn, parse_tools};
 const MESSAGES_SHAPE: &str = "messages must be a list of {role, content}";
 
 /// The turns of `messages`, and the user's turn from `prompt`.
-type Said = (Vec<Arc<Turn>>, Option<Arc<Turn>>);
+type PromptTurns = (Vec<Arc<Turn>>, Option<Arc<Turn>>);
 
 enum Messages {
     Written(Vec<Arc<Turn>>),
@@ -26,8 +28,8 @@ pub(crate) struct Prompt {
     prompt: Option<Template>,
     tools: Option<Computed>,
     pub allow_ask: Dynamic<bool>,
-    /// By `allowAskInput` and, unless the option is constant, the tools as they were given.
-    tool_set: Memo<(bool, Option<Value>), ToolSet>,
+    /// The key is `allowAskInput` and, unless the option is constant, its value for the message.
+    tool_set: LastValueCache<(bool, Option<Value>), ToolSet>,
 }
 
 impl Prompt {
@@ -49,12 +51,12 @@ impl Prompt {
             prompt: options.template("prompt"),
             tools,
             allow_ask: options.dynamic_or("allowAskInput", parse::boolean, false),
-            tool_set: Memo::default(),
+            tool_set: LastValueCache::default(),
         }
     }
 
     /// Gives at least one turn.
-    pub(crate) fn turns(&self, cx: &Context) -> Result<Said, Failure> {
+    pub(crate) fn turns(&self, cx: &Context) -> Result<PromptTurns, Failure> {
         let messages = match &self.messages {
             None => Vec::new(),
             Some(Messages::Written(turns)) => turns.clone(),

@@ -3,27 +3,23 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::actors::ids;
-use crate::actors::node::{Context, Dynamic, Options, Question, parse};
+use crate::actors::effects::Approval;
+use crate::actors::host::{Context, Dynamic, Options, parse};
 use crate::failure::Failure;
-use crate::policy::input::{APPROVE, InputKind, Risk};
-use crate::report::StepKind;
+use crate::policy::input::APPROVE;
 use crate::suggest::did_you_mean;
 
 const EVERY_TOOL: &str = "*";
-/// Records that a list with placeholders asked for an approval.
-const GATED_STEP: &str = "gated";
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 
-pub(crate) struct Approval {
+pub(crate) struct ApprovalOptions {
     tools: Option<Dynamic<Vec<String>>>,
     signal: Dynamic<String>,
     timeout: Dynamic<Duration>,
 }
 
-impl Approval {
+impl ApprovalOptions {
     pub(crate) fn read(options: &mut Options<'_>) -> Self {
         let names = |key: &str, value: &Value| match value.as_str() {
             Some(EVERY_TOOL) => Ok(vec![EVERY_TOOL.into()]),
@@ -32,24 +28,12 @@ impl Approval {
         Self {
             tools: options.dynamic("requireApproval", names),
             signal: options.dynamic_or("approvalSignal", parse::text, APPROVE.into()),
-            timeout: options.dynamic_or("approvalTimeoutSeconds", parse::seconds, DEFAULT_TIMEOUT),
+            timeout: options.dynamic_or(
+                "approvalTimeoutSeconds",
+                parse::seconds,
+                Approval::DEFAULT_TIMEOUT,
+            ),
         }
-    }
-
-    /// Holds a call to the approval that an earlier process asked for, should this one see no need
-    /// for it: `requireApproval` can come from `env`.
-    pub(super) async fn honour_earlier(
-        step: &str,
-        call: (&str, &Value, &str),
-        warning: &str,
-        cx: &Context,
-    ) -> Result<(), Failure> {
-        if cx.recall::<bool>(StepKind::Custom, &format!("{step}.{GATED_STEP}")).is_none() {
-            return Ok(());
-        }
-        let signal = Dynamic::Fixed(APPROVE.into());
-        let timeout = Dynamic::Fixed(DEFAULT_TIMEOUT);
-        Self { tools: None, signal, timeout }.ask(step, call, warning, cx).await
     }
 
     pub(crate) fn covers(&self, tool: &str, cx: &Context) -> Result<bool, Failure> {
@@ -62,13 +46,9 @@ impl Approval {
         tools: impl Iterator<Item = &'a str> + Clone,
         cx: &Context,
     ) -> Result<(), Failure> {
-        // A script lists only the tools that its test needs.
-        if cx.run.tools_are_scripted() {
-            return Ok(());
-        }
-        let is_stray =
+        let is_unknown =
             |name: &&String| *name != EVERY_TOOL && !tools.clone().any(|tool| tool == *name);
-        match self.names(cx)?.iter().find(is_stray) {
+        match self.names(cx)?.iter().find(is_unknown) {
             None => Ok(()),
             Some(name) => Err(Failure::invalid(format_args!(
                 "requireApproval names '{name}', which is not one of the tools{}",
@@ -86,45 +66,18 @@ impl Approval {
         self.tools.as_ref().and_then(|_| self.timeout.value(cx).ok())
     }
 
-    /// Waits for a yes to this very call. `encoded` is `arguments` as they will be sent.
-    pub(super) async fn ask(
-        &self,
-        step: &str,
-        (tool, arguments, encoded): (&str, &Value, &str),
-        warning: &str,
-        cx: &Context,
-    ) -> Result<(), Failure> {
-        if self.tools.as_ref().is_some_and(|tools| tools.fixed().is_none()) {
-            let name = format!("{step}.{GATED_STEP}");
-            cx.step(StepKind::Custom, name, || (), async |_| Ok(true)).await?;
-        }
-        let signal = self.signal.get(cx)?;
-        let timeout = self.timeout.value(cx)?;
-        let prompt =
-            format!("{warning}Tool '{tool}' wants to run with {encoded}. Approve or reject.");
-        let question = Question {
-            context: json!({ "signal": signal, "tool": tool, "arguments": arguments }),
-            ..Question::new(InputKind::Approval, Risk::High, prompt, timeout)
-        };
-        let name = format!("{step}.approval.{}", ids::of(&[tool, encoded]));
-        match cx.ask(name, question).await?.map(|answered| answered.answer) {
-            Some(answer) if answer.decision == APPROVE => Ok(()),
-            Some(answer) => Err(Failure::refused(format_args!(
-                "Tool '{tool}' was rejected: {}",
-                answer.text.as_deref().unwrap_or("no reason given")
-            ))),
-            None => Err(Failure::refused(format_args!(
-                "No '{signal}' approval for tool '{tool}' within {} s",
-                timeout.as_secs_f64()
-            ))),
-        }
+    /// How to ask for the approval of one call.
+    pub(crate) fn request(&self, may_repeat: bool, cx: &Context) -> Result<Approval, Failure> {
+        Ok(Approval {
+            signal: self.signal.value(cx)?,
+            timeout: self.timeout.value(cx)?,
+            is_conditional: self.tools.as_ref().is_some_and(|tools| tools.fixed().is_none()),
+            may_repeat,
+        })
     }
 
     fn names(&self, cx: &Context) -> Result<Cow<'_, [String]>, Failure> {
-        Ok(match self.tools.as_ref().map(|tools| tools.get(cx)).transpose()? {
-            Some(Cow::Borrowed(names)) => names.into(),
-            other => other.unwrap_or_default().into_owned().into(),
-        })
+        self.tools.as_ref().map_or(Ok(Cow::default()), |tools| tools.names(cx))
     }
 }
 

@@ -17,15 +17,15 @@ macro_rules! endpoint_setters {
 
         $crate::actors::nodes::access::header_setters!();
 
-        $crate::actors::node::setters! {
+        $crate::actors::host::setters! {
             /// The arguments of a stdio server's command.
-            args(args: impl IntoIterator<Item = impl Into<String>>) => ["args"] = $crate::actors::node::texts(args);
+            args(args: impl IntoIterator<Item = impl Into<String>>) => ["args"] = $crate::actors::host::texts(args);
             /// The limit on one request.
             timeout(limit: std::time::Duration) => ["timeout"] = limit.as_secs_f64();
             /// Speaks only this revision, in place of asking the server.
             protocol_version(version: $crate::ProtocolVersion) => ["protocolVersion"] = version.as_str();
             /// The only tools that may be used. An empty list allows none.
-            allowed_tools(tools: impl IntoIterator<Item = impl Into<String>>) => ["allowedTools"] = $crate::actors::node::texts(tools);
+            allowed_tools(tools: impl IntoIterator<Item = impl Into<String>>) => ["allowedTools"] = $crate::actors::host::texts(tools);
         }
     };
 }
@@ -34,21 +34,21 @@ pub(crate) use endpoint_setters;
 /// Approvals, and the bounds on questions from a model or a server.
 macro_rules! approval_setters {
     () => {
-        $crate::actors::node::setters! {
+        $crate::actors::host::setters! {
             /// The tools, or `*`, that wait for a person's yes.
-            require_approval(tools: impl IntoIterator<Item = impl Into<String>>) => ["requireApproval"] = $crate::actors::node::texts(tools);
+            require_approval(tools: impl IntoIterator<Item = impl Into<String>>) => ["requireApproval"] = $crate::actors::host::texts(tools);
             /// A label for those approvals. `approve` by default.
             approval_signal(name: impl Into<String>) => ["approvalSignal"] = name.into();
             /// How long an approval waits before the call is refused. An hour by default.
             approval_timeout(limit: std::time::Duration) => ["approvalTimeoutSeconds"] = limit.as_secs_f64();
             /// The tools, or `*`, that are safe to send again when their outcome is unknown.
-            idempotent(tools: impl IntoIterator<Item = impl Into<String>>) => ["idempotent"] = $crate::actors::node::texts(tools);
+            idempotent(tools: impl IntoIterator<Item = impl Into<String>>) => ["idempotent"] = $crate::actors::host::texts(tools);
             /// The lowest risk that a model's or server's question can have. Medium by default.
             input_risk_floor(risk: $crate::Risk) => ["inputRiskFloor"] = risk;
             /// How long such a question stays open. An hour by default.
             input_ttl(limit: std::time::Duration) => ["inputTtlSeconds"] = limit.as_secs_f64();
             /// Who may answer it: names or `role:NAME`.
-            input_audience(who: impl IntoIterator<Item = impl Into<String>>) => ["inputAudience"] = $crate::actors::node::texts(who);
+            input_audience(who: impl IntoIterator<Item = impl Into<String>>) => ["inputAudience"] = $crate::actors::host::texts(who);
             /// Its route, from the setting `input.routes`.
             input_route(name: impl Into<String>) => ["inputRoute"] = name.into();
             /// The most such questions in one run. 3 by default.
@@ -66,7 +66,7 @@ macro_rules! server_setters {
         $crate::actors::nodes::tools::endpoint_setters!();
         $crate::actors::nodes::tools::approval_setters!();
 
-        $crate::actors::node::setters! {
+        $crate::actors::host::setters! {
             /// A limit on calls, which model calls count towards as well.
             budget(budget: $crate::Budget) => ["budget"] = budget;
             /// Serves the tool `ask_for_input` as a question to a person.

@@ -1,28 +1,28 @@
 //! An MCP server as a node's options describe it, and the list of its tools.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
 use url::Url;
 
-use crate::actors::node::{Context, Dynamic, Memo, Options, parse};
+use crate::actors::effects::Listing;
+use crate::actors::host::{Context, Dynamic, Options, parse};
 use crate::actors::nodes::access::{Access, Resolved, Sensitive};
+use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::client::http::{HttpError, Target};
-use crate::client::mcp::{Connection, McpError, Server};
-use crate::failure::{Failure, FailureKind};
+use crate::client::mcp::{Connection, Server};
+use crate::failure::Failure;
 use crate::mcp::{McpTool, ProtocolVersion, VersionChoice};
-use crate::report::StepKind;
 use crate::secret::MASK;
 
-/// How long a list of tools serves the nodes that only need it in passing.
+/// How long a list of tools counts as recent.
 const LISTING_LIFE: Duration = Duration::from_secs(60);
 
-pub(crate) type Listing = Arc<Vec<McpTool>>;
-
 enum Transport {
-    Http(Access, Memo<(Arc<Resolved>, VersionChoice), Connection>),
+    Http(Access, LastValueCache<(Arc<Resolved>, VersionChoice), Connection>),
     Stdio { command: Sensitive, args: Vec<Sensitive>, env: Vec<(String, Sensitive)> },
 }
 
@@ -31,7 +31,7 @@ pub(crate) struct Endpoint {
     version: Option<Dynamic<ProtocolVersion>>,
     pub timeout: Dynamic<Duration>,
     allowed: Option<Dynamic<Vec<String>>>,
-    listing: Memo<(Arc<Connection>, Instant), Vec<McpTool>>,
+    listing: LastValueCache<(Arc<Connection>, Instant), Vec<McpTool>>,
 }
 
 impl Endpoint {
@@ -49,7 +49,13 @@ impl Endpoint {
         let version = options.dynamic("protocolVersion", parse::named);
         let timeout = options.dynamic_or("timeout", parse::seconds, default_timeout);
         let allowed = options.dynamic("allowedTools", parse::tool_names);
-        Some(Self { transport: transport?, version, timeout, allowed, listing: Memo::default() })
+        Some(Self {
+            transport: transport?,
+            version,
+            timeout,
+            allowed,
+            listing: LastValueCache::default(),
+        })
     }
 
     /// The server for this message, once egress has allowed it.
@@ -60,7 +66,7 @@ impl Endpoint {
         match &self.transport {
             Transport::Stdio { command, args, env } => {
                 let mut secrets = Vec::new();
-                let mut text = |text: &Sensitive| text.resolve_openly(cx, &mut secrets);
+                let mut text = |text: &Sensitive| text.resolve_with_plain_env(cx, &mut secrets);
                 let command = text(command)?;
                 let args = args.iter().map(&mut text).collect::<Result<_, _>>()?;
                 let env = env.iter().map(|(name, value)| {
@@ -80,82 +86,39 @@ impl Endpoint {
                     }
                 };
                 if let Server::Http(target) = &connection.server {
-                    cx.shared().hosts.check_mcp(target.url(), from_data, &cx.run.names)?;
+                    cx.check_mcp_host(target.url(), from_data)?;
                 }
                 Ok(connection)
             }
         }
     }
 
+    /// The option `allowedTools`. `None` allows all.
+    pub(crate) fn allowed_tools(&self, cx: &Context) -> Result<Option<Cow<'_, [String]>>, Failure> {
+        self.allowed.as_ref().map(|allowed| allowed.names(cx)).transpose()
+    }
+
     pub(crate) fn allows(&self, tool: &str, cx: &Context) -> Result<bool, Failure> {
-        let allowed = self.allowed.as_ref().map(|allowed| allowed.get(cx)).transpose()?;
-        Ok(allowed.is_none_or(|names| names.iter().any(|name| name == tool)))
+        Ok(self.allowed_tools(cx)?.is_none_or(|names| names.iter().any(|name| name == tool)))
     }
 
-    pub(super) fn check_allowed(&self, tool: &str, cx: &Context) -> Result<(), Failure> {
-        match &self.allowed {
-            Some(allowed) if !self.allows(tool, cx)? => Err(Failure::refused(format_args!(
-                "MCP tool '{}' is not in allowedTools [{}]",
-                parse::shown(&tool.into()),
-                allowed.get(cx)?.join(", ")
-            ))),
-            _ => Ok(()),
-        }
+    pub(super) fn recent_listing(&self, connection: &Arc<Connection>) -> Option<Listing> {
+        self.listing.get(|(of, at)| of == connection && at.elapsed() < LISTING_LIFE)
     }
 
-    /// All the server's tools, as the step `name`. With `recent`, a list from a moment ago will do.
-    pub(crate) async fn list(
+    pub(super) fn remember_listing(
         &self,
-        name: &str,
-        recent: bool,
-        cx: &Context,
-    ) -> Result<Listing, Failure> {
-        cx.step(StepKind::ToolList, name, || (), async |_| self.fetch(recent, cx).await).await
+        connection: &Arc<Connection>,
+        tools: Vec<McpTool>,
+    ) -> Listing {
+        // An unchanged list keeps its `Arc`, so that an agent can tell by the pointer alone.
+        let unchanged = self.listing.get(|_| true).filter(|known| **known == tools);
+        self.listing
+            .put((connection.clone(), Instant::now()), unchanged.unwrap_or_else(|| tools.into()))
     }
 
-    pub(super) async fn fetch(&self, recent: bool, cx: &Context) -> Result<Listing, Failure> {
-        if let Some(names) = cx.run.script.as_ref().and_then(|script| script.tool_names()) {
-            return Ok(Arc::new(names.map(scripted_tool).collect()));
-        }
-        let connection = self.connection(cx)?;
-        let fits = |(of, at): &(Arc<Connection>, Instant)| {
-            recent && *of == connection && at.elapsed() < LISTING_LIFE
-        };
-        if let Some(listing) = self.listing.get(fits) {
-            return Ok(listing);
-        }
-        let client = cx.services.mcp.client(&connection);
-        let timeout = self.timeout.value(cx)?;
-        let tools = Box::pin(client.list_tools(timeout))
-            .await
-            .map_err(|error| harmless_failure(error, cx))?;
-        // An unchanged list keeps its identity, by which agents know that their tools are as before.
-        let same = self.listing.get(|_| true).filter(|known| **known == tools);
-        Ok(self.listing.put((connection, Instant::now()), same.unwrap_or_else(|| tools.into())))
-    }
-
-    pub(crate) fn reset(&self) {
+    pub(crate) fn forget_listing(&self) {
         self.listing.clear();
-    }
-}
-
-/// The failure of a request that had no effect.
-pub(super) fn harmless_failure(error: McpError, cx: &Context) -> Failure {
-    match error {
-        // It may well start for another process, or in the folder where the run began.
-        _ if error.could_not_start() && cx.run.was_resumed() && !cx.has_a_fallback() => {
-            Failure::of(FailureKind::Interrupted, error)
-        }
-        _ if error.is_transient() => Failure::transient(error),
-        _ => Failure::new(error),
-    }
-}
-
-fn scripted_tool(name: &str) -> McpTool {
-    McpTool {
-        name: name.into(),
-        description: String::new(),
-        input_schema: json!({ "type": "object" }),
     }
 }
 
@@ -169,11 +132,11 @@ fn read_http(options: &mut Options<'_>) -> Transport {
             options.refuse(key, "needs command");
         }
     }
-    Transport::Http(access, Memo::default())
+    Transport::Http(access, LastValueCache::default())
 }
 
 fn read_stdio(options: &mut Options<'_>) -> Option<Transport> {
-    options.findings.starts_a_process = true;
+    options.parsed.starts_a_process = true;
     for key in ["url", "authToken", "headers"] {
         options.refuse(key, "cannot be used with command");
     }
@@ -203,7 +166,7 @@ fn parse_url(text: &str) -> Result<Url, String> {
     })
 }
 
-/// A malformed URL less its query, and less all that may be a password, whatever that holds.
+/// A malformed URL as an error may show it: without its query, and without what may be a password.
 fn without_keys(url: &str) -> String {
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |end| end + "://".len()));
     let shown = match rest.rsplit_once('@') {

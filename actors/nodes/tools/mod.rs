@@ -1,61 +1,51 @@
-//! Listing and calling tools: what the two MCP nodes and `AGENT` share.
+//! The options for tools and their servers, which the two MCP nodes and `AGENT` share.
 
 mod approval;
-mod asking;
 mod builder;
-mod call;
 mod endpoint;
-mod function;
-mod server;
+mod questions;
+mod source;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-pub(super) use self::approval::{Approval, Idempotent};
-pub(crate) use self::asking::counts_as_question;
-pub(super) use self::asking::{ASK_TOOL, Asking, ask_tool, parse_kind, parse_risk};
+pub(super) use self::approval::{ApprovalOptions, Idempotent};
 pub(super) use self::builder::{approval_setters, endpoint_setters, server_setters};
-pub(super) use self::call::{Finished, Provider, ToolUse};
 pub(super) use self::endpoint::Endpoint;
-pub(crate) use self::function::schema_of;
-pub use self::function::{Function, FunctionCall};
-pub(super) use self::server::Server;
+pub(super) use self::questions::{QuestionOptions, ask_tool, parse_kind, parse_risk};
+pub(super) use self::source::McpSource;
 use super::typed_reply;
-use crate::actors::node::{Output, Reply};
+use crate::actors::effects::{DEFAULT_TOOL_TIMEOUT, ToolReply};
+use crate::actors::host::{BudgetOption, Dynamic, Options, Output, Reply, parse};
 use crate::failure::Failure;
-use crate::mcp::ToolResult;
 
-/// What a tool returned: the payload of `MCP_TOOL_CALL`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ToolReply {
-    /// False for a failure that `failureMode: CONTINUE` let through.
-    pub success: bool,
-    /// The tool's name.
-    pub tool: String,
-    /// The text blocks, one to a line.
-    pub text: String,
-    /// Every content block, as the server sent it.
-    pub content: Vec<Value>,
-    /// The structured content, if there is any.
-    pub structured: Option<Value>,
-    /// What went wrong.
-    pub error: Option<String>,
+/// An MCP server whose tools a node calls, with the rules for calling them.
+pub(super) struct ServerOptions {
+    pub endpoint: Endpoint,
+    pub approval: ApprovalOptions,
+    pub idempotent: Idempotent,
+    pub questions: QuestionOptions,
+    pub allow_ask: Dynamic<bool>,
+    pub budget: Option<BudgetOption>,
+    pub result_key: Option<Dynamic<String>>,
 }
 
-impl ToolReply {
-    fn new(tool: &str, result: ToolResult) -> Self {
-        let text = result.text("\n");
-        let ToolResult { content, structured, is_error } = result;
-        let error = is_error.then(|| text.clone());
-        Self { success: !is_error, tool: tool.into(), text, content, structured, error }
-    }
-
-    fn failed(tool: &str, error: &str) -> Self {
-        let tool = tool.into();
-        let text = String::new();
-        let error = Some(error.into());
-        Self { success: false, tool, text, content: Vec::new(), structured: None, error }
+impl ServerOptions {
+    /// `questions` has the defaults for the `input*` options.
+    pub(super) fn read(options: &mut Options<'_>, questions: QuestionOptions) -> Option<Self> {
+        let endpoint = Endpoint::read(options, DEFAULT_TOOL_TIMEOUT);
+        let approval = ApprovalOptions::read(options);
+        let idempotent = Idempotent::read(options);
+        let questions = QuestionOptions::read(options, questions);
+        let budget = BudgetOption::for_tools(options);
+        let allow_ask = options.dynamic_or("allowAskInput", parse::boolean, false);
+        let result_key = options.dynamic("resultKey", parse::text);
+        Some(Self {
+            endpoint: endpoint?,
+            approval,
+            idempotent,
+            questions,
+            allow_ask,
+            budget,
+            result_key,
+        })
     }
 }
 

@@ -4,10 +4,6 @@
 //! statement. Each run that is owned or ready to be claimed has one pgmq message. The message's
 //! visibility timeout is the owner's lease. Its delivery count is the fencing token: once the
 //! message is delivered again, the old owner's writes are refused.
-//!
-//! The rules live in the database, as the functions under `functions/`, so that a whole batch of writes is
-//! one statement. A run that is driven or ready has one pgmq message, whose visibility timeout is
-//! its owner's lease and whose delivery count fences the owner's writes.
 
 mod clock;
 mod job;

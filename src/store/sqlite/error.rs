@@ -67,9 +67,6 @@ impl From<Sql> for SqliteError {
 ///
 /// SQLite's own busy handler is not called on every path (not when turning WAL on), and backs off
 /// so far that a busy process can starve this one.
-///
-/// SQLite's own busy handler is not called on every path (not when turning WAL on), and backs off
-/// so far that a busy neighbour can starve it.
 pub(super) fn retry_while_locked<T>(
     busy_timeout: Duration,
     mut attempt: impl FnMut() -> Result<T, SqliteError>,

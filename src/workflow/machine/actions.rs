@@ -39,7 +39,9 @@ pub(super) fn read_op(role: Role, method: &str, arguments: Option<&Value>) -> Re
         }
         (_, "setUrl") => Op::SetUrl(text(given.one()?)?),
         (_, "setToken") => {
-            Op::SetToken(SecretRef::parse(&as_text(given.one()?)).map_err(|e| e.to_string())?)
+            let reference = as_text(given.one()?);
+            SecretRef::parse(&reference).map_err(|e| e.to_string())?;
+            Op::SetToken(reference.into())
         }
         (_, "setTool") => match given.list() {
             names @ ([_] | [_, _]) => {

@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 pub(crate) use self::actor_table::{Actor, Registered, Role};
 pub(crate) use self::drawing::Drawing;
 pub(crate) use self::read::{read_machine, stray_read};
-use crate::expr::{Expression, JsonTemplate, SecretRef, Template};
+use crate::expr::{Expression, JsonTemplate, Template};
 
 /// What an `LlmActor` can be told.
 pub(crate) const LLM_ACTIONS: [&str; 6] =
@@ -78,7 +78,8 @@ pub(crate) enum Op {
     Has(Template),
     Clear,
     SetUrl(Template),
-    SetToken(SecretRef),
+    /// A reference to the token, as it was written.
+    SetToken(String),
     SetTool(Vec<Template>),
     Prompt(JsonTemplate),
     Status,

@@ -1,0 +1,75 @@
+//! A side effect that is neither a model call nor a tool call: the work of an application's own
+//! node, or an action of a state machine.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::step::OpenStep;
+use super::unknown_outcome::{Resolution, Subject};
+use super::{Connections, Effects};
+use crate::failure::Failure;
+use crate::policy::budget::WorstCase;
+use crate::report::StepKind;
+use crate::usage::Usage;
+
+/// A side effect whose output is a `T`.
+pub(crate) struct CustomStep<'a, T> {
+    pub kind: StepKind,
+    /// The step's name at its node.
+    pub name: &'a str,
+    pub if_unknown: IfUnknown<'a, T>,
+    /// An `Err` refuses the step before it costs anything.
+    pub precondition: Result<(), Failure>,
+    /// Whether it counts towards the run's `maxCalls`.
+    pub is_a_call: bool,
+}
+
+/// What to do when the step may already have had its effect.
+pub(crate) enum IfUnknown<'a, T> {
+    /// Perform it again, since that does no harm.
+    Repeat,
+    /// Take it as done, with this output.
+    Assume(T),
+    /// Let a person decide. If they say that it is done, `output` reads the result that they give.
+    Ask { subject: &'a dyn Fn() -> Subject, output: &'a dyn Fn(String) -> T },
+}
+
+impl Effects {
+    /// Takes a custom step. The order is: a person's decision if the step may already have been
+    /// taken, precondition, budget, intent, `perform`, outcome.
+    pub(crate) async fn custom_step<T: Serialize + DeserializeOwned, R: Serialize>(
+        &self,
+        custom: CustomStep<'_, T>,
+        request: impl FnOnce() -> R,
+        perform: impl AsyncFnOnce(&Connections) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let CustomStep { kind, name, if_unknown, precondition, is_a_call } = custom;
+        let repeatable = !matches!(if_unknown, IfUnknown::Ask { .. });
+        let take = async |step: &OpenStep<'_>| {
+            match if_unknown {
+                IfUnknown::Assume(output) if step.sends() > 0 => return Ok(output),
+                IfUnknown::Ask { subject, output } if step.sends() > 0 => {
+                    let asking = self.ask_about_interrupted(name, step.sends(), subject());
+                    if let Resolution::Done(text) = asking.await? {
+                        return Ok(output(text));
+                    }
+                }
+                IfUnknown::Ask { subject, .. } if self.follows_unknown_outcome() => {
+                    self.ask_before_repeating(name, subject()).await?;
+                }
+                _ => {}
+            }
+            precondition?;
+            let (reserved, usage) = if is_a_call {
+                let budget = self.run.spending.default_budget();
+                (step.reserve(budget, WorstCase::FREE).await?, Usage::ONE_CALL)
+            } else {
+                (step.unbudgeted(), Usage::default())
+            };
+            let mut in_flight = reserved.record_intent(usage).await?;
+            in_flight.set_spent(usage);
+            in_flight.watch(repeatable, perform(in_flight.connections())).await
+        };
+        self.step(kind, name, request, take).await
+    }
+}

@@ -1,0 +1,168 @@
+//! Tools written in Rust.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, LocalBoxFuture, ok};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Connections, DEFAULT_TOOL_TIMEOUT, Freshness, Listing, ToolError, ToolRequest, ToolSource,
+};
+use crate::failure::Failure;
+use crate::mcp::{McpTool, ToolResult};
+use crate::message::Payload;
+
+type Running = BoxFuture<'static, Result<Value, String>>;
+type Start = dyn Fn(&Value, FunctionCall) -> serde_json::Result<Running> + Send + Sync;
+
+/// A Rust function that agents can call as a tool. Register it with
+/// [`RuntimeBuilder::function`](crate::RuntimeBuilder::function).
+///
+/// It runs on the tokio runtime that the [`Runtime`](crate::Runtime) was started from.
+#[derive(Clone)]
+pub struct Function {
+    pub(crate) tool: McpTool,
+    pub(crate) idempotent: bool,
+    timeout: Duration,
+    start: Arc<Start>,
+}
+
+/// Where a [`Function`] is called from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FunctionCall {
+    /// The run's id.
+    pub run_id: String,
+    /// What the run was started with. The model has no say in it.
+    pub input: Payload,
+    /// The same each time that this call is sent: an idempotency key.
+    pub step_id: String,
+}
+
+impl Function {
+    /// A tool whose schema comes from `A`. Its result goes to the model as text or JSON, and so
+    /// does its error.
+    pub fn new<A, R, E, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(A, FunctionCall) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + Send + 'static,
+        R: Serialize,
+        E: fmt::Display,
+        F: Future<Output = Result<R, E>> + Send + 'static,
+    {
+        let function = Arc::new(function);
+        let start = move |arguments: &Value, call| {
+            let arguments = A::deserialize(arguments)?;
+            let function = function.clone();
+            let running = async move {
+                let result = function(arguments, call).await.map_err(|error| error.to_string())?;
+                serde_json::to_value(result).map_err(|error| error.to_string())
+            };
+            Ok(running.boxed())
+        };
+        let name = name.into();
+        let description = description.into();
+        let tool = McpTool { name, description, input_schema: schema_of::<A>() };
+        Self { tool, idempotent: false, timeout: DEFAULT_TOOL_TIMEOUT, start: Arc::new(start) }
+    }
+
+    /// The limit on one call. 60 seconds by default.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = limit;
+        self
+    }
+
+    /// Says that calling it twice with the same arguments does no harm.
+    pub fn idempotent(mut self) -> Self {
+        self.idempotent = true;
+        self
+    }
+
+    /// The name that agents list it by.
+    pub fn name(&self) -> &str {
+        &self.tool.name
+    }
+
+    async fn call(&self, request: ToolRequest<'_>, on: Handle) -> Result<ToolResult, ToolError> {
+        let call = FunctionCall {
+            run_id: request.run_id.into(),
+            input: request.run_input.clone(),
+            step_id: request.idempotency_key,
+        };
+        let running = (self.start)(request.arguments, call).map_err(|error| {
+            ToolError::NeverRan(Failure::new(format_args!("bad arguments: {error}")))
+        })?;
+        let task = AbortOnDropHandle::new(on.spawn(running));
+        let late =
+            |_| ToolError::Unknown(format!("timed out after {} s", self.timeout.as_secs_f64()));
+        match tokio::time::timeout(self.timeout, task).await.map_err(late)? {
+            Ok(Ok(value)) => Ok(ToolResult::of(value)),
+            Ok(Err(error)) => Err(ToolError::Answered(error)),
+            Err(ended) => Err(ToolError::Unknown(match ended.try_into_panic() {
+                Ok(panic) => format!("it panicked: {}", panic_text(&*panic)),
+                Err(_) => "its tokio runtime has shut down".into(),
+            })),
+        }
+    }
+}
+
+/// The functions that are registered on a runtime.
+pub(crate) struct Functions {
+    pub by_name: HashMap<String, Function>,
+    /// The application's tokio runtime, on which they run. Without one they run on the actors' thread.
+    pub tokio: Option<Handle>,
+}
+
+impl ToolSource for Functions {
+    fn list(&self, _: Freshness, _: &Connections) -> LocalBoxFuture<'_, Result<Listing, Failure>> {
+        let tools = self.by_name.values().map(|function| function.tool.clone());
+        ok(Arc::new(tools.collect())).boxed_local()
+    }
+
+    fn call<'a>(
+        &'a self,
+        request: ToolRequest<'a>,
+    ) -> LocalBoxFuture<'a, Result<ToolResult, ToolError>> {
+        Box::pin(async {
+            let tool = request.tool;
+            let function = self.by_name.get(tool).ok_or_else(|| {
+                ToolError::NeverRan(Failure::invalid(format_args!("nothing runs tool '{tool}'")))
+            })?;
+            function.call(request, self.tokio.clone().unwrap_or_else(Handle::current)).await
+        })
+    }
+}
+
+pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<&str>().copied();
+    text.or_else(|| panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message")
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Function").field(&self.tool.name).finish()
+    }
+}
+
+/// The schema of `T` in the form that providers take best: in one piece, with no `$schema`.
+pub(crate) fn schema_of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}

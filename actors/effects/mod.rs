@@ -1,0 +1,214 @@
+//! Everything that a node does to the world outside it.
+//!
+//! A model call, a tool call, a question and a custom step are each one function of [`Effects`].
+//! That function puts the checks, the budget, the journal and the sending in their order, so a node
+//! only describes what it wants done.
+
+mod approval;
+mod clock;
+mod conversation;
+mod custom_step;
+mod function;
+mod model;
+mod model_call;
+mod permit;
+mod question;
+mod question_limit;
+mod scope;
+mod services;
+mod step;
+mod tool_call;
+mod tool_source;
+mod unknown_outcome;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
+
+pub(crate) use self::approval::Approval;
+use self::clock::NodeClock;
+pub(crate) use self::clock::{Expired, TimeLimits};
+pub(crate) use self::conversation::Conversation;
+pub(crate) use self::custom_step::{CustomStep, IfUnknown};
+pub use self::function::{Function, FunctionCall};
+pub(crate) use self::function::{Functions, panic_text, schema_of};
+pub(crate) use self::model::{Model, ModelRequest};
+pub(crate) use self::model_call::{ModelCall, ModelResponse, NEEDS_PRICES};
+use self::permit::MailboxPermit;
+pub(crate) use self::question::{AnswerSource, Question};
+pub(crate) use self::question_limit::{ASK_TOOL, QuestionCounts, form_step};
+pub(crate) use self::scope::{
+    Branch, Hop, Journal, Listener, Listeners, MessagePath, REJECTED_KEY, RunRules, RunScope,
+    Spending, Substitutes, WorkflowNames,
+};
+pub use self::scope::{Event, Listen, Source};
+pub(crate) use self::services::{
+    Account, Allowances, Config, Connections, CountAccounts, OpenQuestions, Panicked, Restart,
+    Services, Shutdown, Subscribe, Supervisor, messages,
+};
+pub use self::services::{Allowance, Observer, Reset};
+pub use self::tool_call::ToolReply;
+pub(crate) use self::tool_call::{ToolCall, ToolResponse};
+pub(crate) use self::tool_source::{
+    DEFAULT_TOOL_TIMEOUT, Freshness, Listing, ToolError, ToolRequest, ToolSource,
+};
+pub(crate) use self::unknown_outcome::{Subject, UnknownOutcomes};
+use crate::failure::Failure;
+use crate::llm::Delta;
+
+/// What all the messages on one thread share.
+pub(crate) struct ThreadServices {
+    pub services: Arc<Services>,
+    pub connections: Rc<Connections>,
+}
+
+/// Carries out the effects of one message at one node.
+pub(crate) struct Effects {
+    thread: Rc<ThreadServices>,
+    run: Arc<RunScope>,
+    source: Source,
+    path: MessagePath,
+    /// Which attempt of `engine.retry` this is, from 1.
+    attempt: u32,
+    clock: NodeClock,
+    permit: MailboxPermit,
+    /// How many calls are in flight that must not be sent twice.
+    unrepeatable_calls: Cell<u32>,
+}
+
+impl Effects {
+    pub(crate) fn new(
+        thread: Rc<ThreadServices>,
+        run: Arc<RunScope>,
+        node_id: Arc<str>,
+        path: MessagePath,
+        limits: TimeLimits,
+        permit: OwnedSemaphorePermit,
+    ) -> Self {
+        static NEXT_MESSAGE_ID: AtomicU64 = AtomicU64::new(1);
+        let message_id = NEXT_MESSAGE_ID.fetch_add(1, Ordering::Relaxed);
+        Self {
+            source: Source { run_id: run.id.clone(), node_id, message_id },
+            thread,
+            run,
+            path,
+            attempt: 1,
+            clock: NodeClock::start(Instant::now(), limits),
+            permit: MailboxPermit::new(permit),
+            unrepeatable_calls: Cell::new(0),
+        }
+    }
+
+    pub(crate) fn services(&self) -> &Services {
+        &self.thread.services
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.services().config
+    }
+
+    pub(crate) fn run(&self) -> &RunScope {
+        &self.run
+    }
+
+    pub(crate) fn node_id(&self) -> &str {
+        &self.source.node_id
+    }
+
+    pub(crate) fn path(&self) -> &MessagePath {
+        &self.path
+    }
+
+    pub(crate) fn clock(&self) -> &NodeClock {
+        &self.clock
+    }
+
+    pub(crate) fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    pub(crate) async fn begin_next_attempt(&mut self) {
+        // An attempt that timed out during a wait has given up its permit.
+        self.permit.reacquire().await;
+        self.attempt += 1;
+        self.clock.restart(Instant::now());
+    }
+
+    /// Whether stopping the message now would leave the outcome of a call unknown.
+    pub(crate) fn has_unrepeatable_call_in_flight(&self) -> bool {
+        self.unrepeatable_calls.get() > 0
+    }
+
+    /// Whether the run is being dropped only to be resumed later, here or in another process.
+    pub(crate) fn is_suspended(&self) -> bool {
+        let is_suspended =
+            |journal: &Journal| journal.is_suspended() || self.services().shutdown.is_requested();
+        self.run.journal.as_ref().is_some_and(is_suspended)
+    }
+
+    pub(crate) fn is_streamed(&self) -> bool {
+        self.run.listeners.as_deref().is_some_and(Listeners::want_stream)
+    }
+
+    pub(crate) fn send_delta(&self, delta: Delta<'_>) {
+        let (Delta::Text(text) | Delta::Reasoning(text)) = delta;
+        if let Some(listeners) = self.run.listeners.as_ref().filter(|_| !text.is_empty()) {
+            listeners.send_delta(&self.source, delta);
+        }
+    }
+
+    /// A function with which another actor can stream this message's text, if anyone wants a stream.
+    pub(crate) fn text_stream(&self) -> Option<impl Fn(&str) + Send + Sync + use<>> {
+        let listeners = self.run.listeners.clone().filter(|listeners| listeners.want_stream())?;
+        let source = self.source.clone();
+        Some(move |text: &str| listeners.send_delta(&source, Delta::Text(text)))
+    }
+
+    pub(crate) fn emit(&self, event: impl Fn(Source) -> Event) {
+        self.run.emit(|| event(self.source.clone()));
+    }
+
+    /// Announces `attempt`, and waits before it. A resumed run that is replaying does neither.
+    pub(crate) async fn wait_to_retry(&self, wait: Duration, attempt: u32, failure: &Failure) {
+        if self.run.is_replaying() {
+            return;
+        }
+        log::info!("node '{}' makes attempt {attempt} after: {failure}", self.node_id());
+        self.emit(|source| Event::Retry { source, attempt, error: failure.to_string() });
+        self.pause_timeout_during(Box::pin(tokio::time::sleep(wait))).await;
+    }
+
+    /// Keeps `wait` from counting towards the node's time limits.
+    pub(crate) async fn pause_timeout_during<T>(&self, wait: impl Future<Output = T>) -> T {
+        let _paused = self.clock.pause();
+        wait.await
+    }
+
+    /// Lets another message have this one's place in the node's mailbox during `wait`.
+    async fn release_permit_during<T>(&self, wait: impl Future<Output = T>) -> T {
+        let released = self.permit.release();
+        let done = wait.await;
+        drop(released);
+        self.pause_timeout_during(self.permit.reacquire()).await;
+        done
+    }
+
+    /// Runs `parts` at once. Each is a branch of the run, so that the run counts as waiting for
+    /// people only when every unfinished part does.
+    pub(crate) async fn in_parallel<T>(
+        &self,
+        parts: impl ExactSizeIterator<Item = impl Future<Output = T>>,
+    ) -> Vec<T> {
+        // The message itself already counts as one branch.
+        let branches = Vec::from_iter((1..parts.len()).map(|_| self.run.activity.branch()));
+        let branches = RefCell::new(branches);
+        join_all(parts.map(|part| part.inspect(|_| drop(branches.borrow_mut().pop())))).await
+    }
+}

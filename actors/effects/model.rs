@@ -1,0 +1,54 @@
+//! What a model is, to the code that calls one.
+
+use std::cell::Cell;
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+
+use super::Connections;
+use crate::failure::Failure;
+use crate::llm::{ChatRequest, Completion, Delta, TokenUsage};
+
+/// Answers chat requests. A provider's HTTP API and a script implement it.
+pub(crate) trait Model {
+    /// Makes the request's body, whose size sets how much budget is reserved. It sends nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the request cannot be sent, as when a key is missing or the host is not allowed.
+    fn encode(&self, chat: &ChatRequest<'_>) -> Result<Bytes, Failure>;
+
+    /// Sends the request. Dropping the future cancels it.
+    ///
+    /// # Errors
+    ///
+    /// A transient failure means that another attempt may work.
+    fn send<'a>(
+        &'a self,
+        request: ModelRequest<'a>,
+    ) -> LocalBoxFuture<'a, Result<Completion, Failure>>;
+
+    /// The key under `llm.rate-limit` that its calls count towards.
+    fn rate_limit_key(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Called when its reply names a tool that it was not offered. With `Ok`, it is told so and can
+    /// try again.
+    fn check_unknown_tool(&self, _tool: &str) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+/// A request that is cleared to be sent.
+pub(crate) struct ModelRequest<'a> {
+    pub node_id: &'a str,
+    pub chat: &'a ChatRequest<'a>,
+    /// What [`Model::encode`] made of `chat`.
+    pub body: Bytes,
+    pub connections: &'a Connections,
+    /// The model keeps this up to date, so that a call which is cut off is still charged.
+    pub tokens_so_far: &'a Cell<TokenUsage>,
+    /// Gets the reply's text and reasoning as they arrive.
+    pub on_delta: &'a mut dyn FnMut(Delta<'_>),
+}

@@ -1,0 +1,210 @@
+//! One attempt at a model call.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::step::{InFlight, OpenStep};
+use super::{Effects, Model, ModelRequest};
+use crate::failure::Failure;
+use crate::llm::{
+    Action, ActionFilter, ChatRequest, Completion, Decoder, Delta, TokenUsage, Turn,
+    extract_actions,
+};
+use crate::policy::budget::{Budget, Prices, WorstCase};
+use crate::policy::guards::{Refusal, check_answer, check_prompt};
+use crate::report::StepKind;
+use crate::secret::Secrets;
+use crate::timestamp::millis;
+
+pub(crate) const NEEDS_PRICES: &str = "budget.maxCost needs prices to measure cost";
+
+/// What a node wants from a model.
+pub(crate) struct ModelCall<'a> {
+    pub model: &'a dyn Model,
+    pub chat: ChatRequest<'a>,
+    /// How many of the turns an earlier call of this message has journaled, and this one need not.
+    pub turns_journaled: usize,
+    pub timeout: Duration,
+    pub budget: Option<Budget>,
+    pub prices: Option<Prices>,
+    /// When the first attempt began. The latency counts from there.
+    pub first_attempt_at: Instant,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ModelResponse {
+    #[serde(flatten)]
+    pub completion: Completion,
+    pub latency_ms: u64,
+}
+
+#[derive(Serialize)]
+struct JournaledRequest<'a> {
+    model: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    system: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<&'a str>,
+    messages: &'a [Arc<Turn>],
+}
+
+/// Charges for the tokens used so far when it is dropped, so that a cancelled call is paid for too.
+struct Meter<'a> {
+    in_flight: InFlight<'a>,
+    prices: Prices,
+    tokens: Cell<TokenUsage>,
+}
+
+impl Drop for Meter<'_> {
+    fn drop(&mut self) {
+        self.in_flight.set_spent(self.prices.call(self.tokens.get()));
+    }
+}
+
+impl ModelCall<'_> {
+    fn journaled_request(&self) -> JournaledRequest<'_> {
+        let ChatRequest { model, system, turns, tools, .. } = self.chat;
+        let is_first = self.turns_journaled == 0;
+        let tools = tools.filter(|_| is_first).into_iter().flat_map(|set| set.tools());
+        JournaledRequest {
+            model,
+            system: system.filter(|_| is_first),
+            tools: tools.map(|tool| tool.name.as_str()).collect(),
+            messages: turns.get(self.turns_journaled..).unwrap_or_default(),
+        }
+    }
+}
+
+impl Effects {
+    /// Calls a model once, as the step `name`. The order is: input guards, budget, rate limit,
+    /// intent, send, output guards, outcome.
+    pub(crate) async fn call_model(
+        &self,
+        name: impl fmt::Display,
+        call: &ModelCall<'_>,
+    ) -> Result<ModelResponse, Failure> {
+        let take = async |step: &OpenStep<'_>| self.take_model_step(call, step).await;
+        self.step(StepKind::Model, name, || call.journaled_request(), take).await
+    }
+
+    async fn take_model_step(
+        &self,
+        call: &ModelCall<'_>,
+        step: &OpenStep<'_>,
+    ) -> Result<ModelResponse, Failure> {
+        let model = self.run.substitutes.model().unwrap_or(call.model);
+        let chat = ChatRequest { stream: self.is_streamed(), ..call.chat };
+        check_prompt(&self.config().settings, chat.system, chat.turns).map_err(Failure::refused)?;
+        let body = model.encode(&chat)?;
+
+        // The loader checks this too, but cannot see into a budget that is one placeholder.
+        if call.prices.is_none() && call.budget.iter().any(|it| self.run.spending.limits_cost(it)) {
+            return Err(Failure::invalid(NEEDS_PRICES));
+        }
+        let prices = call.prices.unwrap_or_default();
+        let worst = WorstCase::of_model_call(body.len(), chat.most_output_tokens(), prices);
+        let reserved = step.reserve(call.budget.clone(), worst).await?;
+        let waited = self.wait_for_rate_limit(model, call.timeout / 2).await?;
+        let estimate = prices.call(Decoder::usage_before_reply(body.len()));
+        let in_flight = reserved.record_intent(estimate).await?;
+
+        let meter = Meter { in_flight, prices, tokens: Cell::default() };
+        let sent = timeout(call.timeout - waited, self.send_to_model(model, &chat, body, &meter));
+        let completion = sent.await.map_err(|_| {
+            let seconds = call.timeout.as_secs_f64();
+            Failure::transient(format_args!("timed out after {seconds} s (timeout)"))
+        })??;
+        meter.tokens.set(completion.usage);
+        drop(meter);
+
+        self.check_reply(&completion.turn)?;
+        Ok(ModelResponse { completion, latency_ms: millis(call.first_attempt_at.elapsed()) })
+    }
+
+    /// Gives how long it waited.
+    async fn wait_for_rate_limit(
+        &self,
+        model: &dyn Model,
+        longest_wait: Duration,
+    ) -> Result<Duration, Failure> {
+        let limits = &self.config().settings.llm.rate_limits;
+        let limit = model.rate_limit_key().and_then(|key| Some((key, *limits.get(key)?)));
+        let Some((provider, per_minute)) = limit else { return Ok(Duration::ZERO) };
+        let booked = {
+            let mut limiters = self.services().rate_limiters.lock();
+            let now = Instant::now().into_std();
+            limiters.entry(provider).or_default().book(now, per_minute, longest_wait)
+        };
+        let wait = booked.map_err(|wait| Failure::refused(Refusal::Rate { provider, wait }))?;
+        Box::pin(sleep(wait)).await;
+        Ok(wait)
+    }
+
+    /// Sends the request, and streams the reply to the listeners without its action blocks.
+    async fn send_to_model(
+        &self,
+        model: &dyn Model,
+        chat: &ChatRequest<'_>,
+        body: Bytes,
+        meter: &Meter<'_>,
+    ) -> Result<Completion, Failure> {
+        // An output guard has to see the whole answer before anyone else sees a part of it.
+        let is_guarded = self.config().settings.llm.deny_output.is_some();
+        let is_live = self.run.listeners.is_some() && !is_guarded;
+        let mut filter = ActionFilter::default();
+        let mut text = String::new();
+        let mut on_delta = |delta: Delta<'_>| match delta {
+            _ if !is_live => {}
+            Delta::Reasoning(_) => self.send_delta(delta),
+            Delta::Text(piece) => {
+                filter.push(piece, &mut text);
+                self.send_delta(Delta::Text(&text));
+                text.clear();
+            }
+        };
+        let request = ModelRequest {
+            node_id: self.node_id(),
+            chat,
+            body,
+            connections: meter.in_flight.connections(),
+            tokens_so_far: &meter.tokens,
+            on_delta: &mut on_delta,
+        };
+        let completion = model.send(request).await?;
+        filter.finish(&mut text);
+        self.send_delta(Delta::Text(&text));
+        Ok(completion)
+    }
+
+    /// Applies the output guard, and then shows the text that was held back for it.
+    fn check_reply(&self, reply: &Turn) -> Result<(), Failure> {
+        let config = self.config();
+        if let Some(denied) = &config.settings.llm.deny_output {
+            let text = extract_actions(reply.content()).0;
+            check_answer(denied, reply, &text).map_err(Failure::refused)?;
+            self.send_delta(Delta::Text(&text));
+        }
+        if self.run.journal.is_some() {
+            check_no_secret_in_calls(reply, &config.secrets)?;
+        }
+        Ok(())
+    }
+}
+
+/// The journal masks secrets, and a tool must not be called with a mask in place of an argument.
+fn check_no_secret_in_calls(turn: &Turn, secrets: &Secrets) -> Result<(), Failure> {
+    let has_a_secret =
+        |call: &&Action| !secrets.found_in_json(&call.arguments.to_string()).is_empty();
+    turn.actions().iter().find(has_a_secret).map_or(Ok(()), |Action { tool, .. }| {
+        Err(Failure::refused(format_args!(
+            "its call to '{tool}' holds a secret, which cannot be stored"
+        )))
+    })
+}

@@ -1,0 +1,195 @@
+//! Putting a question to a person, and waiting for the answer.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::step::OpenStep;
+use super::{Effects, Event};
+use crate::actors::ids;
+use crate::failure::{Failure, FailureKind};
+use crate::policy::input::{Answered, InputKind, InputRequest, Risk, RouteTier};
+use crate::report::StepKind;
+use crate::store::{Input, InputState};
+use crate::timestamp::Timestamp;
+
+const DEFAULT_ROUTE: &str = "default";
+
+pub(crate) struct Question {
+    pub kind: InputKind,
+    pub risk: Risk,
+    pub prompt: String,
+    pub options: Vec<String>,
+    pub context: Value,
+    pub audience: Vec<String>,
+    pub route: Option<String>,
+    pub ttl: Duration,
+    /// A tool call stays open until the answer comes, so the run has to stay in memory.
+    pub holds_a_call: bool,
+    /// Its text comes from templates, which may read differently in another process.
+    pub is_templated: bool,
+}
+
+impl Question {
+    pub(crate) fn new(kind: InputKind, risk: Risk, prompt: String, ttl: Duration) -> Self {
+        Self {
+            kind,
+            risk,
+            prompt,
+            options: Vec::new(),
+            context: json!({}),
+            audience: Vec::new(),
+            route: None,
+            ttl,
+            holds_a_call: false,
+            is_templated: false,
+        }
+    }
+}
+
+/// Answers questions in place of people. A script implements it.
+pub(crate) trait AnswerSource {
+    fn answer(&self, question: InputRequest) -> Result<Answered, Failure>;
+}
+
+/// Withdraws a question if its node stops waiting, unless a resumed run will wait for it again.
+struct WithdrawOnDrop<'a> {
+    effects: &'a Effects,
+    id: &'a str,
+    is_open: bool,
+    holds_a_call: bool,
+}
+
+impl Drop for WithdrawOnDrop<'_> {
+    fn drop(&mut self) {
+        let questions = &self.effects.services().questions;
+        questions.unwatch(self.id);
+        if self.is_open && (self.holds_a_call || !self.effects.is_suspended()) {
+            questions.withdraw(self.id);
+        }
+    }
+}
+
+impl Effects {
+    /// Asks, as the step `name`. `None` means that nobody answered in time.
+    ///
+    /// The question's id comes from the run and the step. A resumed run therefore finds the same
+    /// question in the store, with its answer if it has one by then.
+    pub(crate) async fn ask(
+        &self,
+        name: impl fmt::Display,
+        question: Question,
+    ) -> Result<Option<Answered>, Failure> {
+        let journaled = || json!({ "prompt": question.prompt, "options": question.options });
+        let take = async |_: &OpenStep<'_>| {
+            let request =
+                self.input_request(&self.step_key(StepKind::Question, &name), &question)?;
+            if question.is_templated && self.run.was_resumed() {
+                self.check_same_as_stored(&request).await?;
+            }
+            if let Some(substitute) = &self.run.substitutes.answers {
+                return substitute.answer(request).map(Some);
+            }
+            let waiting = self.wait_for_answer(request, question.holds_a_call);
+            match self.release_permit_during(waiting).await? {
+                InputState::Answered(answered) => Ok(Some(answered)),
+                _ => Ok(None),
+            }
+        };
+        // Questions are rare, so their state is boxed to keep the future of every call small.
+        Box::pin(self.step(StepKind::Question, &name, journaled, take)).await
+    }
+
+    /// A person answered the question as it was stored. If it reads differently now, the run is left
+    /// for a process in which it reads as before.
+    async fn check_same_as_stored(&self, now: &InputRequest) -> Result<(), Failure> {
+        let stored = self.services().store.backend().input(&now.id).await?;
+        let Some(Input { request: was, .. }) = stored else { return Ok(()) };
+        if (&was.prompt, &was.options, &was.context) == (&now.prompt, &now.options, &now.context) {
+            return Ok(());
+        }
+        let why = "its question reads differently in this process, so an answer does not hold here";
+        Err(Failure::of(FailureKind::Interrupted, format_args!("node '{}': {why}", self.node_id())))
+    }
+
+    fn input_request(&self, step_key: &str, question: &Question) -> Result<InputRequest, Failure> {
+        let routes = &self.config().settings.input.routes;
+        let tiers = match &question.route {
+            None => routes.get(DEFAULT_ROUTE),
+            Some(name) => Some(routes.get(name).ok_or_else(|| {
+                Failure::invalid(format_args!("route '{name}' is not in input.routes"))
+            })?),
+        };
+        // The node's time limits become part of the deadline, since a parked run has no timers.
+        let time_left = self.clock.time_left().unwrap_or(Duration::MAX);
+        let created_at = Timestamp::now();
+        let latest = created_at.after(question.ttl.min(time_left));
+        let mut until = created_at;
+        let route = Vec::from_iter(tiers.into_iter().flatten().map(|tier| {
+            until = tier.timeout.map_or(latest, |timeout| until.after(timeout).min(latest));
+            RouteTier { responders: tier.responders.clone(), until }
+        }));
+        Ok(InputRequest {
+            id: ids::of(&[&self.run.id, step_key]),
+            run_id: self.run.id.to_string(),
+            node_id: self.node_id().into(),
+            kind: question.kind,
+            risk: question.risk,
+            prompt: question.prompt.clone(),
+            options: question.options.clone(),
+            context: question.context.clone(),
+            audience: question.audience.clone(),
+            expires_at: route.last().map_or(latest, |tier| tier.until),
+            route,
+            created_at,
+        })
+    }
+
+    async fn wait_for_answer(
+        &self,
+        request: InputRequest,
+        holds_a_call: bool,
+    ) -> Result<InputState, Failure> {
+        let id = request.id.clone();
+        // Watching starts before the question is stored, so that no answer can be missed.
+        let closed = self.services().questions.watch(&id);
+        let mut guard = WithdrawOnDrop { effects: self, id: &id, is_open: true, holds_a_call };
+        let state = self.store_and_wait(request, holds_a_call, closed).await;
+        // If the store failed, a stored run is resumed later and still needs its question.
+        guard.is_open = state.is_err() && self.run.journal.is_none();
+        state
+    }
+
+    async fn store_and_wait(
+        &self,
+        request: InputRequest,
+        holds_a_call: bool,
+        closed: oneshot::Receiver<InputState>,
+    ) -> Result<InputState, Failure> {
+        let services = self.services();
+        let asked_at = request.created_at;
+        let Input { request, mut state } = services.store.backend().open_input(request).await?;
+        let time_left = request.expires_at.since(Timestamp::now());
+        if state == InputState::Open && !time_left.is_zero() {
+            let is_new = request.created_at == asked_at;
+            if is_new {
+                self.emit(|source| Event::Input { source, input: Box::new(request.clone()) });
+                services.questions.announce(request.clone());
+            }
+            let waiting = self.run.activity.wait(&request.id, holds_a_call);
+            let closed = tokio::time::timeout(time_left, closed).await;
+            waiting.end().await;
+            if let Ok(closed) = closed {
+                state = closed.map_err(|_| Failure::shut_down())?;
+            }
+        }
+        if state == InputState::Open {
+            let closing = services.questions.close(&request.id, InputState::Expired);
+            let closed = closing.await.map_err(|_| Failure::shut_down())??;
+            state = closed.map_or(InputState::Expired, |(state, _)| state);
+        }
+        Ok(state)
+    }
+}

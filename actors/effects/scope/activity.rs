@@ -1,0 +1,114 @@
+//! Noticing that a run has stalled: every branch that is left waits for a person.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+#[derive(Default)]
+pub(crate) struct Activity {
+    state: Mutex<State>,
+    stalled: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    branches: usize,
+    /// Open questions by id, and whether each holds a call open.
+    waits: HashMap<String, bool>,
+    /// The run is being parked, so no branch may go on even if its answer comes.
+    frozen: bool,
+}
+
+impl State {
+    fn is_stalled(&self) -> bool {
+        !self.waits.is_empty() && self.waits.len() >= self.branches
+    }
+}
+
+/// The questions that a run cannot go on without.
+pub(crate) struct Stall {
+    pub inputs: Vec<String>,
+    pub holds_a_call: bool,
+}
+
+/// A message of the run, or one of an agent's parallel calls. It is counted until it is dropped.
+pub(crate) struct Branch<'a>(&'a Activity);
+
+/// A branch's wait for a person.
+pub(crate) struct Wait<'a>(&'a Activity, &'a str);
+
+impl Activity {
+    pub(crate) fn branch(&self) -> Branch<'_> {
+        self.state.lock().branches += 1;
+        Branch(self)
+    }
+
+    pub(crate) fn wait<'a>(&'a self, input: &'a str, holds_a_call: bool) -> Wait<'a> {
+        self.change(|state| _ = state.waits.insert(input.into(), holds_a_call));
+        Wait(self, input)
+    }
+
+    pub(crate) fn stall(&self) -> Option<Stall> {
+        let state = self.state.lock();
+        state.is_stalled().then(|| Stall {
+            inputs: state.waits.keys().cloned().collect(),
+            holds_a_call: state.waits.values().any(|holds| *holds),
+        })
+    }
+
+    /// If the run has stalled with no tool call open, stops all its branches and gives their
+    /// questions. Otherwise a branch on another thread could get its answer, send a call, and be
+    /// dropped half-way when the run is parked.
+    pub(crate) fn freeze(&self) -> Option<Vec<String>> {
+        let mut state = self.state.lock();
+        state.frozen = state.is_stalled() && !state.waits.values().any(|holds| *holds);
+        state.frozen.then(|| state.waits.keys().cloned().collect())
+    }
+
+    /// Waits for the run to stall anew.
+    pub(crate) async fn next_stall(&self) {
+        loop {
+            self.stalled.notified().await;
+            if self.state.lock().is_stalled() {
+                return;
+            }
+        }
+    }
+
+    /// Has a stall reported again, for a listener that came late.
+    pub(crate) fn repeat_stall(&self) {
+        self.change(|_| ());
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        if state.is_stalled() {
+            self.stalled.notify_one();
+        }
+    }
+}
+
+impl Drop for Branch<'_> {
+    fn drop(&mut self) {
+        self.0.change(|state| state.branches -= 1);
+    }
+}
+
+impl Wait<'_> {
+    /// Never returns in a run that is being parked. That run finds the answer when it is resumed.
+    pub(crate) async fn end(self) {
+        let activity = self.0;
+        drop(self);
+        if activity.state.lock().frozen {
+            std::future::pending().await
+        }
+    }
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        self.0.change(|state| _ = state.waits.remove(self.1));
+    }
+}

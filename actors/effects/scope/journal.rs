@@ -1,0 +1,133 @@
+//! A stored run's journal, as the process that drives the run holds it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::TryFutureExt;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::expr::EnvRef;
+use crate::failure::Failure;
+use crate::report::Step;
+use crate::store::{Change, Store, StoreError};
+
+pub(crate) struct Journal {
+    store: Store,
+    run: Arc<str>,
+    cancelled: CancellationToken,
+    suspended: AtomicBool,
+    /// `None` unless the run was resumed.
+    replay: Option<Replay>,
+}
+
+/// A resumed run starts again from its input, and gets the outcomes of its finished steps from here.
+struct Replay {
+    /// The journaled steps that the run has not yet come to, by key.
+    steps: Mutex<BTreeMap<String, Step>>,
+    /// True until the run comes to a step that the journal has no outcome for.
+    is_active: AtomicBool,
+    new_steps_forbidden: AtomicBool,
+    missing: Vec<EnvRef>,
+}
+
+impl Journal {
+    pub(crate) fn new(store: Store, run: Arc<str>, cancelled: CancellationToken) -> Self {
+        Self { store, run, cancelled, suspended: false.into(), replay: None }
+    }
+
+    /// The journal of a run that has taken `steps`, in a process that lacks the `missing` values.
+    pub(crate) fn resuming(self, steps: Vec<Step>, missing: Vec<EnvRef>) -> Self {
+        let replay = Replay {
+            is_active: (!steps.is_empty()).into(),
+            steps: Mutex::new(steps.into_iter().map(|step| (step.key.clone(), step)).collect()),
+            new_steps_forbidden: false.into(),
+            missing,
+        };
+        Self { replay: Some(replay), ..self }
+    }
+
+    /// Queues the write at once. The future resolves when it is committed, and need not be awaited.
+    pub(in crate::actors::effects) fn write(
+        &self,
+        step: Step,
+        change: Option<Change>,
+    ) -> impl Future<Output = Result<(), StoreError>> {
+        self.store.backend().write(Some((&self.run, step)), change).inspect_err(|error| {
+            if *error == StoreError::Cancelled {
+                self.cancelled.cancel();
+            }
+        })
+    }
+
+    /// Hands out the step that an earlier process journaled under `key`, once.
+    pub(in crate::actors::effects) fn take(&self, key: &str) -> Option<Step> {
+        self.replay.as_ref()?.steps.lock().remove(key)
+    }
+
+    /// Called before a step is really taken. It fails while [new steps are
+    /// forbidden](Journal::forbid_new_steps).
+    pub(in crate::actors::effects) fn end_replay(&self) -> Result<(), Failure> {
+        let Some(replay) = &self.replay else { return Ok(()) };
+        if replay.new_steps_forbidden.load(Ordering::Relaxed) {
+            return Err(Failure::replay_diverged());
+        }
+        replay.is_active.store(false, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// For a caller that knows that the run can only be at a step which is in the journal.
+    pub(crate) fn forbid_new_steps(&self, forbid: bool) {
+        self.replay.iter().for_each(|it| it.new_steps_forbidden.store(forbid, Ordering::Relaxed));
+    }
+
+    /// Whether any step is left to replay.
+    pub(crate) fn has_steps_left(&self) -> bool {
+        self.replay.as_ref().is_some_and(|replay| !replay.steps.lock().is_empty())
+    }
+
+    /// Whether a step is left to replay whose key does not start with `prefix`.
+    pub(crate) fn has_steps_left_outside(&self, prefix: &str) -> bool {
+        let Some(replay) = &self.replay else { return false };
+        let steps = replay.steps.lock();
+        // The keys are sorted, so if the first and the last have the prefix, all do.
+        let mut ends = steps.keys().next().into_iter().chain(steps.keys().next_back());
+        ends.any(|key| !key.starts_with(prefix))
+    }
+
+    /// Drops the steps left to replay whose keys start with `prefix`.
+    pub(crate) fn skip_steps(&self, prefix: &str) {
+        let Some(replay) = &self.replay else { return };
+        let keys = prefix.to_owned()..format!("{prefix}{}", char::MAX);
+        replay.steps.lock().extract_if(keys, |_, _| true).for_each(drop);
+    }
+
+    /// Notes that the run is about to be dropped and resumed later. Its nodes then leave their
+    /// questions open and their conversations as they are.
+    pub(crate) fn suspend(&self) {
+        self.suspended.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn suspend_unless_cancelled(&self) {
+        if !self.cancelled.is_cancelled() {
+            self.suspend();
+        }
+    }
+
+    pub(in crate::actors::effects) fn is_suspended(&self) -> bool {
+        self.suspended.load(Ordering::SeqCst)
+    }
+
+    pub(in crate::actors::effects) fn was_resumed(&self) -> bool {
+        self.replay.is_some()
+    }
+
+    pub(super) fn is_replaying(&self) -> bool {
+        self.replay.as_ref().is_some_and(|replay| replay.is_active.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn missing(&self) -> &[EnvRef] {
+        self.replay.as_ref().map_or(&[], |replay| &replay.missing)
+    }
+}

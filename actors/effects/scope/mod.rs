@@ -1,0 +1,135 @@
+//! What the effects of one run share.
+
+mod activity;
+mod event;
+mod journal;
+mod listeners;
+mod message_path;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio_util::task::TaskTracker;
+
+pub(crate) use self::activity::{Activity, Branch};
+pub use self::event::{Event, Source};
+pub(crate) use self::journal::Journal;
+pub use self::listeners::Listen;
+pub(crate) use self::listeners::{Listener, Listeners};
+pub(crate) use self::message_path::{Hop, MessagePath};
+use super::{Account, AnswerSource, Model, QuestionCounts, ToolSource, UnknownOutcomes};
+use crate::expr::EnvRef;
+use crate::message::{Metadata, Payload};
+use crate::policy::budget::{Budget, Limits};
+
+/// The metadata key that marks a message which comes after a person's `reject`.
+pub(crate) const REJECTED_KEY: &str = "rejectedAt";
+
+/// A run while it is in memory, or one message that was sent straight to a spawned node.
+pub(crate) struct RunScope {
+    pub id: Arc<str>,
+    pub names: Arc<WorkflowNames>,
+    pub input: Payload,
+    pub rules: RunRules,
+    pub spending: Spending,
+    /// `None` for a run that is not stored.
+    pub journal: Option<Journal>,
+    pub listeners: Option<Arc<Listeners>>,
+    pub substitutes: Substitutes,
+    /// Counts the messages that nodes are working on.
+    pub jobs: TaskTracker,
+    pub activity: Activity,
+    pub question_counts: QuestionCounts,
+    pub unknown_outcomes: UnknownOutcomes,
+}
+
+/// What a workflow is called. Spawned nodes all have the default, and so share their conversations.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct WorkflowNames {
+    pub workflow: String,
+    pub bundle: Option<String>,
+    /// The prefix that keeps its conversations apart from those of every other workflow.
+    pub conversations: String,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RunRules {
+    /// `retries` for a model node that does not set it.
+    pub model_retries: u32,
+    /// Nothing in the workflow reads what a person decided, so a `reject` has to stop tool calls.
+    pub stops_after_reject: bool,
+}
+
+/// Where a run's spending is counted, and what it is limited to.
+pub(crate) struct Spending {
+    pub account: Arc<Account>,
+    /// The tightest limits among the workflow's budgets. `None` if no node has a budget.
+    pub limits: Option<Limits>,
+}
+
+/// What takes the place of the real models, tools and people in one run.
+#[derive(Clone, Default)]
+pub(crate) struct Substitutes {
+    pub model: Option<Arc<dyn Model + Send + Sync>>,
+    pub tools: Option<Arc<dyn ToolSource + Send + Sync>>,
+    pub answers: Option<Arc<dyn AnswerSource + Send + Sync>>,
+}
+
+impl RunScope {
+    /// What `${context...}` reads.
+    pub(crate) fn context(&self) -> Value {
+        json!({
+            "runId": self.id, "executionId": self.id,
+            "workflowId": self.names.workflow, "sessionId": self.names.bundle,
+        })
+    }
+
+    /// The variables and secrets that were set when the run started, and are not in this process.
+    pub(crate) fn missing(&self) -> &[EnvRef] {
+        self.journal.as_ref().map_or(&[], Journal::missing)
+    }
+
+    /// Whether a message comes after a `reject` that the workflow does not handle itself.
+    pub(crate) fn follows_a_reject(&self, metadata: &Metadata) -> bool {
+        self.rules.stops_after_reject && metadata.get(REJECTED_KEY).is_some()
+    }
+
+    pub(crate) fn was_resumed(&self) -> bool {
+        self.journal.as_ref().is_some_and(Journal::was_resumed)
+    }
+
+    pub(super) fn is_replaying(&self) -> bool {
+        self.journal.as_ref().is_some_and(Journal::is_replaying)
+    }
+
+    /// Tells the listeners, except during a replay, whose events they have already had.
+    pub(crate) fn emit(&self, event: impl Fn() -> Event) {
+        if let Some(listeners) = self.listeners.as_ref().filter(|_| !self.is_replaying()) {
+            listeners.send(event);
+        }
+    }
+}
+
+impl Spending {
+    /// The budget of a node that has none of its own.
+    pub(crate) fn default_budget(&self) -> Option<Budget> {
+        self.limits.map(|limits| Budget { limits, agent: None })
+    }
+
+    /// Whether what is spent under `budget` counts towards a limit on cost.
+    pub(super) fn limits_cost(&self, budget: &Budget) -> bool {
+        let of_the_run = self.limits.filter(|_| budget.agent.is_none());
+        budget.limits.cost.or(of_the_run.and_then(|limits| limits.cost)).is_some()
+    }
+}
+
+impl Substitutes {
+    pub(crate) fn model(&self) -> Option<&dyn Model> {
+        self.model.as_deref().map(|model| model as _)
+    }
+
+    pub(crate) fn tools(&self) -> Option<&dyn ToolSource> {
+        self.tools.as_deref().map(|tools| tools as _)
+    }
+}

@@ -1,0 +1,114 @@
+//! What the effects of all runs in one runtime share.
+
+mod account;
+mod allowance;
+mod allowed_hosts;
+mod observer;
+mod open_questions;
+mod supervisor;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use actix::Addr;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub(crate) use self::account::Account;
+pub(super) use self::account::Reservation;
+pub use self::allowance::Allowance;
+pub(crate) use self::allowance::Allowances;
+use self::allowed_hosts::AllowedHosts;
+pub use self::observer::Observer;
+pub(super) use self::observer::Stopwatch;
+pub(crate) use self::open_questions::OpenQuestions;
+pub use self::supervisor::Reset;
+pub(crate) use self::supervisor::{
+    CountAccounts, Panicked, Restart, Subscribe, Supervisor, messages,
+};
+use super::Functions;
+use crate::client::http::Http;
+use crate::client::mcp::McpPool;
+use crate::failure::Failure;
+use crate::policy::egress::EgressError;
+use crate::policy::guards::check_payload;
+use crate::policy::rate_limit::RateLimiter;
+use crate::secret::Secrets;
+use crate::settings::Settings;
+use crate::store::{Retention, Store};
+use crate::timestamp::Timestamp;
+
+pub(crate) struct Services {
+    pub config: Arc<Config>,
+    pub store: Store,
+    pub supervisor: Addr<Supervisor>,
+    pub questions: OpenQuestions,
+    pub functions: Functions,
+    pub observer: Option<Arc<dyn Observer>>,
+    /// By provider.
+    pub rate_limiters: Mutex<HashMap<&'static str, RateLimiter>>,
+    pub shutdown: Shutdown,
+}
+
+/// What the application has configured. It does not change while the runtime runs.
+pub(crate) struct Config {
+    pub settings: Arc<Settings>,
+    pub secrets: Secrets,
+    pub allowed_hosts: AllowedHosts,
+}
+
+impl Config {
+    pub(crate) fn new(settings: Arc<Settings>, secrets: Secrets) -> Result<Self, EgressError> {
+        Ok(Self { allowed_hosts: AllowedHosts::new(&settings)?, settings, secrets })
+    }
+
+    /// Refuses a payload above `limits.payload-bytes`.
+    pub(crate) fn check_size(&self, payload: &Value) -> Result<(), Failure> {
+        check_payload(&self.settings, payload).map_err(Failure::invalid)
+    }
+
+    pub(crate) fn retention(&self) -> Retention {
+        let memory = &self.settings.memory;
+        Retention { now: Timestamp::now(), ttl: memory.ttl, max_conversations: memory.max_sessions }
+    }
+}
+
+/// One thread's connections to models and MCP servers. They cannot be shared between threads.
+pub(crate) struct Connections {
+    pub config: Arc<Config>,
+    pub http: Http,
+    pub mcp: McpPool,
+}
+
+impl Connections {
+    pub(crate) fn new(config: Arc<Config>) -> Self {
+        let http = Http::new(config.allowed_hosts.egress.clone());
+        let mcp = McpPool::new(http.clone(), config.settings.limits.payload_bytes);
+        Self { config, http, mcp }
+    }
+}
+
+/// Tells a runtime's work to stop, and knows when it has.
+#[derive(Clone)]
+pub(crate) struct Shutdown {
+    pub requested: CancellationToken,
+    /// Counts the runs being driven, and the messages that spawned actors are working on.
+    pub work: TaskTracker,
+}
+
+impl Default for Shutdown {
+    fn default() -> Self {
+        let work = TaskTracker::new();
+        // A closed tracker still takes new work, and its `wait` ends whenever it is empty.
+        work.close();
+        Self { requested: CancellationToken::new(), work }
+    }
+}
+
+impl Shutdown {
+    pub(crate) fn is_requested(&self) -> bool {
+        self.requested.is_cancelled()
+    }
+}

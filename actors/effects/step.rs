@@ -1,0 +1,348 @@
+//! Steps: the unit in which effects are journaled. A step that has ended is never taken twice.
+//!
+//! A step that sends something goes through three types, each made only from the one before:
+//! [`OpenStep`], then [`Reserved`] once the budget has room, then [`InFlight`] once the journal has
+//! the intent. Only the last gives access to the connections.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::{self, Write};
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::services::{Reservation, Stopwatch};
+use super::{Connections, Effects, Journal};
+use crate::failure::{Failure, FailureKind};
+use crate::policy::budget::{Budget, WorstCase};
+use crate::report::{Step, StepKind};
+use crate::secret::{Secrets, could_mask_to, redact_json};
+use crate::store::{Change, StoreError, json};
+use crate::timestamp::{Timestamp, millis};
+use crate::usage::Usage;
+
+const USUAL_ID_BYTES: usize = 96;
+
+/// A step that the journal has no outcome for, so that it is being taken now.
+pub(super) struct OpenStep<'a> {
+    effects: &'a Effects,
+    kind: StepKind,
+    /// `None` in a run that is not stored.
+    entry: Option<Box<JournalEntry<'a>>>,
+    change: Cell<Option<Box<Change>>>,
+    spent: Cell<Usage>,
+    stopwatch: Option<Box<Stopwatch<'a>>>,
+}
+
+/// A step that the budget has room for.
+pub(super) struct Reserved<'a> {
+    step: &'a OpenStep<'a>,
+    /// `None` for a step that no budget counts.
+    reservation: Option<Reservation>,
+}
+
+/// A step whose intent is on record, so that it may send. Dropping it settles the budget.
+pub(super) struct InFlight<'a>(Reserved<'a>);
+
+struct JournalEntry<'a> {
+    journal: &'a Journal,
+    secrets: &'a Secrets,
+    step: RefCell<Step>,
+    /// The journal has the intent of a call that is now known not to have been sent.
+    intent_is_void: Cell<bool>,
+}
+
+impl Effects {
+    /// Gives the step's outcome from the journal, or else takes the step and journals its outcome.
+    ///
+    /// `name` tells the step from the message's other steps at this node. `request` is what the
+    /// journal keeps of what was asked, and is built only if there is a journal.
+    pub(super) async fn step<T: Serialize + DeserializeOwned, R: Serialize>(
+        &self,
+        kind: StepKind,
+        name: impl fmt::Display,
+        request: impl FnOnce() -> R,
+        take: impl AsyncFnOnce(&OpenStep<'_>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let secrets = &self.config().secrets;
+        let mut entry = None;
+        if let Some(journal) = &self.run.journal {
+            let step = self.find_step(journal, kind, name, request())?;
+            if let Some(outcome) = outcome_of(&step) {
+                return outcome;
+            }
+            journal.end_replay()?;
+            let step = RefCell::new(step);
+            let intent_is_void = Cell::new(false);
+            entry = Some(Box::new(JournalEntry { journal, secrets, step, intent_is_void }));
+        }
+        let observer = self.services().observer.as_deref();
+        let open = OpenStep {
+            effects: self,
+            kind,
+            entry,
+            change: Cell::new(None),
+            spent: Cell::default(),
+            stopwatch: observer.map(|to| Stopwatch::new(to, &self.run.names.workflow, kind)),
+        };
+        let outcome = take(&open).await.map_err(|failure| failure.redacted(secrets));
+        match (open.entry, open.change.into_inner()) {
+            (Some(entry), change) => entry.write_outcome(outcome, open.spent.get(), change),
+            (None, Some(change)) => {
+                self.services().store.backend().write(None, Some(*change)).await?;
+                outcome
+            }
+            (None, None) => outcome,
+        }
+    }
+
+    /// Journals a value that could come out differently another time, such as a clock reading. A
+    /// resumed run gets the journaled value in place of `value`.
+    pub(crate) async fn record<T: Serialize + DeserializeOwned>(
+        &self,
+        kind: StepKind,
+        name: impl fmt::Display,
+        request: impl Serialize,
+        value: T,
+    ) -> Result<T, Failure> {
+        self.step(kind, name, || request, async |_| Ok(value)).await
+    }
+
+    /// The value that [`Effects::record`] journaled before the run was resumed, if it did.
+    pub(crate) fn recorded<T: DeserializeOwned>(&self, kind: StepKind, name: &str) -> Option<T> {
+        let journal = self.run.journal.as_ref().filter(|journal| journal.was_resumed())?;
+        outcome_of(&journal.take(&self.step_key(kind, name))?)?.ok()
+    }
+
+    /// Names the step `name` for other systems. It is the same in every attempt and after a resume.
+    pub(crate) fn idempotency_key(&self, name: impl fmt::Display) -> String {
+        let mut id = String::with_capacity(USUAL_ID_BYTES);
+        let _infallible = write!(id, "{}/{}{}/{name}", self.run.id, self.path, self.node_id());
+        id
+    }
+
+    /// The step's key in the journal.
+    pub(super) fn step_key(&self, kind: StepKind, name: impl fmt::Display) -> String {
+        let path = &self.path;
+        let node = self.node_id();
+        // A person is asked once, however many attempts it takes to act on the answer.
+        if self.attempt > 1 && kind != StepKind::Question {
+            format!("{path}{node}/{name}~{}", self.attempt)
+        } else {
+            format!("{path}{node}/{name}")
+        }
+    }
+
+    /// The step as the journal has it, or else a new one.
+    fn find_step(
+        &self,
+        journal: &Journal,
+        kind: StepKind,
+        name: impl fmt::Display,
+        request: impl Serialize,
+    ) -> Result<Step, Failure> {
+        let key = self.step_key(kind, name);
+        let request = to_raw_value(&request).map_err(Failure::fatal)?;
+        match journal.take(&key) {
+            Some(earlier) if could_mask_to(request.get(), earlier.request.get()) => Ok(earlier),
+            Some(_) => Err(Failure::fatal(format_args!(
+                "the request of step '{key}' differs from the journal's, so the run cannot go on"
+            ))),
+            None => Ok(Step {
+                key,
+                node_id: self.node_id().into(),
+                kind,
+                request,
+                output: None,
+                failure: None,
+                sends: 0,
+                agent: None,
+                usage: Usage::default(),
+                started_at: Timestamp::now(),
+                duration_ms: 0,
+            }),
+        }
+    }
+}
+
+impl<'a> OpenStep<'a> {
+    /// How often the step has been sent. If this is above zero before this process has sent it, an
+    /// earlier process sent it and stopped before it learnt the outcome.
+    pub(super) fn sends(&self) -> u32 {
+        self.entry.as_ref().map_or(0, |entry| entry.step.borrow().sends)
+    }
+
+    /// Has `change` stored in one commit with the step's intent, or else with its outcome.
+    pub(super) fn commit_with(&self, change: Change) {
+        self.change.set(Some(Box::new(change)));
+    }
+
+    /// For a step that no budget counts.
+    pub(super) fn unbudgeted(&'a self) -> Reserved<'a> {
+        Reserved { step: self, reservation: None }
+    }
+
+    /// Waits until `budget` has room for a call that spends `worst` at most.
+    pub(super) async fn reserve(
+        &'a self,
+        budget: Option<Budget>,
+        worst: WorstCase,
+    ) -> Result<Reserved<'a>, Failure> {
+        let account = &self.effects.run.spending.account;
+        let is_model_call = self.kind == StepKind::Model;
+        if let Some(entry) = &self.entry {
+            let agent = budget.as_ref().and_then(|budget| budget.agent.as_deref());
+            entry.step.borrow_mut().agent = agent.map(String::from);
+        }
+        if let Some(allowance) = account.allowance.as_ref().filter(|_| worst.cost != Some(0.0)) {
+            Box::pin(self.effects.pause_timeout_during(allowance.refresh(None))).await?;
+        }
+        let mut verdict = pin!(account.reserve(budget, worst, is_model_call));
+        let verdict = match verdict.as_mut().now_or_never() {
+            Some(verdict) => verdict,
+            None => Box::pin(self.wait_for_ledger(verdict)).await,
+        };
+        let reservation = verdict.ok_or_else(Failure::shut_down)?.map_err(|exhausted| {
+            let hard = exhausted.cap.hard;
+            let kind = if hard { FailureKind::HardStop } else { FailureKind::BudgetSpent };
+            let what = if is_model_call { "LLM" } else { "MCP" };
+            Failure::of(kind, format_args!("{what} budget exceeded: {exhausted}"))
+        })?;
+        Ok(Reserved { step: self, reservation: Some(reservation) })
+    }
+
+    async fn wait_for_ledger<T>(&self, mut verdict: impl Future<Output = T> + Unpin) -> T {
+        let effects = self.effects;
+        // The supervisor answers in order. If it has answered this later message and not the
+        // reservation, the call is queued behind others, and should not hold its permit meanwhile.
+        effects.run.spending.account.usage().await;
+        match (&mut verdict).now_or_never() {
+            Some(verdict) => verdict,
+            None => effects.release_permit_during(effects.pause_timeout_during(verdict)).await,
+        }
+    }
+}
+
+impl<'a> Reserved<'a> {
+    /// Writes to the journal that the step is about to be sent, and waits for the commit.
+    /// `estimate` is what the step is charged if the process dies before it learns the outcome.
+    pub(super) async fn record_intent(mut self, estimate: Usage) -> Result<InFlight<'a>, Failure> {
+        let open = self.step;
+        if let Some(reservation) = &mut self.reservation {
+            reservation.charge_allowance(estimate.cost);
+        }
+        open.stopwatch.iter().for_each(|watch| watch.start());
+        if let Some(entry) = &open.entry {
+            let committed = entry.write_intent(estimate, open.change.take());
+            open.effects.pause_timeout_during(committed).await?;
+        }
+        Ok(InFlight(self))
+    }
+
+    /// Sets what the step has spent. It is booked when this is dropped.
+    pub(super) fn set_spent(&mut self, usage: Usage) {
+        if let Some(reservation) = &mut self.reservation {
+            reservation.spent = usage;
+        }
+        self.step.spent.set(usage);
+        self.step.stopwatch.iter().for_each(|watch| watch.spent(usage));
+    }
+}
+
+impl<'a> InFlight<'a> {
+    pub(super) fn connections(&self) -> &'a Connections {
+        &self.0.step.effects.thread.connections
+    }
+
+    /// Sets what the step has spent. It is booked when this is dropped.
+    pub(super) fn set_spent(&mut self, usage: Usage) {
+        self.0.set_spent(usage);
+    }
+
+    /// Runs `send`. Unless it is `repeatable`, a timeout meanwhile means that its outcome is unknown.
+    pub(super) async fn watch<T>(&self, repeatable: bool, send: impl Future<Output = T>) -> T {
+        let in_flight = &self.0.step.effects.unrepeatable_calls;
+        in_flight.update(|calls| calls + u32::from(!repeatable));
+        let outcome = send.await;
+        // Not in a guard's `drop`: a call that is cut off has to stay counted.
+        in_flight.update(|calls| calls - u32::from(!repeatable));
+        outcome
+    }
+
+    /// Takes the intent back, for a call that is known to have had no effect.
+    pub(super) fn never_ran(&self) {
+        if let Some(entry) = &self.0.step.entry {
+            let mut step = entry.step.borrow_mut();
+            step.sends = step.sends.saturating_sub(1);
+            entry.intent_is_void.set(true);
+        }
+    }
+}
+
+impl JournalEntry<'_> {
+    fn write_intent(
+        &self,
+        estimate: Usage,
+        change: Option<Box<Change>>,
+    ) -> impl Future<Output = Result<(), StoreError>> {
+        let mut step = self.step.borrow_mut();
+        if step.sends == 0 {
+            // Waiting for an approval or for budget is not part of the step's duration.
+            step.started_at = Timestamp::now();
+        }
+        step.sends += 1;
+        let mut intent = step.clone();
+        intent.usage = intent.usage + estimate;
+        mask(&mut intent.request, self.secrets);
+        self.journal.write(intent, change.map(|change| *change))
+    }
+
+    /// Journals the outcome, and gives it back as a resumed run would read it: with secrets masked.
+    fn write_outcome<T: Serialize + DeserializeOwned>(
+        self,
+        mut outcome: Result<T, Failure>,
+        mut spent: Usage,
+        change: Option<Box<Change>>,
+    ) -> Result<T, Failure> {
+        let mut step = self.step.into_inner();
+        match &outcome {
+            Ok(output) => step.output = Some(to_raw_value(output).map_err(Failure::fatal)?),
+            Err(failure) if failure.kind() != FailureKind::Interrupted => {
+                step.failure = Some(failure.clone())
+            }
+            // An interrupted step gets no outcome, so that a resumed run takes it. Its void intent
+            // is overwritten, or that run would think that the call had been sent.
+            Err(_) if self.intent_is_void.get() => spent = Usage::default(),
+            Err(_) => return outcome,
+        }
+        mask(&mut step.request, self.secrets);
+        if step.output.as_mut().is_some_and(|output| mask(output, self.secrets)) {
+            outcome = outcome_of(&step).unwrap_or(outcome);
+        }
+        step.usage = step.usage + spent;
+        step.duration_ms = millis(Timestamp::now().since(step.started_at));
+        // The store commits in order, so waiting for the next intent or the run's end covers this.
+        drop(self.journal.write(step, change.map(|change| *change)));
+        outcome
+    }
+}
+
+/// Masks the secrets in `text`, and says whether there were any.
+fn mask(text: &mut Box<RawValue>, secrets: &Secrets) -> bool {
+    let found = secrets.found_in_json(text.get());
+    if !found.is_empty() {
+        let mut value: Value = json::parse(text.get()).unwrap_or_default();
+        redact_json(&mut value, &found);
+        *text = to_raw_value(&value).unwrap_or_default();
+    }
+    !found.is_empty()
+}
+
+fn outcome_of<T: DeserializeOwned>(step: &Step) -> Option<Result<T, Failure>> {
+    let Some(output) = &step.output else { return step.failure.clone().map(Err) };
+    let unreadable = |e| Failure::fatal(format_args!("step '{}' cannot be read: {e}", step.key));
+    Some(json::parse(output.get()).map_err(unreadable))
+}

@@ -1,0 +1,107 @@
+//! What a source of tools is, to the code that lists and calls them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, ok};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::sync::SemaphorePermit;
+
+use super::{Connections, Effects};
+use crate::failure::Failure;
+use crate::mcp::{McpTool, ToolResult};
+use crate::message::Payload;
+use crate::report::StepKind;
+
+pub(crate) const DEFAULT_TOOL_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(crate) type Listing = Arc<Vec<McpTool>>;
+
+/// Lists and runs tools. An MCP server, the runtime's Rust functions and a script implement it.
+pub(crate) trait ToolSource {
+    fn list<'a>(
+        &'a self,
+        freshness: Freshness,
+        connections: &'a Connections,
+    ) -> LocalBoxFuture<'a, Result<Listing, Failure>>;
+
+    /// Fails if no call can be sent to it. This comes before a person is asked to approve one.
+    fn check<'a>(&'a self, _: &'a Connections) -> LocalBoxFuture<'a, Result<(), Failure>> {
+        ok(()).boxed_local()
+    }
+
+    /// Sends the call. Dropping the future cancels it.
+    ///
+    /// # Errors
+    ///
+    /// The [`ToolError`] says whether the tool may have run.
+    fn call<'a>(
+        &'a self,
+        request: ToolRequest<'a>,
+    ) -> LocalBoxFuture<'a, Result<ToolResult, ToolError>>;
+
+    /// Whether its list is that of one server, and whole. Otherwise the list may mix the tools of
+    /// several servers and leave others out, so a name that it lacks need not be a mistake.
+    fn has_exact_list(&self) -> bool {
+        true
+    }
+}
+
+/// How old a list of tools may be.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Freshness {
+    /// The server has to be asked.
+    Current,
+    /// A list from a moment ago will do.
+    Recent,
+}
+
+/// A call that is cleared to be sent.
+pub(crate) struct ToolRequest<'a> {
+    pub tool: &'a str,
+    pub arguments: &'a Value,
+    /// `arguments` as JSON text.
+    pub encoded: &'a RawValue,
+    pub run_id: &'a str,
+    pub run_input: &'a Payload,
+    /// The step's name at its node.
+    pub step: &'a str,
+    pub idempotency_key: String,
+    /// How often a stored run has sent the call, this time included.
+    pub sends: u32,
+    /// The call's place among those in flight to its server. Dropping it lets another call start.
+    pub permit: Option<SemaphorePermit<'a>>,
+    pub connections: &'a Connections,
+}
+
+/// Why a call has no result.
+pub(crate) enum ToolError {
+    /// The tool certainly did not run.
+    NeverRan(Failure),
+    /// The tool or its server answered with this error.
+    Answered(String),
+    /// No usable reply came, for this reason. The tool may have run.
+    Unknown(String),
+    /// The node has to fail with this while the call is still open. The tool may have run.
+    Abandoned(Failure),
+}
+
+impl Effects {
+    /// The source that this run uses for the tools of `own`.
+    pub(crate) fn tool_source<'a>(&'a self, own: &'a dyn ToolSource) -> &'a dyn ToolSource {
+        self.run.substitutes.tools().unwrap_or(own)
+    }
+
+    /// Lists a source's tools, as the step `name`.
+    pub(crate) async fn list_tools(
+        &self,
+        name: &str,
+        source: &dyn ToolSource,
+        freshness: Freshness,
+    ) -> Result<Listing, Failure> {
+        let list = || self.tool_source(source).list(freshness, &self.thread.connections);
+        self.step(StepKind::ToolList, name, || (), async |_| list().await).await
+    }
+}

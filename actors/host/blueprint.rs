@@ -1,0 +1,127 @@
+//! A node whose options have been checked: all that is needed to build it, also after a panic.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::Map;
+
+use super::node::{AnyNode, Erased};
+use super::options::{ParsedOptions, Policy};
+use super::{BudgetOption, Node, Options, Requirement};
+use crate::expr::EnvRef;
+use crate::secret::Secret;
+use crate::workflow::{Document, Fault, NodeFacts, NodeRole, NodeShape, Place};
+
+type Constructor = dyn Fn(&mut Options<'_>) -> Option<Arc<dyn AnyNode>> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct NodeType {
+    role: NodeRole,
+    construct: Arc<Constructor>,
+}
+
+impl NodeType {
+    pub(crate) fn new<N: Node>(
+        role: NodeRole,
+        construct: impl Fn(&mut Options<'_>) -> Option<N> + Send + Sync + 'static,
+    ) -> Self {
+        let construct = move |options: &mut Options<'_>| {
+            Policy::read(options);
+            construct(options).map(|node| Arc::new(Erased(node)) as Arc<dyn AnyNode>)
+        };
+        Self { role, construct: Arc::new(construct) }
+    }
+
+    /// An application's own type, which takes `failureMode` as the calling nodes do.
+    pub(crate) fn custom<N: Node>(
+        construct: impl Fn(&mut Options<'_>) -> Option<N> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(NodeRole::Processor, move |options| {
+            options.failure_mode();
+            construct(options)
+        })
+    }
+
+    /// The names of the options that it takes.
+    pub(crate) fn option_names(&self) -> Vec<&'static str> {
+        let mut parsed = ParsedOptions::default();
+        Options::read(&Map::new(), Place::default(), &[], &mut parsed, &*self.construct);
+        parsed.names
+    }
+}
+
+pub(crate) struct Blueprint {
+    pub id: Arc<str>,
+    pub shape: NodeShape,
+    pub facts: NodeFacts,
+    pub policy: Policy,
+    pub budgets: Vec<BudgetOption>,
+    pub requirements: Vec<(Place, Requirement)>,
+    /// For a node that calls a model, whether it has `prices`.
+    pub priced: Option<bool>,
+    /// Whether it runs a stdio server.
+    pub starts_a_process: bool,
+    /// The variables that were read when it was loaded, and not for each message.
+    pub read_at_load: BTreeSet<EnvRef>,
+    node_type: NodeType,
+    secrets: Vec<(String, Secret)>,
+}
+
+impl Blueprint {
+    /// Checks a node's options, adding each mistake to `faults`.
+    pub(crate) fn check(
+        document: &Document,
+        shape: &NodeShape,
+        node_type: NodeType,
+        secrets: Vec<(String, Secret)>,
+        faults: &mut Vec<Fault>,
+    ) -> Option<Self> {
+        let mut parsed = ParsedOptions::default();
+        let place = shape.config_place.clone();
+        let construct = &*node_type.construct;
+        let node = Options::read(&shape.config, place, &secrets, &mut parsed, construct);
+        if node.is_none() && parsed.faults.is_empty() {
+            parsed.faults.push((shape.place.clone(), "its options were not accepted".into()));
+        }
+        faults.extend(parsed.faults.iter().map(|(place, message)| {
+            document.fault(place, format!("node '{}': {message}", shape.id))
+        }));
+        let node = node.filter(|_| parsed.faults.is_empty())?;
+        let starts_a_process = parsed.starts_a_process;
+        let read_at_load = parsed.read_at_load;
+        let ParsedOptions {
+            policy,
+            budgets,
+            requirements,
+            priced,
+            reads_nodes,
+            ports_needing_edges,
+            ..
+        } = parsed;
+        let role = node_type.role;
+        let ports = policy.ports(node.ports());
+        let facts = NodeFacts { role, ports, ports_needing_edges, reads_nodes };
+        let id = shape.id.as_str().into();
+        let shape = shape.clone();
+        Some(Self {
+            id,
+            shape,
+            facts,
+            policy,
+            budgets,
+            requirements,
+            priced,
+            starts_a_process,
+            read_at_load,
+            node_type,
+            secrets,
+        })
+    }
+
+    pub(super) fn build(&self) -> Option<Arc<dyn AnyNode>> {
+        let place = Place::default();
+        let mut parsed = ParsedOptions::default();
+        let construct = &*self.node_type.construct;
+        Options::read(&self.shape.config, place, &self.secrets, &mut parsed, construct)
+    }
+}

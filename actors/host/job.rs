@@ -1,0 +1,93 @@
+//! One message on its way to a node, and what comes back.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{self, Poll};
+
+use futures_util::FutureExt;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::Instant;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::node::AnyNode;
+use super::{Context, Host, Output, attempts};
+use crate::actors::effects::{
+    Effects, Event, Journal, MessagePath, RunScope, ThreadServices, messages,
+};
+use crate::failure::{Failure, FailureKind};
+use crate::message::Message;
+use crate::timestamp::millis;
+
+pub(super) struct Job {
+    /// Also keeps the actor alive: actix drops what is queued once the last address has gone.
+    pub host: Arc<Host>,
+    pub permit: OwnedSemaphorePermit,
+    pub run: Arc<RunScope>,
+    pub message: Message,
+    pub path: MessagePath,
+    pub reply: oneshot::Sender<Result<Handled, Failure>>,
+    /// Counts the job in its run's `jobs`.
+    pub counted: TaskTrackerToken,
+}
+
+/// A job, with the instance of the node that is to do it.
+pub(super) struct AssignedJob {
+    pub node: Arc<dyn AnyNode>,
+    pub job: Job,
+}
+
+messages!(Job => (), AssignedJob => ());
+
+/// What a node made of one message.
+pub(crate) struct Handled {
+    pub outputs: Vec<Output>,
+    /// The failure that the node's policy dealt with, if there was one.
+    pub failure: Option<Failure>,
+}
+
+/// The reply to a job. Dropping it cancels the job.
+pub(crate) struct PendingReply(pub(super) oneshot::Receiver<Result<Handled, Failure>>);
+
+impl Future for PendingReply {
+    type Output = Result<Handled, Failure>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_unpin(cx).map(|reply| reply.unwrap_or_else(|_| Err(Failure::shut_down())))
+    }
+}
+
+impl AssignedJob {
+    pub(super) async fn run(self, thread: &Rc<ThreadServices>) {
+        let Job { host, permit, run, message, path, mut reply, counted } = self.job;
+        let started = Instant::now();
+        let blueprint = host.blueprint.clone();
+        let limits = blueprint.policy.time_limits;
+        let effects = Effects::new(thread.clone(), run, blueprint.id.clone(), path, limits, permit);
+        let mut cx = Context::new(effects, blueprint, message);
+        let handled = tokio::select! {
+            biased;
+            () = reply.closed() => None,
+            () = thread.services.shutdown.requested.cancelled() => Some(Err(Failure::shut_down())),
+            handled = attempts::handle(&*self.node, &mut cx, &host) => Some(handled),
+        };
+        if let Some(handled) = &handled {
+            let failure = handled.as_ref().map_or_else(Some, |handled| handled.failure.as_ref());
+            cx.emit(|source| Event::NodeEnd {
+                source,
+                error: failure.map(Failure::to_string),
+                duration_ms: millis(started.elapsed()),
+            });
+        }
+        if matches!(&handled, Some(Err(failure)) if failure.kind() == FailureKind::Interrupted) {
+            // The reply makes the run drop its other jobs, which must know by then that it will resume.
+            cx.effects.run().journal.iter().for_each(Journal::suspend_unless_cancelled);
+        }
+        // This frees the permit, which must happen before anyone hears that the job is over.
+        drop(cx);
+        if let Some(handled) = handled {
+            let _ = reply.send(handled);
+        }
+        drop(counted);
+    }
+}

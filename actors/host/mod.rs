@@ -1,0 +1,27 @@
+//! The [`Node`] trait, the [`Context`] that a node works with, and the one actor that hosts any node.
+
+mod actor;
+mod attempts;
+mod blueprint;
+mod context;
+mod job;
+mod node;
+mod options;
+mod spec;
+mod task_pool;
+mod worker;
+
+pub(crate) use self::actor::Host;
+pub(crate) use self::blueprint::{Blueprint, NodeType};
+pub use self::context::Context;
+pub(crate) use self::job::{Handled, PendingReply};
+pub use self::node::{Node, Output, Reply, SideEffects};
+pub(crate) use self::options::{
+    BudgetOption, Computed, Dynamic, Requirement, StartScope, backoff, parse, read_concurrency,
+};
+pub use self::options::{FailureMode, OnError, Options, Text};
+pub use self::spec::{Budget, NodeSpec};
+pub(crate) use self::spec::{
+    GIVEN_PREFIX, InMemoryParts, common_setters, node_builder, setters, texts,
+};
+pub(crate) use self::worker::{ActorThread, Workers};

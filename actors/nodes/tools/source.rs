@@ -1,0 +1,175 @@
+//! An MCP server as a source of tools.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+use tokio::sync::{Notify, SemaphorePermit};
+
+use super::{Endpoint, QuestionOptions, ServerOptions};
+use crate::actors::effects::{
+    Connections, Freshness, Listing, ToolError, ToolRequest, ToolSource, form_step,
+};
+use crate::actors::host::Context;
+use crate::client::mcp::{Connection, McpError, Observer, Outcome, ToolCall};
+use crate::failure::{Failure, FailureKind};
+use crate::mcp::{Elicitation, ElicitationAnswer, ToolResult};
+
+/// The server that a node's options name, for one listing or one call.
+pub(crate) struct McpSource<'a> {
+    endpoint: &'a Endpoint,
+    /// `None` for a node that only lists tools.
+    options: Option<&'a ServerOptions>,
+    cx: &'a Context,
+    /// Resolved on first use, since a step that is read from the journal needs no token.
+    connection: OnceCell<Arc<Connection>>,
+}
+
+impl<'a> McpSource<'a> {
+    pub(crate) fn new(options: &'a ServerOptions, cx: &'a Context) -> Self {
+        Self { options: Some(options), ..Self::for_listing(&options.endpoint, cx) }
+    }
+
+    pub(crate) fn for_listing(endpoint: &'a Endpoint, cx: &'a Context) -> Self {
+        Self { endpoint, options: None, cx, connection: OnceCell::new() }
+    }
+
+    fn connection(&self) -> Result<&Arc<Connection>, Failure> {
+        if let Some(connection) = self.connection.get() {
+            return Ok(connection);
+        }
+        let connection = self.endpoint.connection(self.cx)?;
+        Ok(self.connection.get_or_init(|| connection))
+    }
+
+    /// The failure of a request that had no effect.
+    fn failure_of(&self, error: McpError) -> Failure {
+        match error {
+            // Its program may well start for another process, or in the folder where the run began.
+            _ if error.could_not_start() && self.cx.should_leave_to_another_process() => {
+                Failure::of(FailureKind::Interrupted, error)
+            }
+            _ if error.is_transient() => Failure::transient(error),
+            _ => Failure::new(error),
+        }
+    }
+}
+
+impl ToolSource for McpSource<'_> {
+    fn list<'a>(
+        &'a self,
+        freshness: Freshness,
+        connections: &'a Connections,
+    ) -> LocalBoxFuture<'a, Result<Listing, Failure>> {
+        Box::pin(async move {
+            let connection = self.connection()?;
+            if freshness == Freshness::Recent
+                && let Some(listing) = self.endpoint.recent_listing(connection)
+            {
+                return Ok(listing);
+            }
+            let client = connections.mcp.client(connection);
+            let listed = Box::pin(client.list_tools(self.endpoint.timeout.value(self.cx)?)).await;
+            let tools = listed.map_err(|error| self.failure_of(error))?;
+            Ok(self.endpoint.remember_listing(connection, tools))
+        })
+    }
+
+    /// Also checks the names in `requireApproval` against what the server lists.
+    fn check<'a>(
+        &'a self,
+        connections: &'a Connections,
+    ) -> LocalBoxFuture<'a, Result<(), Failure>> {
+        Box::pin(async {
+            self.connection()?;
+            let Some(ServerOptions { approval, .. }) = self.options else { return Ok(()) };
+            if !approval.names_a_tool(self.cx)? {
+                return Ok(());
+            }
+            let tools = self.list(Freshness::Recent, connections).await?;
+            let checked =
+                approval.check_names(tools.iter().map(|tool| tool.name.as_str()), self.cx);
+            checked.inspect_err(|_| self.endpoint.forget_listing())
+        })
+    }
+
+    fn call<'a>(
+        &'a self,
+        request: ToolRequest<'a>,
+    ) -> LocalBoxFuture<'a, Result<ToolResult, ToolError>> {
+        Box::pin(async move {
+            let connection = self.connection().map_err(ToolError::NeverRan)?;
+            let call = ToolCall {
+                name: request.tool,
+                arguments: request.encoded,
+                step_id: Some(&request.idempotency_key),
+                timeout: self.endpoint.timeout.value(self.cx).map_err(ToolError::NeverRan)?,
+            };
+            let observer = CallObserver {
+                cx: self.cx,
+                questions: self.options.map(|options| &options.questions),
+                step: request.step,
+                sends: request.sends,
+                forms: Cell::new(0),
+                permit: request.permit.into(),
+                failure: RefCell::new(None),
+                failed: Notify::new(),
+            };
+            let client = request.connections.mcp.client(connection);
+            // Pinned first, or `select!` would make room for this large future twice.
+            let calling = pin!(client.call_tool(call, &observer));
+            let called = tokio::select! {
+                biased;
+                called = calling => called,
+                () = observer.failed.notified() => {
+                    let failure = observer.failure.take().unwrap_or_else(Failure::shut_down);
+                    return Err(ToolError::Abandoned(failure));
+                }
+            };
+            called.map_err(|error| match error.outcome() {
+                Outcome::NeverRan => ToolError::NeverRan(self.failure_of(error)),
+                Outcome::Answered => {
+                    ToolError::Answered(error.rpc_message().map_or(error.to_string(), Into::into))
+                }
+                Outcome::Unknown => ToolError::Unknown(error.to_string()),
+            })
+        })
+    }
+}
+
+/// Handles what a server sends during a call: progress, and forms for a person to fill in.
+struct CallObserver<'a> {
+    cx: &'a Context,
+    questions: Option<&'a QuestionOptions>,
+    step: &'a str,
+    sends: u32,
+    /// How many forms the server has sent.
+    forms: Cell<u32>,
+    /// Given up for the wait for a person, so that other calls can reach the server meanwhile.
+    permit: Cell<Option<SemaphorePermit<'a>>>,
+    /// Why a form could not be put to a person. The call is then abandoned.
+    failure: RefCell<Option<Failure>>,
+    failed: Notify,
+}
+
+impl Observer for CallObserver<'_> {
+    fn progress(&self, _: Option<&str>) {
+        self.cx.heartbeat();
+    }
+
+    async fn elicit(&self, request: Elicitation) -> ElicitationAnswer {
+        let Some(questions) = self.questions else { return ElicitationAnswer::Decline };
+        self.permit.take();
+        self.forms.update(|forms| forms + 1);
+        let step = form_step(self.step, self.cx.attempt(), self.sends, self.forms.get());
+        match Box::pin(questions.elicit(&step, request, self.cx)).await {
+            Ok(answer) => answer,
+            Err(failure) => {
+                self.failure.replace(Some(failure));
+                self.failed.notify_one();
+                std::future::pending().await
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Executing a program that sends one message at a time, as a state machine does.
+//!
+//! Such a run's journal is in a strict order. So when it is resumed, a step that is not in the
+//! journal, while later ones are, proves that the run has taken another way than before.
+
+use std::sync::Arc;
+
+use actix::{Actor, Addr, Context, Handler};
+use serde_json::Value;
+
+use super::Execution;
+use crate::actors::effects::{
+    Branch, Event, Hop, Journal, MessagePath, Reset, Source, WorkflowNames,
+};
+use crate::actors::host::{ActorThread, Blueprint, Handled};
+use crate::expr::EnvRef;
+use crate::failure::{Failure, FailureKind};
+use crate::message::{Message, Metadata, Payload};
+use crate::secret::Secrets;
+
+pub(crate) struct Sequence<'a> {
+    execution: &'a Execution<'a>,
+    /// The whole run is one branch, so it waits whenever the message under way does.
+    _branch: Branch<'a>,
+}
+
+impl<'a> Sequence<'a> {
+    pub(crate) fn new(execution: &'a Execution<'a>) -> Self {
+        execution.run.unknown_outcomes.keep_track();
+        Self { execution, _branch: execution.run.activity.branch() }
+    }
+
+    /// Sends a message to a node, and waits for the reply.
+    ///
+    /// `hop.index` is the message's number in the run, from 1. `earlier` is what `${nodes...}` reads.
+    pub(crate) async fn send(
+        &self,
+        node: usize,
+        message: Message,
+        earlier: MessagePath,
+        hop: Hop,
+    ) -> Result<Handled, Failure> {
+        let run = self.execution.run;
+        let host = &self.execution.hosts[node];
+        self.execution.check_message_count(hop.index)?;
+        let path = earlier.then(hop);
+        if let Some(listeners) = &run.listeners {
+            listeners.room().await;
+        }
+        let permit = host.permit().await?;
+
+        let replay = self.journal_with_steps_left().map(|journal| {
+            let own_keys = format!("{path}{}/", host.blueprint.id);
+            // Only the last message in the journal can have been left unfinished.
+            journal.forbid_new_steps(journal.has_steps_left_outside(&own_keys));
+            (journal, own_keys)
+        });
+        let handled = host.send(permit, run.clone(), message, path).await;
+        if let Some((journal, own_keys)) = replay {
+            journal.skip_steps(&own_keys);
+            journal.forbid_new_steps(false);
+        }
+
+        let failure = handled.as_ref().map_or_else(Some, |handled| handled.failure.as_ref());
+        if failure.is_some_and(|failure| failure.kind() == FailureKind::OutcomeUnknown) {
+            run.unknown_outcomes.add(&host.blueprint.id);
+        }
+        handled
+    }
+
+    /// Whether the journal has steps that the run has not come to.
+    pub(crate) fn has_steps_left(&self) -> bool {
+        self.journal_with_steps_left().is_some()
+    }
+
+    fn journal_with_steps_left(&self) -> Option<&Journal> {
+        self.execution.run.journal.as_ref().filter(|journal| journal.has_steps_left())
+    }
+
+    /// Starts an actor of the run's own. The run does not end before that actor's calls have.
+    pub(crate) fn start_actor<A: Actor<Context = Context<A>> + Handler<Reset>>(
+        &self,
+        make: impl FnOnce(ActorThread) -> A + Send + 'static,
+    ) -> Addr<A> {
+        let run = self.execution.run;
+        let jobs = run.jobs.clone();
+        self.execution.workers.start_actor(Some(&run.id), |mut thread| {
+            thread.shutdown.work = jobs;
+            make(thread)
+        })
+    }
+
+    /// Tells the listeners of a failure that came before any message was sent to `node`.
+    pub(crate) fn announce_failure(&self, node: usize, failure: &Failure) {
+        let run = self.execution.run;
+        run.emit(|| Event::NodeEnd {
+            source: Source {
+                run_id: run.id.clone(),
+                node_id: self.node(node).id.clone(),
+                message_id: 0,
+            },
+            error: Some(failure.to_string()),
+            duration_ms: 0,
+        });
+    }
+
+    pub(crate) fn node(&self, node: usize) -> &'a Blueprint {
+        &self.execution.hosts[node].blueprint
+    }
+
+    pub(crate) fn names(&self) -> &Arc<WorkflowNames> {
+        &self.execution.run.names
+    }
+
+    pub(crate) fn input(&self) -> &'a Payload {
+        &self.execution.run.input
+    }
+
+    /// What `${context...}` reads.
+    pub(crate) fn context(&self) -> Value {
+        self.execution.run.context()
+    }
+
+    pub(crate) fn missing(&self) -> &[EnvRef] {
+        self.execution.run.missing()
+    }
+
+    pub(crate) fn follows_a_reject(&self, metadata: &Metadata) -> bool {
+        self.execution.run.follows_a_reject(metadata)
+    }
+
+    pub(crate) fn secrets(&self) -> &Secrets {
+        &self.execution.workers.services.config.secrets
+    }
+
+    pub(crate) fn check_size(&self, payload: &Value) -> Result<(), Failure> {
+        self.execution.workers.services.config.check_size(payload)
+    }
+}

@@ -1,0 +1,294 @@
+//! The task that takes one run through its [life cycle](super::lifecycle). A process has at most one
+//! for each run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+
+use super::driver::{Ending, Stop, drive};
+use super::lifecycle::{AfterBackoff, Conditions, Event, Idle, State};
+use super::registry::{RunLink, report_of_error};
+use super::relay::{self, DriveGuard};
+use super::{Engine, Launch};
+use crate::actors::error::Error;
+use crate::report::{RunReport, RunStatus, Step};
+use crate::store::{Claim, Created, NewRun, Pending, StoreError, json};
+use crate::timestamp::Timestamp;
+
+/// The store's adding of a new run, and where to tell its starter how that went.
+pub(super) struct Creation {
+    pub pending: Pending<Created>,
+    pub starter: oneshot::Sender<Result<Created, StoreError>>,
+}
+
+/// The fields after `is_stored` are what one state leaves for the next.
+pub(super) struct RunTask {
+    engine: Arc<Engine>,
+    link: Arc<RunLink>,
+    is_stored: bool,
+    creation: Option<Creation>,
+    launch: Option<Launch>,
+    /// The questions that the run is parked on.
+    awaited: Vec<String>,
+    /// The best report that this process has. The listeners get it if the task ends now.
+    report: RunReport,
+    /// Lets other processes follow the run while this one owns it.
+    drive_guard: Option<DriveGuard>,
+}
+
+impl Engine {
+    /// Has a stored run claimed and driven if it can go on, and its listeners told otherwise.
+    pub(crate) fn wake(self: &Arc<Self>, id: Arc<str>) {
+        if let Some(link) = self.registry.begin_task(&id) {
+            RunTask::new(self, link).spawn(State::Idle(Idle::Parked), Some(Event::Woken));
+        }
+    }
+}
+
+impl RunTask {
+    fn new(engine: &Arc<Engine>, link: Arc<RunLink>) -> Self {
+        Self {
+            engine: engine.clone(),
+            report: RunReport::new(&link.id, "", RunStatus::Running),
+            link,
+            is_stored: true,
+            creation: None,
+            launch: None,
+            awaited: Vec::new(),
+            drive_guard: None,
+        }
+    }
+
+    /// Starts the task of a new run. `creation` is `None` for a run that is not stored.
+    pub(super) fn start(
+        engine: &Arc<Engine>,
+        link: Arc<RunLink>,
+        launch: Launch,
+        creation: Option<Creation>,
+    ) {
+        let is_stored = creation.is_some();
+        let task = Self { is_stored, creation, launch: Some(launch), ..Self::new(engine, link) };
+        task.spawn(if is_stored { State::Creating } else { State::Driving }, None);
+    }
+
+    fn spawn(self, state: State, event: Option<Event>) {
+        let engine = self.engine.clone();
+        let counted = engine.services.shutdown.work.token();
+        let state = event.map_or(state, |event| self.next(state, event));
+        engine.arbiter.spawn(self.run(state).map(|()| drop(counted)));
+    }
+
+    async fn run(mut self, mut state: State) {
+        loop {
+            // The states of stored runs are boxed, to keep the task of any other run small.
+            let event = match state {
+                State::Creating => Box::pin(self.create()).await,
+                State::Claiming => Box::pin(self.claim()).await,
+                State::Driving => self.drive().await,
+                State::Parking => Box::pin(self.park()).await,
+                State::Finishing => Box::pin(self.finish()).await,
+                State::Releasing(_) => Box::pin(self.release()).await,
+                State::BackingOff(after) => self.back_off(after),
+                State::Reporting => Box::pin(self.read_report()).await,
+                State::Idle(why) if self.engine.registry.end_task(&self.link.id, why) => return,
+                State::Idle(_) => Event::Woken,
+                State::Ended => {
+                    let observer = &self.engine.services.observer;
+                    observer.iter().for_each(|observer| observer.run_ended(&self.report));
+                    return self.engine.registry.close(self.report);
+                }
+                State::Closed => return self.engine.registry.close(self.report),
+            };
+            state = self.next(state, event);
+            if !state.owns_the_run() {
+                self.drive_guard = None;
+            }
+        }
+    }
+
+    fn next(&self, state: State, event: Event) -> State {
+        let conditions = Conditions {
+            is_stored: self.is_stored,
+            has_listeners: !self.link.listeners.is_empty(),
+            is_shutting_down: self.engine.is_shutting_down(),
+            waits_for_store: self.engine.options.waits_for_store,
+        };
+        state.next(event, conditions).unwrap_or_else(|| {
+            log::error!("run {}: {event:?} cannot happen in {state:?}", self.link.id);
+            State::Closed
+        })
+    }
+
+    async fn create(&mut self) -> Event {
+        let Some(Creation { pending, starter }) = self.creation.take() else {
+            return Event::NotFound;
+        };
+        let created = pending.await;
+        let allowance = self.launch.as_ref().and_then(|launch| launch.allowance.as_ref());
+        let event = match &created {
+            Ok(Created::Owned) if relay::is_better_elsewhere(&self.engine, allowance) => {
+                Event::Overloaded
+            }
+            Ok(Created::Owned) => Event::Owned,
+            Ok(Created::Queued) => Event::Queued,
+            Ok(Created::Existing(_)) => self.not_found(),
+            Err(error) => self.store_failed(error),
+        };
+        if matches!(event, Event::Overloaded | Event::Queued) {
+            // Whichever process claims the run will load it from the store.
+            self.launch = None;
+            relay::subscribe(&self.engine, &self.link.id);
+        }
+        let _ = starter.send(created);
+        event
+    }
+
+    async fn claim(&mut self) -> Event {
+        match self.engine.store().claim(&self.link.id, Timestamp::now()).await {
+            Ok(Some(Claim::Taken { run, steps, cancel_requested })) => {
+                self.restore(*run, steps, cancel_requested)
+            }
+            Ok(Some(Claim::Busy)) => Event::BusyElsewhere,
+            Ok(Some(Claim::Behind(first_in_queue))) => {
+                if !self.engine.backoff.is_paused(&first_in_queue) {
+                    self.engine.wake(first_in_queue.into());
+                }
+                Event::BusyElsewhere
+            }
+            Ok(Some(Claim::Resting)) => Event::NotRunnable,
+            Ok(None) => self.not_found(),
+            Err(error) => self.store_failed(&error),
+        }
+    }
+
+    fn restore(&mut self, run: NewRun, steps: Vec<Step>, cancel_requested: bool) -> Event {
+        self.report = RunReport::new(&run.id, &run.workflow_id, RunStatus::Running);
+        self.report.usage = steps.iter().map(|step| step.usage).sum();
+        if cancel_requested {
+            self.drive_guard = DriveGuard::begin(&self.engine, &self.link.id);
+            Ending::Cancelled.write_into(&mut self.report);
+            return Event::CancelRequested;
+        }
+        match Launch::resumed(&self.engine, run, steps) {
+            Ok(launch) => {
+                self.launch = Some(launch);
+                Event::Owned
+            }
+            Err(error) => {
+                log::warn!("run {} cannot be resumed here: {error}", self.link.id);
+                self.report.error = Some(format!("the run cannot be resumed here: {error}"));
+                Event::NotResumable
+            }
+        }
+    }
+
+    async fn drive(&mut self) -> Event {
+        let Some(launch) = self.launch.take() else { return Event::NotFound };
+        self.drive_guard = DriveGuard::begin(&self.engine, &self.link.id);
+        let guard = self.drive_guard.as_ref();
+        let (stop, report) = drive(&self.engine, &self.link, launch, self.is_stored, guard).await;
+        self.report = report;
+        match stop {
+            Stop::Ended(ending) => {
+                ending.write_into(&mut self.report);
+                Event::RunEnded
+            }
+            Stop::Stalled(awaited) => {
+                self.awaited = awaited;
+                Event::Stalled
+            }
+            Stop::Interrupted(failure) => {
+                self.note_interruption(failure);
+                Event::Interrupted
+            }
+        }
+    }
+
+    async fn park(&mut self) -> Event {
+        self.engine.registry.set_scope(&self.link.id, None);
+        let awaited = std::mem::take(&mut self.awaited);
+        match self.engine.store().park(&self.link.id, awaited).await {
+            Ok(()) => Event::Done,
+            Err(error) => {
+                self.note_interruption(error);
+                Event::StoreFailed
+            }
+        }
+    }
+
+    async fn finish(&mut self) -> Event {
+        if !self.report.results.iter().all(json::can_hold) {
+            self.report.results.clear();
+            let error = format!("the store cannot hold a result that {}", json::UNREADABLE);
+            Ending::Failure(error).write_into(&mut self.report);
+        }
+        match self.engine.store().finish(self.report.clone(), Timestamp::now()).await {
+            Ok(next_in_queue) => {
+                next_in_queue.into_iter().for_each(|next| self.engine.wake(next.into()));
+                Event::Done
+            }
+            Err(error) => {
+                self.note_interruption(error);
+                Event::StoreFailed
+            }
+        }
+    }
+
+    /// If the store fails now, it releases the run by itself as soon as it can.
+    async fn release(&mut self) -> Event {
+        if let Err(error) = self.engine.store().release(&self.link.id).await {
+            log::debug!("run {} is not given up yet: {error}", self.link.id);
+        }
+        Event::Done
+    }
+
+    fn back_off(&self, after: AfterBackoff) -> Event {
+        if after == AfterBackoff::KeepListeners {
+            self.engine.registry.set_scope(&self.link.id, None);
+        }
+        self.engine.backoff.pause(&self.link.id);
+        Event::Done
+    }
+
+    async fn read_report(&mut self) -> Event {
+        relay::wait_for_last_events(&self.engine, &self.link.id).await;
+        self.report = match self.engine.store().run(&self.link.id, Timestamp::now()).await {
+            Ok(Some(record)) => record.report,
+            Ok(None) => return self.not_found(),
+            Err(error) => return self.store_failed(&error),
+        };
+        match self.report.status {
+            status if status.has_ended() => Event::RunEnded,
+            _ if self.engine.is_shutting_down() => {
+                self.report.error = Some(Error::ShutDown.to_string());
+                Event::ShuttingDown
+            }
+            RunStatus::Queued | RunStatus::Waiting => {
+                self.link.listeners.send_waiting(&self.report, true);
+                Event::NotRunnable
+            }
+            _ => Event::BusyElsewhere,
+        }
+    }
+
+    fn note_interruption(&mut self, cause: impl fmt::Display) {
+        if !self.engine.is_shutting_down() {
+            log::warn!("run {} was interrupted: {cause}", self.link.id);
+        }
+        self.report.status = RunStatus::Running;
+        self.report.results.clear();
+        self.report.error = Some(format!("the run was interrupted and can be resumed: {cause}"));
+    }
+
+    fn not_found(&mut self) -> Event {
+        self.report = report_of_error(&self.link.id, Error::UnknownRun(self.link.id.to_string()));
+        Event::NotFound
+    }
+
+    fn store_failed(&mut self, error: &StoreError) -> Event {
+        self.report = report_of_error(&self.link.id, error);
+        Event::StoreFailed
+    }
+}

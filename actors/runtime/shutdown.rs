@@ -1,0 +1,43 @@
+//! The task that lasts as long as a runtime, and shuts its parts down in order.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::actors::run::Engine;
+use crate::actors::workflow::Catalog;
+
+pub(super) struct MainTask {
+    pub engine: Arc<Engine>,
+    pub catalog: Arc<Catalog>,
+    /// Cancelled by this task, once the shutdown is complete.
+    pub stopped: CancellationToken,
+    /// Cancelled when the application drops its last handle.
+    pub released: CancellationToken,
+    pub owns_thread: bool,
+}
+
+impl MainTask {
+    pub(super) async fn run(self) {
+        self.engine.run_until_shutdown().await;
+        self.engine.workers.close_connections().await;
+        self.catalog.clear();
+        self.stopped.cancel();
+
+        // Until then, handles can still ask the actors for reports and usage.
+        self.released.cancelled().await;
+        if self.owns_thread {
+            actix_rt::System::current().stop();
+        }
+    }
+}
+
+/// The application's actix system may end first and drop this task. Nobody must wait forever then.
+impl Drop for MainTask {
+    fn drop(&mut self) {
+        self.engine.services.shutdown.requested.cancel();
+        self.engine.abandon_runs();
+        self.engine.workers.stop_other_threads();
+        self.stopped.cancel();
+    }
+}

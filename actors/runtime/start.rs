@@ -1,0 +1,158 @@
+//! Starting a run.
+
+use std::sync::Arc;
+
+use super::{Run, Runtime};
+use crate::actors::effects::{Allowance, Listen};
+use crate::actors::error::Error;
+use crate::actors::ids;
+use crate::actors::run::Launch;
+use crate::actors::workflow::Workflow;
+use crate::message::Payload;
+use crate::report::RunReport;
+use crate::store::NewRun;
+use crate::timestamp::Timestamp;
+
+/// The rarer choices when starting a run, for [`Runtime::start_with`].
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    listen: Listen,
+    model_retries: u32,
+    allowance: Option<Allowance>,
+    tag: Option<String>,
+    idempotency_key: Option<String>,
+}
+
+impl RunOptions {
+    /// How much the handle hears. By default: everything, streamed.
+    pub fn listen(mut self, listen: Listen) -> Self {
+        self.listen = listen;
+        self
+    }
+
+    /// `retries` for the model nodes that do not set it.
+    pub fn model_retries(mut self, retries: u32) -> Self {
+        self.model_retries = retries;
+        self
+    }
+
+    /// Counts the run's model calls against a limit that it shares with other runs. A stored run
+    /// stays under it, whichever process resumes it.
+    pub fn allowance(mut self, allowance: &Allowance) -> Self {
+        self.allowance = Some(allowance.clone());
+        self
+    }
+
+    /// A label to find the run by, with [`RunFilter::tag`](crate::RunFilter::tag).
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.tag = Some(tag.into());
+        self
+    }
+
+    /// If a stored run already has this key, that run is joined and no new one starts.
+    pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
+        self.idempotency_key = Some(key.into());
+        self
+    }
+}
+
+impl Runtime {
+    /// Starts a run. Its handle is a stream of events, and dropping it cancels the run.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Input`] if the input is too large, or lacks what `queueBy` reads.
+    /// - [`Error::Load`] if the workflow names a route or a function that the runtime lacks.
+    /// - [`Error::Unprepared`] if it needs [`Runtime::prepare`] first.
+    /// - [`Error::Store`] if the run cannot be stored, and [`Error::ShutDown`] after a shutdown.
+    pub async fn start(
+        &self,
+        workflow: &Workflow,
+        input: impl Into<Payload>,
+    ) -> Result<Run, Error> {
+        self.start_with(workflow, input, RunOptions::default()).await
+    }
+
+    /// Runs a workflow to its end, with nobody listening. A run that fails is a report too.
+    ///
+    /// # Errors
+    ///
+    /// As [`Runtime::start`].
+    pub async fn run(
+        &self,
+        workflow: &Workflow,
+        input: impl Into<Payload>,
+    ) -> Result<RunReport, Error> {
+        let quiet = RunOptions::default().listen(Listen::Outcome);
+        Ok(self.start_with(workflow, input, quiet).await?.finish().await)
+    }
+
+    /// As [`Runtime::start`]. With a store, the run is recorded by the time this returns.
+    ///
+    /// # Errors
+    ///
+    /// As [`Runtime::start`].
+    pub async fn start_with(
+        &self,
+        workflow: &Workflow,
+        input: impl Into<Payload>,
+        options: RunOptions,
+    ) -> Result<Run, Error> {
+        let engine = self.running()?;
+        let input = input.into();
+        let size = engine.services.config.check_size(&input);
+        size.map_err(|failure| Error::Input(failure.to_string()))?;
+        self.0.catalog.check_resumable(workflow)?;
+        let launch = Launch {
+            program: workflow.program(),
+            hosts: self.hosts(workflow)?,
+            script: engine.options.scripts.as_ref().map(|scripts| scripts.playback(&input)),
+            input,
+            model_retries: options.model_retries,
+            allowance: options.allowance.clone(),
+            progress: None,
+        };
+        let id = Arc::from(ids::fresh());
+        let record = self.record_of(&id, workflow, &launch, &options)?;
+
+        let (subscription, earlier_run) = engine.start(id, launch, record, options.listen);
+        // The handle exists before the wait, so that a caller who gives up cancels the run.
+        let run = Run::new(self.clone(), subscription).cancelling_on_drop();
+        let Some(earlier_run) = earlier_run.await.transpose() else { return Ok(run) };
+        run.detach();
+        let joined = Run::new(self.clone(), engine.subscribe_stored(&earlier_run?, options.listen));
+        joined.wake();
+        Ok(joined)
+    }
+
+    /// What to store of a new run. A runtime that was given no store keeps, in memory, only the runs
+    /// that have to be found again: by their queue, their key or their tag.
+    fn record_of(
+        &self,
+        id: &str,
+        workflow: &Workflow,
+        launch: &Launch,
+        options: &RunOptions,
+    ) -> Result<Option<NewRun>, Error> {
+        let engine = self.engine();
+        let queue_key = workflow.queue_key(&launch.input)?;
+        let RunOptions { tag, idempotency_key, .. } = options;
+        let is_sought = queue_key.is_some() || idempotency_key.is_some() || tag.is_some();
+        Ok((engine.options.stores_runs || is_sought).then(|| {
+            let secrets = &engine.services.config.secrets;
+            let set_at_start = workflow.env_refs().iter().filter(|name| name.is_set(secrets));
+            NewRun {
+                id: id.into(),
+                workflow_id: workflow.id().into(),
+                definition: self.0.catalog.definition_of(workflow),
+                input: launch.input.clone(),
+                setup: launch.setup(set_at_start.cloned().collect()),
+                group: engine.options.group.clone(),
+                tag: tag.clone(),
+                idempotency_key: idempotency_key.clone(),
+                queue_key,
+                started_at: Timestamp::now(),
+            }
+        }))
+    }
+}
