@@ -29,6 +29,8 @@ pub enum Manner {
     Stalls,
     /// The model answers with status 500.
     Fails,
+    /// Each reply comes after a random pause, so that callers do not move in step.
+    Uneven,
 }
 
 impl Shape {
@@ -55,7 +57,9 @@ impl Shape {
         let numbers: Vec<_> = segment.split('-').map(|n| n.parse().ok()).collect::<Option<_>>()?;
         let [system, prompt, answer, turns, tools, rounds, result, pace, manner] =
             numbers.try_into().ok()?;
-        let manner = *[Manner::Plain, Manner::Events, Manner::Stalls, Manner::Fails].get(manner)?;
+        let manners =
+            [Manner::Plain, Manner::Events, Manner::Stalls, Manner::Fails, Manner::Uneven];
+        let manner = *manners.get(manner)?;
         Some(Self { system, prompt, answer, turns, tools, rounds, result, pace, manner })
     }
 }

@@ -196,6 +196,13 @@ pub const ALL: &[Workload] = &[
     Workload { name: "mcp-sse", shape: Shape { manner: Manner::Events, ..MCP.shape }, ..MCP },
     AGENT,
     Workload {
+        name: "agent-uneven",
+        shape: Shape { manner: Manner::Uneven, ..AGENT.shape },
+        grow: None,
+        peers: &[(Client::AsyncOpenai, None)],
+        ..AGENT
+    },
+    Workload {
         name: "graph",
         shape: Shape { turns: 20, ..Shape::SMALL },
         peers: &[(Client::Langgraph, Some(50.0))],

@@ -13,9 +13,6 @@ const LONGEST_STEM: usize = 50;
 ///
 /// An alias is derived from the name alone, so the calls in a history keep their names under any
 /// later tool list. The list matters only if an alias collides with another tool's name or alias.
-///
-/// A stand-in is derived from the name alone, so history agrees with any later tool list. Only
-/// when a stand-in is already taken does the list matter.
 #[derive(Debug, Default)]
 pub(super) struct ToolAliases {
     real: HashMap<String, String>,

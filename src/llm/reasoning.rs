@@ -22,10 +22,6 @@ pub(super) struct Reasoning {
 /// Reasoning is valid only for the endpoint and model that made it. Anthropic's signatures also
 /// cover the system prompt, the tools and every earlier turn. So if one of those has changed, the
 /// reasoning is left out, because Anthropic would refuse the request.
-///
-/// Reasoning belongs to one endpoint and model. Anthropic's signatures also cover the system
-/// prompt, the tools and every earlier turn, so there a trimmed or edited history sheds its
-/// thinking instead of being refused.
 pub(super) struct ReasoningFilter {
     source: Digest,
     covers_history: bool,

@@ -50,11 +50,6 @@ pub(crate) trait Backend: Send + Sync {
     /// a run has failed with [`StoreError::Storage`], so does every later write, park and finish
     /// for that run, until it is claimed again. Once cancelling has been requested, writing a step
     /// that has not ended fails with [`StoreError::Cancelled`].
-    ///
-    /// A step replaces an earlier one with its key, in that one's place. Once a write for a run has
-    /// failed with [`StoreError::Storage`], so does every later write, park and finish for it until
-    /// it is claimed anew. A step that has no outcome fails with [`StoreError::Cancelled`] once
-    /// cancelling has been requested.
     fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()>;
 
     /// Adds a run as owned and `RUNNING`. If an unfinished run has the same queue key, the new run

@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const LAST_CHUNK: &str = "0\r\n\r\n";
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 const READ_BYTES: usize = 4096;
 /// Every reply names the MCP session, though only that to `initialize` has to.
 const HEADERS: &str = "mcp-session-id: bench\r\n";
@@ -23,6 +24,8 @@ pub struct Reply {
     writes: Vec<String>,
     pace: Duration,
     stalls: bool,
+    /// Whether a random pause comes before it.
+    is_late: bool,
 }
 
 impl Reply {
@@ -42,7 +45,7 @@ impl Reply {
         if pace.is_zero() {
             Self::whole(writes.concat())
         } else {
-            Self { writes, pace, stalls: false }
+            Self { writes, pace, stalls: false, is_late: false }
         }
     }
 
@@ -51,11 +54,18 @@ impl Reply {
         Self { stalls: true, ..Self::whole(chunked(content_type, events).concat()) }
     }
 
+    pub fn late_if(self, is_late: bool) -> Self {
+        Self { is_late, ..self }
+    }
+
     fn whole(response: String) -> Self {
-        Self { writes: vec![response], pace: Duration::ZERO, stalls: false }
+        Self { writes: vec![response], pace: Duration::ZERO, stalls: false, is_late: false }
     }
 
     async fn send(&self, socket: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
+        if self.is_late {
+            tokio::time::sleep(LONGEST_PAUSE.mul_f64(fastrand::f64())).await;
+        }
         let mut beat = (!self.pace.is_zero()).then(|| tokio::time::interval(self.pace));
         for write in &self.writes {
             if let Some(beat) = &mut beat {

@@ -50,7 +50,7 @@ impl Model {
 
 fn reply(Asked { shape, format, streams, round }: Asked) -> Reply {
     let words = Vec::from_iter(corpus::answer_words(shape));
-    match shape.manner {
+    let reply = match shape.manner {
         Manner::Fails => Reply::error("500 Internal Server Error", "the model is down"),
         Manner::Stalls => Reply::stalled(format.stream_type(), &format.begun(&words[..1])),
         _ if round < shape.rounds => {
@@ -62,7 +62,8 @@ fn reply(Asked { shape, format, streams, round }: Asked) -> Reply {
             Reply::stream(format.stream_type(), &events, Duration::from_millis(shape.pace as u64))
         }
         _ => Reply::json("200 OK", &format.whole(&words.concat()).to_string()),
-    }
+    };
+    reply.late_if(shape.manner == Manner::Uneven)
 }
 
 #[cfg(test)]

@@ -41,7 +41,7 @@ impl Tools {
                 let event = format!("event: message\ndata: {reply}\n\n");
                 Reply::stream("text/event-stream", &pieces(&event), Duration::ZERO)
             }
-            _ => Reply::json("200 OK", &reply),
+            manner => Reply::json("200 OK", &reply).late_if(manner == Manner::Uneven),
         })
     }
 }

@@ -28,9 +28,6 @@ impl Owners {
     ///
     /// The caller must hold the database's write lock. Otherwise another process could be between
     /// creating its file and locking it, and that file would be removed as stale.
-    ///
-    /// The caller holds the database's write lock, so nobody else is between creating a file and
-    /// locking it, where it would look stale.
     pub(super) fn register(&self) -> io::Result<()> {
         if self.lock.get().is_some() {
             return Ok(());
