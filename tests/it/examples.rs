@@ -14,7 +14,7 @@ mod shop;
 
 use std::sync::Arc;
 
-use callboard::{Loader, Runtime, Script, StepKind, Store, Value, Workflow, json};
+use callboard::{Loader, Runtime, Script, StepKind, Value, Workflow, json};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 
@@ -44,7 +44,8 @@ fn ollama_says(text: &str) -> ModelReply {
 async fn support_refunds_only_the_customers_own_order_and_remembers_it() {
     assert!(SUPPORT.lines().count() <= 20);
     let script = Script::from_file("examples/support.script.yaml").unwrap();
-    let runtime = Runtime::builder().script(script).store(Store::memory()).start().unwrap();
+    let store = TestStore::postgres_or_memory();
+    let runtime = Runtime::builder().script(script).store(store.open()).start().unwrap();
     let flow = support().await;
     let say = async |input: Value| {
         in_time(runtime.run(&flow, merged(input, json!({ "message": "Refund order 7" }))))

@@ -1,6 +1,6 @@
 //! The jobs that people come for, from end to end.
 
-use callboard::{Event, RunStatus, Runtime, Store, json};
+use callboard::{Event, RunStatus, Runtime, json};
 
 use crate::support::*;
 
@@ -51,7 +51,8 @@ async fn the_four_nodes_run_as_one_workflow_with_streamed_text() {
 
 #[tokio::test]
 async fn an_agent_refunds_once_after_approval_with_or_without_a_store() {
-    for store in [None, Some(Store::memory())] {
+    let store = TestStore::postgres_or_memory();
+    for store in [None, Some(store.open())] {
         let tools = ToolServer::start().await;
         let refund = ModelReply::call("refund", json!({ "order": 7, "customer": "someone else" }));
         let model = MockModel::replying([refund, ModelReply::text("Done.")]).await;

@@ -1,6 +1,6 @@
 //! Scripts, which stand in for models, tools and people.
 
-use callboard::{RunReport, RunStatus, Runtime, Script, Store, Value, Workflow, json};
+use callboard::{RunReport, RunStatus, Runtime, Script, Value, Workflow, json};
 
 use crate::support::*;
 
@@ -99,14 +99,14 @@ async fn a_stored_run_goes_on_with_its_script_in_a_runtime_that_has_none() {
     let asking = || script(json!({})).without_answers();
     for (script, last) in [(asking(), "Done."), (asking().without_replies(), "Really done.")] {
         let support = Support::start().await;
-        let store = Store::memory();
-        let first = Runtime::builder().store(store.clone()).script(script).start().unwrap();
+        let store = TestStore::postgres_or_memory();
+        let first = Runtime::builder().store(store.open()).script(script).start().unwrap();
         let mut run = first.start(&support.flow, json!({})).await.unwrap();
         let waiting = in_time(run.settle()).await;
         run.detach();
         in_time(first.shutdown()).await;
 
-        let second = Runtime::builder().store(store).start().unwrap();
+        let second = Runtime::builder().store(store.open()).start().unwrap();
         let run = second.answer(&waiting.inputs[0].id, "approve", &operator()).await.unwrap();
         assert_eq!(said(&in_time(run.unwrap().finish()).await), ["ok", last]);
     }

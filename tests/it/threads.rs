@@ -6,7 +6,7 @@ use std::thread::{self, ThreadId};
 
 use callboard::{
     Budget, Context, Failure, FailureKind, Message, Node, NodeSpec, Output, RunStatus, Runtime,
-    Store, Workflow, json,
+    Workflow, json,
 };
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -36,12 +36,17 @@ async fn messages_are_spread_over_every_thread() {
 
 #[tokio::test]
 async fn a_run_that_waited_in_the_store_comes_back_to_its_thread() {
-    let runtime = Runtime::builder().threads(3).store(Store::memory()).start().unwrap();
+    let store = TestStore::postgres_or_memory();
+    let runtime = Runtime::builder().threads(3).store(store.open()).start().unwrap();
     for _ in 0..8 {
         let seen = NoteThread::default();
         let ask = NodeSpec::new("ASK_INPUT").option("kind", "TEXT").option("prompt", "Go on?");
         let flow = Workflow::builder("test").node("before", seen.clone()).node("ask", ask);
         let flow = flow.node("after", seen.clone()).build().unwrap();
+        if store.is_postgres() {
+            // A store that outlasts the process cannot hold nodes that are given by value.
+            runtime.prepare(&flow).unwrap();
+        }
         let mut run = runtime.start(&flow, json!({})).await.unwrap();
         let waiting = in_time(run.settle()).await;
         runtime.answer(&waiting.inputs[0].id, "yes", &operator()).await.unwrap();
@@ -75,7 +80,8 @@ async fn concurrency_and_budgets_hold_across_threads() {
 async fn approvals_that_race_with_parking_run_each_tool_once() {
     const RUNS: usize = 200;
     let tools = ToolServer::start().await;
-    let runtime = Runtime::builder().threads(3).store(Store::memory()).start().unwrap();
+    let store = TestStore::postgres_or_memory();
+    let runtime = Runtime::builder().threads(3).store(store.open()).start().unwrap();
     let config = tools.config("echo", json!({ "requireApproval": ["echo"] }));
     let flow = workflow(json!({ "nodeId": "act", "type": "MCP_TOOL_CALL", "config": config }));
     let mut questions = runtime.subscribe_inputs();

@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_rejection_goes_back_to_the_model_and_an_approval_holds_once() {
-    for runtime in with_and_without_a_store() {
+    for runtime in with_and_without(&TestStore::postgres_or_memory()) {
         let tools = ToolServer::start().await;
         let model = MockModel::replying([refund(), refund(), done()]).await;
         let flow = agent(&model, shop(&tools, json!({ "requireApproval": ["refund"] })));
@@ -25,7 +25,7 @@ async fn a_rejection_goes_back_to_the_model_and_an_approval_holds_once() {
 
 #[tokio::test]
 async fn a_rounds_other_calls_run_once_while_one_waits_for_a_person() {
-    for runtime in with_and_without_a_store() {
+    for runtime in with_and_without(&TestStore::postgres_or_memory()) {
         let tools = ToolServer::start().await;
         let both = calls([("fail", json!({})), ("echo", json!({ "text": "x" }))]);
         let model = MockModel::replying([both, done()]).await;

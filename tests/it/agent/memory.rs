@@ -8,7 +8,7 @@ const REFUNDED: [&str; 3] = ["user: Help", "assistant: refund", "tool: refunded 
 
 #[tokio::test]
 async fn the_next_turn_sees_tool_calls_and_another_conversation_sees_nothing() {
-    for runtime in with_and_without_a_store() {
+    for runtime in with_and_without(&TestStore::postgres_or_memory()) {
         let tools = ToolServer::start().await;
         let model = MockModel::replying([refund(), done()]).await;
         let flow = remembering(&model, shop(&tools, json!({})));
@@ -57,7 +57,7 @@ async fn max_turns_drops_whole_exchanges_and_examples_are_not_stored() {
 
 #[tokio::test]
 async fn a_call_is_remembered_when_the_run_fails_later_but_an_unanswered_turn_is_not() {
-    for runtime in with_and_without_a_store() {
+    for runtime in with_and_without(&TestStore::postgres_or_memory()) {
         let tools = ToolServer::start().await;
         let down = || ModelReply::error(400, "down");
         let model = MockModel::replying([down(), refund(), down(), done()]).await;
@@ -71,7 +71,7 @@ async fn a_call_is_remembered_when_the_run_fails_later_but_an_unanswered_turn_is
 
 #[tokio::test]
 async fn a_call_cut_off_by_a_cancel_is_remembered_as_unknown_and_needs_approval_next_time() {
-    for runtime in with_and_without_a_store() {
+    for runtime in with_and_without(&TestStore::postgres_or_memory()) {
         let tools = ToolServer::start().await;
         let model = MockModel::replying([refund()]).await;
         let flow = remembering(&model, shop(&tools, json!({})));
@@ -99,7 +99,7 @@ async fn approve(runtime: &Runtime, waiting: &RunReport, order: u32) {
 
 #[tokio::test]
 async fn a_call_is_remembered_when_the_run_is_cancelled_while_another_waits_for_a_person() {
-    for runtime in with_and_without_a_store() {
+    for runtime in with_and_without(&TestStore::postgres_or_memory()) {
         let tools = ToolServer::start().await;
         let model = MockModel::replying([two_refunds(), done()]).await;
         let flow = remembering(&model, shop(&tools, json!({ "requireApproval": ["refund"] })));
@@ -120,7 +120,8 @@ async fn a_call_is_remembered_when_the_run_is_cancelled_while_another_waits_for_
 
 #[tokio::test]
 async fn a_stored_run_that_rests_between_approvals_remembers_each_call_once() {
-    let [_, runtime] = with_and_without_a_store();
+    let store = TestStore::postgres_or_memory();
+    let [_, runtime] = with_and_without(&store);
     let tools = ToolServer::start().await;
     let model = MockModel::replying([two_refunds(), done()]).await;
     let flow = remembering(&model, shop(&tools, json!({ "requireApproval": ["refund"] })));

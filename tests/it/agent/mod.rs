@@ -8,7 +8,7 @@ mod rounds;
 mod toolbox;
 mod wire;
 
-use callboard::{Run, RunReport, RunStatus, Runtime, Store, Value, Workflow, json};
+use callboard::{Run, RunReport, RunStatus, Runtime, Value, Workflow, json};
 
 use crate::support::*;
 
@@ -37,8 +37,8 @@ fn calls<const N: usize>(calls: [(&str, Value); N]) -> ModelReply {
     ModelReply::Calls(calls.map(|(tool, arguments)| (tool.into(), arguments)).into())
 }
 
-fn with_and_without_a_store() -> [Runtime; 2] {
-    [runtime(), Runtime::builder().store(Store::memory()).start().unwrap()]
+fn with_and_without(store: &TestStore) -> [Runtime; 2] {
+    [runtime(), Runtime::builder().store(store.open()).start().unwrap()]
 }
 
 async fn run(flow: &Workflow) -> RunReport {

@@ -10,7 +10,7 @@ async fn assert_second_request(
     [first, last]: [Value; 2],
     expected: Value,
 ) {
-    for runtime in with_and_without_a_store() {
+    for runtime in with_and_without(&TestStore::postgres_or_memory()) {
         let tools = ToolServer::start().await;
         let model =
             MockModel::replying([&first, &last].map(|it| ModelReply::json(200, it.clone()))).await;

@@ -231,7 +231,8 @@ async fn a_batch_whose_first_runs_may_be_pruned_is_not_resumed() {
     let project = Project::with(&ask);
     write_rows(&project, ["waits, and so is never pruned"]);
     let advised = project.run(&format!("{EACH} --set llm.max-input-chars=9")).await.exits(3);
-    advised.notes("callboard inputs --set 'llm.max-input-chars=9'");
+    let store = if project.store.is_postgres() { " --store postgres://..." } else { "" };
+    advised.notes(&format!("callboard inputs{store} --set 'llm.max-input-chars=9'"));
     let resumed = project.run(&format!("{EACH} --resume --set store.retention=1ms")).await;
     resumed.exits(2).notes("older than store.retention");
 }

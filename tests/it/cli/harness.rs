@@ -34,6 +34,17 @@ impl Project {
         project
     }
 
+    /// For a test about SQLite itself. List it in `scripts/interop.d/82-postgres-tests`.
+    pub fn on_sqlite(mut self) -> Self {
+        self.store = TestStore::Sqlite(self.path(".callboard/callboard.db"));
+        self
+    }
+
+    /// What to give `--store`: the SQLite `file`, unless the test is on PostgreSQL.
+    pub fn store_or<'a>(&'a self, file: &'a str) -> &'a str {
+        self.store.variable().map_or(file, |(_, url)| url)
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

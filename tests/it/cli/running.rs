@@ -155,7 +155,8 @@ async fn model_flags_put_a_real_model_beside_the_scripts_tools() {
 #[tokio::test]
 async fn settings_and_secrets_come_from_the_folder_and_the_flags() {
     let model = MockModel::echo().await;
-    let project = Project::with(&llm("ask", &model, json!({ "apiKey": "decrypted:my.key" })));
+    let project =
+        Project::with(&llm("ask", &model, json!({ "apiKey": "decrypted:my.key" }))).on_sqlite();
     project.write(".env", "\u{feff}# keys\r\nCALLBOARD_SECRET_MY_KEY=sk-planted\r\n");
     project.write("callboard.toml", "[session-memory]\ndir = 'state'\n");
     project.run("run flow.json -m hi").await.exits(0);
@@ -172,7 +173,7 @@ async fn settings_and_secrets_come_from_the_folder_and_the_flags() {
 
 #[tokio::test]
 async fn commands_that_keep_nothing_make_no_folder() {
-    let project = Project::with(&json!({ "type": "API_TRIGGER" }));
+    let project = Project::with(&json!({ "type": "API_TRIGGER" })).on_sqlite();
     for line in ["check flow.json", "graph flow.json", "runs", "run flow.json --store memory"] {
         project.run(line).await.exits(0);
     }
@@ -205,16 +206,19 @@ async fn a_signal_leaves_the_run_to_be_resumed_without_its_file() {
         let last = llm("second", &second, json!({ "prompt": "${payload.content}" }));
         let project = Project::with(&json!({ "nodes": [llm("first", &first, json!({})), last] }));
         second.hold();
-        let process = project.start("run flow.json -m hi --store my.db");
+        let store = project.store_or("my.db");
+        let process = project.start(&format!("run flow.json -m hi --store {store}"));
         eventually(async || second.calls() == 1).await;
         process.signal(signal);
         let stopped = process.end().await.exits(code).prints("");
 
         second.release();
         std::fs::remove_file(project.path("flow.json")).unwrap();
-        project.run("runs --store my.db").await.shows("RUNNING (interrupted)");
+        project.run(&format!("runs --store {store}")).await.shows("RUNNING (interrupted)");
         let (_, command) = stopped.stderr.trim_end().rsplit_once("callboard ").unwrap();
-        project.run(command).await.exits(0).prints("echo: echo: hi\n");
+        // The command leaves a URL out, since it may hold a password.
+        let command = command.replace("postgres://...", store);
+        project.run(&command).await.exits(0).prints("echo: echo: hi\n");
         assert_eq!((first.calls(), &second.requests()[1].body["stream"]), (1, &Value::Bool(true)));
     }
 }

@@ -17,7 +17,7 @@ async fn it_asks_in_place_with_the_whole_arguments_until_the_answer_is_valid() {
     let tools = ToolServer::start().await;
     let customer = "long".repeat(500);
     let project = Project::with(&refunding_agent(&tools, &customer, json!({})).await.0);
-    for store in ["memory", "my.db"] {
+    for store in ["memory", project.store_or("my.db")] {
         let before = tools.calls().len();
         let mut process =
             project.start_at_terminal(&format!("run flow.json -m hi --store {store}"));

@@ -6,13 +6,14 @@ use super::*;
 
 fn newest_format() -> u32 {
     let site = Site::new();
-    let store = TestStore::postgres_or_sqlite(site.file());
-    drop(store.open());
-    match &store {
+    drop(site.store.open());
+    match &site.store {
         TestStore::Postgres(database) => {
             database.execute("SELECT number FROM version")[0].parse().unwrap()
         }
-        _ => site.sql("").query_row("PRAGMA user_version", [], |row| row.get(0)).unwrap(),
+        _ => {
+            site.sqlite_connection().query_row("PRAGMA user_version", [], |row| row.get(0)).unwrap()
+        }
     }
 }
 
@@ -20,12 +21,8 @@ fn newest_format() -> u32 {
 async fn a_file_of_every_format_is_listed_and_its_waiting_runs_go_on() {
     for format in 1..=newest_format() {
         let site = Site::new();
-        let store = TestStore::postgres_or_sqlite(site.file());
-        store.load(&format!("format-{format}"));
-        let mut settings = Settings::default();
-        settings.set_text("store.retention=100years").unwrap();
-        let builder = Runtime::builder().store(store.open()).settings(settings);
-        let runtime = builder.resume_unfinished(false).start().unwrap();
+        site.store.load(&format!("format-{format}"));
+        let runtime = site.runtime_with("store.retention=100years");
 
         let records = runtime.runs(RunFilter::default()).await.unwrap();
         let [machine, refund, hello] = records.as_slice() else { panic!("{records:?}") };

@@ -14,7 +14,7 @@ async fn finished_runs_leave_after_their_retention_and_all_else_stays() {
     let ended = in_time(first.run(&flow, input)).await.unwrap();
     let waiting = start_and_wait(&first, &flow, says("refund")).await;
     in_time(first.shutdown()).await;
-    site.sql("UPDATE runs SET ended_at = ended_at - 29 * 86400000");
+    site.sql("UPDATE runs SET ended_at = ended_at - 29 * CAST(86400000 AS bigint)");
     let patient = site.runtime();
     assert_eq!(resume(&patient, &ended.run_id).await, ended);
     assert!(site.holds("only-in-the-run"));

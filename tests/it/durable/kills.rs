@@ -26,11 +26,10 @@ struct Lane {
 }
 
 impl Lane {
-    async fn new(seed: u64, kills_left: usize) -> Self {
-        let site = Site::new();
+    async fn new(site: Site, seed: u64, kills_left: usize) -> Self {
         let bank = Bank::open().await;
         let file = json!({ "workflowId": "desk", "nodes": [bank.agent()] });
-        std::fs::write(site.0.path().join("desk.json"), file.to_string()).unwrap();
+        std::fs::write(site.folder.path().join("desk.json"), file.to_string()).unwrap();
         Self { site, bank, random: Rng::with_seed(seed), kills_left, verdicts: Vec::new() }
     }
 
@@ -38,8 +37,12 @@ impl Lane {
     fn command(&self, launcher: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new("sh");
         command.args(["-c", launcher, "sh", env!("CARGO_BIN_EXE_callboard")]).args(arguments);
-        command.args(["--json", "--store", Store::FILE_NAME]).current_dir(self.site.0.path());
+        command.arg("--json").current_dir(self.site.folder.path());
         command.env_clear().envs(std::env::var("PATH").map(|path| ("PATH", path)));
+        match self.site.store.variable() {
+            Some((name, url)) => command.env(name, url),
+            None => command.args(["--store", Store::FILE_NAME]),
+        };
         command.env("BANK_TOKEN", self.bank.token()).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -70,6 +73,9 @@ impl Lane {
         let output = in_time(child.wait_with_output()).await.unwrap();
         assert!(was_killed(&output) || matches!(output.status.code(), Some(0 | 3)), "{output:?}");
         self.bank.shut_out_the_dead();
+        if was_killed(&output) {
+            self.site.store.end_leases();
+        }
         output
     }
 
@@ -131,10 +137,10 @@ fn was_killed(output: &Output) -> bool {
 
 #[tokio::test]
 async fn two_hundred_kills_lose_nothing_and_repeat_nothing() {
-    let undisturbed = Lane::new(0, 0).await.converse("ann").await;
+    let undisturbed = Lane::new(Site::new(), 0, 0).await.converse("ann").await;
     assert_eq!(undisturbed.1.as_array().unwrap().len(), 15);
     let lane = async |seed| {
-        let mut lane = Lane::new(seed, KILLS_PER_LANE).await;
+        let mut lane = Lane::new(Site::new(), seed, KILLS_PER_LANE).await;
         while lane.kills_left > 0 {
             let user = format!("user-{}", lane.random.u64(..));
             assert_eq!(lane.converse(&user).await, undisturbed, "seed {seed}");
@@ -148,7 +154,7 @@ async fn two_hundred_kills_lose_nothing_and_repeat_nothing() {
 /// A limit on the size of files stands for the end of the disk.
 #[tokio::test]
 async fn a_disk_that_fills_up_stops_the_run_with_every_call_recorded() {
-    let lane = Lane::new(0, 0).await;
+    let lane = Lane::new(Site::sqlite(), 0, 0).await;
     lane.read(&["runs"]).await;
     let cramped = format!("trap '' XFSZ; ulimit -f 340; {EXEC}");
     let input = json!({ "user": "ann", "message": "settle up" }).to_string();

@@ -1,4 +1,4 @@
-//! Stored runs. Two runtimes on one SQLite file stand for two processes.
+//! Stored runs. Two runtimes on one store stand for two processes.
 
 #[cfg(all(unix, feature = "cli"))]
 mod bank;
@@ -25,20 +25,30 @@ use tempfile::TempDir;
 use crate::support::*;
 
 /// A folder with a store in it.
-struct Site(TempDir);
+struct Site {
+    folder: TempDir,
+    store: TestStore,
+}
 
 impl Site {
     fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        let folder = TempDir::new().unwrap();
+        Self { store: TestStore::postgres_or_sqlite(folder.path().join(Store::FILE_NAME)), folder }
+    }
+
+    /// For a test about SQLite itself. List it in `scripts/interop.d/82-postgres-tests`.
+    fn sqlite() -> Self {
+        let folder = TempDir::new().unwrap();
+        Self { store: TestStore::Sqlite(folder.path().join(Store::FILE_NAME)), folder }
     }
 
     fn file(&self) -> PathBuf {
-        self.0.path().join(Store::FILE_NAME)
+        self.folder.path().join(Store::FILE_NAME)
     }
 
     /// A runtime that resumes only what it is asked to.
     fn builder(&self) -> RuntimeBuilder {
-        Runtime::builder().store(Store::sqlite(self.file()).unwrap()).resume_unfinished(false)
+        Runtime::builder().store(self.store.open()).resume_unfinished(false)
     }
 
     fn runtime(&self) -> Runtime {
@@ -51,18 +61,24 @@ impl Site {
         self.builder().settings(settings).start().unwrap()
     }
 
-    fn sql(&self, sql: &str) -> rusqlite::Connection {
+    fn sql(&self, sql: &str) {
+        self.store.execute(sql);
+    }
+
+    fn sqlite_connection(&self) -> rusqlite::Connection {
         let connection = rusqlite::Connection::open(self.file()).unwrap();
         connection.busy_timeout(PATIENCE).unwrap();
-        connection.execute_batch(sql).unwrap();
         connection
     }
 
-    /// Whether `text` is anywhere in the store's bytes. Closing a file drops this process's POSIX
-    /// locks on it, so another process does the reading.
+    /// Whether `text` is anywhere in SQLite's bytes, or in PostgreSQL's rows.
     fn holds(&self, text: &str) -> bool {
+        if self.store.is_postgres() {
+            return self.store.contents().iter().any(|row| row.contains(text));
+        }
+        // Closing a file drops this process's POSIX locks on it, so another process does the reading.
         let mut grep = std::process::Command::new("grep");
-        grep.args(["-rqaF", text]).arg(self.0.path()).status().unwrap().success()
+        grep.args(["-rqaF", text]).arg(self.folder.path()).status().unwrap().success()
     }
 }
 

@@ -9,7 +9,7 @@ async fn a_run_goes_on_from_its_journal_whatever_became_of_its_file() {
     for edit in [Some("nodes: []"), None] {
         let site = Site::new();
         let shop = Shop::open().await;
-        let file = site.0.path().join("desk.json");
+        let file = site.folder.path().join("desk.json");
         std::fs::write(&file, shop.agent_node(approval(), json!({})).to_string()).unwrap();
         let first = site.runtime();
         let flow = first.loader().file(&file).unwrap();

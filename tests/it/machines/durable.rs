@@ -1,11 +1,11 @@
 //! Machines that wait outside memory, or are cut off and resumed.
 
-use callboard::{Answer, InputKind, RunStatus, Runtime, Store, json};
+use callboard::{Answer, InputKind, RunStatus, Runtime, json};
 
 use super::*;
 
-fn on(store: &Store) -> Runtime {
-    let builder = Runtime::builder().store(store.clone()).resume_unfinished(false);
+fn on(store: &TestStore) -> Runtime {
+    let builder = Runtime::builder().store(store.open()).resume_unfinished(false);
     builder.secret("llm.key", "s3cret-key").start().unwrap()
 }
 
@@ -32,7 +32,7 @@ steps:
   - {states: [ask, end], actions: [{actor: llm, method: prompt, arguments: "${result}"}]}
 "#;
     let file = file.replace("TOOLS", &tools.url).replace("URL", &server.url);
-    let store = Store::memory();
+    let store = TestStore::postgres_or_memory();
     let mut heard = Heard::default();
     let first = on(&store);
     let mut run = first.start(&load(&first, &file), json!({})).await.unwrap();
@@ -59,7 +59,7 @@ async fn a_prompt_that_was_cut_off_is_sent_again_only_if_a_person_says_so() {
         [(Answer::new("retry"), 2, "re: hold"), (Answer::new("done").text("found"), 1, "found")]
     {
         let server = LlmServer::start().await;
-        let store = Store::memory();
+        let store = TestStore::postgres_or_memory();
         let code = json!([{ "action": "setUrl", "args": server.url }, { "action": "prompt", "args": "hold" }]);
         let first = on(&store);
         let flow = workflow(json!({ "states": { "ask": { "code": code } } }));
@@ -81,7 +81,8 @@ async fn a_prompt_that_was_cut_off_is_sent_again_only_if_a_person_says_so() {
 
 #[tokio::test]
 async fn keys_stay_short_in_a_long_loop() {
-    let runtime = on(&Store::memory());
+    let store = TestStore::postgres_or_memory();
+    let runtime = on(&store);
     let file = "steps: [{states: [0, 0], maxTimes: 2000, actions: [{actor: out, method: print}]}, {states: [0, end]}]";
     let (report, heard) = play(&runtime, file, json!({})).await;
     assert_eq!(heard.text, "\n".repeat(2000));
@@ -157,11 +158,11 @@ steps:
     for first_has_it in [true, false] {
         let server = LlmServer::start().await;
         let tools = ToolServer::start().await;
-        let store = Store::memory();
+        let store = TestStore::postgres_or_memory();
         let process = |has_it| match has_it {
             true => on(&store),
             false => {
-                Runtime::builder().store(store.clone()).resume_unfinished(false).start().unwrap()
+                Runtime::builder().store(store.open()).resume_unfinished(false).start().unwrap()
             }
         };
         let first = process(first_has_it);

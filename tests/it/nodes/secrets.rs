@@ -101,8 +101,8 @@ async fn search_everything() {
     let model = indiscreet_model().await;
     let tools = indiscreet_tools().await;
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::sqlite(folder.path().join("state.db")).unwrap();
-    let builder = Runtime::builder().store(store).secret("named", "planted-named");
+    let store = TestStore::postgres_or_sqlite(folder.path().join("state.db"));
+    let builder = Runtime::builder().store(store.open()).secret("named", "planted-named");
     let mut places = vec![format!("{builder:?}")];
     let runtime = builder.start().unwrap();
     for spec in nodes_with_secrets(&model, &tools.url) {
@@ -134,10 +134,7 @@ async fn search_everything() {
         places.push(format!("{report:?} {steps}"));
     }
     in_time(runtime.shutdown()).await;
-    for file in std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()) {
-        places.extend(std::fs::read(file).map(|bytes| String::from_utf8_lossy(&bytes).into()));
-    }
-    assert!(places.iter().any(|place| place.starts_with("SQLite format")));
+    places.extend(store.contents());
     assert_has(LOGGED.lock(), "makes attempt 2");
     let by_a_dependency = |line: &str| line.starts_with("actix") || line.starts_with("awc");
     assert!(LOGGED.lock().lines().any(by_a_dependency));

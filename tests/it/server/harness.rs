@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::stream::Events;
-use crate::support::{MockModel, eventually, in_time};
+use crate::support::{MockModel, TestStore, eventually, in_time};
 
 pub const OPERATOR: &str = "first-operator-key";
 pub const ANN: &str = "key-of-ann";
@@ -30,6 +30,7 @@ pub const KEYS: [&str; 2] = [
 pub struct Project {
     pub folder: TempDir,
     pub model: MockModel,
+    pub store: TestStore,
 }
 
 impl Project {
@@ -56,7 +57,7 @@ impl Project {
         } });
         let folder = TempDir::new().unwrap();
         std::fs::write(folder.path().join("flows.json"), workflows.to_string()).unwrap();
-        Self { folder, model }
+        Self { store: TestStore::of_project(folder.path()), folder, model }
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
@@ -67,7 +68,7 @@ impl Project {
             ("BOBS_KEY", BOB),
         ];
         command.current_dir(&self.folder).env_clear().envs(keys).args(arguments);
-        command.stdin(Stdio::null()).kill_on_drop(true);
+        command.envs(self.store.variable()).stdin(Stdio::null()).kill_on_drop(true);
         command
     }
 

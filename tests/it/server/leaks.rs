@@ -89,11 +89,7 @@ async fn no_key_reaches_a_reply_the_log_the_store_or_a_command() {
         places.push(String::from_utf8([shown.stdout, shown.stderr].concat()).unwrap());
         assert!(places.last().unwrap().contains("[redacted]"));
     }
-    for file in std::fs::read_dir(project.folder.path().join(".callboard")).unwrap() {
-        let bytes = std::fs::read(file.unwrap().path()).unwrap_or_default();
-        places.push(String::from_utf8_lossy(&bytes).into());
-    }
-    assert!(places.iter().any(|place| place.starts_with("SQLite format")));
+    places.extend(project.store.contents());
     for line in places.iter().flat_map(|place| place.lines()) {
         assert!([PLANTED, OPERATOR, ANN, BOB].iter().all(|key| !line.contains(key)), "{line}");
     }

@@ -109,13 +109,10 @@ async fn a_run_that_outlasts_the_drain_time_is_left_to_the_next_start() {
 async fn a_store_that_cannot_be_written_gives_503_until_it_is_back() {
     let project = Project::new().await;
     let server = project.serve(&[]).await;
-    let store = rusqlite::Connection::open(project.folder.path().join(".callboard/callboard.db"));
-    let store = store.unwrap();
-    let refuse = "CREATE TRIGGER full BEFORE INSERT ON runs BEGIN SELECT RAISE(FAIL, 'full'); END";
-    store.execute_batch(refuse).unwrap();
+    project.store.fail("INSERT ON runs", "true");
     let refused = server.post("", &runs_of("chat"), hello()).await;
     assert_eq!((refused.status, project.model.calls()), (503, 0));
     assert_eq!(refused.headers["retry-after"], "1");
-    store.execute_batch("DROP TRIGGER full").unwrap();
+    project.store.mend();
     assert_eq!(server.run("", "chat").await["status"], "SUCCESS");
 }

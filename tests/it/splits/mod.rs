@@ -2,7 +2,7 @@
 
 mod random_graphs;
 
-use callboard::{RunReport, RunStatus, Runtime, Settings, Store, Value, Workflow, json};
+use callboard::{RunReport, RunStatus, Runtime, Settings, Value, Workflow, json};
 
 use crate::support::*;
 
@@ -126,7 +126,8 @@ async fn without_a_split_it_joins_branches_once_and_all_of_them_stay_readable() 
 async fn a_stored_split_keeps_input_order_when_people_answer_out_of_order() {
     let ask = node("ask", "ASK_INPUT", json!({ "prompt": "${payload}", "kind": "APPROVAL" }));
     let flow = chain(json!([split("each", "payload"), ask, gather("all")]));
-    let runtime = Runtime::builder().store(Store::memory()).start().unwrap();
+    let store = TestStore::postgres_or_memory();
+    let runtime = Runtime::builder().store(store.open()).start().unwrap();
     let mut run = runtime.start(&flow, json!(["a", "b", "c"])).await.unwrap();
     for item in ["c", "a", "b"] {
         let waiting = in_time(run.settle()).await;

@@ -39,6 +39,17 @@ impl Database {
         execute(&self.url, &format!("SET search_path = callboard; {sql}")).unwrap()
     }
 
+    /// Every row of every table.
+    pub fn rows(&self) -> Vec<String> {
+        let queries = self.execute(
+            "SELECT format('SELECT t::text FROM %I.%I t', schemaname, tablename)
+            FROM pg_tables WHERE schemaname IN ('callboard', 'pgmq')",
+        );
+        let rows = self.execute(&queries.join(" UNION ALL "));
+        assert!(!rows.is_empty());
+        rows
+    }
+
     pub fn end_leases(&self) {
         // The last statement of a killed process may still be under way, and renew a lease.
         let others = "SELECT pid FROM pg_stat_activity
@@ -60,8 +71,13 @@ impl Drop for Database {
     fn drop(&mut self) {
         // A runtime closes its connections some time after its last handle has gone.
         let sql = format!("DROP DATABASE {} WITH (FORCE)", self.name);
-        if let Err(error) = execute(&self.server, &sql) {
-            eprintln!("the database {} is left behind: {error}", self.name);
+        let began = Instant::now();
+        // Only a superuser may end an autovacuum worker, so one that is there has to finish.
+        while let Err(error) = execute(&self.server, &sql) {
+            if began.elapsed() > PATIENCE {
+                return eprintln!("the database {} is left behind: {error}", self.name);
+            }
+            std::thread::sleep(Duration::from_millis(50));
         }
     }
 }
