@@ -51,7 +51,7 @@ impl Effects {
         let note = format!("{step}.gated");
         let approval = match &call.approval {
             Some(approval) => approval,
-            None if self.recorded::<bool>(StepKind::Custom, &note).is_some() => {
+            None if self.take_recorded::<bool>(StepKind::Custom, &note).is_some() => {
                 &Approval::default()
             }
             None => return Ok(()),

@@ -60,6 +60,10 @@ impl Effects {
                 _ => {}
             }
             precondition?;
+            if kind == StepKind::ToolList {
+                // A listing has no effect, so it needs no intent.
+                return perform(&self.thread.connections).await;
+            }
             let (reserved, usage) = if is_a_call {
                 let budget = self.run.spending.default_budget();
                 (step.reserve(budget, WorstCase::FREE).await?, Usage::ONE_CALL)
@@ -68,7 +72,7 @@ impl Effects {
             };
             let mut in_flight = reserved.record_intent(usage).await?;
             in_flight.set_spent(usage);
-            in_flight.watch(repeatable, perform(in_flight.connections())).await
+            in_flight.send(repeatable, perform(in_flight.connections())).await
         };
         self.step(kind, name, request, take).await
     }

@@ -2,7 +2,9 @@
 //!
 //! A model call, a tool call, a question and a custom step are each one function of [`Effects`].
 //! That function puts the checks, the budget, the journal and the sending in their order, so a node
-//! only describes what it wants done.
+//! only describes what it wants done. Listing tools and using a conversation are steps too.
+//!
+//! The names of steps are keys in stored journals, so they must not change.
 
 mod approval;
 mod clock;

@@ -26,8 +26,9 @@ pub(crate) struct Question {
     pub audience: Vec<String>,
     pub route: Option<String>,
     pub ttl: Duration,
-    /// A tool call stays open until the answer comes, so the run has to stay in memory.
-    pub holds_a_call: bool,
+    /// True for a server's form: its tool call stays open until the answer comes, so the run has to
+    /// stay in memory.
+    pub keeps_call_open: bool,
     /// Its text comes from templates, which may read differently in another process.
     pub is_templated: bool,
 }
@@ -43,7 +44,7 @@ impl Question {
             audience: Vec::new(),
             route: None,
             ttl,
-            holds_a_call: false,
+            keeps_call_open: false,
             is_templated: false,
         }
     }
@@ -58,15 +59,15 @@ pub(crate) trait AnswerSource {
 struct WithdrawOnDrop<'a> {
     effects: &'a Effects,
     id: &'a str,
-    is_open: bool,
-    holds_a_call: bool,
+    should_withdraw: bool,
+    keeps_call_open: bool,
 }
 
 impl Drop for WithdrawOnDrop<'_> {
     fn drop(&mut self) {
         let questions = &self.effects.services().questions;
         questions.unwatch(self.id);
-        if self.is_open && (self.holds_a_call || !self.effects.is_suspended()) {
+        if self.should_withdraw && (self.keeps_call_open || !self.effects.is_suspended()) {
             questions.withdraw(self.id);
         }
     }
@@ -92,7 +93,7 @@ impl Effects {
             if let Some(substitute) = &self.run.substitutes.answers {
                 return substitute.answer(request).map(Some);
             }
-            let waiting = self.wait_for_answer(request, question.holds_a_call);
+            let waiting = self.wait_for_answer(request, question.keeps_call_open);
             match self.release_permit_during(waiting).await? {
                 InputState::Answered(answered) => Ok(Some(answered)),
                 _ => Ok(None),
@@ -150,22 +151,23 @@ impl Effects {
     async fn wait_for_answer(
         &self,
         request: InputRequest,
-        holds_a_call: bool,
+        keeps_call_open: bool,
     ) -> Result<InputState, Failure> {
         let id = request.id.clone();
         // Watching starts before the question is stored, so that no answer can be missed.
         let closed = self.services().questions.watch(&id);
-        let mut guard = WithdrawOnDrop { effects: self, id: &id, is_open: true, holds_a_call };
-        let state = self.store_and_wait(request, holds_a_call, closed).await;
+        let mut guard =
+            WithdrawOnDrop { effects: self, id: &id, should_withdraw: true, keeps_call_open };
+        let state = self.store_and_wait(request, keeps_call_open, closed).await;
         // If the store failed, a stored run is resumed later and still needs its question.
-        guard.is_open = state.is_err() && self.run.journal.is_none();
+        guard.should_withdraw = state.is_err() && self.run.journal.is_none();
         state
     }
 
     async fn store_and_wait(
         &self,
         request: InputRequest,
-        holds_a_call: bool,
+        keeps_call_open: bool,
         closed: oneshot::Receiver<InputState>,
     ) -> Result<InputState, Failure> {
         let services = self.services();
@@ -178,7 +180,7 @@ impl Effects {
                 self.emit(|source| Event::Input { source, input: Box::new(request.clone()) });
                 services.questions.announce(request.clone());
             }
-            let waiting = self.run.activity.wait(&request.id, holds_a_call);
+            let waiting = self.run.activity.wait(&request.id, keeps_call_open);
             let closed = tokio::time::timeout(time_left, closed).await;
             waiting.end().await;
             if let Ok(closed) = closed {

@@ -2,7 +2,7 @@
 //!
 //! A step that sends something goes through three types, each made only from the one before:
 //! [`OpenStep`], then [`Reserved`] once the budget has room, then [`InFlight`] once the journal has
-//! the intent. Only the last gives access to the connections.
+//! the intent. A call gets its connections from the last.
 
 use std::cell::{Cell, RefCell};
 use std::fmt::{self, Write};
@@ -74,7 +74,7 @@ impl Effects {
             if let Some(outcome) = outcome_of(&step) {
                 return outcome;
             }
-            journal.end_replay()?;
+            journal.begin_new_step()?;
             let step = RefCell::new(step);
             let intent_is_void = Cell::new(false);
             entry = Some(Box::new(JournalEntry { journal, secrets, step, intent_is_void }));
@@ -111,8 +111,12 @@ impl Effects {
         self.step(kind, name, || request, async |_| Ok(value)).await
     }
 
-    /// The value that [`Effects::record`] journaled before the run was resumed, if it did.
-    pub(crate) fn recorded<T: DeserializeOwned>(&self, kind: StepKind, name: &str) -> Option<T> {
+    /// Hands out, once, the value that [`Effects::record`] journaled before the run was resumed.
+    pub(crate) fn take_recorded<T: DeserializeOwned>(
+        &self,
+        kind: StepKind,
+        name: &str,
+    ) -> Option<T> {
         let journal = self.run.journal.as_ref().filter(|journal| journal.was_resumed())?;
         outcome_of(&journal.take(&self.step_key(kind, name))?)?.ok()
     }
@@ -216,8 +220,8 @@ impl<'a> OpenStep<'a> {
 
     async fn wait_for_ledger<T>(&self, mut verdict: impl Future<Output = T> + Unpin) -> T {
         let effects = self.effects;
-        // The supervisor answers in order. If it has answered this later message and not the
-        // reservation, the call is queued behind others, and should not hold its permit meanwhile.
+        // `usage` is only a round trip to the supervisor, which answers in order. If the reservation
+        // has no answer after it, the call is queued, and should not hold its permit meanwhile.
         effects.run.spending.account.usage().await;
         match (&mut verdict).now_or_never() {
             Some(verdict) => verdict,
@@ -263,7 +267,7 @@ impl<'a> InFlight<'a> {
     }
 
     /// Runs `send`. Unless it is `repeatable`, a timeout meanwhile means that its outcome is unknown.
-    pub(super) async fn watch<T>(&self, repeatable: bool, send: impl Future<Output = T>) -> T {
+    pub(super) async fn send<T>(&self, repeatable: bool, send: impl Future<Output = T>) -> T {
         let in_flight = &self.0.step.effects.unrepeatable_calls;
         in_flight.update(|calls| calls + u32::from(!repeatable));
         let outcome = send.await;

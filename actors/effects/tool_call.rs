@@ -200,7 +200,7 @@ impl Effects {
             permit,
             connections: in_flight.connections(),
         };
-        let result = in_flight.watch(call.idempotent, source.call(request)).await;
+        let result = in_flight.send(call.idempotent, source.call(request)).await;
         if matches!(result, Err(ToolError::NeverRan(_))) {
             in_flight.never_ran();
         }

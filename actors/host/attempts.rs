@@ -67,7 +67,7 @@ async fn attempt(
     cx: &Context,
     host: &Host,
 ) -> Result<Result<Vec<Output>, FailedAttempt>, Failure> {
-    if let Some(failed) = cx.effects.recorded(StepKind::Failure, FAILED_STEP) {
+    if let Some(failed) = cx.effects.take_recorded(StepKind::Failure, FAILED_STEP) {
         return Ok(Err(failed));
     }
     let policy = &host.blueprint.policy;

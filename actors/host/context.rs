@@ -248,7 +248,7 @@ impl Context {
         self.effects.tool_source(source).has_exact_list()
     }
 
-    /// Whether the model may be told that it has called a tool that it does not have, and go on.
+    /// Called when a reply names a tool that was not offered. That fails the run if a script made it.
     pub(crate) fn check_unknown_tool(&self, tool: &str) -> Result<(), Failure> {
         self.substitutes().model().map_or(Ok(()), |model| model.check_unknown_tool(tool))
     }

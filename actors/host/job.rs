@@ -46,6 +46,13 @@ pub(crate) struct Handled {
     pub failure: Option<Failure>,
 }
 
+impl Handled {
+    /// What went wrong with a job, whether or not the node's policy dealt with it.
+    pub(crate) fn failure_in(reply: &Result<Self, Failure>) -> Option<&Failure> {
+        reply.as_ref().map_or_else(Some, |handled| handled.failure.as_ref())
+    }
+}
+
 /// The reply to a job. Dropping it cancels the job.
 pub(crate) struct PendingReply(pub(super) oneshot::Receiver<Result<Handled, Failure>>);
 
@@ -72,7 +79,7 @@ impl AssignedJob {
             handled = attempts::handle(&*self.node, &mut cx, &host) => Some(handled),
         };
         if let Some(handled) = &handled {
-            let failure = handled.as_ref().map_or_else(Some, |handled| handled.failure.as_ref());
+            let failure = Handled::failure_in(handled);
             cx.emit(|source| Event::NodeEnd {
                 source,
                 error: failure.map(Failure::to_string),

@@ -75,7 +75,8 @@ pub trait Node: Send + Sync + 'static {
 /// Whether handling the same message twice does harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SideEffects {
-    /// The host has nothing to journal: after a resume, the node handles the message again.
+    /// The host journals nothing, and after a resume the node handles the message again. The built-in
+    /// nodes say this too, since they journal each of their calls themselves.
     None,
     /// The output is journaled, and an attempt that was cut off is simply made again.
     Idempotent,

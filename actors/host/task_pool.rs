@@ -33,7 +33,7 @@ impl TaskPool {
     }
 
     /// `None` if enough tasks are idle already.
-    fn park_idle(&self) -> Option<oneshot::Receiver<NextJob>> {
+    fn register_idle(&self) -> Option<oneshot::Receiver<NextJob>> {
         let mut idle = self.idle.borrow_mut();
         let (task, next) = oneshot::channel();
         (idle.len() < MOST_IDLE).then(|| idle.push(task)).map(|()| next)
@@ -43,7 +43,7 @@ impl TaskPool {
 async fn run_jobs(mut job: AssignedJob, mut pool: Rc<TaskPool>) -> Option<()> {
     loop {
         job.run(&pool.thread).await;
-        let next = pool.park_idle()?;
+        let next = pool.register_idle()?;
         drop(pool);
         (job, pool) = next.await.ok()?;
     }

@@ -139,14 +139,20 @@ impl LlmConnection {
         Ok(Some((tool, encoded)))
     }
 
-    /// The server's address, if the egress rules allow it.
-    pub(super) fn allowed_target(
+    /// The server's address with `token` set, if the egress rules allow it.
+    pub(super) fn authorized_target(
         &self,
+        token: Option<Secret>,
         config: &Config,
         names: &WorkflowNames,
     ) -> Result<Target, Failure> {
-        let target = self.target()?;
+        let mut target = self.target()?;
         config.allowed_hosts.check_mcp(target.url(), self.host_from_data, names)?;
+        if let Some(token) = token {
+            let bearer = format!("Bearer {}", token.expose());
+            target.header("authorization", &bearer).map_err(Failure::invalid)?;
+            target.conceal(token);
+        }
         Ok(target)
     }
 
@@ -159,12 +165,7 @@ impl LlmConnection {
         let config = &connections.config;
         let token = self.token(&config.secrets)?;
         let call = self.guarded_call(query, &config.settings)?;
-        let mut target = self.allowed_target(config, names)?;
-        if let Some(token) = token {
-            let bearer = format!("Bearer {}", token.expose());
-            target.header("authorization", &bearer).map_err(Failure::invalid)?;
-            target.conceal(token);
-        }
+        let target = self.authorized_target(token, config, names)?;
         let server = Server::Http(target);
         let connection = Connection { server, version: VERSION, elicitation: false };
         let client = connections.mcp.leased(&self.session, connection, CLIENT_VERSION);

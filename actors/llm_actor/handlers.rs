@@ -97,10 +97,12 @@ impl<M: Message<Result: ActionReply>> MessageResponse<LlmActor, M> for Response 
 impl LlmActor {
     /// Carries out an action, whoever sent it.
     fn perform(&mut self, sent: MachineAction) -> Response {
-        let MachineAction { action, url_origin, listener } = sent;
+        let MachineAction { action, url_provenance, listener } = sent;
         let connection = &mut self.setup.connection;
         Response(Answer::Ready(match action.name.as_str() {
-            "setUrl" => connection.set_url(UrlText { text: action.text().into(), ..url_origin }),
+            "setUrl" => {
+                connection.set_url(UrlText { text: action.text().into(), ..url_provenance })
+            }
             "setToken" => SecretRef::parse(&action.text())
                 .map(|token| connection.set_token(token))
                 .map_err(Failure::invalid),
@@ -165,13 +167,15 @@ impl Handler<Inspect> for LlmActor {
             let Home { thread, names, .. } = self.home()?;
             let config = &thread.connections.config;
             let connection = &self.setup.connection;
+            let token = connection.token(&config.secrets);
+            let usable_token = token.as_ref().ok().cloned().flatten();
             Ok(Inspection {
                 call: connection
                     .tool_call(&query)
                     .map(|(tool, arguments)| (tool.into(), arguments)),
-                token: connection.token(&config.secrets).map(drop),
+                token: token.map(drop),
                 guards: connection.guarded_call(&query, &config.settings).map(drop),
-                egress: connection.allowed_target(config, &names).map(drop),
+                target: connection.authorized_target(usable_token, config, &names).map(drop),
                 query,
             })
         }))

@@ -163,14 +163,14 @@ pub struct ListTools;
 pub(crate) struct MachineAction {
     pub action: Action,
     /// For `setUrl`: whether data chose the host, and which secrets the URL holds. Its text is unused.
-    pub url_origin: UrlText,
+    pub url_provenance: UrlText,
     /// For `prompt`: who gets the reply as it comes, in place of the actor's own listener.
     pub listener: Option<OutputListener>,
 }
 
 impl From<Action> for MachineAction {
     fn from(action: Action) -> Self {
-        Self { action, url_origin: UrlText::default(), listener: None }
+        Self { action, url_provenance: UrlText::default(), listener: None }
     }
 }
 
@@ -184,7 +184,7 @@ pub(crate) struct Inspection {
     pub call: Option<(String, Value)>,
     pub token: Result<(), ExprError>,
     pub guards: Result<(), Failure>,
-    pub egress: Result<(), Failure>,
+    pub target: Result<(), Failure>,
 }
 
 messages! {

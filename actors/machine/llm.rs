@@ -66,7 +66,7 @@ impl Node for LlmNode {
 impl LlmAction {
     async fn take_step(&self, cx: &Context) -> Result<String, Failure> {
         let inspected = self.actor.send(Inspect(self.action.clone())).await;
-        let Inspection { query, call, token, guards, egress } =
+        let Inspection { query, call, token, guards, target } =
             inspected.map_err(|_| Failure::shut_down())??;
         let substitutes = cx.substitutes();
         let recipient = match &query {
@@ -97,7 +97,7 @@ impl LlmAction {
                 _ => IfUnknown::Repeat,
             },
             precondition: match recipient {
-                Recipient::Actor => token.map_err(|e| cx.unresolved(e)).and(guards).and(egress),
+                Recipient::Actor => token.map_err(|e| cx.unresolved(e)).and(guards).and(target),
                 _ => guards,
             },
             is_a_call: call.is_some(),

@@ -32,7 +32,7 @@ use crate::workflow::machine::{Machine, Step};
 /// One run's way through a machine.
 struct Walk<'a> {
     machine: &'a Machine,
-    run: &'a Sequence<'a>,
+    sequence: &'a Sequence<'a>,
     variables: Variables<'a>,
     /// The run's own `LlmActor` for each such actor of the machine, once it has been used.
     llm_actors: HashMap<usize, Addr<LlmActor>>,
@@ -52,11 +52,11 @@ pub(super) async fn walk(
     machine: &Machine,
     execution: &Execution<'_>,
 ) -> Result<RunResult, Stopped> {
-    let run = Sequence::new(execution);
+    let sequence = Sequence::new(execution);
     let mut walk = Walk {
         machine,
-        run: &run,
-        variables: Variables::new(machine, &run, run.input()),
+        sequence: &sequence,
+        variables: Variables::new(machine, &sequence, sequence.input()),
         llm_actors: HashMap::new(),
         times: vec![0; machine.steps.len()],
         messages: 0,
@@ -64,7 +64,7 @@ pub(super) async fn walk(
     let ended = walk.reach_the_end().await;
     let was_stopped = ended.as_ref().is_err_and(|it| it.node.is_some() && it.failure.ends_run());
     // A resumed run that ends before its journal does has gone another way than the first time.
-    if run.has_steps_left() && !was_stopped {
+    if sequence.has_steps_left() && !was_stopped {
         return Err(Stopped::outside_nodes(Failure::replay_diverged()));
     }
     ended?;
@@ -109,7 +109,7 @@ impl<'a> Walk<'a> {
                 Err(FailedAction { actor, failure })
                     if failure.ends_run() || self.machine.is_sequence =>
                 {
-                    let node = Some(self.run.node(actor).id.clone());
+                    let node = Some(self.sequence.node(actor).id.clone());
                     return Err(Stopped { node, failure });
                 }
                 Err(FailedAction { failure, .. }) => {
@@ -145,13 +145,13 @@ impl<'a> Walk<'a> {
 
     /// Tells the listeners of a failure that came before any message was sent.
     fn announce(&self, actor: usize, failure: Failure) -> FailedAction {
-        self.run.announce_failure(actor, &failure);
+        self.sequence.announce_failure(actor, &failure);
         FailedAction { actor, failure }
     }
 
     fn output(self) -> Result<Payload, Failure> {
         let Some(output) = &self.machine.output else { return Ok(self.variables.result.into()) };
         let output: Value = output.render(&self.variables, Missing::Fail)?.into_owned();
-        self.run.check_size(&output).map(|()| output.into())
+        self.sequence.check_size(&output).map(|()| output.into())
     }
 }

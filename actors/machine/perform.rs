@@ -25,9 +25,9 @@ enum Next {
     /// Changes the settings of an `LlmActor`. That is not journaled, and a resumed run does it again.
     Configure(MachineAction),
     /// To a built-in actor, an `LlmActor` or an application's actor.
-    Send(Payload),
+    ToActor(Payload),
     /// To one of the file's nodes.
-    Call(Payload),
+    ToNode(Payload),
 }
 
 impl Walk<'_> {
@@ -42,11 +42,11 @@ impl Walk<'_> {
                 let done = done.unwrap_or_else(|_| Err(Failure::shut_down()));
                 (done.map_err(|failure| self.announce(act.actor, failure))?.into(), None)
             }
-            Next::Send(payload) => {
+            Next::ToActor(payload) => {
                 let sent = self.send(act.actor, Message::new(payload), MessagePath::default());
                 (sent.await?.payload.json().clone(), None)
             }
-            Next::Call(payload) => {
+            Next::ToNode(payload) => {
                 let reply = self.call(act.actor, payload).await?;
                 (text_of(&reply), Some(reply))
             }
@@ -77,7 +77,7 @@ impl Walk<'_> {
         Ok(match &act.op {
             Op::Nothing => done(String::new()),
             Op::Say(channel, text) => {
-                Next::Send(Payload::from_body(BuiltInAction::Print(*channel, self.text(text)?)))
+                Next::ToActor(Payload::from_body(BuiltInAction::Print(*channel, self.text(text)?)))
             }
             Op::Sleep(millis) => {
                 let invalid = |_| Failure::invalid("sleep takes a number of milliseconds");
@@ -95,9 +95,9 @@ impl Walk<'_> {
                 done(String::new())
             }
             Op::SetUrl(url) => {
-                let url_origin = self.url(url)?;
-                let action = action(&[&url_origin.text]);
-                Next::Configure(MachineAction { url_origin, ..action.into() })
+                let url_provenance = self.url(url)?;
+                let action = action(&[&url_provenance.text]);
+                Next::Configure(MachineAction { url_provenance, ..action.into() })
             }
             Op::SetToken(reference) => Next::Configure(action(&[reference]).into()),
             Op::SetTool(names) => {
@@ -105,7 +105,7 @@ impl Walk<'_> {
                 let names = names.collect::<Result<Vec<_>, _>>()?;
                 Next::Configure(action(&Vec::from_iter(names.iter().map(|name| &**name))).into())
             }
-            Op::Prompt(_) if self.run.follows_a_reject(&self.variables.metadata) => {
+            Op::Prompt(_) if self.sequence.follows_a_reject(&self.variables.metadata) => {
                 return Err(Failure::refused("a prompt is not sent after a reject"));
             }
             Op::Prompt(text) => {
@@ -114,28 +114,29 @@ impl Walk<'_> {
                 self.query_llm(act, action(&[&text]))
             }
             Op::Status | Op::ListTools => self.query_llm(act, action(&[])),
-            Op::Call(None) => Next::Call(self.run.input().clone()),
-            Op::Call(Some(arguments)) => Next::Call(self.value(arguments)?.into()),
+            Op::Call(None) => Next::ToNode(self.sequence.input().clone()),
+            Op::Call(Some(arguments)) => Next::ToNode(self.value(arguments)?.into()),
             Op::Send(arguments) => {
                 let arguments = self.value(arguments)?;
-                Next::Send(json!({ "action": act.method, "arguments": arguments }).into())
+                Next::ToActor(json!({ "action": act.method, "arguments": arguments }).into())
             }
         })
     }
 
     fn query_llm(&mut self, act: &Act, action: Action) -> Next {
-        Next::Send(Payload::from_body(LlmAction { actor: self.llm_actor(act).clone(), action }))
+        Next::ToActor(Payload::from_body(LlmAction { actor: self.llm_actor(act).clone(), action }))
     }
 
     fn llm_actor(&mut self, act: &Act) -> &Addr<LlmActor> {
-        let run = self.run;
-        let start = || run.start_actor(LlmActor::new().for_thread(run.names().clone(), None));
+        let sequence = self.sequence;
+        let start =
+            || sequence.start_actor(LlmActor::new().for_thread(sequence.names().clone(), None));
         self.llm_actors.entry(act.actor).or_insert_with(start)
     }
 
     fn value(&self, template: &JsonTemplate) -> Result<Value, Failure> {
         let value = template.render(&self.variables, Missing::Fail)?;
-        self.run.check_size(&value).map(|()| value.into_owned())
+        self.sequence.check_size(&value).map(|()| value.into_owned())
     }
 
     fn text(&self, template: &JsonTemplate) -> Result<String, Failure> {
@@ -150,14 +151,14 @@ impl Walk<'_> {
     /// and a parameter's default do.
     fn url(&self, template: &Template) -> Result<UrlText, Failure> {
         let no_input = Payload::default();
-        let file_alone = Variables::new(self.machine, self.run, &no_input);
-        Ok(UrlText::render(template, &self.variables, self.run.secrets(), |lookup, text| {
+        let file_alone = Variables::new(self.machine, self.sequence, &no_input);
+        Ok(UrlText::render(template, &self.variables, self.sequence.secrets(), |lookup, text| {
             lookup.text(&file_alone).is_ok_and(|own| own == text)
         })?)
     }
 
     async fn call(&mut self, node: usize, payload: Payload) -> Result<Payload, FailedAction> {
-        let blueprint = self.run.node(node);
+        let blueprint = self.sequence.node(node);
         let reads_nodes = !blueprint.facts.reads_nodes.is_empty();
         let earlier = if reads_nodes { self.variables.outputs() } else { MessagePath::default() };
         let message = Message { payload, metadata: self.variables.metadata.clone() };
@@ -175,13 +176,13 @@ impl Walk<'_> {
     ) -> Result<Message, FailedAction> {
         self.messages += 1;
         let hop = Hop {
-            node: self.run.node(self.machine.this).id.clone(),
+            node: self.sequence.node(self.machine.this).id.clone(),
             place: self.machine.this,
             port: self.machine.states[self.variables.state].name().to_owned().into(),
             index: self.messages,
             payload: message.payload.clone(),
         };
-        let handled = self.run.send(actor, message, earlier, hop).await;
+        let handled = self.sequence.send(actor, message, earlier, hop).await;
         handled.and_then(reply_of).map_err(|failure| FailedAction { actor, failure })
     }
 }

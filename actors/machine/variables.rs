@@ -13,7 +13,7 @@ use crate::workflow::machine::Machine;
 
 pub(super) struct Variables<'a> {
     machine: &'a Machine,
-    run: &'a Sequence<'a>,
+    sequence: &'a Sequence<'a>,
     input: &'a Payload,
     pub state: usize,
     /// The text of the latest action, failed or not.
@@ -27,10 +27,14 @@ pub(super) struct Variables<'a> {
 }
 
 impl<'a> Variables<'a> {
-    pub(super) fn new(machine: &'a Machine, run: &'a Sequence<'a>, input: &'a Payload) -> Self {
+    pub(super) fn new(
+        machine: &'a Machine,
+        sequence: &'a Sequence<'a>,
+        input: &'a Payload,
+    ) -> Self {
         Self {
             machine,
-            run,
+            sequence,
             input,
             state: 0,
             result: "".into(),
@@ -78,7 +82,7 @@ impl Scope for Variables<'_> {
     }
 
     fn missing(&self) -> &[EnvRef] {
-        self.run.missing()
+        self.sequence.missing()
     }
 
     fn start(&self) -> &Payload {
@@ -86,7 +90,7 @@ impl Scope for Variables<'_> {
     }
 
     fn context(&self) -> &Value {
-        self.context.get_or_init(|| self.run.context())
+        self.context.get_or_init(|| self.sequence.context())
     }
 
     fn node(&self, id: &str) -> Option<&Payload> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::future::OptionFuture;
 
 use super::registry::RunLink;
-use super::relay::DriveGuard;
+use super::relay::PublishGuard;
 use super::{Engine, Execution, Launch, Results, Stopped};
 use crate::actors::effects::{Journal, RunScope};
 use crate::failure::{Failure, FailureKind};
@@ -46,7 +46,7 @@ pub(super) async fn drive(
     link: &RunLink,
     launch: Launch,
     is_stored: bool,
-    guard: Option<&DriveGuard>,
+    guard: Option<&PublishGuard>,
 ) -> (Stop, RunReport) {
     let program = launch.program.clone();
     let hosts = launch.hosts.clone();
@@ -71,7 +71,7 @@ pub(super) async fn drive(
             () = engine.services.shutdown.requested.cancelled() => {
                 stopped_by(Stopped::outside_nodes(Failure::shut_down()))
             }
-            Some(()) = OptionFuture::from(guard.map(DriveGuard::ownership_lost)) => {
+            Some(()) = OptionFuture::from(guard.map(PublishGuard::ownership_lost)) => {
                 stopped_by(Stopped::outside_nodes(StoreError::NotOwner.into()))
             }
             ended = &mut executing => ended.map_or_else(stopped_by, |()| Stop::Ended(Ending::Success)),
@@ -140,7 +140,7 @@ pub(super) async fn live_report(engine: &Engine, run: &RunScope) -> Result<RunRe
     let open: HashSet<_> = report.inputs.iter().map(|input| &input.id).collect();
     let is_unanswered = stall.inputs.iter().all(|id| open.contains(id));
     // A run that is about to be parked is `WAITING` only once the store says so.
-    let stays_in_memory = run.journal.is_none() || stall.holds_a_call;
+    let stays_in_memory = run.journal.is_none() || stall.keeps_call_open;
     if is_unanswered && stays_in_memory {
         report.status = RunStatus::Waiting;
     }

@@ -56,7 +56,7 @@ pub(super) enum Idle {
     /// Another process drives it, or the run ahead of it in its queue. It is checked on often.
     BusyElsewhere,
     /// It waits for a person, for its queue or for the store. It is checked on seldom.
-    Parked,
+    Waiting,
 }
 
 /// How the work of a [`State`] went.
@@ -80,7 +80,9 @@ pub(super) enum Event {
     Interrupted,
     /// The run has succeeded, failed or been cancelled.
     RunEnded,
-    /// The store has no such run. For a new run: it had an earlier one with its idempotency key.
+    /// The new run was not added, since an earlier one has its idempotency key.
+    Duplicate,
+    /// The store has no such run.
     NotFound,
     StoreFailed,
     ShuttingDown,
@@ -106,7 +108,7 @@ impl State {
             (Creating, Event::Owned) => Driving,
             (Creating, Event::Overloaded) => Releasing(Release::ToIdlerProcess),
             (Creating, Event::Queued) => now.claim(),
-            (Creating, Event::NotFound | Event::StoreFailed) => Closed,
+            (Creating, Event::Duplicate | Event::StoreFailed) => Closed,
 
             (Idle(_), Event::Woken) => now.claim(),
 
@@ -116,13 +118,13 @@ impl State {
             (Claiming, Event::NotRunnable) => now.report_to_listeners(),
 
             (Reporting, Event::RunEnded | Event::ShuttingDown) => Closed,
-            (Reporting, Event::NotRunnable) => now.idle(self::Idle::Parked),
+            (Reporting, Event::NotRunnable) => now.idle(self::Idle::Waiting),
 
             (Claiming | Reporting, Event::BusyElsewhere) => now.idle(self::Idle::BusyElsewhere),
             (Claiming | Reporting, Event::StoreFailed)
                 if now.waits_for_store && !now.is_shutting_down =>
             {
-                Idle(self::Idle::Parked)
+                Idle(self::Idle::Waiting)
             }
             (Claiming | Reporting, Event::StoreFailed | Event::NotFound) => {
                 BackingOff(AfterBackoff::Close)
@@ -145,15 +147,15 @@ impl State {
             (Releasing(Release::Interrupted), Event::Done) => now.after_interruption(),
             (Releasing(Release::NotResumable), Event::Done) => BackingOff(AfterBackoff::Close),
 
-            (BackingOff(AfterBackoff::KeepListeners), Event::Done) => now.idle(self::Idle::Parked),
+            (BackingOff(AfterBackoff::KeepListeners), Event::Done) => now.idle(self::Idle::Waiting),
             (BackingOff(AfterBackoff::Close), Event::Done) => Closed,
 
             _ => return None,
         })
     }
 
-    /// Whether the store has this process as the run's owner.
-    pub(super) fn owns_the_run(self) -> bool {
+    /// Whether this process is driving the run, or has yet to tell the store why it stopped.
+    pub(super) fn is_driven_here(self) -> bool {
         matches!(self, Self::Driving | Self::Parking | Self::Finishing | Self::Releasing(_))
     }
 }
@@ -165,10 +167,10 @@ impl Conditions {
     }
 
     fn report_to_listeners(self) -> State {
-        if self.has_listeners { State::Reporting } else { State::Idle(Idle::Parked) }
+        if self.has_listeners { State::Reporting } else { State::Idle(Idle::Waiting) }
     }
 
-    /// A shutdown wakes each idle run only once, so a run must not go idle on its listeners after that.
+    /// A shutdown wakes idle runs only once, so a run that has listeners has to report to them now.
     fn idle(self, why: Idle) -> State {
         if self.is_shutting_down && self.has_listeners {
             State::Reporting

@@ -31,7 +31,7 @@ impl Engine {
         }
         // This tells the listeners of idle runs that nothing more will come.
         self.registry.idle_runs(true).into_iter().for_each(|run| self.wake(run));
-        shutdown.work.wait().await;
+        shutdown.idle().await;
     }
 
     async fn poll_store(self: &Arc<Self>) {

@@ -178,10 +178,10 @@ impl Registry {
         }
     }
 
-    /// The runs that have listeners and no task.
-    pub(super) fn idle_runs(&self, include_parked: bool) -> Vec<Arc<str>> {
+    /// The runs that have no task. They have listeners, or they would have been removed.
+    pub(super) fn idle_runs(&self, include_waiting: bool) -> Vec<Arc<str>> {
         let is_due = |entry: &RunEntry| match entry.task {
-            TaskStatus::None(why) => include_parked || why != Idle::Parked,
+            TaskStatus::None(why) => include_waiting || why != Idle::Waiting,
             _ => false,
         };
         let runs = self.0.lock();

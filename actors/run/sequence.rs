@@ -61,7 +61,7 @@ impl<'a> Sequence<'a> {
             journal.forbid_new_steps(false);
         }
 
-        let failure = handled.as_ref().map_or_else(Some, |handled| handled.failure.as_ref());
+        let failure = Handled::failure_in(&handled);
         if failure.is_some_and(|failure| failure.kind() == FailureKind::OutcomeUnknown) {
             run.unknown_outcomes.add(&host.blueprint.id);
         }
@@ -85,6 +85,7 @@ impl<'a> Sequence<'a> {
         let run = self.execution.run;
         let jobs = run.jobs.clone();
         self.execution.workers.start_actor(Some(&run.id), |mut thread| {
+            // Its calls count as this run's jobs, and not as work of their own.
             thread.shutdown.work = jobs;
             make(thread)
         })

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::driver::{Ending, Stop, drive};
 use super::lifecycle::{AfterBackoff, Conditions, Event, Idle, State};
 use super::registry::{RunLink, report_of_error};
-use super::relay::{self, DriveGuard};
+use super::relay::{self, PublishGuard};
 use super::{Engine, Launch};
 use crate::actors::error::Error;
 use crate::report::{RunReport, RunStatus, Step};
@@ -35,14 +35,14 @@ pub(super) struct RunTask {
     /// The best report that this process has. The listeners get it if the task ends now.
     report: RunReport,
     /// Lets other processes follow the run while this one owns it.
-    drive_guard: Option<DriveGuard>,
+    publish_guard: Option<PublishGuard>,
 }
 
 impl Engine {
     /// Has a stored run claimed and driven if it can go on, and its listeners told otherwise.
     pub(crate) fn wake(self: &Arc<Self>, id: Arc<str>) {
         if let Some(link) = self.registry.begin_task(&id) {
-            RunTask::new(self, link).spawn(State::Idle(Idle::Parked), Some(Event::Woken));
+            RunTask::new(self, link).spawn(State::Idle(Idle::Waiting), Some(Event::Woken));
         }
     }
 }
@@ -57,7 +57,7 @@ impl RunTask {
             creation: None,
             launch: None,
             awaited: Vec::new(),
-            drive_guard: None,
+            publish_guard: None,
         }
     }
 
@@ -76,11 +76,11 @@ impl RunTask {
     fn spawn(self, state: State, event: Option<Event>) {
         let engine = self.engine.clone();
         let counted = engine.services.shutdown.work.token();
-        let state = event.map_or(state, |event| self.next(state, event));
-        engine.arbiter.spawn(self.run(state).map(|()| drop(counted)));
+        engine.arbiter.spawn(self.run(state, event).map(|()| drop(counted)));
     }
 
-    async fn run(mut self, mut state: State) {
+    async fn run(mut self, start: State, event: Option<Event>) {
+        let mut state = event.map_or(start, |event| self.next(start, event));
         loop {
             // The states of stored runs are boxed, to keep the task of any other run small.
             let event = match state {
@@ -102,8 +102,8 @@ impl RunTask {
                 State::Closed => return self.engine.registry.close(self.report),
             };
             state = self.next(state, event);
-            if !state.owns_the_run() {
-                self.drive_guard = None;
+            if !state.is_driven_here() {
+                self.publish_guard = None;
             }
         }
     }
@@ -133,7 +133,7 @@ impl RunTask {
             }
             Ok(Created::Owned) => Event::Owned,
             Ok(Created::Queued) => Event::Queued,
-            Ok(Created::Existing(_)) => self.not_found(),
+            Ok(Created::Existing(_)) => Event::Duplicate,
             Err(error) => self.store_failed(error),
         };
         if matches!(event, Event::Overloaded | Event::Queued) {
@@ -157,7 +157,7 @@ impl RunTask {
                 }
                 Event::BusyElsewhere
             }
-            Ok(Some(Claim::Resting)) => Event::NotRunnable,
+            Ok(Some(Claim::NotRunnable)) => Event::NotRunnable,
             Ok(None) => self.not_found(),
             Err(error) => self.store_failed(&error),
         }
@@ -167,7 +167,7 @@ impl RunTask {
         self.report = RunReport::new(&run.id, &run.workflow_id, RunStatus::Running);
         self.report.usage = steps.iter().map(|step| step.usage).sum();
         if cancel_requested {
-            self.drive_guard = DriveGuard::begin(&self.engine, &self.link.id);
+            self.publish_guard = PublishGuard::begin(&self.engine, &self.link.id);
             Ending::Cancelled.write_into(&mut self.report);
             return Event::CancelRequested;
         }
@@ -186,8 +186,8 @@ impl RunTask {
 
     async fn drive(&mut self) -> Event {
         let Some(launch) = self.launch.take() else { return Event::NotFound };
-        self.drive_guard = DriveGuard::begin(&self.engine, &self.link.id);
-        let guard = self.drive_guard.as_ref();
+        self.publish_guard = PublishGuard::begin(&self.engine, &self.link.id);
+        let guard = self.publish_guard.as_ref();
         let (stop, report) = drive(&self.engine, &self.link, launch, self.is_stored, guard).await;
         self.report = report;
         match stop {

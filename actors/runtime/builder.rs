@@ -166,9 +166,9 @@ impl RuntimeBuilder {
         let joined = Arbiter::try_current()
             .filter(|arbiter| !self.own_thread && tokio.is_some() && arbiter.spawn(async {}));
         let owns_thread = joined.is_none();
-        let main = joined.map_or_else(start_thread, Ok)?;
         let threads = self.threads.map_or(1, |threads| threads.get().min(MOST_THREADS));
-        let others: Vec<_> = (1..threads).map(|_| start_thread()).collect::<Result<_, _>>()?;
+        let mut others = start_threads(threads - usize::from(!owns_thread))?;
+        let main = joined.or_else(|| others.pop()).ok_or(Error::ShutDown)?;
 
         let services = Arc::new(Services {
             config,
@@ -194,15 +194,15 @@ impl RuntimeBuilder {
         let task = MainTask {
             engine: engine.clone(),
             catalog: catalog.clone(),
-            stopped: CancellationToken::new(),
-            released: CancellationToken::new(),
+            shutdown_done: CancellationToken::new(),
+            last_handle_dropped: CancellationToken::new(),
             owns_thread,
         };
         let owner = Owner {
             engine,
             catalog,
-            stopped: task.stopped.clone(),
-            released: task.released.clone(),
+            shutdown_done: task.shutdown_done.clone(),
+            last_handle_dropped: task.last_handle_dropped.clone(),
         };
         main.spawn_fn(|| _ = actix_rt::spawn(task.run()));
         Ok(Runtime(Arc::new(owner)))
@@ -219,6 +219,16 @@ fn store_in_settings(settings: &Settings) -> Option<Result<Store, Error>> {
         "{}: session-memory.dir needs the feature 'sqlite'",
         file.display()
     ))))
+}
+
+/// Starts all of them, or none.
+fn start_threads(count: usize) -> Result<Vec<ArbiterHandle>, Error> {
+    let mut started = Vec::new();
+    let all = (0..count).try_for_each(|_| start_thread().map(|thread| started.push(thread)));
+    if all.is_err() {
+        started.iter().for_each(|thread| _ = thread.spawn_fn(|| System::current().stop()));
+    }
+    all.map(|()| started)
 }
 
 fn start_thread() -> Result<ArbiterHandle, Error> {

@@ -40,14 +40,14 @@ pub struct Runtime(Arc<Owner>);
 struct Owner {
     engine: Arc<Engine>,
     catalog: Arc<Catalog>,
-    stopped: CancellationToken,
-    released: CancellationToken,
+    shutdown_done: CancellationToken,
+    last_handle_dropped: CancellationToken,
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
         self.engine.services.shutdown.requested.cancel();
-        self.released.cancel();
+        self.last_handle_dropped.cancel();
     }
 }
 
@@ -181,17 +181,17 @@ impl Runtime {
         Ok(hosts.iter().map(|host| (host.blueprint.id.to_string(), host.depth())).collect())
     }
 
-    /// Waits until no run is being driven and no message handled. Runs that rest in a store do not
+    /// Waits until no run is being driven and no message handled. Runs that wait in a store do not
     /// count. Call it before [`Runtime::shutdown`] to let work finish.
     pub async fn idle(&self) {
-        self.services().shutdown.work.wait().await;
+        self.services().shutdown.idle().await;
     }
 
     /// Stops all work, and ends MCP sessions and stdio servers. Stored runs are left to be resumed;
     /// other runs are cancelled, and messages to spawned nodes fail.
     pub async fn shutdown(&self) {
         self.services().shutdown.requested.cancel();
-        self.0.stopped.cancelled().await;
+        self.0.shutdown_done.cancelled().await;
     }
 
     fn engine(&self) -> &Arc<Engine> {

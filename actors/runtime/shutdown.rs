@@ -10,10 +10,8 @@ use crate::actors::workflow::Catalog;
 pub(super) struct MainTask {
     pub engine: Arc<Engine>,
     pub catalog: Arc<Catalog>,
-    /// Cancelled by this task, once the shutdown is complete.
-    pub stopped: CancellationToken,
-    /// Cancelled when the application drops its last handle.
-    pub released: CancellationToken,
+    pub shutdown_done: CancellationToken,
+    pub last_handle_dropped: CancellationToken,
     pub owns_thread: bool,
 }
 
@@ -22,10 +20,10 @@ impl MainTask {
         self.engine.run_until_shutdown().await;
         self.engine.workers.close_connections().await;
         self.catalog.clear();
-        self.stopped.cancel();
+        self.shutdown_done.cancel();
 
-        // Until then, handles can still ask the actors for reports and usage.
-        self.released.cancelled().await;
+        // The actors stay up while the application has a handle, which can ask for reports and usage.
+        self.last_handle_dropped.cancelled().await;
         if self.owns_thread {
             actix_rt::System::current().stop();
         }
@@ -38,6 +36,6 @@ impl Drop for MainTask {
         self.engine.services.shutdown.requested.cancel();
         self.engine.abandon_runs();
         self.engine.workers.stop_other_threads();
-        self.stopped.cancel();
+        self.shutdown_done.cancel();
     }
 }

@@ -118,11 +118,20 @@ impl Runtime {
         let (subscription, earlier_run) = engine.start(id, launch, record, options.listen);
         // The handle exists before the wait, so that a caller who gives up cancels the run.
         let run = Run::new(self.clone(), subscription).cancelling_on_drop();
-        let Some(earlier_run) = earlier_run.await.transpose() else { return Ok(run) };
-        run.detach();
-        let joined = Run::new(self.clone(), engine.subscribe_stored(&earlier_run?, options.listen));
-        joined.wake();
-        Ok(joined)
+        match earlier_run.await {
+            Ok(None) => Ok(run),
+            Ok(Some(earlier)) => {
+                run.detach();
+                let joined =
+                    Run::new(self.clone(), engine.subscribe_stored(&earlier, options.listen));
+                joined.wake();
+                Ok(joined)
+            }
+            Err(error) => {
+                run.detach();
+                Err(error)
+            }
+        }
     }
 
     /// What to store of a new run. A runtime that was given no store keeps, in memory, only the runs
@@ -137,8 +146,8 @@ impl Runtime {
         let engine = self.engine();
         let queue_key = workflow.queue_key(&launch.input)?;
         let RunOptions { tag, idempotency_key, .. } = options;
-        let is_sought = queue_key.is_some() || idempotency_key.is_some() || tag.is_some();
-        Ok((engine.options.stores_runs || is_sought).then(|| {
+        let needs_lookup = queue_key.is_some() || idempotency_key.is_some() || tag.is_some();
+        Ok((engine.options.stores_runs || needs_lookup).then(|| {
             let secrets = &engine.services.config.secrets;
             let set_at_start = workflow.env_refs().iter().filter(|name| name.is_set(secrets));
             NewRun {

@@ -41,7 +41,10 @@ impl Catalog {
     pub(crate) fn check_resumable(&self, workflow: &Workflow) -> Result<(), Error> {
         let is_prepared =
             || workflow.was_prepared() && self.prepared.lock().contains_key(workflow.id());
-        if self.workers.services.store.lasts() && workflow.has_in_memory_parts() && !is_prepared() {
+        if self.workers.services.store.is_durable()
+            && workflow.has_in_memory_parts()
+            && !is_prepared()
+        {
             return Err(Error::Unprepared(workflow.id().into()));
         }
         Ok(())

@@ -218,7 +218,7 @@ pub(crate) enum Claim {
     Behind(String),
     /// There is nothing to claim: the run has ended, waits for a person, or is queued behind a run
     /// that waits or was interrupted.
-    Resting,
+    NotRunnable,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

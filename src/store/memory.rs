@@ -252,7 +252,7 @@ impl Backend for MemoryStore {
                 _ if first.is_ready(now) && first.report.status != RunStatus::Running => {
                     Claim::Behind(first.start.id.clone())
                 }
-                _ => Claim::Resting,
+                _ => Claim::NotRunnable,
             }))
         })
     }

@@ -67,7 +67,7 @@ impl Store {
     }
 
     /// Whether the store's runs outlive the process.
-    pub(crate) fn lasts(&self) -> bool {
+    pub(crate) fn is_durable(&self) -> bool {
         self.0.folder().is_some() || self.0.relay().is_some()
     }
 

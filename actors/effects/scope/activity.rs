@@ -29,7 +29,7 @@ impl State {
 /// The questions that a run cannot go on without.
 pub(crate) struct Stall {
     pub inputs: Vec<String>,
-    pub holds_a_call: bool,
+    pub keeps_call_open: bool,
 }
 
 /// A message of the run, or one of an agent's parallel calls. It is counted until it is dropped.
@@ -44,8 +44,8 @@ impl Activity {
         Branch(self)
     }
 
-    pub(crate) fn wait<'a>(&'a self, input: &'a str, holds_a_call: bool) -> Wait<'a> {
-        self.change(|state| _ = state.waits.insert(input.into(), holds_a_call));
+    pub(crate) fn wait<'a>(&'a self, input: &'a str, keeps_call_open: bool) -> Wait<'a> {
+        self.change(|state| _ = state.waits.insert(input.into(), keeps_call_open));
         Wait(self, input)
     }
 
@@ -53,7 +53,7 @@ impl Activity {
         let state = self.state.lock();
         state.is_stalled().then(|| Stall {
             inputs: state.waits.keys().cloned().collect(),
-            holds_a_call: state.waits.values().any(|holds| *holds),
+            keeps_call_open: state.waits.values().any(|holds| *holds),
         })
     }
 

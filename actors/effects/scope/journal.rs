@@ -68,7 +68,7 @@ impl Journal {
 
     /// Called before a step is really taken. It fails while [new steps are
     /// forbidden](Journal::forbid_new_steps).
-    pub(in crate::actors::effects) fn end_replay(&self) -> Result<(), Failure> {
+    pub(in crate::actors::effects) fn begin_new_step(&self) -> Result<(), Failure> {
         let Some(replay) = &self.replay else { return Ok(()) };
         if replay.new_steps_forbidden.load(Ordering::Relaxed) {
             return Err(Failure::replay_diverged());

@@ -111,4 +111,12 @@ impl Shutdown {
     pub(crate) fn is_requested(&self) -> bool {
         self.requested.is_cancelled()
     }
+
+    /// Waits until there is no work.
+    pub(crate) async fn idle(&self) {
+        // `wait` ends if the tracker has been empty for a moment, and new work may have come since.
+        while !self.work.is_empty() {
+            self.work.wait().await;
+        }
+    }
 }

@@ -1,9 +1,7 @@
 //! The loop: ask the model, answer all of its tool calls at once, and ask again.
 
 use std::collections::HashSet;
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
 
 use super::bind::Bound;
 use super::call::{AnsweredCall, PlannedCall};
@@ -61,7 +59,6 @@ impl<'a> Rounds<'a> {
         memory: &mut Memory<'_>,
     ) -> Result<LlmReply, Failure> {
         let max_rounds = self.agent.max_rounds.value(self.cx)?;
-        let is_budgeted = self.cx.budget(self.agent.model.budget.as_ref())?.is_some();
         loop {
             self.number += 1;
             let completion = dialogue.next(Some(&self.toolbox.offered)).await?;
@@ -77,7 +74,6 @@ impl<'a> Rounds<'a> {
                     "the agent reached maxRounds ({max_rounds})"
                 )));
             }
-            let_others_catch_up(is_budgeted).await;
             let results = self.answer(&completion.turn, memory).await?;
             if !for_the_caller.is_empty() {
                 return Ok(LlmReply { actions: for_the_caller, ..dialogue.reply(completion) });
@@ -85,7 +81,6 @@ impl<'a> Rounds<'a> {
             self.unknown_outcomes.extend(tools_with_unknown_outcome(&results));
             dialogue.turns.push(completion.turn);
             dialogue.turns.extend(results);
-            let_others_catch_up(is_budgeted).await;
         }
     }
 
@@ -145,20 +140,4 @@ impl<'a> Rounds<'a> {
 fn tools_with_unknown_outcome(turns: &[Arc<Turn>]) -> impl Iterator<Item = String> {
     let unknown = turns.iter().filter(|turn| turn.content().starts_with(OUTCOME_UNKNOWN));
     unknown.filter_map(|turn| turn.failed_tool().map(String::from))
-}
-
-/// Goes to the back of the thread's queue. Agents then read their replies in a row and send their
-/// calls in a row, which keeps each stage's code in the CPU's cache. Tokio's `yield_now` polls the
-/// sockets too, and in long loops that gains nothing.
-async fn let_others_catch_up(is_budgeted: bool) {
-    // A call under a budget waits for the ledger, which has the same effect.
-    let mut has_waited = is_budgeted;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await
 }

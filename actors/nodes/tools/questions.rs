@@ -126,7 +126,7 @@ impl QuestionOptions {
         let question = Question {
             options: [ACCEPT, DECLINE, "cancel"].map(String::from).into(),
             context: json!({ "askedBy": server, "schema": schema }),
-            holds_a_call: true,
+            keeps_call_open: true,
             ..Question::new(InputKind::Structured, Risk::Low, prompt, Duration::ZERO)
         };
         let answered = cx.pause_timeout_during(cx.ask(step, self.apply_to(question, cx)?)).await?;

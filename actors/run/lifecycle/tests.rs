@@ -2,7 +2,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::*;
 
-const EVENTS: [Event; 15] = {
+const EVENTS: [Event; 16] = {
     use Event::*;
     [
         Owned,
@@ -15,6 +15,7 @@ const EVENTS: [Event; 15] = {
         Stalled,
         Interrupted,
         RunEnded,
+        Duplicate,
         NotFound,
         StoreFailed,
         ShuttingDown,
@@ -39,7 +40,7 @@ struct Transition {
 
 /// Every transition that can be reached from a state in which a run's task starts.
 fn transitions() -> Vec<Transition> {
-    let mut unvisited = vec![State::Creating, State::Driving, State::Idle(Idle::Parked)];
+    let mut unvisited = vec![State::Creating, State::Driving, State::Idle(Idle::Waiting)];
     let mut seen: HashSet<_> = unvisited.iter().copied().collect();
     let mut found = Vec::new();
     while let Some(from) = unvisited.pop() {
@@ -72,8 +73,8 @@ fn a_run_is_parked_for_an_approval_and_driven_to_its_end_after_the_answer() {
     use Event::{Done, NotRunnable, Owned, RunEnded, Stalled, Woken};
     use State::{Claiming, Creating, Driving, Ended, Finishing, Parking, Reporting};
     let waits = after(Creating, &[Owned, Stalled, Done, NotRunnable, NotRunnable], USUAL);
-    assert_eq!(waits, [Driving, Parking, Claiming, Reporting, State::Idle(Idle::Parked)]);
-    let ends = after(State::Idle(Idle::Parked), &[Woken, Owned, RunEnded, Done], USUAL);
+    assert_eq!(waits, [Driving, Parking, Claiming, Reporting, State::Idle(Idle::Waiting)]);
+    let ends = after(State::Idle(Idle::Waiting), &[Woken, Owned, RunEnded, Done], USUAL);
     assert_eq!(ends, [Claiming, Driving, Finishing, Ended]);
 }
 
@@ -82,7 +83,7 @@ fn listeners_outlast_a_failure_of_the_store_only_if_the_runtime_waits_for_it() {
     let events = [Event::StoreFailed, Event::Done];
     assert_eq!(after(State::Finishing, &events, USUAL)[1], State::Closed);
     let waiting = Conditions { waits_for_store: true, ..USUAL };
-    assert_eq!(after(State::Finishing, &events, waiting)[1], State::Idle(Idle::Parked));
+    assert_eq!(after(State::Finishing, &events, waiting)[1], State::Idle(Idle::Waiting));
 }
 
 #[test]
@@ -96,7 +97,7 @@ fn only_an_owned_run_is_driven() {
 fn a_stored_run_is_never_left_without_telling_the_store() {
     for Transition { from, to, conditions, .. } in transitions() {
         if from == State::Driving && conditions.is_stored {
-            assert!(to.owns_the_run(), "{to:?}");
+            assert!(to.is_driven_here(), "{to:?}");
         }
     }
 }

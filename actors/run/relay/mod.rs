@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{MissedTickBehavior, interval};
 
-pub(super) use self::publish::DriveGuard;
+pub(super) use self::publish::PublishGuard;
 pub(super) use self::subscribe::{subscribe, wait_for_last_events};
 use super::Engine;
 use crate::actors::effects::{Allowance, Event, Listen, Reset};

@@ -128,13 +128,13 @@ async fn forward(
 }
 
 /// Publishes a run's events to other processes until it is dropped.
-pub(in crate::actors::run) struct DriveGuard {
+pub(in crate::actors::run) struct PublishGuard {
     engine: Arc<Engine>,
     run: Arc<str>,
     ownership_lost: CancellationToken,
 }
 
-impl DriveGuard {
+impl PublishGuard {
     /// `None` if the store has no relay.
     pub(in crate::actors::run) fn begin(engine: &Arc<Engine>, run: &Arc<str>) -> Option<Self> {
         engine.store().relay()?;
@@ -152,7 +152,7 @@ impl DriveGuard {
     }
 }
 
-impl Drop for DriveGuard {
+impl Drop for PublishGuard {
     fn drop(&mut self) {
         if let Some(publication) = self.engine.relay.publications.0.lock().get_mut(&self.run) {
             publication.driving = None;

@@ -158,6 +158,6 @@ pub(crate) async fn claim(store: &dyn Backend, run: &str, now: u64) -> String {
         Some(Claim::Taken { .. }) => "taken to cancel".into(),
         Some(Claim::Busy) => "busy".into(),
         Some(Claim::Behind(first)) => format!("behind {first}"),
-        Some(Claim::Resting) => "resting".into(),
+        Some(Claim::NotRunnable) => "resting".into(),
     }
 }

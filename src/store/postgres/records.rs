@@ -156,7 +156,7 @@ pub(super) fn claim(mut reply: WriteReply) -> Result<Option<Claim>, PostgresErro
         "unknown" => return Ok(None),
         "busy" => Claim::Busy,
         "behind" => Claim::Behind(reply.text()?),
-        "resting" => Claim::Resting,
+        "resting" => Claim::NotRunnable,
         _ => taken(reply)?,
     }))
 }

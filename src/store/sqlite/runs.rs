@@ -125,14 +125,14 @@ pub(super) fn claim(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<Claim>, 
     }
     let queue_key = run.queue_key.filter(|_| !run.status.has_ended());
     let Some(first_id) = first_in_queue(tx, queue_key.as_deref())? else {
-        return Ok(Some(Claim::Resting));
+        return Ok(Some(Claim::NotRunnable));
     };
     Ok(Some(match RunRow::of(tx, &first_id)? {
         Some(first) if tx.is_driven(&first_id, first.owner)? => Claim::Busy,
         Some(first) if first.is_ready(now) && first.status != RunStatus::Running => {
             Claim::Behind(first_id)
         }
-        _ => Claim::Resting,
+        _ => Claim::NotRunnable,
     }))
 }
 
