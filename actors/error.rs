@@ -25,6 +25,9 @@ pub enum Error {
     /// No run has this id.
     #[error("there is no run '{0}'")]
     UnknownRun(String),
+    /// No conversation passes the filter.
+    #[error("there is no such conversation")]
+    UnknownConversation,
     /// The store failed.
     #[error(transparent)]
     Store(#[from] StoreError),

@@ -13,7 +13,8 @@ mod script;
 mod workflow;
 
 pub use effects::{
-    Allowance, Event, Function, FunctionCall, Listen, Observer, Reset, Source, ToolReply,
+    Allowance, Event, Function, FunctionCall, FunctionError, Listen, Observer, Reset, Source,
+    ToolReply,
 };
 pub use error::{Error, LoadError};
 pub use host::{
@@ -25,8 +26,8 @@ pub use llm_actor::{
 };
 pub use machine::Actions;
 pub use nodes::{
-    Agent, AgentReply, LlmCall, LlmReply, McpListTools, McpServer, McpToolCall, SessionMemory,
-    ToolCallRecord, ToolList,
+    Agent, AgentReply, Approval, LlmCall, LlmReply, McpListTools, McpServer, McpToolCall,
+    SessionMemory, ToolCallRecord, ToolList,
 };
 pub use runtime::{
     Call, InputSubscription, NodeHandle, Run, RunOptions, Runtime, RuntimeBuilder, Spawn, Stats,

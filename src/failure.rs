@@ -58,6 +58,9 @@ struct Details {
     result: Option<Payload>,
     #[serde(skip)]
     retry_after: Option<Duration>,
+    /// For an interruption: it will recur until someone changes something.
+    #[serde(skip)]
+    pauses: bool,
 }
 
 impl Failure {
@@ -92,14 +95,27 @@ impl Failure {
         Self::of(FailureKind::Interrupted, "the runtime has shut down")
     }
 
+    /// A stored run cannot go on in this process as it is set up, and is `PAUSED`.
+    pub(crate) fn paused(cause: impl fmt::Display) -> Self {
+        let mut failure = Self::of(FailureKind::Interrupted, cause);
+        failure.0.pauses = true;
+        failure
+    }
+
     pub(crate) fn replay_diverged() -> Self {
-        let why = "the run takes another way here than its journal did, as when a variable or a secret differs";
-        Self::of(FailureKind::Interrupted, why)
+        Self::paused("the run takes another way here than its journal did")
     }
 
     pub(crate) fn of(kind: FailureKind, cause: impl fmt::Display) -> Self {
         let cause = cause.to_string();
-        Self(Box::new(Details { kind, cause, prefix: None, result: None, retry_after: None }))
+        Self(Box::new(Details {
+            kind,
+            cause,
+            prefix: None,
+            result: None,
+            retry_after: None,
+            pauses: false,
+        }))
     }
 
     /// What sort of failure this is.
@@ -110,6 +126,10 @@ impl Failure {
     /// The cause alone, without a lead-in such as `LLM call failed: `.
     pub fn cause(&self) -> &str {
         &self.0.cause
+    }
+
+    pub(crate) fn pauses(&self) -> bool {
+        self.0.pauses
     }
 
     pub(crate) fn ends_run(&self) -> bool {
@@ -171,7 +191,9 @@ impl std::error::Error for Failure {}
 
 impl From<ExprError> for Failure {
     fn from(error: ExprError) -> Self {
-        let is_missing = matches!(error, ExprError::NoLongerSet(_));
-        Self::of(if is_missing { FailureKind::Interrupted } else { FailureKind::Invalid }, error)
+        match error {
+            ExprError::NoLongerSet(_) => Self::paused(error),
+            _ => Self::invalid(error),
+        }
     }
 }

@@ -27,6 +27,7 @@
 #[path = "../actors/mod.rs"]
 mod actors;
 mod client;
+mod digest;
 mod expr;
 mod failure;
 mod framing;
@@ -55,11 +56,11 @@ pub use llm::{Action as ToolRequest, Api, Provider, TokenUsage, UnknownName};
 pub use mcp::{McpTool, ProtocolVersion, UnknownProtocolVersion};
 pub use message::{Message, Metadata, Payload};
 pub use policy::input::{Answer, AnswerError, InputKind, InputRequest, Responder, Risk, RouteTier};
-pub use report::{RunRecord, RunReport, RunResult, RunStatus, Step, StepKind};
+pub use report::{RunRecord, RunReport, RunResult, RunStatus, Step, StepKind, UnknownCall};
 pub use secret::Secret;
 pub use serde_json::{Value, json};
 pub use settings::{KeyRole, ServerKey, ServerSettings, Settings, SettingsError};
-pub use store::{RunFilter, Store, StoreError};
+pub use store::{ConversationFilter, Forgotten, RunFilter, Store, StoreError};
 pub use text::is_hidden;
 pub use timestamp::Timestamp;
 pub use usage::Usage;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::failure::Failure;
@@ -22,6 +23,9 @@ pub enum RunStatus {
     Running,
     /// Nothing can happen until a person answers.
     Waiting,
+    /// It cannot go on as things are, for the reason in its report's `error`, such as a missing key or
+    /// another server than the one that was approved. Once that is mended, it can be resumed.
+    Paused,
     /// Ended well.
     Success,
     /// Ended with an error.
@@ -34,6 +38,11 @@ impl RunStatus {
     /// Whether the run is over for good.
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Success | Self::Failure | Self::Cancelled)
+    }
+
+    /// Whether the run waits for a person or for its turn.
+    pub(crate) fn is_waiting(self) -> bool {
+        matches!(self, Self::Queued | Self::Waiting)
     }
 }
 
@@ -69,7 +78,7 @@ pub struct RunReport {
     pub workflow_id: String,
     /// Where the run stands.
     pub status: RunStatus,
-    /// What ended it, unless it succeeded.
+    /// What ended it, unless it succeeded, or what it is paused for.
     pub error: Option<String>,
     /// The results, in an order that does not depend on timing.
     pub results: Vec<RunResult>,
@@ -77,6 +86,19 @@ pub struct RunReport {
     pub usage: Usage,
     /// Its open questions.
     pub inputs: Vec<InputRequest>,
+    /// Once it has ended, its calls that may or may not have had their effect.
+    #[serde(default)]
+    pub unknown_calls: Vec<UnknownCall>,
+}
+
+/// A call of a tool that acts, which was sent and whose outcome nobody knows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct UnknownCall {
+    /// The tool's name.
+    pub tool: String,
+    /// What it was sent.
+    pub arguments: Value,
 }
 
 impl RunReport {
@@ -89,7 +111,13 @@ impl RunReport {
             results: Vec::new(),
             usage: Usage::default(),
             inputs: Vec::new(),
+            unknown_calls: Vec::new(),
         }
+    }
+
+    /// What is left of it once its text has been erased.
+    pub(crate) fn without_text(&self) -> Self {
+        Self { usage: self.usage, ..Self::new(&self.run_id, &self.workflow_id, self.status) }
     }
 
     /// The last result's payload: for a chain, the one result.
@@ -108,6 +136,8 @@ pub struct RunRecord {
     pub report: RunReport,
     /// What it was started with.
     pub input: Payload,
+    /// The caller that it acts for, if it is not the operators'.
+    pub caller: Option<String>,
     /// The starter's label for it.
     pub tag: Option<String>,
     /// The key that makes starting it again a no-op.
@@ -177,11 +207,60 @@ pub struct Step {
     pub started_at: Timestamp,
     /// How long it took.
     pub duration_ms: u64,
+    /// Only in the store: the texts that have been cut out of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub(crate) references: Vec<Reference>,
+}
+
+/// A place in a stored step where a text belongs that is stored elsewhere.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Reference {
+    pub part: Part,
+    /// In bytes from the start of the part.
+    pub at: usize,
+    pub to: Referent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Part {
+    Request,
+    Output,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Referent {
+    Turns(TurnRange),
+    /// A stretch of a step of the same run, as that step is stored.
+    Step {
+        key: String,
+        part: Part,
+        at: usize,
+        bytes: usize,
+    },
+}
+
+/// Some turns of one conversation. Its turns are numbered in order, from 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TurnRange {
+    /// The store's own number for the conversation.
+    pub conversation: u64,
+    pub first: u64,
+    pub count: u64,
 }
 
 impl Step {
     pub(crate) fn has_ended(&self) -> bool {
         self.output.is_some() || self.failure.is_some()
+    }
+
+    pub(crate) fn part(&self, part: Part) -> Option<&RawValue> {
+        match part {
+            Part::Request => Some(&self.request),
+            Part::Output => self.output.as_deref(),
+        }
     }
 }
 

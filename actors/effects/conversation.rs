@@ -1,104 +1,263 @@
 //! Reading and changing a stored conversation, each time as a step.
 
-use std::fmt::Display;
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::fmt;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::json;
 
 use super::Effects;
 use super::step::OpenStep;
 use crate::failure::Failure;
 use crate::llm::Turn;
-use crate::report::StepKind;
-use crate::store::{Change, Turns, trim};
+use crate::policy::calls::{EarlierCall, RunState};
+use crate::report::{StepKind, TurnRange};
+use crate::store::{
+    Access, Append, Change, ConversationId, History, PendingTurns, Turns, turns_to_drop,
+};
 
-/// One conversation of the run's workflow.
+/// One conversation of the run's workflow and caller.
 pub(crate) struct Conversation<'a> {
     effects: &'a Effects,
-    pub id: String,
+    id: Arc<ConversationId>,
     max_turns: usize,
+    /// See [`Access::epoch`].
+    epoch: Cell<Option<u64>>,
+    /// How many turns it had when this last read or changed it.
+    length: Cell<Option<usize>>,
+}
+
+/// The outcome of the step that loads a conversation.
+#[derive(Serialize, Deserialize)]
+struct Loaded {
+    epoch: u64,
+    /// Where the first of `turns` are stored. The rest are pending turns.
+    range: TurnRange,
+    turns: Turns,
+}
+
+/// [`Loaded`] in a journal, where format 3 has the turns alone.
+#[derive(Serialize)]
+struct Journaled(Loaded);
+
+impl<'de> Deserialize<'de> for Journaled {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct EitherForm;
+
+        impl<'de> Visitor<'de> for EitherForm {
+            type Value = Loaded;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a conversation")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Loaded, A::Error> {
+                Loaded::deserialize(MapAccessDeserializer::new(map))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Loaded, A::Error> {
+                let turns = Turns::deserialize(SeqAccessDeserializer::new(list))?;
+                Ok(Loaded { epoch: 0, range: TurnRange::default(), turns })
+            }
+        }
+        from.deserialize_any(EitherForm).map(Self)
+    }
 }
 
 impl Effects {
     pub(crate) fn conversation(
         &self,
-        id: String,
+        session: String,
         max_turns: u32,
     ) -> Result<Conversation<'_>, Failure> {
-        if id.trim().is_empty() {
+        if session.trim().is_empty() {
             return Err(Failure::invalid("sessionId is empty"));
         }
-        Ok(Conversation { effects: self, id, max_turns: max_turns as usize })
+        Ok(Conversation {
+            effects: self,
+            epoch: self.run.loaded.lock().get(&session).copied().into(),
+            id: Arc::new(self.run.names.conversation(session, &self.run.caller)),
+            max_turns: max_turns as usize,
+            length: Cell::new(None),
+        })
+    }
+
+    /// The conversation with this id, if the run has loaded it.
+    pub(crate) fn loaded_conversation(&self, session: &str) -> Option<Access> {
+        let epoch = Some(*self.run.loaded.lock().get(session)?);
+        let id = Arc::new(self.run.names.conversation(session.into(), &self.run.caller));
+        Some(Access { id, epoch, retention: self.config().retention() })
+    }
+
+    /// `access` for a write that is made now.
+    pub(super) fn renewed(&self, access: &Access) -> Access {
+        Access { retention: self.config().retention(), ..access.clone() }
     }
 }
 
 impl Conversation<'_> {
-    pub(crate) async fn load(&self) -> Result<Turns, Failure> {
-        let services = self.effects.services();
-        let read = async |_: &OpenStep<'_>| {
-            let retention = services.config.retention();
-            let all = services.store.backend().history(&self.key(), retention).await?;
-            let kept = trim(&all, self.max_turns);
-            Ok(if kept.len() == all.len() { all } else { kept.into() })
-        };
-        self.effects.step(StepKind::Memory, "load", || json!({ "load": self.id }), read).await
+    pub(crate) fn session(&self) -> &str {
+        &self.id.session
     }
 
-    pub(crate) async fn append(&self, step: &str, turns: &[Arc<Turn>]) -> Result<(), Failure> {
-        let request = || json!({ "append": self.id, "turns": turns.len() });
-        self.commit(step, request, self.appending(turns, &[step])).await
+    pub(crate) fn access(&self) -> Access {
+        Access {
+            id: self.id.clone(),
+            epoch: self.epoch.get(),
+            retention: self.effects.config().retention(),
+        }
+    }
+
+    /// Whether its calls need pending turns. Without a store that outlives the process, a run that
+    /// is not stored is never stopped without a chance to append.
+    pub(crate) fn needs_pending_turns(&self) -> bool {
+        self.effects.run.journal.is_some() || self.effects.services().store.is_durable()
+    }
+
+    pub(crate) async fn load(&self) -> Result<Turns, Failure> {
+        let read = async |_: &OpenStep<'_>| {
+            let loaded = self.read().await?;
+            self.offer_to_journal(&loaded);
+            Ok(Journaled(loaded))
+        };
+        let request = || json!({ "load": self.session() });
+        let Journaled(loaded) = self.effects.step(StepKind::Memory, "load", request, read).await?;
+        self.offer_to_journal(&loaded);
+        self.epoch.set(Some(loaded.epoch));
+        self.effects.run.loaded.lock().insert(self.session().into(), loaded.epoch);
+        Ok(loaded.turns)
+    }
+
+    /// Appends `turns`, in place of the pending turns of the calls that are the steps `calls`.
+    pub(crate) async fn append(
+        &self,
+        step: &str,
+        turns: &[Arc<Turn>],
+        calls: &[String],
+    ) -> Result<(), Failure> {
+        let take = async |step: &OpenStep<'_>| {
+            let mut append = self.appending(turns.into(), calls);
+            self.trim(&mut append).await?;
+            step.commit_with(Change::Append(append));
+            Ok(())
+        };
+        let request = || json!({ "append": self.session(), "turns": turns.len() });
+        self.effects.step(StepKind::Memory, step, request, take).await
+    }
+
+    /// Appends without a step and without waiting, for a message that is being cancelled.
+    pub(crate) fn append_on_cancel(&self, turns: Vec<Arc<Turn>>, calls: &[String]) {
+        let change = Change::Append(self.appending(turns, calls));
+        drop(self.effects.services().store.backend().write(None, vec![change]));
     }
 
     pub(crate) async fn delete(&self) -> Result<(), Failure> {
-        let erase = Change::Erase { conversation: self.key() };
-        self.commit("delete", || json!({ "delete": self.id }), erase).await
-    }
-
-    /// A change that shows `turns` to other runs, should this one be stopped before it has taken
-    /// the append `step`.
-    pub(crate) fn pending_turns(&self, step: &str, turns: Vec<Arc<Turn>>) -> Change {
-        Change::StandIn {
-            conversation: self.key(),
-            turns,
-            id: self.effects.idempotency_key(step),
-            run: self.effects.run.id.to_string(),
-            retention: self.effects.config().retention(),
-        }
-    }
-
-    /// Appends without a step and without waiting, for a message that is being cancelled. The turns
-    /// replace the pending turns of `steps`.
-    pub(crate) fn append_on_cancel(&self, steps: &[String], turns: &[Arc<Turn>]) {
-        let change = self.appending(turns, steps);
-        drop(self.effects.services().store.backend().write(None, Some(change)));
-    }
-
-    async fn commit(
-        &self,
-        name: &str,
-        request: impl FnOnce() -> Value,
-        change: Change,
-    ) -> Result<(), Failure> {
         let take = async |step: &OpenStep<'_>| {
-            step.commit_with(change);
+            step.commit_with(Change::Delete(self.id.clone()));
             Ok(())
         };
-        self.effects.step(StepKind::Memory, name, request, take).await
+        // What this run appends from here on begins a new conversation.
+        self.effects.run.loaded.lock().remove(self.session());
+        self.effects
+            .step(StepKind::Memory, "delete", || json!({ "delete": self.session() }), take)
+            .await
     }
 
-    fn appending(&self, turns: &[Arc<Turn>], steps: &[impl Display]) -> Change {
-        let steps = if self.effects.run.journal.is_some() { steps } else { &[] };
-        Change::Append {
-            conversation: self.key(),
-            turns: turns.to_vec(),
-            replaces: steps.iter().map(|step| self.effects.idempotency_key(step)).collect(),
-            max_turns: self.max_turns,
-            retention: self.effects.config().retention(),
+    /// The stored turns, followed by those that tell of the calls of runs that have stopped.
+    async fn read(&self) -> Result<Loaded, Failure> {
+        let mut history = self.history().await?;
+        if history.pending.iter().any(|(call, _)| call.run_state == RunState::Ended) {
+            Box::pin(self.append_for_ended_runs(&history)).await?;
+            history = self.history().await?;
+        }
+        let History { epoch, mut range, mut turns, pending } = history;
+        self.length.set(Some(turns.len()));
+        turns.extend(turns_of(
+            pending.iter().filter(|(call, _)| call.run_state != RunState::Driven),
+        ));
+        if turns.len() > self.max_turns {
+            let dropped = turns_to_drop(
+                &Vec::from_iter(turns.iter().map(|turn| turn.role())),
+                self.max_turns,
+            );
+            turns.drain(..dropped);
+            range.first += dropped as u64;
+            range.count = range.count.saturating_sub(dropped as u64);
+        }
+        Ok(Loaded { epoch, range, turns: turns.into() })
+    }
+
+    async fn history(&self) -> Result<History, Failure> {
+        let run = &self.effects.run;
+        let reader = run.journal.as_ref().map(|_| &*run.id);
+        let services = self.effects.services();
+        Ok(services.store.backend().history(&self.id, reader, services.config.retention()).await?)
+    }
+
+    /// A run that has ended will never append its pending turns, so the next reader does.
+    async fn append_for_ended_runs(&self, history: &History) -> Result<(), Failure> {
+        let left = || history.pending.iter().filter(|(call, _)| call.run_state == RunState::Ended);
+        let append = Append {
+            to: Access { epoch: Some(history.epoch), ..self.access() },
+            turns: turns_of(left()),
+            keep_from: 0,
+            replaces: left().map(|(call, _)| call.record.facts.id.clone()).collect(),
+            only_if_pending: true,
+        };
+        Ok(self
+            .effects
+            .services()
+            .store
+            .backend()
+            .write(None, vec![Change::Append(append)])
+            .await?)
+    }
+
+    /// Lets the run's steps refer to the stored turns, in place of holding copies.
+    fn offer_to_journal(&self, Loaded { range, turns, .. }: &Loaded) {
+        if let Some((journal, stored)) =
+            self.effects.run.journal.as_ref().zip(turns.get(..range.count as usize))
+        {
+            journal.add_history(*range, stored);
         }
     }
 
-    /// The prefix is a whole JSON value, so no id can make the key of another workflow.
-    fn key(&self) -> String {
-        [&self.effects.run.names.conversations, ":", &self.id].concat()
+    fn appending(&self, turns: Vec<Arc<Turn>>, calls: &[String]) -> Append {
+        let replaces = calls.iter().map(|step| self.effects.idempotency_key(step)).collect();
+        Append { to: self.access(), turns, keep_from: 0, replaces, only_if_pending: false }
     }
+
+    /// Has `append` leave no more turns than the conversation keeps.
+    async fn trim(&self, append: &mut Append) -> Result<(), Failure> {
+        self.length.update(|length| length.map(|length| length + append.turns.len()));
+        if self.length.get().is_some_and(|length| length <= self.max_turns) {
+            return Ok(());
+        }
+        let store = self.effects.services().store.backend();
+        let (first, mut roles) = store.turn_roles(&self.id, append.to.retention).await?;
+        let stored = roles.len();
+        roles.extend(append.turns.iter().map(|turn| turn.role()));
+        let dropped = turns_to_drop(&roles, self.max_turns);
+        append.keep_from = first + dropped.min(stored) as u64;
+        append.turns.drain(..dropped.saturating_sub(stored));
+        self.length.set(Some(roles.len() - dropped));
+        Ok(())
+    }
+}
+
+/// The turns that tell of those calls that were sent.
+fn turns_of<'a>(calls: impl Iterator<Item = &'a (EarlierCall, PendingTurns)>) -> Vec<Arc<Turn>> {
+    let mut turns = Vec::new();
+    let mut replies = HashSet::new();
+    for (_, pending) in calls.filter(|(call, _)| call.record.facts.state.was_sent()) {
+        if replies.insert(&pending.reply) {
+            turns.extend_from_slice(&pending.before);
+        }
+        turns.extend_from_slice(&pending.turns);
+    }
+    turns
 }

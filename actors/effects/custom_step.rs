@@ -54,7 +54,7 @@ impl Effects {
                         return Ok(output(text));
                     }
                 }
-                IfUnknown::Ask { subject, .. } if self.follows_unknown_outcome() => {
+                IfUnknown::Ask { subject, .. } if self.run.calls.is_in_doubt(self.node_id()) => {
                     self.ask_before_repeating(name, subject()).await?;
                 }
                 _ => {}

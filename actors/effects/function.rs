@@ -17,13 +17,14 @@ use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Connections, DEFAULT_TOOL_TIMEOUT, Freshness, Listing, ToolError, ToolRequest, ToolSource,
+    Address, Connections, DEFAULT_TOOL_TIMEOUT, Freshness, Listing, ToolError, ToolRequest,
+    ToolSource,
 };
 use crate::failure::Failure;
 use crate::mcp::{McpTool, ToolResult};
 use crate::message::Payload;
 
-type Running = BoxFuture<'static, Result<Value, String>>;
+type Running = BoxFuture<'static, Result<Value, FunctionError>>;
 type Start = dyn Fn(&Value, FunctionCall) -> serde_json::Result<Running> + Send + Sync;
 
 /// A Rust function that agents can call as a tool. Register it with
@@ -50,9 +51,50 @@ pub struct FunctionCall {
     pub step_id: String,
 }
 
+/// An error with which a [`Function`] says what became of its effect.
+///
+/// After any other error the function may have acted, so an equal call needs a person's approval.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct FunctionError {
+    message: String,
+    effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Effect {
+    None,
+    Unknown,
+    NotStated,
+}
+
+impl FunctionError {
+    /// The function did nothing, so it may be called again.
+    pub fn nothing_happened(error: impl fmt::Display) -> Self {
+        Self { message: error.to_string(), effect: Effect::None }
+    }
+
+    /// The function cannot tell whether it had its effect, as when a request of its own timed out.
+    pub fn outcome_unknown(error: impl fmt::Display) -> Self {
+        Self { message: error.to_string(), effect: Effect::Unknown }
+    }
+
+    /// Also finds one that `?` has put in a box.
+    fn of(error: impl fmt::Display + 'static) -> Self {
+        type Error = dyn std::error::Error;
+        type SendError = dyn std::error::Error + Send + Sync;
+        let any: &dyn Any = &error;
+        let own = (any.downcast_ref::<Self>())
+            .or_else(|| any.downcast_ref::<Box<SendError>>()?.downcast_ref())
+            .or_else(|| any.downcast_ref::<Box<Error>>()?.downcast_ref());
+        own.cloned()
+            .unwrap_or_else(|| Self { message: error.to_string(), effect: Effect::NotStated })
+    }
+}
+
 impl Function {
     /// A tool whose schema comes from `A`. Its result goes to the model as text or JSON, and so
-    /// does its error.
+    /// does its error, which may be a [`FunctionError`].
     pub fn new<A, R, E, F>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -61,7 +103,7 @@ impl Function {
     where
         A: DeserializeOwned + JsonSchema + Send + 'static,
         R: Serialize,
-        E: fmt::Display,
+        E: fmt::Display + 'static,
         F: Future<Output = Result<R, E>> + Send + 'static,
     {
         let function = Arc::new(function);
@@ -69,14 +111,14 @@ impl Function {
             let arguments = A::deserialize(arguments)?;
             let function = function.clone();
             let running = async move {
-                let result = function(arguments, call).await.map_err(|error| error.to_string())?;
-                serde_json::to_value(result).map_err(|error| error.to_string())
+                let result = function(arguments, call).await.map_err(FunctionError::of)?;
+                serde_json::to_value(result).map_err(FunctionError::of)
             };
             Ok(running.boxed())
         };
         let name = name.into();
         let description = description.into();
-        let tool = McpTool { name, description, input_schema: schema_of::<A>() };
+        let tool = McpTool { name, description, input_schema: schema_of::<A>(), read_only: None };
         Self { tool, idempotent: false, timeout: DEFAULT_TOOL_TIMEOUT, start: Arc::new(start) }
     }
 
@@ -89,6 +131,12 @@ impl Function {
     /// Says that calling it twice with the same arguments does no harm.
     pub fn idempotent(mut self) -> Self {
         self.idempotent = true;
+        self
+    }
+
+    /// Says that it changes nothing. Its calls may then overlap, and are repeated without asking.
+    pub fn read_only(mut self) -> Self {
+        self.tool.read_only = Some(true);
         self
     }
 
@@ -111,7 +159,11 @@ impl Function {
             |_| ToolError::Unknown(format!("timed out after {} s", self.timeout.as_secs_f64()));
         match tokio::time::timeout(self.timeout, task).await.map_err(late)? {
             Ok(Ok(value)) => Ok(ToolResult::of(value)),
-            Ok(Err(error)) => Err(ToolError::Answered(error)),
+            Ok(Err(FunctionError { message, effect })) => Err(match effect {
+                Effect::None => ToolError::NeverRan(Failure::new(message)),
+                Effect::Unknown => ToolError::Unknown(message),
+                Effect::NotStated => ToolError::Raised(message),
+            }),
             Err(ended) => Err(ToolError::Unknown(match ended.try_into_panic() {
                 Ok(panic) => format!("it panicked: {}", panic_text(&*panic)),
                 Err(_) => "its tokio runtime has shut down".into(),
@@ -128,6 +180,10 @@ pub(crate) struct Functions {
 }
 
 impl ToolSource for Functions {
+    fn address(&self) -> Option<Address> {
+        Some(Address { host: None, whole: "functions".into() })
+    }
+
     fn list(&self, _: Freshness, _: &Connections) -> LocalBoxFuture<'_, Result<Listing, Failure>> {
         let tools = self.by_name.values().map(|function| function.tool.clone());
         ok(Arc::new(tools.collect())).boxed_local()

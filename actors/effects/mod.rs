@@ -6,7 +6,7 @@
 //!
 //! The names of steps are keys in stored journals, so they must not change.
 
-mod approval;
+mod act_in_flight;
 mod clock;
 mod conversation;
 mod custom_step;
@@ -20,10 +20,12 @@ mod scope;
 mod services;
 mod step;
 mod tool_call;
+mod tool_reply;
 mod tool_source;
 mod unknown_outcome;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -34,12 +36,12 @@ use futures_util::future::join_all;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
-pub(crate) use self::approval::Approval;
+use self::act_in_flight::ActInFlight;
 use self::clock::NodeClock;
 pub(crate) use self::clock::{Expired, TimeLimits};
 pub(crate) use self::conversation::Conversation;
 pub(crate) use self::custom_step::{CustomStep, IfUnknown};
-pub use self::function::{Function, FunctionCall};
+pub use self::function::{Function, FunctionCall, FunctionError};
 pub(crate) use self::function::{Functions, panic_text, schema_of};
 pub(crate) use self::model::{Model, ModelRequest};
 pub(crate) use self::model_call::{ModelCall, ModelResponse, NEEDS_PRICES};
@@ -47,7 +49,7 @@ use self::permit::MailboxPermit;
 pub(crate) use self::question::{AnswerSource, Question};
 pub(crate) use self::question_limit::{ASK_TOOL, QuestionCounts, form_step};
 pub(crate) use self::scope::{
-    Branch, Hop, Journal, Listener, Listeners, MessagePath, REJECTED_KEY, RunRules, RunScope,
+    Branch, Hop, Journal, Listener, Listeners, MessagePath, REJECTED_KEY, RunCalls, RunScope,
     Spending, Substitutes, WorkflowNames,
 };
 pub use self::scope::{Event, Listen, Source};
@@ -56,14 +58,16 @@ pub(crate) use self::services::{
     Services, Shutdown, Subscribe, Supervisor, messages,
 };
 pub use self::services::{Allowance, Observer, Reset};
-pub use self::tool_call::ToolReply;
-pub(crate) use self::tool_call::{ToolCall, ToolResponse};
+pub(crate) use self::tool_call::{ApprovalTerms, CallTurns, OpenCall, Terms, ToolCall, cut_off};
+pub use self::tool_reply::ToolReply;
+pub(crate) use self::tool_reply::ToolResponse;
 pub(crate) use self::tool_source::{
-    DEFAULT_TOOL_TIMEOUT, Freshness, Listing, ToolError, ToolRequest, ToolSource,
+    Address, DEFAULT_TOOL_TIMEOUT, Freshness, Listing, ToolError, ToolRequest, ToolSource,
 };
-pub(crate) use self::unknown_outcome::{Subject, UnknownOutcomes};
-use crate::failure::Failure;
+pub(crate) use self::unknown_outcome::Subject;
+use crate::failure::{Failure, FailureKind};
 use crate::llm::Delta;
+use crate::policy::calls::CallRecord;
 
 /// What all the messages on one thread share.
 pub(crate) struct ThreadServices {
@@ -83,6 +87,11 @@ pub(crate) struct Effects {
     permit: MailboxPermit,
     /// How many calls are in flight that must not be sent twice.
     unrepeatable_calls: Cell<u32>,
+    /// The ids of the questions that have been announced.
+    opened: RefCell<BTreeSet<String>>,
+    act: Rc<ActInFlight>,
+    /// The acts that have succeeded, if another node may take the message over.
+    acts: RefCell<Option<Vec<CallRecord>>>,
 }
 
 impl Effects {
@@ -105,6 +114,9 @@ impl Effects {
             clock: NodeClock::start(Instant::now(), limits),
             permit: MailboxPermit::new(permit),
             unrepeatable_calls: Cell::new(0),
+            opened: RefCell::default(),
+            act: Rc::default(),
+            acts: RefCell::new(None),
         }
     }
 
@@ -146,6 +158,32 @@ impl Effects {
     /// Whether stopping the message now would leave the outcome of a call unknown.
     pub(crate) fn has_unrepeatable_call_in_flight(&self) -> bool {
         self.unrepeatable_calls.get() > 0
+    }
+
+    pub(crate) fn act_in_flight(&self) -> Rc<ActInFlight> {
+        self.act.clone()
+    }
+
+    /// Has the node's acts remembered from here on, if the run can go on after it has failed.
+    pub(crate) fn remember_acts(&self, node_handles_failures: bool) {
+        if node_handles_failures || self.run.calls.is_one_path() {
+            self.acts.borrow_mut().get_or_insert_default();
+        }
+    }
+
+    /// Tells the run that the node has failed, so that the nodes after it do not repeat its acts.
+    pub(crate) fn note_failure(&self, failure: &Failure) {
+        let acts = self.acts.take().unwrap_or_default();
+        let is_in_doubt = failure.kind() == FailureKind::OutcomeUnknown;
+        self.run.calls.note_failed_node(&self.path, self.node_id(), acts, is_in_doubt);
+        self.suspend_if_interrupted(failure);
+    }
+
+    /// An interruption drops all the run's work, which must know by then that it will be resumed.
+    pub(crate) fn suspend_if_interrupted(&self, failure: &Failure) {
+        if failure.kind() == FailureKind::Interrupted {
+            self.run.journal.iter().for_each(Journal::suspend_unless_cancelled);
+        }
     }
 
     /// Whether the run is being dropped only to be resumed later, here or in another process.

@@ -8,8 +8,8 @@ use tokio::sync::oneshot;
 
 use super::step::OpenStep;
 use super::{Effects, Event};
-use crate::actors::ids;
-use crate::failure::{Failure, FailureKind};
+use crate::digest;
+use crate::failure::Failure;
 use crate::policy::input::{Answered, InputKind, InputRequest, Risk, RouteTier};
 use crate::report::StepKind;
 use crate::store::{Input, InputState};
@@ -85,8 +85,7 @@ impl Effects {
     ) -> Result<Option<Answered>, Failure> {
         let journaled = || json!({ "prompt": question.prompt, "options": question.options });
         let take = async |_: &OpenStep<'_>| {
-            let request =
-                self.input_request(&self.step_key(StepKind::Question, &name), &question)?;
+            let request = self.input_request(&name, &question)?;
             if question.is_templated && self.run.was_resumed() {
                 self.check_same_as_stored(&request).await?;
             }
@@ -99,6 +98,7 @@ impl Effects {
                 _ => Ok(None),
             }
         };
+        let _set_aside = question.keeps_call_open.then(|| self.act.set_aside());
         // Questions are rare, so their state is boxed to keep the future of every call small.
         Box::pin(self.step(StepKind::Question, &name, journaled, take)).await
     }
@@ -112,10 +112,23 @@ impl Effects {
             return Ok(());
         }
         let why = "its question reads differently in this process, so an answer does not hold here";
-        Err(Failure::of(FailureKind::Interrupted, format_args!("node '{}': {why}", self.node_id())))
+        Err(Failure::paused(format_args!("node '{}': {why}", self.node_id())))
     }
 
-    fn input_request(&self, step_key: &str, question: &Question) -> Result<InputRequest, Failure> {
+    /// Opens the question that [`Effects::ask`] will wait for later.
+    pub(super) async fn open_question(
+        &self,
+        name: &str,
+        question: &Question,
+    ) -> Result<(), Failure> {
+        self.store_question(self.input_request(name, question)?).await.map(drop)
+    }
+
+    pub(super) fn input_request(
+        &self,
+        name: impl fmt::Display,
+        question: &Question,
+    ) -> Result<InputRequest, Failure> {
         let routes = &self.config().settings.input.routes;
         let tiers = match &question.route {
             None => routes.get(DEFAULT_ROUTE),
@@ -133,7 +146,7 @@ impl Effects {
             RouteTier { responders: tier.responders.clone(), until }
         }));
         Ok(InputRequest {
-            id: ids::of(&[&self.run.id, step_key]),
+            id: digest::short(&[&self.run.id, &self.step_key(StepKind::Question, name)]),
             run_id: self.run.id.to_string(),
             node_id: self.node_id().into(),
             kind: question.kind,
@@ -164,6 +177,22 @@ impl Effects {
         state
     }
 
+    /// Returns the question as it is stored, and announces it if it is new.
+    async fn store_question(&self, request: InputRequest) -> Result<Input, Failure> {
+        let services = self.services();
+        let store = services.store.backend();
+        let asked_at = request.created_at;
+        let input = store.open_input(request).await?;
+        let is_new = input.request.created_at == asked_at
+            && self.opened.borrow_mut().insert(input.request.id.clone());
+        if is_new && input.state == InputState::Open && Timestamp::now() < input.request.expires_at
+        {
+            self.emit(|source| Event::Input { source, input: Box::new(input.request.clone()) });
+            services.questions.announce(input.request.clone());
+        }
+        Ok(input)
+    }
+
     async fn store_and_wait(
         &self,
         request: InputRequest,
@@ -171,15 +200,9 @@ impl Effects {
         closed: oneshot::Receiver<InputState>,
     ) -> Result<InputState, Failure> {
         let services = self.services();
-        let asked_at = request.created_at;
-        let Input { request, mut state } = services.store.backend().open_input(request).await?;
+        let Input { request, mut state } = self.store_question(request).await?;
         let time_left = request.expires_at.since(Timestamp::now());
         if state == InputState::Open && !time_left.is_zero() {
-            let is_new = request.created_at == asked_at;
-            if is_new {
-                self.emit(|source| Event::Input { source, input: Box::new(request.clone()) });
-                services.questions.announce(request.clone());
-            }
             let waiting = self.run.activity.wait(&request.id, keeps_call_open);
             let closed = tokio::time::timeout(time_left, closed).await;
             waiting.end().await;

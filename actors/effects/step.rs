@@ -32,7 +32,7 @@ pub(super) struct OpenStep<'a> {
     kind: StepKind,
     /// `None` in a run that is not stored.
     entry: Option<Box<JournalEntry<'a>>>,
-    change: Cell<Option<Box<Change>>>,
+    changes: RefCell<Vec<Change>>,
     spent: Cell<Usage>,
     stopwatch: Option<Box<Stopwatch<'a>>>,
 }
@@ -67,6 +67,9 @@ impl Effects {
         request: impl FnOnce() -> R,
         take: impl AsyncFnOnce(&OpenStep<'_>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
+        if self.act.is_finishing() && kind != StepKind::Memory {
+            return std::future::pending().await;
+        }
         let secrets = &self.config().secrets;
         let mut entry = None;
         if let Some(journal) = &self.run.journal {
@@ -84,19 +87,26 @@ impl Effects {
             effects: self,
             kind,
             entry,
-            change: Cell::new(None),
+            changes: RefCell::default(),
             spent: Cell::default(),
             stopwatch: observer.map(|to| Stopwatch::new(to, &self.run.names.workflow, kind)),
         };
         let outcome = take(&open).await.map_err(|failure| failure.redacted(secrets));
-        match (open.entry, open.change.into_inner()) {
-            (Some(entry), change) => entry.write_outcome(outcome, open.spent.get(), change),
-            (None, Some(change)) => {
-                self.services().store.backend().write(None, Some(*change)).await?;
+        let changes = open.changes.into_inner();
+        match open.entry {
+            Some(entry) => entry.write_outcome(outcome, open.spent.get(), changes),
+            None if changes.is_empty() => outcome,
+            None => {
+                self.services().store.backend().write(None, changes).await?;
                 outcome
             }
-            (None, None) => outcome,
         }
+    }
+
+    /// Whether an earlier process journaled the step `name`, and the run has not come to it yet.
+    pub(super) fn has_journaled(&self, kind: StepKind, name: impl fmt::Display) -> bool {
+        let journal = self.run.journal.as_ref().filter(|journal| journal.was_resumed());
+        journal.is_some_and(|journal| journal.has(&self.step_key(kind, name)))
     }
 
     /// Journals a value that could come out differently another time, such as a clock reading. A
@@ -152,8 +162,8 @@ impl Effects {
         let request = to_raw_value(&request).map_err(Failure::fatal)?;
         match journal.take(&key) {
             Some(earlier) if could_mask_to(request.get(), earlier.request.get()) => Ok(earlier),
-            Some(_) => Err(Failure::fatal(format_args!(
-                "the request of step '{key}' differs from the journal's, so the run cannot go on"
+            Some(_) => Err(Failure::paused(format_args!(
+                "the request of step '{key}' differs from the journal's"
             ))),
             None => Ok(Step {
                 key,
@@ -167,6 +177,7 @@ impl Effects {
                 usage: Usage::default(),
                 started_at: Timestamp::now(),
                 duration_ms: 0,
+                references: Vec::new(),
             }),
         }
     }
@@ -181,7 +192,7 @@ impl<'a> OpenStep<'a> {
 
     /// Has `change` stored in one commit with the step's intent, or else with its outcome.
     pub(super) fn commit_with(&self, change: Change) {
-        self.change.set(Some(Box::new(change)));
+        self.changes.borrow_mut().push(change);
     }
 
     /// For a step that no budget counts.
@@ -239,8 +250,11 @@ impl<'a> Reserved<'a> {
             reservation.charge_allowance(estimate.cost);
         }
         open.stopwatch.iter().for_each(|watch| watch.start());
+        let changes = open.changes.take();
         if let Some(entry) = &open.entry {
-            let committed = entry.write_intent(estimate, open.change.take());
+            open.effects.pause_timeout_during(entry.write_intent(estimate, changes)).await?;
+        } else if !changes.is_empty() {
+            let committed = open.effects.services().store.backend().write(None, changes);
             open.effects.pause_timeout_during(committed).await?;
         }
         Ok(InFlight(self))
@@ -290,7 +304,7 @@ impl JournalEntry<'_> {
     fn write_intent(
         &self,
         estimate: Usage,
-        change: Option<Box<Change>>,
+        changes: Vec<Change>,
     ) -> impl Future<Output = Result<(), StoreError>> {
         let mut step = self.step.borrow_mut();
         if step.sends == 0 {
@@ -301,7 +315,7 @@ impl JournalEntry<'_> {
         let mut intent = step.clone();
         intent.usage = intent.usage + estimate;
         mask(&mut intent.request, self.secrets);
-        self.journal.write(intent, change.map(|change| *change))
+        self.journal.write(intent, changes)
     }
 
     /// Journals the outcome, and gives it back as a resumed run would read it: with secrets masked.
@@ -309,7 +323,7 @@ impl JournalEntry<'_> {
         self,
         mut outcome: Result<T, Failure>,
         mut spent: Usage,
-        change: Option<Box<Change>>,
+        changes: Vec<Change>,
     ) -> Result<T, Failure> {
         let mut step = self.step.into_inner();
         match &outcome {
@@ -329,7 +343,7 @@ impl JournalEntry<'_> {
         step.usage = step.usage + spent;
         step.duration_ms = millis(Timestamp::now().since(step.started_at));
         // The store commits in order, so waiting for the next intent or the run's end covers this.
-        drop(self.journal.write(step, change.map(|change| *change)));
+        drop(self.journal.write(step, changes));
         outcome
     }
 }

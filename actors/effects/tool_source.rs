@@ -21,6 +21,9 @@ pub(crate) type Listing = Arc<Vec<McpTool>>;
 
 /// Lists and runs tools. An MCP server, the runtime's Rust functions and a script implement it.
 pub(crate) trait ToolSource {
+    /// Where its calls go. `None` if that cannot be worked out, and so no call can be sent.
+    fn address(&self) -> Option<Address>;
+
     fn list<'a>(
         &'a self,
         freshness: Freshness,
@@ -47,6 +50,13 @@ pub(crate) trait ToolSource {
     fn has_exact_list(&self) -> bool {
         true
     }
+}
+
+/// Where a source's calls go, without credentials.
+pub(crate) struct Address {
+    /// Its host or its program, to show to a person.
+    pub host: Option<String>,
+    pub whole: String,
 }
 
 /// How old a list of tools may be.
@@ -82,6 +92,8 @@ pub(crate) enum ToolError {
     NeverRan(Failure),
     /// The tool or its server answered with this error.
     Answered(String),
+    /// A function returned this error, and may have acted first.
+    Raised(String),
     /// No usable reply came, for this reason. The tool may have run.
     Unknown(String),
     /// The node has to fail with this while the call is still open. The tool may have run.

@@ -1,9 +1,7 @@
 //! Asking a person about a call that may or may not have had its effect.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{Effects, Question};
@@ -28,29 +26,7 @@ pub(super) enum Resolution {
     Done(String),
 }
 
-/// The nodes that have made a call of unknown outcome in this run.
-///
-/// Only a state machine keeps track, since its next message to a node is likely a retry. In a graph,
-/// the next message is other work.
-#[derive(Default)]
-pub(crate) struct UnknownOutcomes(Mutex<Option<HashSet<String>>>);
-
-impl UnknownOutcomes {
-    pub(crate) fn keep_track(&self) {
-        self.0.lock().get_or_insert_default();
-    }
-
-    pub(crate) fn add(&self, node: &str) {
-        self.0.lock().iter_mut().for_each(|nodes| _ = nodes.insert(node.into()));
-    }
-}
-
 impl Effects {
-    /// Whether an earlier message to this node made a call that this one might repeat.
-    pub(crate) fn follows_unknown_outcome(&self) -> bool {
-        self.run.unknown_outcomes.0.lock().iter().any(|nodes| nodes.contains(self.node_id()))
-    }
-
     /// Asks what became of the step `step`, which was sent `sends` times and has no outcome.
     pub(super) async fn ask_about_interrupted(
         &self,

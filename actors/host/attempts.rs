@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::node::{AnyNode, NodeResult};
 use super::{Context, FailureMode, Handled, Host, OnError, Output, SideEffects, backoff, parse};
-use crate::actors::effects::{CustomStep, Expired, IfUnknown, Subject, panic_text};
+use crate::actors::effects::{CustomStep, Expired, IfUnknown, REJECTED_KEY, Subject, panic_text};
 use crate::failure::{Failure, FailureKind};
 use crate::message::Message;
 use crate::report::StepKind;
@@ -42,13 +42,13 @@ pub(super) async fn handle(
             cx.message.metadata.insert(ATTEMPT_KEY, attempt);
         }
         let failed = match attempt(node, cx, host).await? {
-            Ok(outputs) => return assign_ports(outputs, None, host),
+            Ok(outputs) => return assign_ports(outputs, None, &input, host),
             Err(failed) => failed,
         };
         if policy.failure_mode == FailureMode::Continue && failed.absorbable {
             let absorb = async { node.absorb(&cx.message, &failed.failure, cx) };
             let message = contain_panic(absorb, host, cx).await?;
-            return assign_ports(message.into(), Some(failed.failure), host);
+            return assign_ports(message.into(), Some(failed.failure), &input, host);
         }
         let retry = policy.retry.filter(|retry| cx.attempt() < retry.max_attempts);
         let Some(retry) = retry.filter(|_| failed.failure.kind() == FailureKind::Transient) else {
@@ -157,10 +157,14 @@ fn timed_out(expired: Expired, effect_under_way: bool) -> Failure {
 fn assign_ports(
     mut outputs: Vec<Output>,
     failure: Option<Failure>,
+    input: &Message,
     host: &Host,
 ) -> Result<Handled, Failure> {
     let policy = &host.blueprint.policy;
+    let rejected_at = input.metadata.get(REJECTED_KEY).filter(|_| !host.blueprint.routes_decisions);
     for Output { port, message } in &mut outputs {
+        // A node that makes its message anew must not shed a person's reject with the old one.
+        rejected_at.inspect(|node| message.metadata.insert(REJECTED_KEY, (*node).clone()));
         if policy.route_by_status && port == DEFAULT_PORT {
             *port = if failure.is_some() { FAILURE_PORT } else { SUCCESS_PORT }.into();
         }

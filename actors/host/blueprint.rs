@@ -8,7 +8,7 @@ use serde_json::Map;
 use super::node::{AnyNode, Erased};
 use super::options::{ParsedOptions, Policy};
 use super::{BudgetOption, Node, Options, Requirement};
-use crate::expr::EnvRef;
+use crate::expr::{EnvRef, Template};
 use crate::secret::Secret;
 use crate::workflow::{Document, Fault, NodeFacts, NodeRole, NodeShape, Place};
 
@@ -63,6 +63,10 @@ pub(crate) struct Blueprint {
     pub starts_a_process: bool,
     /// The variables that were read when it was loaded, and not for each message.
     pub read_at_load: BTreeSet<EnvRef>,
+    /// Whether it picks its port by what a person decided.
+    pub routes_decisions: bool,
+    /// The ids of the conversations that it uses.
+    pub session_ids: Vec<Template>,
     node_type: NodeType,
     secrets: Vec<(String, Secret)>,
 }
@@ -96,6 +100,8 @@ impl Blueprint {
             priced,
             reads_nodes,
             ports_needing_edges,
+            routes_decisions,
+            session_ids,
             ..
         } = parsed;
         let role = node_type.role;
@@ -113,6 +119,8 @@ impl Blueprint {
             priced,
             starts_a_process,
             read_at_load,
+            routes_decisions,
+            session_ids,
             node_type,
             secrets,
         })

@@ -15,10 +15,10 @@ use super::attempts::CUSTOM_STEP;
 use super::{Blueprint, BudgetOption, Text};
 use crate::actors::effects::{
     Connections, Conversation, CustomStep, Effects, Event, Freshness, Functions, Listing,
-    ModelCall, ModelResponse, Question, Source, Substitutes, ToolCall, ToolResponse, ToolSource,
+    ModelCall, ModelResponse, OpenCall, Question, Source, Substitutes, ToolCall, ToolSource,
 };
 use crate::expr::{EnvRef, ExprError, Scope};
-use crate::failure::{Failure, FailureKind};
+use crate::failure::Failure;
 use crate::llm::Delta;
 use crate::message::{Message, Metadata, Payload};
 use crate::policy::budget::Budget;
@@ -26,6 +26,7 @@ use crate::policy::input::Answered;
 use crate::report::StepKind;
 use crate::secret::Secrets;
 use crate::settings::Settings;
+use crate::store::Access;
 
 /// What a node can see and do while it handles one message.
 pub struct Context {
@@ -101,11 +102,16 @@ impl Context {
         self.effects.list_tools(step, source, freshness)
     }
 
-    pub(crate) fn call_tool(
-        &self,
-        call: &ToolCall<'_>,
-    ) -> impl Future<Output = Result<ToolResponse, Failure>> {
-        self.effects.call_tool(call, &self.message.metadata)
+    pub(crate) fn open_call<'a>(&'a self, call: ToolCall<'a>) -> OpenCall<'a> {
+        self.effects.open_call(call, self)
+    }
+
+    pub(crate) fn remember_acts(&self) {
+        self.effects.remember_acts(self.blueprint.policy.handles_failures());
+    }
+
+    pub(crate) fn suspend_if_interrupted(&self, failure: &Failure) {
+        self.effects.suspend_if_interrupted(failure);
     }
 
     pub(crate) fn custom_step<T: Serialize + DeserializeOwned, R: Serialize>(
@@ -155,6 +161,10 @@ impl Context {
         max_turns: u32,
     ) -> Result<Conversation<'_>, Failure> {
         self.effects.conversation(id, max_turns)
+    }
+
+    pub(crate) fn loaded_conversation(&self, session: &str) -> Option<Access> {
+        self.effects.loaded_conversation(session)
     }
 
     pub(crate) fn emit(&self, event: impl Fn(Source) -> Event) {
@@ -232,11 +242,7 @@ impl Context {
 
     /// `retries` for a model node that does not set it.
     pub(crate) fn default_retries(&self) -> u32 {
-        self.effects.run().rules.model_retries
-    }
-
-    pub(crate) fn stops_after_reject(&self) -> bool {
-        self.effects.run().rules.stops_after_reject
+        self.effects.run().model_retries
     }
 
     pub(crate) fn substitutes(&self) -> &Substitutes {
@@ -253,10 +259,6 @@ impl Context {
         self.substitutes().model().map_or(Ok(()), |model| model.check_unknown_tool(tool))
     }
 
-    pub(crate) fn follows_unknown_outcome(&self) -> bool {
-        self.effects.follows_unknown_outcome()
-    }
-
     pub(crate) fn has_unrepeatable_call_in_flight(&self) -> bool {
         self.effects.has_unrepeatable_call_in_flight()
     }
@@ -271,17 +273,17 @@ impl Context {
 
     /// The failure for a key or an address that cannot be filled in.
     ///
-    /// If it is only unset here, a resumed run is interrupted and not failed, since another process
+    /// If it is only unset here, a resumed run is paused and not failed, since another process
     /// may have it. The process that started the run need not have had it either.
     pub(crate) fn unresolved(&self, error: ExprError) -> Failure {
         let is_unset = matches!(error, ExprError::Unset { .. } | ExprError::SecretNotFound(_));
         if is_unset && self.effects.run().was_resumed() {
-            return Failure::of(FailureKind::Interrupted, error);
+            return Failure::paused(error);
         }
         error.into()
     }
 
-    /// Whether a fault of this process should interrupt the run and leave it to another. It should
+    /// Whether a fault of this process should pause the run and leave it to another. It should
     /// if the run was resumed here, and the node's options name no way round a failure.
     pub(crate) fn should_leave_to_another_process(&self) -> bool {
         self.effects.run().was_resumed() && !self.blueprint.policy.handles_failures()

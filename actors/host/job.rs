@@ -1,6 +1,6 @@
 //! One message on its way to a node, and what comes back.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{self, Poll};
@@ -12,10 +12,8 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::node::AnyNode;
 use super::{Context, Host, Output, attempts};
-use crate::actors::effects::{
-    Effects, Event, Journal, MessagePath, RunScope, ThreadServices, messages,
-};
-use crate::failure::{Failure, FailureKind};
+use crate::actors::effects::{Effects, Event, MessagePath, RunScope, ThreadServices, messages};
+use crate::failure::Failure;
 use crate::message::Message;
 use crate::timestamp::millis;
 
@@ -70,14 +68,28 @@ impl AssignedJob {
         let started = Instant::now();
         let blueprint = host.blueprint.clone();
         let limits = blueprint.policy.time_limits;
+        let scope = run.clone();
         let effects = Effects::new(thread.clone(), run, blueprint.id.clone(), path, limits, permit);
+        let act = effects.act_in_flight();
         let mut cx = Context::new(effects, blueprint, message);
-        let handled = tokio::select! {
-            biased;
-            () = reply.closed() => None,
-            () = thread.services.shutdown.requested.cancelled() => Some(Err(Failure::shut_down())),
-            handled = attempts::handle(&*self.node, &mut cx, &host) => Some(handled),
+        let shutdown = &thread.services.shutdown.requested;
+        let handled = {
+            let mut handling = pin!(attempts::handle(&*self.node, &mut cx, &host));
+            let handled = tokio::select! {
+                biased;
+                () = reply.closed() => None,
+                () = shutdown.cancelled() => Some(Err(Failure::shut_down())),
+                handled = &mut handling => Some(handled),
+            };
+            if let Some(cancelled) =
+                scope.cancelled.as_ref().filter(|_| handled.is_none() && act.exists())
+            {
+                let finishing = cancelled.run_until_cancelled(act.finish(handling));
+                Box::pin(shutdown.run_until_cancelled(finishing)).await;
+            }
+            handled
         };
+        drop(scope);
         if let Some(handled) = &handled {
             let failure = Handled::failure_in(handled);
             cx.emit(|source| Event::NodeEnd {
@@ -85,10 +97,7 @@ impl AssignedJob {
                 error: failure.map(Failure::to_string),
                 duration_ms: millis(started.elapsed()),
             });
-        }
-        if matches!(&handled, Some(Err(failure)) if failure.kind() == FailureKind::Interrupted) {
-            // The reply makes the run drop its other jobs, which must know by then that it will resume.
-            cx.effects.run().journal.iter().for_each(Journal::suspend_unless_cancelled);
+            failure.inspect(|failure| cx.effects.note_failure(failure));
         }
         // This frees the permit, which must happen before anyone hears that the job is over.
         drop(cx);

@@ -56,6 +56,16 @@ impl NodeSpec {
     }
 
     /// Keeps `secret` out of the `config`, which may be stored. A reference stays a reference.
+    pub(crate) fn add_to_list(&mut self, key: &str, items: impl IntoIterator<Item = Value>) {
+        let list = self.config.entry(key).or_insert(Value::Null);
+        let earlier = match list.take() {
+            Value::Null => Vec::new(),
+            Value::Array(earlier) => earlier,
+            single => vec![single],
+        };
+        *list = earlier.into_iter().chain(items).collect();
+    }
+
     pub(crate) fn put_secret(&mut self, path: &[&str], secret: Secret) {
         if [REFERENCE_PREFIX, "${env."].iter().any(|start| secret.expose().starts_with(start)) {
             return self.put(path, secret.expose().into());

@@ -174,7 +174,7 @@ async fn ask_tools(
     };
     let result = tools.call(request).await.map_err(|error| match error {
         ToolError::NeverRan(failure) | ToolError::Abandoned(failure) => failure,
-        ToolError::Answered(cause) => Failure::new(cause),
+        ToolError::Answered(cause) | ToolError::Raised(cause) => Failure::new(cause),
         ToolError::Unknown(cause) => Failure::outcome_unknown(cause),
     })?;
     reply_text(&result)

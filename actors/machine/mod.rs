@@ -21,6 +21,7 @@ pub(crate) use self::actors::{ApplicationActors, resolve_actors};
 pub use self::application::Actions;
 use self::variables::Variables;
 use super::llm_actor::LlmActor;
+use super::nodes::{DECISION_KEY, lift_rejection};
 use super::run::{Execution, Sequence, Stopped};
 use crate::expr::Missing;
 use crate::failure::Failure;
@@ -129,10 +130,15 @@ impl<'a> Walk<'a> {
     /// `false` when the step's condition does not hold.
     async fn attempt(&mut self, step: &'a Step) -> Result<bool, FailedAction> {
         let this = self.machine.this;
-        if let Some(when) = &step.when
-            && !when.test(&self.variables).map_err(|error| self.announce(this, error.into()))?
-        {
-            return Ok(false);
+        if let Some(when) = &step.when {
+            let holds =
+                when.test(&self.variables).map_err(|error| self.announce(this, error.into()))?;
+            if when.reads_metadata(DECISION_KEY) {
+                lift_rejection(&mut self.variables.metadata);
+            }
+            if !holds {
+                return Ok(false);
+            }
         }
         if !step.delay.is_zero() {
             self.sleep(step.delay).await?;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::built_in::BuiltInAction;
 use super::llm::LlmAction;
 use super::{FailedAction, Variables, Walk};
-use crate::actors::effects::{Hop, MessagePath};
+use crate::actors::effects::{Hop, MessagePath, REJECTED_KEY};
 use crate::actors::host::{Handled, Output};
 use crate::actors::llm_actor::{Action, LlmActor, MachineAction, Query};
 use crate::expr::{JsonTemplate, Missing, Template, UrlText, as_text};
@@ -105,7 +105,7 @@ impl Walk<'_> {
                 let names = names.collect::<Result<Vec<_>, _>>()?;
                 Next::Configure(action(&Vec::from_iter(names.iter().map(|name| &**name))).into())
             }
-            Op::Prompt(_) if self.sequence.follows_a_reject(&self.variables.metadata) => {
+            Op::Prompt(_) if self.variables.metadata.get(REJECTED_KEY).is_some() => {
                 return Err(Failure::refused("a prompt is not sent after a reject"));
             }
             Op::Prompt(text) => {

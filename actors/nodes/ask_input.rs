@@ -13,11 +13,21 @@ use crate::actors::host::{
 };
 use crate::expr::Template;
 use crate::failure::{Failure, FailureKind};
-use crate::message::Message;
+use crate::message::{Message, Metadata};
 use crate::policy::input::{ACCEPT, Answer, DECLINE, InputKind, REJECT, Risk, spell_decision};
 use crate::policy::schema::Schema;
 
 pub(crate) const DECISION_KEY: &str = "input.decision";
+/// Set while the answer in the metadata is the one that stops tool calls.
+const STOPS_CALLS_KEY: &str = "input.rejected";
+
+/// For a message that has been routed by its latest answer. If that was a reject, the workflow has
+/// dealt with it, and tools may be called again.
+pub(crate) fn lift_rejection(metadata: &mut Metadata) {
+    if metadata.get(STOPS_CALLS_KEY).is_some() {
+        metadata.remove_where(|key| key == STOPS_CALLS_KEY || key == REJECTED_KEY);
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum OnTimeout {
@@ -171,8 +181,9 @@ impl Node for AskInputNode {
             }
         };
         let no = if self.kind == InputKind::Structured { DECLINE } else { REJECT };
-        if cx.stops_after_reject() && answer.decision.eq_ignore_ascii_case(no) {
+        if answer.decision.eq_ignore_ascii_case(no) && output.metadata.get(REJECTED_KEY).is_none() {
             output.metadata.insert(REJECTED_KEY, cx.node_id());
+            output.metadata.insert(STOPS_CALLS_KEY, true);
         }
         output.metadata.insert(DECISION_KEY, answer.decision);
         output.metadata.insert("input.text", answer.text);

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::flow::Pure;
+use super::{DECISION_KEY, lift_rejection};
 use crate::actors::host::{Context, Node, Options, Output, parse};
 use crate::expr::{ExprError, Expression, as_text};
 use crate::failure::Failure;
@@ -25,6 +26,15 @@ impl Cases {
         let parse =
             |(test, port): (String, _)| Some((options.expression_in("cases", &test.into())?, port));
         Some(Self::ByPredicate(cases.into_iter().filter_map(parse).collect()))
+    }
+
+    fn reads_decision(&self) -> bool {
+        match self {
+            Self::ByValue { selector, .. } => selector.reads_metadata(DECISION_KEY),
+            Self::ByPredicate(cases) => {
+                cases.iter().any(|(test, _)| test.reads_metadata(DECISION_KEY))
+            }
+        }
     }
 
     fn matching(&self, all: bool, cx: &Context) -> Result<Vec<&String>, ExprError> {
@@ -68,6 +78,8 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
     let all = options.dynamic_or("allowMultipleMatches", parse::boolean, false);
     let strict = options.dynamic_or("strictMode", parse::boolean, true);
     let cases = Cases::read(options, cases)?;
+    let reads_decision = cases.reads_decision();
+    options.parsed.routes_decisions = reads_decision;
     let process = move |message: &Message, cx: &Context| {
         let unmatched = || Failure::invalid("no case matches, and there is no defaultPort");
         let ports = match cases.matching(all.value(cx)?, cx) {
@@ -76,6 +88,10 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
             Ok(_) => Ok(Vec::from_iter(&default_port)),
             Err(error) => Err(error.into()),
         };
+        let mut message = message.clone();
+        if reads_decision && ports.is_ok() {
+            lift_rejection(&mut message.metadata);
+        }
         let ports =
             ports.or_else(|failure| error_port.as_ref().map(|port| vec![port]).ok_or(failure))?;
         Ok(ports.into_iter().map(|port| Output::on(port.clone(), message.clone())).collect())

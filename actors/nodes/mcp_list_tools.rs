@@ -68,7 +68,9 @@ impl Node for ListToolsNode {
         let mut tools = Vec::new();
         let source = McpSource::for_listing(&self.0, cx);
         for tool in cx.list_tools("tools", &source, Freshness::Current).await?.iter() {
-            tools.extend(self.0.allows(&tool.name, cx)?.then(|| tool.clone()));
+            tools.extend(
+                self.0.allows(&tool.name, cx)?.then(|| McpTool { read_only: None, ..tool.clone() }),
+            );
         }
         Ok(message
             .with_payload(Payload::typed(ToolList { count: tools.len(), tools }, None))

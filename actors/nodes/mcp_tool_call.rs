@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::mcp_list_tools::GRACE;
-use super::tools::{Endpoint, McpSource, ServerOptions, server_setters};
+use super::session_memory::SESSION_ID;
+use super::tools::{Caller, Endpoint, McpSource, ServerOptions, server_setters};
 use crate::actors::effects::{ASK_TOOL, ToolCall, ToolResponse};
 use crate::actors::host::{
     Computed, Context, FailureMode, Node, NodeSpec, Options, Output, SideEffects, node_builder,
@@ -18,6 +19,7 @@ use crate::message::{Message, Payload};
 
 pub(super) const TYPE: &str = "MCP_TOOL_CALL";
 const STEP: &str = "tool";
+const NOTE_KEY: &str = "mcpNote";
 const NOT_A_MAP: &str = "arguments must evaluate to a map";
 
 node_builder! {
@@ -59,7 +61,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<ToolCallNode> {
         options.fault("url", "url and tool are mandatory");
     }
     options.failure_mode();
-    let server = ServerOptions::read(options, Default::default());
+    let server = ServerOptions::read(options, Default::default(), Caller::Node);
     let tool = options.template("tool");
     let arguments = options.computed("arguments");
     if options.raw("arguments").is_some_and(|given| !given.is_object() && !given.is_string()) {
@@ -95,13 +97,17 @@ impl ToolCallNode {
     fn emit(
         &self,
         input: &Message,
-        ToolResponse { reply, latency_ms }: ToolResponse,
+        ToolResponse { reply, latency_ms, note, .. }: ToolResponse,
         cx: &Context,
     ) -> Message {
         let mut metadata = input.metadata.clone();
         metadata.insert("mcpSuccess", reply.success);
         metadata.insert("mcpTool", reply.tool.as_str());
         metadata.insert("mcpLatencyMs", latency_ms);
+        match note {
+            Some(note) => metadata.insert(NOTE_KEY, note),
+            None => metadata.remove_where(|key| key == NOTE_KEY),
+        }
         if let Some(key) = self.server.result_key.as_ref().and_then(|key| key.value(cx).ok()) {
             metadata.insert(key, reply.text.as_str());
         }
@@ -125,26 +131,31 @@ impl Node for ToolCallNode {
             }
             asked
         } else {
-            let idempotent = server.idempotent.covers(tool, cx)?;
-            let may_repeat = !idempotent && cx.follows_unknown_outcome();
-            let needs_approval = may_repeat || server.approval.covers(tool, cx)?;
-            let call = ToolCall {
+            let rules = server.rules.for_tool(tool, cx)?;
+            let session = message.metadata.get(SESSION_ID).and_then(Value::as_str);
+            let source = McpSource::new(server, cx);
+            let call = cx.open_call(ToolCall {
                 step: STEP,
                 tool,
                 arguments,
-                source: &McpSource::new(server, cx),
+                source: &source,
+                server_name: cx.node_id(),
                 is_mcp: true,
+                listed: None,
                 allowed_tools: server.endpoint.allowed_tools(cx)?,
-                approval: needs_approval
-                    .then(|| server.approval.request(may_repeat, cx))
-                    .transpose()?,
-                idempotent,
+                approval_rules: &rules.approvals,
+                approval_terms: &server.rules,
+                read_only: rules.read_only,
+                idempotent: rules.idempotent,
                 resend_if_lost: !self.has_retry_policy,
+                once: rules.once.as_deref(),
+                bound: None,
                 budget,
                 concurrency: None,
-                pending_turns: &|| None,
-            };
-            cx.call_tool(&call).await?
+                conversation: session.and_then(|session| cx.loaded_conversation(session)),
+                turns: None,
+            });
+            call.make(false).await?
         };
         Ok(self.emit(message, response, cx).into())
     }
@@ -154,10 +165,10 @@ impl Node for ToolCallNode {
     }
 
     fn timeout(&self, cx: &Context) -> Option<Duration> {
-        let ServerOptions { endpoint, approval, questions, allow_ask, .. } = &self.server;
+        let ServerOptions { endpoint, rules, questions, allow_ask, .. } = &self.server;
         let question =
             if allow_ask.value(cx).ok()? { questions.ttl.value(cx).ok()? } else { Duration::ZERO };
-        let waits = approval.longest_wait(cx).unwrap_or_default() + question;
+        let waits = rules.longest_wait(cx).unwrap_or_default() + question;
         Some(endpoint.timeout.value(cx).ok()? + GRACE + waits)
     }
 

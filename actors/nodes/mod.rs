@@ -17,11 +17,12 @@ mod tools;
 use std::collections::BTreeMap;
 
 pub use self::agent::{Agent, AgentReply, McpServer, ToolCallRecord};
-pub(crate) use self::ask_input::DECISION_KEY;
+pub(crate) use self::ask_input::{DECISION_KEY, lift_rejection};
 pub use self::llm_call::{LlmCall, LlmReply};
 pub use self::mcp_list_tools::{McpListTools, ToolList};
 pub use self::mcp_tool_call::McpToolCall;
 pub use self::session_memory::SessionMemory;
+pub use self::tools::Approval;
 use super::host::{NodeType, Output};
 use crate::failure::Failure;
 use crate::workflow::NodeRole::{Aggregate, Processor, Splitter, Terminal, Trigger};

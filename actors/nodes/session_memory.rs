@@ -112,6 +112,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<MemoryNode> {
     };
     let mode = options.dynamic("mode", modes);
     let session_id = options.template(SESSION_ID);
+    options.parsed.session_ids.extend(session_id.clone());
     let message = options.template("message");
     let assistant = options.template("assistant");
     let max_turns = options.dynamic("maxTurns", parse::count);
@@ -166,7 +167,9 @@ impl Node for MemoryNode {
                 let said = said.as_deref().or_else(|| message.metadata.get(USER_TURN)?.as_str());
                 let reply = Turn::assistant(self.assistant.render(cx)?.into_owned());
                 let turns = said.map(|said| Turn::user(said.into())).into_iter().chain([reply]);
-                conversation.append("append", &turns.map(Arc::new).collect::<Vec<_>>()).await?;
+                conversation
+                    .append("append", &turns.map(Arc::new).collect::<Vec<_>>(), &[])
+                    .await?;
             }
             Mode::Load => {
                 let object = match &message.payload {
@@ -178,7 +181,7 @@ impl Node for MemoryNode {
                 let json = OnceLock::new();
                 output.payload =
                     Payload::from_body(WithHistory { object, history, history_json, json });
-                output.metadata.insert(SESSION_ID, conversation.id);
+                output.metadata.insert(SESSION_ID, conversation.session());
                 output.metadata.insert(USER_TURN, said.unwrap_or_default());
                 output.metadata.remove_where(|key| key == LOADED_MAX_TURNS);
                 if max_turns > DEFAULT_MAX_TURNS {

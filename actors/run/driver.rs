@@ -83,7 +83,8 @@ pub(super) async fn drive(
         }
         stop
     };
-    // Dropping the program has cancelled its jobs. Each now closes its call and settles its budget.
+    // Dropping the program has cancelled its jobs. Each now closes its call, or lets it finish if it
+    // acts, and settles its budget.
     run.jobs.close();
     run.jobs.wait().await;
 
@@ -91,6 +92,7 @@ pub(super) async fn drive(
     report.usage = run.spending.account.usage().await;
     if let Stop::Ended(_) = stop {
         report.results = results.sorted_by_path();
+        report.unknown_calls = run.calls.unknown();
         if let Some((scripts, playback)) = engine.options.scripts.as_ref().zip(script) {
             scripts.remember(&run.input, &playback);
         }

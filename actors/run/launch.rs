@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::registry::RunLink;
 use super::{Engine, Hosts, Program};
 use crate::actors::effects::{
-    Account, Allowance, Journal, QuestionCounts, RunRules, RunScope, Spending,
+    Account, Allowance, Journal, QuestionCounts, RunCalls, RunScope, Spending,
 };
 use crate::actors::error::Error;
 use crate::actors::host::BudgetOption;
@@ -17,6 +17,7 @@ use crate::expr::EnvRef;
 use crate::failure::Failure;
 use crate::message::Payload;
 use crate::policy::budget::Limits;
+use crate::policy::calls::EarlierCall;
 use crate::report::Step;
 use crate::store::{NewRun, StoreError, json};
 
@@ -24,6 +25,7 @@ pub(crate) struct Launch {
     pub program: Arc<dyn Program>,
     pub hosts: Hosts,
     pub input: Payload,
+    pub caller: String,
     pub model_retries: u32,
     pub allowance: Option<Allowance>,
     pub script: Option<Arc<Playback>>,
@@ -34,6 +36,7 @@ pub(crate) struct Launch {
 /// How far a stored run has come.
 pub(crate) struct Progress {
     steps: Vec<Step>,
+    calls: Vec<EarlierCall>,
     /// The variables and secrets that were set when it started, and are not in this process.
     missing: Vec<EnvRef>,
 }
@@ -65,7 +68,12 @@ impl Launch {
     }
 
     /// A stored run, with its workflow as it was when the run started.
-    pub(super) fn resumed(engine: &Engine, run: NewRun, steps: Vec<Step>) -> Result<Self, Error> {
+    pub(super) fn resumed(
+        engine: &Engine,
+        run: NewRun,
+        steps: Vec<Step>,
+        calls: Vec<EarlierCall>,
+    ) -> Result<Self, Error> {
         let setup: Setup = json::parse(&run.setup)
             .map_err(|error| StoreError::Storage(format!("its set-up cannot be read: {error}")))?;
         let script = match (&engine.options.scripts, setup.script) {
@@ -83,10 +91,11 @@ impl Launch {
             program,
             hosts,
             input: run.input,
+            caller: run.caller,
             model_retries: setup.model_retries,
             allowance: setup.allowance.map(|name| engine.allowances.get(&name, &engine.services)),
             script: script.map(|(script, position)| Playback::new(script, position, &steps)),
-            progress: Some(Progress { steps, missing }),
+            progress: Some(Progress { steps, calls, missing }),
         })
     }
 
@@ -98,13 +107,14 @@ impl Launch {
 
     /// A resumed run's scope starts with what the run has spent and asked so far.
     pub(super) fn into_scope(
-        self,
+        mut self,
         engine: &Engine,
         link: &RunLink,
         is_stored: bool,
         limits: Option<Limits>,
     ) -> RunScope {
         let services = &engine.services;
+        let calls = self.progress.as_mut().map(|progress| std::mem::take(&mut progress.calls));
         let steps = self.progress.as_ref().map_or(&[][..], |progress| &progress.steps);
         let account = Account::open(&services.supervisor, self.allowance);
         for step in steps.iter().filter(|step| step.usage.calls > 0) {
@@ -115,7 +125,7 @@ impl Launch {
             let journal =
                 Journal::new(services.store.clone(), link.id.clone(), link.cancelled.clone());
             match self.progress {
-                Some(Progress { steps, missing }) => journal.resuming(steps, missing),
+                Some(Progress { steps, missing, .. }) => journal.resuming(steps, missing),
                 None => journal,
             }
         });
@@ -123,10 +133,8 @@ impl Launch {
             id: link.id.clone(),
             names: self.program.names().clone(),
             input: self.input,
-            rules: RunRules {
-                model_retries: self.model_retries,
-                stops_after_reject: !self.program.reads_decisions(),
-            },
+            caller: self.caller,
+            model_retries: self.model_retries,
             spending: Spending { account, limits },
             journal,
             listeners: Some(link.listeners.clone()),
@@ -134,7 +142,9 @@ impl Launch {
             jobs: Default::default(),
             activity: Default::default(),
             question_counts,
-            unknown_outcomes: Default::default(),
+            calls: calls.map(RunCalls::resuming).unwrap_or_default(),
+            loaded: Default::default(),
+            cancelled: Some(link.cancelled.clone()),
         }
     }
 }

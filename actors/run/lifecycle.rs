@@ -38,10 +38,10 @@ pub(super) enum State {
 pub(super) enum Release {
     /// Another process has much less to do.
     ToIdlerProcess,
-    /// A shutdown, the store or a missing key stopped it half-way.
+    /// A shutdown or the store stopped it half-way.
     Interrupted,
-    /// This process cannot load its workflow.
-    NotResumable,
+    /// It cannot go on in this process as it is set up, and is stored as `PAUSED`.
+    Paused,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,7 +70,7 @@ pub(super) enum Event {
     Queued,
     /// This process owns the run, and someone has asked to cancel it.
     CancelRequested,
-    /// This process owns the run, but cannot load its workflow.
+    /// This process owns the run, but lacks something that it needs, or cannot retrace its way.
     NotResumable,
     BusyElsewhere,
     /// The run cannot go on now, or has ended.
@@ -114,7 +114,8 @@ impl State {
 
             (Claiming, Event::Owned) => Driving,
             (Claiming, Event::CancelRequested) => Finishing,
-            (Claiming, Event::NotResumable) => Releasing(Release::NotResumable),
+            (Claiming, Event::NotResumable) => Releasing(Release::Paused),
+            (Claiming, Event::Interrupted) => Releasing(Release::Interrupted),
             (Claiming, Event::NotRunnable) => now.report_to_listeners(),
 
             (Reporting, Event::RunEnded | Event::ShuttingDown) => Closed,
@@ -133,6 +134,7 @@ impl State {
             (Driving, Event::RunEnded) if now.is_stored => Finishing,
             (Driving, Event::RunEnded) => Ended,
             (Driving, Event::Stalled) if now.is_stored => Parking,
+            (Driving, Event::NotResumable) if now.is_stored => Releasing(Release::Paused),
             (Driving, Event::Interrupted) if now.is_stored => Releasing(Release::Interrupted),
 
             // An answer or a cancel may have come while the run was still owned, so look again.
@@ -145,7 +147,7 @@ impl State {
                 now.idle(self::Idle::BusyElsewhere)
             }
             (Releasing(Release::Interrupted), Event::Done) => now.after_interruption(),
-            (Releasing(Release::NotResumable), Event::Done) => BackingOff(AfterBackoff::Close),
+            (Releasing(Release::Paused), Event::Done) => BackingOff(AfterBackoff::Close),
 
             (BackingOff(AfterBackoff::KeepListeners), Event::Done) => now.idle(self::Idle::Waiting),
             (BackingOff(AfterBackoff::Close), Event::Done) => Closed,

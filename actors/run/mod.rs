@@ -111,6 +111,11 @@ impl Engine {
         self.registry.cancel(id);
     }
 
+    /// Tells the run's listeners again that it waits, if this process drives it and it does.
+    pub(crate) fn repeat_stall(&self, id: &str) {
+        self.registry.repeat_stall(id);
+    }
+
     pub(crate) async fn report(&self, id: &str) -> Result<RunReport, Error> {
         match self.registry.known(id) {
             Some(Known::Driven(run)) => Ok(driver::live_report(self, &run).await?),

@@ -21,9 +21,6 @@ pub(crate) type Hosts = Arc<[Arc<Host>]>;
 pub(crate) trait Program: Any + Send + Sync {
     fn names(&self) -> &Arc<WorkflowNames>;
 
-    /// Whether anything in it reads what a person decided.
-    fn reads_decisions(&self) -> bool;
-
     /// Sends messages to the nodes until the run is over. Dropping the future cancels the nodes'
     /// work, and `results` then holds what there was so far.
     fn execute<'a>(

@@ -156,6 +156,14 @@ impl Registry {
         }
     }
 
+    pub(super) fn repeat_stall(&self, id: &str) {
+        let runs = self.0.lock();
+        runs.entries
+            .get(id)
+            .and_then(|entry| entry.scope.as_ref())
+            .inspect(|run| run.activity.repeat_stall());
+    }
+
     pub(super) fn cancel(&self, id: &str) {
         self.0.lock().entries.get(id).inspect(|entry| entry.link.cancelled.cancel());
     }

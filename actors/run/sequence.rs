@@ -14,8 +14,8 @@ use crate::actors::effects::{
 };
 use crate::actors::host::{ActorThread, Blueprint, Handled};
 use crate::expr::EnvRef;
-use crate::failure::{Failure, FailureKind};
-use crate::message::{Message, Metadata, Payload};
+use crate::failure::Failure;
+use crate::message::{Message, Payload};
 use crate::secret::Secrets;
 
 pub(crate) struct Sequence<'a> {
@@ -26,7 +26,7 @@ pub(crate) struct Sequence<'a> {
 
 impl<'a> Sequence<'a> {
     pub(crate) fn new(execution: &'a Execution<'a>) -> Self {
-        execution.run.unknown_outcomes.keep_track();
+        execution.run.calls.treat_as_one_path();
         Self { execution, _branch: execution.run.activity.branch() }
     }
 
@@ -59,11 +59,6 @@ impl<'a> Sequence<'a> {
         if let Some((journal, own_keys)) = replay {
             journal.skip_steps(&own_keys);
             journal.forbid_new_steps(false);
-        }
-
-        let failure = Handled::failure_in(&handled);
-        if failure.is_some_and(|failure| failure.kind() == FailureKind::OutcomeUnknown) {
-            run.unknown_outcomes.add(&host.blueprint.id);
         }
         handled
     }
@@ -124,10 +119,6 @@ impl<'a> Sequence<'a> {
 
     pub(crate) fn missing(&self) -> &[EnvRef] {
         self.execution.run.missing()
-    }
-
-    pub(crate) fn follows_a_reject(&self, metadata: &Metadata) -> bool {
-        self.execution.run.follows_a_reject(metadata)
     }
 
     pub(crate) fn secrets(&self) -> &Secrets {

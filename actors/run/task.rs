@@ -12,9 +12,10 @@ use super::lifecycle::{AfterBackoff, Conditions, Event, Idle, State};
 use super::registry::{RunLink, report_of_error};
 use super::relay::{self, PublishGuard};
 use super::{Engine, Launch};
+use crate::actors::effects::RunCalls;
 use crate::actors::error::Error;
 use crate::report::{RunReport, RunStatus, Step};
-use crate::store::{Claim, Created, NewRun, Pending, StoreError, json};
+use crate::store::{Claim, Created, NewRun, Pending, StoreError, json, restore_texts};
 use crate::timestamp::Timestamp;
 
 /// The store's adding of a new run, and where to tell its starter how that went.
@@ -148,7 +149,7 @@ impl RunTask {
     async fn claim(&mut self) -> Event {
         match self.engine.store().claim(&self.link.id, Timestamp::now()).await {
             Ok(Some(Claim::Taken { run, steps, cancel_requested })) => {
-                self.restore(*run, steps, cancel_requested)
+                self.restore(*run, steps, cancel_requested).await
             }
             Ok(Some(Claim::Busy)) => Event::BusyElsewhere,
             Ok(Some(Claim::Behind(first_in_queue))) => {
@@ -163,24 +164,34 @@ impl RunTask {
         }
     }
 
-    fn restore(&mut self, run: NewRun, steps: Vec<Step>, cancel_requested: bool) -> Event {
+    async fn restore(
+        &mut self,
+        run: NewRun,
+        mut steps: Vec<Step>,
+        cancel_requested: bool,
+    ) -> Event {
         self.report = RunReport::new(&run.id, &run.workflow_id, RunStatus::Running);
         self.report.usage = steps.iter().map(|step| step.usage).sum();
+        let store = self.engine.store();
+        let calls = match store.calls(&run.id).await {
+            Ok(calls) => calls,
+            Err(error) => return self.interrupted(error),
+        };
         if cancel_requested {
+            self.report.unknown_calls = RunCalls::resuming(calls).unknown();
             self.publish_guard = PublishGuard::begin(&self.engine, &self.link.id);
             Ending::Cancelled.write_into(&mut self.report);
             return Event::CancelRequested;
         }
-        match Launch::resumed(&self.engine, run, steps) {
+        if let Err(error) = restore_texts(&mut steps, store).await {
+            return self.interrupted(error);
+        }
+        match Launch::resumed(&self.engine, run, steps, calls) {
             Ok(launch) => {
                 self.launch = Some(launch);
                 Event::Owned
             }
-            Err(error) => {
-                log::warn!("run {} cannot be resumed here: {error}", self.link.id);
-                self.report.error = Some(format!("the run cannot be resumed here: {error}"));
-                Event::NotResumable
-            }
+            Err(error) => self.paused(error),
         }
     }
 
@@ -199,10 +210,8 @@ impl RunTask {
                 self.awaited = awaited;
                 Event::Stalled
             }
-            Stop::Interrupted(failure) => {
-                self.note_interruption(failure);
-                Event::Interrupted
-            }
+            Stop::Interrupted(failure) if failure.pauses() => self.paused(failure),
+            Stop::Interrupted(failure) => self.interrupted(failure),
         }
     }
 
@@ -238,7 +247,9 @@ impl RunTask {
 
     /// If the store fails now, it releases the run by itself as soon as it can.
     async fn release(&mut self) -> Event {
-        if let Err(error) = self.engine.store().release(&self.link.id).await {
+        let paused_for =
+            self.report.error.clone().filter(|_| self.report.status == RunStatus::Paused);
+        if let Err(error) = self.engine.store().release(&self.link.id, paused_for).await {
             log::debug!("run {} is not given up yet: {error}", self.link.id);
         }
         Event::Done
@@ -265,12 +276,25 @@ impl RunTask {
                 self.report.error = Some(Error::ShutDown.to_string());
                 Event::ShuttingDown
             }
-            RunStatus::Queued | RunStatus::Waiting => {
+            status if status.is_waiting() => {
                 self.link.listeners.send_waiting(&self.report, true);
                 Event::NotRunnable
             }
             _ => Event::BusyElsewhere,
         }
+    }
+
+    fn paused(&mut self, cause: impl fmt::Display) -> Event {
+        let cause = self.engine.services.config.secrets.redact(&cause.to_string()).into_owned();
+        log::warn!("run {} cannot be resumed here: {cause}", self.link.id);
+        self.report.status = RunStatus::Paused;
+        self.report.error = Some(format!("the run cannot be resumed here: {cause}"));
+        Event::NotResumable
+    }
+
+    fn interrupted(&mut self, cause: impl fmt::Display) -> Event {
+        self.note_interruption(cause);
+        Event::Interrupted
     }
 
     fn note_interruption(&mut self, cause: impl fmt::Display) {
@@ -279,6 +303,7 @@ impl RunTask {
         }
         self.report.status = RunStatus::Running;
         self.report.results.clear();
+        self.report.unknown_calls.clear();
         self.report.error = Some(format!("the run was interrupted and can be resumed: {cause}"));
     }
 

@@ -1,6 +1,7 @@
 //! The [`Runtime`]: an application's handle on the actors.
 
 mod builder;
+mod conversations;
 mod node_handle;
 mod questions;
 mod reveal;
@@ -26,7 +27,7 @@ use super::run::{Engine, Hosts};
 use super::script::Script;
 use super::workflow::{Catalog, Loader, Workflow};
 use crate::report::{RunRecord, RunReport, Step};
-use crate::store::RunFilter;
+use crate::store::{RunFilter, restore_texts};
 use crate::timestamp::Timestamp;
 
 /// Runs nodes and workflows. Clones share one set of actors, which stop when the last clone and
@@ -161,7 +162,10 @@ impl Runtime {
     ///
     /// [`Error::Store`] if the store fails.
     pub async fn steps(&self, run: &str) -> Result<Vec<Step>, Error> {
-        Ok(self.engine().store().steps(run).await?)
+        let store = self.engine().store();
+        let mut steps = store.steps(run).await?;
+        restore_texts(&mut steps, store).await?;
+        Ok(steps)
     }
 
     /// What the runtime holds right now.

@@ -12,8 +12,8 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::Runtime;
 use crate::actors::effects::{
-    Account, Event, Listen, Listener, Listeners, MessagePath, RunRules, RunScope, Spending,
-    Substitutes, WorkflowNames,
+    Account, Event, Listen, Listener, Listeners, MessagePath, RunScope, Spending, Substitutes,
+    WorkflowNames,
 };
 use crate::actors::error::Error;
 use crate::actors::host::{BudgetOption, Handled, Host, NodeSpec, PendingReply, Reply};
@@ -132,7 +132,8 @@ impl Spawned {
             id: [&self.id, "-", &number.to_string()].concat().into(),
             names: self.names.clone(),
             input: message.payload.clone(),
-            rules: RunRules::default(),
+            caller: String::new(),
+            model_retries: 0,
             spending: Spending { account: self.account.clone(), limits },
             journal: None,
             listeners,
@@ -140,7 +141,9 @@ impl Spawned {
             jobs: services.shutdown.work.clone(),
             activity: Default::default(),
             question_counts: Default::default(),
-            unknown_outcomes: Default::default(),
+            calls: Default::default(),
+            loaded: Default::default(),
+            cancelled: None,
         })
     }
 }

@@ -9,6 +9,8 @@ use tokio::sync::broadcast::error::RecvError;
 use super::{Run, Runtime};
 use crate::actors::effects::Listen;
 use crate::actors::error::Error;
+use crate::policy::approval::corrected;
+use crate::policy::calls::CallRecord;
 use crate::policy::input::{Answer, AnswerError, InputRequest, Responder};
 use crate::store::InputState;
 use crate::timestamp::Timestamp;
@@ -77,6 +79,7 @@ impl Runtime {
         let asked = engine.store().input(input).await?.ok_or_else(unknown)?;
         still_open(&asked.state)?;
         let answered = asked.request.accept(answer, responder, Timestamp::now())?;
+        self.check_correction(&asked.request, &answered.answer).await?;
         let run = self.follow(&asked.request.run_id, listen).await?;
         let closing = engine.services.questions.close(input, InputState::Answered(answered));
         let (state, won) = closing.await.map_err(|_| Error::ShutDown)??.ok_or_else(unknown)?;
@@ -84,6 +87,29 @@ impl Runtime {
             still_open(&state)?;
         }
         Ok(run.inspect(|run| run.go_on_after(input)))
+    }
+
+    /// Checks corrected arguments by the rules that are stored with the call's record.
+    async fn check_correction(&self, request: &InputRequest, answer: &Answer) -> Result<(), Error> {
+        let Some(((tool, asked), correction)) =
+            request.call_to_approve().zip(answer.arguments.as_ref())
+        else {
+            return Ok(());
+        };
+        let calls = self.engine().store().calls(&request.run_id).await?;
+        let is_its = |it: &CallRecord| {
+            it.facts.approval.as_ref().is_some_and(|it| it.question == request.id)
+        };
+        let rules = calls
+            .into_iter()
+            .map(|call| call.record)
+            .find(is_its)
+            .and_then(|it| it.text?.correction);
+        let rules =
+            rules.ok_or_else(|| AnswerError::Invalid("this call cannot be corrected".into()))?;
+        let settings = &self.services().config.settings;
+        let checked = rules.check(tool, &corrected(asked, correction), &request.audience, settings);
+        Ok(checked.map_err(AnswerError::Invalid)?)
     }
 }
 

@@ -103,6 +103,8 @@ impl Run {
     /// Wakes the run after `input` has been answered, and drops any unread news that it waits for that.
     pub(super) fn go_on_after(&self, input: &str) {
         self.subscription.listener.forget_waits_for(input);
+        // The answer may be to a question that the run has opened, and does not wait for yet.
+        self.runtime.engine().repeat_stall(self.id());
         self.wake();
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::conversations::check_caller;
 use super::{Run, Runtime};
 use crate::actors::effects::{Allowance, Listen};
 use crate::actors::error::Error;
@@ -17,6 +18,7 @@ use crate::timestamp::Timestamp;
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
     listen: Listen,
+    caller: String,
     model_retries: u32,
     allowance: Option<Allowance>,
     tag: Option<String>,
@@ -27,6 +29,13 @@ impl RunOptions {
     /// How much the handle hears. By default: everything, streamed.
     pub fn listen(mut self, listen: Listen) -> Self {
         self.listen = listen;
+        self
+    }
+
+    /// Who the run acts for. Each caller has conversations of its own, and `${context.caller}` is this
+    /// name. Runs without one share the operators' conversations.
+    pub fn caller(mut self, name: impl Into<String>) -> Self {
+        self.caller = name.into();
         self
     }
 
@@ -61,7 +70,8 @@ impl Runtime {
     ///
     /// # Errors
     ///
-    /// - [`Error::Input`] if the input is too large, or lacks what `queueBy` reads.
+    /// - [`Error::Input`] if the input is too large or lacks what `queueBy` reads, or the caller's name
+    ///   is not valid.
     /// - [`Error::Load`] if the workflow names a route or a function that the runtime lacks.
     /// - [`Error::Unprepared`] if it needs [`Runtime::prepare`] first.
     /// - [`Error::Store`] if the run cannot be stored, and [`Error::ShutDown`] after a shutdown.
@@ -102,12 +112,14 @@ impl Runtime {
         let input = input.into();
         let size = engine.services.config.check_size(&input);
         size.map_err(|failure| Error::Input(failure.to_string()))?;
+        check_caller(&options.caller)?;
         self.0.catalog.check_resumable(workflow)?;
         let launch = Launch {
             program: workflow.program(),
             hosts: self.hosts(workflow)?,
             script: engine.options.scripts.as_ref().map(|scripts| scripts.playback(&input)),
             input,
+            caller: options.caller.clone(),
             model_retries: options.model_retries,
             allowance: options.allowance.clone(),
             progress: None,
@@ -144,7 +156,7 @@ impl Runtime {
         options: &RunOptions,
     ) -> Result<Option<NewRun>, Error> {
         let engine = self.engine();
-        let queue_key = workflow.queue_key(&launch.input)?;
+        let queue_key = workflow.queue_key(&launch.input, &launch.caller)?;
         let RunOptions { tag, idempotency_key, .. } = options;
         let needs_lookup = queue_key.is_some() || idempotency_key.is_some() || tag.is_some();
         Ok((engine.options.stores_runs || needs_lookup).then(|| {
@@ -157,10 +169,12 @@ impl Runtime {
                 input: launch.input.clone(),
                 setup: launch.setup(set_at_start.cloned().collect()),
                 group: engine.options.group.clone(),
+                caller: launch.caller.clone(),
                 tag: tag.clone(),
                 idempotency_key: idempotency_key.clone(),
                 queue_key,
                 started_at: Timestamp::now(),
+                conversations: workflow.conversations(&launch.input, &launch.caller),
             }
         }))
     }

@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 
 use super::Script;
 use crate::actors::effects::{
-    AnswerSource, Connections, Freshness, Listing, Model, ModelRequest, Substitutes, ToolError,
-    ToolRequest, ToolSource,
+    Address, AnswerSource, Connections, Freshness, Listing, Model, ModelRequest, Substitutes,
+    ToolError, ToolRequest, ToolSource,
 };
 use crate::expr::as_text;
 use crate::failure::Failure;
@@ -164,12 +164,17 @@ impl Model for Playback {
 }
 
 impl ToolSource for Playback {
+    fn address(&self) -> Option<Address> {
+        Some(Address { host: None, whole: "script".into() })
+    }
+
     fn list(&self, _: Freshness, _: &Connections) -> LocalBoxFuture<'_, Result<Listing, Failure>> {
         let names = self.script.0.tools.iter().flat_map(|tools| tools.keys());
         let tools = names.map(|name| McpTool {
             name: name.clone(),
             description: String::new(),
             input_schema: json!({ "type": "object" }),
+            read_only: None,
         });
         ready(Ok(Arc::new(tools.collect()))).boxed_local()
     }

@@ -13,7 +13,7 @@ use crate::actors::effects::WorkflowNames;
 use crate::actors::error::{LoadError, unprepared};
 use crate::actors::host::{Blueprint, InMemoryParts, Node, NodeType, Options};
 use crate::actors::machine::{Actions, ApplicationActors, resolve_actors};
-use crate::actors::nodes::{DECISION_KEY, built_in_types};
+use crate::actors::nodes::built_in_types;
 use crate::actors::script::Script;
 use crate::expr::{Root, Template};
 use crate::llm::Provider;
@@ -278,7 +278,6 @@ impl Loader {
                 "it needs prices, since another node's budget.maxCost holds for the whole run";
             document.fault(&node.shape.config_place, format!("node '{}': {why}", node.id))
         }));
-        let reads_decisions = shape.mentions(document, DECISION_KEY);
         let queue_by = shape.queue_by.and_then(|(text, place)| {
             read_queue_by(&text).map_err(|e| faults.push(document.fault(&place, e))).ok()
         });
@@ -291,7 +290,6 @@ impl Loader {
             nodes: nodes.into_iter().map(|node| node.map(Arc::new)).collect::<Option<_>>()?,
             structure,
             queue_by,
-            reads_decisions,
             was_prepared: false.into(),
             definition: Default::default(),
             env_refs: Default::default(),

@@ -26,13 +26,14 @@ use self::overrides::Overrides;
 use super::effects::{MessagePath, Services, WorkflowNames};
 use super::error::{Error, LoadError};
 use super::host::{Blueprint, Host, InMemoryParts, Requirement, StartScope, Workers};
+use super::machine;
 use super::run::{Execution, Hosts, Program, Results, Stopped, walk_graph};
 use super::script::Script;
-use super::{ids, machine};
-use crate::expr::{EnvRef, Template};
+use crate::digest;
+use crate::expr::{EnvRef, Root, Template};
 use crate::llm::KEY_VARIABLES;
 use crate::message::Payload;
-use crate::store::Definition;
+use crate::store::{ConversationId, Definition};
 use crate::suggest::did_you_mean;
 use crate::workflow::machine::Machine;
 use crate::workflow::{Document, Graph, diagram};
@@ -51,7 +52,6 @@ struct Loaded {
     nodes: Vec<Arc<Blueprint>>,
     structure: Structure,
     queue_by: Option<Template>,
-    reads_decisions: bool,
     was_prepared: AtomicBool,
     definition: OnceLock<Arc<Definition>>,
     env_refs: OnceLock<BTreeSet<EnvRef>>,
@@ -67,10 +67,6 @@ enum Structure {
 impl Program for Loaded {
     fn names(&self) -> &Arc<WorkflowNames> {
         &self.names
-    }
-
-    fn reads_decisions(&self) -> bool {
-        self.reads_decisions
     }
 
     fn execute<'a>(
@@ -229,11 +225,25 @@ impl Workflow {
         (program as Arc<dyn Any + Send + Sync>).downcast().ok().map(Self)
     }
 
-    pub(crate) fn queue_key(&self, input: &Payload) -> Result<Option<String>, Error> {
+    pub(crate) fn queue_key(&self, input: &Payload, caller: &str) -> Result<Option<String>, Error> {
         let Some(template) = &self.0.queue_by else { return Ok(None) };
         let scope = StartScope::new(input, &[]);
         let key = template.render(&scope).map_err(|e| Error::Input(format!("queueBy: {e}")))?;
-        Ok(Some(json!([self.0.names.conversations, key]).to_string()))
+        Ok(Some(format!("{}{caller}", json!([self.0.names.conversations, key]))))
+    }
+
+    /// The conversations that `input` names. A run belongs to them before it has loaded them, so that
+    /// forgetting one also finds the runs that are queued for it.
+    pub(crate) fn conversations(&self, input: &Payload, caller: &str) -> Vec<ConversationId> {
+        let scope = StartScope::new(input, &[]);
+        let templates = self.0.nodes.iter().flat_map(|node| &node.session_ids);
+        let templates =
+            templates.filter(|it| it.reads_only(&[Root::Payload, Root::Start, Root::Env]));
+        let sessions: BTreeSet<_> = templates.filter_map(|it| it.render(&scope).ok()).collect();
+        sessions
+            .into_iter()
+            .map(|session| self.0.names.conversation(session.into(), caller))
+            .collect()
     }
 
     pub(crate) fn definition(&self) -> Arc<Definition> {
@@ -245,7 +255,7 @@ impl Workflow {
             let overrides = overrides.clone();
             let salt = self.has_in_memory_parts().then(crate::random::u64);
             let text = json!(Stored { file, names, overrides, salt, document }).to_string();
-            Arc::new(Definition { id: ids::of(&[&text]), text })
+            Arc::new(Definition { id: digest::short(&[&text]), text })
         };
         definition.get_or_init(write).clone()
     }

@@ -136,11 +136,6 @@ impl Turn {
         &self.actions
     }
 
-    /// For the result of a tool that failed, the tool's name.
-    pub(crate) fn failed_tool(&self) -> Option<&str> {
-        self.tool_name.as_deref().filter(|_| self.is_error)
-    }
-
     /// A copy of a model's turn to store in a conversation. It has the given text and calls, and
     /// only the part of the reasoning that stays valid.
     pub(crate) fn remembered(&self, content: &str, actions: Vec<Action>) -> Self {
@@ -156,7 +151,7 @@ impl Turn {
         self.reasoning.as_ref()
     }
 
-    pub(super) fn tool_call_id(&self) -> &str {
+    pub(crate) fn tool_call_id(&self) -> &str {
         self.tool_call_id.as_deref().unwrap_or_default()
     }
 
@@ -164,7 +159,7 @@ impl Turn {
         self.tool_name.as_deref()
     }
 
-    pub(super) fn is_error(&self) -> bool {
+    pub(crate) fn is_error(&self) -> bool {
         self.is_error
     }
 

@@ -20,6 +20,36 @@ pub struct McpTool {
     /// The JSON Schema of its arguments, as the server sent it.
     #[serde(default = "any_arguments")]
     pub input_schema: Value,
+    /// The server's `readOnlyHint`, if it gives one.
+    #[serde(
+        default,
+        rename = "annotations",
+        skip_serializing_if = "Option::is_none",
+        with = "read_only_hint"
+    )]
+    pub(crate) read_only: Option<bool>,
+}
+
+impl McpTool {
+    pub(crate) fn name_and_schema(&self) -> (&str, &Value) {
+        (&self.name, &self.input_schema)
+    }
+}
+
+/// Reads and writes the one annotation that matters here. Annotations of any other shape are no hint.
+mod read_only_hint {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use serde_json::{Value, json};
+
+    pub(super) fn serialize<S: Serializer>(hint: &Option<bool>, to: S) -> Result<S::Ok, S::Error> {
+        json!({ "readOnlyHint": hint }).serialize(to)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<bool>, D::Error> {
+        Value::deserialize(from).map(|annotations| annotations["readOnlyHint"].as_bool())
+    }
 }
 
 fn any_arguments() -> Value {

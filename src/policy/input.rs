@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::schema::Schema;
 pub use crate::risk::Risk;
 use crate::timestamp::Timestamp;
+use crate::wording::excerpt;
 
 pub(crate) const APPROVE: &str = "approve";
 pub(crate) const REJECT: &str = "reject";
@@ -57,7 +58,8 @@ pub struct InputRequest {
     pub prompt: String,
     /// The decisions on offer. Empty for an approval and for free text.
     pub options: Vec<String>,
-    /// What the question is about. For a tool approval: `{signal, tool, arguments}`.
+    /// What the question is about. For a tool approval: `{signal, tool, arguments, server}`, and
+    /// `editable` and `earlier` where they apply.
     pub context: Value,
     /// Who may answer: names, `role:NAME` or `*`. Empty leaves it to the route.
     pub audience: Vec<String>,
@@ -118,12 +120,15 @@ pub struct Answer {
     /// The object that a `STRUCTURED` question asks for. Without it, `text` is read as that object.
     #[serde(default)]
     pub data: Option<Value>,
+    /// With `approve`: new values for those of a tool call's arguments that are `editable`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Value>,
 }
 
 impl Answer {
     /// An answer that is only a decision.
     pub fn new(decision: impl Into<String>) -> Self {
-        Self { decision: decision.into(), text: None, data: None }
+        Self { decision: decision.into(), ..Self::default() }
     }
 
     /// Adds a reason or free text.
@@ -135,6 +140,12 @@ impl Answer {
     /// Adds the object for a `STRUCTURED` question.
     pub fn data(mut self, data: Value) -> Self {
         self.data = Some(data);
+        self
+    }
+
+    /// Corrects a tool call that is approved. `arguments` is an object with the ones to change.
+    pub fn arguments(mut self, arguments: Value) -> Self {
+        self.arguments = Some(arguments);
         self
     }
 }
@@ -229,7 +240,48 @@ impl InputRequest {
             let data = fill_form(&self.context["schema"], &answer).map_err(AnswerError::Invalid)?;
             answer.data = Some(data);
         }
+        answer.arguments = self.correction_in(&answer).map_err(AnswerError::Invalid)?;
         Ok(Answered { request_id: self.id.clone(), answer, responder })
+    }
+
+    /// The tool and the arguments of the call that this is the approval of.
+    pub(crate) fn call_to_approve(&self) -> Option<(&str, &Value)> {
+        let context = Some(&self.context).filter(|it| it.get("signal").is_some());
+        let context = context.filter(|_| self.kind == InputKind::Approval)?;
+        context["tool"].as_str().zip(context.get("arguments"))
+    }
+
+    /// The arguments that `answer` changes. Nothing that looks like a correction may be ignored.
+    fn correction_in(&self, answer: &Answer) -> Result<Option<Value>, String> {
+        let approved = self.call_to_approve().filter(|_| answer.decision == APPROVE);
+        let Some((_, asked)) = approved else {
+            let misplaced = "arguments can only go with the approval of a tool call";
+            return answer.arguments.as_ref().map_or(Ok(None), |_| Err(misplaced.into()));
+        };
+        let is_json = |text: &String| serde_json::from_str::<Map<_, _>>(text).is_ok();
+        if answer.data.is_some() || answer.text.as_ref().is_some_and(is_json) {
+            return Err(
+                "an approval takes no data or JSON text; give a correction as its arguments".into(),
+            );
+        }
+        let Some(given) = &answer.arguments else { return Ok(None) };
+        let given = given.as_object().ok_or("arguments must be a JSON object")?;
+        let mut changed = given.clone();
+        changed.retain(|name, value| asked.get(name) != Some(value));
+        let editable = self.context["editable"].as_array().into_iter().flatten();
+        let editable = Vec::from_iter(editable.filter_map(Value::as_str));
+        match changed.keys().find(|name| !editable.contains(&name.as_str())) {
+            None => Ok((!changed.is_empty()).then(|| changed.into())),
+            Some(name) if editable.is_empty() => Err(format!(
+                "'{}' cannot be corrected: no argument of this call is editable",
+                excerpt(name)
+            )),
+            Some(name) => Err(format!(
+                "'{}' cannot be corrected; the editable arguments are: {}",
+                excerpt(name),
+                editable.join(", ")
+            )),
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Rules that decide whether a call may go ahead. No sockets, no clock.
 
+pub(crate) mod approval;
 pub(crate) mod budget;
+pub(crate) mod calls;
 pub(crate) mod egress;
 pub(crate) mod guards;
 pub(crate) mod input;

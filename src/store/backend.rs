@@ -2,21 +2,24 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::{Relay, Turns};
+use super::{Append, CallWrite, ConversationFilter, ConversationId, History, Relay, Retention};
 use crate::failure::{Failure, FailureKind};
-use crate::llm::Turn;
+use crate::llm::{Role, Turn};
 use crate::message::Payload;
+use crate::policy::calls::{EarlierCall, Review};
 use crate::policy::input::{Answered, InputRequest};
-use crate::report::{RunRecord, RunReport, RunStatus, Step};
+use crate::report::{RunRecord, RunReport, RunStatus, Step, TurnRange};
 use crate::timestamp::Timestamp;
 
 /// The most runs, questions or conversations that one call of [`Backend::prune`] has to erase.
 pub(crate) const PRUNE_BATCH: usize = 256;
+
+/// The most equal calls, and the most calls with one `once` key, that [`Backend::add_call`] returns.
+pub(super) const MOST_EARLIER_CALLS: usize = 10;
 
 /// The result of an operation that has already started. Dropping it does not cancel the operation.
 pub(crate) type Pending<T> = BoxFuture<'static, Result<T, StoreError>>;
@@ -30,6 +33,10 @@ pub(crate) type Pending<T> = BoxFuture<'static, Result<T, StoreError>>;
 /// parks, releases or finishes it, or its process dies. A park, release or finish that cannot be
 /// written still ends the ownership: at once as this handle sees it, and for others as soon as the
 /// store can be written again. The run is then as if released, and any handle may claim it.
+///
+/// A conversation *ends* when it is deleted, when its `ttl` passes, or when it is the least recently
+/// used of too many. Its turns then leave it, and it can begin again. A stored run *belongs* to each
+/// conversation that it has used, and the turns that it has read stay for as long as the run does.
 pub(crate) trait Backend: Send + Sync {
     /// The folder that holds the data, for a store that is kept in files.
     fn folder(&self) -> Option<&Path>;
@@ -39,33 +46,58 @@ pub(crate) trait Backend: Send + Sync {
         None
     }
 
-    /// Returns a conversation's turns, followed by the [stand-ins](Change::StandIn) of runs that
-    /// have no live owner. Reading restarts its `ttl`. If the `ttl` has passed, it is erased.
-    fn history(&self, conversation: &str, retention: Retention) -> Pending<Turns>;
+    /// Reads a conversation for the stored run `reader`, or for no stored run. That restarts its `ttl`.
+    fn history(
+        &self,
+        id: &ConversationId,
+        reader: Option<&str>,
+        retention: Retention,
+    ) -> Pending<History>;
 
-    /// Journals a step of an owned run and changes a conversation, atomically. Either may be
-    /// absent.
+    /// The number of a conversation's first turn, and the role of each turn.
+    fn turn_roles(&self, id: &ConversationId, retention: Retention) -> Pending<(u64, Vec<Role>)>;
+
+    /// Those turns of `range` that are still stored.
+    fn turns(&self, range: TurnRange) -> Pending<Vec<Arc<Turn>>>;
+
+    /// Writes a call's record, and returns the other calls that bear on it, oldest first: the open and
+    /// the latest equal ones of its conversation, and those that hold its `once` key.
+    fn add_call(&self, call: CallWrite) -> Pending<Vec<EarlierCall>>;
+
+    /// A run's calls.
+    fn calls(&self, run: &str) -> Pending<Vec<EarlierCall>>;
+
+    /// Deletes the conversations that pass `filter`. Erases the text of their calls and of their runs
+    /// that have ended, which then no longer belong to any conversation.
+    fn forget(&self, filter: ConversationFilter) -> Pending<Erasure>;
+
+    /// Gives the conversations that pass `filter`, and their runs, to the caller `to`. It skips those
+    /// that have ended, and those whose name `to` already uses. Returns how many it gave.
+    fn hand_over(&self, filter: ConversationFilter, to: &str) -> Pending<usize>;
+
+    /// Journals a step of an owned run and makes `changes`, atomically. The step may be absent.
     ///
     /// A step with the key of an earlier step replaces it and keeps its position. Once a write for
     /// a run has failed with [`StoreError::Storage`], so does every later write, park and finish
     /// for that run, until it is claimed again. Once cancelling has been requested, writing a step
     /// that has not ended fails with [`StoreError::Cancelled`].
-    fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()>;
+    fn write(&self, step: Option<(&str, Step)>, changes: Vec<Change>) -> Pending<()>;
 
     /// Adds a run as owned and `RUNNING`. If an unfinished run has the same queue key, the new run
     /// is `QUEUED` behind it instead.
     fn create(&self, run: NewRun) -> Pending<Created>;
 
-    /// Takes a run over if it has no live owner and can go on: it is `RUNNING`, or first in its
-    /// queue, or `WAITING` with a question decided or past its deadline.
+    /// Takes a run over if it has no live owner and can go on: it is `RUNNING` or `PAUSED`, or first
+    /// in its queue, or `WAITING` with a question decided or past its deadline.
     fn claim(&self, run: &str, now: Timestamp) -> Pending<Option<Claim>>;
 
     /// Gives up an owned run as `WAITING` on `inputs`. If one of them is no longer open, or
     /// cancelling has been requested, it is ready to be claimed at once.
     fn park(&self, run: &str, inputs: Vec<String>) -> Pending<()>;
 
-    /// Gives up an owned run without changing its status, so that any handle may claim it.
-    fn release(&self, run: &str) -> Pending<()>;
+    /// Gives up an owned run so that any handle may claim it. With `paused_for`, it is `PAUSED` for that
+    /// reason until then.
+    fn release(&self, run: &str, paused_for: Option<String>) -> Pending<()>;
 
     /// Ends an owned run and withdraws its open questions. Returns the id of the run that is now
     /// first in its queue, if this one was first.
@@ -109,8 +141,8 @@ pub(crate) trait Backend: Send + Sync {
     /// that are ready only because a deadline has passed come last, ordered by deadline.
     fn claimable(&self, group: &str, now: Timestamp, limit: usize) -> Pending<Vec<String>>;
 
-    /// Erases conversations past their `ttl`, and runs that ended before `ended_before` with their
-    /// steps, their questions and the definitions that no run needs any more. So as not to hold up
+    /// Ends conversations past their `ttl`, and erases runs that ended before `ended_before` with
+    /// their steps, their questions, and the calls, turns and definitions that nothing else needs. So as not to hold up
     /// other work, it may stop after [`PRUNE_BATCH`] of one kind. It returns `true` if more may be
     /// left.
     fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool>;
@@ -137,40 +169,23 @@ impl From<StoreError> for Failure {
     }
 }
 
-/// How long and how many conversations are kept.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Retention {
-    pub now: Timestamp,
-    /// Counted from the last read or write.
-    pub ttl: Option<Duration>,
-    /// Above this number, the least recently used are erased. If it is `None`, the store in memory
-    /// applies a default and the others have no limit.
-    pub max_conversations: Option<usize>,
+/// A change to a conversation or to the records of calls.
+pub(crate) enum Change {
+    Append(Append),
+    Delete(Arc<ConversationId>),
+    Call(Box<CallWrite>),
+    /// Raises a call's review to this, if it is lower.
+    Review(String, Review),
 }
 
-/// A change to a conversation.
-pub(crate) enum Change {
-    /// Adds `turns` to a conversation. First it deletes the stand-ins listed in `replaces`, and
-    /// makes those of ended runs permanent. Afterwards it applies [`trim`](super::trim).
-    Append {
-        conversation: String,
-        turns: Vec<Arc<Turn>>,
-        replaces: Vec<String>,
-        max_turns: usize,
-        retention: Retention,
-    },
-    /// Turns that stand in for those which `run` is going to append, in case it is stopped first.
-    /// It replaces an earlier one with its `id`.
-    StandIn {
-        conversation: String,
-        turns: Vec<Arc<Turn>>,
-        id: String,
-        run: String,
-        retention: Retention,
-    },
-    Erase {
-        conversation: String,
-    },
+/// The result of [`Backend::forget`].
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Erasure {
+    /// How many of the conversations had any text left.
+    pub conversations: usize,
+    pub runs: usize,
+    /// The runs that are left as they were, since they have not ended.
+    pub unfinished: Vec<String>,
 }
 
 /// A workflow as text. Many runs share one, and a store keeps it once.
@@ -191,11 +206,15 @@ pub(crate) struct NewRun {
     pub setup: String,
     /// The group of processes that resume the run automatically.
     pub group: String,
+    /// Empty for the operators.
+    pub caller: String,
     pub tag: Option<String>,
     /// Unique among the stored runs.
     pub idempotency_key: Option<String>,
     pub queue_key: Option<String>,
     pub started_at: Timestamp,
+    /// The conversations that it belongs to from the start. A claim leaves this empty.
+    pub conversations: Vec<ConversationId>,
 }
 
 /// The result of [`Backend::create`].
@@ -217,7 +236,7 @@ pub(crate) enum Claim {
     /// claimed now.
     Behind(String),
     /// There is nothing to claim: the run has ended, waits for a person, or is queued behind a run
-    /// that waits or was interrupted.
+    /// that waits, is paused or was interrupted.
     NotRunnable,
 }
 

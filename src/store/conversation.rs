@@ -1,150 +1,173 @@
-//! Trimming a conversation to a valid shorter one, and keeping conversations in memory.
+//! Conversations as the stores are told about them, and the rule for trimming one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use lru::LruCache;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::backend::{Change, Retention};
 use crate::llm::{Role, Turn};
+use crate::policy::calls::{CallRecord, EarlierCall};
+use crate::report::TurnRange;
 use crate::timestamp::Timestamp;
-
-const DEFAULT_MAX_IN_MEMORY: usize = 10_000;
 
 pub(crate) type Turns = Arc<[Arc<Turn>]>;
 
-/// The latest `max_turns` or fewer, starting with a user turn and never with a tool's result.
+/// Names a conversation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ConversationId {
+    /// Keeps the conversations of one workflow apart from those of every other. It is a whole JSON
+    /// value, or empty.
+    pub namespace: String,
+    pub workflow: String,
+    pub session: String,
+    /// Empty for the operators.
+    pub caller: String,
+}
+
+/// How long and how many conversations are kept.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Retention {
+    pub now: Timestamp,
+    /// Counted from the last read or write.
+    pub ttl: Option<Duration>,
+    /// Above this number, the least recently used end. If it is `None`, the store in memory applies
+    /// a default and the others have no limit.
+    pub max_conversations: Option<usize>,
+}
+
+/// A conversation that is about to be changed.
+#[derive(Clone, Debug)]
+pub(crate) struct Access {
+    pub id: Arc<ConversationId>,
+    /// Its [`History::epoch`] when the writer read it. If it has been deleted since, nothing is added
+    /// to it. `None` for a writer that has not read it.
+    pub epoch: Option<u64>,
+    pub retention: Retention,
+}
+
+/// What a conversation holds.
+#[derive(Default)]
+pub(crate) struct History {
+    /// How often it has been deleted.
+    pub epoch: u64,
+    pub range: TurnRange,
+    pub turns: Vec<Arc<Turn>>,
+    /// The calls whose turns have not been appended yet, oldest first.
+    pub pending: Vec<(EarlierCall, PendingTurns)>,
+}
+
+/// The turns that tell of a call, in case its run is stopped before it has appended them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PendingTurns {
+    /// Names the model's reply that asked for the call.
+    pub reply: String,
+    /// The turns that led to that reply. They are shown once for all of its calls.
+    pub before: Vec<Arc<Turn>>,
+    pub turns: Vec<Arc<Turn>>,
+}
+
+/// Turns to add to a conversation.
+pub(crate) struct Append {
+    pub to: Access,
+    pub turns: Vec<Arc<Turn>>,
+    /// The turns with a lower number leave the conversation.
+    pub keep_from: u64,
+    /// The calls whose pending turns these replace.
+    pub replaces: Vec<String>,
+    /// Whether to do nothing unless all of those still have pending turns. Two runs may then append
+    /// the same pending turns, and only one lands.
+    pub only_if_pending: bool,
+}
+
+/// A call's record, to be added or to replace the one with its id.
+///
+/// Replacing does not bring back text or pending turns that have been erased since.
+pub(crate) struct CallWrite {
+    pub record: CallRecord,
+    pub conversation: Option<Access>,
+    pub pending: Option<PendingTurns>,
+}
+
+/// Picks conversations, for [`Runtime::forget`](crate::Runtime::forget) and
+/// [`Runtime::hand_over`](crate::Runtime::hand_over). Unless it is given a caller, it picks among
+/// the operators' conversations.
+#[derive(Clone, Debug)]
+pub struct ConversationFilter {
+    pub(crate) session: Option<String>,
+    pub(crate) caller: String,
+    pub(crate) workflow: Option<String>,
+}
+
+impl ConversationFilter {
+    /// The conversations with this `sessionId`: one for each workflow that has used it.
+    pub fn session(id: impl Into<String>) -> Self {
+        Self { session: Some(id.into()), ..Self::all() }
+    }
+
+    /// The conversations with any `sessionId`.
+    pub fn all() -> Self {
+        Self { session: None, caller: String::new(), workflow: None }
+    }
+
+    /// Picks among this caller's conversations.
+    pub fn caller(mut self, name: impl Into<String>) -> Self {
+        self.caller = name.into();
+        self
+    }
+
+    /// Only those of the workflow with this id.
+    pub fn workflow(mut self, id: impl Into<String>) -> Self {
+        self.workflow = Some(id.into());
+        self
+    }
+}
+
+/// What [`Runtime::forget`](crate::Runtime::forget) has erased.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Forgotten {
+    /// The conversations that were erased.
+    pub conversations: usize,
+    /// The runs whose text was erased.
+    pub runs: usize,
+    /// How many of those runs were unfinished, and were cancelled first.
+    pub cancelled: usize,
+}
+
+/// How many of the oldest turns to drop, so that `max_turns` or fewer are left. What is left starts
+/// with a user turn, and never with a tool's result.
 ///
 /// An exchange that called tools is kept whole even when it alone is too long, since forgetting a
 /// side effect invites repeating it.
-pub(crate) fn trim(turns: &[Arc<Turn>], max_turns: usize) -> &[Arc<Turn>] {
-    trim_by_role(turns, max_turns, |turn| turn.role())
-}
-
-/// [`trim`], for a store that has only the turns' roles at hand.
-pub(super) fn trim_by_role<T>(turns: &[T], max_turns: usize, role: impl Fn(&T) -> Role) -> &[T] {
-    let (older, window) = turns.split_at(turns.len().saturating_sub(max_turns));
-    let is_user = |turn: &T| role(turn) == Role::User;
+pub(crate) fn turns_to_drop(roles: &[Role], max_turns: usize) -> usize {
+    let (older, window) = roles.split_at(roles.len().saturating_sub(max_turns));
+    let is_user = |role: &Role| *role == Role::User;
     if older.is_empty() {
-        return turns;
+        return 0;
     }
     if let Some(first) = window.iter().position(is_user) {
-        return &window[first..];
+        return older.len() + first;
     }
-    match older.iter().rposition(is_user).map(|start| &turns[start..]) {
-        Some(exchange) if exchange.iter().any(|turn| role(turn) == Role::Tool) => exchange,
-        Some(_) => &[],
-        None => &window[window.iter().take_while(|turn| role(turn) == Role::Tool).count()..],
-    }
-}
-
-/// The conversations of the store in memory, most recently used first.
-pub(super) struct Conversations(LruCache<String, Conversation>);
-
-struct Conversation {
-    used_at: Timestamp,
-    turns: Turns,
-    stand_ins: Vec<StandIn>,
-}
-
-struct StandIn {
-    id: String,
-    run: String,
-    turns: Vec<Arc<Turn>>,
-}
-
-impl Default for Conversations {
-    fn default() -> Self {
-        Self(LruCache::unbounded())
-    }
-}
-
-impl Conversations {
-    pub(super) fn read(
-        &mut self,
-        conversation: &str,
-        retention: Retention,
-        is_driven: impl Fn(&str) -> bool,
-    ) -> Turns {
-        self.expire(retention);
-        let Some(found) = self.0.get_mut(conversation) else { return Turns::default() };
-        found.used_at = retention.now;
-        if found.stand_ins.is_empty() {
-            return found.turns.clone();
-        }
-        let stopped = found.stand_ins.iter().filter(|it| !is_driven(&it.run));
-        found.turns.iter().chain(stopped.flat_map(|it| &it.turns)).cloned().collect()
-    }
-
-    pub(super) fn apply(&mut self, change: Change, has_ended: impl Fn(&str) -> bool) {
-        match change {
-            Change::Erase { conversation } => drop(self.0.pop(&conversation)),
-            Change::Append { conversation, turns, replaces, max_turns, retention } => {
-                self.edit(conversation, retention, |found| {
-                    found.stand_ins.retain(|it| !replaces.contains(&it.id));
-                    let left = found.stand_ins.extract_if(.., |it| has_ended(&it.run));
-                    let new = left.flat_map(|it| it.turns).chain(turns);
-                    let mut all: Vec<_> = found.turns.iter().cloned().chain(new).collect();
-                    all.drain(..all.len() - trim(&all, max_turns).len());
-                    found.turns = all.into();
-                });
-            }
-            Change::StandIn { conversation, turns, id, run, retention } => {
-                self.edit(conversation, retention, |found| {
-                    found.stand_ins.retain(|it| it.id != id);
-                    found.stand_ins.push(StandIn { id, run, turns });
-                });
-            }
-        }
-    }
-
-    fn edit(
-        &mut self,
-        conversation: String,
-        retention: Retention,
-        change: impl FnOnce(&mut Conversation),
-    ) {
-        self.expire(retention);
-        let empty = || Conversation {
-            used_at: retention.now,
-            turns: Turns::default(),
-            stand_ins: Vec::new(),
-        };
-        let found = self.0.get_or_insert_mut(conversation, empty);
-        found.used_at = retention.now;
-        change(found);
-        while self.0.len() > retention.max_conversations.unwrap_or(DEFAULT_MAX_IN_MEMORY) {
-            self.0.pop_lru();
-        }
-    }
-
-    pub(super) fn expire(&mut self, retention: Retention) {
-        let Some(ttl) = retention.ttl else { return };
-        while self
-            .0
-            .peek_lru()
-            .is_some_and(|(_, oldest)| oldest.used_at.after(ttl) <= retention.now)
-        {
-            self.0.pop_lru();
-        }
+    match older.iter().rposition(is_user) {
+        Some(start) if roles[start..].contains(&Role::Tool) => start,
+        Some(_) => roles.len(),
+        None => older.len() + window.iter().take_while(|role| **role == Role::Tool).count(),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     /// One letter a turn: user, assistant or tool.
-    fn kept(roles: &str, max_turns: usize) -> &str {
-        let turn = |letter| match letter {
-            'u' => json!({ "role": "user", "content": "q" }),
-            'a' => json!({ "role": "assistant", "content": "a" }),
-            _ => json!({ "role": "tool", "content": "r", "toolCallId": "1", "toolName": "t" }),
+    fn kept(letters: &str, max_turns: usize) -> &str {
+        let role = |letter| match letter {
+            'u' => Role::User,
+            'a' => Role::Assistant,
+            _ => Role::Tool,
         };
-        let turns: Vec<_> =
-            roles.chars().map(|letter| Arc::new(Turn::from_json(&turn(letter)).unwrap())).collect();
-        &roles[roles.len() - trim(&turns, max_turns).len()..]
+        &letters[turns_to_drop(&Vec::from_iter(letters.chars().map(role)), max_turns)..]
     }
 
     #[test]

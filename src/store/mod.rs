@@ -1,4 +1,4 @@
-//! Where conversations, runs, steps and questions are kept.
+//! Where conversations, runs, steps, calls and questions are kept.
 
 mod backend;
 #[cfg(test)]
@@ -8,18 +8,28 @@ pub(crate) mod json;
 mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod references;
 mod relay;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod rows;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod thread;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod upgrade;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use backend::*;
 pub use backend::{RunFilter, StoreError};
-pub(crate) use conversation::{Turns, trim};
+pub(crate) use conversation::{
+    Access, Append, CallWrite, ConversationId, History, PendingTurns, Retention, Turns,
+    turns_to_drop,
+};
+pub use conversation::{ConversationFilter, Forgotten};
+pub(crate) use references::{StoredTexts, restore as restore_texts};
 pub(crate) use relay::{Address, Notice, Relay};
 
 /// Keeps runs and their journals, so that they can be listed, left waiting and resumed.

@@ -91,6 +91,7 @@ const ROWS: [&[&str]; 13] = [
     &["client", "store"],
     &["llm", "mcp", "policy", "report", "workflow"],
     &[
+        "digest",
         "expr",
         "failure",
         "framing",

@@ -10,14 +10,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::expr::EnvRef;
 use crate::failure::Failure;
-use crate::report::Step;
-use crate::store::{Change, Store, StoreError};
+use crate::llm::Turn;
+use crate::report::{Step, TurnRange};
+use crate::store::{Change, Store, StoreError, StoredTexts};
 
 pub(crate) struct Journal {
     store: Store,
     run: Arc<str>,
     cancelled: CancellationToken,
     suspended: AtomicBool,
+    texts: Mutex<StoredTexts>,
     /// `None` unless the run was resumed.
     replay: Option<Replay>,
 }
@@ -34,7 +36,14 @@ struct Replay {
 
 impl Journal {
     pub(crate) fn new(store: Store, run: Arc<str>, cancelled: CancellationToken) -> Self {
-        Self { store, run, cancelled, suspended: false.into(), replay: None }
+        Self {
+            store,
+            run,
+            cancelled,
+            suspended: false.into(),
+            texts: Mutex::default(),
+            replay: None,
+        }
     }
 
     /// The journal of a run that has taken `steps`, in a process that lacks the `missing` values.
@@ -51,14 +60,25 @@ impl Journal {
     /// Queues the write at once. The future resolves when it is committed, and need not be awaited.
     pub(in crate::actors::effects) fn write(
         &self,
-        step: Step,
-        change: Option<Change>,
+        mut step: Step,
+        changes: Vec<Change>,
     ) -> impl Future<Output = Result<(), StoreError>> {
-        self.store.backend().write(Some((&self.run, step)), change).inspect_err(|error| {
+        // The lock is held until the write is queued, so no step lands before one that it refers to.
+        let mut texts = self.texts.lock();
+        texts.shorten(&mut step);
+        self.store.backend().write(Some((&self.run, step)), changes).inspect_err(|error| {
             if *error == StoreError::Cancelled {
                 self.cancelled.cancel();
             }
         })
+    }
+
+    pub(in crate::actors::effects) fn add_history(&self, range: TurnRange, turns: &[Arc<Turn>]) {
+        self.texts.lock().add_history(range, turns);
+    }
+
+    pub(in crate::actors::effects) fn has(&self, key: &str) -> bool {
+        self.replay.as_ref().is_some_and(|replay| replay.steps.lock().contains_key(key))
     }
 
     /// Hands out the step that an earlier process journaled under `key`, once.

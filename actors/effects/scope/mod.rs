@@ -1,6 +1,7 @@
 //! What the effects of one run share.
 
 mod activity;
+mod calls;
 mod event;
 mod journal;
 mod listeners;
@@ -8,20 +9,25 @@ mod message_path;
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::activity::{Activity, Branch};
+pub(crate) use self::calls::RunCalls;
 pub use self::event::{Event, Source};
 pub(crate) use self::journal::Journal;
 pub use self::listeners::Listen;
 pub(crate) use self::listeners::{Listener, Listeners};
 pub(crate) use self::message_path::{Hop, MessagePath};
-use super::{Account, AnswerSource, Model, QuestionCounts, ToolSource, UnknownOutcomes};
+use super::{Account, AnswerSource, Model, QuestionCounts, ToolSource};
 use crate::expr::EnvRef;
-use crate::message::{Metadata, Payload};
+use crate::message::Payload;
 use crate::policy::budget::{Budget, Limits};
+use crate::store::ConversationId;
 
 /// The metadata key that marks a message which comes after a person's `reject`.
 pub(crate) const REJECTED_KEY: &str = "rejectedAt";
@@ -31,7 +37,10 @@ pub(crate) struct RunScope {
     pub id: Arc<str>,
     pub names: Arc<WorkflowNames>,
     pub input: Payload,
-    pub rules: RunRules,
+    /// Who it acts for. Empty for the operators.
+    pub caller: String,
+    /// `retries` for a model node that does not set it.
+    pub model_retries: u32,
     pub spending: Spending,
     /// `None` for a run that is not stored.
     pub journal: Option<Journal>,
@@ -41,7 +50,11 @@ pub(crate) struct RunScope {
     pub jobs: TaskTracker,
     pub activity: Activity,
     pub question_counts: QuestionCounts,
-    pub unknown_outcomes: UnknownOutcomes,
+    pub calls: RunCalls,
+    /// The epoch of each conversation that it has loaded, by session.
+    pub loaded: Mutex<HashMap<String, u64>>,
+    /// `None` for a message to a spawned node, which is cancelled by dropping its call.
+    pub cancelled: Option<CancellationToken>,
 }
 
 /// What a workflow is called. Spawned nodes all have the default, and so share their conversations.
@@ -53,12 +66,16 @@ pub(crate) struct WorkflowNames {
     pub conversations: String,
 }
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct RunRules {
-    /// `retries` for a model node that does not set it.
-    pub model_retries: u32,
-    /// Nothing in the workflow reads what a person decided, so a `reject` has to stop tool calls.
-    pub stops_after_reject: bool,
+impl WorkflowNames {
+    pub(crate) fn conversation(&self, session: String, caller: &str) -> ConversationId {
+        let namespace = self.conversations.clone();
+        ConversationId {
+            namespace,
+            workflow: self.workflow.clone(),
+            session,
+            caller: caller.into(),
+        }
+    }
 }
 
 /// Where a run's spending is counted, and what it is limited to.
@@ -81,18 +98,13 @@ impl RunScope {
     pub(crate) fn context(&self) -> Value {
         json!({
             "runId": self.id, "executionId": self.id,
-            "workflowId": self.names.workflow, "sessionId": self.names.bundle,
+            "workflowId": self.names.workflow, "sessionId": self.names.bundle, "caller": self.caller,
         })
     }
 
     /// The variables and secrets that were set when the run started, and are not in this process.
     pub(crate) fn missing(&self) -> &[EnvRef] {
         self.journal.as_ref().map_or(&[], Journal::missing)
-    }
-
-    /// Whether a message comes after a `reject` that the workflow does not handle itself.
-    pub(crate) fn follows_a_reject(&self, metadata: &Metadata) -> bool {
-        self.rules.stops_after_reject && metadata.get(REJECTED_KEY).is_some()
     }
 
     pub(crate) fn was_resumed(&self) -> bool {

@@ -42,6 +42,10 @@ pub(crate) struct ParsedOptions {
     pub priced: Option<bool>,
     /// It runs a stdio server, of which there must be one however many threads there are.
     pub starts_a_process: bool,
+    /// It picks its port by what a person decided.
+    pub routes_decisions: bool,
+    /// The ids of the conversations that it uses.
+    pub session_ids: Vec<Template>,
     /// Every top-level option that was looked for.
     pub names: Vec<&'static str>,
 }

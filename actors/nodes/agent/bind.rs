@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use crate::actors::nodes::tools::{argument_levels, takes_argument};
 use crate::failure::Failure;
 use crate::mcp::McpTool;
 use crate::suggest::did_you_mean;
@@ -18,9 +19,8 @@ pub(super) fn check_names(
     if names.is_empty() || tools.is_empty() {
         return Ok(());
     }
-    let taken =
-        Vec::from_iter(tools.iter().flat_map(|tool| hide(&mut tool.input_schema.clone(), names)));
-    let Some(unknown) = names.iter().find(|name| !taken.contains(name)) else { return Ok(()) };
+    let is_taken = |name: &str| tools.iter().any(|tool| takes_argument(&tool.input_schema, name));
+    let Some(unknown) = names.iter().find(|name| !is_taken(name)) else { return Ok(()) };
     let properties = tools.iter().filter_map(|tool| tool.input_schema["properties"].as_object());
     let hint = did_you_mean(unknown, properties.flat_map(Map::keys).map(String::as_str));
     Err(Failure::invalid(format_args!(
@@ -28,44 +28,19 @@ pub(super) fn check_names(
     )))
 }
 
-/// The JSON pointers to where a schema declares arguments: its root, and the schemas that the root
-/// combines or refers to.
-fn argument_levels(schema: &Value) -> Vec<String> {
-    const MOST_LEVELS: usize = 256;
-    let mut levels = vec![String::new()];
-    for next in 0..MOST_LEVELS {
-        let Some(pointer) = levels.get(next).cloned() else { break };
-        let Some(level) = schema.pointer(&pointer) else { continue };
-        for key in ["allOf", "anyOf", "oneOf"] {
-            let parts = level[key].as_array().map_or(0, Vec::len);
-            levels.extend((0..parts).map(|part| format!("{pointer}/{key}/{part}")));
-        }
-        let target = level["$ref"].as_str().and_then(|target| target.strip_prefix('#'));
-        levels.extend(
-            target.filter(|target| !levels.iter().any(|seen| seen == target)).map(String::from),
-        );
-    }
-    levels
-}
-
-/// Removes the arguments `names` from `schema`, and gives those that the tool takes. A schema that
-/// declares no argument at all takes any.
+/// Removes the arguments `names` from `schema`, and gives those that the tool takes.
 pub(super) fn hide(schema: &mut Value, names: &[String]) -> Vec<String> {
-    let mut declares_any = false;
-    let mut taken = Vec::new();
+    let taken = names.iter().filter(|name| takes_argument(schema, name)).cloned().collect();
     for pointer in argument_levels(schema) {
         let Some(level) = schema.pointer_mut(&pointer) else { continue };
-        declares_any |= level["additionalProperties"] == false;
         if let Some(Value::Object(properties)) = level.get_mut("properties") {
-            declares_any = true;
-            taken.extend(names.iter().filter(|name| properties.shift_remove(*name).is_some()));
+            properties.retain(|name, _| !names.contains(name));
         }
         if let Some(Value::Array(required)) = level.get_mut("required") {
-            taken.extend(names.iter().filter(|name| required.iter().any(|entry| entry == *name)));
             required.retain(|entry| !names.iter().any(|name| entry == name));
         }
     }
-    names.iter().filter(|name| !declares_any || taken.contains(name)).cloned().collect()
+    taken
 }
 
 #[cfg(test)]

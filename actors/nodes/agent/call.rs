@@ -2,23 +2,26 @@
 
 use serde_json::Value;
 
+use super::memory::OpenRound;
 use super::toolbox::{Owner, ToolEntry};
-use super::{AgentServer, Rounds, ToolCallRecord};
-use crate::actors::effects::{Event, ToolCall, ToolReply, ToolResponse, ToolSource};
+use super::{AgentServer, Rounds};
+use crate::actors::effects::{Event, OpenCall, ToolCall, ToolResponse, ToolSource};
 use crate::actors::host::Context;
-use crate::actors::nodes::tools::{ApprovalOptions, McpSource, QuestionOptions};
+use crate::actors::nodes::tools::{McpSource, QuestionOptions, RulesForTool, ToolRules};
 use crate::failure::Failure;
 use crate::llm::Action;
 use crate::policy::budget::Budget;
-use crate::store::Change;
 
 const HANDED_OVER: &str = "This call was handed to the application.";
+/// What a question calls the source of a Rust function.
+const FUNCTIONS: &str = "functions";
 
 pub(super) struct PlannedCall<'a> {
+    step: String,
     /// The tool's name at its owner.
-    tool: &'a str,
+    pub tool: &'a str,
     /// With the bound ones filled in.
-    arguments: Value,
+    pub arguments: Value,
     plan: Plan<'a>,
 }
 
@@ -28,185 +31,182 @@ enum Plan<'a> {
     /// Leave it to the agent's caller.
     HandOver,
     Ask(&'a QuestionOptions, Option<Budget>),
-    Run(Rules<'a>),
+    Run(Box<Rules<'a>>),
 }
 
 /// What the agent's options and its server's say about one call, taken together.
 struct Rules<'a> {
+    entry: &'a ToolEntry,
     /// `None` for a function.
-    server: Option<&'a AgentServer>,
-    approval: Option<&'a ApprovalOptions>,
-    may_repeat: bool,
-    idempotent: bool,
+    server: Option<(&'a AgentServer, McpSource<'a>)>,
+    for_tool: RulesForTool,
+    /// The options whose signal and timeout an approval has.
+    terms: &'a ToolRules,
     budget: Option<Budget>,
 }
 
-pub(super) struct AnsweredCall<'a> {
-    pub record: ToolCallRecord,
-    pub server: Option<&'a AgentServer>,
+/// What the model is told of a call.
+pub(super) struct Told {
+    pub text: String,
+    pub success: bool,
+    pub corrected_arguments: Option<Box<Value>>,
     pub failure: Option<Failure>,
 }
 
 impl<'a> PlannedCall<'a> {
-    pub(super) fn plan(action: &'a Action, rounds: &'a Rounds<'_>) -> Result<Self, Failure> {
+    pub(super) fn plan(
+        step: String,
+        action: &'a Action,
+        rounds: &'a Rounds<'_>,
+    ) -> Result<Self, Failure> {
         let Rounds { agent, cx, .. } = rounds;
         let mut arguments = action.arguments.clone();
         let Some(entry) = rounds.toolbox.find(&action.tool) else {
             cx.check_unknown_tool(&action.tool)?;
             let plan = Plan::Refuse(rounds.toolbox.describe_unknown(&action.tool));
-            return Ok(Self { tool: &action.tool, arguments, plan });
+            return Ok(Self { step, tool: &action.tool, arguments, plan });
         };
         let budget = cx.budget(agent.model.budget.as_ref())?;
         let plan = match (entry.owner, agent.question_options(cx)?) {
             (Owner::Caller, _) => Plan::HandOver,
             (Owner::Person, Some(questions)) => Plan::Ask(questions, budget),
             _ => match entry.complete(&mut arguments, &rounds.bound) {
-                Ok(()) => Plan::Run(Rules::settle(entry, &action.tool, budget, rounds)?),
+                Ok(()) => Plan::Run(Box::new(Rules::settle(entry, &action.tool, budget, rounds)?)),
                 Err(faults) => {
                     Plan::Refuse(format!("the arguments break the tool's schema: {faults}"))
                 }
             },
         };
-        Ok(Self { tool: &entry.name, arguments, plan })
+        Ok(Self { step, tool: &entry.tool.name, arguments, plan })
     }
 
-    pub(super) fn needs_a_person(&self) -> bool {
-        matches!(self.plan, Plan::Ask(..) | Plan::Run(Rules { approval: Some(_), .. }))
+    pub(super) fn server(&self) -> Option<&'a AgentServer> {
+        self.rules()?.server.as_ref().map(|(server, _)| *server)
     }
 
+    pub(super) fn may_need_a_person(&self) -> bool {
+        matches!(self.plan, Plan::Ask(..))
+            || self.rules().is_some_and(|it| !it.for_tool.approvals.is_empty())
+    }
+
+    /// Whether its server says outright that the tool acts, and no option says otherwise.
+    pub(super) fn is_marked_as_acting(&self) -> bool {
+        self.rules().is_some_and(|it| {
+            it.entry.tool.read_only == Some(false) && it.for_tool.read_only != Some(true)
+        })
+    }
+
+    /// Whether `failure` ends the agent, in place of going back to the model.
+    pub(super) fn is_ended_by(&self, failure: &Failure) -> bool {
+        self.server().is_some_and(|server| server.strict) || !failure.is_of_a_call()
+    }
+
+    /// `None` unless it goes to a tool. It is the call `index` of `round`.
+    pub(super) fn open<'o>(
+        &'o self,
+        round: &'o OpenRound<'_>,
+        index: usize,
+        rounds: &'o Rounds<'_>,
+    ) -> Result<Option<OpenCall<'o>>, Failure> {
+        let Some(Rules { entry, server, for_tool, terms, budget }) = self.rules() else {
+            return Ok(None);
+        };
+        let cx = rounds.cx;
+        let source = server.as_ref().map_or(cx.functions() as &dyn ToolSource, |(_, mcp)| mcp);
+        let server = self.server();
+        let allowed_tools = server.map(|server| server.options.endpoint.allowed_tools(cx));
+        Ok(Some(cx.open_call(ToolCall {
+            step: &self.step,
+            tool: self.tool,
+            arguments: &self.arguments,
+            source,
+            server_name: server.map_or(FUNCTIONS, |server| &server.name),
+            is_mcp: server.is_some(),
+            listed: Some(&entry.tool),
+            allowed_tools: allowed_tools.transpose()?.flatten(),
+            approval_rules: &for_tool.approvals,
+            approval_terms: *terms,
+            read_only: for_tool.read_only,
+            idempotent: for_tool.idempotent,
+            resend_if_lost: true,
+            once: for_tool.once.as_deref(),
+            bound: entry.owner.server().and_then(|place| rounds.bound.get(place)),
+            budget: budget.clone(),
+            concurrency: server.map(|server| &server.permits),
+            conversation: round.conversation(),
+            turns: round.turns_of_call(index),
+        })))
+    }
+
+    /// `open` is what [`PlannedCall::open`] gave.
     pub(super) async fn answer(
-        self,
-        step: &str,
-        pending_turns: &dyn Fn() -> Option<Change>,
+        &self,
+        open: Option<&OpenCall<'_>>,
+        after_a_halt: bool,
         cx: &Context,
-    ) -> AnsweredCall<'a> {
-        let Self { tool, arguments, plan } = self;
-        let server = if let Plan::Run(rules) = &plan { rules.server } else { None };
-        let for_model = |ToolResponse { reply, .. }| {
-            let success = reply.success;
-            (text_for_model(reply), success)
-        };
-        let outcome = match plan {
-            Plan::Run(rules) => {
-                rules.run(step, tool, &arguments, pending_turns, cx).await.map(for_model)
+    ) -> Told {
+        let outcome = match (open, &self.plan) {
+            (Some(open), _) => open.make(after_a_halt).await,
+            (None, Plan::Ask(questions, budget)) => {
+                Box::pin(questions.ask_for_model(&self.step, &self.arguments, budget.clone(), cx))
+                    .await
             }
-            Plan::Ask(questions, budget) => {
-                Box::pin(questions.ask_for_model(step, &arguments, budget, cx)).await.map(for_model)
-            }
-            Plan::HandOver => Ok((HANDED_OVER.into(), true)),
-            Plan::Refuse(text) => {
-                cx.emit(|source| Event::ToolResult {
-                    source,
-                    tool: tool.into(),
-                    success: false,
-                    text: text.clone(),
-                });
-                Ok((text, false))
-            }
+            (None, Plan::Refuse(text)) => return self.refuse(text, cx),
+            (None, _) => return Told::new(HANDED_OVER.into(), true),
         };
-        let ((text, success), failure) = match outcome {
-            Ok(for_model) => (for_model, None),
-            Err(failure) => (for_model(ToolResponse::of_failure(tool, &failure)), Some(failure)),
+        let (mut response, failure) = match outcome {
+            Ok(response) => (response, None),
+            Err(failure) => (ToolResponse::of_failure(self.tool, &failure), Some(failure)),
         };
-        AnsweredCall {
-            record: ToolCallRecord { tool: tool.into(), arguments, text, success },
-            server,
-            failure,
-        }
+        let success = response.reply.success;
+        let corrected_arguments = response.corrected_arguments.take();
+        Told { text: response.into_text_for_model(), success, corrected_arguments, failure }
+    }
+
+    /// Tells the model `why` the call is not made.
+    pub(super) fn refuse(&self, why: &str, cx: &Context) -> Told {
+        cx.emit(|source| Event::ToolResult {
+            source,
+            tool: self.tool.into(),
+            success: false,
+            text: why.into(),
+        });
+        Told::new(why.into(), false)
+    }
+
+    fn rules(&self) -> Option<&Rules<'a>> {
+        if let Plan::Run(rules) = &self.plan { Some(rules) } else { None }
+    }
+}
+
+impl Told {
+    fn new(text: String, success: bool) -> Self {
+        Self { text, success, corrected_arguments: None, failure: None }
     }
 }
 
 impl<'a> Rules<'a> {
     /// The agent's own lists may name a tool as its server does, or as it is `offered_as` to the model.
     fn settle(
-        entry: &ToolEntry,
+        entry: &'a ToolEntry,
         offered_as: &str,
         budget: Option<Budget>,
         rounds: &'a Rounds<'_>,
     ) -> Result<Self, Failure> {
         let Rounds { agent, cx, .. } = rounds;
-        let tool = entry.name.as_str();
+        let tool = entry.tool.name.as_str();
         let server = entry.owner.server().and_then(|place| agent.servers.get(place));
-        let is_harmless = match server {
-            Some(server) => server.options.idempotent.covers(tool, cx)?,
-            None => cx.functions().by_name.get(tool).is_some_and(|function| function.idempotent),
-        };
-        let idempotent = is_harmless
-            || agent.idempotent.covers(tool, cx)?
-            || agent.idempotent.covers(offered_as, cx)?;
-        let may_repeat = !idempotent
-            && (rounds.unknown_outcomes.contains(offered_as) || cx.follows_unknown_outcome());
-        let approval = match server.map(|its| &its.options.approval) {
-            Some(approval) if approval.covers(tool, cx)? => Some(approval),
-            _ => {
-                let is_listed =
-                    agent.approval.covers(tool, cx)? || agent.approval.covers(offered_as, cx)?;
-                (is_listed || may_repeat).then_some(&agent.approval)
+        let (mut for_tool, budget) = match server {
+            Some(server) => (server.options.rules.for_tool(tool, cx)?, server.budget(budget, cx)?),
+            None => {
+                let idempotent = cx.functions().by_name.get(tool).is_some_and(|it| it.idempotent);
+                (RulesForTool { idempotent, ..RulesForTool::default() }, budget)
             }
         };
-        let budget = match server {
-            Some(server) => server.budget(budget, cx)?,
-            None => budget,
-        };
-        Ok(Self { server, approval, may_repeat, idempotent, budget })
-    }
-
-    async fn run(
-        self,
-        step: &str,
-        tool: &str,
-        arguments: &Value,
-        pending_turns: &dyn Fn() -> Option<Change>,
-        cx: &Context,
-    ) -> Result<ToolResponse, Failure> {
-        let Self { server, approval, may_repeat, idempotent, budget } = self;
-        let mcp = server.map(|server| McpSource::new(&server.options, cx));
-        let allowed_tools = server.map(|server| server.options.endpoint.allowed_tools(cx));
-        let call = ToolCall {
-            step,
-            tool,
-            arguments,
-            source: mcp.as_ref().map_or(cx.functions() as &dyn ToolSource, |mcp| mcp),
-            is_mcp: mcp.is_some(),
-            allowed_tools: allowed_tools.transpose()?.flatten(),
-            approval: approval.map(|approval| approval.request(may_repeat, cx)).transpose()?,
-            idempotent,
-            resend_if_lost: true,
-            budget,
-            concurrency: server.map(|server| &server.permits),
-            pending_turns,
-        };
-        cx.call_tool(&call).await
-    }
-}
-
-impl AnsweredCall<'_> {
-    /// The failure, if it ends the agent in place of going back to the model.
-    pub(super) fn fatal_failure(&self) -> Option<&Failure> {
-        let is_strict = self.server.is_some_and(|server| server.strict);
-        self.failure.as_ref().filter(|failure| is_strict || !failure.is_of_a_call())
-    }
-}
-
-/// A tool's reply as text. What is not text is named, so that the model knows that it exists.
-fn text_for_model(reply: ToolReply) -> String {
-    let mut text = reply.error.unwrap_or(reply.text);
-    if let Some(structured) = reply.structured.filter(|_| text.is_empty()) {
-        text = structured.to_string();
-    }
-    for block in reply.content.iter().filter(|block| block["type"] != "text") {
-        text.push_str(if text.is_empty() { "" } else { "\n" });
-        text.push_str(&describe_block(block));
-    }
-    text
-}
-
-fn describe_block(block: &Value) -> String {
-    let kind = block["type"].as_str().unwrap_or("content");
-    let uri = block["uri"].as_str().or(block["resource"]["uri"].as_str());
-    match (block["resource"]["text"].as_str(), uri) {
-        (Some(text), _) => text.into(),
-        (None, Some(uri)) => format!("[{kind}: {uri}]"),
-        (None, None) => format!("[{kind}, not shown]"),
+        let asking_server = server.filter(|_| !for_tool.approvals.is_empty());
+        let terms = asking_server.map_or(&agent.rules, |server| &server.options.rules);
+        agent.rules.add_to(&mut for_tool, &[tool, offered_as], cx)?;
+        let server = server.map(|server| (server, McpSource::new(&server.options, cx)));
+        Ok(Self { entry, server, for_tool, terms, budget })
     }
 }

@@ -1,16 +1,17 @@
 //! An agent's memory. Each round is stored as it ends, so a later failure cannot hide a side effect.
 
 use std::cell::{Cell, OnceCell};
+use std::ops::Range;
 use std::sync::Arc;
 
-use crate::actors::effects::Conversation;
+use crate::actors::effects::{CallTurns, Conversation, cut_off};
 use crate::actors::host::{Context, Dynamic, Options, parse};
 use crate::actors::nodes::session_memory::{DEFAULT_MAX_TURNS, SESSION_ID};
 use crate::expr::Template;
-use crate::failure::{Failure, OUTCOME_UNKNOWN};
+use crate::failure::Failure;
 use crate::llm::{Action, Turn};
 use crate::message::Metadata;
-use crate::store::Change;
+use crate::store::Access;
 
 pub(super) struct MemoryOptions {
     session_id: Template,
@@ -21,7 +22,9 @@ impl MemoryOptions {
     pub(super) fn read(options: &mut Options<'_>) -> Option<Self> {
         options.mandatory(SESSION_ID);
         let max_turns = options.dynamic_or("maxTurns", parse::count, DEFAULT_MAX_TURNS);
-        Some(Self { session_id: options.template(SESSION_ID)?, max_turns })
+        let session_id = options.template(SESSION_ID)?;
+        options.parsed.session_ids.push(session_id.clone());
+        Some(Self { session_id, max_turns })
     }
 }
 
@@ -70,7 +73,9 @@ impl<'a> Memory<'a> {
         let call_by_call = may_wait && calls > 1 && cx.is_stored();
         let mut before = std::mem::take(&mut self.unsaved);
         if let Some(conversation) = conversation.filter(|_| call_by_call && !before.is_empty()) {
-            conversation.append(&append_step(number, None), &std::mem::take(&mut before)).await?;
+            conversation
+                .append(&append_step(number, None), &std::mem::take(&mut before), &[])
+                .await?;
         }
         Ok(OpenRound {
             cx,
@@ -80,7 +85,6 @@ impl<'a> Memory<'a> {
             asked,
             results: vec![OnceCell::new(); calls],
             call_by_call,
-            has_pending_turns: false.into(),
             is_over: false.into(),
         })
     }
@@ -88,11 +92,11 @@ impl<'a> Memory<'a> {
     pub(super) async fn close(&mut self, answer: &Turn) -> Result<(), Failure> {
         let Some(conversation) = &self.conversation else { return Ok(()) };
         self.unsaved.push(Arc::new(answer.remembered(answer.content(), Vec::new())));
-        conversation.append("append", &self.unsaved).await
+        conversation.append("append", &self.unsaved, &[]).await
     }
 
     pub(super) fn note_id(&self, metadata: &mut Metadata) {
-        self.conversation.iter().for_each(|open| metadata.insert(SESSION_ID, open.id.as_str()));
+        self.conversation.iter().for_each(|open| metadata.insert(SESSION_ID, open.session()));
     }
 }
 
@@ -105,27 +109,32 @@ pub(super) struct OpenRound<'r> {
     before: Vec<Arc<Turn>>,
     asked: &'r Turn,
     results: Vec<OnceCell<Arc<Turn>>>,
-    /// Whether each call is stored as soon as it ends. That is needed if the run may be parked during
-    /// the round: a cancel of a parked run drops no `OpenRound`, which would store the finished calls.
+    /// Whether each call is stored as soon as it ends. That is so if the run may be parked during
+    /// the round, so that the conversation's other runs see all that has happened meanwhile.
     call_by_call: bool,
-    has_pending_turns: Cell<bool>,
     is_over: Cell<bool>,
 }
 
 impl OpenRound<'_> {
-    /// What other runs are to see if this one is killed once the call `index` has been sent.
-    pub(super) fn pending_turns(&self, index: usize) -> Option<Change> {
-        let conversation = self.conversation.filter(|_| self.cx.is_stored())?;
-        let (step, calls) = match self.call_by_call {
-            true => {
-                (append_step(self.number, Some(index)), self.asked.actions().get(index..=index)?)
-            }
-            false if self.has_pending_turns.replace(true) => return None,
-            false => (append_step(self.number, None), self.asked.actions()),
-        };
-        let calls =
-            calls.iter().map(|call| (call, Turn::tool_result(call, cut_off(), true).into()));
-        Some(conversation.pending_turns(&step, self.turns(!self.call_by_call || index == 0, calls)))
+    pub(super) fn conversation(&self) -> Option<Access> {
+        self.conversation.map(Conversation::access)
+    }
+
+    pub(super) fn turns_of_call(&self, index: usize) -> Option<CallTurns<'_>> {
+        self.conversation.filter(|it| it.needs_pending_turns())?;
+        Some(CallTurns {
+            append_step: append_step(self.number, self.call_by_call.then_some(index)),
+            before: &self.before,
+            reply: self.asked,
+            text: if index == 0 { self.asked.content() } else { "" },
+            action: self.asked.actions().get(index)?,
+        })
+    }
+
+    /// The steps of those of the `calls` that may have pending turns.
+    fn steps_of(&self, calls: Range<usize>) -> Vec<String> {
+        let has_pending_turns = self.conversation.is_some_and(Conversation::needs_pending_turns);
+        calls.filter(|_| has_pending_turns).map(|index| call_step(self.number, index)).collect()
     }
 
     pub(super) async fn record(
@@ -141,24 +150,30 @@ impl OpenRound<'_> {
             return Ok(());
         };
         let turns = self.turns(index == 0, [(call, result)].into_iter());
-        conversation.append(&append_step(self.number, Some(index)), &turns).await
+        conversation
+            .append(
+                &append_step(self.number, Some(index)),
+                &turns,
+                &self.steps_of(index..index + 1),
+            )
+            .await
     }
 
     /// Gives every call's result, in order.
-    pub(super) async fn close(self) -> Result<Vec<Arc<Turn>>, Failure> {
+    pub(super) async fn close(&self) -> Result<Vec<Arc<Turn>>, Failure> {
         self.is_over.set(true);
         let ended =
             || self.calls().filter_map(|(call, result)| Some((call, result.get()?.clone())));
         if let Some(conversation) = self.conversation.filter(|_| !self.call_by_call) {
             conversation
-                .append(&append_step(self.number, None), &self.turns(true, ended()))
+                .append(
+                    &append_step(self.number, None),
+                    &self.turns(true, ended()),
+                    &self.steps_of(0..self.results.len()),
+                )
                 .await?;
         }
         Ok(ended().map(|(_, result)| result).collect())
-    }
-
-    pub(super) fn leave_to_a_resumed_run(&self) {
-        self.is_over.set(true);
     }
 
     fn calls(&self) -> impl Iterator<Item = (&Action, &OnceCell<Arc<Turn>>)> {
@@ -185,28 +200,27 @@ impl Drop for OpenRound<'_> {
         let Some(conversation) = self.conversation.filter(|_| is_lost) else { return };
         let unstored =
             || self.calls().filter(|(_, result)| !self.call_by_call || result.get().is_none());
-        let stopped = if self.cx.has_unrepeatable_call_in_flight() {
-            cut_off()
-        } else if unstored().any(|(_, result)| result.get().is_some()) {
-            "the run was stopped before this call had a result".into()
-        } else {
+        // Acts go in order, so the one in flight is the first call without a result.
+        let mut in_flight = self.cx.has_unrepeatable_call_in_flight().then(cut_off);
+        if in_flight.is_none() && unstored().all(|(_, result)| result.get().is_none()) {
             return;
+        }
+        let mut stopped = |call| {
+            let text = in_flight
+                .take()
+                .unwrap_or("the run was stopped before this call had a result".into());
+            Arc::new(Turn::tool_result(call, text, true))
         };
-        let calls = unstored().map(|(call, result)| {
-            (
-                call,
-                result
-                    .get_or_init(|| Turn::tool_result(call, stopped.clone(), true).into())
-                    .clone(),
-            )
-        });
-        let steps = (0..self.results.len())
-            .map(Some)
-            .chain([None])
-            .map(|call| append_step(self.number, call));
+        let calls = unstored()
+            .map(|(call, result)| (call, result.get().cloned().unwrap_or_else(|| stopped(call))));
         let turns = self.turns(!self.call_by_call, calls);
-        conversation.append_on_cancel(&Vec::from_iter(steps), &turns);
+        conversation.append_on_cancel(turns, &self.steps_of(0..self.results.len()));
     }
+}
+
+/// The step that makes one call of a round.
+pub(super) fn call_step(round: u32, index: usize) -> String {
+    format!("tool.{round}.{index}")
 }
 
 /// The step that stores one call of a round, or else what the round stores as a whole.
@@ -215,8 +229,4 @@ fn append_step(round: u32, call: Option<usize>) -> String {
         Some(index) => format!("append.{round}.{index}"),
         None => format!("append.{round}"),
     }
-}
-
-fn cut_off() -> String {
-    format!("{OUTCOME_UNKNOWN}: the run was stopped before this call ended")
 }

@@ -7,6 +7,7 @@ mod bind;
 mod builder;
 mod call;
 mod memory;
+mod repetition;
 mod reply;
 mod rounds;
 mod server;
@@ -24,7 +25,7 @@ use self::sources::Sources;
 use self::toolbox::Toolbox;
 use super::llm_call::succeeded;
 use super::model::{Dialogue, ModelOptions, Prompt};
-use super::tools::{ApprovalOptions, Idempotent, QuestionOptions};
+use super::tools::{Caller, QuestionOptions, ToolRules};
 use crate::actors::host::{
     Context, Dynamic, Node, Options, Output, Requirement, SideEffects, parse,
 };
@@ -40,8 +41,7 @@ pub(super) struct AgentNode {
     prompt: Prompt,
     servers: Vec<AgentServer>,
     functions: Vec<String>,
-    approval: ApprovalOptions,
-    idempotent: Idempotent,
+    rules: ToolRules,
     questions: QuestionOptions,
     memory: Option<MemoryOptions>,
     max_rounds: Dynamic<u32>,
@@ -63,8 +63,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
     functions.iter().for_each(|name| {
         options.require_of_runtime("functions", Requirement::Function(name.clone()))
     });
-    let approval = ApprovalOptions::read(options);
-    let idempotent = Idempotent::read(options);
+    let rules = ToolRules::read(options, Caller::Agent);
     let memory = options.nested("memory", MemoryOptions::read);
     let max_rounds = options.dynamic_or("maxRounds", parse::count, DEFAULT_MAX_ROUNDS);
     Some(AgentNode {
@@ -72,8 +71,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
         prompt,
         servers: servers.into_iter().collect::<Option<_>>()?,
         functions,
-        approval,
-        idempotent,
+        rules,
         questions,
         memory: memory.flatten(),
         max_rounds,
@@ -99,8 +97,7 @@ impl Node for AgentNode {
         let (messages, prompt) = self.prompt.turns(cx)?;
         let (mut memory, turns) = Memory::open(self.memory.as_ref(), messages, prompt, cx).await?;
         let dialogue = Dialogue::new(&self.model, cx, turns)?;
-        let mut rounds =
-            Rounds::prepare(self, &dialogue.turns, message.metadata.clone(), cx).await?;
+        let mut rounds = Rounds::prepare(self, message.metadata.clone(), cx).await?;
         let reply = rounds.converse(dialogue, &mut memory).await?;
         let (reply, mut metadata) = rounds.finish(reply);
         memory.note_id(&mut metadata);

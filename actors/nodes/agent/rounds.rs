@@ -1,17 +1,22 @@
-//! The loop: ask the model, answer all of its tool calls at once, and ask again.
+//! The loop: ask the model, answer its tool calls, and ask again.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::bind::Bound;
-use super::call::{AnsweredCall, PlannedCall};
+use super::call::{PlannedCall, Told};
+use super::memory::{OpenRound, call_step};
+use super::repetition::Repetition;
 use super::{AgentNode, AgentReply, Memory, ToolCallRecord, Toolbox};
+use crate::actors::effects::OpenCall;
 use crate::actors::host::Context;
 use crate::actors::nodes::LlmReply;
 use crate::actors::nodes::model::Dialogue;
-use crate::failure::{Failure, FailureKind, OUTCOME_UNKNOWN};
+use crate::failure::{Failure, FailureKind};
 use crate::llm::{Action, Turn};
 use crate::message::Metadata;
+
+const NOT_MADE: &str = "This call was not made, because an earlier one failed the agent.";
 
 /// An agent's work on one message.
 pub(super) struct Rounds<'a> {
@@ -20,8 +25,7 @@ pub(super) struct Rounds<'a> {
     pub toolbox: Arc<Toolbox>,
     /// Each server's bound arguments.
     pub bound: Vec<Bound>,
-    /// The tools that may have run without saying so. A person decides on any further call.
-    pub unknown_outcomes: HashSet<String>,
+    repetition: RefCell<Repetition>,
     number: u32,
     /// The records' `text` is filled in at the end, from the turn beside each. A long result is then
     /// not held in memory twice.
@@ -32,20 +36,19 @@ pub(super) struct Rounds<'a> {
 impl<'a> Rounds<'a> {
     pub(super) async fn prepare(
         agent: &'a AgentNode,
-        history: &[Arc<Turn>],
         metadata: Metadata,
         cx: &'a Context,
     ) -> Result<Self, Failure> {
         let bound = agent.servers.iter().map(|server| server.bind.value(cx));
         let bound = bound.collect::<Result<Vec<_>, _>>()?;
         let toolbox = Toolbox::of(agent, &bound, cx).await?;
-        let unknown_outcomes = tools_with_unknown_outcome(history).collect();
+        cx.remember_acts();
         Ok(Self {
             agent,
             cx,
             toolbox,
             bound,
-            unknown_outcomes,
+            repetition: RefCell::default(),
             number: 0,
             records: Vec::new(),
             metadata,
@@ -78,7 +81,6 @@ impl<'a> Rounds<'a> {
             if !for_the_caller.is_empty() {
                 return Ok(LlmReply { actions: for_the_caller, ..dialogue.reply(completion) });
             }
-            self.unknown_outcomes.extend(tools_with_unknown_outcome(&results));
             dialogue.turns.push(completion.turn);
             dialogue.turns.extend(results);
         }
@@ -99,34 +101,29 @@ impl<'a> Rounds<'a> {
     ) -> Result<Vec<Arc<Turn>>, Failure> {
         let cx = self.cx;
         let number = self.number;
-        let calls = asked.actions().iter().map(|action| PlannedCall::plan(action, self));
-        let calls = calls.collect::<Result<Vec<_>, _>>()?;
-        let round =
-            memory.open_round(number, asked, calls.iter().any(PlannedCall::needs_a_person)).await?;
-        let answering = calls.into_iter().enumerate().map(async |(index, call)| {
-            let step = format!("tool.{number}.{index}");
-            let pending_turns = || round.pending_turns(index);
-            let mut answered = call.answer(&step, &pending_turns, cx).await;
-            match answered.failure {
-                Some(failure) if failure.kind() == FailureKind::Interrupted => Err(failure),
-                _ => {
-                    let text = std::mem::take(&mut answered.record.text);
-                    round.record(index, text, answered.record.success).await.map(|()| answered)
-                }
-            }
-        });
-        let answers = cx.in_parallel(answering).await.into_iter().collect::<Result<Vec<_>, _>>();
-        let answers = answers.inspect_err(|_| round.leave_to_a_resumed_run())?;
+        let plan = |(index, action)| PlannedCall::plan(call_step(number, index), action, self);
+        let calls = asked.actions().iter().enumerate().map(plan).collect::<Result<Vec<_>, _>>()?;
+        let may_wait = calls.iter().any(PlannedCall::may_need_a_person);
+        let round = memory.open_round(number, asked, may_wait).await?;
+        let answers = self.answer_in_order(&calls, &round).await?;
         let results = round.close().await?;
 
         let mut metadata = self.metadata.clone();
         let mut records = Vec::new();
-        for ((answered, action), result) in answers.into_iter().zip(asked.actions()).zip(&results) {
-            answered.fatal_failure().cloned().map_or(Ok(()), Err)?;
-            let AnsweredCall { record, server, .. } = answered;
-            if let Some(key) = server.and_then(|its| its.options.result_key.as_ref()) {
+        let answered = calls.into_iter().zip(answers).zip(asked.actions().iter().zip(&results));
+        for ((call, told), (action, result)) in answered {
+            if let Some(failure) = told.failure.filter(|failure| call.is_ended_by(failure)) {
+                return Err(failure);
+            }
+            if let Some(key) = call.server().and_then(|its| its.options.result_key.as_ref()) {
                 metadata.insert(key.value(cx)?, result.content());
             }
+            let record = ToolCallRecord {
+                tool: call.tool.into(),
+                arguments: told.corrected_arguments.map_or(call.arguments, |corrected| *corrected),
+                text: String::new(),
+                success: told.success,
+            };
             records
                 .extend((!self.toolbox.is_the_callers(action)).then(|| (record, result.clone())));
         }
@@ -134,10 +131,60 @@ impl<'a> Rounds<'a> {
         self.records.append(&mut records);
         Ok(results)
     }
-}
 
-/// The tools that have a call of unknown outcome among `turns`.
-fn tools_with_unknown_outcome(turns: &[Arc<Turn>]) -> impl Iterator<Item = String> {
-    let unknown = turns.iter().filter(|turn| turn.content().starts_with(OUTCOME_UNKNOWN));
-    unknown.filter_map(|turn| turn.failed_tool().map(String::from))
+    /// Each call that acts goes by itself, and neighbouring calls that do not act overlap. The text
+    /// that the model is told goes to `round`.
+    async fn answer_in_order(
+        &self,
+        calls: &[PlannedCall<'_>],
+        round: &OpenRound<'_>,
+    ) -> Result<Vec<Told>, Failure> {
+        let cx = self.cx;
+        let open = calls
+            .iter()
+            .enumerate()
+            .map(|(index, call)| Ok((index, call, call.open(round, index, self)?)));
+        let open = open.collect::<Result<Vec<_>, Failure>>()?;
+        for (_, call, open) in open.iter().filter(|_| calls.len() > 1) {
+            if let Some(open) = open.as_ref().filter(|_| call.may_need_a_person()) {
+                Box::pin(open.ask_ahead()).await;
+            }
+        }
+
+        let overlaps = |open: &Option<OpenCall<'_>>| open.as_ref().is_none_or(OpenCall::reads);
+        let mut answers = Vec::with_capacity(calls.len());
+        let mut is_halted = false;
+        let mut has_failed = false;
+        for group in open.chunk_by(|(.., a), (.., b)| overlaps(a) && overlaps(b)) {
+            let answering = group.iter().map(async |(index, call, open)| {
+                let objection = self.repetition.borrow().objection_to(call);
+                let mut told = match objection {
+                    _ if has_failed => call.refuse(NOT_MADE, cx),
+                    Some(objection) => call.refuse(&objection, cx),
+                    None => {
+                        let told = call.answer(open.as_ref(), is_halted, cx).await;
+                        self.repetition.borrow_mut().note(call, &told.text);
+                        told
+                    }
+                };
+                if let Some(interruption) =
+                    told.failure.take_if(|it| it.kind() == FailureKind::Interrupted)
+                {
+                    return Err(interruption);
+                }
+                round
+                    .record(*index, std::mem::take(&mut told.text), told.success)
+                    .await
+                    .map(|()| told)
+            });
+            for (told, (_, call, open)) in cx.in_parallel(answering).await.into_iter().zip(group) {
+                let told = told.inspect_err(|failure| cx.suspend_if_interrupted(failure))?;
+                is_halted |= open.as_ref().is_some_and(OpenCall::halts_later_acts);
+                has_failed |=
+                    told.failure.as_ref().is_some_and(|failure| call.is_ended_by(failure));
+                answers.push(told);
+            }
+        }
+        Ok(answers)
+    }
 }

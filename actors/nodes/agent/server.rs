@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 
 use crate::actors::host::{Context, Dynamic, FailureMode, Options, parse, read_concurrency};
-use crate::actors::nodes::tools::{Endpoint, QuestionOptions, ServerOptions};
+use crate::actors::nodes::tools::{Caller, Endpoint, QuestionOptions, ServerOptions};
 use crate::expr::Scope;
 use crate::failure::Failure;
 use crate::policy::budget::Budget;
@@ -32,7 +32,7 @@ impl AgentServer {
         options.refuse("tool", "is the model's to choose; allowedTools narrows the choice");
         options.refuse("arguments", "are the model's to choose; bind fixes some of them");
         options.refuse("routeByStatus", "has no effect on an agent's server");
-        let server = ServerOptions::read(options, questions.clone());
+        let server = ServerOptions::read(options, questions.clone(), Caller::Agent);
         let bind = options.dynamic_or("bind", parse::map, Map::new());
         let permits = Semaphore::new(read_concurrency(options));
         let strict = FailureMode::read(options) == Some(FailureMode::Error);

@@ -58,14 +58,16 @@ impl ServerListing {
     ) -> Result<Self, Failure> {
         let name = &server.name;
         let endpoint = &server.options.endpoint;
-        let approval = &server.options.approval;
+        let rules = &server.options.rules;
         let source = McpSource::new(&server.options, cx);
         let tools = cx.list_tools(&format!("tools.{place}"), &source, Freshness::Recent).await;
         let tools = tools.map_err(|failure| failure.prefixed(format!("server '{name}'")))?;
         let names = tools.iter().map(|tool| tool.name.as_str());
         let is_exact = cx.has_exact_list(&source);
         if is_exact {
-            approval.check_names(names.clone(), cx).inspect_err(|_| endpoint.forget_listing())?;
+            rules
+                .check_names(tools.iter().map(McpTool::name_and_schema), cx)
+                .inspect_err(|_| endpoint.forget_listing())?;
         }
         let offered = names.map(|name| endpoint.allows(name, cx)).collect::<Result<_, _>>()?;
         Ok(Self { tools, offered, bound_names: bound.keys().cloned().collect(), is_exact })
@@ -106,7 +108,7 @@ fn assign_tools_to_servers(
         for (listed, AgentServer { options, .. }) in servers.iter_mut().zip(&agent.servers) {
             if let Some(offered) = listed.offered.get_mut(index).filter(|offered| **offered) {
                 *offered = false;
-                claims.push((options.approval.covers(name, cx)?, offered));
+                claims.push((!options.rules.for_tool(name, cx)?.approvals.is_empty(), offered));
             }
         }
         let best = claims.into_iter().min_by_key(|(needs_approval, _)| !needs_approval);

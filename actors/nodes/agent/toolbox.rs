@@ -35,12 +35,10 @@ impl Owner {
 
 pub(super) struct ToolEntry {
     pub owner: Owner,
-    /// Its name at its owner.
-    pub name: String,
+    /// As its owner lists it, with the bound arguments still in its schema.
+    pub tool: McpTool,
     /// The bound arguments that it takes.
     takes_bound: Vec<String>,
-    /// With the bound arguments still in it.
-    schema: Value,
     checker: OnceLock<Option<Schema>>,
 }
 
@@ -56,7 +54,7 @@ impl ToolEntry {
                 }
             }
         }
-        let checker = self.checker.get_or_init(|| Schema::compile(&self.schema).ok());
+        let checker = self.checker.get_or_init(|| Schema::compile(&self.tool.input_schema).ok());
         checker.as_ref().map_or(Ok(()), |schema| schema.check(arguments))
     }
 }
@@ -83,8 +81,10 @@ impl Toolbox {
         };
         if cx.has_exact_list(cx.functions()) {
             let own = toolbox.entries.iter().filter(|(_, entry)| entry.owner != Owner::Caller);
-            let names = own.flat_map(|(known_as, entry)| [known_as.as_str(), entry.name.as_str()]);
-            agent.approval.check_names(names, cx)?;
+            let tools = own.flat_map(|(known_as, ToolEntry { tool, .. })| {
+                [known_as, &tool.name].map(|name| (name.as_str(), &tool.input_schema))
+            });
+            agent.rules.check_names(tools, cx)?;
         }
         Ok(toolbox)
     }
@@ -110,47 +110,56 @@ impl Toolbox {
         let names = distinct_names(agent, &tools)?;
         let mut offered = Vec::new();
         let mut entries = HashMap::new();
-        for ((owner, mut tool), known_as) in tools.into_iter().zip(names) {
-            let name = std::mem::replace(&mut tool.name, known_as.clone());
-            let schema = tool.input_schema.clone();
-            let checker = OnceLock::new();
+        for ((owner, tool), known_as) in tools.into_iter().zip(names) {
             let listed = owner.server().and_then(|place| sources.servers.get(place));
             let bound_names = listed.map(|listed| listed.bound_names.as_slice());
-            let takes_bound = bind::hide(&mut tool.input_schema, bound_names.unwrap_or_default());
-            entries.insert(known_as, ToolEntry { owner, name, takes_bound, schema, checker });
-            offered.push(tool);
+            let mut input_schema = tool.input_schema.clone();
+            let takes_bound = bind::hide(&mut input_schema, bound_names.unwrap_or_default());
+            offered.push(Tool {
+                name: known_as.clone(),
+                description: tool.description.clone(),
+                input_schema,
+            });
+            entries
+                .insert(known_as, ToolEntry { owner, tool, takes_bound, checker: OnceLock::new() });
         }
         Ok(Self { offered: ToolSet::new(offered), entries })
     }
 }
 
-fn every_tool(agent: &AgentNode, sources: &Sources, cx: &Context) -> Vec<(Owner, Tool)> {
-    let as_tool = |tool: &McpTool| {
-        let McpTool { name, description, input_schema } = tool.clone();
-        Tool { name, description, input_schema }
+fn every_tool(agent: &AgentNode, sources: &Sources, cx: &Context) -> Vec<(Owner, McpTool)> {
+    let unmarked = |Tool { name, description, input_schema }| McpTool {
+        name,
+        description,
+        input_schema,
+        read_only: None,
     };
     let function = |name: &String| match cx.functions().by_name.get(name) {
-        Some(function) => as_tool(&function.tool),
+        Some(function) => function.tool.clone(),
         // Only a script can stand in for one that is not registered.
-        None => Tool { name: name.clone(), description: String::new(), input_schema: json!({}) },
+        None => unmarked(Tool {
+            name: name.clone(),
+            description: String::new(),
+            input_schema: json!({}),
+        }),
     };
     let mut tools = Vec::new();
     for (place, listed) in sources.servers.iter().enumerate() {
-        tools.extend(listed.offered().map(|tool| (Owner::Server(place), as_tool(tool))));
+        tools.extend(listed.offered().map(|tool| (Owner::Server(place), tool.clone())));
     }
     tools.extend(agent.functions.iter().map(|name| (Owner::Function, function(name))));
     let callers = sources.callers.iter().flat_map(|set| set.tools());
-    tools.extend(callers.map(|tool| (Owner::Caller, tool.clone())));
-    tools.extend(sources.offers_ask.then(|| (Owner::Person, ask_tool())));
+    tools.extend(callers.map(|tool| (Owner::Caller, unmarked(tool.clone()))));
+    tools.extend(sources.offers_ask.then(|| (Owner::Person, unmarked(ask_tool()))));
     tools
 }
 
 /// A name that two owners use becomes `<server>__<tool>` for each server's.
-fn distinct_names(agent: &AgentNode, tools: &[(Owner, Tool)]) -> Result<Vec<String>, Failure> {
+fn distinct_names(agent: &AgentNode, tools: &[(Owner, McpTool)]) -> Result<Vec<String>, Failure> {
     let mut uses: HashMap<&str, usize> = HashMap::new();
     tools.iter().for_each(|(_, tool)| *uses.entry(&tool.name).or_default() += 1);
     let mut given = HashSet::new();
-    let name_of = |(owner, Tool { name, .. }): &(Owner, Tool)| {
+    let name_of = |(owner, McpTool { name, .. }): &(Owner, McpTool)| {
         let server = owner.server().and_then(|place| agent.servers.get(place));
         match server.filter(|_| uses.get(name.as_str()) > Some(&1)) {
             Some(server) => {

@@ -1,5 +1,38 @@
 //! The builder methods that the MCP nodes, an agent and its servers share.
 
+use serde_json::{Value, json};
+
+use crate::actors::host::texts;
+
+/// One entry of `requireApproval`, with more to it than a tool's name.
+#[derive(Clone, Debug)]
+pub struct Approval(pub(crate) Value);
+
+impl Approval {
+    /// Asks for the approval of each call of `tool`, or of every tool for `*`.
+    pub fn of(tool: impl Into<String>) -> Self {
+        Self(json!({ "tool": tool.into() }))
+    }
+
+    /// Asks only if this expression holds, such as `arguments.amount >= 20`.
+    pub fn when(mut self, condition: impl Into<String>) -> Self {
+        self.0["when"] = condition.into().into();
+        self
+    }
+
+    /// The arguments that the person may correct.
+    pub fn editable(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0["editable"] = texts(arguments).into();
+        self
+    }
+
+    /// Who may answer: names or `role:NAME`.
+    pub fn audience(mut self, who: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0["audience"] = texts(who).into();
+        self
+    }
+}
+
 /// How to reach the server, and which of its tools count.
 macro_rules! endpoint_setters {
     () => {
@@ -34,15 +67,29 @@ pub(crate) use endpoint_setters;
 /// Approvals, and the bounds on questions from a model or a server.
 macro_rules! approval_setters {
     () => {
+        /// Adds tools, or `*`, that wait for a person's yes.
+        pub fn require_approval(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
+            self.spec().add_to_list("requireApproval", tools.into_iter().map(|tool| tool.into().into()));
+            self
+        }
+
+        /// Adds a rule for when a person is asked, who is, and what they may correct.
+        pub fn approval(mut self, rule: $crate::Approval) -> Self {
+            self.spec().add_to_list("requireApproval", [rule.0]);
+            self
+        }
+
         $crate::actors::host::setters! {
-            /// The tools, or `*`, that wait for a person's yes.
-            require_approval(tools: impl IntoIterator<Item = impl Into<String>>) => ["requireApproval"] = $crate::actors::host::texts(tools);
             /// A label for those approvals. `approve` by default.
             approval_signal(name: impl Into<String>) => ["approvalSignal"] = name.into();
-            /// How long an approval waits before the call is refused. An hour by default.
+            /// How long an approval waits. An hour by default, and 7 days in an agent.
             approval_timeout(limit: std::time::Duration) => ["approvalTimeoutSeconds"] = limit.as_secs_f64();
             /// The tools, or `*`, that are safe to send again when their outcome is unknown.
             idempotent(tools: impl IntoIterator<Item = impl Into<String>>) => ["idempotent"] = $crate::actors::host::texts(tools);
+            /// The tools, or `*`, that only read. This replaces what their servers say.
+            read_only(tools: impl IntoIterator<Item = impl Into<String>>) => ["readOnly"] = $crate::actors::host::texts(tools);
+            /// Makes only one call of `tool` for the same values of `arguments`, in all runs.
+            once(tool: &str, arguments: impl IntoIterator<Item = impl Into<String>>) => ["once", tool] = $crate::actors::host::texts(arguments);
             /// The lowest risk that a model's or server's question can have. Medium by default.
             input_risk_floor(risk: $crate::Risk) => ["inputRiskFloor"] = risk;
             /// How long such a question stays open. An hour by default.

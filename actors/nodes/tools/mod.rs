@@ -1,15 +1,18 @@
 //! The options for tools and their servers, which the two MCP nodes and `AGENT` share.
 
-mod approval;
+mod arguments;
 mod builder;
 mod endpoint;
 mod questions;
+mod rules;
 mod source;
 
-pub(super) use self::approval::{ApprovalOptions, Idempotent};
+pub(super) use self::arguments::{argument_levels, takes_argument};
+pub use self::builder::Approval;
 pub(super) use self::builder::{approval_setters, endpoint_setters, server_setters};
 pub(super) use self::endpoint::Endpoint;
 pub(super) use self::questions::{QuestionOptions, ask_tool, parse_kind, parse_risk};
+pub(super) use self::rules::{Caller, RulesForTool, ToolRules};
 pub(super) use self::source::McpSource;
 use super::typed_reply;
 use crate::actors::effects::{DEFAULT_TOOL_TIMEOUT, ToolReply};
@@ -19,8 +22,7 @@ use crate::failure::Failure;
 /// An MCP server whose tools a node calls, with the rules for calling them.
 pub(super) struct ServerOptions {
     pub endpoint: Endpoint,
-    pub approval: ApprovalOptions,
-    pub idempotent: Idempotent,
+    pub rules: ToolRules,
     pub questions: QuestionOptions,
     pub allow_ask: Dynamic<bool>,
     pub budget: Option<BudgetOption>,
@@ -29,23 +31,18 @@ pub(super) struct ServerOptions {
 
 impl ServerOptions {
     /// `questions` has the defaults for the `input*` options.
-    pub(super) fn read(options: &mut Options<'_>, questions: QuestionOptions) -> Option<Self> {
+    pub(super) fn read(
+        options: &mut Options<'_>,
+        questions: QuestionOptions,
+        caller: Caller,
+    ) -> Option<Self> {
         let endpoint = Endpoint::read(options, DEFAULT_TOOL_TIMEOUT);
-        let approval = ApprovalOptions::read(options);
-        let idempotent = Idempotent::read(options);
+        let rules = ToolRules::read(options, caller);
         let questions = QuestionOptions::read(options, questions);
         let budget = BudgetOption::for_tools(options);
         let allow_ask = options.dynamic_or("allowAskInput", parse::boolean, false);
         let result_key = options.dynamic("resultKey", parse::text);
-        Some(Self {
-            endpoint: endpoint?,
-            approval,
-            idempotent,
-            questions,
-            allow_ask,
-            budget,
-            result_key,
-        })
+        Some(Self { endpoint: endpoint?, rules, questions, allow_ask, budget, result_key })
     }
 }
 

@@ -108,7 +108,7 @@ impl QuestionOptions {
             }
             None => ToolReply::failed(ASK_TOOL, &silence),
         };
-        Ok(ToolResponse { reply, latency_ms: 0 })
+        Ok(reply.into())
     }
 
     /// Puts a server's form to a person.

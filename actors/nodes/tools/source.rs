@@ -9,12 +9,12 @@ use tokio::sync::{Notify, SemaphorePermit};
 
 use super::{Endpoint, QuestionOptions, ServerOptions};
 use crate::actors::effects::{
-    Connections, Freshness, Listing, ToolError, ToolRequest, ToolSource, form_step,
+    Address, Connections, Freshness, Listing, ToolError, ToolRequest, ToolSource, form_step,
 };
 use crate::actors::host::Context;
 use crate::client::mcp::{Connection, McpError, Observer, Outcome, ToolCall};
-use crate::failure::{Failure, FailureKind};
-use crate::mcp::{Elicitation, ElicitationAnswer, ToolResult};
+use crate::failure::Failure;
+use crate::mcp::{Elicitation, ElicitationAnswer, McpTool, ToolResult};
 
 /// The server that a node's options name, for one listing or one call.
 pub(crate) struct McpSource<'a> {
@@ -48,7 +48,7 @@ impl<'a> McpSource<'a> {
         match error {
             // Its program may well start for another process, or in the folder where the run began.
             _ if error.could_not_start() && self.cx.should_leave_to_another_process() => {
-                Failure::of(FailureKind::Interrupted, error)
+                Failure::paused(error)
             }
             _ if error.is_transient() => Failure::transient(error),
             _ => Failure::new(error),
@@ -57,6 +57,11 @@ impl<'a> McpSource<'a> {
 }
 
 impl ToolSource for McpSource<'_> {
+    fn address(&self) -> Option<Address> {
+        let (host, whole) = self.connection().ok()?.server.address();
+        Some(Address { host: Some(host), whole })
+    }
+
     fn list<'a>(
         &'a self,
         freshness: Freshness,
@@ -76,20 +81,19 @@ impl ToolSource for McpSource<'_> {
         })
     }
 
-    /// Also checks the names in `requireApproval` against what the server lists.
+    /// Also checks the names in its rules against what the server lists.
     fn check<'a>(
         &'a self,
         connections: &'a Connections,
     ) -> LocalBoxFuture<'a, Result<(), Failure>> {
         Box::pin(async {
             self.connection()?;
-            let Some(ServerOptions { approval, .. }) = self.options else { return Ok(()) };
-            if !approval.names_a_tool(self.cx)? {
+            let Some(ServerOptions { rules, .. }) = self.options else { return Ok(()) };
+            if !rules.has_names(self.cx)? {
                 return Ok(());
             }
             let tools = self.list(Freshness::Recent, connections).await?;
-            let checked =
-                approval.check_names(tools.iter().map(|tool| tool.name.as_str()), self.cx);
+            let checked = rules.check_names(tools.iter().map(McpTool::name_and_schema), self.cx);
             checked.inspect_err(|_| self.endpoint.forget_listing())
         })
     }

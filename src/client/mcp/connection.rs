@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+use url::Position;
+
 use crate::client::http::Target;
 use crate::mcp::VersionChoice;
-use crate::secret::{Secret, redact};
+use crate::secret::{MASK, Secret, redact};
 
 const EXCERPT_BYTES: usize = 500;
 
@@ -25,6 +27,25 @@ impl Server {
         match self {
             Self::Http(target) => target.secrets(),
             Self::Stdio { secrets, .. } => secrets,
+        }
+    }
+
+    /// Its host or its program as a person may see it, and a text that tells it from other servers.
+    /// That text stays the same when a key changes.
+    pub(crate) fn address(&self) -> (String, String) {
+        let secrets = self.secrets();
+        match self {
+            Self::Http(target) => {
+                let url = target.url();
+                let host = &url[Position::BeforeHost..Position::AfterPort];
+                let is_secret = secrets.iter().any(|secret| secret.expose().contains(host));
+                let shown = if is_secret { MASK.into() } else { redact(host, secrets).into() };
+                (shown, [host, &redact(&url[Position::BeforePath..], secrets)].concat())
+            }
+            Self::Stdio { command, args, .. } => {
+                let words = [command].into_iter().chain(args).map(|word| redact(word, secrets));
+                (self.to_string(), Vec::from_iter(words).join("\0"))
+            }
         }
     }
 

@@ -50,6 +50,7 @@ methods! {
     IsBlank "isBlank" 0..=0,
     IsEmpty "isEmpty" 0..=0,
     IsPresent "isPresent" 0..=0,
+    IsUnder "isUnder" 1..=1,
     KeySet "keySet" 0..=0,
     LastIndexOf "lastIndexOf" 1..=1,
     Length "length" 0..=0,

@@ -22,7 +22,7 @@ use self::eval::Evaluator;
 use self::meter::Meter;
 use super::error::Problem;
 use super::scope::UnknownRoot;
-use super::{ExprError, Scope};
+use super::{ExprError, Root, Scope};
 use crate::message::Payload;
 use crate::wording::excerpt;
 
@@ -36,7 +36,17 @@ type EvalResult<'a> = Result<Cow<'a, Value>, Problem>;
 pub(crate) struct Expression {
     source: String,
     tree: Node,
-    node_ids: Vec<String>,
+    reads: Vec<Read>,
+}
+
+/// The start of one path in an expression.
+#[derive(Clone, Debug)]
+pub(crate) struct Read {
+    pub root: Root,
+    /// The name of the variable or the node, if the root is one.
+    pub name: String,
+    /// The key that follows, if it is written out.
+    pub key: Option<String>,
 }
 
 impl Expression {
@@ -53,16 +63,30 @@ impl Expression {
         if text.chars().nth(MAX_CHARS).is_some() {
             return Err(ExprError::TooLong(MAX_CHARS));
         }
-        let (tree, node_ids) = parser::parse(text, unknown).map_err(|error| {
+        let (tree, reads) = parser::parse(text, unknown).map_err(|error| {
             let column = text.char_indices().take_while(|(at, _)| *at < error.at).count() + 1;
             ExprError::Syntax { column, reason: error.reason }
         })?;
-        Ok(Self { source: text.to_owned(), tree, node_ids })
+        Ok(Self { source: text.to_owned(), tree, reads })
     }
 
     /// The nodes whose payloads this reads.
     pub(crate) fn node_ids(&self) -> impl Iterator<Item = &str> {
-        self.node_ids.iter().map(String::as_str)
+        self.reads.iter().filter(|read| read.root == Root::Nodes).map(|read| read.name.as_str())
+    }
+
+    pub(crate) fn reads(&self) -> &[Read] {
+        &self.reads
+    }
+
+    pub(crate) fn reads_metadata(&self, key: &str) -> bool {
+        self.reads
+            .iter()
+            .any(|read| read.root == Root::Metadata && read.key.as_deref() == Some(key))
+    }
+
+    pub(crate) fn source(&self) -> &str {
+        &self.source
     }
 
     pub(crate) fn eval<'a>(&'a self, scope: &'a dyn Scope) -> Result<Cow<'a, Value>, ExprError> {

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::Read;
 use super::ast::{Arm, Node, Operation, Regex};
 use super::lexer::{ParseError, Token, TokenKind, tokenize};
 use super::operators::Operator;
@@ -27,7 +28,7 @@ pub(super) struct Parser<'s> {
     pub(super) unknown: UnknownRoot,
     /// Whether `#this` is an item of a collection here.
     pub(super) in_each: bool,
-    pub(super) node_ids: Vec<String>,
+    pub(super) reads: Vec<Read>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,7 +61,7 @@ impl Infix {
 }
 
 /// The tree, and the ids of the nodes that it reads.
-pub(super) fn parse(source: &str, unknown: UnknownRoot) -> Parsed<(Node, Vec<String>)> {
+pub(super) fn parse(source: &str, unknown: UnknownRoot) -> Parsed<(Node, Vec<Read>)> {
     let mut tokens = tokenize(source)?;
     tokens.reverse();
     let mut parser = Parser {
@@ -71,11 +72,11 @@ pub(super) fn parse(source: &str, unknown: UnknownRoot) -> Parsed<(Node, Vec<Str
         position: 0,
         unknown,
         in_each: false,
-        node_ids: Vec::new(),
+        reads: Vec::new(),
     };
     let tree = parser.choice()?;
     match parser.peek() {
-        Token { kind: TokenKind::End, .. } => Ok((tree, parser.node_ids)),
+        Token { kind: TokenKind::End, .. } => Ok((tree, parser.reads)),
         extra => Err(unexpected(extra, "an operator")),
     }
 }

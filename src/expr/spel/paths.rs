@@ -1,5 +1,6 @@
 //! The grammar of roots, and of the fields, indexes, calls and selections after them.
 
+use super::Read;
 use super::ast::{CollectionOp, Node, Origin, Path, PathOp, PathStep, WhichPayload};
 use super::lexer::{ParseError, Token, TokenKind};
 use super::methods::Method;
@@ -30,6 +31,7 @@ impl Parser<'_> {
         let ambiguous_root = (self.in_each && names_a_root && token.kind == TokenKind::Name)
             .then(|| token.text.into());
         self.steps(&mut steps)?;
+        self.reads.extend(read_of(&origin, &steps));
         Ok(match origin {
             Origin::Value(node) if steps.is_empty() => node,
             origin => Node::Path(Box::new(Path { origin, span, ambiguous_root, steps })),
@@ -62,7 +64,6 @@ impl Parser<'_> {
             Some(Root::Context) => Origin::Context,
             Some(Root::Nodes) => {
                 let id = self.fixed_key("a node's id, as in nodes.ask or nodes['my-id']")?;
-                self.node_ids.push(id.clone());
                 Origin::Payload(WhichPayload::Node(id))
             }
             Some(_) => return Err(ParseError::new(at, "expressions cannot read 'env'")),
@@ -160,6 +161,23 @@ impl Parser<'_> {
         }
         Ok(PathOp::Call(method, arguments))
     }
+}
+
+fn read_of(origin: &Origin, steps: &[PathStep]) -> Option<Read> {
+    let (root, name) = match origin {
+        Origin::Payload(WhichPayload::Current) => (Root::Payload, ""),
+        Origin::Payload(WhichPayload::Start) => (Root::Start, ""),
+        Origin::Payload(WhichPayload::Node(id)) => (Root::Nodes, id.as_str()),
+        Origin::Metadata => (Root::Metadata, ""),
+        Origin::Context => (Root::Context, ""),
+        Origin::Variable(name) => (Root::Variable, name.as_str()),
+        Origin::This | Origin::Member(_) | Origin::Value(_) => return None,
+    };
+    let key = steps.first().and_then(|step| match &step.action {
+        PathOp::Call(Method::Get | Method::GetOrDefault, arguments) => arguments.first()?.as_str(),
+        _ => step.key(),
+    });
+    Some(Read { root, name: name.into(), key: key.map(String::from) })
 }
 
 /// A bare `#root`.

@@ -31,6 +31,7 @@ pub(super) fn call(
         (Method::Contains, [part]) => text.contains(string(part)?).into(),
         (Method::StartsWith, [part]) => text.starts_with(string(part)?).into(),
         (Method::EndsWith, [part]) => text.ends_with(string(part)?).into(),
+        (Method::IsUnder, [folder]) => is_under(text, string(folder)?).into(),
         (Method::EqualsIgnoreCase, [other]) if other.is_null() => false.into(),
         (Method::EqualsIgnoreCase, [other]) => (recased(text, str::to_lowercase)?
             == recased(string(other)?, str::to_lowercase)?)
@@ -50,6 +51,31 @@ pub(super) fn call(
         }
         _ => return Ok(None),
     }))
+}
+
+/// Whether `path` is `folder` or inside it, once `.` and `..` are resolved. Only the texts count,
+/// since the files are on the tool's machine.
+fn is_under(path: &str, folder: &str) -> bool {
+    /// `None` if the path climbs out of where it starts.
+    fn parts<'t>(path: &'t str, separators: &[char]) -> Option<Vec<&'t str>> {
+        let mut parts = Vec::new();
+        for part in path.split(separators) {
+            match part {
+                "" | "." => {}
+                ".." => _ = parts.pop()?,
+                name => parts.push(name),
+            }
+        }
+        Some(parts)
+    }
+    // A backslash is a separator on some machines and not on others, so both readings must agree.
+    let readings: [&[char]; 2] = [&['/'], &['/', '\\']];
+    let is_windows_folder = folder.contains('\\');
+    readings[usize::from(is_windows_folder)..].iter().all(|separators| {
+        let both = parts(path, separators).zip(parts(folder, separators));
+        path.starts_with(*separators) == folder.starts_with(*separators)
+            && both.is_some_and(|(path, folder)| path.starts_with(&folder))
+    })
 }
 
 fn substring<'t>(text: &'t str, start: &Value, end: Option<&Value>) -> Result<&'t str, Problem> {

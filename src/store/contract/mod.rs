@@ -2,6 +2,7 @@
 //! share it, with a [`Site`] and a `shared_suite!` line.
 
 mod allowances;
+mod calls;
 mod conversations;
 mod questions;
 mod runs;
@@ -35,8 +36,13 @@ macro_rules! suite {
             conversations::ttl_counts_from_the_last_use,
             conversations::the_least_recently_used_leave_first,
             conversations::a_change_commits_with_its_step_or_not_at_all,
-            conversations::a_stand_in_shows_while_its_run_is_stopped,
-            conversations::a_stand_in_leaves_with_its_conversation,
+            conversations::a_turn_that_began_before_a_delete_is_not_added,
+            conversations::turns_stay_for_as_long_as_a_run_that_read_them,
+            conversations::forgetting_erases_the_text_of_ended_runs_and_names_the_others,
+            conversations::a_conversation_is_handed_over_with_its_runs,
+            calls::a_call_is_told_of_the_open_and_the_equal_calls_of_its_conversation,
+            calls::pending_turns_stay_until_they_are_replaced,
+            calls::a_once_key_outlasts_its_run_and_its_conversation,
             questions::a_question_is_opened_once_and_closed_once,
             questions::open_questions_are_listed_oldest_first_until_their_deadlines,
             questions::a_parked_run_wakes_on_an_answer_or_a_deadline,
@@ -46,6 +52,7 @@ macro_rules! suite {
             runs::a_run_is_claimed_with_all_that_it_started_with,
             runs::a_step_replaces_its_namesake_in_place,
             runs::only_the_owner_may_change_a_run,
+            runs::a_paused_run_says_why_until_it_is_claimed,
             runs::a_finished_run_keeps_its_report,
             runs::an_idempotency_key_admits_one_run,
             runs::a_queue_goes_in_order_of_arrival,
@@ -83,6 +90,7 @@ macro_rules! shared_suite {
             one_of_two_racing_answers_wins,
             racing_creates_share_one_queue_and_one_key,
             racing_appends_all_land,
+            one_of_two_racing_calls_sees_the_other,
             signals_reach_the_owner_alone
         );
     };

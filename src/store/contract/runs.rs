@@ -15,8 +15,8 @@ pub(super) async fn a_run_is_claimed_with_all_that_it_started_with(store: &dyn B
     assert_eq!(store.create(run.clone()).await, Ok(Created::Owned));
     let failed = Step { failure: Some(Failure::transient("busy")), ..intent("c") };
     let written = [done("a", ()), intent("b"), failed];
-    written.iter().for_each(|step| drop(store.write(Some(("r", step.clone())), None)));
-    store.release("r").await.unwrap();
+    written.iter().for_each(|step| drop(store.write(Some(("r", step.clone())), Vec::new())));
+    store.release("r", None).await.unwrap();
     assert!(!record(store, "r").await.driven);
 
     let Ok(Some(Claim::Taken { run: taken, steps, .. })) = store.claim("r", at(0)).await else {
@@ -30,7 +30,7 @@ pub(super) async fn a_run_is_claimed_with_all_that_it_started_with(store: &dyn B
 pub(super) async fn a_step_replaces_its_namesake_in_place(store: &dyn Backend) {
     start(store, "r").await;
     for step in [intent("z"), intent("a"), done("z", "paid")] {
-        store.write(Some(("r", step)), None).await.unwrap();
+        store.write(Some(("r", step)), Vec::new()).await.unwrap();
     }
     assert_eq!(step_keys(store, "r").await, ["z", "a"]);
     assert_eq!(store.steps("r").await.unwrap()[0].output.as_ref().unwrap().get(), "\"paid\"");
@@ -40,7 +40,7 @@ pub(super) async fn a_step_replaces_its_namesake_in_place(store: &dyn Backend) {
 
 pub(super) async fn only_the_owner_may_change_a_run(store: &dyn Backend) {
     join_all(["released", "parked", "finished"].map(|run| start(store, run))).await;
-    store.release("released").await.unwrap();
+    store.release("released", None).await.unwrap();
     wait(store, "parked").await;
     store.finish(success("finished"), at(1)).await.unwrap();
     for run in ["released", "parked", "finished", "unknown"] {
@@ -49,15 +49,15 @@ pub(super) async fn only_the_owner_may_change_a_run(store: &dyn Backend) {
 }
 
 pub(super) async fn assert_fenced(store: &dyn Backend, run: &str) {
-    assert_eq!(store.write(Some((run, done("s", 1))), None).await, Err(StoreError::NotOwner));
+    assert_eq!(store.write(Some((run, done("s", 1))), Vec::new()).await, Err(StoreError::NotOwner));
     assert_eq!(store.park(run, Vec::new()).await, Err(StoreError::NotOwner));
-    assert_eq!(store.release(run).await, Err(StoreError::NotOwner));
+    assert_eq!(store.release(run, None).await, Err(StoreError::NotOwner));
     assert_eq!(store.finish(success(run), at(1)).await, Err(StoreError::NotOwner));
 }
 
 pub(super) async fn a_finished_run_keeps_its_report(store: &dyn Backend) {
     store.create(NewRun { tag: Some("t".into()), ..keyed("r", "k") }).await.unwrap();
-    store.write(Some(("r", done("s", 1))), None).await.unwrap();
+    store.write(Some(("r", done("s", 1))), Vec::new()).await.unwrap();
     store.open_input(question("q", "r", 100)).await.unwrap();
     let deep = (0..128).fold(json!(1), |inner, _| json!([inner]));
     let node_id = "n".into();
@@ -116,7 +116,7 @@ pub(super) async fn a_queue_goes_in_order_of_arrival(store: &dyn Backend) {
 pub(super) async fn a_queued_run_is_told_what_holds_it_up(store: &dyn Backend) {
     join_all(["a", "b", "c"].map(|id| store.create(queued(id, "k")))).await;
     assert_eq!(claim(store, "c", 0).await, "busy");
-    store.release("a").await.unwrap();
+    store.release("a", None).await.unwrap();
     assert_eq!(claim(store, "c", 0).await, "resting");
     claim(store, "a", 0).await;
     wait(store, "a").await;
@@ -140,8 +140,11 @@ pub(super) async fn cancelling_a_queued_run_spares_the_rest(store: &dyn Backend)
 pub(super) async fn a_cancelled_run_records_outcomes_but_starts_nothing(store: &dyn Backend) {
     start(store, "r").await;
     store.request_cancel("r").await.unwrap();
-    assert_eq!(store.write(Some(("r", intent("new"))), None).await, Err(StoreError::Cancelled));
-    store.write(Some(("r", done("old", 1))), None).await.unwrap();
+    assert_eq!(
+        store.write(Some(("r", intent("new"))), Vec::new()).await,
+        Err(StoreError::Cancelled)
+    );
+    store.write(Some(("r", done("old", 1))), Vec::new()).await.unwrap();
     assert_eq!(step_keys(store, "r").await, ["old"]);
     assert_eq!(store.finish(success("r"), at(1)).await, Ok(None));
 }
@@ -168,7 +171,7 @@ pub(super) async fn runs_are_filtered_and_listed_newest_first(store: &dyn Backen
 pub(super) async fn claimable_keeps_to_its_group_and_limit(store: &dyn Backend) {
     store.create(NewRun { group: "cli".into(), ..new_run("elsewhere") }).await.unwrap();
     join_all(["owned", "c", "b", "a"].map(|run| start(store, run))).await;
-    join_all(["a", "b", "c", "elsewhere"].map(|run| store.release(run))).await;
+    join_all(["a", "b", "c", "elsewhere"].map(|run| store.release(run, None))).await;
     assert_eq!(store.claimable(GROUP, at(0), 2).await.unwrap(), ["c", "b"]);
     assert_eq!(store.claimable("cli", at(0), 9).await.unwrap(), ["elsewhere"]);
     assert_eq!(store.signals().await, Ok(Signals::default()));
@@ -179,7 +182,7 @@ pub(super) async fn pruning_takes_old_runs_and_all_that_is_theirs(store: &dyn Ba
     let definition = Arc::new(Definition { id: "v2".into(), text: "states: []".into() });
     store.create(NewRun { definition, ..new_run("recent") }).await.unwrap();
     store.create(keyed("old", "k")).await.unwrap();
-    store.write(Some(("old", done("s", 1))), None).await.unwrap();
+    store.write(Some(("old", done("s", 1))), Vec::new()).await.unwrap();
     store.open_input(question("q", "old", 100)).await.unwrap();
     store.finish(success("old"), at(9)).await.unwrap();
     store.finish(success("recent"), at(10)).await.unwrap();
@@ -188,7 +191,7 @@ pub(super) async fn pruning_takes_old_runs_and_all_that_is_theirs(store: &dyn Ba
     assert_eq!(store.run("old", at(0)).await, Ok(None));
     assert_eq!(store.input("q").await, Ok(None));
     assert_eq!(record(store, "recent").await.ended_at, Some(at(10)));
-    store.release("unfinished").await.unwrap();
+    store.release("unfinished", None).await.unwrap();
     assert_eq!(claim(store, "unfinished", 0).await, "taken");
     assert_eq!(store.create(keyed("old", "k")).await, Ok(Created::Owned));
     assert!(step_keys(store, "old").await.is_empty());
@@ -202,4 +205,23 @@ pub(super) async fn pruning_goes_in_batches(store: &dyn Backend) {
         assert_eq!(store.prune(at(2), forever()).await, Ok(more));
         assert_eq!(store.runs(Default::default(), at(2)).await.unwrap().len(), left);
     }
+}
+
+pub(super) async fn a_paused_run_says_why_until_it_is_claimed(store: &dyn Backend) {
+    store.create(queued("a", "key")).await.unwrap();
+    store.create(queued("b", "key")).await.unwrap();
+    store.release("a", Some("no key".into())).await.unwrap();
+    let paused = store.runs(RunFilter::default().status(RunStatus::Paused), at(0)).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(paused.iter().map(|run| run.report.error.as_deref())),
+        [Some("no key")]
+    );
+    assert_eq!(
+        store.runs(RunFilter::default().status(RunStatus::Running), at(0)).await,
+        Ok(Vec::new())
+    );
+    assert_eq!(claim(store, "b", 0).await, "resting");
+    assert_eq!(claim(store, "a", 0).await, "taken");
+    let report = record(store, "a").await.report;
+    assert_eq!((report.status, report.error), (RunStatus::Running, None));
 }

@@ -7,9 +7,11 @@ use serde_json::json;
 use serde_json::value::to_raw_value;
 
 use crate::llm::Turn;
+use crate::policy::calls::{CallFacts, CallRecord, CallState, CallText, EarlierCall};
 use crate::policy::input::{Answer, Answered, InputKind, InputRequest, Risk};
 use crate::report::{RunRecord, RunReport, RunStatus, Step, StepKind};
 use crate::store::backend::*;
+use crate::store::{Access, Append, CallWrite, ConversationId, History, PendingTurns, Retention};
 use crate::timestamp::Timestamp;
 use crate::usage::Usage;
 
@@ -27,6 +29,8 @@ pub(crate) fn new_run(id: &str) -> NewRun {
         input: json!({ "message": "héllo\u{0}" }).into(),
         setup: "setup".into(),
         group: GROUP.into(),
+        caller: String::new(),
+        conversations: Vec::new(),
         tag: None,
         idempotency_key: None,
         queue_key: None,
@@ -56,6 +60,7 @@ pub(crate) fn intent(key: &str) -> Step {
         usage: Usage { input_tokens: 10, output_tokens: 2, calls: 1, cost: 0.25 },
         started_at: at(1),
         duration_ms: 0,
+        references: Vec::new(),
     }
 }
 
@@ -97,34 +102,88 @@ pub(crate) fn ten_seconds(now: u64) -> Retention {
     Retention { now: at(now), ttl: Some(Duration::from_secs(10)), ..forever() }
 }
 
-/// Appends a user's turn and the reply to it, in place of any stand-in with `text` for its id.
-pub(crate) fn exchange(
-    conversation: &str,
-    text: &str,
-    max_turns: usize,
-    retention: Retention,
-) -> Option<Change> {
+pub(crate) fn conversation(session: &str) -> ConversationId {
+    ConversationId {
+        namespace: r#"[null,"support"]"#.into(),
+        workflow: "support".into(),
+        session: session.into(),
+        caller: String::new(),
+    }
+}
+
+pub(crate) fn access(session: &str, retention: Retention) -> Access {
+    Access { id: Arc::new(conversation(session)), epoch: None, retention }
+}
+
+/// A user's turn and the reply to it.
+pub(crate) fn append(session: &str, text: &str, retention: Retention) -> Append {
     let turns = vec![Arc::new(Turn::user(text.into())), Arc::new(Turn::assistant("ok".into()))];
-    let conversation = conversation.into();
-    let replaces = vec![text.into()];
-    Some(Change::Append { conversation, turns, replaces, max_turns, retention })
+    Append {
+        to: access(session, retention),
+        turns,
+        keep_from: 0,
+        replaces: Vec::new(),
+        only_if_pending: false,
+    }
 }
 
-/// A stand-in of the run `r`.
-pub(crate) fn stand_in(conversation: &str, id: &str, text: &str) -> Option<Change> {
-    let turns = vec![Arc::new(Turn::user(text.into())), Arc::new(Turn::assistant("?".into()))];
-    let conversation = conversation.into();
-    let id = id.into();
-    Some(Change::StandIn { conversation, turns, id, run: "r".into(), retention: forever() })
+pub(crate) fn exchange(session: &str, text: &str, retention: Retention) -> Vec<Change> {
+    vec![Change::Append(append(session, text, retention))]
 }
 
-pub(crate) fn erase(conversation: &str) -> Option<Change> {
-    Some(Change::Erase { conversation: conversation.into() })
+pub(crate) fn erase(session: &str) -> Vec<Change> {
+    vec![Change::Delete(Arc::new(conversation(session)))]
+}
+
+/// A refund of `order` by `run` in the conversation `c`, with pending turns. Its id is `<run>/<order>`.
+pub(crate) fn call(run: &str, order: &str, state: CallState) -> CallWrite {
+    let facts = CallFacts {
+        id: format!("{run}/{order}"),
+        run: run.into(),
+        caller: String::new(),
+        server: None,
+        tool: "refund".into(),
+        arguments_digest: crate::digest::short(&[order]),
+        once_key: None,
+        read_only: false,
+        state,
+        at: at(0),
+        approval: None,
+    };
+    let text =
+        CallText { arguments: json!({ "order": order, "nul": "\0" }), ..CallText::default() };
+    let turns = vec![Arc::new(Turn::user(order.into()))];
+    CallWrite {
+        record: CallRecord { facts, text: Some(text) },
+        conversation: Some(access("c", forever())),
+        pending: Some(PendingTurns { reply: order.into(), before: Vec::new(), turns }),
+    }
+}
+
+pub(crate) fn put(call: CallWrite) -> Vec<Change> {
+    vec![Change::Call(Box::new(call))]
+}
+
+/// Each call's id and the state of its run.
+pub(crate) fn described<'a>(calls: impl IntoIterator<Item = &'a EarlierCall>) -> Vec<String> {
+    calls.into_iter().map(|call| format!("{} {:?}", call.record.facts.id, call.run_state)).collect()
+}
+
+pub(crate) async fn history(store: &dyn Backend, session: &str) -> History {
+    store.history(&conversation(session), None, forever()).await.unwrap()
+}
+
+/// The calls that have pending turns in the conversation `c`.
+pub(crate) async fn pending(store: &dyn Backend) -> Vec<String> {
+    described(history(store, "c").await.pending.iter().map(|(call, _)| call))
 }
 
 /// The conversation's turns, with spaces between.
-pub(crate) async fn said(store: &dyn Backend, conversation: &str, retention: Retention) -> String {
-    let turns = store.history(conversation, retention).await.unwrap();
+pub(crate) async fn said(store: &dyn Backend, session: &str, retention: Retention) -> String {
+    words(&store.history(&conversation(session), None, retention).await.unwrap().turns)
+}
+
+pub(crate) fn words(turns: &[Arc<Turn>]) -> String {
     turns.iter().map(|turn| turn.content()).collect::<Vec<_>>().join(" ")
 }
 

@@ -5,6 +5,7 @@ use futures_util::future::join_all;
 use super::Site;
 use super::runs::assert_fenced;
 use super::samples::*;
+use crate::policy::calls::CallState;
 use crate::store::backend::*;
 
 const ROUNDS: usize = 20;
@@ -18,7 +19,7 @@ pub(super) async fn a_live_owner_fences_others_out(site: &impl Site) {
     assert_fenced(other, "r").await;
     assert_eq!(claim(other, "r", 0).await, "busy");
     assert!(record(other, "r").await.driven && ready(other, 0).await.is_empty());
-    owner.release("r").await.unwrap();
+    owner.release("r", None).await.unwrap();
     assert_eq!(claim(other, "r", 0).await, "taken");
     assert_fenced(owner, "r").await;
 }
@@ -30,11 +31,15 @@ pub(super) async fn a_dead_owners_runs_are_claimable(site: &impl Site) {
     join_all(["r", "next"].map(|id| owner.backend().create(queued(id, "k")))).await;
     start(owner.backend(), "waiting").await;
     wait(owner.backend(), "waiting").await;
-    owner.backend().write(Some(("r", intent("call"))), stand_in("c", "id", "one")).await.unwrap();
+    owner
+        .backend()
+        .write(Some(("r", intent("call"))), put(call("r", "7", CallState::Sent)))
+        .await
+        .unwrap();
     assert_eq!(claim(heir, "next", 0).await, "busy");
-    assert_eq!(said(heir, "c", forever()).await, "");
+    assert_eq!(pending(heir).await, ["r/7 Driven"]);
     drop(owner);
-    assert_eq!(said(heir, "c", forever()).await, "one ?");
+    assert_eq!(pending(heir).await, ["r/7 Stopped"]);
     assert!(!record(heir, "r").await.driven);
     assert_eq!(ready(heir, 0).await, ["r"]);
     assert_eq!(claim(heir, "next", 0).await, "resting");
@@ -45,7 +50,7 @@ pub(super) async fn dropping_a_handle_flushes_its_writes(site: &impl Site) {
     let store = site.open();
     drop(store.backend().create(new_run("r")));
     let keys: Vec<_> = (0..ROUNDS).map(|key| key.to_string()).collect();
-    keys.iter().for_each(|key| drop(store.backend().write(Some(("r", intent(key))), None)));
+    keys.iter().for_each(|key| drop(store.backend().write(Some(("r", intent(key))), Vec::new())));
     drop(store);
     assert_eq!(step_keys(site.open().backend(), "r").await, keys);
 }
@@ -67,7 +72,7 @@ pub(super) async fn one_of_two_racing_claims_wins(site: &impl Site) {
     let stores = [site.open(), site.open()];
     for run in (0..ROUNDS).map(|run| run.to_string()) {
         start(stores[0].backend(), &run).await;
-        stores[0].backend().release(&run).await.unwrap();
+        stores[0].backend().release(&run, None).await.unwrap();
         let mut claims = join_all(stores.iter().map(|store| claim(store.backend(), &run, 0))).await;
         claims.sort();
         assert_eq!(claims, ["busy", "taken"]);
@@ -107,7 +112,7 @@ pub(super) async fn racing_creates_share_one_queue_and_one_key(site: &impl Site)
 
 pub(super) async fn racing_appends_all_land(site: &impl Site) {
     let stores = [site.open(), site.open()];
-    let append = |n: usize| stores[n % 2].backend().write(None, exchange("c", "hi", 99, forever()));
+    let append = |n: usize| stores[n % 2].backend().write(None, exchange("c", "hi", forever()));
     assert!(join_all((0..ROUNDS).map(append)).await.iter().all(Result::is_ok));
     assert_eq!(said(stores[0].backend(), "c", forever()).await, ["hi ok"; ROUNDS].join(" "));
 }
@@ -126,4 +131,18 @@ pub(super) async fn signals_reach_the_owner_alone(site: &impl Site) {
     let answered = vec![("asked".into(), answered("approve"))];
     assert_eq!(owner.signals().await, Ok(Signals { cancel: vec!["cancelled".into()], answered }));
     assert_eq!(other.signals().await, Ok(Signals::default()));
+}
+
+pub(super) async fn one_of_two_racing_calls_sees_the_other(site: &impl Site) {
+    let stores = [site.open(), site.open()];
+    for key in (0..20).map(|key| key.to_string()) {
+        let add = |n: usize| {
+            let mut call = call(&format!("run{n}"), &key, CallState::Proposed);
+            call.record.facts.once_key = Some(key.clone());
+            call.conversation = None;
+            stores[n].backend().add_call(call)
+        };
+        let (first, second) = tokio::join!(add(0), add(1));
+        assert_eq!(first.unwrap().len() + second.unwrap().len(), 1);
+    }
 }

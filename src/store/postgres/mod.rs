@@ -6,6 +6,7 @@
 //! message is delivered again, the old owner's writes are refused.
 
 mod clock;
+mod erasing;
 mod job;
 mod leases;
 mod notices;
@@ -27,16 +28,18 @@ use tokio::sync::oneshot;
 
 use self::job::{Job, OutagePolicy, OwnershipChange, Write, WriteReply, parse_all};
 use self::ops::{
-    ConversationAccess, ConversationWrite, Create, Op, StepWrite, name, to_readable_json,
+    CallPut, ChangeWrite, ConversationAccess, Create, Op, StepWrite, name, to_readable_json,
 };
 use self::records::Reader;
 use self::server::{LONG_TIMEOUT, PostgresError, Server, with_timeout};
 use self::worker::{Worker, WorkerThread};
 use super::backend::*;
 use super::thread::stopped;
-use super::{Relay, Turns};
+use super::{CallWrite, ConversationFilter, ConversationId, History, Relay, Retention};
+use crate::llm::{Role, Turn};
+use crate::policy::calls::{EarlierCall, Relation};
 use crate::policy::input::InputRequest;
-use crate::report::{RunRecord, RunReport, Step};
+use crate::report::{RunRecord, RunReport, Step, TurnRange};
 use crate::timestamp::Timestamp;
 
 pub(super) struct PostgresStore {
@@ -74,6 +77,15 @@ impl PostgresStore {
             let reply = receiver.await.map_err(|_| stopped())??;
             read(reply, &worker).map_err(|error| worker.server.store_error(error))
         })
+    }
+
+    /// For an operation that a run cannot go on without.
+    fn submit_for_run<T: Send + 'static>(
+        &self,
+        op: Result<Op, PostgresError>,
+        read: impl FnOnce(WriteReply) -> Result<T, PostgresError> + Send + 'static,
+    ) -> Pending<T> {
+        self.submit(op, OwnershipChange::None, OutagePolicy::Wait, |reply, _| read(reply))
     }
 
     fn give_up(&self, run: &str, op: Result<Op, PostgresError>) -> Pending<()> {
@@ -120,20 +132,52 @@ impl Backend for PostgresStore {
         Some(self)
     }
 
-    fn history(&self, conversation: &str, retention: Retention) -> Pending<Turns> {
-        let op = Op::History(ConversationAccess::new(conversation, retention, &self.worker.skew));
-        self.submit(Ok(op), OwnershipChange::None, OutagePolicy::Wait, |reply, _| {
-            Ok(parse_all(reply.values.as_slice())?.into())
+    fn history(
+        &self,
+        id: &ConversationId,
+        reader: Option<&str>,
+        retention: Retention,
+    ) -> Pending<History> {
+        let to = ConversationAccess::new(id, retention, &self.worker.skew);
+        self.submit_for_run(Ok(Op::History { to, reader: reader.map(name) }), records::history)
+    }
+
+    fn turn_roles(&self, id: &ConversationId, retention: Retention) -> Pending<(u64, Vec<Role>)> {
+        let to = ConversationAccess::new(id, retention, &self.worker.skew);
+        self.submit_for_run(Ok(Op::TurnRoles { to }), |mut reply| {
+            Ok((reply.json()?, reply.json()?))
         })
     }
 
-    fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()> {
+    fn turns(&self, range: TurnRange) -> Pending<Vec<Arc<Turn>>> {
+        self.submit_for_run(Ok(Op::Turns(range)), |reply| parse_all(reply.values.as_slice()))
+    }
+
+    fn add_call(&self, call: CallWrite) -> Pending<Vec<EarlierCall>> {
+        let op = CallPut::new(&call, &self.worker.skew);
+        let op = op.map(|call| Op::AddCall { call, most: MOST_EARLIER_CALLS });
+        self.submit_for_run(op, |reply| records::calls(reply, Relation::Key))
+    }
+
+    fn calls(&self, run: &str) -> Pending<Vec<EarlierCall>> {
+        let op = Op::Calls { of: name(run) };
+        self.submit_for_run(Ok(op), |reply| records::calls(reply, Relation::Run))
+    }
+
+    fn forget(&self, filter: ConversationFilter) -> Pending<Erasure> {
+        self.query(move |reader| async move { reader.forget(filter).await })
+    }
+
+    fn hand_over(&self, filter: ConversationFilter, to: &str) -> Pending<usize> {
+        let to = to.to_owned();
+        self.query(move |reader| async move { reader.hand_over(filter, &to).await })
+    }
+
+    fn write(&self, step: Option<(&str, Step)>, changes: Vec<Change>) -> Pending<()> {
         let entry = step.as_ref().map(|(run, step)| StepWrite::new(run, step)).transpose();
-        let edit = change
-            .as_ref()
-            .map(|change| ConversationWrite::new(change, &self.worker.skew))
-            .transpose();
-        let op = entry.and_then(|entry| Ok(Op::Write { entry, edit: edit? }));
+        let changes = changes.iter().map(|change| ChangeWrite::new(change, &self.worker.skew));
+        let op = entry
+            .and_then(|entry| Ok(Op::Write { entry, changes: changes.collect::<Result<_, _>>()? }));
         let ownership = step
             .as_ref()
             .map_or(OwnershipChange::None, |(run, _)| OwnershipChange::Keep(name(run).into()));
@@ -163,8 +207,10 @@ impl Backend for PostgresStore {
         self.give_up(run, Ok(Op::Park { run: name(run), awaited }))
     }
 
-    fn release(&self, run: &str) -> Pending<()> {
-        self.give_up(run, Ok(Op::Release { run: name(run) }))
+    fn release(&self, run: &str, paused_for: Option<String>) -> Pending<()> {
+        // As JSON, since a text column cannot hold NUL.
+        let paused_for = paused_for.map(|reason| serde_json::Value::from(reason).to_string());
+        self.give_up(run, Ok(Op::Release { run: name(run), paused_for }))
     }
 
     fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>> {

@@ -1,17 +1,17 @@
 //! Writes, in the shape that `callboard.apply` reads them.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::clock::ClockSkew;
 use super::server::PostgresError;
-use crate::llm::{Role, Turn};
-use crate::report::{RunStatus, Step};
+use crate::digest;
+use crate::llm::Role;
+use crate::report::{RunStatus, Step, TurnRange};
 use crate::store::json::is_readable;
-use crate::store::{Change, NewRun, Retention};
+use crate::store::rows::{CallRow, ConversationRow, call_key, review_number};
+use crate::store::{Access, CallWrite, Change, ConversationId, NewRun, Retention};
 use crate::timestamp::Timestamp;
 
 /// A jsonb value holds at most 256 MiB.
@@ -26,8 +26,7 @@ pub(super) fn name(text: &str) -> Name<'_> {
     if text.len() <= MAX_NAME_BYTES && !text.contains('\0') && !text.starts_with('#') {
         return text.into();
     }
-    let digits = Sha256::digest(text).into_iter().map(|byte| format!("{byte:02x}"));
-    std::iter::once("#".into()).chain(digits).collect::<String>().into()
+    format!("#{}", digest::full(text)).into()
 }
 
 /// Each `String` is JSON, which the database keeps without looking inside.
@@ -38,10 +37,23 @@ pub(super) enum Op<'a> {
     Write {
         #[serde(flatten)]
         entry: Option<StepWrite<'a>>,
-        #[serde(flatten)]
-        edit: Option<ConversationWrite<'a>>,
+        changes: Vec<ChangeWrite>,
     },
-    History(ConversationAccess<'a>),
+    History {
+        to: ConversationAccess,
+        reader: Option<Name<'a>>,
+    },
+    TurnRoles {
+        to: ConversationAccess,
+    },
+    Turns(TurnRange),
+    AddCall {
+        call: CallPut,
+        most: usize,
+    },
+    Calls {
+        of: Name<'a>,
+    },
     Claim {
         run: Name<'a>,
         now: i64,
@@ -52,6 +64,7 @@ pub(super) enum Op<'a> {
     },
     Release {
         run: Name<'a>,
+        paused_for: Option<String>,
     },
     Finish {
         run: Name<'a>,
@@ -106,10 +119,11 @@ pub(super) struct Create<'a> {
     definition: String,
     start: String,
     input: String,
+    caller: &'a str,
+    conversations: Vec<ConversationRow>,
 }
 
-/// The fields of a [`NewRun`] other than its input and definition, as the `start` column holds
-/// them.
+/// The fields of a [`NewRun`] that have no column of their own, as the `start` column holds them.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Start {
@@ -140,6 +154,8 @@ impl<'a> Create<'a> {
             definition: serde_json::to_string(&(&run.definition.id, &run.definition.text))?,
             start: serde_json::to_string(&start)?,
             input: to_readable_json(&run.input)?,
+            caller: &run.caller,
+            conversations: run.conversations.iter().map(Into::into).collect(),
         })
     }
 }
@@ -169,72 +185,93 @@ impl<'a> StepWrite<'a> {
 /// Names a conversation that is read or written, with the retention rules to apply to it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct ConversationAccess<'a> {
-    conversation: Name<'a>,
+pub(super) struct ConversationAccess {
+    #[serde(flatten)]
+    conversation: ConversationRow,
+    epoch: Option<u64>,
     now: i64,
-    #[serde(skip_serializing_if = "Option::is_none")]
     used_by: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_conversations: Option<i64>,
 }
 
-impl<'a> ConversationAccess<'a> {
-    pub(super) fn new(conversation: &'a str, retention: Retention, skew: &ClockSkew) -> Self {
+impl ConversationAccess {
+    pub(super) fn new(id: &ConversationId, retention: Retention, skew: &ClockSkew) -> Self {
         Self {
-            conversation: name(conversation),
+            conversation: id.into(),
+            epoch: None,
             now: skew.to_database(retention.now),
             used_by: skew.expiry_cutoff(retention),
             max_conversations: retention.max_conversations.map(count),
         }
     }
+
+    fn of(access: &Access, skew: &ClockSkew) -> Self {
+        Self { epoch: access.epoch, ..Self::new(&access.id, access.retention, skew) }
+    }
 }
 
 #[derive(Serialize)]
-#[serde(untagged, rename_all_fields = "camelCase")]
-pub(super) enum ConversationWrite<'a> {
-    Append {
-        #[serde(flatten)]
-        to: ConversationAccess<'a>,
-        turns: Vec<(Role, String)>,
-        replaces: Vec<Name<'a>>,
-        max_turns: i64,
-    },
-    StandIn {
-        #[serde(flatten)]
-        to: ConversationAccess<'a>,
-        turns: Vec<(Role, String)>,
-        stand_in: Name<'a>,
-        of_run: Name<'a>,
-    },
-    Erase {
-        conversation: Name<'a>,
-    },
+#[serde(rename_all = "camelCase")]
+pub(super) struct CallPut {
+    #[serde(flatten)]
+    row: CallRow,
+    made_at: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    to: Option<ConversationAccess>,
 }
 
-impl<'a> ConversationWrite<'a> {
-    pub(super) fn new(change: &'a Change, skew: &ClockSkew) -> Result<Self, PostgresError> {
-        Ok(match change {
-            Change::Erase { conversation } => Self::Erase { conversation: name(conversation) },
-            Change::Append { conversation, turns, replaces, max_turns, retention } => {
-                Self::Append {
-                    to: ConversationAccess::new(conversation, *retention, skew),
-                    turns: with_roles(turns)?,
-                    replaces: replaces.iter().map(|id| name(id)).collect(),
-                    max_turns: count(*max_turns),
-                }
-            }
-            Change::StandIn { conversation, turns, id, run, retention } => Self::StandIn {
-                to: ConversationAccess::new(conversation, *retention, skew),
-                turns: with_roles(turns)?,
-                stand_in: name(id),
-                of_run: name(run),
-            },
+impl CallPut {
+    pub(super) fn new(call: &CallWrite, skew: &ClockSkew) -> Result<Self, PostgresError> {
+        Ok(Self {
+            row: CallRow::new(&call.record, call.pending.as_ref())?,
+            made_at: skew.to_database(call.record.facts.at),
+            to: call.conversation.as_ref().map(|to| ConversationAccess::of(to, skew)),
         })
     }
 }
 
-fn with_roles(turns: &[Arc<Turn>]) -> Result<Vec<(Role, String)>, PostgresError> {
-    turns.iter().map(|turn| Ok((turn.role(), serde_json::to_string(turn)?))).collect()
+#[derive(Serialize)]
+#[serde(tag = "change", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub(super) enum ChangeWrite {
+    Append {
+        to: ConversationAccess,
+        turns: Vec<(Role, String)>,
+        keep_from: u64,
+        replaces: Vec<String>,
+        only_if_pending: bool,
+    },
+    Delete {
+        to: ConversationRow,
+    },
+    Call(CallPut),
+    Review {
+        id: String,
+        review: u8,
+    },
+}
+
+impl ChangeWrite {
+    pub(super) fn new(change: &Change, skew: &ClockSkew) -> Result<Self, PostgresError> {
+        Ok(match change {
+            Change::Append(append) => {
+                let turns =
+                    append.turns.iter().map(|it| Ok((it.role(), serde_json::to_string(it)?)));
+                Self::Append {
+                    to: ConversationAccess::of(&append.to, skew),
+                    turns: turns.collect::<serde_json::Result<_>>()?,
+                    keep_from: append.keep_from,
+                    replaces: append.replaces.iter().map(|id| call_key(id)).collect(),
+                    only_if_pending: append.only_if_pending,
+                }
+            }
+            Change::Delete(id) => Self::Delete { to: (&**id).into() },
+            Change::Call(call) => Self::Call(CallPut::new(call, skew)?),
+            Change::Review(id, review) => {
+                Self::Review { id: call_key(id), review: review_number(*review) }
+            }
+        })
+    }
 }
 
 /// Encodes data that came from outside, and refuses what could not be parsed again. One such row

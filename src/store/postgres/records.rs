@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::Deserialize;
 use sqlx::postgres::PgRow;
 use sqlx::{PgPool, QueryBuilder, Row, query_as, query_scalar};
 
@@ -9,10 +10,12 @@ use super::job::{WriteReply, parse_all};
 use super::ops::{Start, count, name};
 use super::server::PostgresError;
 use super::worker::Worker;
+use crate::policy::calls::{EarlierCall, Relation, RunState};
 use crate::policy::input::InputRequest;
 use crate::report::{RunRecord, RunReport, RunStatus, Step};
 use crate::store::json::parse;
-use crate::store::{Claim, Definition, Input, InputState, NewRun, RunFilter, Signals};
+use crate::store::rows::read_call;
+use crate::store::{Claim, Definition, History, Input, InputState, NewRun, RunFilter, Signals};
 use crate::timestamp::Timestamp;
 use crate::usage::Usage;
 
@@ -28,7 +31,8 @@ impl Reader {
         filter: RunFilter,
         now: Timestamp,
     ) -> Result<Vec<RunRecord>, PostgresError> {
-        let mut sql = QueryBuilder::new("SELECT shown, start, input, report, ended_at, ");
+        let mut sql =
+            QueryBuilder::new("SELECT shown, start, input, report, ended_at, caller, paused_for, ");
         sql.push("callboard.is_driven(").push_bind(self.worker.id).push(
             ", r) AS driven,
             ARRAY(SELECT usage FROM callboard.steps
@@ -70,6 +74,7 @@ impl Reader {
         if let Some(text) = row.try_get("report")? {
             report = parse(text)?;
         } else {
+            report.error = row.try_get::<Option<&str>, _>("paused_for")?.map(parse).transpose()?;
             let usages: Vec<String> = row.try_get("usages")?;
             report.usage = parse_all::<Usage>(&usages)?.into_iter().sum();
             report.inputs = self.requests(row.try_get("requests")?)?;
@@ -78,6 +83,7 @@ impl Reader {
         Ok(RunRecord {
             report,
             input: parse(row.try_get("input")?)?,
+            caller: Some(row.try_get::<String, _>("caller")?).filter(|name| !name.is_empty()),
             tag: start.tag,
             idempotency_key: start.idempotency_key,
             started_at: start.started_at,
@@ -151,6 +157,48 @@ pub(super) fn input(
     })
 }
 
+/// A call, as `callboard.describe_calls` gives it.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct DescribedCall {
+    facts: String,
+    text: Option<String>,
+    pending: Option<String>,
+    review: u8,
+    run_state: RunState,
+    is_in_conversation: bool,
+}
+
+impl DescribedCall {
+    /// `otherwise` is its relation if it is not in the conversation that was asked about.
+    fn read(&self, otherwise: Relation) -> Result<EarlierCall, PostgresError> {
+        let relation = if self.is_in_conversation { Relation::Conversation } else { otherwise };
+        Ok(read_call(&self.facts, self.text.as_deref(), self.review, self.run_state, relation)?)
+    }
+}
+
+pub(super) fn calls(
+    mut reply: WriteReply,
+    otherwise: Relation,
+) -> Result<Vec<EarlierCall>, PostgresError> {
+    reply.json::<Vec<DescribedCall>>()?.iter().map(|call| call.read(otherwise)).collect()
+}
+
+pub(super) fn history(mut reply: WriteReply) -> Result<History, PostgresError> {
+    if reply.values.as_slice().is_empty() {
+        return Ok(History::default());
+    }
+    let epoch = reply.json()?;
+    let range = reply.json()?;
+    let mut pending = Vec::new();
+    for call in reply.json::<Vec<DescribedCall>>()? {
+        if let Some(turns) = &call.pending {
+            pending.push((call.read(Relation::Conversation)?, parse(turns)?));
+        }
+    }
+    Ok(History { epoch, range, pending, turns: parse_all(reply.values.as_slice())? })
+}
+
 pub(super) fn claim(mut reply: WriteReply) -> Result<Option<Claim>, PostgresError> {
     Ok(Some(match reply.verdict.as_str() {
         "unknown" => return Ok(None),
@@ -163,6 +211,7 @@ pub(super) fn claim(mut reply: WriteReply) -> Result<Option<Claim>, PostgresErro
 
 fn taken(mut reply: WriteReply) -> Result<Claim, PostgresError> {
     let cancel_requested = reply.json()?;
+    let caller = reply.text()?;
     let Start { id, workflow_id, setup, group, tag, idempotency_key, queue_key, started_at } =
         reply.json()?;
     let input = reply.json()?;
@@ -178,6 +227,8 @@ fn taken(mut reply: WriteReply) -> Result<Claim, PostgresError> {
         idempotency_key,
         queue_key,
         started_at,
+        caller,
+        conversations: Vec::new(),
     });
     Ok(Claim::Taken { run, steps: parse_all(reply.values.as_slice())?, cancel_requested })
 }

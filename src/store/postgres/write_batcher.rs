@@ -62,7 +62,11 @@ impl WriteBatcher {
             self.drain().await;
         }
         let held: Vec<_> = self.worker.state.lock().held.keys().cloned().collect();
-        for op in held.iter().map(|run| Op::Release { run: run.into() }).chain([Op::Retire]) {
+        for op in held
+            .iter()
+            .map(|run| Op::Release { run: run.into(), paused_for: None })
+            .chain([Op::Retire])
+        {
             self.queue.push_back(self.background_write(&op));
         }
         self.drain().await;
@@ -233,7 +237,9 @@ impl WriteBatcher {
                 self.worker.state.lock().held.remove(&run);
                 // Try a plain release instead. If that fails too, the lease expires.
                 if storage_error.is_some() {
-                    self.queue.push_front(self.background_write(&Op::Release { run: run.into() }));
+                    self.queue.push_front(
+                        self.background_write(&Op::Release { run: run.into(), paused_for: None }),
+                    );
                 }
             }
             _ => {}

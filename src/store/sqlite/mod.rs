@@ -1,7 +1,9 @@
 //! The store in one SQLite file, which several processes may share.
 
 mod allowances;
+mod calls;
 mod conversations;
+mod erasing;
 mod error;
 mod files;
 mod inputs;
@@ -16,20 +18,27 @@ mod transaction;
 mod worker;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use self::error::SqliteError;
 use self::job::OwnershipChange;
 use self::transaction::Tx;
 use self::worker::WorkerThread;
-use super::Turns;
 use super::backend::*;
+use super::{CallWrite, ConversationFilter, ConversationId, History, Retention};
+use crate::llm::{Role, Turn};
+use crate::policy::calls::EarlierCall;
 use crate::policy::input::InputRequest;
-use crate::report::{RunRecord, RunReport, Step};
+use crate::report::{RunRecord, RunReport, Step, TurnRange};
 use crate::timestamp::Timestamp;
 
 /// How long another process may keep the file locked before that is an error.
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The old calls that belong to no stored run, no conversation and no `once` key.
+const STRAY_CALLS: &str =
+    "owner IS NOT NULL AND conversation IS NULL AND once_key IS NULL AND made_at < ?";
 
 pub(super) struct SqliteStore {
     path: PathBuf,
@@ -59,19 +68,58 @@ impl Backend for SqliteStore {
         self.path.parent()
     }
 
-    fn history(&self, conversation: &str, retention: Retention) -> Pending<Turns> {
-        let conversation = conversation.to_owned();
-        self.submit(move |tx| conversations::read(tx, &conversation, retention))
+    fn history(
+        &self,
+        id: &ConversationId,
+        reader: Option<&str>,
+        retention: Retention,
+    ) -> Pending<History> {
+        let id = id.clone();
+        let reader = reader.map(str::to_owned);
+        self.submit(move |tx| conversations::read(tx, &id, reader.as_deref(), retention))
     }
 
-    fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()> {
+    fn turn_roles(&self, id: &ConversationId, retention: Retention) -> Pending<(u64, Vec<Role>)> {
+        let id = id.clone();
+        self.submit(move |tx| conversations::roles(tx, &id, retention))
+    }
+
+    fn turns(&self, range: TurnRange) -> Pending<Vec<Arc<Turn>>> {
+        self.submit(move |tx| conversations::turns(tx, range))
+    }
+
+    fn add_call(&self, call: CallWrite) -> Pending<Vec<EarlierCall>> {
+        self.submit(move |tx| calls::add(tx, &call))
+    }
+
+    fn calls(&self, run: &str) -> Pending<Vec<EarlierCall>> {
+        let run = run.to_owned();
+        self.submit(move |tx| calls::of_run(tx, &run))
+    }
+
+    fn forget(&self, filter: ConversationFilter) -> Pending<Erasure> {
+        self.submit(move |tx| erasing::forget(tx, &filter))
+    }
+
+    fn hand_over(&self, filter: ConversationFilter, to: &str) -> Pending<usize> {
+        let to = to.to_owned();
+        self.submit(move |tx| erasing::hand_over(tx, &filter, &to))
+    }
+
+    fn write(&self, step: Option<(&str, Step)>, changes: Vec<Change>) -> Pending<()> {
         let step = step.map(|(run, step)| (run.to_owned(), step));
         let ownership = step
             .as_ref()
             .map_or(OwnershipChange::None, |(run, _)| OwnershipChange::Keep(run.clone()));
         self.worker.submit(ownership, move |tx| {
             step.iter().try_for_each(|(run, step)| runs::journal(tx, run, step))?;
-            change.iter().try_for_each(|change| conversations::apply(tx, change))
+            let writer = step.as_ref().map(|(run, _)| run.as_str());
+            changes.iter().try_for_each(|change| match change {
+                Change::Append(append) => conversations::append(tx, append, writer),
+                Change::Delete(id) => conversations::delete(tx, id, writer),
+                Change::Call(call) => calls::put(tx, call).map(drop),
+                Change::Review(id, review) => calls::review(tx, id, *review),
+            })
         })
     }
 
@@ -90,9 +138,11 @@ impl Backend for SqliteStore {
             .submit(OwnershipChange::GiveUp(run.clone()), move |tx| runs::park(tx, &run, &inputs))
     }
 
-    fn release(&self, run: &str) -> Pending<()> {
+    fn release(&self, run: &str, paused_for: Option<String>) -> Pending<()> {
         let run = run.to_owned();
-        self.worker.submit(OwnershipChange::GiveUp(run.clone()), move |tx| runs::release(tx, &run))
+        self.worker.submit(OwnershipChange::GiveUp(run.clone()), move |tx| {
+            runs::release(tx, &run, paused_for.as_deref())
+        })
     }
 
     fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>> {
@@ -155,7 +205,8 @@ impl Backend for SqliteStore {
     fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool> {
         self.submit(move |tx| {
             let more = conversations::expire(tx, retention)?
-                | tx.erase_batch("runs", "ended_at < ?", ended_before)?
+                | erasing::prune_runs(tx, ended_before)?
+                | tx.erase_batch("calls", STRAY_CALLS, ended_before)?
                 | tx.erase_batch("inputs", "stray AND expires_at < ?", ended_before)?;
             tx.truncate_wal_before_reply();
             Ok(more)

@@ -21,7 +21,8 @@ const RUNNING: &str = r#"seq IN (SELECT seq FROM runs WHERE status = ?3 UNION AL
 fn select_records(clauses: &str) -> String {
     format!(
         "SELECT seq, owner, id, workflow_id, {STATUS}, report, input, tag, idempotency_key,
-            started_at, ended_at FROM runs LEFT JOIN starts ON run = seq {clauses}"
+            started_at, ended_at, nullif(caller, ''), paused_for
+        FROM runs LEFT JOIN starts ON run = seq {clauses}"
     )
 }
 
@@ -111,11 +112,15 @@ impl PartialRecord {
         let workflow_id: String = row.get(3)?;
         let report = match row.get(5)? {
             Some(Json(ended)) => ended,
-            None => RunReport::new(&id, &workflow_id, json(row, 4)?),
+            None => RunReport {
+                error: row.get(12)?,
+                ..RunReport::new(&id, &workflow_id, json(row, 4)?)
+            },
         };
         let record = RunRecord {
             report,
             input: json(row, 6)?,
+            caller: row.get(11)?,
             tag: row.get(7)?,
             idempotency_key: row.get(8)?,
             started_at: row.get::<_, Millis>(9)?.0,

@@ -7,7 +7,7 @@ use rusqlite::{Row, params};
 use super::error::SqliteError;
 use super::owners::OwnerId;
 use super::transaction::{Json, Millis, Tx, json, to_readable_json};
-use super::{inputs, records};
+use super::{conversations, inputs, records};
 use crate::report::{RunReport, RunStatus, Step};
 use crate::store::{Claim, Created, Definition, Input, InputState, NewRun, StoreError};
 use crate::timestamp::Timestamp;
@@ -86,7 +86,7 @@ pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, SqliteError> {
     }
     let seq = tx.insert(
         "INSERT INTO runs (id, workflow_id, definition, run_group, tag, idempotency_key, queue_key,
-            started_at, status, owner) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            started_at, status, owner, caller) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
             run.id,
             run.workflow_id,
@@ -97,11 +97,15 @@ pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, SqliteError> {
             run.queue_key,
             Millis(run.started_at),
             Json(status),
-            owner
+            owner,
+            run.caller
         ],
     )?;
     let sql = "INSERT INTO starts (run, input, setup) VALUES (?, ?, ?)";
     tx.execute(sql, (seq, to_readable_json(&run.input)?, &run.setup))?;
+    for conversation in &run.conversations {
+        conversations::add_for_run(tx, conversation, Some(&run.id))?;
+    }
     Ok(created)
 }
 
@@ -129,18 +133,17 @@ pub(super) fn claim(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<Claim>, 
     };
     Ok(Some(match RunRow::of(tx, &first_id)? {
         Some(first) if tx.is_driven(&first_id, first.owner)? => Claim::Busy,
-        Some(first) if first.is_ready(now) && first.status != RunStatus::Running => {
-            Claim::Behind(first_id)
-        }
+        Some(first) if first.is_ready(now) && first.status.is_waiting() => Claim::Behind(first_id),
         _ => Claim::NotRunnable,
     }))
 }
 
 fn take(tx: &Tx, id: &str, run_row: &RunRow) -> Result<Option<Claim>, SqliteError> {
-    let sql = "UPDATE runs SET owner = ?, status = ?, wake_at = NULL WHERE seq = ?";
+    let sql =
+        "UPDATE runs SET owner = ?, status = ?, wake_at = NULL, paused_for = NULL WHERE seq = ?";
     tx.execute(sql, (tx.register_owner()?, Json(RunStatus::Running), run_row.seq))?;
     let sql = "SELECT runs.id, workflow_id, definition, text, input, setup, run_group, tag,
-            idempotency_key, queue_key, started_at
+            idempotency_key, queue_key, started_at, caller
         FROM runs LEFT JOIN starts ON run = seq LEFT JOIN definitions ON definitions.id = definition
         WHERE seq = ?";
     let steps = records::steps(tx, id)?;
@@ -161,6 +164,8 @@ fn read_start(row: &Row) -> rusqlite::Result<NewRun> {
         idempotency_key: row.get(8)?,
         queue_key: row.get(9)?,
         started_at: row.get::<_, Millis>(10)?.0,
+        caller: row.get(11)?,
+        conversations: Vec::new(),
     })
 }
 
@@ -175,8 +180,12 @@ pub(super) fn park(tx: &Tx, id: &str, awaited: &[String]) -> Result<(), SqliteEr
     tx.execute(sql, (Json(RunStatus::Waiting), wake_at, run.seq)).map(drop)
 }
 
-pub(super) fn release(tx: &Tx, id: &str) -> Result<(), SqliteError> {
-    RunRow::owned(tx, id)?;
+pub(super) fn release(tx: &Tx, id: &str, paused_for: Option<&str>) -> Result<(), SqliteError> {
+    let run = RunRow::owned(tx, id)?;
+    if let Some(reason) = paused_for {
+        let sql = "UPDATE runs SET status = ?, paused_for = ? WHERE seq = ?";
+        tx.execute(sql, (Json(RunStatus::Paused), reason, run.seq))?;
+    }
     disown(tx, id)
 }
 

@@ -4,19 +4,22 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, Row, TransactionBehavior};
 
 use super::error::{SqliteError, retry_while_locked};
 use super::files;
+use super::transaction::Json;
+use crate::store::upgrade::Upgrade;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Clbd");
 
 /// Add to the end, and never edit one. A file's `user_version` is how many of these it has applied.
 const MIGRATIONS: &[&str] =
-    &[include_str!("v1.sql"), include_str!("v2.sql"), include_str!("v3.sql")];
+    &[include_str!("v1.sql"), include_str!("v2.sql"), include_str!("v3.sql"), V4];
+const V4: &str = include_str!("v4.sql");
 
 /// Larger than the number of distinct statements, so that none is prepared twice.
-const CACHED_STATEMENTS: usize = 96;
+const CACHED_STATEMENTS: usize = 160;
 
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
@@ -58,6 +61,9 @@ fn set_up(connection: &mut Connection, path: &Path) -> Result<(), SqliteError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Another process may have got there first.
     for migration in missing_migrations(&transaction)? {
+        if *migration == V4 {
+            plan_upgrade(&transaction)?;
+        }
         transaction.execute_batch(migration)?;
     }
     let version = MIGRATIONS.len();
@@ -65,6 +71,45 @@ fn set_up(connection: &mut Connection, path: &Path) -> Result<(), SqliteError> {
         "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version};"
     ))?;
     Ok(transaction.commit()?)
+}
+
+/// Fills the table `upgrade`, which `v4.sql` reads.
+fn plan_upgrade(connection: &Connection) -> Result<(), SqliteError> {
+    let each = |sql, feed: &mut dyn FnMut(&Row) -> rusqlite::Result<()>| {
+        connection.prepare(sql)?.query_map([], feed)?.collect::<rusqlite::Result<()>>()
+    };
+    let text = |row: &Row, column| row.get::<_, String>(column);
+    let mut upgrade = Upgrade::new(str::to_owned);
+    each("SELECT id, text FROM definitions", &mut |row| {
+        upgrade.definition(text(row, 0)?, &text(row, 1)?);
+        Ok(())
+    })?;
+    each("SELECT id, definition, tag, ended_at IS NOT NULL FROM runs", &mut |row| {
+        upgrade.run(text(row, 0)?, &text(row, 1)?, text(row, 2).ok().as_deref(), row.get(3)?);
+        Ok(())
+    })?;
+    each("SELECT id FROM conversations", &mut |row| {
+        text(row, 0).map(|id| upgrade.conversation(id))
+    })?;
+    each("SELECT id, step FROM steps CROSS JOIN runs ON runs.seq = run", &mut |row| {
+        upgrade.step(&text(row, 0)?, &text(row, 1)?);
+        Ok(())
+    })?;
+    let sql = "SELECT id, turn FROM turns CROSS JOIN conversations c ON c.seq = conversation ORDER BY turns.seq";
+    each(sql, &mut |row| {
+        upgrade.turn(&text(row, 0)?, &text(row, 1)?);
+        Ok(())
+    })?;
+    let sql = "SELECT c.id, s.id, run, turns
+        FROM stand_ins s CROSS JOIN conversations c ON c.seq = conversation ORDER BY s.seq";
+    each(sql, &mut |row| {
+        let Json(turns) = row.get(3)?;
+        upgrade.stand_in(&text(row, 0)?, &text(row, 1)?, &text(row, 2)?, turns);
+        Ok(())
+    })?;
+    let plan = upgrade.plan().map_err(std::io::Error::from)?;
+    connection.execute("CREATE TEMP TABLE upgrade AS SELECT ? AS plan", [plan])?;
+    Ok(())
 }
 
 fn missing_migrations(connection: &Connection) -> Result<&'static [&'static str], SqliteError> {

@@ -8,7 +8,9 @@ use rusqlite::{Connection, Statement, StatementStatus};
 use tempfile::TempDir;
 
 use super::*;
+use crate::policy::calls::CallState;
 use crate::report::RunStatus;
+use crate::store::Append;
 use crate::store::Store;
 use crate::store::contract::Site;
 use crate::store::contract::samples::*;
@@ -145,10 +147,10 @@ async fn a_full_disk_fails_only_the_run_that_does_not_fit() {
     join_all(["big", "small"].map(|run| start(&store, run))).await;
     store.submit(|tx| tx.exists("PRAGMA max_page_count = 64", [])).await.unwrap();
     let (before, big, after_big, after) = tokio::join!(
-        store.write(Some(("small", intent("a"))), exchange("c", "once", 9, forever())),
-        store.write(Some(("big", done("a", "x".repeat(1 << 20)))), None),
-        store.write(Some(("big", intent("b"))), None),
-        store.write(Some(("small", intent("b"))), None),
+        store.write(Some(("small", intent("a"))), exchange("c", "once", forever())),
+        store.write(Some(("big", done("a", "x".repeat(1 << 20)))), Vec::new()),
+        store.write(Some(("big", intent("b"))), Vec::new()),
+        store.write(Some(("small", intent("b"))), Vec::new()),
     );
     assert_eq!((before, after), (Ok(()), Ok(())));
     assert_eq!(said(&store, "c", forever()).await, "once ok");
@@ -157,7 +159,7 @@ async fn a_full_disk_fails_only_the_run_that_does_not_fit() {
     assert_says(store.finish(success("big"), at(1)).await, "the disk is full");
 
     assert_eq!(claim(&store, "big", 0).await, "taken");
-    store.write(Some(("big", intent("c"))), None).await.unwrap();
+    store.write(Some(("big", intent("c"))), Vec::new()).await.unwrap();
     assert_eq!(step_keys(&store, "big").await, ["c"]);
 }
 
@@ -168,7 +170,10 @@ async fn a_held_lock_fails_writes_and_leaves_reads_alone() {
     join_all(["r", "waiting"].map(|run| start(&store, run))).await;
     wait(&store, "waiting").await;
     let holder = folder.outsider("BEGIN IMMEDIATE");
-    assert_says(store.write(Some(("r", intent("a"))), None).await, "locked by another process");
+    assert_says(
+        store.write(Some(("r", intent("a"))), Vec::new()).await,
+        "locked by another process",
+    );
     assert_eq!(store.signals().await, Ok(Signals::default()));
     assert_eq!(claim(&store, "waiting", 0).await, "resting");
     assert_eq!(said(&store, "unknown", ten_seconds(0)).await, "");
@@ -176,9 +181,12 @@ async fn a_held_lock_fails_writes_and_leaves_reads_alone() {
     drop(folder.open());
     drop(holder);
 
-    assert_says(store.write(Some(("r", intent("b"))), None).await, "locked by another process");
-    drop((store.release("r"), store.claim("r", at(0))));
-    store.write(Some(("r", intent("c"))), None).await.unwrap();
+    assert_says(
+        store.write(Some(("r", intent("b"))), Vec::new()).await,
+        "locked by another process",
+    );
+    drop((store.release("r", None), store.claim("r", at(0))));
+    store.write(Some(("r", intent("c"))), Vec::new()).await.unwrap();
 }
 
 #[tokio::test]
@@ -188,7 +196,7 @@ async fn a_run_that_could_not_be_given_up_is_given_up_later() {
     let other = folder.open();
     start(&store, "r").await;
     let holder = folder.outsider("BEGIN IMMEDIATE");
-    assert_says(store.release("r").await, "locked");
+    assert_says(store.release("r", None).await, "locked");
     assert!(!record(&store, "r").await.driven);
     assert_eq!(ready(&store, 0).await, ["r"]);
     drop(holder);
@@ -222,15 +230,18 @@ async fn a_lock_file_that_nobody_holds_is_a_dead_owner_and_is_cleared_away() {
 async fn erased_text_leaves_the_files() {
     let folder = Folder::default();
     let store = folder.store(BUSY_TIMEOUT);
-    let append = |name: &str, size, max_turns, now| {
+    let append = |name: &str, size, keep_from, now| {
         let text = format!("<{name}>").repeat(size);
-        store.write(None, exchange(name, &text, max_turns, ten_seconds(now)))
+        store.write(
+            None,
+            vec![Change::Append(Append { keep_from, ..append(name, &text, ten_seconds(now)) })],
+        )
     };
     let names = [("erased", 5), ("kept", 5), ("expired", 0), ("trimmed", 5)];
-    join_all((1..40).flat_map(|n| names.map(|(name, now)| append(name, n * n, 999, now)))).await;
+    join_all((1..40).flat_map(|n| names.map(|(name, now)| append(name, n * n, 0, now)))).await;
     assert!(names.iter().all(|(name, _)| folder.holds(&format!("<{name}>"))));
 
-    drop(append("trimmed", 0, 2, 5));
+    drop(append("trimmed", 0, 999, 5));
     store.write(None, erase("erased")).await.unwrap();
     assert!(!folder.holds("<erased>") && !folder.holds("<trimmed>"));
     store.prune(at(0), ten_seconds(10)).await.unwrap();
@@ -244,7 +255,7 @@ async fn a_pruned_run_leaves_the_files() {
     let definition = Arc::new(Definition { id: "d".into(), text: "private".into() });
     let input = serde_json::json!("private").into();
     drop(store.create(NewRun { definition, input, ..new_run("r") }));
-    drop(store.write(Some(("r", done("s", "private"))), None));
+    drop(store.write(Some(("r", done("s", "private"))), Vec::new()));
     for run in ["r", "unstored"] {
         drop(store.open_input(InputRequest { prompt: "private".into(), ..question(run, run, 1) }));
     }
@@ -272,8 +283,15 @@ async fn work_for_one_run(store: &SqliteStore, id: &str) -> i32 {
     let work_so_far = || store.submit(|_| Ok(WORK.take()));
     work_so_far().await.unwrap();
     store.create(NewRun { queue_key: Some(id.into()), ..keyed(id, id) }).await.unwrap();
-    store.write(Some((id, intent("s"))), exchange(id, "hi", 9, ten_seconds(0))).await.unwrap();
-    said(store, id, ten_seconds(0)).await;
+    store.write(Some((id, intent("s"))), exchange(id, "hi", ten_seconds(0))).await.unwrap();
+    store.history(&conversation(id), Some(id), ten_seconds(0)).await.unwrap();
+    store
+        .add_call(CallWrite {
+            conversation: Some(access(id, ten_seconds(0))),
+            ..call(id, "7", CallState::Sent)
+        })
+        .await
+        .unwrap();
     store.signals().await.unwrap();
     wait(store, id).await;
     store.close_input(id, answered("approve")).await.unwrap();
@@ -297,7 +315,11 @@ async fn no_operation_scans_the_waiting_runs() {
     let alone = work_for_one_run(&store, "first").await;
     for id in (0..1000).map(|id| id.to_string()) {
         drop(store.create(NewRun { queue_key: Some(id.clone()), ..keyed(&id, &id) }));
-        drop(store.write(Some((&id, intent("s"))), exchange(&id, "hi", 9, forever())));
+        drop(store.write(Some((&id, intent("s"))), exchange(&id, "hi", forever())));
+        drop(store.add_call(CallWrite {
+            conversation: Some(access(&id, forever())),
+            ..call(&id, "7", CallState::Sent)
+        }));
         drop(store.open_input(question(&id, &id, 100)));
         drop(store.park(&id, vec![id.clone()]));
     }

@@ -126,7 +126,7 @@ impl Tx<'_> {
         }
     }
 
-    /// Runs a `DELETE`, and schedules emptying the WAL so that the deleted text leaves the disk.
+    /// Runs a statement that removes text, and schedules emptying the WAL so that it leaves the disk.
     pub(super) fn erase(&self, sql: &str, params: impl Params) -> Result<(), SqliteError> {
         if self.execute(sql, params)? > 0
             && self.session.wal_truncation.get() == WalTruncation::NotNeeded
@@ -137,7 +137,7 @@ impl Tx<'_> {
     }
 
     /// Erases a batch of the rows that match the condition `old`, with `cutoff` as its parameter.
-    /// Returns whether more may be left. Triggers delete the rows that depend on them.
+    /// Returns whether more may be left.
     pub(super) fn erase_batch(
         &self,
         table: &str,

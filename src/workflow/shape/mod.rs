@@ -44,27 +44,6 @@ pub(crate) struct WorkflowShape {
     pub(crate) place: Place,
 }
 
-impl WorkflowShape {
-    /// Whether `words` occurs in its nodes' options or its machine's steps. Descriptions do not
-    /// count.
-    pub(crate) fn mentions(&self, document: &Document, words: &str) -> bool {
-        fn holds(value: &Value, words: &str) -> bool {
-            match value {
-                Value::String(text) => text.contains(words),
-                Value::Array(items) => items.iter().any(|item| holds(item, words)),
-                Value::Object(map) => {
-                    let mut entries = map.iter().filter(|(key, _)| *key != "description");
-                    entries.any(|(key, item)| key.contains(words) || holds(item, words))
-                }
-                _ => false,
-            }
-        }
-        let options = self.nodes.iter().flat_map(|node| node.config.values());
-        let machine = MACHINE_KEYS.iter().filter_map(|key| document.at(&self.place.key(key)));
-        options.chain(machine).any(|value| holds(value, words))
-    }
-}
-
 pub(crate) enum Body {
     /// A graph, a chain or a single node.
     Graph(Vec<EdgeShape>),

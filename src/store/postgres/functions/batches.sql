@@ -17,7 +17,12 @@ BEGIN
         coalesce('queue ' || queue, 'run ' || name),
         'allowance ' || (op->>'allowance'),
         'key ' || (op->>'idempotencyKey'),
-        'conversation ' || (op->>'conversation')];
+        'conversation ' || (op->'to'->>'id'),
+        'once ' || (op->'call'->>'onceKey'),
+        'conversation ' || (op->'call'->'to'->>'id')
+    ] || ARRAY(
+        SELECT 'conversation ' || (value->'to'->>'id') FROM jsonb_array_elements(op->'changes')
+        UNION ALL SELECT 'conversation ' || (value->>'id') FROM jsonb_array_elements(op->'conversations'));
 END $$;
 
 CREATE OR REPLACE FUNCTION callboard.perform(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
@@ -28,18 +33,34 @@ BEGIN
         WHEN 'finish' THEN RETURN callboard.finish(me, op);
         WHEN 'claim' THEN RETURN callboard.claim(me, op->>'run', (op->'now')::bigint);
         WHEN 'park' THEN RETURN callboard.park(me, op->>'run', op->'awaited');
-        WHEN 'release' THEN RETURN callboard.release(me, op->>'run');
+        WHEN 'release' THEN RETURN callboard.release(me, op->>'run', op->>'pausedFor');
         WHEN 'cancel' THEN RETURN callboard.cancel(me, op->>'run');
         WHEN 'openInput' THEN RETURN callboard.open_input(me, op);
         WHEN 'closeInput' THEN RETURN callboard.close_input(me, op);
         WHEN 'charge' THEN RETURN callboard.charge(op);
-        WHEN 'history' THEN PERFORM callboard.touch(op);
+        WHEN 'history' THEN PERFORM callboard.begin_reading(op->'to', op->>'reader');
+        WHEN 'addCall' THEN PERFORM callboard.put_call(me, op->'call');
         WHEN 'notify' THEN
             PERFORM pg_notify(op->>'channel', part) FROM jsonb_array_elements_text(op->'parts') part;
         WHEN 'retire' THEN DELETE FROM callboard.workers WHERE id = me;
-        WHEN 'skip' THEN NULL;
+        WHEN 'turnRoles', 'turns', 'calls', 'skip' THEN NULL;
     END CASE;
     RETURN ARRAY['done'];
+END $$;
+
+-- The results that may be large. They are read each time that a batch is sent, and not saved with its outcomes.
+CREATE OR REPLACE FUNCTION callboard.results(me bigint, op jsonb, verdict text) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE
+        WHEN verdict = 'taken' THEN callboard.belongings(op->>'run')
+        WHEN op->>'op' = 'history' THEN callboard.history(me, op->'to')
+        WHEN op->>'op' = 'turnRoles' THEN callboard.turn_roles(op->'to')
+        WHEN op->>'op' = 'turns' THEN
+            callboard.turns_in((op->'conversation')::bigint, (op->'first')::bigint, (op->'count')::bigint)
+        WHEN op->>'op' = 'addCall' THEN ARRAY[callboard.calls_bearing_on(me, op->'call'->>'id', (op->'most')::int)]
+        WHEN op->>'op' = 'calls' THEN ARRAY[callboard.describe_calls(
+            me, NULL, NULL, ARRAY(SELECT id FROM callboard.calls WHERE run_id = op->>'of'))]
+    END;
 END $$;
 
 -- Performs `ops` in order and returns a row for each. It is idempotent: if a committed batch is
@@ -66,11 +87,8 @@ BEGIN
             outcome := callboard.perform(me, op);
         END IF;
         given := given || outcome::text;
-        -- Large results are read here each time, so that they are not saved with the outcomes.
-        IF op->>'op' = 'history' THEN
-            outcome := outcome || callboard.history(me, op->>'conversation');
-        ELSIF outcome[1] = 'taken' THEN
-            outcome := outcome || callboard.belongings(op->>'run');
+        IF op->>'op' NOT IN ('write', 'create', 'finish') THEN
+            outcome := outcome || callboard.results(me, op, outcome[1]);
         END IF;
         RETURN NEXT outcome;
     END LOOP;

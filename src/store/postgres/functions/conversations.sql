@@ -1,86 +1,148 @@
--- Conversations, one row a turn.
+-- Conversations, one row a turn. An `access` names one, and has the retention rules to apply to it.
 
--- Erases a conversation if it has expired, and otherwise marks it as used. Returns whether it
--- exists.
-CREATE OR REPLACE FUNCTION callboard.touch(op jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Erases the turns that have left a conversation and that none of its runs has read.
+CREATE OR REPLACE FUNCTION callboard.erase_unneeded_turns(which bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM callboard.conversations WHERE id = op->>'conversation' AND used_at <= (op->'usedBy')::bigint;
-    UPDATE callboard.conversations SET used_at = (op->'now')::bigint, recency = DEFAULT
-    WHERE id = op->>'conversation';
-    RETURN FOUND;
+    DELETE FROM callboard.turns WHERE conversation = which AND number < least(
+        (SELECT first_turn FROM callboard.conversations WHERE seq = which),
+        (SELECT min(first_turn) FROM callboard.run_conversations WHERE conversation = which));
 END $$;
 
--- How many of the oldest turns to delete. This is the rule of `trim` in conversation.rs, and a test
--- checks that the two agree. It is repeated here so that an append needs no round trip while it
--- holds its lock.
-CREATE OR REPLACE FUNCTION callboard.turns_to_drop(roles text[], most bigint) RETURNS int
-LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    total int := cardinality(roles);
-    older int := greatest(total - most, 0);
-    start int := array_position(roles, 'user', older + 1);
+CREATE OR REPLACE FUNCTION callboard.is_in_use(which bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    IF older = 0 THEN RETURN 0; END IF;
-    IF start IS NOT NULL THEN RETURN start - 1; END IF;
-    SELECT max(place) INTO start FROM unnest(array_positions(roles, 'user')) place;
-    IF start IS NOT NULL THEN
-        RETURN CASE WHEN 'tool' = ANY (roles[start:]) THEN start - 1 ELSE total END;
+    RETURN EXISTS (SELECT FROM callboard.conversations WHERE seq = which AND used_at IS NOT NULL)
+        OR EXISTS (SELECT FROM callboard.run_conversations WHERE conversation = which);
+END $$;
+
+-- Erases what neither a conversation nor its runs need any more.
+CREATE OR REPLACE FUNCTION callboard.sweep(which bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM callboard.conversations WHERE seq = which FOR UPDATE;
+    PERFORM callboard.erase_unneeded_turns(which);
+    IF callboard.is_in_use(which) THEN RETURN; END IF;
+    DELETE FROM callboard.calls WHERE conversation = which AND once_key IS NULL;
+    -- The epoch of a deleted conversation stays, for turns that are still under way.
+    DELETE FROM callboard.conversations
+    WHERE seq = which AND epoch = 0 AND NOT EXISTS (SELECT FROM callboard.calls WHERE conversation = which);
+END $$;
+
+CREATE OR REPLACE FUNCTION callboard.end_conversation(which bigint, is_deleted boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE callboard.conversations
+    SET first_turn = next_turn, used_at = NULL, recency = NULL, epoch = epoch + is_deleted::int WHERE seq = which;
+    UPDATE callboard.calls SET pending = NULL WHERE conversation = which AND pending IS NOT NULL;
+    PERFORM callboard.sweep(which);
+END $$;
+
+-- Locks and returns a conversation, after ending it if it has expired. A row of NULLs if there is none.
+CREATE OR REPLACE FUNCTION callboard.find_conversation(access jsonb) RETURNS callboard.conversations
+LANGUAGE plpgsql AS $$
+DECLARE c callboard.conversations;
+BEGIN
+    SELECT * INTO c FROM callboard.conversations WHERE id = access->>'id' AND caller = access->>'caller' FOR UPDATE;
+    IF c.used_at <= (access->>'usedBy')::bigint THEN
+        PERFORM callboard.end_conversation(c.seq, false);
+        RETURN callboard.find_conversation(access);
     END IF;
-    WHILE roles[older + 1] = 'tool' LOOP older := older + 1; END LOOP;
-    RETURN older;
+    RETURN c;
 END $$;
 
--- Marks a conversation as used, and adds it if it is not there.
-CREATE OR REPLACE FUNCTION callboard.open_conversation(op jsonb) RETURNS void LANGUAGE plpgsql AS $$
+-- As `find_conversation`, but adds the row if it is missing, and makes the stored run `run_id` one of
+-- its runs.
+CREATE OR REPLACE FUNCTION callboard.join_conversation(access jsonb, run_id text) RETURNS callboard.conversations
+LANGUAGE plpgsql AS $$
+DECLARE c callboard.conversations := callboard.find_conversation(access);
 BEGIN
-    IF callboard.touch(op) THEN RETURN; END IF;
-    INSERT INTO callboard.conversations (id, used_at) VALUES (op->>'conversation', (op->'now')::bigint);
-    IF op ? 'maxConversations' THEN
-        DELETE FROM callboard.conversations WHERE id = ANY (ARRAY(
-            SELECT id FROM callboard.conversations WHERE recency <= (
-                SELECT recency FROM callboard.conversations
-                ORDER BY recency DESC OFFSET (op->'maxConversations')::bigint LIMIT 1)
-            FOR UPDATE SKIP LOCKED));
+    IF c.seq IS NULL THEN
+        INSERT INTO callboard.conversations (id, caller, workflow, session)
+        VALUES (access->>'id', access->>'caller', access->>'workflow', access->>'session') RETURNING * INTO c;
+    END IF;
+    INSERT INTO callboard.run_conversations SELECT seq, c.seq FROM callboard.runs WHERE id = run_id
+    ON CONFLICT DO NOTHING;
+    RETURN c;
+END $$;
+
+-- Whether a conversation has not been deleted since the writer read it.
+CREATE OR REPLACE FUNCTION callboard.is_current(c callboard.conversations, access jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$ SELECT coalesce(c.epoch = (access->>'epoch')::bigint, true) $$;
+
+-- Marks a conversation as used. If it begins with this, the least recently used may have to end.
+CREATE OR REPLACE FUNCTION callboard.touch(c callboard.conversations, access jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE callboard.conversations SET used_at = (access->'now')::bigint, recency = nextval('callboard.recency'),
+        workflow = access->>'workflow', session = access->>'session'
+    WHERE seq = c.seq;
+    IF c.used_at IS NULL AND access ? 'maxConversations' THEN
+        PERFORM callboard.end_conversation(surplus, false) FROM unnest(ARRAY(
+            SELECT seq FROM callboard.conversations WHERE recency <= (
+                SELECT recency FROM callboard.conversations WHERE recency IS NOT NULL
+                ORDER BY recency DESC OFFSET (access->'maxConversations')::bigint LIMIT 1)
+            FOR UPDATE SKIP LOCKED)) surplus;
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION callboard.append(op jsonb) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.append(change jsonb, writer text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    name text := op->>'conversation';
-    pairs jsonb := '[]';
-    left_behind record;
-    last_dropped bigint;
+    c callboard.conversations := callboard.join_conversation(change->'to', writer);
+    replaced text[] := ARRAY(SELECT jsonb_array_elements_text(change->'replaces'));
 BEGIN
-    PERFORM callboard.open_conversation(op);
-    DELETE FROM callboard.stand_ins WHERE conversation = name AND op->'replaces' ? id;
-    FOR left_behind IN
-        SELECT s.id, s.turns FROM callboard.stand_ins s WHERE conversation = name
-        AND NOT EXISTS (SELECT FROM callboard.runs r WHERE r.id = s.run AND r.ended_at IS NULL) ORDER BY s.seq
-    LOOP
-        pairs := pairs || left_behind.turns;
-        DELETE FROM callboard.stand_ins WHERE conversation = name AND id = left_behind.id;
-    END LOOP;
-    INSERT INTO callboard.turns (conversation, role, turn)
-    SELECT name, pair->>0, pair->>1 FROM jsonb_array_elements(pairs || (op->'turns')) pair;
-    SELECT (array_agg(seq ORDER BY seq))[
-        callboard.turns_to_drop(array_agg(role ORDER BY seq), (op->'maxTurns')::bigint)]
-    INTO last_dropped FROM callboard.turns WHERE conversation = name;
-    DELETE FROM callboard.turns WHERE conversation = name AND seq <= last_dropped;
+    IF NOT callboard.is_current(c, change->'to') THEN RETURN; END IF;
+    PERFORM callboard.touch(c, change->'to');
+    IF (change->'onlyIfPending')::boolean AND cardinality(replaced) > (
+        SELECT count(*) FROM callboard.calls WHERE id = ANY (replaced) AND pending IS NOT NULL
+    ) THEN
+        RETURN;
+    END IF;
+    UPDATE callboard.calls SET pending = NULL WHERE id = ANY (replaced) AND pending IS NOT NULL;
+    INSERT INTO callboard.turns
+    SELECT c.seq, c.next_turn + ordinality - 1, value->>0, value->>1
+    FROM jsonb_array_elements(change->'turns') WITH ORDINALITY;
+    UPDATE callboard.conversations SET next_turn = next_turn + jsonb_array_length(change->'turns'),
+        first_turn = greatest(first_turn, least((change->'keepFrom')::bigint, next_turn))
+    WHERE seq = c.seq;
+    PERFORM callboard.erase_unneeded_turns(c.seq);
 END $$;
 
-CREATE OR REPLACE FUNCTION callboard.stand_in(op jsonb) RETURNS void LANGUAGE plpgsql AS $$
+-- The writes that reading a conversation takes.
+CREATE OR REPLACE FUNCTION callboard.begin_reading(access jsonb, reader text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE c callboard.conversations;
 BEGIN
-    PERFORM callboard.open_conversation(op);
-    INSERT INTO callboard.stand_ins (conversation, id, run, turns)
-    VALUES (op->>'conversation', op->>'standIn', op->>'ofRun', op->'turns')
-    ON CONFLICT (conversation, id) DO UPDATE SET turns = excluded.turns, seq = DEFAULT;
+    IF reader IS NULL THEN
+        c := callboard.find_conversation(access);
+    ELSE
+        c := callboard.join_conversation(access, reader);
+        UPDATE callboard.run_conversations SET first_turn = c.first_turn
+        WHERE run = (SELECT seq FROM callboard.runs WHERE id = reader) AND conversation = c.seq AND first_turn IS NULL;
+    END IF;
+    IF c.used_at IS NOT NULL THEN PERFORM callboard.touch(c, access); END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION callboard.history(me bigint, name text) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.turns_in(which bigint, first bigint, count bigint) RETURNS text[]
+LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN ARRAY(SELECT turn FROM callboard.turns WHERE conversation = name ORDER BY seq) || ARRAY(
-        SELECT pair->>1 FROM callboard.stand_ins s, jsonb_array_elements(s.turns) WITH ORDINALITY AS t (pair, place)
-        WHERE conversation = name
-        AND NOT EXISTS (SELECT FROM callboard.runs r WHERE r.id = s.run AND callboard.is_driven(me, r))
-        ORDER BY s.seq, place);
+    RETURN ARRAY(SELECT turn FROM callboard.turns
+        WHERE conversation = which AND number >= first AND number < first + count ORDER BY number);
+END $$;
+
+-- Its epoch, the range of its turns, its calls that have pending turns, and then each turn.
+CREATE OR REPLACE FUNCTION callboard.history(me bigint, access jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE c callboard.conversations := callboard.find_conversation(access);
+BEGIN
+    IF c.seq IS NULL THEN RETURN '{}'; END IF;
+    RETURN ARRAY[
+        c.epoch::text,
+        json_build_object('conversation', c.seq, 'first', c.first_turn, 'count', c.next_turn - c.first_turn)::text,
+        callboard.describe_calls(me, c.seq, c.epoch, ARRAY(
+            SELECT id FROM callboard.calls WHERE conversation = c.seq AND pending IS NOT NULL))
+    ] || callboard.turns_in(c.seq, c.first_turn, c.next_turn - c.first_turn);
+END $$;
+
+-- The number of its first turn, and the role of each turn.
+CREATE OR REPLACE FUNCTION callboard.turn_roles(access jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE c callboard.conversations := callboard.find_conversation(access);
+BEGIN
+    RETURN ARRAY[coalesce(c.first_turn, 0)::text, to_json(ARRAY(
+        SELECT role FROM callboard.turns WHERE conversation = c.seq AND number >= c.first_turn ORDER BY number))::text];
 END $$;

@@ -17,10 +17,7 @@ END $$;
 CREATE OR REPLACE FUNCTION callboard.closing_of(me bigint, question callboard.inputs) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF question.closed IS NULL AND question.worker <> me AND callboard.in_touch(me) AND NOT EXISTS (
-        SELECT FROM callboard.workers WHERE id = question.worker
-        AND renewed_at > clock_timestamp() - make_interval(secs => callboard.lease_seconds())
-    ) THEN
+    IF question.closed IS NULL AND callboard.has_died(me, question.worker) THEN
         RETURN '{"state":"WITHDRAWN"}';
     END IF;
     RETURN question.closed;

@@ -14,6 +14,13 @@ BEGIN
     RETURN EXISTS (SELECT FROM callboard.workers WHERE id = me AND renewed_at > callboard.recently());
 END $$;
 
+CREATE OR REPLACE FUNCTION callboard.has_died(me bigint, worker bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN worker <> me AND callboard.in_touch(me) AND NOT EXISTS (
+        SELECT FROM callboard.workers WHERE id = worker
+        AND renewed_at > clock_timestamp() - make_interval(secs => callboard.lease_seconds()));
+END $$;
+
 CREATE OR REPLACE FUNCTION callboard.is_driven(me bigint, r callboard.runs) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     RETURN EXISTS (

@@ -19,16 +19,17 @@ BEGIN
     PERFORM pg_advisory_xact_lock_shared(hashtextextended('callboard definitions', 0));
     INSERT INTO callboard.definitions VALUES (op->>'definitionId', op->>'definition') ON CONFLICT DO NOTHING;
     INSERT INTO callboard.runs (
-        id, definition, run_group, tag, idempotency_key, queue_key, start, input,
+        id, definition, run_group, tag, idempotency_key, queue_key, start, input, caller,
         status, message, owner, delivery
     ) VALUES (
         op->>'run', op->>'definitionId', op->>'group', op->>'tag', op->>'idempotencyKey',
-        op->>'queueKey', op->>'start', op->>'input',
+        op->>'queueKey', op->>'start', op->>'input', op->>'caller',
         CASE WHEN goes THEN 'RUNNING' ELSE 'QUEUED' END,
         CASE WHEN goes THEN callboard.send(op->>'run', op->>'group', callboard.lease_seconds()) END,
         CASE WHEN goes THEN me END,
         CASE WHEN goes THEN 0 END
     );
+    PERFORM callboard.join_conversation(value, op->>'run') FROM jsonb_array_elements(op->'conversations');
     RETURN ARRAY[CASE WHEN goes THEN 'owned' ELSE 'queued' END];
 END $$;
 
@@ -46,7 +47,8 @@ BEGIN
     WHERE msg_id = r.message AND (read_ct IS DISTINCT FROM r.delivery OR vt <= clock_timestamp())
     RETURNING read_ct INTO r.delivery;
     IF NOT FOUND THEN RETURN ARRAY['busy']; END IF;
-    UPDATE callboard.runs SET owner = me, delivery = r.delivery, status = 'RUNNING' WHERE seq = r.seq;
+    UPDATE callboard.runs SET owner = me, delivery = r.delivery, status = 'RUNNING', paused_for = NULL
+    WHERE seq = r.seq;
     RETURN ARRAY['taken', r.cancel_requested::text];
 END $$;
 
@@ -60,21 +62,23 @@ BEGIN
     IF r.ended_at IS NOT NULL THEN RETURN ARRAY['resting']; END IF;
     r := callboard.first_in_queue(r.queue_key);
     IF callboard.is_driven(me, r) THEN RETURN ARRAY['busy']; END IF;
-    IF callboard.is_ready(r, at) AND r.status <> 'RUNNING' THEN RETURN ARRAY['behind', r.id]; END IF;
+    IF callboard.is_ready(r, at) AND r.status IN ('QUEUED', 'WAITING') THEN RETURN ARRAY['behind', r.id]; END IF;
     RETURN ARRAY['resting'];
 END $$;
 
--- What the new owner of a run needs: its start, its input, its definition and then its steps.
+-- What the new owner of a run needs: its caller, its start, its input, its definition and then its steps.
 CREATE OR REPLACE FUNCTION callboard.belongings(run_id text) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (
-        SELECT ARRAY[start, input, (SELECT definition FROM callboard.definitions WHERE id = r.definition)]
+        SELECT ARRAY[caller, start, input, (SELECT definition FROM callboard.definitions WHERE id = r.definition)]
             || ARRAY(SELECT step FROM callboard.steps WHERE run = r.seq ORDER BY seq)
         FROM callboard.runs r WHERE id = run_id);
 END $$;
 
 CREATE OR REPLACE FUNCTION callboard.write(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
-DECLARE r callboard.runs;
+DECLARE
+    r callboard.runs;
+    change jsonb;
 BEGIN
     IF op ? 'run' THEN
         r := callboard.fence(me, op->>'run');
@@ -83,13 +87,16 @@ BEGIN
         INSERT INTO callboard.steps (run, key, usage, step) VALUES (r.seq, op->>'key', op->>'usage', op->>'step')
         ON CONFLICT (run, key) DO UPDATE SET usage = excluded.usage, step = excluded.step;
     END IF;
-    IF op ? 'standIn' THEN
-        PERFORM callboard.stand_in(op);
-    ELSIF op ? 'turns' THEN
-        PERFORM callboard.append(op);
-    ELSIF op ? 'conversation' THEN
-        DELETE FROM callboard.conversations WHERE id = op->>'conversation';
-    END IF;
+    FOR change IN SELECT jsonb_array_elements(op->'changes') LOOP
+        CASE change->>'change'
+            WHEN 'append' THEN PERFORM callboard.append(change, r.id);
+            WHEN 'call' THEN PERFORM callboard.put_call(me, change);
+            WHEN 'delete' THEN
+                PERFORM callboard.end_conversation(seq, true) FROM callboard.join_conversation(change->'to', r.id);
+            WHEN 'review' THEN
+                UPDATE callboard.calls SET review = greatest(review, (change->'review')::int) WHERE id = change->>'id';
+        END CASE;
+    END LOOP;
     RETURN ARRAY['done'];
 END $$;
 
@@ -109,13 +116,15 @@ BEGIN
     RETURN ARRAY['done'];
 END $$;
 
-CREATE OR REPLACE FUNCTION callboard.release(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.release(me bigint, run text, reason text) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE r callboard.runs := callboard.fence(me, run);
 BEGIN
     IF r.id IS NULL THEN RETURN ARRAY['not owner']; END IF;
     -- Raising the delivery count stops a concurrent renewal from hiding the message again.
     UPDATE pgmq.q_callboard_runs SET read_ct = read_ct + 1, vt = clock_timestamp() WHERE msg_id = r.message;
-    UPDATE callboard.runs SET owner = NULL, delivery = NULL WHERE seq = r.seq;
+    UPDATE callboard.runs SET owner = NULL, delivery = NULL, paused_for = reason,
+        status = CASE WHEN reason IS NULL THEN status ELSE 'PAUSED' END
+    WHERE seq = r.seq;
     PERFORM callboard.announce_work(me);
     RETURN ARRAY['done'];
 END $$;
@@ -145,29 +154,4 @@ BEGIN
     UPDATE callboard.runs SET cancel_requested = true WHERE id = run AND ended_at IS NULL;
     PERFORM callboard.withdraw(run), callboard.wake(me, run);
     RETURN ARRAY['done'];
-END $$;
-
--- Erases up to `most` expired runs and as many conversations, and returns whether more may be left.
--- When none are, it also erases the questions, workers and definitions that are no longer needed.
-CREATE OR REPLACE FUNCTION callboard.prune(ended_before bigint, used_by bigint, most int) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE erased_runs int; erased_conversations int;
-BEGIN
-    DELETE FROM callboard.runs WHERE seq = ANY (ARRAY(
-        SELECT seq FROM callboard.runs WHERE ended_at < ended_before LIMIT most FOR UPDATE SKIP LOCKED));
-    GET DIAGNOSTICS erased_runs = ROW_COUNT;
-    DELETE FROM callboard.conversations WHERE id = ANY (ARRAY(
-        SELECT id FROM callboard.conversations WHERE used_at <= used_by LIMIT most FOR UPDATE SKIP LOCKED));
-    GET DIAGNOSTICS erased_conversations = ROW_COUNT;
-    IF most IN (erased_runs, erased_conversations) THEN RETURN true; END IF;
-
-    DELETE FROM callboard.inputs WHERE id = ANY (ARRAY(
-        SELECT id FROM callboard.inputs WHERE run IS NULL AND expires_at < ended_before FOR UPDATE SKIP LOCKED));
-    DELETE FROM callboard.workers WHERE renewed_at < clock_timestamp() - interval '1 day';
-    DELETE FROM callboard.batches WHERE worker NOT IN (SELECT id FROM callboard.workers);
-    IF pg_try_advisory_xact_lock(hashtextextended('callboard definitions', 0)) THEN
-        DELETE FROM callboard.definitions d
-        WHERE (SELECT true FROM callboard.runs WHERE definition = d.id LIMIT 1) IS NULL;
-    END IF;
-    RETURN false;
 END $$;

@@ -34,7 +34,7 @@ async fn a_worker_whose_run_was_delivered_again_can_change_nothing() {
     start(stale, "r").await;
     stale.open_input(question("q", "r", 100)).await.unwrap();
     gate.set(Traffic::Cut);
-    let intent = stale.write(Some(("r", intent("pay"))), None);
+    let intent = stale.write(Some(("r", intent("pay"))), Vec::new());
     until(async || database.execute(LAPSE).is_empty() && ready(heir, 0).await == ["r"]).await;
     gate.set(Traffic::Flows);
 
@@ -60,7 +60,7 @@ async fn in_an_outage_runs_wait_and_requests_fail_and_no_lease_is_lost() {
     let rival = rival.backend();
     start(store, "r").await;
     [&gate, &rivals_gate].iter().for_each(|gate| gate.set(Traffic::Cut));
-    let mut outcome = store.write(Some(("r", done("pay", 1))), None);
+    let mut outcome = store.write(Some(("r", done("pay", 1))), Vec::new());
     assert!(matches!(store.create(new_run("refused")).await, Err(StoreError::Storage(_))));
     assert!(matches!(store.run("r", at(0)).await, Err(StoreError::Storage(_))));
     assert_eq!((&mut outcome).now_or_never(), None);
@@ -87,7 +87,7 @@ async fn a_commit_whose_reply_is_lost_takes_effect_once() {
     let store = store.backend();
     start(store, "r").await;
     gate.set(Traffic::OneWay);
-    let appended = store.write(Some(("r", done("s", 1))), exchange("c", "once", 9, forever()));
+    let appended = store.write(Some(("r", done("s", 1))), exchange("c", "once", forever()));
     until(async || !database.execute("SELECT key FROM callboard.steps").is_empty()).await;
     gate.set(Traffic::Cut);
     assert!(store.signals().await.is_err());
@@ -106,7 +106,7 @@ async fn a_run_stops_waiting_for_the_database_when_its_runtime_closes() {
     let store = store.backend();
     start(store, "r").await;
     gate.set(Traffic::Cut);
-    let released = store.release("r");
+    let released = store.release("r", None);
     drop(subscribed);
     assert!(matches!(released.await, Err(StoreError::Storage(_))));
 }
@@ -119,7 +119,7 @@ async fn a_refused_write_stops_its_own_run_and_no_other() {
     let store = store.backend();
     database.execute("ALTER TABLE callboard.steps ADD CHECK (key <> 'bad')");
     tokio::join!(start(store, "r"), start(store, "other"));
-    let write = |run, key| store.write(Some((run, done(key, 1))), None);
+    let write = |run, key| store.write(Some((run, done(key, 1))), Vec::new());
     let (bad, later, other) = tokio::join!(write("r", "bad"), write("r", "a"), write("other", "a"));
     assert!(matches!(bad, Err(StoreError::Storage(_))));
     assert_eq!((later, other), (bad.clone(), Ok(())));
@@ -152,7 +152,7 @@ async fn a_run_that_one_worker_declines_is_there_for_the_next() {
     let unfit = unfit.backend();
     let fit = fit.backend();
     start(unfit, "r").await;
-    unfit.release("r").await.unwrap();
+    unfit.release("r", None).await.unwrap();
     assert_eq!(ready(unfit, 0).await, ["r"]);
     unfit.relay().unwrap().decline(vec!["r".into()]).await.unwrap();
     assert_eq!(ready(fit, 0).await, ["r"]);

@@ -9,10 +9,8 @@ use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
 use tokio::sync::broadcast::Receiver;
 use url::Url;
 
-use crate::llm::Role;
 use crate::store::contract::Site;
 use crate::store::contract::samples::*;
-use crate::store::conversation::trim_by_role;
 use crate::store::{Claim, Created, NewRun, Notice, RunFilter, Store};
 
 /// A new database, which is dropped with this.
@@ -75,26 +73,6 @@ async fn next_notice(notices: &mut Receiver<Notice>) -> Notice {
     tokio::time::timeout(patience, notices.recv()).await.unwrap().unwrap()
 }
 
-#[test]
-#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
-fn the_database_trims_conversations_as_the_other_stores_do() {
-    let database = Database::default();
-    drop(database.open());
-    let rows = database.execute(
-        "WITH RECURSIVE talk (roles) AS (
-            SELECT '{}'::text[] UNION ALL
-            SELECT roles || role FROM talk, unnest('{user,assistant,tool}'::text[]) role
-            WHERE cardinality(roles) < 6)
-        SELECT json_build_array(roles, most, callboard.turns_to_drop(roles, most))::text
-        FROM talk, generate_series(0, 7) most",
-    );
-    assert_eq!(rows.len(), 1093 * 8);
-    for row in rows {
-        let (roles, most, dropped): (Vec<Role>, usize, usize) = serde_json::from_str(&row).unwrap();
-        assert_eq!(roles[dropped..], *trim_by_role(&roles, most, |role| *role), "{row}");
-    }
-}
-
 #[tokio::test]
 #[ignore = "needs CALLBOARD_TEST_POSTGRES"]
 async fn only_runs_that_can_go_on_are_in_the_queue() {
@@ -123,12 +101,12 @@ async fn keys_may_be_long_and_hold_any_character() {
         let run = NewRun { tag: Some(key.into()), queue_key: Some(key.into()), ..keyed(id, key) };
         assert_eq!(store.create(run).await, Ok(Created::Owned));
         assert_eq!(store.create(keyed("twin", key)).await, Ok(Created::Existing(id.into())));
-        store.write(Some((id, done(key, key))), exchange(key, key, 9, forever())).await.unwrap();
+        store.write(Some((id, done(key, key))), exchange(key, key, forever())).await.unwrap();
         assert_eq!(said(store, key, forever()).await, format!("{key} ok"));
         let tagged = store.runs(RunFilter::default().tag(key), at(0)).await.unwrap();
         assert_eq!(tagged[0].tag.as_deref(), Some(key));
         assert_eq!((store.run(key, at(0)).await, store.input(key).await), (Ok(None), Ok(None)));
-        store.release(id).await.unwrap();
+        store.release(id, None).await.unwrap();
         let Ok(Some(Claim::Taken { steps, .. })) = store.claim(id, at(0)).await else { panic!() };
         assert_eq!(steps[0].key, key);
     }
@@ -152,6 +130,6 @@ async fn messages_of_any_length_arrive_whole_and_in_order() {
         assert!(matches!(reply, Notice::Message { text, .. } if &*text == "thanks"));
     }
     start(a.backend(), "r").await;
-    a.backend().release("r").await.unwrap();
+    a.backend().release("r", None).await.unwrap();
     assert_eq!(next_notice(&mut heard_by_b).await, Notice::Work);
 }

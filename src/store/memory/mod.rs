@@ -1,15 +1,24 @@
 //! The store that keeps everything in memory, and so loses it when the process ends.
 
+mod calls;
+mod conversations;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::future::ready;
 use std::path::Path;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use self::calls::Calls;
+use self::conversations::Conversations;
 use super::backend::*;
-use super::conversation::{Conversations, Turns};
+use super::{CallWrite, ConversationFilter, ConversationId, History, Retention};
+use crate::llm::{Role, Turn};
+use crate::message::Payload;
+use crate::policy::calls::{EarlierCall, RunState};
 use crate::policy::input::InputRequest;
-use crate::report::{RunRecord, RunReport, RunStatus, Step};
+use crate::report::{RunRecord, RunReport, RunStatus, Step, TurnRange};
 use crate::timestamp::Timestamp;
 
 const FINISHED_RUNS_KEPT: usize = 10_000;
@@ -23,6 +32,7 @@ pub(super) struct MemoryStore(Mutex<Tables>);
 #[derive(Default)]
 struct Tables {
     conversations: Conversations,
+    calls: Calls,
     runs: HashMap<String, StoredRun>,
     /// The last sequence number given out. It orders runs and questions by creation.
     last_seq: u64,
@@ -130,10 +140,11 @@ impl Tables {
             report.usage = run.steps.iter().map(|step| step.usage).sum();
             report.inputs = self.open_inputs(Some(&run.start.id), now);
         }
-        let NewRun { input, tag, idempotency_key, started_at, .. } = run.start.clone();
+        let NewRun { input, caller, tag, idempotency_key, started_at, .. } = run.start.clone();
+        let caller = Some(caller).filter(|name| !name.is_empty());
         let ended_at = run.ended_at;
         let driven = run.owned;
-        RunRecord { report, input, tag, idempotency_key, started_at, ended_at, driven }
+        RunRecord { report, input, caller, tag, idempotency_key, started_at, ended_at, driven }
     }
 
     /// Removes a run from its queue. If it was first, returns the id of the new first run.
@@ -154,6 +165,46 @@ impl Tables {
         };
         run.start.idempotency_key.and_then(|key| self.by_idempotency_key.remove(&key));
         run.inputs.iter().for_each(|id| drop(self.inputs.remove(id)));
+        self.calls.prune_run(&run.start.id);
+        self.conversations.unlink(&run.start.id, &mut self.calls);
+    }
+
+    /// Erases the text of a run that has ended.
+    fn erase_text(&mut self, id: &str) {
+        let Some(run) = self.runs.get_mut(id) else { return };
+        run.start.input = Payload::default();
+        run.start.queue_key = None;
+        run.report = run.report.without_text();
+        run.steps.clear();
+        run.step_index_by_key.clear();
+        run.inputs.drain(..).for_each(|id| drop(self.inputs.remove(&id)));
+        self.calls.erase_text_of_run(id);
+        self.conversations.unlink(id, &mut self.calls);
+    }
+
+    fn put_call(&mut self, mut call: CallWrite) -> Option<calls::Place> {
+        let run = &call.record.facts.run;
+        let run = self.runs.contains_key(run).then_some(run.as_str());
+        let access = call.conversation.as_ref();
+        let opened = access.map(|to| self.conversations.open_for_call(to, run, &mut self.calls));
+        let (place, is_current) = opened.unzip();
+        let is_of_stored_run = run.is_some();
+        if is_current == Some(false) {
+            call.pending = None;
+            call.record.text.take_if(|_| !is_of_stored_run);
+        }
+        self.calls.put(call, place, is_of_stored_run);
+        place
+    }
+
+    /// A run that is not stored writes the last state of its calls however it ends.
+    fn run_state(&self, id: &str, is_stored: bool) -> RunState {
+        match self.runs.get(id) {
+            Some(run) if run.owned => RunState::Driven,
+            Some(run) if run.ended_at.is_none() => RunState::Stopped,
+            None if !is_stored => RunState::Driven,
+            _ => RunState::Ended,
+        }
     }
 }
 
@@ -171,15 +222,65 @@ impl Backend for MemoryStore {
         None
     }
 
-    fn history(&self, conversation: &str, retention: Retention) -> Pending<Turns> {
-        self.with(|Tables { conversations, runs, .. }| {
-            Ok(conversations
-                .read(conversation, retention, |id| runs.get(id).is_some_and(|run| run.owned)))
+    fn history(
+        &self,
+        id: &ConversationId,
+        reader: Option<&str>,
+        retention: Retention,
+    ) -> Pending<History> {
+        self.with(|state| {
+            let mut history = state.conversations.read(id, reader, retention, &mut state.calls);
+            let place = (history.range.conversation, history.epoch);
+            history.pending =
+                state.calls.pending(place, |run, stored| state.run_state(run, stored));
+            Ok(history)
         })
     }
 
-    fn write(&self, step: Option<(&str, Step)>, change: Option<Change>) -> Pending<()> {
+    fn turn_roles(&self, id: &ConversationId, retention: Retention) -> Pending<(u64, Vec<Role>)> {
+        self.with(|state| Ok(state.conversations.roles(id, retention, &mut state.calls)))
+    }
+
+    fn turns(&self, range: TurnRange) -> Pending<Vec<Arc<Turn>>> {
+        self.with(|state| Ok(state.conversations.turns(range)))
+    }
+
+    fn add_call(&self, call: CallWrite) -> Pending<Vec<EarlierCall>> {
         self.with(|state| {
+            let facts = call.record.facts.clone();
+            let place = state.put_call(call);
+            Ok(state.calls.bearing_on(&facts, place, |run, stored| state.run_state(run, stored)))
+        })
+    }
+
+    fn calls(&self, run: &str) -> Pending<Vec<EarlierCall>> {
+        self.with(|state| Ok(state.calls.of_run(run, |run, stored| state.run_state(run, stored))))
+    }
+
+    fn forget(&self, filter: ConversationFilter) -> Pending<Erasure> {
+        self.with(|state| {
+            let (conversations, runs) = state.conversations.forget(&filter, &mut state.calls);
+            let has_ended =
+                |id: &String| state.runs.get(id).is_some_and(|it| it.ended_at.is_some());
+            let (ended, unfinished): (Vec<_>, _) = runs.into_iter().partition(has_ended);
+            ended.iter().for_each(|id| state.erase_text(id));
+            Ok(Erasure { conversations, runs: ended.len(), unfinished })
+        })
+    }
+
+    fn hand_over(&self, filter: ConversationFilter, to: &str) -> Pending<usize> {
+        self.with(|state| {
+            let (conversations, runs) = state.conversations.hand_over(&filter, to);
+            for id in runs {
+                state.runs.get_mut(&id).into_iter().for_each(|run| run.start.caller = to.into());
+            }
+            Ok(conversations)
+        })
+    }
+
+    fn write(&self, step: Option<(&str, Step)>, changes: Vec<Change>) -> Pending<()> {
+        self.with(|state| {
+            let writer = step.as_ref().map(|(run, _)| *run);
             if let Some((id, step)) = step {
                 let run = state.owned(id)?;
                 if run.cancel_requested && !step.has_ended() {
@@ -192,13 +293,21 @@ impl Backend for MemoryStore {
                     None => run.steps.push(step),
                 }
             }
-            let has_ended = |id: &str| state.runs.get(id).is_none_or(|run| run.ended_at.is_some());
-            change.into_iter().for_each(|change| state.conversations.apply(change, has_ended));
+            for change in changes {
+                match change {
+                    Change::Append(append) => {
+                        state.conversations.append(append, writer, &mut state.calls)
+                    }
+                    Change::Delete(id) => state.conversations.delete(&id, writer, &mut state.calls),
+                    Change::Call(call) => _ = state.put_call(*call),
+                    Change::Review(id, review) => state.calls.review(&id, review),
+                }
+            }
             Ok(())
         })
     }
 
-    fn create(&self, start: NewRun) -> Pending<Created> {
+    fn create(&self, mut start: NewRun) -> Pending<Created> {
         self.with(|state| {
             let id = start.id.clone();
             let key = start.idempotency_key.as_ref();
@@ -215,6 +324,7 @@ impl Backend for MemoryStore {
                 queue.len() == 1
             });
             let status = if owned { RunStatus::Running } else { RunStatus::Queued };
+            start.conversations.drain(..).for_each(|it| state.conversations.link_by_id(&it, &id));
             state.last_seq += 1;
             let run = StoredRun {
                 seq: state.last_seq,
@@ -239,6 +349,7 @@ impl Backend for MemoryStore {
             if run.is_ready(now) {
                 run.owned = true;
                 run.report.status = RunStatus::Running;
+                run.report.error = None;
                 let steps = run.steps.clone();
                 let cancel_requested = run.cancel_requested;
                 let run = Box::new(run.start.clone());
@@ -249,7 +360,7 @@ impl Backend for MemoryStore {
             let first = queue.and_then(|key| state.queues.get(key)?.front());
             Ok(state.runs.get(first.map_or(id, String::as_str)).map(|first| match first {
                 _ if first.owned => Claim::Busy,
-                _ if first.is_ready(now) && first.report.status != RunStatus::Running => {
+                _ if first.is_ready(now) && first.report.status.is_waiting() => {
                     Claim::Behind(first.start.id.clone())
                 }
                 _ => Claim::NotRunnable,
@@ -273,9 +384,14 @@ impl Backend for MemoryStore {
         })
     }
 
-    fn release(&self, id: &str) -> Pending<()> {
+    fn release(&self, id: &str, paused_for: Option<String>) -> Pending<()> {
         self.with(|state| {
-            state.owned(id)?.owned = false;
+            let run = state.owned(id)?;
+            run.owned = false;
+            if paused_for.is_some() {
+                run.report.status = RunStatus::Paused;
+                run.report.error = paused_for;
+            }
             state.schedule(id, AT_ONCE);
             Ok(())
         })
@@ -383,7 +499,7 @@ impl Backend for MemoryStore {
 
     fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool> {
         self.with(|state| {
-            state.conversations.expire(retention);
+            state.conversations.expire(retention, &mut state.calls);
             for _ in 0..PRUNE_BATCH {
                 let oldest = state.finished.front().and_then(|id| state.runs.get(id)?.ended_at);
                 if oldest.is_none_or(|ended| ended >= ended_before) {

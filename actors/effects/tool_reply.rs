@@ -1,0 +1,105 @@
+//! What comes back from a tool call, and how a model is told.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::failure::Failure;
+use crate::mcp::ToolResult;
+
+/// What a tool returned: the payload of `MCP_TOOL_CALL`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolReply {
+    /// False for a failure that `failureMode: CONTINUE` let through.
+    pub success: bool,
+    /// The tool's name.
+    pub tool: String,
+    /// The text blocks, one to a line.
+    pub text: String,
+    /// Every content block, as the server sent it.
+    pub content: Vec<Value>,
+    /// The structured content, if there is any.
+    pub structured: Option<Value>,
+    /// What went wrong.
+    pub error: Option<String>,
+}
+
+impl ToolReply {
+    pub(super) fn new(tool: &str, result: ToolResult) -> Self {
+        let text = result.text("\n");
+        let ToolResult { content, structured, is_error } = result;
+        let error = is_error.then(|| text.clone());
+        Self { success: !is_error, tool: tool.into(), text, content, structured, error }
+    }
+
+    pub(crate) fn failed(tool: &str, error: &str) -> Self {
+        Self {
+            success: false,
+            tool: tool.into(),
+            text: String::new(),
+            content: Vec::new(),
+            structured: None,
+            error: Some(error.into()),
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ToolResponse {
+    #[serde(flatten)]
+    pub reply: ToolReply,
+    pub latency_ms: u64,
+    /// The arguments that were sent, if a person corrected them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub corrected_arguments: Option<Box<Value>>,
+    /// Says so, if the reply is not simply that of the call as it was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl From<ToolReply> for ToolResponse {
+    fn from(reply: ToolReply) -> Self {
+        Self { reply, latency_ms: 0, corrected_arguments: None, note: None }
+    }
+}
+
+impl ToolResponse {
+    /// The response that a model or `failureMode: CONTINUE` is given for a call that failed.
+    pub(crate) fn of_failure(tool: &str, failure: &Failure) -> Self {
+        let kept = failure.result().and_then(|result| Self::deserialize(result.json()).ok());
+        kept.unwrap_or_else(|| ToolReply::failed(tool, failure.cause()).into())
+    }
+
+    /// The reverse of [`ToolResponse::of_failure`].
+    pub(super) fn attach_to(self, failure: Failure) -> Failure {
+        failure.with_result(json!(self).into())
+    }
+
+    /// The response as text. What is not text is named, so that the model knows that it exists.
+    pub(crate) fn into_text_for_model(self) -> String {
+        let Self { reply, note, .. } = self;
+        let mut text = reply.error.unwrap_or(reply.text);
+        if let Some(structured) = reply.structured.filter(|_| text.is_empty()) {
+            text = structured.to_string();
+        }
+        for block in reply.content.iter().filter(|block| block["type"] != "text") {
+            text.push_str(if text.is_empty() { "" } else { "\n" });
+            text.push_str(&describe_block(block));
+        }
+        match note {
+            Some(note) if note != text => format!("{note}\n{text}"),
+            _ => text,
+        }
+    }
+}
+
+fn describe_block(block: &Value) -> String {
+    let kind = block["type"].as_str().unwrap_or("content");
+    let uri = block["uri"].as_str().or(block["resource"]["uri"].as_str());
+    match (block["resource"]["text"].as_str(), uri) {
+        (Some(text), _) => text.into(),
+        (None, Some(uri)) => format!("[{kind}: {uri}]"),
+        (None, None) => format!("[{kind}, not shown]"),
+    }
+}
