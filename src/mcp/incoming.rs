@@ -116,6 +116,14 @@ pub(crate) fn decode_one(text: &str) -> serde_json::Result<Incoming<'_>> {
     }
 }
 
+/// The result in `text`, if that is one response with no id at all.
+pub(crate) fn result_without_id(text: &str) -> Option<Box<RpcResult>> {
+    match serde_json::from_str(text).ok()? {
+        Envelope { id: None, method: None, error: None, result, .. } => result,
+        _ => None,
+    }
+}
+
 /// The id of the request that `text` answers, for when the rest of it does not decode.
 pub(crate) fn response_id(text: &str) -> Option<u64> {
     let fields: HashMap<String, &RawValue> = serde_json::from_str(text).ok()?;

@@ -20,7 +20,7 @@ use crate::client::http::{
 };
 use crate::mcp::ProtocolVersion;
 use crate::mcp::headers::header_text;
-use crate::mcp::incoming::{Incoming, RpcError, decode_one};
+use crate::mcp::incoming::{Incoming, RpcError, decode_one, result_without_id};
 use crate::mcp::outgoing::{INITIALIZED, Request};
 use crate::secret::{Secret, redact};
 
@@ -122,7 +122,10 @@ impl HttpTransport {
         }
         self.router.dispatch(text, Some(id))?;
         if self.router.is_waiting(id) {
-            return Err(self.router.invalid(format_args!("no response to request {id} in {text}")));
+            // The whole body of the reply to this POST cannot be meant for another request.
+            let missing =
+                || self.router.invalid(format_args!("no response to request {id} in {text}"));
+            self.router.settle(id, Ok(result_without_id(text).ok_or_else(missing)?));
         }
         Ok(())
     }
