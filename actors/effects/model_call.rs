@@ -2,14 +2,16 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
-use super::step::{InFlight, OpenStep};
+use super::services::RateLimiter;
+use super::step::{InFlight, OpenStep, Reserved};
 use super::{Effects, Model, ModelRequest};
 use crate::failure::Failure;
 use crate::llm::{
@@ -17,12 +19,15 @@ use crate::llm::{
     extract_actions,
 };
 use crate::policy::budget::{Budget, Prices, WorstCase};
-use crate::policy::guards::{Refusal, check_answer, check_prompt};
+use crate::policy::guards::{check_answer, check_prompt};
 use crate::report::StepKind;
 use crate::secret::Secrets;
 use crate::timestamp::millis;
 
 pub(crate) const NEEDS_PRICES: &str = "budget.maxCost needs prices to measure cost";
+
+/// How long a call whose turn has come holds up the others while it asks for room in its budget.
+const LONGEST_BUDGET_CHECK: Duration = Duration::from_millis(20);
 
 /// What a node wants from a model.
 pub(crate) struct ModelCall<'a> {
@@ -83,7 +88,7 @@ impl ModelCall<'_> {
 }
 
 impl Effects {
-    /// Calls a model once, as the step `name`. The order is: input guards, budget, rate limit,
+    /// Calls a model once, as the step `name`. The order is: input guards, rate limit, budget,
     /// intent, send, output guards, outcome.
     pub(crate) async fn call_model(
         &self,
@@ -110,13 +115,16 @@ impl Effects {
         }
         let prices = call.prices.unwrap_or_default();
         let worst = WorstCase::of_model_call(body.len(), chat.most_output_tokens(), prices);
-        let reserved = step.reserve(call.budget.clone(), worst).await?;
-        let waited = self.wait_for_rate_limit(model, call.timeout / 2).await?;
+        let reserve = || step.reserve(call.budget.clone(), worst);
+        let reserved = match self.rate_limiter(model) {
+            Some(limiter) => Box::pin(self.reserve_in_turn(&limiter, reserve())).await?,
+            None => reserve().await?,
+        };
         let estimate = prices.call(Decoder::usage_before_reply(body.len()));
         let in_flight = reserved.record_intent(estimate).await?;
 
         let meter = Meter { in_flight, prices, tokens: Cell::default() };
-        let sent = timeout(call.timeout - waited, self.send_to_model(model, &chat, body, &meter));
+        let sent = timeout(call.timeout, self.send_to_model(model, &chat, body, &meter));
         let completion = sent.await.map_err(|_| {
             let seconds = call.timeout.as_secs_f64();
             Failure::transient(format_args!("timed out after {seconds} s (timeout)"))
@@ -128,23 +136,35 @@ impl Effects {
         Ok(ModelResponse { completion, latency_ms: millis(call.first_attempt_at.elapsed()) })
     }
 
-    /// Gives how long it waited.
-    async fn wait_for_rate_limit(
+    fn rate_limiter(&self, model: &dyn Model) -> Option<Arc<RateLimiter>> {
+        let provider = model.rate_limit_key()?;
+        let per_minute = *self.config().settings.llm.rate_limits.get(provider)?;
+        let mut limiters = self.services().rate_limiters.lock();
+        Some(
+            limiters.entry(provider).or_insert_with(|| RateLimiter::new(per_minute).into()).clone(),
+        )
+    }
+
+    /// Waits for the call's turn before it reserves, so that the budget is free for other calls
+    /// meanwhile. A call that the budget refuses uses no turn.
+    ///
+    /// The message keeps its place in the mailbox. That bounds the line, and keeps a wide split from
+    /// filling it ahead of other runs.
+    async fn reserve_in_turn<'a>(
         &self,
-        model: &dyn Model,
-        longest_wait: Duration,
-    ) -> Result<Duration, Failure> {
-        let limits = &self.config().settings.llm.rate_limits;
-        let limit = model.rate_limit_key().and_then(|key| Some((key, *limits.get(key)?)));
-        let Some((provider, per_minute)) = limit else { return Ok(Duration::ZERO) };
-        let booked = {
-            let mut limiters = self.services().rate_limiters.lock();
-            let now = Instant::now().into_std();
-            limiters.entry(provider).or_default().book(now, per_minute, longest_wait)
-        };
-        let wait = booked.map_err(|wait| Failure::refused(Refusal::Rate { provider, wait }))?;
-        Box::pin(sleep(wait)).await;
-        Ok(wait)
+        limiter: &RateLimiter,
+        reserve: impl Future<Output = Result<Reserved<'a>, Failure>>,
+    ) -> Result<Reserved<'a>, Failure> {
+        let mut reserve = pin!(reserve);
+        let turn = self.pause_timeout_during(limiter.wait()).await;
+        if let Ok(verdict) = timeout(LONGEST_BUDGET_CHECK, &mut reserve).await {
+            return verdict.inspect(|_| turn.take());
+        }
+        // The budget waits for calls in flight, and other runs must not wait with it.
+        drop(turn);
+        let reserved = reserve.await?;
+        self.pause_timeout_during(limiter.wait()).await.take();
+        Ok(reserved)
     }
 
     /// Sends the request, and streams the reply to the listeners without its action blocks.

@@ -1,7 +1,6 @@
 //! The guards that settings put on prompts, answers and tool arguments.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::Value;
 
@@ -18,12 +17,6 @@ pub(crate) enum Refusal {
     PromptLength,
     #[error("The answer matches llm.deny-output-patterns")]
     Answer,
-    #[error(
-        "Rate limit of {} reached; the next call would wait {} ms (llm.rate-limit.{provider})",
-        provider.to_uppercase(),
-        wait.as_millis()
-    )]
-    Rate { provider: &'static str, wait: Duration },
     #[error("MCP tool '{0}' is not in mcp-client.allowed-tools")]
     Tool(String),
     #[error("Arguments of MCP tool '{0}' exceed mcp-client.max-argument-bytes")]

@@ -7,5 +7,4 @@ pub(crate) mod egress;
 pub(crate) mod guards;
 pub(crate) mod input;
 pub(crate) mod ledger;
-pub(crate) mod rate_limit;
 pub(crate) mod schema;

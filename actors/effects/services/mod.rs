@@ -5,6 +5,7 @@ mod allowance;
 mod allowed_hosts;
 mod observer;
 mod open_questions;
+mod rate_limit;
 mod supervisor;
 
 use std::collections::HashMap;
@@ -24,6 +25,7 @@ use self::allowed_hosts::AllowedHosts;
 pub use self::observer::Observer;
 pub(super) use self::observer::Stopwatch;
 pub(crate) use self::open_questions::OpenQuestions;
+pub(super) use self::rate_limit::RateLimiter;
 pub use self::supervisor::Reset;
 pub(crate) use self::supervisor::{
     CountAccounts, Panicked, Restart, Subscribe, Supervisor, messages,
@@ -34,7 +36,6 @@ use crate::client::mcp::McpPool;
 use crate::failure::Failure;
 use crate::policy::egress::EgressError;
 use crate::policy::guards::check_payload;
-use crate::policy::rate_limit::RateLimiter;
 use crate::secret::Secrets;
 use crate::settings::Settings;
 use crate::store::{Retention, Store};
@@ -48,7 +49,7 @@ pub(crate) struct Services {
     pub functions: Functions,
     pub observer: Option<Arc<dyn Observer>>,
     /// By provider.
-    pub rate_limiters: Mutex<HashMap<&'static str, RateLimiter>>,
+    pub rate_limiters: Mutex<HashMap<&'static str, Arc<RateLimiter>>>,
     pub shutdown: Shutdown,
 }
 

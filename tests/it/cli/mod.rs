@@ -6,6 +6,7 @@ pub mod harness;
 mod limits;
 mod mcp;
 mod questions;
+mod rate_limit;
 mod running;
 mod terminal;
 

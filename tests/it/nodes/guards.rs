@@ -71,7 +71,7 @@ async fn denied_output_reaches_no_listener_even_when_the_match_spans_chunks() {
 }
 
 #[tokio::test]
-async fn a_rate_limit_spaces_calls_and_refuses_one_that_would_wait_too_long() {
+async fn a_rate_limit_spaces_calls_and_has_them_wait_however_long() {
     let model = MockModel::echo().await;
     let paced = runtime_with(json!({ "llm.rate-limit.openai": 600 })).spawn(model.node()).unwrap();
     let began = std::time::Instant::now();
@@ -83,7 +83,7 @@ async fn a_rate_limit_spaces_calls_and_refuses_one_that_would_wait_too_long() {
     let runtime = runtime_with(json!({ "llm.rate-limit.openai-compatible": 0.1 }));
     let node = runtime.spawn(model.node().retries(2)).unwrap();
     in_time(node.send(hello())).await.unwrap();
-    assert_has(in_time(node.send(hello())).await.unwrap_err(), "(llm.rate-limit.openai)");
+    assert!(tokio::time::timeout(Duration::from_millis(200), node.send(hello())).await.is_err());
     assert_eq!((model.calls(), node.usage().await.calls), (4, 1));
 }
 
