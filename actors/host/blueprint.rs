@@ -106,7 +106,8 @@ impl Blueprint {
         } = parsed;
         let role = node_type.role;
         let ports = policy.ports(node.ports());
-        let facts = NodeFacts { role, ports, ports_needing_edges, reads_nodes };
+        let routes_by_status = policy.route_by_status;
+        let facts = NodeFacts { role, ports, ports_needing_edges, routes_by_status, reads_nodes };
         let id = shape.id.as_str().into();
         let shape = shape.clone();
         Some(Self {

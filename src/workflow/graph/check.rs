@@ -127,6 +127,15 @@ impl<'a> Checker<'a> {
             None if edge.chained => only(DEFAULT_PORT)
                 .or_else(|| only(SUCCESS_PORT))
                 .unwrap_or_else(|| all_but(&[ERROR_PORT, FAILURE_PORT])),
+            None | Some("*") if facts.routes_by_status => {
+                let problem = format!(
+                    "must name one sourcePort ({}): its source has routeByStatus, and this edge \
+                     would carry failures along with successes",
+                    facts.ports.join(", ")
+                );
+                self.edge_fault(edge, &edge.place.key("sourcePort"), &problem);
+                Vec::new()
+            }
             None => only(DEFAULT_PORT).unwrap_or_else(|| all_but(&[ERROR_PORT])),
             Some("*") => all_but(&[ERROR_PORT]),
             Some(port) => only(port).unwrap_or_else(|| {

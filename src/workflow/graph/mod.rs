@@ -20,6 +20,8 @@ pub(crate) struct NodeFacts {
     /// Its output ports, including `error` under `onError: ROUTE`.
     pub(crate) ports: Vec<String>,
     pub(crate) ports_needing_edges: Vec<String>,
+    /// Whether it has `routeByStatus`, so that each of its edges must name a port.
+    pub(crate) routes_by_status: bool,
     /// What follows `nodes.` in each of its placeholders and expressions.
     pub(crate) reads_nodes: Vec<String>,
 }

@@ -21,7 +21,13 @@ fn facts(node: &NodeShape) -> Option<NodeFacts> {
     };
     let words = |text: &str| text.split_whitespace().map(str::to_owned).collect();
     let reads_nodes = words(node.config["reads"].as_str().unwrap_or_default());
-    Some(NodeFacts { role, ports: words(ports), ports_needing_edges: words(needed), reads_nodes })
+    Some(NodeFacts {
+        role,
+        ports: words(ports),
+        ports_needing_edges: words(needed),
+        routes_by_status: false,
+        reads_nodes,
+    })
 }
 
 /// Nodes are written `id:type:reads` and edges `source:target:port`; without edges, it is a chain.

@@ -141,8 +141,8 @@ async fn hard_stop_ends_the_run_past_every_policy() {
     ] {
         let end = node("end", "CONSOLE_TERMINAL", json!({}));
         let nodes = [node("first", "LLM_CALL", first.clone()), node("it", kind, config), end];
-        let edges =
-            [edge("first", "default", "it"), edge("it", "*", "end"), edge("it", "error", "end")];
+        let mut edges = vec![edge("first", "default", "it")];
+        edges.extend(["success", "failure", "error"].map(|port| edge("it", port, "end")));
         let report =
             run(&runtime, &workflow(json!({ "nodes": nodes, "edges": edges })), hello()).await;
         assert_has(error_of(&report), "budget exceeded: call budget of 1 used (1)");
