@@ -22,7 +22,8 @@ pub use host::{
     Text,
 };
 pub use llm_actor::{
-    Action, ActionResult, GetStatus, ListTools, LlmActor, Prompt, SetToken, SetTool, SetUrl,
+    Action, ActionResult, GetStatus, ListTools, LlmActor, Prompt, SetOutputListener, SetToken,
+    SetTool, SetUrl,
 };
 pub use machine::Actions;
 pub use nodes::{

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::node::{AnyNode, NodeResult};
-use super::{Context, FailureMode, Handled, Host, OnError, Output, SideEffects, backoff, parse};
+use super::{Context, Handled, Host, OnError, Output, SideEffects, backoff, parse};
 use crate::actors::effects::{CustomStep, Expired, IfUnknown, REJECTED_KEY, Subject, panic_text};
 use crate::failure::{Failure, FailureKind};
 use crate::message::Message;
@@ -45,7 +45,7 @@ pub(super) async fn handle(
             Ok(outputs) => return assign_ports(outputs, None, &input, host),
             Err(failed) => failed,
         };
-        if policy.failure_mode == FailureMode::Continue && failed.absorbable {
+        if failed.absorbable && policy.absorbs_failures(cx) {
             let absorb = async { node.absorb(&cx.message, &failed.failure, cx) };
             let message = contain_panic(absorb, host, cx).await?;
             return assign_ports(message.into(), Some(failed.failure), &input, host);
@@ -72,6 +72,10 @@ async fn attempt(
     }
     let policy = &host.blueprint.policy;
     let limited = async {
+        // A mode that cannot be worked out must fail the message before anything is called.
+        if let Err(failure) = policy.failure_mode_for(cx) {
+            return Ok(Err(failure));
+        }
         let default_timeout = || node.timeout(cx).map(|limit| parse::capped(limit.as_secs_f64()));
         let work = match node.side_effects() {
             SideEffects::None => node.process(&cx.message, cx),

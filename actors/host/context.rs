@@ -286,7 +286,7 @@ impl Context {
     /// Whether a fault of this process should pause the run and leave it to another. It should
     /// if the run was resumed here, and the node's options name no way round a failure.
     pub(crate) fn should_leave_to_another_process(&self) -> bool {
-        self.effects.run().was_resumed() && !self.blueprint.policy.handles_failures()
+        self.effects.run().was_resumed() && !self.blueprint.policy.handles_failures(self)
     }
 }
 

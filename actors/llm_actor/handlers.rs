@@ -9,16 +9,15 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::sync::Semaphore;
 
-use super::arguments::texts_of;
 use super::{
     Action, ActionResult, GetStatus, Home, Inspect, Inspection, ListTools, LlmActor, LlmConnection,
-    MachineAction, OutputListener, Prompt, Query, SetToken, SetTool, SetUrl,
+    MachineAction, OutputListener, Prompt, Query, SetOutputListener, SetToken, SetTool, SetUrl,
 };
 use crate::actors::effects::{Reset, panic_text};
 use crate::expr::{SecretRef, UrlText};
 use crate::failure::Failure;
 use crate::suggest::did_you_mean;
-use crate::workflow::machine::LLM_ACTIONS;
+use crate::workflow::machine::{LLM_ACTIONS, texts_of};
 
 /// How the actor answers a message.
 pub struct Response(Answer);
@@ -227,6 +226,15 @@ impl Handler<SetTool> for LlmActor {
 
     fn handle(&mut self, SetTool(names): SetTool, _: &mut Context<Self>) -> ActionResult {
         self.setup.connection.set_tool(&names).into()
+    }
+}
+
+impl Handler<SetOutputListener> for LlmActor {
+    type Result = ActionResult;
+
+    fn handle(&mut self, message: SetOutputListener, _: &mut Context<Self>) -> ActionResult {
+        self.setup.listener = Some(message.0);
+        ActionResult::ok("Output listener set")
     }
 }
 

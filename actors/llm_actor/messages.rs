@@ -2,18 +2,19 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use actix::Actor;
 use actix::dev::{MessageResponse, OneshotSender};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::arguments::text_of;
 use super::{OutputListener, Query};
 use crate::actors::effects::messages;
 use crate::expr::{ExprError, UrlText};
 use crate::failure::Failure;
 use crate::secret::Secret;
+use crate::workflow::machine::text_of;
 
 /// An action by name, as a state machine sends it.
 ///
@@ -151,6 +152,23 @@ impl SetTool {
     }
 }
 
+/// Replaces the output listener for the prompts that are sent after it. Earlier prompts keep theirs.
+#[derive(Clone)]
+pub struct SetOutputListener(pub(super) OutputListener);
+
+impl SetOutputListener {
+    /// `listener` hears what that of [`LlmActor::on_output`](super::LlmActor::on_output) does.
+    pub fn new(listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(listener))
+    }
+}
+
+impl fmt::Debug for SetOutputListener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SetOutputListener").finish_non_exhaustive()
+    }
+}
+
 /// Calls the server's tool `getStatus`. The result is its text.
 #[derive(Clone, Copy, Debug)]
 pub struct GetStatus;
@@ -191,5 +209,5 @@ messages! {
     MachineAction => Result<String, Failure>, Inspect => Result<Inspection, Failure>,
     Action => ActionResult, Prompt => ActionResult, SetUrl => ActionResult,
     SetToken => ActionResult, SetTool => ActionResult, GetStatus => ActionResult,
-    ListTools => ActionResult,
+    ListTools => ActionResult, SetOutputListener => ActionResult,
 }

@@ -1,6 +1,5 @@
 //! [`LlmActor`]: prompts for a model that sits behind an MCP server.
 
-mod arguments;
 mod connection;
 mod handlers;
 mod messages;
@@ -18,7 +17,8 @@ use tokio::sync::Semaphore;
 use self::connection::LlmConnection;
 pub(crate) use self::connection::{Query, reply_text};
 pub use self::messages::{
-    Action, ActionResult, GetStatus, ListTools, Prompt, SetToken, SetTool, SetUrl,
+    Action, ActionResult, GetStatus, ListTools, Prompt, SetOutputListener, SetToken, SetTool,
+    SetUrl,
 };
 pub(crate) use self::messages::{Inspect, Inspection, MachineAction};
 use super::effects::{Config, Connections, Shutdown, WorkflowNames, messages};
@@ -94,6 +94,7 @@ impl LlmActor {
 
     /// Hears each prompt's progress messages as they come, then what they have not already said
     /// of its reply. It runs on the actor's thread, and must not block.
+    /// [`SetOutputListener`] does the same for an actor that is running.
     pub fn on_output(mut self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
         self.setup.listener = Some(Arc::new(listener));
         self

@@ -4,15 +4,16 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
+use super::headers::Headers;
 use crate::actors::host::{Context, Options};
 use crate::client::http::{HttpError, Target};
-use crate::expr::{Part, Template, UrlText};
+use crate::expr::{Part, Template, UrlText, refuse_bare_reference};
 use crate::failure::Failure;
 use crate::secret::{
     REFERENCE_PREFIX, Secret, may_hold_a_key, names_a_credential, spells_out_a_credential,
 };
 
-const USE_A_REFERENCE: &str = "write ${decrypted:<name>} or ${env.NAME} in its place";
+pub(super) const USE_A_REFERENCE: &str = "write ${decrypted:<name>} or ${env.NAME} in its place";
 
 /// Text that is a secret or may hold some.
 pub(super) enum Sensitive {
@@ -25,9 +26,12 @@ pub(super) enum Sensitive {
 
 impl Sensitive {
     pub(super) fn read(options: &mut Options<'_>, key: &str, value: &Value) -> Option<Self> {
+        options.allow_secrets(key);
         let Some(name) = value.as_str().and_then(|text| text.trim().strip_prefix(REFERENCE_PREFIX))
         else {
-            return options.template_in(key, value).map(Self::Template);
+            let template = options.template_in(key, value)?;
+            options.accept(key, refuse_bare_reference(key, &template))?;
+            return Some(Self::Template(template));
         };
         if name.is_empty() || name.contains("${") {
             options
@@ -79,7 +83,7 @@ impl Sensitive {
         entries.into_iter().flatten().filter_map(read).collect()
     }
 
-    fn is_constant(&self) -> bool {
+    pub(super) fn is_constant(&self) -> bool {
         match self {
             Self::Given(_) => true,
             Self::Named(_) => false,
@@ -143,7 +147,7 @@ impl Sensitive {
 pub(super) struct Access {
     url: Option<Sensitive>,
     key: Option<Sensitive>,
-    headers: Vec<(String, Sensitive)>,
+    headers: Headers,
     /// Set once it is known to be the same for every message.
     constant: OnceLock<Arc<Resolved>>,
 }
@@ -155,12 +159,13 @@ pub(super) struct Resolved {
     pub host_from_data: bool,
     /// `Some` and empty when the option is set to nothing on purpose.
     pub key: Option<String>,
-    header_values: Vec<String>,
+    headers: Vec<(String, String)>,
     secrets: Vec<Secret>,
 }
 
 impl Access {
     pub(super) fn read(options: &mut Options<'_>, url: &'static str, key: &'static str) -> Self {
+        options.allow_secrets(url);
         let mut address = options.raw(url);
         if address.take_if(|url| url.as_str().is_some_and(spells_out_a_credential)).is_some() {
             options.fault(
@@ -171,7 +176,7 @@ impl Access {
         Self {
             url: address.and_then(|value| Sensitive::read(options, url, value)),
             key: Sensitive::read_reference(options, key),
-            headers: Sensitive::read_map(options, "headers", "header"),
+            headers: Headers::read(options),
             constant: OnceLock::new(),
         }
     }
@@ -202,22 +207,22 @@ impl Access {
         };
         resolved.key =
             self.key.as_ref().map(|key| key.resolve(cx, &mut resolved.secrets)).transpose()?;
-        for (_, value) in &self.headers {
-            resolved.header_values.push(value.resolve(cx, &mut resolved.secrets)?);
-        }
+        resolved.headers = self.headers.resolve(cx, &mut resolved.secrets)?;
         let resolved = Arc::new(resolved);
-        let headers = self.headers.iter().map(|(_, value)| value);
-        if self.url.iter().chain(&self.key).chain(headers).all(Sensitive::is_constant) {
+        if self.url.iter().chain(&self.key).all(Sensitive::is_constant)
+            && self.headers.is_constant()
+        {
             self.constant.get_or_init(|| resolved.clone());
         }
         Ok(resolved)
     }
+}
 
+impl Resolved {
     /// Gives `target` the headers, and tells it what to keep out of errors.
-    pub(super) fn apply(&self, resolved: &Resolved, target: &mut Target) -> Result<(), HttpError> {
-        resolved.secrets.iter().for_each(|secret| target.conceal(secret.clone()));
-        let mut headers = self.headers.iter().zip(&resolved.header_values);
-        headers.try_for_each(|((name, _), value)| target.header(name, value))
+    pub(super) fn apply(&self, target: &mut Target) -> Result<(), HttpError> {
+        self.secrets.iter().for_each(|secret| target.conceal(secret.clone()));
+        self.headers.iter().try_for_each(|(name, value)| target.header(name, value))
     }
 }
 

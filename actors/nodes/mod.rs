@@ -5,6 +5,7 @@ mod agent;
 mod ask_input;
 mod branch;
 mod flow;
+mod headers;
 mod last_value_cache;
 mod llm_call;
 mod mapper;

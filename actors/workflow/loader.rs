@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::budgets::check_payload_reads;
 use super::overrides::{ModelOverride, Overrides};
 use super::{Loaded, Stored, Structure, Workflow};
 use crate::actors::effects::WorkflowNames;
@@ -15,7 +16,7 @@ use crate::actors::host::{Blueprint, InMemoryParts, Node, NodeType, Options};
 use crate::actors::machine::{Actions, ApplicationActors, resolve_actors};
 use crate::actors::nodes::built_in_types;
 use crate::actors::script::Script;
-use crate::expr::{Root, Template};
+use crate::expr::{Root, Template, refuse_secrets};
 use crate::llm::Provider;
 use crate::settings::Settings;
 use crate::store::Definition;
@@ -273,6 +274,7 @@ impl Loader {
                 )?))
             }
         };
+        check_payload_reads(document, &structure, &nodes, faults);
         faults.extend(unpriced(nodes.iter().flatten()).map(|node| {
             let why =
                 "it needs prices, since another node's budget.maxCost holds for the whole run";
@@ -333,6 +335,7 @@ fn unpriced<'a>(
 }
 
 fn read_queue_by(text: &str) -> Result<Template, String> {
+    refuse_secrets("queueBy", &text.into())?;
     let template = Template::parse(text).map_err(|error| format!("queueBy: {error}"))?;
     let from_input = template.reads_only(&[Root::Payload, Root::Start, Root::Env]);
     from_input.then_some(template).ok_or("queueBy can only use payload, start and env".into())

@@ -1,5 +1,6 @@
 //! A loaded workflow: checked once, with one actor per node for all its runs.
 
+mod budgets;
 mod builder;
 mod catalog;
 mod in_memory_parts;

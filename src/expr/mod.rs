@@ -22,7 +22,7 @@ use serde_json::Value;
 pub(crate) use env_ref::EnvRef;
 pub(crate) use error::ExprError;
 pub(crate) use scope::{Root, Scope};
-pub(crate) use secret_ref::SecretRef;
+pub(crate) use secret_ref::{SecretRef, mentions_a_secret, refuse_bare_reference, refuse_secrets};
 pub(crate) use spel::Expression;
 pub(crate) use template::{JsonTemplate, Lookup, Missing, Part, Template};
 pub(crate) use url_text::UrlText;

@@ -39,6 +39,14 @@ pub(crate) fn may_hold_a_key(name: &str, value: &str) -> bool {
     is_a_token || spells_out_a_password(value) || HINTS.iter().any(|hint| name.contains(hint))
 }
 
+/// The key in a header's value such as `Bearer abc`. A server may repeat the key alone.
+pub(crate) fn without_scheme(value: &str) -> &str {
+    const SCHEMES: [&str; 3] = ["bearer", "basic", "token"];
+    let is_a_scheme = |word: &str| SCHEMES.iter().any(|scheme| word.eq_ignore_ascii_case(scheme));
+    let parts = value.trim().split_once(' ').filter(|(first, _)| is_a_scheme(first));
+    parts.map_or(value, |(_, key)| key).trim()
+}
+
 /// Whether the text of `url` itself holds a password or a key.
 pub(crate) fn spells_out_a_credential(url: &str) -> bool {
     let query = url.split_once('?').map_or("", |(_, query)| query);

@@ -12,7 +12,7 @@ use parking_lot::RwLock;
 use serde_json::Value;
 
 pub(crate) use self::credential_heuristics::{
-    keys_in_query, may_hold_a_key, names_a_credential, spells_out_a_credential,
+    keys_in_query, may_hold_a_key, names_a_credential, spells_out_a_credential, without_scheme,
 };
 
 /// Marks an option's value as the name of a secret.
@@ -149,7 +149,8 @@ impl Secrets {
         self.handed_out.read().values().filter(is_held).cloned().collect()
     }
 
-    fn remember(&self, name: &str, secret: Secret) -> Secret {
+    /// Has `secret` masked from now on, in place of the last one that was remembered as `name`.
+    pub(crate) fn remember(&self, name: &str, secret: Secret) -> Secret {
         if self.handed_out.read().get(name) != Some(&secret) {
             self.handed_out.write().insert(name.into(), secret.clone());
         }

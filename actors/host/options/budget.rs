@@ -42,6 +42,10 @@ impl BudgetOption {
         Some(budget)
     }
 
+    pub(crate) fn reads_payload(&self) -> bool {
+        !self.0.reads_only(&[Root::Start, Root::Env])
+    }
+
     pub(crate) fn for_run(&self, input: &Payload, missing: &[EnvRef]) -> Result<Budget, Failure> {
         match &self.0 {
             Dynamic::Fixed(budget) => Ok(budget.clone()),

@@ -16,10 +16,15 @@ pub(crate) use self::dynamic::{Computed, Dynamic, StartScope};
 use self::parse::Parse;
 pub use self::policy::{FailureMode, OnError};
 pub(crate) use self::policy::{Policy, backoff, read_concurrency};
-use crate::expr::{EnvRef, Expression, JsonTemplate, Missing, Root, Template};
+use crate::expr::{
+    EnvRef, Expression, JsonTemplate, Missing, Root, Template, mentions_a_secret, refuse_secrets,
+};
 use crate::secret::Secret;
 use crate::suggest::did_you_mean;
 use crate::workflow::Place;
+
+/// The options whose values go to a tool, which may be given secrets.
+const TOOL_ARGUMENTS: [&str; 2] = ["arguments", "bind"];
 
 /// Something that a node expects of the runtime that runs it.
 #[derive(Clone, Debug)]
@@ -58,6 +63,8 @@ pub struct Options<'a> {
     /// Goes before an option's name in errors, as `engine.` does.
     prefix: String,
     known: Vec<&'static str>,
+    /// The options that may name a secret. In any other, that is a mistake.
+    taking_secrets: Vec<String>,
     /// A required option is missing, so the constructor may have returned without reading the rest.
     cut_short: bool,
     pub(crate) secrets: &'a [(String, Secret)],
@@ -76,8 +83,11 @@ impl<'a> Options<'a> {
         let prefix = String::new();
         let known = Vec::new();
         let cut_short = false;
-        let mut options = Self { config, place, prefix, known, cut_short, secrets, parsed };
+        let taking_secrets = TOOL_ARGUMENTS.map(String::from).into();
+        let mut options =
+            Self { config, place, prefix, known, taking_secrets, cut_short, secrets, parsed };
         let value = read(&mut options);
+        options.report_secrets();
         options.report_unknown();
         options.parsed.names = options.known;
         value
@@ -132,8 +142,15 @@ impl<'a> Options<'a> {
     /// Refuses an option that is known elsewhere, but would have no effect here.
     pub(crate) fn refuse(&mut self, key: &'static str, why: &str) {
         if self.config.contains_key(key) && self.raw(key).is_some() {
+            // One mistake is enough for it.
+            self.allow_secrets(key);
             self.fault(key, format!("{} {why}", self.name(key)));
         }
+    }
+
+    /// Says that whoever reads `key` deals with the secrets that it names.
+    pub(crate) fn allow_secrets(&mut self, key: &str) {
+        self.taking_secrets.push(key.into());
     }
 
     pub(crate) fn require_of_runtime(&mut self, key: &str, requirement: Requirement) {
@@ -151,6 +168,7 @@ impl<'a> Options<'a> {
         key: &'static str,
         parse: impl FnOnce(&str, &Value) -> Result<T, String>,
     ) -> Option<T> {
+        self.deny_secrets(key)?;
         let tree = self.tree(key)?;
         let name = self.name(key);
         EnvRef::collect(self.raw(key)?, &mut self.parsed.read_at_load);
@@ -185,9 +203,8 @@ impl<'a> Options<'a> {
 
     /// An option that is text with placeholders.
     pub(crate) fn template(&mut self, key: &'static str) -> Option<Template> {
-        let value = self.raw(key)?;
-        let template = self.template_in(key, value)?;
-        self.without_secrets(key, &template).then_some(template)
+        let value = self.deny_secrets(key)?;
+        self.template_in(key, value)
     }
 
     /// A template from `value`, which is `key` or a part of it. It may name secrets.
@@ -211,8 +228,7 @@ impl<'a> Options<'a> {
         for template in tree.templates() {
             self.parsed.reads_nodes.extend(template.node_ids().map(String::from));
         }
-        let clean = tree.templates().into_iter().all(|text| self.without_secrets(key, text));
-        clean.then_some(tree)
+        Some(tree)
     }
 
     pub(crate) fn expression(&mut self, key: &'static str) -> Option<Expression> {
@@ -246,6 +262,7 @@ impl<'a> Options<'a> {
         read: impl FnOnce(&mut Options<'_>) -> T,
     ) -> Option<T> {
         let value = self.raw(key)?;
+        self.allow_secrets(key);
         self.within(self.place.key(key), format!("{}.", self.name(key)), value, read)
     }
 
@@ -256,6 +273,7 @@ impl<'a> Options<'a> {
         mut read: impl FnMut(&str, &mut Options<'_>) -> T,
     ) -> Vec<T> {
         let Some(value) = self.raw(key) else { return Vec::new() };
+        self.allow_secrets(key);
         let entries = self.accept(key, value.as_object().ok_or(format!("{key} must be a map")));
         let read_entry = |(name, value): (&String, &Value)| {
             let place = self.place.key(key).key(name);
@@ -280,8 +298,11 @@ impl<'a> Options<'a> {
         let cut_short = false;
         let secrets = self.secrets;
         let parsed = &mut *self.parsed;
-        let mut inner = Options { config, place, prefix, known, cut_short, secrets, parsed };
+        let taking_secrets = TOOL_ARGUMENTS.map(String::from).into();
+        let mut inner =
+            Options { config, place, prefix, known, taking_secrets, cut_short, secrets, parsed };
         let value = read(&mut inner);
+        inner.report_secrets();
         inner.report_unknown();
         Some(value)
     }
@@ -290,14 +311,19 @@ impl<'a> Options<'a> {
         format!("{}{key}", self.prefix)
     }
 
-    fn without_secrets(&mut self, key: &str, template: &Template) -> bool {
-        use Root::{Context, Env, Metadata, Nodes, Payload, Start};
-        let clean = template.reads_only(&[Payload, Metadata, Start, Context, Env, Nodes]);
-        if !clean {
-            let allowed = "apiKey, authToken, headers, env and addresses";
-            self.fault(key, format!("{key} cannot hold a secret; only {allowed} can"));
+    /// The value of an option that takes no secret, whatever its name. It is `None` if it names
+    /// one, which is reported with the others.
+    fn deny_secrets(&mut self, key: &'static str) -> Option<&'a Value> {
+        self.taking_secrets.retain(|taking| taking != key);
+        self.raw(key).filter(|value| !mentions_a_secret(value))
+    }
+
+    fn report_secrets(&mut self) {
+        for (key, value) in self.config {
+            if self.known.contains(&key.as_str()) && !self.taking_secrets.contains(key) {
+                self.accept(key, refuse_secrets(&self.name(key), value));
+            }
         }
-        clean
     }
 
     fn report_unknown(&mut self) {

@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use serde::Serialize;
+use serde_json::Value;
 
-use super::{Options, parse};
+use super::{Dynamic, Options, parse};
 use crate::actors::effects::TimeLimits;
+use crate::expr::{Scope, Template};
+use crate::failure::Failure;
 use crate::workflow::graph::{DEFAULT_PORT, ERROR_PORT, FAILURE_PORT, SUCCESS_PORT};
 
 const DEFAULT_CONCURRENCY: u32 = 16;
 const MOST_ATTEMPTS: u32 = 10;
+const ROUTING_NEEDS_CONTINUE: &str = "routeByStatus requires failureMode: CONTINUE";
 const UNSUPPORTED_ENGINE_KEYS: [&str; 9] = [
     "failureBudget",
     "trigger",
@@ -35,8 +39,11 @@ pub enum FailureMode {
 
 impl FailureMode {
     pub(crate) fn read(options: &mut Options<'_>) -> Option<Self> {
-        let words = [("ERROR", Self::Error), ("CONTINUE", Self::Continue)];
-        options.fixed("failureMode", |key, value| parse::one_of(key, value, &words))
+        options.fixed("failureMode", Self::parse)
+    }
+
+    fn parse(key: &str, value: &Value) -> Result<Self, String> {
+        parse::one_of(key, value, &[("ERROR", Self::Error), ("CONTINUE", Self::Continue)])
     }
 }
 
@@ -101,7 +108,9 @@ pub(crate) struct Policy {
     pub time_limits: TimeLimits,
     pub retry: Option<Retry>,
     pub on_error: OnError,
+    /// The mode as far as it is known at load. [`Policy::failure_mode_for`] gives a message's.
     pub failure_mode: FailureMode,
+    failure_mode_per_message: Option<Dynamic<FailureMode>>,
     pub route_by_status: bool,
 }
 
@@ -126,9 +135,25 @@ impl Policy {
         self.retry.is_some() || self.time_limits.element.is_some() || self.on_error != OnError::Fail
     }
 
+    /// The mode for one message. `routeByStatus` has fixed the ports, so it cannot do with `ERROR`.
+    pub(crate) fn failure_mode_for(&self, message: &dyn Scope) -> Result<FailureMode, Failure> {
+        let Some(mode) = &self.failure_mode_per_message else { return Ok(self.failure_mode) };
+        match mode.value(message)? {
+            FailureMode::Error if self.route_by_status => {
+                Err(Failure::invalid(ROUTING_NEEDS_CONTINUE))
+            }
+            mode => Ok(mode),
+        }
+    }
+
+    /// Whether `failureMode` is `CONTINUE` for this message.
+    pub(crate) fn absorbs_failures(&self, message: &dyn Scope) -> bool {
+        matches!(self.failure_mode_for(message), Ok(FailureMode::Continue))
+    }
+
     /// Whether the options say what to do in place of failing the run.
-    pub(crate) fn handles_failures(&self) -> bool {
-        self.failure_mode == FailureMode::Continue || self.on_error != OnError::Fail
+    pub(crate) fn handles_failures(&self, message: &dyn Scope) -> bool {
+        self.absorbs_failures(message) || self.on_error != OnError::Fail
     }
 
     /// The ports that edges may use, given the node's own.
@@ -152,12 +177,20 @@ pub(crate) fn read_concurrency(options: &mut Options<'_>) -> usize {
 impl Options<'_> {
     /// Reads `failureMode` and `routeByStatus`, for a node type that makes calls.
     pub(crate) fn failure_mode(&mut self) {
-        let mode = FailureMode::read(self).unwrap_or_default();
+        let written = self.raw("failureMode").and_then(Value::as_str).map(Template::parse);
+        let reads_message = matches!(written, Some(Ok(mode)) if mode.reads_message());
         let route_by_status = self.fixed("routeByStatus", parse::boolean).unwrap_or(false);
-        if route_by_status && mode != FailureMode::Continue {
-            self.fault("routeByStatus", "routeByStatus requires failureMode: CONTINUE");
+        let mode = if reads_message {
+            self.parsed.policy.failure_mode_per_message =
+                self.dynamic("failureMode", FailureMode::parse);
+            route_by_status.then_some(FailureMode::Continue)
+        } else {
+            FailureMode::read(self)
+        };
+        if route_by_status && mode != Some(FailureMode::Continue) {
+            self.fault("routeByStatus", ROUTING_NEEDS_CONTINUE);
         }
-        self.parsed.policy.failure_mode = mode;
+        self.parsed.policy.failure_mode = mode.unwrap_or_default();
         self.parsed.policy.route_by_status = route_by_status;
     }
 }

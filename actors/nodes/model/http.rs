@@ -77,7 +77,7 @@ impl<'a> HttpModel<'a> {
             None => endpoint.default_key_variable().and_then(|name| self.cx.secrets().env(name)),
         };
         key.map(|key| endpoint.authorize(key)).transpose()?;
-        self.options.access.apply(resolved, endpoint.target_mut())?;
+        resolved.apply(endpoint.target_mut())?;
         Ok(endpoint)
     }
 }

@@ -81,7 +81,7 @@ impl Endpoint {
                 let connection = match known.get(|known| *known == key) {
                     Some(connection) => connection,
                     None => {
-                        let server = Server::Http(target(access, &key.0)?);
+                        let server = Server::Http(target(&key.0)?);
                         known.put(key, connect(server))
                     }
                 };
@@ -177,14 +177,14 @@ fn without_keys(url: &str) -> String {
     shown.split('?').next().unwrap_or_default().into()
 }
 
-fn target(access: &Access, resolved: &Resolved) -> Result<Target, Failure> {
+fn target(resolved: &Resolved) -> Result<Target, Failure> {
     let url = parse_url(resolved.url.as_deref().unwrap_or_default()).map_err(Failure::invalid)?;
     let build = || {
         let mut target = Target::new(url)?;
         if let Some(token) = resolved.key.as_deref().filter(|token| !token.is_empty()) {
             target.header("authorization", &format!("Bearer {token}"))?;
         }
-        access.apply(resolved, &mut target).map(|()| target)
+        resolved.apply(&mut target).map(|()| target)
     };
     build().map_err(|error: HttpError| Failure::invalid(error))
 }

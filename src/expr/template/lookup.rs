@@ -50,6 +50,10 @@ impl Lookup {
         self.root
     }
 
+    pub(crate) fn names_a_secret(&self) -> bool {
+        self.root == Root::Secret
+    }
+
     /// The path as it was written, root included.
     pub(crate) fn path(&self) -> &str {
         &self.written

@@ -91,6 +91,11 @@ impl Template {
         !self.reads_only(&[Root::Env, Root::Secret])
     }
 
+    /// Whether any of its placeholders [names a secret](Lookup::names_a_secret).
+    pub(crate) fn names_a_secret(&self) -> bool {
+        self.lookups().any(Lookup::names_a_secret)
+    }
+
     pub(crate) fn reads_only(&self, roots: &[Root]) -> bool {
         self.lookups().all(|lookup| roots.contains(&lookup.root()))
     }

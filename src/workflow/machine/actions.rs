@@ -4,8 +4,10 @@ use log::Level;
 use serde_json::{Value, json};
 
 use super::pattern::refuse_jexl;
-use super::{Channel, Op, Role};
-use crate::expr::{JsonTemplate, MAX_NESTING, SecretRef, Template, as_text};
+use super::{Channel, Op, Role, text_of, texts_of};
+use crate::expr::{
+    JsonTemplate, MAX_NESTING, SecretRef, Template, as_text, refuse_bare_reference, refuse_secrets,
+};
 use crate::secret::spells_out_a_credential;
 
 /// Names that already have a meaning in placeholders and expressions, so no variable may take them.
@@ -17,7 +19,12 @@ pub(super) const LITERAL_CREDENTIAL: &str =
 
 /// Parses an action's arguments. The caller has checked that the actor has this `method`.
 pub(super) fn read_op(role: Role, method: &str, arguments: Option<&Value>) -> Result<Op, String> {
+    let decoded = arguments.filter(|_| role == Role::Llm).and_then(|it| decode(method, it));
+    let arguments = decoded.as_ref().or(arguments);
     let given = Arguments(arguments);
+    if let Some(arguments) = arguments.filter(|_| !takes_a_secret(role, method, given)) {
+        refuse_secrets("it", arguments)?;
+    }
     let say = |channel| Ok::<_, String>(Op::Say(channel, template(given.message(role))?));
     Ok(match (role, method) {
         (Role::Node, _) => Op::Call(arguments.map(template).transpose()?),
@@ -37,7 +44,11 @@ pub(super) fn read_op(role: Role, method: &str, arguments: Option<&Value>) -> Re
         (_, "setUrl") if given.one()?.as_str().is_some_and(spells_out_a_credential) => {
             return Err(LITERAL_CREDENTIAL.into());
         }
-        (_, "setUrl") => Op::SetUrl(text(given.one()?)?),
+        (_, "setUrl") => {
+            let url = text(given.one()?)?;
+            refuse_bare_reference("the URL", &url)?;
+            Op::SetUrl(url)
+        }
         (_, "setToken") => {
             let reference = as_text(given.one()?);
             SecretRef::parse(&reference).map_err(|e| e.to_string())?;
@@ -55,6 +66,24 @@ pub(super) fn read_op(role: Role, method: &str, arguments: Option<&Value>) -> Re
         (_, "createChild") => child_name(arguments).map(|_| Op::Nothing)?,
         _ => Op::Nothing,
     })
+}
+
+/// Reads text as an `LlmActor` does. This is done at load, so that what a placeholder puts in later
+/// is never decoded.
+fn decode(method: &str, arguments: &Value) -> Option<Value> {
+    let written = arguments.as_str()?;
+    Some(if method == "setTool" { texts_of(written).into() } else { text_of(written).into() })
+}
+
+fn takes_a_secret(role: Role, method: &str, given: Arguments<'_>) -> bool {
+    match (role, method) {
+        (Role::Llm, "setUrl" | "setToken") => true,
+        // The application's actor may be an `LlmActor`, which looks the name up itself.
+        (Role::Application, "setToken") => {
+            matches!(given.one(), Ok(Value::String(name)) if !name.contains("${"))
+        }
+        _ => false,
+    }
 }
 
 /// The name of the `LlmActor` that `loader.createChild` makes.

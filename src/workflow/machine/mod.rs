@@ -2,6 +2,7 @@
 
 mod actions;
 mod actor_table;
+mod arguments;
 mod drawing;
 mod pattern;
 mod read;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 pub(crate) use self::actor_table::{Actor, Registered, Role};
+pub(crate) use self::arguments::{text_of, texts_of};
 pub(crate) use self::drawing::Drawing;
 pub(crate) use self::read::{read_machine, stray_read};
 use crate::expr::{Expression, JsonTemplate, Template};

@@ -9,7 +9,7 @@ use super::actor_table::{ActorTable, LLM};
 use super::pattern::{Pattern, refuse_jexl};
 use super::table::{END, Transition, connect, report_unreachable};
 use super::{Act, Drawing, Machine, Registered, Role, State, Step};
-use crate::expr::{Expression, JsonTemplate, Template, as_text};
+use crate::expr::{Expression, JsonTemplate, Template, as_text, refuse_secrets};
 use crate::secret::spells_out_a_credential;
 use crate::settings::Settings;
 use crate::suggest::did_you_mean;
@@ -65,7 +65,8 @@ impl MachineReader<'_> {
     fn machine(mut self, file: &Fields<'_>) -> Option<Machine> {
         let this = self.actor_table.add_this();
         let params = self.params(file);
-        let output = file.get("output").map(template);
+        let output =
+            file.get("output").map(|it| refuse_secrets("output", it).and_then(|()| template(it)));
         let output = output.and_then(|output| self.accept(&file.place.key("output"), output));
         let templates = output.iter().flat_map(JsonTemplate::templates);
         self.check_reads(&file.place.key("output"), templates.flat_map(Template::node_ids));
@@ -129,6 +130,8 @@ impl MachineReader<'_> {
                 if default.starts_with("http") && spells_out_a_credential(default) {
                     self.reader.fault(&param.place.key("default"), LITERAL_CREDENTIAL);
                 }
+                let clean = param.get("default").map(|value| refuse_secrets("a parameter", value));
+                self.accept(&param.place.key("default"), clean.transpose());
                 defaults.extend(param.get("default").map(|value| (name.clone(), value.clone())));
             }
         }

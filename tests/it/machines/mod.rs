@@ -1,5 +1,6 @@
 //! State machines, through the public API.
 
+mod arguments;
 mod durable;
 mod llm;
 mod transitions;

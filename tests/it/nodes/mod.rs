@@ -13,10 +13,12 @@ mod mistakes;
 mod policy;
 mod providers;
 mod questions;
+mod rate_limit;
 mod reference;
 mod routing;
 #[cfg(all(unix, feature = "sqlite"))]
 mod secrets;
+mod spec;
 
 use std::time::Duration;
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 /// Text that only looks like JSON stays as typed. `[]` is how a machine says "no argument".
-pub(super) fn text_of(arguments: &str) -> Cow<'_, str> {
+pub(crate) fn text_of(arguments: &str) -> Cow<'_, str> {
     match decode(arguments) {
         Some(mut texts) if texts.len() <= 1 => texts.pop().unwrap_or_default().into(),
         _ => arguments.into(),
@@ -11,7 +11,7 @@ pub(super) fn text_of(arguments: &str) -> Cow<'_, str> {
 }
 
 /// The same, for an action that takes several.
-pub(super) fn texts_of(arguments: &str) -> Vec<String> {
+pub(crate) fn texts_of(arguments: &str) -> Vec<String> {
     decode(arguments).unwrap_or_else(|| vec![arguments.into()])
 }
 
