@@ -54,6 +54,7 @@ pub(super) struct PreparedCall<'a> {
     /// A tool and its arguments, unless it is a listing.
     call: Option<(&'a str, Box<RawValue>)>,
     timeout: Duration,
+    secrets: Vec<Secret>,
 }
 
 impl Default for LlmConnection {
@@ -166,10 +167,11 @@ impl LlmConnection {
         let token = self.token(&config.secrets)?;
         let call = self.guarded_call(query, &config.settings)?;
         let target = self.authorized_target(token, config, names)?;
+        let secrets = target.secrets().into();
         let server = Server::Http(target);
         let connection = Connection { server, version: VERSION, elicitation: false };
         let client = connections.mcp.leased(&self.session, connection, CLIENT_VERSION);
-        Ok(PreparedCall { client, call, timeout: self.timeout })
+        Ok(PreparedCall { client, call, timeout: self.timeout, secrets })
     }
 
     fn target(&self) -> Result<Target, Failure> {
@@ -184,13 +186,13 @@ impl PreparedCall<'_> {
         step_id: Option<&str>,
         listener: Option<&dyn Fn(&str)>,
     ) -> Result<String, Failure> {
-        let Self { client, call, timeout } = self;
+        let Self { client, call, timeout, secrets } = self;
         let Some((name, arguments)) = call else {
             let tools = Box::pin(client.list_tools(*timeout)).await.map_err(call_failed)?;
             return Ok(json!({ "tools": tools }).to_string());
         };
         let call = ToolCall { name, arguments, step_id, timeout: *timeout };
-        let progress = ProgressForwarder::new(listener);
+        let progress = ProgressForwarder::new(listener, secrets);
         log::debug!("calling {name} on the LLM server");
         let text = reply_text(&client.call_tool(call, &progress).await.map_err(call_failed)?)?;
         log::debug!("LLM response received ({} bytes)", text.len());

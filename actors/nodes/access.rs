@@ -7,10 +7,11 @@ use serde_json::Value;
 use super::headers::Headers;
 use crate::actors::host::{Context, Options};
 use crate::client::http::{HttpError, Target};
-use crate::expr::{Part, Template, UrlText, refuse_bare_reference};
+use crate::expr::{Part, Root, Template, UrlText, refuse_bare_reference};
 use crate::failure::Failure;
 use crate::secret::{
-    REFERENCE_PREFIX, Secret, may_hold_a_key, names_a_credential, spells_out_a_credential,
+    REFERENCE_PREFIX, Secret, hints_at_a_key, may_hold_a_key, names_a_credential, passwords_in,
+    spells_out_a_credential,
 };
 
 pub(super) const USE_A_REFERENCE: &str = "write ${decrypted:<name>} or ${env.NAME} in its place";
@@ -91,6 +92,10 @@ impl Sensitive {
         }
     }
 
+    pub(super) fn names_a_secret(&self) -> bool {
+        !matches!(self, Self::Template(template) if !template.names_a_secret())
+    }
+
     pub(super) fn reads_message(&self) -> bool {
         matches!(self, Self::Template(template) if template.reads_message())
     }
@@ -119,27 +124,44 @@ impl Sensitive {
         used: &mut Vec<Secret>,
     ) -> Result<String, Failure> {
         let Self::Template(template) = self else { return self.resolve(cx, used) };
-        let text = |part: &Part| match part {
-            Part::Text(text) => Ok(text.to_string()),
-            Part::Lookup(lookup) => lookup.open_text(cx, cx.secrets(), used).map(String::from),
-        };
-        template
-            .parts()
-            .iter()
-            .map(text)
-            .collect::<Result<_, _>>()
-            .map_err(|error| cx.unresolved(error))
+        let text = template.join(|lookup| lookup.open_text(cx, cx.secrets(), used));
+        text.map(String::from).map_err(|error| cx.unresolved(error))
     }
 
-    /// The value of the variable `name` for a program.
-    pub(super) fn resolve_variable(
+    /// The value of the header or the program's variable `name`. Each placeholder in it is judged by
+    /// itself, so that a host or a tenant beside a key stays plain.
+    pub(super) fn resolve_entry(
         &self,
         name: &str,
         cx: &Context,
         used: &mut Vec<Secret>,
     ) -> Result<String, Failure> {
-        let text = self.resolve_with_plain_env(cx, used)?;
-        if may_hold_a_key(name, &text) { self.resolve(cx, used) } else { Ok(text) }
+        let Self::Template(template) = self else { return self.resolve(cx, used) };
+        let secrets = cx.secrets();
+        let mut plain_variables = Vec::new();
+        let text = template.join(|lookup| {
+            let is_a_variable = lookup.root() == Root::Env;
+            let has_a_keys_name = || hints_at_a_key(name) || hints_at_a_key(lookup.name());
+            if lookup.names_a_secret() || (is_a_variable && has_a_keys_name()) {
+                return lookup.secret_text(cx, secrets, used);
+            }
+            let value = lookup.text(cx)?;
+            if is_a_variable {
+                plain_variables.push((lookup.name(), value.clone()));
+            } else if names_a_credential(name) {
+                used.push(value.trim().into());
+            }
+            Ok(value)
+        });
+        let text = text.map_err(|error| cx.unresolved(error))?;
+        for (variable, value) in plain_variables {
+            let is_in_a_password =
+                || passwords_in(&text).any(|password| password.contains(value.trim()));
+            if may_hold_a_key(name, &value) || is_in_a_password() {
+                used.extend(secrets.env(variable));
+            }
+        }
+        Ok(text.into())
     }
 }
 

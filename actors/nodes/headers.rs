@@ -6,7 +6,7 @@ use super::access::{Sensitive, USE_A_REFERENCE};
 use crate::actors::host::{Context, Options, parse};
 use crate::expr::Part;
 use crate::failure::Failure;
-use crate::secret::{Secret, may_hold_a_key, names_a_credential, without_scheme};
+use crate::secret::{Secret, may_hold_a_key, names_a_credential};
 
 const KEY: &str = "headers";
 const NOT_A_MAP: &str = "headers must be a map of texts, or one placeholder that gives one";
@@ -46,7 +46,7 @@ impl Headers {
         match self {
             Self::Entries(entries) => entries
                 .iter()
-                .map(|(name, value)| Ok((name.clone(), value.resolve(cx, used)?)))
+                .map(|(name, value)| Ok((name.clone(), value.resolve_entry(name, cx, used)?)))
                 .collect(),
             Self::Whole { source, written } => resolve_whole(source, written, cx, used),
         }
@@ -72,13 +72,12 @@ fn resolve_whole(
     cx: &Context,
     used: &mut Vec<Secret>,
 ) -> Result<Vec<(String, String)>, Failure> {
-    let mut read_secrets = Vec::new();
-    let text = source.resolve_with_plain_env(cx, &mut read_secrets)?;
+    let text = source.resolve_with_plain_env(cx, used)?;
     let headers = parse_map(&text).map_err(Failure::invalid)?;
     for (name, value) in &headers {
-        let key = || Secret::from(without_scheme(value));
+        let key = || Secret::from(value.trim());
         if !source.reads_message() {
-            if !read_secrets.is_empty() || may_hold_a_key(name, value) {
+            if source.names_a_secret() || may_hold_a_key(name, value) {
                 used.push(cx.secrets().remember(&format!("{written} {name}"), key()));
             }
         } else if NOT_FROM_DATA.iter().any(|refused| name.eq_ignore_ascii_case(refused)) {

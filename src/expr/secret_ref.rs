@@ -119,6 +119,8 @@ mod tests {
             "--token=decrypted:crm",
             "'decrypted:crm'",
             "${decrypted:crm}",
+            "a ${env.CALLBOARD_SECRET_CRM:-none}",
+            "${env['CALLBOARD_SECRET_CRM']}",
             "${payload.key:-decrypted:crm}",
             "${ decrypted:crm and an open ${",
         ] {
@@ -131,6 +133,7 @@ mod tests {
             "Files decrypted:12",
             "Text, decrypted:${payload.text}",
             "undecrypted:yes",
+            "Set CALLBOARD_SECRET_CRM in ${env.HOME}",
             "payload.ok ? payload.decrypted:payload.raw",
             "Write $${decrypted:name} in the file",
         ] {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Completion, Delta, Turn};
-use crate::secret::{Secret, redact, redact_json};
+use crate::secret::{Secret, StreamMasker, redact, redact_json};
 
 /// Shorter keys are not masked. Local servers take dummy keys such as `ollama`, and an answer may
 /// well use that word.
@@ -12,48 +12,39 @@ const SHORTEST_KEY: usize = 12;
 /// Masks one reply, both as it streams and as a whole.
 pub(crate) struct Masker {
     secrets: Vec<Secret>,
-    /// The end of the text and the end of the reasoning, held back while they may be the start of a
-    /// secret.
-    held: [String; 2],
+    text: StreamMasker,
+    reasoning: StreamMasker,
 }
 
 impl Masker {
     pub(crate) fn new(secrets: &[Secret]) -> Self {
         let keys = secrets.iter().filter(|secret| secret.expose().len() >= SHORTEST_KEY);
-        Self { secrets: keys.cloned().collect(), held: Default::default() }
+        Self {
+            secrets: keys.cloned().collect(),
+            text: StreamMasker::default(),
+            reasoning: StreamMasker::default(),
+        }
     }
 
     pub(crate) fn pass(&mut self, delta: Delta<'_>, on_delta: &mut impl FnMut(Delta<'_>)) {
-        if self.secrets.is_empty() {
-            return on_delta(delta);
-        }
-        let (held, more) = match (delta, &mut self.held) {
-            (Delta::Text(more), [held, _]) | (Delta::Reasoning(more), [_, held]) => (held, more),
-        };
-        held.push_str(more);
-        if let std::borrow::Cow::Owned(masked) = redact(held, &self.secrets) {
-            *held = masked;
-        }
-        let starts =
-            self.secrets.iter().filter_map(|secret| partial_match_start(held, secret.expose()));
-        let safe = starts.min().unwrap_or(held.len());
+        let secrets = &self.secrets;
         match delta {
-            _ if safe == 0 => {}
-            Delta::Text(_) => on_delta(Delta::Text(&held[..safe])),
-            Delta::Reasoning(_) => on_delta(Delta::Reasoning(&held[..safe])),
+            _ if secrets.is_empty() => on_delta(delta),
+            Delta::Text(more) => self.text.push(more, secrets, |safe| on_delta(Delta::Text(safe))),
+            Delta::Reasoning(more) => {
+                self.reasoning.push(more, secrets, |safe| on_delta(Delta::Reasoning(safe)));
+            }
         }
-        held.drain(..safe);
     }
 
     /// Passes on what was held back, and masks the whole reply.
     pub(crate) fn finish(
-        self,
+        mut self,
         mut completion: Completion,
         on_delta: &mut impl FnMut(Delta<'_>),
     ) -> Completion {
-        let [text, reasoning] = &self.held;
-        let rest = [(reasoning, Delta::Reasoning(reasoning)), (text, Delta::Text(text))];
-        rest.into_iter().filter(|(held, _)| !held.is_empty()).for_each(|(_, rest)| on_delta(rest));
+        self.reasoning.finish(|rest| on_delta(Delta::Reasoning(rest)));
+        self.text.finish(|rest| on_delta(Delta::Text(rest)));
         if !self.secrets.is_empty() && self.occurs_in(&completion.turn) {
             // Signed reasoning cannot be edited, so it is left out.
             let mut actions = completion.turn.actions().to_vec();
@@ -66,19 +57,11 @@ impl Masker {
 
     fn occurs_in(&self, turn: &Turn) -> bool {
         if turn.actions().is_empty() && turn.reasoning().is_none() {
-            return self.secrets.iter().any(|secret| turn.content().contains(secret.expose()));
+            return self.secrets.iter().any(|secret| secret.is_in(turn.content()));
         }
         let whole = serde_json::to_string(turn).unwrap_or_default();
-        self.secrets.iter().any(|secret| secret.is_in_json(&whole))
+        self.secrets.iter().any(|secret| secret.is_in(&whole))
     }
-}
-
-/// The offset at which `text` ends with a prefix of `secret`, if it does.
-fn partial_match_start(text: &str, secret: &str) -> Option<usize> {
-    let earliest = text.len().saturating_sub(secret.len());
-    let first = *secret.as_bytes().first()?;
-    let starts = memchr::memchr_iter(first, &text.as_bytes()[earliest..]).map(|at| earliest + at);
-    starts.into_iter().find(|&at| text.get(at..).is_some_and(|tail| secret.starts_with(tail)))
 }
 
 #[cfg(test)]

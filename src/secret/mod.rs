@@ -1,9 +1,10 @@
 //! Secrets: where they come from, and keeping them out of what is shown or stored.
 
 mod credential_heuristics;
+mod search;
+mod stream;
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -11,10 +12,16 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use serde_json::Value;
 
+use self::credential_heuristics::without_scheme;
 pub(crate) use self::credential_heuristics::{
-    keys_in_query, may_hold_a_key, names_a_credential, spells_out_a_credential, without_scheme,
+    hints_at_a_key, keys_in_query, may_hold_a_key, names_a_credential, passwords_in,
+    spells_out_a_credential,
 };
+use self::search::occurrences;
+pub(crate) use self::stream::StreamMasker;
 
+/// Starts the name of each environment variable that holds a secret.
+pub(crate) const VARIABLE_PREFIX: &str = "CALLBOARD_SECRET_";
 /// Marks an option's value as the name of a secret.
 pub(crate) const REFERENCE_PREFIX: &str = "decrypted:";
 pub(crate) const MASK: &str = "[redacted]";
@@ -35,10 +42,15 @@ impl Secret {
         &self.0
     }
 
-    /// Whether a string in the JSON text `json` holds it.
-    pub(crate) fn is_in_json(&self, json: &str) -> bool {
-        let quoted = Value::from(self.expose()).to_string();
-        json.contains(&quoted[1..quoted.len() - 1])
+    /// Whether `text` holds it, as it is or escaped.
+    pub(crate) fn is_in(&self, text: &str) -> bool {
+        self.masked_part().is_some_and(|key| occurrences(text, key).next().is_some())
+    }
+
+    /// What to look for in other text. A server that was sent `Bearer KEY` may repeat the key alone.
+    fn masked_part(&self) -> Option<&str> {
+        let key = without_scheme(&self.0).filter(|key| key.len() >= SHORTEST_MASKED_IN_DATA);
+        Some(key.unwrap_or(&self.0)).filter(|key| key.len() >= SHORTEST_MASKED)
     }
 }
 
@@ -60,17 +72,29 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// Masks each of `secrets` in `text`. Do this before cutting text short, or half a secret remains.
+/// Masks each of `secrets` in `text`, also where it is JSON-escaped or percent-encoded. Do this
+/// before cutting text short, or half a secret remains.
 pub(crate) fn redact<'t, 's>(
     text: &'t str,
     secrets: impl IntoIterator<Item = &'s Secret>,
 ) -> Cow<'t, str> {
-    let is_held = |secret: &&str| secret.len() >= SHORTEST_MASKED && text.contains(secret);
-    let mut held = Vec::from_iter(secrets.into_iter().map(Secret::expose).filter(is_held));
-    // Longest first: masking a secret that is part of a longer one would leave the rest of that
-    // visible.
-    held.sort_unstable_by_key(|secret| Reverse(secret.len()));
-    held.into_iter().fold(text.into(), |text, secret| text.replace(secret, MASK).into())
+    let keys = secrets.into_iter().filter_map(Secret::masked_part);
+    let mut found = Vec::new();
+    keys.for_each(|key| occurrences(text, key).for_each(|range| found.push(range)));
+    if found.is_empty() {
+        return text.into();
+    }
+    found.sort_unstable_by_key(|range| range.start);
+    let mut masked = String::new();
+    let mut done = 0;
+    for range in found {
+        // Secrets that overlap share one mask, so that no part of either stays visible.
+        if range.start >= done {
+            masked.extend([&text[done..range.start], MASK]);
+        }
+        done = done.max(range.end);
+    }
+    (masked + &text[done..]).into()
 }
 
 /// Masks each of `secrets` in every string and key inside `value`.
@@ -145,7 +169,7 @@ impl Secrets {
     /// Those of the secrets handed out that the JSON text `json` holds.
     pub(crate) fn found_in_json(&self, json: &str) -> Vec<Secret> {
         let is_held =
-            |secret: &&Secret| secret.0.len() >= SHORTEST_MASKED_IN_DATA && secret.is_in_json(json);
+            |secret: &&Secret| secret.0.len() >= SHORTEST_MASKED_IN_DATA && secret.is_in(json);
         self.handed_out.read().values().filter(is_held).cloned().collect()
     }
 
@@ -160,7 +184,7 @@ impl Secrets {
 
 fn variable_for(key: &str) -> String {
     let upper = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' };
-    format!("CALLBOARD_SECRET_{}", key.chars().map(upper).collect::<String>())
+    format!("{VARIABLE_PREFIX}{}", key.chars().map(upper).collect::<String>())
 }
 
 #[cfg(test)]

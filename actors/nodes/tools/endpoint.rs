@@ -70,7 +70,7 @@ impl Endpoint {
                 let command = text(command)?;
                 let args = args.iter().map(&mut text).collect::<Result<_, _>>()?;
                 let env = env.iter().map(|(name, value)| {
-                    Ok((name.clone(), value.resolve_variable(name, cx, &mut secrets)?))
+                    Ok((name.clone(), value.resolve_entry(name, cx, &mut secrets)?))
                 });
                 let env = env.collect::<Result<_, Failure>>()?;
                 Ok(Arc::new(connect(Server::Stdio { command, args, env, secrets })))

@@ -8,7 +8,9 @@ use super::cast::Cast;
 use super::path::{Path, descend, descend_payload, near_miss, parse_keys};
 use crate::expr::scope::UnknownRoot;
 use crate::expr::{EnvRef, ExprError, Root, Scope, as_text};
-use crate::secret::{REFERENCE_PREFIX, Secret, Secrets};
+use crate::secret::{
+    REFERENCE_PREFIX, Secret, Secrets, VARIABLE_PREFIX, names_a_credential, passwords_in,
+};
 use crate::wording::excerpt;
 
 #[derive(Clone, Debug)]
@@ -50,8 +52,10 @@ impl Lookup {
         self.root
     }
 
+    /// Whether this is `${decrypted:name}`, or `${env.CALLBOARD_SECRET_NAME}`, which reads the same.
     pub(crate) fn names_a_secret(&self) -> bool {
         self.root == Root::Secret
+            || (self.root == Root::Env && self.name().starts_with(VARIABLE_PREFIX))
     }
 
     /// The path as it was written, root included.
@@ -98,18 +102,23 @@ impl Lookup {
         self.required_text(self.apply_fallback_and_cast(found)?, scope)
     }
 
-    /// Like [`Self::secret_text`], but `${env.NAME}` is not treated as a secret.
+    /// Like [`Self::secret_text`], but `${env.NAME}` is plain text, unless it has a credential's
+    /// name or holds a password.
     pub(crate) fn open_text<'a>(
         &'a self,
         scope: &'a dyn Scope,
         secrets: &Secrets,
         used: &mut Vec<Secret>,
     ) -> Result<Cow<'a, str>, ExprError> {
-        if self.root == Root::Env {
-            self.text(scope)
-        } else {
-            self.secret_text(scope, secrets, used)
+        if self.names_a_secret() {
+            return self.secret_text(scope, secrets, used);
         }
+        let text = self.text(scope)?;
+        let holds_a_password = || passwords_in(&text).next().is_some();
+        if self.root == Root::Env && (names_a_credential(self.name()) || holds_a_password()) {
+            used.extend(secrets.env(self.name()));
+        }
+        Ok(text)
     }
 
     /// Fails if this variable or secret was set when the run started and is missing now. Using the

@@ -132,7 +132,8 @@ impl Template {
         self.join(|lookup| lookup.secret_text(scope, secrets, used)).map(Cow::into_owned)
     }
 
-    fn join<'a>(
+    /// Renders with the text that `fill` gives for each placeholder.
+    pub(crate) fn join<'a>(
         &'a self,
         mut fill: impl FnMut(&'a Lookup) -> Result<Cow<'a, str>, ExprError>,
     ) -> Result<Cow<'a, str>, ExprError> {

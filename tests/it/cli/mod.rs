@@ -4,6 +4,7 @@ mod batches;
 mod files;
 pub mod harness;
 mod limits;
+mod masking;
 mod mcp;
 mod questions;
 mod rate_limit;

@@ -163,7 +163,7 @@ async fn one_placeholder_or_secret_gives_all_the_headers() {
     };
     let from_data = async |given| call("${payload.h:-{}}", given).await;
     assert_eq!(
-        from_data(json!({ "X-Team": 7, "Authorization": "Bearer a-key" })).await,
+        from_data(json!({ "X-Team": 7, "Authorization": "Bearer a-longer-key" })).await,
         "7|[redacted]"
     );
     assert_eq!(from_data(json!({ "X-Team": "decrypted:all" })).await, "decrypted:all|");
