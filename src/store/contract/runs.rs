@@ -75,6 +75,7 @@ pub(super) async fn a_finished_run_keeps_its_report(store: &dyn Backend) {
     let expected = RunRecord {
         report,
         input: new_run("r").input,
+        caller: None,
         tag: Some("t".into()),
         idempotency_key: Some("k".into()),
         started_at: at(0),

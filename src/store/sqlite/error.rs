@@ -40,6 +40,20 @@ pub(super) enum SqliteError {
 }
 
 impl SqliteError {
+    /// Whether the fault lies with the file or the machine, so that the same write may succeed later.
+    pub(super) fn may_pass(&self) -> bool {
+        use ErrorCode::{CannotOpen, OutOfMemory, ReadOnly, SystemIoFailure};
+        match self {
+            Self::Locked | Self::Full => true,
+            Self::Sql(error) => matches!(
+                error.sqlite_error_code(),
+                Some(SystemIoFailure | CannotOpen | ReadOnly | OutOfMemory)
+            ),
+            Self::Io(error) => error.raw_os_error().is_some(),
+            _ => false,
+        }
+    }
+
     pub(super) fn store_error(&self, path: &Path) -> StoreError {
         match self {
             Self::Refused(error) => error.clone(),

@@ -110,7 +110,7 @@ impl Backend for SqliteStore {
         let step = step.map(|(run, step)| (run.to_owned(), step));
         let ownership = step
             .as_ref()
-            .map_or(OwnershipChange::None, |(run, _)| OwnershipChange::Keep(run.clone()));
+            .map_or(OwnershipChange::None, |(run, step)| OwnershipChange::of_step(run, step));
         self.worker.submit(ownership, move |tx| {
             step.iter().try_for_each(|(run, step)| runs::journal(tx, run, step))?;
             let writer = step.as_ref().map(|(run, _)| run.as_str());

@@ -30,7 +30,7 @@ pub(super) struct Session {
     /// too.
     pub journal_errors: HashMap<String, StoreError>,
     /// Runs that this handle has given up but the file still shows as its own, because the write
-    /// failed. The next write transaction corrects them.
+    /// failed. The first write transaction after a run's last outcome is written corrects it.
     pub abandoned: HashSet<String>,
     pub wal_truncation: Cell<WalTruncation>,
 }
@@ -112,7 +112,7 @@ impl Tx<'_> {
     /// Whether this handle owns `run`, given the `owner` in its row.
     pub(super) fn is_mine(&self, run: &str, owner: Option<OwnerId>) -> bool {
         // A write transaction starts by clearing the owner of abandoned runs, so there the row can
-        // be trusted.
+        // be trusted. A run with unwritten outcomes keeps its owner, so that it is not claimed.
         owner == Some(self.session.owners.me)
             && (self.has_lock || !self.session.abandoned.contains(run))
     }
