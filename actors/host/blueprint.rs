@@ -8,7 +8,7 @@ use serde_json::Map;
 use super::node::{AnyNode, Erased};
 use super::options::{ParsedOptions, Policy};
 use super::{BudgetOption, Node, Options, Requirement};
-use crate::expr::{EnvRef, Template};
+use crate::expr::{EnvRef, Template, Variables};
 use crate::secret::Secret;
 use crate::workflow::{Document, Fault, NodeFacts, NodeRole, NodeShape, Place};
 
@@ -63,6 +63,10 @@ pub(crate) struct Blueprint {
     pub starts_a_process: bool,
     /// The variables that were read when it was loaded, and not for each message.
     pub read_at_load: BTreeSet<EnvRef>,
+    /// The values of those that may be stored.
+    pub settled: Variables,
+    /// The variables in its addresses and credentials, which are never stored.
+    pub read_live: BTreeSet<EnvRef>,
     /// Whether it picks its port by what a person decided.
     pub routes_decisions: bool,
     /// The ids of the conversations that it uses.
@@ -72,15 +76,17 @@ pub(crate) struct Blueprint {
 }
 
 impl Blueprint {
-    /// Checks a node's options, adding each mistake to `faults`.
+    /// Checks a node's options, adding each mistake to `faults`. `settled` has the variables that a
+    /// stored workflow was loaded with.
     pub(crate) fn check(
         document: &Document,
         shape: &NodeShape,
         node_type: NodeType,
         secrets: Vec<(String, Secret)>,
+        settled: &Variables,
         faults: &mut Vec<Fault>,
     ) -> Option<Self> {
-        let mut parsed = ParsedOptions::default();
+        let mut parsed = ParsedOptions::with(settled);
         let place = shape.config_place.clone();
         let construct = &*node_type.construct;
         let node = Options::read(&shape.config, place, &secrets, &mut parsed, construct);
@@ -92,7 +98,9 @@ impl Blueprint {
         }));
         let node = node.filter(|_| parsed.faults.is_empty())?;
         let starts_a_process = parsed.starts_a_process;
-        let read_at_load = parsed.read_at_load;
+        let settled = parsed.environment.pin(&parsed.read_at_load);
+ let read_at_load = parsed.read_at_load;
+ let read_live = parsed.read_live;
         let ParsedOptions {
             policy,
             budgets,
@@ -120,6 +128,8 @@ impl Blueprint {
             priced,
             starts_a_process,
             read_at_load,
+ settled,
+ read_live,
             routes_decisions,
             session_ids,
             node_type,
@@ -129,7 +139,7 @@ impl Blueprint {
 
     pub(super) fn build(&self) -> Option<Arc<dyn AnyNode>> {
         let place = Place::default();
-        let mut parsed = ParsedOptions::default();
+        let mut parsed = ParsedOptions::with(&self.settled);
         let construct = &*self.node_type.construct;
         Options::read(&self.shape.config, place, &self.secrets, &mut parsed, construct)
     }

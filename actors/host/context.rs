@@ -17,7 +17,7 @@ use crate::actors::effects::{
     Connections, Conversation, CustomStep, Effects, Event, Freshness, Functions, Listing,
     ModelCall, ModelResponse, OpenCall, Question, Source, Substitutes, ToolCall, ToolSource,
 };
-use crate::expr::{EnvRef, ExprError, Scope};
+use crate::expr::{Environment, ExprError, Scope};
 use crate::failure::Failure;
 use crate::llm::Delta;
 use crate::message::{Message, Metadata, Payload};
@@ -107,7 +107,7 @@ impl Context {
     }
 
     pub(crate) fn remember_acts(&self) {
-        self.effects.remember_acts(self.blueprint.policy.handles_failures());
+        self.effects.remember_acts(self.blueprint.policy.handles_failures(self));
     }
 
     pub(crate) fn suspend_if_interrupted(&self, failure: &Failure) {
@@ -235,10 +235,15 @@ impl Context {
     pub(crate) fn budget(&self, own: Option<&BudgetOption>) -> Result<Option<Budget>, Failure> {
         let run = self.effects.run();
         match own {
-            Some(own) => own.for_run(&run.input, run.missing()).map(Some),
+            Some(own) => own.for_run(&run.input, &run.environment).map(Some),
             None => Ok(run.spending.default_budget()),
         }
     }
+
+    /// Whether `failureMode` is `CONTINUE` for this message.
+    pub(crate) fn absorbs_failures(&self) -> bool {
+ self.blueprint.policy.absorbs_failures(self)
+}
 
     /// `retries` for a model node that does not set it.
     pub(crate) fn default_retries(&self) -> u32 {
@@ -299,8 +304,8 @@ impl Scope for Context {
         &self.message.metadata
     }
 
-    fn missing(&self) -> &[EnvRef] {
-        self.effects.run().missing()
+    fn environment(&self) -> &Environment {
+        &self.effects.run().environment
     }
 
     fn start(&self) -> &Payload {

@@ -9,6 +9,7 @@ use super::application::ActionsNode;
 use super::built_in::BuiltInNode;
 use super::llm::LlmNode;
 use crate::actors::host::{Blueprint, BudgetOption, NodeType, Options};
+use crate::expr::Variables;
 use crate::settings::Settings;
 use crate::workflow::machine::{Machine, Role, read_machine, stray_read};
 use crate::workflow::{Document, Fault, NodeRole, NodeShape, WorkflowShape};
@@ -21,6 +22,7 @@ pub(crate) fn resolve_actors(
     document: &Document,
     shape: &WorkflowShape,
     (application, settings): (&ApplicationActors, &Settings),
+ settled: &Variables,
     nodes: &mut Vec<Option<Blueprint>>,
     faults: &mut Vec<Fault>,
 ) -> Option<Machine> {
@@ -51,7 +53,7 @@ pub(crate) fn resolve_actors(
         let id = actor.name.clone();
         let place = shape.place.clone();
         let node = NodeShape { id, kind: kind.into(), config, config_place: place.clone(), place };
-        nodes.push(Blueprint::check(document, &node, node_type, Vec::new(), faults));
+        nodes.push(Blueprint::check(document, &node, node_type, Vec::new(), settled, faults));
     }
     Some(machine)
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::actors::effects::{Hop, MessagePath};
 use crate::actors::run::Sequence;
-use crate::expr::{EnvRef, Scope};
+use crate::expr::{Environment, Scope};
 use crate::message::{Metadata, Payload};
 use crate::workflow::machine::Machine;
 
@@ -81,8 +81,8 @@ impl Scope for Variables<'_> {
         &self.metadata
     }
 
-    fn missing(&self) -> &[EnvRef] {
-        self.sequence.missing()
+    fn environment(&self) -> &Environment {
+        self.sequence.environment()
     }
 
     fn start(&self) -> &Payload {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::headers::Headers;
 use crate::actors::host::{Context, Options};
 use crate::client::http::{HttpError, Target};
-use crate::expr::{Part, Root, Template, UrlText, refuse_bare_reference};
+use crate::expr::{EnvRef, Part, Root, Template, UrlText, refuse_bare_reference};
 use crate::failure::Failure;
 use crate::secret::{
     REFERENCE_PREFIX, Secret, hints_at_a_key, may_hold_a_key, names_a_credential, passwords_in,
@@ -31,6 +31,7 @@ impl Sensitive {
         let Some(name) = value.as_str().and_then(|text| text.trim().strip_prefix(REFERENCE_PREFIX))
         else {
             let template = options.template_in(key, value)?;
+            EnvRef::collect_in(&template, &mut options.parsed.read_live);
             options.accept(key, refuse_bare_reference(key, &template))?;
             return Some(Self::Template(template));
         };

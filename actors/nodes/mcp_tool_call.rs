@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::mcp_list_tools::GRACE;
 use super::session_memory::SESSION_ID;
-use super::tools::{Caller, Endpoint, McpSource, ServerOptions, server_setters};
+use super::tools::{Caller, Endpoint, McpSource, SecretArguments, ServerOptions, server_setters};
 use crate::actors::effects::{ASK_TOOL, ToolCall, ToolResponse};
 use crate::actors::host::{
-    Computed, Context, FailureMode, Node, NodeSpec, Options, Output, SideEffects, node_builder,
+    Computed, Context, Node, NodeSpec, Options, Output, SideEffects, node_builder,
     setters,
 };
 use crate::expr::{Missing, Template};
@@ -52,7 +52,6 @@ pub(super) struct ToolCallNode {
     server: ServerOptions,
     tool: Template,
     arguments: Option<Computed>,
-    absorbs_failures: bool,
     has_retry_policy: bool,
 }
 
@@ -61,20 +60,20 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<ToolCallNode> {
         options.fault("url", "url and tool are mandatory");
     }
     options.failure_mode();
-    let server = ServerOptions::read(options, Default::default(), Caller::Node);
+    let (arguments, secrets) = match SecretArguments::read(options, "arguments") {
+        Some((map, secrets)) => (Some(Computed::Written(map)), secrets),
+        None => (options.computed("arguments"), SecretArguments::default()),
+    };
+    let server = ServerOptions::read(options, Default::default(), Caller::Node, secrets);
     let tool = options.template("tool");
-    let arguments = options.computed("arguments");
     if options.raw("arguments").is_some_and(|given| !given.is_object() && !given.is_string()) {
         options.fault("arguments", NOT_A_MAP);
     }
-    let policy = &options.parsed.policy;
-    let absorbs_failures = policy.failure_mode == FailureMode::Continue;
-    let has_retry_policy = policy.retry.is_some();
+    let has_retry_policy = options.parsed.policy.retry.is_some();
     Some(ToolCallNode {
         server: server?,
         tool: tool?,
         arguments,
-        absorbs_failures,
         has_retry_policy,
     })
 }
@@ -126,7 +125,7 @@ impl Node for ToolCallNode {
         let response = if tool == ASK_TOOL && server.allow_ask.value(cx)? {
             let asked =
                 Box::pin(server.questions.ask_for_model(STEP, arguments, budget, cx)).await?;
-            if let Some(silence) = asked.reply.error.as_ref().filter(|_| self.absorbs_failures) {
+            if let Some(silence) = asked.reply.error.as_ref().filter(|_| cx.absorbs_failures()) {
                 return Err(Failure::new(silence));
             }
             asked

@@ -13,7 +13,7 @@ use crate::actors::effects::{
 use crate::actors::error::Error;
 use crate::actors::host::BudgetOption;
 use crate::actors::script::{Playback, Position, Script};
-use crate::expr::EnvRef;
+use crate::expr::{EnvRef, Environment, Variables};
 use crate::failure::Failure;
 use crate::message::Payload;
 use crate::policy::budget::Limits;
@@ -26,6 +26,7 @@ pub(crate) struct Launch {
     pub hosts: Hosts,
     pub input: Payload,
     pub caller: String,
+    pub environment: Environment,
     pub model_retries: u32,
     pub allowance: Option<Allowance>,
     pub script: Option<Arc<Playback>>,
@@ -37,8 +38,6 @@ pub(crate) struct Launch {
 pub(crate) struct Progress {
     steps: Vec<Step>,
     calls: Vec<EarlierCall>,
-    /// The variables and secrets that were set when it started, and are not in this process.
-    missing: Vec<EnvRef>,
 }
 
 /// What is stored with a run, beside its workflow and its input, so that it can be resumed.
@@ -50,7 +49,9 @@ struct Setup {
     allowance: Option<String>,
     /// Stored so that a scripted run never goes on with a real model.
     script: Option<(Value, Position)>,
-    /// The names of the workflow's variables and secrets that were set.
+    #[serde(skip_serializing_if = "Variables::is_empty")]
+    variables: Variables,
+    /// Those of the workflow's secrets and other variables that were set.
     #[serde(rename = "had", skip_serializing_if = "Vec::is_empty")]
     set_at_start: Vec<EnvRef>,
 }
@@ -62,6 +63,7 @@ impl Launch {
             model_retries: self.model_retries,
             allowance: self.allowance.as_ref().map(|allowance| allowance.name().into()),
             script: self.script.as_deref().map(Playback::saved),
+variables: self.environment.pinned.clone(),
             set_at_start,
         };
         serde_json::json!(setup).to_string()
@@ -85,24 +87,25 @@ impl Launch {
         let secrets = &engine.services.config.secrets;
         let mut missing = setup.set_at_start;
         missing.retain(|name| !name.is_set(secrets));
+        let environment = Environment { pinned: setup.variables, missing };
         let (program, hosts) =
-            engine.programs.restore(&run.definition, &missing, script.as_ref().map(|it| &it.0))?;
+            engine.programs.restore(&run.definition, &environment, script.as_ref().map(|it| &it.0))?;
         Ok(Self {
             program,
             hosts,
             input: run.input,
             caller: run.caller,
+ environment,
             model_retries: setup.model_retries,
             allowance: setup.allowance.map(|name| engine.allowances.get(&name, &engine.services)),
             script: script.map(|(script, position)| Playback::new(script, position, &steps)),
-            progress: Some(Progress { steps, calls, missing }),
+            progress: Some(Progress { steps, calls }),
         })
     }
 
     pub(super) fn limits(&self) -> Result<Option<Limits>, Failure> {
         let budgets = self.hosts.iter().flat_map(|host| &host.blueprint.budgets);
-        let missing = self.progress.as_ref().map(|progress| progress.missing.as_slice());
-        BudgetOption::run_limits(budgets, &self.input, missing.unwrap_or_default())
+        BudgetOption::run_limits(budgets, &self.input, &self.environment)
     }
 
     /// A resumed run's scope starts with what the run has spent and asked so far.
@@ -125,7 +128,7 @@ impl Launch {
             let journal =
                 Journal::new(services.store.clone(), link.id.clone(), link.cancelled.clone());
             match self.progress {
-                Some(Progress { steps, missing, .. }) => journal.resuming(steps, missing),
+                Some(Progress { steps, .. }) => journal.resuming(steps),
                 None => journal,
             }
         });
@@ -134,6 +137,7 @@ impl Launch {
             names: self.program.names().clone(),
             input: self.input,
             caller: self.caller,
+ environment: self.environment,
             model_retries: self.model_retries,
             spending: Spending { account, limits },
             journal,

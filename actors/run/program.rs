@@ -9,7 +9,7 @@ use crate::actors::effects::{MessagePath, RunScope, WorkflowNames};
 use crate::actors::error::Error;
 use crate::actors::host::{Host, Workers};
 use crate::actors::script::Script;
-use crate::expr::EnvRef;
+use crate::expr::Environment;
 use crate::failure::Failure;
 use crate::report::RunResult;
 use crate::store::Definition;
@@ -34,12 +34,12 @@ pub(crate) trait Program: Any + Send + Sync {
 pub(crate) trait StoredPrograms: Send + Sync {
     /// # Errors
     ///
-    /// If this process lacks a node type, a function, a key or one of the `missing` variables that
+    /// If this process lacks a node type, a function, a key or a secret that
     /// the workflow needs in order to load.
     fn restore(
         &self,
         definition: &Definition,
-        missing: &[EnvRef],
+        environment: &Environment,
         script: Option<&Script>,
     ) -> Result<(Arc<dyn Program>, Hosts), Error>;
 }

@@ -13,7 +13,7 @@ use crate::actors::effects::{
     Branch, Event, Hop, Journal, MessagePath, Reset, Source, WorkflowNames,
 };
 use crate::actors::host::{ActorThread, Blueprint, Handled};
-use crate::expr::EnvRef;
+use crate::expr::Environment;
 use crate::failure::Failure;
 use crate::message::{Message, Payload};
 use crate::secret::Secrets;
@@ -117,8 +117,8 @@ impl<'a> Sequence<'a> {
         self.execution.run.context()
     }
 
-    pub(crate) fn missing(&self) -> &[EnvRef] {
-        self.execution.run.missing()
+    pub(crate) fn environment(&self) -> &Environment {
+        &self.execution.run.environment
     }
 
     pub(crate) fn secrets(&self) -> &Secrets {

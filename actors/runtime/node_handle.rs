@@ -20,6 +20,7 @@ use crate::actors::host::{BudgetOption, Handled, Host, NodeSpec, PendingReply, R
 use crate::actors::ids;
 use crate::actors::script::{Playback, Position, Script};
 use crate::actors::workflow::Workflow;
+use crate::expr::Environment;
 use crate::failure::Failure;
 use crate::message::Message;
 use crate::usage::Usage;
@@ -126,13 +127,14 @@ impl Spawned {
     ) -> Result<RunScope, Failure> {
         let services = self.runtime.services();
         services.config.check_size(&message.payload)?;
-        let limits = BudgetOption::run_limits(&self.host.blueprint.budgets, &message.payload, &[])?;
+        let limits = BudgetOption::run_limits(&self.host.blueprint.budgets, &message.payload, Environment::LIVE)?;
         let number = self.sent.fetch_add(1, Ordering::Relaxed);
         Ok(RunScope {
             id: [&self.id, "-", &number.to_string()].concat().into(),
             names: self.names.clone(),
             input: message.payload.clone(),
             caller: String::new(),
+ environment: Environment::default(),
             model_retries: 0,
             spending: Spending { account: self.account.clone(), limits },
             journal: None,

@@ -9,6 +9,7 @@ use crate::actors::error::Error;
 use crate::actors::ids;
 use crate::actors::run::Launch;
 use crate::actors::workflow::Workflow;
+use crate::expr::{EnvRef, Environment};
 use crate::message::Payload;
 use crate::report::RunReport;
 use crate::store::NewRun;
@@ -114,18 +115,19 @@ impl Runtime {
         size.map_err(|failure| Error::Input(failure.to_string()))?;
         check_caller(&options.caller)?;
         self.0.catalog.check_resumable(workflow)?;
-        let launch = Launch {
+        let mut launch = Launch {
             program: workflow.program(),
             hosts: self.hosts(workflow)?,
             script: engine.options.scripts.as_ref().map(|scripts| scripts.playback(&input)),
             input,
             caller: options.caller.clone(),
+ environment: Environment::default(),
             model_retries: options.model_retries,
             allowance: options.allowance.clone(),
             progress: None,
         };
         let id = Arc::from(ids::fresh());
-        let record = self.record_of(&id, workflow, &launch, &options)?;
+        let record = self.record_of(&id, workflow, &mut launch, &options)?;
 
         let (subscription, earlier_run) = engine.start(id, launch, record, options.listen);
         // The handle exists before the wait, so that a caller who gives up cancels the run.
@@ -152,7 +154,7 @@ impl Runtime {
         &self,
         id: &str,
         workflow: &Workflow,
-        launch: &Launch,
+        launch: &mut Launch,
         options: &RunOptions,
     ) -> Result<Option<NewRun>, Error> {
         let engine = self.engine();
@@ -161,7 +163,9 @@ impl Runtime {
         let needs_lookup = queue_key.is_some() || idempotency_key.is_some() || tag.is_some();
         Ok((engine.options.stores_runs || needs_lookup).then(|| {
             let secrets = &engine.services.config.secrets;
-            let set_at_start = workflow.env_refs().iter().filter(|name| name.is_set(secrets));
+            launch.environment.pinned = workflow.pin_variables();
+            let is_pinned = |name: &EnvRef| matches!(name, EnvRef::Env(it) if launch.environment.pinned.contains_key(it));
+            let set_at_start = workflow.env_refs().iter().filter(|name| !is_pinned(name) && name.is_set(secrets));
             NewRun {
                 id: id.into(),
                 workflow_id: workflow.id().into(),

@@ -12,7 +12,7 @@ use crate::actors::error::{Error, LoadError};
 use crate::actors::host::Workers;
 use crate::actors::run::{Hosts, Program, StoredPrograms};
 use crate::actors::script::Script;
-use crate::expr::EnvRef;
+use crate::expr::Environment;
 use crate::store::Definition;
 
 const WORKFLOWS_KEPT: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
@@ -77,11 +77,11 @@ impl StoredPrograms for Catalog {
     fn restore(
         &self,
         definition: &Definition,
-        missing: &[EnvRef],
+        environment: &Environment,
         script: Option<&Script>,
     ) -> Result<(Arc<dyn Program>, Hosts), Error> {
         let workflow = self.workflow_of(definition)?;
-        EnvRef::check(missing, |name| workflow.reads_at_load(name))
+        environment.check(|name| workflow.reads_at_load(name))
             .map_err(|error| Error::Start(error.to_string()))?;
         Ok((workflow.program(), workflow.hosts(&self.workers, script)?))
     }

@@ -45,6 +45,8 @@ pub(super) struct Origin {
     pub in_memory: HashMap<String, InMemoryParts>,
     /// The names that a stored run was started under.
     pub names: Option<WorkflowNames>,
+    /// The variables that a stored workflow was loaded with.
+    pub settled: Variables,
 }
 
 impl Default for Loader {
@@ -180,7 +182,7 @@ impl Loader {
     ) -> Result<Workflow, LoadError> {
         let fault = |message| Fault { file: "the stored workflow".into(), line: 0, message };
         let unreadable = |error: serde_json::Error| fault(error.to_string());
-        let Stored { file, names, overrides, document, salt } =
+        let Stored { file, names, overrides, document, salt, settled } =
             serde_json::from_str(&definition.text).map_err(unreadable)?;
         let document = serde_json::from_str(&document).map_err(unreadable)?;
         let default_id = names.workflow.clone();
@@ -191,7 +193,7 @@ impl Loader {
         };
         let in_memory = salt.map(|_| attach()).transpose().map_err(fault)?.unwrap_or_default();
         let loader = Self { wanted: Some(default_id.clone()), overrides, ..self.clone() };
-        let origin = Origin { default_id, in_memory, names: Some(names), path: None };
+        let origin = Origin { default_id, in_memory, names: Some(names), settled, path: None };
         loader.one(Document::from_value(&file, document), origin)
     }
 
@@ -270,7 +272,7 @@ impl Loader {
             Body::Machine => {
                 let known = (&self.actors, &*self.settings);
                 Structure::Machine(Box::new(resolve_actors(
-                    document, &shape, known, &mut nodes, faults,
+                    document, &shape, known, &origin.settled, &mut nodes, faults,
                 )?))
             }
         };
@@ -295,6 +297,7 @@ impl Loader {
             was_prepared: false.into(),
             definition: Default::default(),
             env_refs: Default::default(),
+ ordinary_variables: Default::default(),
             hosts: Default::default(),
         })))
     }
@@ -319,7 +322,7 @@ impl Loader {
             faults.push(document.fault(&node.place.key("type"), unknown));
             return None;
         };
-        Blueprint::check(document, node, node_type, secrets, faults)
+        Blueprint::check(document, node, node_type, secrets, &origin.settled, faults)
     }
 }
 

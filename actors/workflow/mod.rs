@@ -31,12 +31,12 @@ use super::machine;
 use super::run::{Execution, Hosts, Program, Results, Stopped, walk_graph};
 use super::script::Script;
 use crate::digest;
-use crate::expr::{EnvRef, Root, Template};
+use crate::expr::{EnvRef, Environment, Root, Template, Variables};
 use crate::llm::KEY_VARIABLES;
 use crate::message::Payload;
 use crate::store::{ConversationId, Definition};
 use crate::suggest::did_you_mean;
-use crate::workflow::machine::Machine;
+use crate::workflow::machine::{Machine, Op};
 use crate::workflow::{Document, Graph, diagram};
 
 /// A workflow without mistakes. It is cheap to clone, and clones share their actors.
@@ -56,6 +56,8 @@ struct Loaded {
     was_prepared: AtomicBool,
     definition: OnceLock<Arc<Definition>>,
     env_refs: OnceLock<BTreeSet<EnvRef>>,
+    /// Those of `env_refs` that are in no address or credential.
+    ordinary_variables: OnceLock<Vec<EnvRef>>,
     /// Its actors on each runtime that has run it.
     hosts: Mutex<Vec<(Weak<Workers>, Hosts)>>,
 }
@@ -94,6 +96,9 @@ struct Stored {
     /// Set if it has keys or custom nodes from Rust. Two workflows with the same text may then still
     /// differ, and must not share an id.
     salt: Option<u64>,
+    /// The variables of the options that are settled at load.
+    #[serde(default, skip_serializing_if = "Variables::is_empty")]
+    settled: Variables,
     /// As JSON text, which keeps the deepest document within the parser's limit.
     document: String,
 }
@@ -228,7 +233,7 @@ impl Workflow {
 
     pub(crate) fn queue_key(&self, input: &Payload, caller: &str) -> Result<Option<String>, Error> {
         let Some(template) = &self.0.queue_by else { return Ok(None) };
-        let scope = StartScope::new(input, &[]);
+        let scope = StartScope::new(input, Environment::LIVE);
         let key = template.render(&scope).map_err(|e| Error::Input(format!("queueBy: {e}")))?;
         Ok(Some(format!("{}{caller}", json!([self.0.names.conversations, key]))))
     }
@@ -236,7 +241,7 @@ impl Workflow {
     /// The conversations that `input` names. A run belongs to them before it has loaded them, so that
     /// forgetting one also finds the runs that are queued for it.
     pub(crate) fn conversations(&self, input: &Payload, caller: &str) -> Vec<ConversationId> {
-        let scope = StartScope::new(input, &[]);
+        let scope = StartScope::new(input, Environment::LIVE);
         let templates = self.0.nodes.iter().flat_map(|node| &node.session_ids);
         let templates =
             templates.filter(|it| it.reads_only(&[Root::Payload, Root::Start, Root::Env]));
@@ -255,7 +260,9 @@ impl Workflow {
             let names = WorkflowNames::clone(names);
             let overrides = overrides.clone();
             let salt = self.has_in_memory_parts().then(crate::random::u64);
-            let text = json!(Stored { file, names, overrides, salt, document }).to_string();
+            let mut settled = Variables::from_iter(self.0.nodes.iter().flat_map(|node| node.settled.clone()));
+ settled.retain(|name, _| self.ordinary_variables().contains(&EnvRef::Env(name.clone())));
+ let text = json!(Stored { file, names, overrides, salt, settled, document }).to_string();
             Arc::new(Definition { id: digest::short(&[&text]), text })
         };
         definition.get_or_init(write).clone()
@@ -267,6 +274,28 @@ impl Workflow {
             let mut names = KEY_VARIABLES.map(|name| EnvRef::Env(name.into())).into();
             EnvRef::collect(self.0.document.value(), &mut names);
             names
+        })
+    }
+
+    /// The values that a new run keeps of its variables.
+    pub(crate) fn pin_variables(&self) -> Variables {
+        Environment::LIVE.pin(self.ordinary_variables())
+    }
+
+    fn ordinary_variables(&self) -> &[EnvRef] {
+        self.0.ordinary_variables.get_or_init(|| {
+            let mut live = BTreeSet::from(KEY_VARIABLES.map(|name| EnvRef::Env(name.into())));
+            live.extend(self.0.nodes.iter().flat_map(|node| node.read_live.clone()));
+            if let Structure::Machine(machine) = &self.0.structure {
+                for act in machine.steps.iter().flat_map(|step| &step.actions) {
+                    match &act.op {
+                        Op::SetUrl(url) => EnvRef::collect_in(url, &mut live),
+                        Op::SetToken(token) => EnvRef::collect(&token.as_str().into(), &mut live),
+                        _ => {}
+                    }
+                }
+            }
+            self.env_refs().difference(&live).cloned().collect()
         })
     }
 

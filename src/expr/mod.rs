@@ -3,7 +3,7 @@
 //! Only the text of a workflow is ever parsed. A value that a placeholder looks up is never
 //! expanded again, even if it contains `${...}`.
 
-mod env_ref;
+mod environment;
 mod error;
 #[cfg(test)]
 mod fixture;
@@ -19,7 +19,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-pub(crate) use env_ref::EnvRef;
+pub(crate) use environment::{EnvRef, Environment, Variables};
 pub(crate) use error::ExprError;
 pub(crate) use scope::{Root, Scope};
 pub(crate) use secret_ref::{SecretRef, mentions_a_secret, refuse_bare_reference, refuse_secrets};

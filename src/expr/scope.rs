@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::EnvRef;
+use super::Environment;
 use crate::message::{Metadata, Payload};
 use crate::suggest::did_you_mean;
 use crate::wording::excerpt;
@@ -27,11 +27,9 @@ pub(crate) trait Scope {
         None
     }
 
-    /// The variables and secrets that were set when the run started and are not set in this
-    /// process.
-    fn missing(&self) -> &[EnvRef] {
-        &[]
-    }
+    fn environment(&self) -> &Environment {
+ Environment::LIVE
+}
 }
 
 /// Where a path begins.

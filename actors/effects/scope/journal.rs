@@ -8,7 +8,6 @@ use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::expr::EnvRef;
 use crate::failure::Failure;
 use crate::llm::Turn;
 use crate::report::{Step, TurnRange};
@@ -31,7 +30,6 @@ struct Replay {
     /// True until the run comes to a step that the journal has no outcome for.
     is_active: AtomicBool,
     new_steps_forbidden: AtomicBool,
-    missing: Vec<EnvRef>,
 }
 
 impl Journal {
@@ -46,13 +44,12 @@ impl Journal {
         }
     }
 
-    /// The journal of a run that has taken `steps`, in a process that lacks the `missing` values.
-    pub(crate) fn resuming(self, steps: Vec<Step>, missing: Vec<EnvRef>) -> Self {
+    /// The journal of a run that has taken `steps`.
+    pub(crate) fn resuming(self, steps: Vec<Step>) -> Self {
         let replay = Replay {
             is_active: (!steps.is_empty()).into(),
             steps: Mutex::new(steps.into_iter().map(|step| (step.key.clone(), step)).collect()),
             new_steps_forbidden: false.into(),
-            missing,
         };
         Self { replay: Some(replay), ..self }
     }
@@ -145,9 +142,5 @@ impl Journal {
 
     pub(super) fn is_replaying(&self) -> bool {
         self.replay.as_ref().is_some_and(|replay| replay.is_active.load(Ordering::Relaxed))
-    }
-
-    pub(super) fn missing(&self) -> &[EnvRef] {
-        self.replay.as_ref().map_or(&[], |replay| &replay.missing)
     }
 }

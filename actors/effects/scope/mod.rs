@@ -24,7 +24,7 @@ pub use self::listeners::Listen;
 pub(crate) use self::listeners::{Listener, Listeners};
 pub(crate) use self::message_path::{Hop, MessagePath};
 use super::{Account, AnswerSource, Model, QuestionCounts, ToolSource};
-use crate::expr::EnvRef;
+use crate::expr::Environment;
 use crate::message::Payload;
 use crate::policy::budget::{Budget, Limits};
 use crate::store::ConversationId;
@@ -39,6 +39,7 @@ pub(crate) struct RunScope {
     pub input: Payload,
     /// Who it acts for. Empty for the operators.
     pub caller: String,
+    pub environment: Environment,
     /// `retries` for a model node that does not set it.
     pub model_retries: u32,
     pub spending: Spending,
@@ -100,11 +101,6 @@ impl RunScope {
             "runId": self.id, "executionId": self.id,
             "workflowId": self.names.workflow, "sessionId": self.names.bundle, "caller": self.caller,
         })
-    }
-
-    /// The variables and secrets that were set when the run started, and are not in this process.
-    pub(crate) fn missing(&self) -> &[EnvRef] {
-        self.journal.as_ref().map_or(&[], Journal::missing)
     }
 
     pub(crate) fn was_resumed(&self) -> bool {

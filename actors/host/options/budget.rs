@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Dynamic, Options, StartScope, parse};
 use crate::actors::effects::NEEDS_PRICES;
-use crate::expr::{EnvRef, Root};
+use crate::expr::{Environment, Root};
 use crate::failure::Failure;
 use crate::message::Payload;
 use crate::policy::budget::{Budget, Cap, Limits};
@@ -46,10 +46,10 @@ impl BudgetOption {
         !self.0.reads_only(&[Root::Start, Root::Env])
     }
 
-    pub(crate) fn for_run(&self, input: &Payload, missing: &[EnvRef]) -> Result<Budget, Failure> {
+    pub(crate) fn for_run(&self, input: &Payload, environment: &Environment) -> Result<Budget, Failure> {
         match &self.0 {
             Dynamic::Fixed(budget) => Ok(budget.clone()),
-            templated => templated.value(&StartScope::new(input, missing)),
+            templated => templated.value(&StartScope::new(input, environment)),
         }
     }
 
@@ -57,11 +57,11 @@ impl BudgetOption {
     pub(crate) fn run_limits<'a>(
         budgets: impl IntoIterator<Item = &'a Self>,
         input: &Payload,
-        missing: &[EnvRef],
+        environment: &Environment,
     ) -> Result<Option<Limits>, Failure> {
         let mut tightest: Option<Limits> = None;
         for option in budgets {
-            let budget = option.for_run(input, missing)?;
+            let budget = option.for_run(input, environment)?;
             let limits = tightest.get_or_insert_default();
             if budget.agent.is_none() {
                 *limits = limits.tightest(budget.limits);

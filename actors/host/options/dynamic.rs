@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::parse::Parse;
-use crate::expr::{EnvRef, Expression, JsonTemplate, Missing, Root, Scope, Template};
+use crate::expr::{Environment, Expression, JsonTemplate, Missing, Root, Scope, Template};
 use crate::failure::Failure;
 use crate::message::{Metadata, Payload};
 
@@ -97,23 +97,20 @@ impl Computed {
     }
 }
 
-/// What placeholders can read before there is a message: the run's input. The default, with an
-/// empty input, is for options that are resolved at load.
-#[derive(Default)]
-pub(crate) struct StartScope {
+/// What placeholders can read before there is a message: the run's input. At load, that is empty.
+pub(crate) struct StartScope<'a> {
     input: Payload,
     metadata: Metadata,
-    context: Value,
-    missing: Vec<EnvRef>,
+    environment: &'a Environment,
 }
 
-impl StartScope {
-    pub(crate) fn new(input: &Payload, missing: &[EnvRef]) -> Self {
-        Self { input: input.clone(), missing: missing.into(), ..Self::default() }
+impl<'a> StartScope<'a> {
+    pub(crate) fn new(input: &Payload, environment: &'a Environment) -> Self {
+        Self { input: input.clone(), metadata: Metadata::default(), environment }
     }
 }
 
-impl Scope for StartScope {
+impl Scope for StartScope<'_> {
     fn payload(&self) -> &Payload {
         &self.input
     }
@@ -122,8 +119,8 @@ impl Scope for StartScope {
         &self.metadata
     }
 
-    fn missing(&self) -> &[EnvRef] {
-        &self.missing
+    fn environment(&self) -> &Environment {
+        self.environment
     }
 
     fn start(&self) -> &Payload {
@@ -131,7 +128,7 @@ impl Scope for StartScope {
     }
 
     fn context(&self) -> &Value {
-        &self.context
+        &Value::Null
     }
 
     fn node(&self, _: &str) -> Option<&Payload> {

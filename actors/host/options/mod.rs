@@ -17,14 +17,12 @@ use self::parse::Parse;
 pub use self::policy::{FailureMode, OnError};
 pub(crate) use self::policy::{Policy, backoff, read_concurrency};
 use crate::expr::{
-    EnvRef, Expression, JsonTemplate, Missing, Root, Template, mentions_a_secret, refuse_secrets,
+    EnvRef, Environment, Expression, JsonTemplate, Missing, Root, Template, Variables, mentions_a_secret, refuse_secrets,
 };
+use crate::message::Payload;
 use crate::secret::Secret;
 use crate::suggest::did_you_mean;
 use crate::workflow::Place;
-
-/// The options whose values go to a tool, which may be given secrets.
-const TOOL_ARGUMENTS: [&str; 2] = ["arguments", "bind"];
 
 /// Something that a node expects of the runtime that runs it.
 #[derive(Clone, Debug)]
@@ -39,7 +37,11 @@ pub(crate) struct ParsedOptions {
     pub faults: Vec<(Place, String)>,
     pub requirements: Vec<(Place, Requirement)>,
     pub reads_nodes: Vec<String>,
+    /// Where the options that are settled at load get their variables.
+    pub environment: Environment,
     pub read_at_load: BTreeSet<EnvRef>,
+    /// The variables in addresses and credentials, which are never stored.
+    pub read_live: BTreeSet<EnvRef>,
     pub ports_needing_edges: Vec<String>,
     pub budgets: Vec<BudgetOption>,
     pub policy: Policy,
@@ -53,6 +55,12 @@ pub(crate) struct ParsedOptions {
     pub session_ids: Vec<Template>,
     /// Every top-level option that was looked for.
     pub names: Vec<&'static str>,
+}
+
+impl ParsedOptions {
+    pub(crate) fn with(pinned: &Variables) -> Self {
+        Self { environment: Environment { pinned: pinned.clone(), missing: Vec::new() }, ..Self::default() }
+    }
 }
 
 /// A node's `config`, as its constructor reads it. An option that is never read is reported as
@@ -83,7 +91,7 @@ impl<'a> Options<'a> {
         let prefix = String::new();
         let known = Vec::new();
         let cut_short = false;
-        let taking_secrets = TOOL_ARGUMENTS.map(String::from).into();
+        let taking_secrets = Vec::new();
         let mut options =
             Self { config, place, prefix, known, taking_secrets, cut_short, secrets, parsed };
         let value = read(&mut options);
@@ -173,7 +181,7 @@ impl<'a> Options<'a> {
         let name = self.name(key);
         EnvRef::collect(self.raw(key)?, &mut self.parsed.read_at_load);
         let value = if tree.templates().iter().all(|text| text.reads_only(&[Root::Env])) {
-            let scope = StartScope::default();
+            let scope = StartScope::new(&Payload::default(), &self.parsed.environment);
             let value = tree.render(&scope, Missing::Fail).map_err(|e| format!("{name}: {e}"));
             value.and_then(|value| parse(&name, &value))
         } else {
@@ -185,6 +193,10 @@ impl<'a> Options<'a> {
     /// An option that may hold placeholders. Without any, it is checked now.
     pub(crate) fn dynamic<T>(&mut self, key: &'static str, parse: Parse<T>) -> Option<Dynamic<T>> {
         let template = self.tree(key)?;
+        self.dynamic_from(key, template, parse)
+    }
+
+    pub(crate) fn dynamic_from<T>(&mut self, key: &str, template: JsonTemplate, parse: Parse<T>) -> Option<Dynamic<T>> {
         let name = self.name(key);
         match template.constant() {
             Some(value) => self.accept(key, parse(&name, value)).map(Dynamic::Fixed),
@@ -223,7 +235,13 @@ impl<'a> Options<'a> {
 
     /// An option that is any JSON value, with placeholders in its strings.
     pub(crate) fn tree(&mut self, key: &'static str) -> Option<JsonTemplate> {
-        let parsed = JsonTemplate::parse(self.raw(key)?);
+        let value = self.raw(key)?;
+        self.tree_in(key, value)
+    }
+
+    /// As [`Options::tree`], from `value`, which stands for `key`.
+    pub(crate) fn tree_in(&mut self, key: &str, value: &Value) -> Option<JsonTemplate> {
+        let parsed = JsonTemplate::parse(value);
         let tree = self.accept(key, parsed.map_err(|e| format!("{}: {e}", self.name(key))))?;
         for template in tree.templates() {
             self.parsed.reads_nodes.extend(template.node_ids().map(String::from));
@@ -298,7 +316,7 @@ impl<'a> Options<'a> {
         let cut_short = false;
         let secrets = self.secrets;
         let parsed = &mut *self.parsed;
-        let taking_secrets = TOOL_ARGUMENTS.map(String::from).into();
+        let taking_secrets = Vec::new();
         let mut inner =
             Options { config, place, prefix, known, taking_secrets, cut_short, secrets, parsed };
         let value = read(&mut inner);
@@ -311,10 +329,9 @@ impl<'a> Options<'a> {
         format!("{}{key}", self.prefix)
     }
 
-    /// The value of an option that takes no secret, whatever its name. It is `None` if it names
-    /// one, which is reported with the others.
+    /// The value of an option that takes no secret. It is `None` if it names one, which is reported
+    /// with the others.
     fn deny_secrets(&mut self, key: &'static str) -> Option<&'a Value> {
-        self.taking_secrets.retain(|taking| taking != key);
         self.raw(key).filter(|value| !mentions_a_secret(value))
     }
 

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 
 use crate::actors::host::{Context, Dynamic, FailureMode, Options, parse, read_concurrency};
-use crate::actors::nodes::tools::{Caller, Endpoint, QuestionOptions, ServerOptions};
+use crate::actors::nodes::tools::{Caller, Endpoint, QuestionOptions, SecretArguments, ServerOptions};
 use crate::expr::Scope;
 use crate::failure::Failure;
 use crate::policy::budget::Budget;
@@ -32,8 +32,12 @@ impl AgentServer {
         options.refuse("tool", "is the model's to choose; allowedTools narrows the choice");
         options.refuse("arguments", "are the model's to choose; bind fixes some of them");
         options.refuse("routeByStatus", "has no effect on an agent's server");
-        let server = ServerOptions::read(options, questions.clone(), Caller::Agent);
-        let bind = options.dynamic_or("bind", parse::map, Map::new());
+        let (bind, secrets) = match SecretArguments::read(options, "bind") {
+            Some((map, secrets)) => (options.dynamic_from("bind", map, parse::map), secrets),
+            None => (options.dynamic("bind", parse::map), SecretArguments::default()),
+        };
+        let bind = bind.unwrap_or(Dynamic::Fixed(Map::new()));
+        let server = ServerOptions::read(options, questions.clone(), Caller::Agent, secrets);
         let permits = Semaphore::new(read_concurrency(options));
         let strict = FailureMode::read(options) == Some(FailureMode::Error);
         Some(Self { name: name.into(), options: server?, bind, permits, strict })
@@ -46,7 +50,7 @@ impl AgentServer {
         cx: &Context,
     ) -> Result<Option<Budget>, Failure> {
         let Some(own) = &self.options.budget else { return Ok(agent) };
-        let own = own.for_run(cx.input(), cx.missing())?;
+        let own = own.for_run(cx.input(), cx.environment())?;
         Ok(Some(match agent.filter(|agent| own.agent.is_none() || own.agent == agent.agent) {
             Some(agent) => Budget { limits: own.limits.tightest(agent.limits), ..agent },
             None => own,

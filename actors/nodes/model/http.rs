@@ -60,7 +60,7 @@ impl<'a> HttpModel<'a> {
             }
         };
         if let Some(variable) = endpoint.default_key_variable().filter(|_| uses_default_key) {
-            EnvRef::check(cx.missing(), |missing| *missing == EnvRef::Env(variable.into()))?;
+            cx.environment().check(|missing| *missing == EnvRef::Env(variable.into()))?;
         }
         cx.check_model_host(endpoint.target().url(), host_from_data)?;
         Ok(endpoint)

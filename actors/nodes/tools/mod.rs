@@ -5,6 +5,7 @@ mod builder;
 mod endpoint;
 mod questions;
 mod rules;
+mod secret_arguments;
 mod source;
 
 pub(super) use self::arguments::{argument_levels, takes_argument};
@@ -13,6 +14,7 @@ pub(super) use self::builder::{approval_setters, endpoint_setters, server_setter
 pub(super) use self::endpoint::Endpoint;
 pub(super) use self::questions::{QuestionOptions, ask_tool, parse_kind, parse_risk};
 pub(super) use self::rules::{Caller, RulesForTool, ToolRules};
+pub(super) use self::secret_arguments::SecretArguments;
 pub(super) use self::source::McpSource;
 use super::typed_reply;
 use crate::actors::effects::{DEFAULT_TOOL_TIMEOUT, ToolReply};
@@ -23,6 +25,7 @@ use crate::failure::Failure;
 pub(super) struct ServerOptions {
     pub endpoint: Endpoint,
     pub rules: ToolRules,
+ secrets: SecretArguments,
     pub questions: QuestionOptions,
     pub allow_ask: Dynamic<bool>,
     pub budget: Option<BudgetOption>,
@@ -34,7 +37,7 @@ impl ServerOptions {
     pub(super) fn read(
         options: &mut Options<'_>,
         questions: QuestionOptions,
-        caller: Caller,
+        caller: Caller, secrets: SecretArguments,
     ) -> Option<Self> {
         let endpoint = Endpoint::read(options, DEFAULT_TOOL_TIMEOUT);
         let rules = ToolRules::read(options, caller);
@@ -42,7 +45,7 @@ impl ServerOptions {
         let budget = BudgetOption::for_tools(options);
         let allow_ask = options.dynamic_or("allowAskInput", parse::boolean, false);
         let result_key = options.dynamic("resultKey", parse::text);
-        Some(Self { endpoint: endpoint?, rules, questions, allow_ask, budget, result_key })
+        Some(Self { endpoint: endpoint?, rules, secrets, questions, allow_ask, budget, result_key })
     }
 }
 

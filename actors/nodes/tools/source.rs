@@ -5,6 +5,8 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::{Notify, SemaphorePermit};
 
 use super::{Endpoint, QuestionOptions, ServerOptions};
@@ -15,6 +17,7 @@ use crate::actors::host::Context;
 use crate::client::mcp::{Connection, McpError, Observer, Outcome, ToolCall};
 use crate::failure::Failure;
 use crate::mcp::{Elicitation, ElicitationAnswer, McpTool, ToolResult};
+use crate::secret::{Secret, redact, redact_json};
 
 /// The server that a node's options name, for one listing or one call.
 pub(crate) struct McpSource<'a> {
@@ -41,6 +44,13 @@ impl<'a> McpSource<'a> {
         }
         let connection = self.endpoint.connection(self.cx)?;
         Ok(self.connection.get_or_init(|| connection))
+    }
+
+    /// The arguments as they are sent, if the workflow puts secrets in them. Those are added to `used`.
+    fn with_secrets(&self, arguments: &Value, used: &mut Vec<Secret>) -> Result<Option<Box<RawValue>>, Failure> {
+        let Some(options) = self.options.filter(|it| !it.secrets.is_empty()) else { return Ok(None) };
+        let revealed = options.secrets.reveal(arguments, self.cx, used)?;
+        to_raw_value(&revealed).map(Some).map_err(Failure::invalid)
     }
 
     /// The failure of a request that had no effect.
@@ -104,9 +114,11 @@ impl ToolSource for McpSource<'_> {
     ) -> LocalBoxFuture<'a, Result<ToolResult, ToolError>> {
         Box::pin(async move {
             let connection = self.connection().map_err(ToolError::NeverRan)?;
+            let mut secrets = Vec::new();
+            let revealed = self.with_secrets(request.arguments, &mut secrets).map_err(ToolError::NeverRan)?;
             let call = ToolCall {
                 name: request.tool,
-                arguments: request.encoded,
+                arguments: revealed.as_deref().unwrap_or(request.encoded),
                 step_id: Some(&request.idempotency_key),
                 timeout: self.endpoint.timeout.value(self.cx).map_err(ToolError::NeverRan)?,
             };
@@ -131,15 +143,23 @@ impl ToolSource for McpSource<'_> {
                     return Err(ToolError::Abandoned(failure));
                 }
             };
-            called.map_err(|error| match error.outcome() {
+            let masked = |text: &str| redact(text, &secrets).into_owned();
+            called.map(|result| without_secrets(result, &secrets)).map_err(|error| match error.outcome() {
                 Outcome::NeverRan => ToolError::NeverRan(self.failure_of(error)),
                 Outcome::Answered => {
-                    ToolError::Answered(error.rpc_message().map_or(error.to_string(), Into::into))
+                    ToolError::Answered(masked(error.rpc_message().unwrap_or(&error.to_string())))
                 }
-                Outcome::Unknown => ToolError::Unknown(error.to_string()),
+                Outcome::Unknown => ToolError::Unknown(masked(&error.to_string())),
             })
         })
     }
+}
+
+/// A tool may echo its arguments.
+fn without_secrets(mut result: ToolResult, secrets: &[Secret]) -> ToolResult {
+    let values = result.content.iter_mut().chain(&mut result.structured);
+    values.filter(|_| !secrets.is_empty()).for_each(|value| redact_json(value, secrets));
+    result
 }
 
 /// Handles what a server sends during a call: progress, and forms for a person to fill in.

@@ -124,7 +124,7 @@ impl Lookup {
     /// Fails if this variable or secret was set when the run started and is missing now. Using the
     /// fallback instead would silently change a resumed run.
     fn check_still_set(&self, scope: &dyn Scope) -> Result<(), ExprError> {
-        EnvRef::check(scope.missing(), |missing| EnvRef::read_by(self).as_ref() == Some(missing))
+        scope.environment().check(|missing| EnvRef::read_by(self).as_ref() == Some(missing))
     }
 
     pub(super) fn missing(&self, scope: &dyn Scope) -> ExprError {
@@ -154,7 +154,7 @@ impl Lookup {
                 .and_then(|(payload, rest)| descend_payload(payload, rest)),
             Root::Env => {
                 self.check_still_set(scope)?;
-                return Ok(std::env::var(self.name()).ok().map(|text| Cow::Owned(text.into())));
+                return Ok(scope.environment().variable(self.name()).map(|text| Cow::Owned(text.into())));
             }
             Root::Secret => return Err(ExprError::SecretNotAllowed { path: excerpt(self.path()) }),
         };
