@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod agent;
+#[cfg(feature = "sqlite")]
+mod calls;
 #[cfg(all(unix, feature = "cli"))]
 mod cli;
 #[cfg(feature = "sqlite")]
