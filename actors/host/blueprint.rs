@@ -99,8 +99,8 @@ impl Blueprint {
         let node = node.filter(|_| parsed.faults.is_empty())?;
         let starts_a_process = parsed.starts_a_process;
         let settled = parsed.environment.pin(&parsed.read_at_load);
- let read_at_load = parsed.read_at_load;
- let read_live = parsed.read_live;
+        let read_at_load = parsed.read_at_load;
+        let read_live = parsed.read_live;
         let ParsedOptions {
             policy,
             budgets,
@@ -128,8 +128,8 @@ impl Blueprint {
             priced,
             starts_a_process,
             read_at_load,
- settled,
- read_live,
+            settled,
+            read_live,
             routes_decisions,
             session_ids,
             node_type,

@@ -242,8 +242,8 @@ impl Context {
 
     /// Whether `failureMode` is `CONTINUE` for this message.
     pub(crate) fn absorbs_failures(&self) -> bool {
- self.blueprint.policy.absorbs_failures(self)
-}
+        self.blueprint.policy.absorbs_failures(self)
+    }
 
     /// `retries` for a model node that does not set it.
     pub(crate) fn default_retries(&self) -> u32 {

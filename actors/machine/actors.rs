@@ -22,7 +22,7 @@ pub(crate) fn resolve_actors(
     document: &Document,
     shape: &WorkflowShape,
     (application, settings): (&ApplicationActors, &Settings),
- settled: &Variables,
+    settled: &Variables,
     nodes: &mut Vec<Option<Blueprint>>,
     faults: &mut Vec<Fault>,
 ) -> Option<Machine> {

@@ -10,8 +10,7 @@ use super::session_memory::SESSION_ID;
 use super::tools::{Caller, Endpoint, McpSource, SecretArguments, ServerOptions, server_setters};
 use crate::actors::effects::{ASK_TOOL, ToolCall, ToolResponse};
 use crate::actors::host::{
-    Computed, Context, Node, NodeSpec, Options, Output, SideEffects, node_builder,
-    setters,
+    Computed, Context, Node, NodeSpec, Options, Output, SideEffects, node_builder, setters,
 };
 use crate::expr::{Missing, Template};
 use crate::failure::Failure;
@@ -70,12 +69,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<ToolCallNode> {
         options.fault("arguments", NOT_A_MAP);
     }
     let has_retry_policy = options.parsed.policy.retry.is_some();
-    Some(ToolCallNode {
-        server: server?,
-        tool: tool?,
-        arguments,
-        has_retry_policy,
-    })
+    Some(ToolCallNode { server: server?, tool: tool?, arguments, has_retry_policy })
 }
 
 impl ToolCallNode {

@@ -63,7 +63,7 @@ impl Launch {
             model_retries: self.model_retries,
             allowance: self.allowance.as_ref().map(|allowance| allowance.name().into()),
             script: self.script.as_deref().map(Playback::saved),
-variables: self.environment.pinned.clone(),
+            variables: self.environment.pinned.clone(),
             set_at_start,
         };
         serde_json::json!(setup).to_string()
@@ -88,14 +88,17 @@ variables: self.environment.pinned.clone(),
         let mut missing = setup.set_at_start;
         missing.retain(|name| !name.is_set(secrets));
         let environment = Environment { pinned: setup.variables, missing };
-        let (program, hosts) =
-            engine.programs.restore(&run.definition, &environment, script.as_ref().map(|it| &it.0))?;
+        let (program, hosts) = engine.programs.restore(
+            &run.definition,
+            &environment,
+            script.as_ref().map(|it| &it.0),
+        )?;
         Ok(Self {
             program,
             hosts,
             input: run.input,
             caller: run.caller,
- environment,
+            environment,
             model_retries: setup.model_retries,
             allowance: setup.allowance.map(|name| engine.allowances.get(&name, &engine.services)),
             script: script.map(|(script, position)| Playback::new(script, position, &steps)),
@@ -137,7 +140,7 @@ variables: self.environment.pinned.clone(),
             names: self.program.names().clone(),
             input: self.input,
             caller: self.caller,
- environment: self.environment,
+            environment: self.environment,
             model_retries: self.model_retries,
             spending: Spending { account, limits },
             journal,

@@ -127,14 +127,18 @@ impl Spawned {
     ) -> Result<RunScope, Failure> {
         let services = self.runtime.services();
         services.config.check_size(&message.payload)?;
-        let limits = BudgetOption::run_limits(&self.host.blueprint.budgets, &message.payload, Environment::LIVE)?;
+        let limits = BudgetOption::run_limits(
+            &self.host.blueprint.budgets,
+            &message.payload,
+            Environment::LIVE,
+        )?;
         let number = self.sent.fetch_add(1, Ordering::Relaxed);
         Ok(RunScope {
             id: [&self.id, "-", &number.to_string()].concat().into(),
             names: self.names.clone(),
             input: message.payload.clone(),
             caller: String::new(),
- environment: Environment::default(),
+            environment: Environment::default(),
             model_retries: 0,
             spending: Spending { account: self.account.clone(), limits },
             journal: None,

@@ -121,7 +121,7 @@ impl Runtime {
             script: engine.options.scripts.as_ref().map(|scripts| scripts.playback(&input)),
             input,
             caller: options.caller.clone(),
- environment: Environment::default(),
+            environment: Environment::default(),
             model_retries: options.model_retries,
             allowance: options.allowance.clone(),
             progress: None,

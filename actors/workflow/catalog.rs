@@ -81,7 +81,8 @@ impl StoredPrograms for Catalog {
         script: Option<&Script>,
     ) -> Result<(Arc<dyn Program>, Hosts), Error> {
         let workflow = self.workflow_of(definition)?;
-        environment.check(|name| workflow.reads_at_load(name))
+        environment
+            .check(|name| workflow.reads_at_load(name))
             .map_err(|error| Error::Start(error.to_string()))?;
         Ok((workflow.program(), workflow.hosts(&self.workers, script)?))
     }

@@ -16,7 +16,7 @@ use crate::actors::host::{Blueprint, InMemoryParts, Node, NodeType, Options};
 use crate::actors::machine::{Actions, ApplicationActors, resolve_actors};
 use crate::actors::nodes::built_in_types;
 use crate::actors::script::Script;
-use crate::expr::{Root, Template, refuse_secrets};
+use crate::expr::{Root, Template, Variables, refuse_secrets};
 use crate::llm::Provider;
 use crate::settings::Settings;
 use crate::store::Definition;
@@ -272,7 +272,12 @@ impl Loader {
             Body::Machine => {
                 let known = (&self.actors, &*self.settings);
                 Structure::Machine(Box::new(resolve_actors(
-                    document, &shape, known, &origin.settled, &mut nodes, faults,
+                    document,
+                    &shape,
+                    known,
+                    &origin.settled,
+                    &mut nodes,
+                    faults,
                 )?))
             }
         };
@@ -297,7 +302,7 @@ impl Loader {
             was_prepared: false.into(),
             definition: Default::default(),
             env_refs: Default::default(),
- ordinary_variables: Default::default(),
+            ordinary_variables: Default::default(),
             hosts: Default::default(),
         })))
     }

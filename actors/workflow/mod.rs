@@ -260,9 +260,12 @@ impl Workflow {
             let names = WorkflowNames::clone(names);
             let overrides = overrides.clone();
             let salt = self.has_in_memory_parts().then(crate::random::u64);
-            let mut settled = Variables::from_iter(self.0.nodes.iter().flat_map(|node| node.settled.clone()));
- settled.retain(|name, _| self.ordinary_variables().contains(&EnvRef::Env(name.clone())));
- let text = json!(Stored { file, names, overrides, salt, settled, document }).to_string();
+            let mut settled =
+                Variables::from_iter(self.0.nodes.iter().flat_map(|node| node.settled.clone()));
+            settled
+                .retain(|name, _| self.ordinary_variables().contains(&EnvRef::Env(name.clone())));
+            let text =
+                json!(Stored { file, names, overrides, salt, settled, document }).to_string();
             Arc::new(Definition { id: digest::short(&[&text]), text })
         };
         definition.get_or_init(write).clone()

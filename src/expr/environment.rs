@@ -37,8 +37,8 @@ impl Environment {
         let pinned = |name: &EnvRef| {
             let EnvRef::Env(name) = name else { return None };
             let value = self.variable(name);
-            let is_secret =
-                name.starts_with(VARIABLE_PREFIX) || may_hold_a_key(name, value.as_deref().unwrap_or_default());
+            let is_secret = name.starts_with(VARIABLE_PREFIX)
+                || may_hold_a_key(name, value.as_deref().unwrap_or_default());
             (!is_secret).then(|| (name.clone(), value))
         };
         names.into_iter().filter_map(pinned).collect()
@@ -73,7 +73,9 @@ impl EnvRef {
         match document {
             Value::Array(items) => items.iter().for_each(|item| Self::collect(item, found)),
             Value::Object(map) => map.values().for_each(|item| Self::collect(item, found)),
-            Value::String(text) => Template::parse_open(text).iter().for_each(|it| Self::collect_in(it, found)),
+            Value::String(text) => {
+                Template::parse_open(text).iter().for_each(|it| Self::collect_in(it, found))
+            }
             _ => {}
         }
     }

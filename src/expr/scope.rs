@@ -28,8 +28,8 @@ pub(crate) trait Scope {
     }
 
     fn environment(&self) -> &Environment {
- Environment::LIVE
-}
+        Environment::LIVE
+    }
 }
 
 /// Where a path begins.

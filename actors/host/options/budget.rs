@@ -46,7 +46,11 @@ impl BudgetOption {
         !self.0.reads_only(&[Root::Start, Root::Env])
     }
 
-    pub(crate) fn for_run(&self, input: &Payload, environment: &Environment) -> Result<Budget, Failure> {
+    pub(crate) fn for_run(
+        &self,
+        input: &Payload,
+        environment: &Environment,
+    ) -> Result<Budget, Failure> {
         match &self.0 {
             Dynamic::Fixed(budget) => Ok(budget.clone()),
             templated => templated.value(&StartScope::new(input, environment)),

@@ -17,7 +17,8 @@ use self::parse::Parse;
 pub use self::policy::{FailureMode, OnError};
 pub(crate) use self::policy::{Policy, backoff, read_concurrency};
 use crate::expr::{
-    EnvRef, Environment, Expression, JsonTemplate, Missing, Root, Template, Variables, mentions_a_secret, refuse_secrets,
+    EnvRef, Environment, Expression, JsonTemplate, Missing, Root, Template, Variables,
+    mentions_a_secret, refuse_secrets,
 };
 use crate::message::Payload;
 use crate::secret::Secret;
@@ -59,7 +60,10 @@ pub(crate) struct ParsedOptions {
 
 impl ParsedOptions {
     pub(crate) fn with(pinned: &Variables) -> Self {
-        Self { environment: Environment { pinned: pinned.clone(), missing: Vec::new() }, ..Self::default() }
+        Self {
+            environment: Environment { pinned: pinned.clone(), missing: Vec::new() },
+            ..Self::default()
+        }
     }
 }
 
@@ -196,7 +200,12 @@ impl<'a> Options<'a> {
         self.dynamic_from(key, template, parse)
     }
 
-    pub(crate) fn dynamic_from<T>(&mut self, key: &str, template: JsonTemplate, parse: Parse<T>) -> Option<Dynamic<T>> {
+    pub(crate) fn dynamic_from<T>(
+        &mut self,
+        key: &str,
+        template: JsonTemplate,
+        parse: Parse<T>,
+    ) -> Option<Dynamic<T>> {
         let name = self.name(key);
         match template.constant() {
             Some(value) => self.accept(key, parse(&name, value)).map(Dynamic::Fixed),

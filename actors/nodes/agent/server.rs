@@ -4,7 +4,9 @@ use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 
 use crate::actors::host::{Context, Dynamic, FailureMode, Options, parse, read_concurrency};
-use crate::actors::nodes::tools::{Caller, Endpoint, QuestionOptions, SecretArguments, ServerOptions};
+use crate::actors::nodes::tools::{
+    Caller, Endpoint, QuestionOptions, SecretArguments, ServerOptions,
+};
 use crate::expr::Scope;
 use crate::failure::Failure;
 use crate::policy::budget::Budget;

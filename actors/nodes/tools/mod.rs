@@ -25,7 +25,7 @@ use crate::failure::Failure;
 pub(super) struct ServerOptions {
     pub endpoint: Endpoint,
     pub rules: ToolRules,
- secrets: SecretArguments,
+    secrets: SecretArguments,
     pub questions: QuestionOptions,
     pub allow_ask: Dynamic<bool>,
     pub budget: Option<BudgetOption>,
@@ -37,7 +37,8 @@ impl ServerOptions {
     pub(super) fn read(
         options: &mut Options<'_>,
         questions: QuestionOptions,
-        caller: Caller, secrets: SecretArguments,
+        caller: Caller,
+        secrets: SecretArguments,
     ) -> Option<Self> {
         let endpoint = Endpoint::read(options, DEFAULT_TOOL_TIMEOUT);
         let rules = ToolRules::read(options, caller);

@@ -47,8 +47,14 @@ impl<'a> McpSource<'a> {
     }
 
     /// The arguments as they are sent, if the workflow puts secrets in them. Those are added to `used`.
-    fn with_secrets(&self, arguments: &Value, used: &mut Vec<Secret>) -> Result<Option<Box<RawValue>>, Failure> {
-        let Some(options) = self.options.filter(|it| !it.secrets.is_empty()) else { return Ok(None) };
+    fn with_secrets(
+        &self,
+        arguments: &Value,
+        used: &mut Vec<Secret>,
+    ) -> Result<Option<Box<RawValue>>, Failure> {
+        let Some(options) = self.options.filter(|it| !it.secrets.is_empty()) else {
+            return Ok(None);
+        };
         let revealed = options.secrets.reveal(arguments, self.cx, used)?;
         to_raw_value(&revealed).map(Some).map_err(Failure::invalid)
     }
@@ -115,7 +121,8 @@ impl ToolSource for McpSource<'_> {
         Box::pin(async move {
             let connection = self.connection().map_err(ToolError::NeverRan)?;
             let mut secrets = Vec::new();
-            let revealed = self.with_secrets(request.arguments, &mut secrets).map_err(ToolError::NeverRan)?;
+            let revealed =
+                self.with_secrets(request.arguments, &mut secrets).map_err(ToolError::NeverRan)?;
             let call = ToolCall {
                 name: request.tool,
                 arguments: revealed.as_deref().unwrap_or(request.encoded),
@@ -144,12 +151,14 @@ impl ToolSource for McpSource<'_> {
                 }
             };
             let masked = |text: &str| redact(text, &secrets).into_owned();
-            called.map(|result| without_secrets(result, &secrets)).map_err(|error| match error.outcome() {
-                Outcome::NeverRan => ToolError::NeverRan(self.failure_of(error)),
-                Outcome::Answered => {
-                    ToolError::Answered(masked(error.rpc_message().unwrap_or(&error.to_string())))
+            called.map(|result| without_secrets(result, &secrets)).map_err(|error| {
+                match error.outcome() {
+                    Outcome::NeverRan => ToolError::NeverRan(self.failure_of(error)),
+                    Outcome::Answered => ToolError::Answered(masked(
+                        error.rpc_message().unwrap_or(&error.to_string()),
+                    )),
+                    Outcome::Unknown => ToolError::Unknown(masked(&error.to_string())),
                 }
-                Outcome::Unknown => ToolError::Unknown(masked(&error.to_string())),
             })
         })
     }

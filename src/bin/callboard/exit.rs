@@ -28,7 +28,7 @@ impl From<RunStatus> for Exit {
             (RunStatus::Success, _) => Self::Success,
             (RunStatus::Failure | RunStatus::Cancelled, _) => Self::Failure,
             (_, Some(signal)) => Self::Stopped(signal),
-            (RunStatus::Waiting | RunStatus::Queued, None) => Self::Waiting,
+            (RunStatus::Waiting | RunStatus::Queued | RunStatus::Paused, None) => Self::Waiting,
             (RunStatus::Running, None) => Self::Failure,
         }
     }

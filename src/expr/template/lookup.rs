@@ -154,7 +154,10 @@ impl Lookup {
                 .and_then(|(payload, rest)| descend_payload(payload, rest)),
             Root::Env => {
                 self.check_still_set(scope)?;
-                return Ok(scope.environment().variable(self.name()).map(|text| Cow::Owned(text.into())));
+                return Ok(scope
+                    .environment()
+                    .variable(self.name())
+                    .map(|text| Cow::Owned(text.into())));
             }
             Root::Secret => return Err(ExprError::SecretNotAllowed { path: excerpt(self.path()) }),
         };
