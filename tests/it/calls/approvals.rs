@@ -104,8 +104,8 @@ async fn an_approval_shows_its_server() {
     let waiting = desk.send(&desk.agent(approval_of("pay")), asks([pay(1, 5)])).await;
     let question = question_of(&waiting);
     assert_eq!(question.context["server"]["name"], "bank");
-    assert_eq!(desk.bank.address_in(question), 0);
-    assert!(question.prompt.contains("127.0.0.1"), "{}", question.prompt);
+    let host = question.context["server"]["host"].as_str().unwrap();
+    assert_eq!(format!("http://{host}/mcp"), desk.bank.urls[0]);
 }
 
 #[tokio::test]

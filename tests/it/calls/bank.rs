@@ -99,13 +99,6 @@ impl Bank {
         eventually(async || self.count() >= calls).await;
     }
 
-    /// The address that an approval shows.
-    pub fn address_in(&self, approval: &InputRequest) -> usize {
-        let host = approval.context["server"]["host"].as_str().unwrap_or_default();
-        let address = self.urls.iter().position(|url| *url == format!("http://{host}/mcp"));
-        address.unwrap_or_else(|| panic!("no address of the bank in {approval:?}"))
-    }
-
     async fn respond(&self, address: usize, request: Value) -> Response {
         let outcome = match request["method"].as_str().unwrap() {
             _ if request.get("id").is_none() => return StatusCode::ACCEPTED.into_response(),

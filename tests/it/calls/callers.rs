@@ -23,7 +23,7 @@ async fn each_caller_and_the_operators_have_conversations_of_their_own() {
 async fn no_session_id_leads_into_another_callers_conversation() {
     let desk = Desk::open().await;
     let flow = desk.agent(json!({}));
-    for joint in ["/", ":", "\n", "\u{1f}", "\",\""] {
+    for joint in ["/", ":", " ", "|", "\",\""] {
         desk.send_as("a", &flow, in_session(&format!("b{joint}c"), says("private"))).await;
         desk.send_as(&format!("a{joint}b"), &flow, in_session("c", says("hi"))).await;
         assert!(!desk.last_heard().contains("private"), "{joint:?}");

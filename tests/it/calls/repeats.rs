@@ -92,7 +92,7 @@ async fn an_approval_names_the_equal_call_that_was_made_earlier() {
     let earlier = question_of(&second).context["earlier"].as_array().unwrap();
     assert_eq!(earlier.len(), 1);
     assert_eq!(earlier[0]["runId"], first.run_id);
-    assert_eq!(earlier[0]["state"], "done");
+    assert_eq!(earlier[0]["state"], "DONE");
     assert!(!earlier[0]["at"].is_null());
     assert_ne!(question_of(&second).prompt, question_of(&first).prompt);
 

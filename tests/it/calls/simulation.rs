@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
-use callboard::{RunOptions, Runtime, Store};
+use callboard::{RunFilter, RunOptions, Runtime, Store};
 use fastrand::Rng;
 use tempfile::TempDir;
 
@@ -49,6 +49,10 @@ struct Simulation<'a> {
     last_order: u64,
     /// The latest payment that each conversation asked for.
     last_payments: HashMap<(&'static str, &'static str), Value>,
+    /// The address under which each question was asked that was open when the address changed.
+    asked_at: HashMap<String, usize>,
+    /// The runs that a change of address interrupted, perhaps half-way through asking.
+    moved_runs: BTreeSet<String>,
     history: History,
 }
 
@@ -73,6 +77,8 @@ impl<'a> Simulation<'a> {
             flow: None,
             last_order: 0,
             last_payments: HashMap::new(),
+            asked_at: HashMap::new(),
+            moved_runs: BTreeSet::new(),
             history: History::default(),
         };
         simulation.start_processes();
@@ -203,7 +209,7 @@ impl<'a> Simulation<'a> {
             run: question.run_id.clone(),
             word,
             call,
-            address: is_approval.then(|| self.bank.address_in(question)),
+            address: self.address_of(question).filter(|_| is_approval),
             calls_before: self.bank.count(),
         };
         match in_time(runtime.answer(&question.id, answer, &operator())).await {
@@ -211,6 +217,12 @@ impl<'a> Simulation<'a> {
             Err(Error::Answer(AnswerError::Closed(_))) => {}
             Err(error) => panic!("{error}: {question:?}"),
         }
+    }
+
+    /// The address is a secret, so a question does not show it.
+    fn address_of(&self, question: &InputRequest) -> Option<usize> {
+        let address = self.asked_at.get(&question.id).unwrap_or(&self.address);
+        (!self.moved_runs.contains(&question.run_id)).then_some(*address)
     }
 
     /// Sends a message, and gives its call a moment to get to the bank.
@@ -238,6 +250,15 @@ impl<'a> Simulation<'a> {
 
     async fn move_the_bank(&mut self) {
         self.stop_processes(false).await;
+        let bystander = Runtime::builder().store(self.store.open()).resume_unfinished(false);
+        let bystander = bystander.start().unwrap();
+        for question in bystander.inputs().await.unwrap() {
+            self.asked_at.entry(question.id).or_insert(self.address);
+        }
+        let running = bystander.runs(RunFilter::default().status(RunStatus::Running)).await;
+        self.moved_runs.extend(running.unwrap().into_iter().map(|record| record.report.run_id));
+        drop(bystander);
+
         self.address = 1 - self.address;
         self.start_processes();
         let runtime = self.any_runtime();

@@ -33,19 +33,37 @@ async fn the_acts_in_flight_beside_a_failing_item_finish() {
     assert!((0..3).all(|number| journal.contains(&receipt(number))), "{journal}");
 }
 
+/// Cancels a run once the bank holds two of its calls, and gives the calls that its report lists.
+async fn cut_off_by_a_cancel(desk: &Desk, flow: &Workflow, input: Value) -> Vec<Value> {
+    desk.bank.plan([Fate::Held; 2]);
+    let run = desk.start(flow, input).await.detach();
+    desk.bank.has_had(2).await;
+    let report = in_time(desk.runtime.cancel(&run)).await.unwrap();
+    assert_eq!(report.status, RunStatus::Cancelled);
+    assert_eq!(desk.builder().start().unwrap().report(&run).await.unwrap(), report);
+    unknown_calls(&report)
+}
+
 #[tokio::test]
-async fn a_cancelled_run_lists_the_acts_that_were_cut_off_and_no_reads() {
-    for (tool, cut_off) in [("refund", vec![refund(1), refund(2)]), ("balance", vec![])] {
-        let desk = Desk::open().await;
-        desk.bank.plan([Fate::Held; 2]);
-        let run = desk.start(&for_each_order(&desk, tool), orders(2)).await.detach();
-        desk.bank.has_had(2).await;
-        let report = in_time(desk.runtime.cancel(&run)).await.unwrap();
-        let mut listed = unknown_calls(&report);
-        listed.sort_by_key(Value::to_string);
-        assert_eq!((report.status, listed), (RunStatus::Cancelled, cut_off));
-        assert_eq!(desk.builder().start().unwrap().report(&run).await.unwrap(), report);
-    }
+async fn a_cancelled_run_lists_the_acts_that_were_cut_off() {
+    let desk = Desk::open().await;
+    let mut listed = cut_off_by_a_cancel(&desk, &for_each_order(&desk, "refund"), orders(2)).await;
+    listed.sort_by_key(Value::to_string);
+    assert_eq!(listed, [refund(1), refund(2)]);
+}
+
+#[tokio::test]
+async fn a_cancelled_run_lists_no_read_of_an_agent() {
+    let desk = Desk::open().await;
+    let input = asks([balance(1), balance(2)]);
+    assert_eq!(cut_off_by_a_cancel(&desk, &desk.agent(json!({})), input).await, [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn a_cancelled_run_lists_no_read_of_a_tool_node() {
+    let desk = Desk::open().await;
+    let flow = for_each_order(&desk, "balance");
+    assert_eq!(cut_off_by_a_cancel(&desk, &flow, orders(2)).await, [] as [Value; 0]);
 }
 
 #[tokio::test]

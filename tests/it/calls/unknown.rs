@@ -69,7 +69,7 @@ async fn other_tools_conversations_and_callers_go_free() {
 async fn calls_go_free_once_a_person_has_approved_the_repeat() {
     let (desk, flow) = after_a_lost_reply(json!({})).await;
     let waiting = desk.send(&flow, asks([pay(1, 5)])).await;
-    assert_eq!(question_of(&waiting).context["earlier"][0]["state"], "unknown");
+    assert_eq!(question_of(&waiting).context["earlier"][0]["state"], "UNKNOWN");
     desk.answer(&waiting, "approve").await;
     desk.send(&flow, asks_in_turn([pay(2, 5), pay(1, 5)])).await;
     assert_eq!(desk.bank.calls(), [pay(1, 5), pay(1, 5), pay(2, 5), pay(1, 5)]);

@@ -40,7 +40,7 @@ pub struct Decision {
     pub word: &'static str,
     /// With its correction, if it had one.
     pub call: Value,
-    /// The address that an approval showed.
+    /// The address that an approval was asked for, if that is certain.
     pub address: Option<usize>,
     /// How many calls the bank had had just before it was given.
     pub calls_before: usize,
