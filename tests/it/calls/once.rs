@@ -129,6 +129,19 @@ async fn a_person_decides_if_its_outcome_is_unknown() {
 }
 
 #[tokio::test]
+async fn an_approval_whose_call_is_not_sent_lets_no_other_call_repeat_the_unknown_one() {
+    let desk = Desk::open().await;
+    let flow = desk.agent(once(json!({})));
+    desk.bank.plan([Fate::Lost; 2]);
+    desk.send(&flow, asks([pay(1, 5)])).await;
+    let waiting = desk.send(&flow, in_session("t", asks([pay(1, 5)]))).await;
+    desk.send(&flow, in_session("t", asks([pay(2, 5)]))).await;
+    desk.answer(&waiting, "approve").await;
+    desk.send(&flow, in_session("u", asks([pay(1, 900)]))).await;
+    assert!(!desk.bank.calls().contains(&pay(1, 900)), "{:?}", desk.bank.calls());
+}
+
+#[tokio::test]
 async fn a_person_decides_if_its_process_was_killed() {
     let mut desk = Desk::open().await;
     let flow = desk.agent(once(json!({})));

@@ -65,13 +65,17 @@ impl Moment<'_> {
     /// An equal call may be made again with nobody asked in three cases only: the bank declined
     /// the last one, the bank answered the last one and another message asks for it, or the
     /// address differs. So a fallback agent adds none, and neither does a model that tries again.
+    /// A decision on a call with the same `once` key counts as one on this call.
     fn is_not_a_repeat_that_nobody_asked_for(&self) {
         let made = self.equal_calls().filter(|it| it.fate != Fate::Declined).count();
         let asked_for = self.free_wishes() + self.decided(&["approve", "retry"]);
         self.require(made <= asked_for, "it was made more often than it was asked for");
 
         let in_doubt = self.equal_calls().filter(|it| self.history.repeats_in_doubt(it)).count();
-        let decided = self.decided(&["approve", "retry", "done"]);
+        let call = &self.arrival.call;
+        let decisions = self.decisions(&["approve", "retry", "done"]);
+        let decided =
+            decisions.filter(|it| it.call == *call || have_one_key(&it.call, call)).count();
         self.require(in_doubt <= decided, "it repeats a call with no answer, and nobody decided");
     }
 
