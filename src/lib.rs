@@ -71,6 +71,8 @@ pub use workflow::Fault;
 mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[doc = include_str!("../docs/conversations.md")]
+    mod conversations {}
     #[doc = include_str!("../docs/deploying.md")]
     mod deploying {}
     #[doc = include_str!("../docs/durability.md")]

@@ -118,10 +118,10 @@ impl OpenCall<'_> {
         }
         let warned_of = facts.approval.map(|asked| asked.warns_of).unwrap_or_default();
         for (id, if_approved) in &warned_of {
-            let is_as_asked = is_approved && answer.arguments.is_none();
-            let review = if is_as_asked { *if_approved } else { Review::Seen };
-            effects.run.calls.review(id, review);
-            step.commit_with(Change::Review(id.clone(), review));
+            self.review(step, id, Review::Seen);
+            if is_approved && answer.arguments.is_none() && *if_approved == Review::Repeated {
+                self.repeats.borrow_mut().push(id.clone());
+            }
         }
         if !is_approved {
             self.state.set(CallState::Refused);

@@ -7,12 +7,13 @@ mod repeats;
 
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell, RefCell};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 pub(crate) use self::approval::{ApprovalTerms, Terms};
 pub(crate) use self::record::{CallTurns, cut_off};
@@ -36,6 +37,7 @@ use crate::usage::Usage;
 use crate::wording::excerpt;
 
 const DONE_WITHOUT_RESULT: &str = "The call went through. Its result was not recorded.";
+const TIME_TO_LIST_AFTER_A_LOSS: Duration = Duration::from_secs(1);
 const REPLY_LOST: &str = "no usable reply";
 
 /// What a node wants from a tool, and the rules that its options set for the call.
@@ -83,6 +85,8 @@ pub(crate) struct OpenCall<'a> {
     is_stored: Cell<bool>,
     /// Whether it has a question open that nothing waits for yet.
     was_asked_ahead: Cell<bool>,
+    /// The calls of unknown outcome that a person has approved repeating.
+    repeats: RefCell<Vec<String>>,
     /// The arguments, once a person has corrected them.
     corrected: OnceCell<Value>,
     /// Stands in for `call.listed`, once it has been fetched.
@@ -111,6 +115,7 @@ impl Effects {
             is_stored: (earlier.is_some() && self.run.journal.is_some()).into(),
             facts: earlier.into(),
             was_asked_ahead: false.into(),
+            repeats: RefCell::default(),
             corrected: OnceCell::new(),
             fetched: OnceCell::new(),
         }
@@ -232,7 +237,8 @@ impl OpenCall<'_> {
             }
         });
         if matches!(result, Err(ToolError::Unknown(_))) && !self.is_repeatable() {
-            Box::pin(self.fetch_listing()).await;
+            // The server may be hung, and must not cost a second timeout.
+            let _ = Box::pin(timeout(TIME_TO_LIST_AFTER_A_LOSS, self.is_marked_read_only())).await;
         }
         self.outcome_of(result, latency_ms)
     }

@@ -12,7 +12,9 @@ use crate::digest;
 use crate::failure::{Failure, FailureKind, OUTCOME_UNKNOWN};
 use crate::llm::{Action, Turn};
 use crate::policy::approval::CorrectionRules;
-use crate::policy::calls::{CallFacts, CallRecord, CallState, CallText, ServerId, digest_of};
+use crate::policy::calls::{
+    CallFacts, CallRecord, CallState, CallText, Review, ServerId, digest_of,
+};
 use crate::secret::redact_json;
 use crate::store::{CallWrite, Change, PendingTurns};
 use crate::timestamp::Timestamp;
@@ -92,11 +94,18 @@ impl OpenCall<'_> {
 
     /// Has the record stored in one commit with the step's intent.
     pub(super) fn record_intent(&self, step: &OpenStep<'_>) {
+        self.repeats.take().iter().for_each(|id| self.review(step, id, Review::Repeated));
         if self.needs_storing() {
             let mut write = self.write(None, None);
             write.record.facts.state = CallState::Sent;
             step.commit_with(Change::Call(Box::new(write)));
         }
+    }
+
+    /// Notes what a person has decided in view of the earlier call `id`.
+    pub(super) fn review(&self, step: &OpenStep<'_>, id: &str, review: Review) {
+        self.effects.run.calls.review(id, review);
+        step.commit_with(Change::Review(id.into(), review));
     }
 
     /// Has the record stored in one commit with the step's outcome.

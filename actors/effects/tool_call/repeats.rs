@@ -79,7 +79,7 @@ impl OpenCall<'_> {
             return Ok(None);
         }
         let is_known = |(id, review): &(String, Review)| {
-            warned_of.iter().any(|(known, approved)| known == id && approved >= review)
+            *review != Review::Repeated || warned_of.iter().any(|(known, _)| known == id)
         };
         match self.admit().await? {
             Admission::AlreadyMade(response) => Ok(Some(response)),

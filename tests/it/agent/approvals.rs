@@ -24,17 +24,17 @@ async fn a_rejection_goes_back_to_the_model_and_an_approval_holds_once() {
 }
 
 #[tokio::test]
-async fn a_rounds_other_calls_run_once_while_one_waits_for_a_person() {
+async fn a_rounds_earlier_calls_run_once_while_one_waits_for_a_person() {
     for runtime in with_and_without(&TestStore::postgres_or_memory()) {
         let tools = ToolServer::start().await;
-        let both = calls([("fail", json!({})), ("echo", json!({ "text": "x" }))]);
+        let both = calls([("echo", json!({ "text": "x" })), ("fail", json!({}))]);
         let model = MockModel::replying([both, done()]).await;
         let flow = agent(&model, shop(&tools, json!({ "requireApproval": ["fail"] })));
         let (run, waiting) = run_to_question(&runtime, &flow).await;
         assert_eq!(tools.calls().len(), 1);
         runtime.answer(&waiting.inputs[0].id, "approve", &operator()).await.unwrap();
         payload(&in_time(run.finish()).await);
-        assert_eq!(last_heard(&model)[2..], ["tool: Error: it broke", "tool: x"]);
+        assert_eq!(last_heard(&model)[2..], ["tool: x", "tool: Error: it broke"]);
         assert_eq!(tools.calls().len(), 2);
     }
 }

@@ -89,7 +89,7 @@ async fn a_call_cut_off_by_a_cancel_is_remembered_as_unknown_and_needs_approval_
 }
 
 fn two_refunds() -> ModelReply {
-    calls([8, 7].map(|order| ("refund", json!({ "customer": "ada", "order": order }))))
+    calls([7, 8].map(|order| ("refund", json!({ "customer": "ada", "order": order }))))
 }
 
 async fn approve(runtime: &Runtime, waiting: &RunReport, order: u32) {

@@ -29,12 +29,13 @@ async fn the_payload_sums_usage_and_lists_every_call() {
 }
 
 #[tokio::test]
-async fn a_rounds_calls_run_at_once_and_are_answered_in_order() {
+async fn a_rounds_reads_run_at_once_and_are_answered_in_order() {
     let tools = ToolServer::start().await;
     let echoes = calls(["a", "b", "c"].map(|text| ("echo", json!({ "text": text }))));
     let model = MockModel::replying([echoes, done()]).await;
     tools.hold();
-    let run = runtime().start(&agent(&model, shop(&tools, json!({}))), input()).await.unwrap();
+    let flow = agent(&model, shop(&tools, json!({ "readOnly": ["echo"] })));
+    let run = runtime().start(&flow, input()).await.unwrap();
     eventually(async || tools.calls().len() == 3).await;
     tools.release();
 

@@ -171,3 +171,21 @@ async fn an_agents_approval_that_expires_fails_the_run_and_blocks_no_later_one()
     let waiting = desk.send(&desk.agent(approval_of("pay")), asks([pay(1, 5)])).await;
     assert_eq!(awaited(&waiting), pay(1, 5));
 }
+
+#[tokio::test]
+async fn rules_can_be_given_in_rust() {
+    let desk = Desk::open().await;
+    let rule = callboard::Approval::of("pay").when("arguments.amount > 9").editable(["amount"]);
+    let call = callboard::McpToolCall::new(&desk.bank.urls[0], "pay")
+        .approval(rule.audience(["role:lead"]))
+        .require_approval(["refund"])
+        .once("pay", ["order"]);
+    let flow = Workflow::builder("rust").node("tool", call).build().unwrap();
+    for _ in 0..2 {
+        desk.send(&flow, json!({ "order": 1, "amount": 5 })).await;
+    }
+    let waiting = desk.send(&flow, json!({ "order": 2, "amount": 50 })).await;
+    let question = question_of(&waiting);
+    assert_eq!((&question.audience[..], desk.bank.count()), (&["role:lead".to_owned()][..], 1));
+    assert_eq!(question.context["editable"], json!(["amount"]));
+}

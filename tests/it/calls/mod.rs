@@ -15,6 +15,7 @@ mod process;
 mod rejections;
 mod repeats;
 mod room;
+mod secrets;
 mod simulation;
 mod stopping;
 mod unknown;

@@ -62,7 +62,9 @@ async fn a_cancelled_run_lists_no_read_of_an_agent() {
 #[tokio::test]
 async fn a_cancelled_run_lists_no_read_of_a_tool_node() {
     let desk = Desk::open().await;
-    let flow = for_each_order(&desk, "balance");
+    let each = node("each", "SPLITTER", json!({ "itemsPath": "payload" }));
+    let read = json!({ "tool": "balance", "arguments": "payload", "readOnly": true });
+    let flow = chain([each, desk.tool_node(read)]);
     assert_eq!(cut_off_by_a_cancel(&desk, &flow, orders(2)).await, [] as [Value; 0]);
 }
 

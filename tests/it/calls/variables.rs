@@ -95,3 +95,23 @@ async fn an_approval_for_another_address_pauses_the_run_with_exit_3() {
     run_with(&project, &bank.urls[0], &resume).await.exits(0);
     assert_eq!(Vec::from_iter(bank.log().iter().map(|arrival| arrival.address)), [0]);
 }
+
+#[tokio::test]
+async fn an_option_that_is_settled_at_load_keeps_its_variable() {
+    let cases = json!({ "cases": { "other": "x" }, "selector": "'old'" });
+    let project = Project::with(&json!({
+        "nodes": [
+            ask(),
+            node("pick", "BRANCH", merged(cases, json!({ "defaultPort": "${env.CHANGING}" }))),
+            node("end", "CONSOLE_TERMINAL", json!({})),
+            node("unused", "CONSOLE_TERMINAL", json!({})),
+        ],
+        "edges": [
+            { "source": "ask", "target": "pick" },
+            { "source": "pick", "sourcePort": "old", "target": "end" },
+            { "source": "pick", "sourcePort": "x", "target": "unused" },
+        ],
+    }));
+    let report = approve_after_change(&project, "old", "new").await.exits(0).json();
+    assert_eq!(report["results"][0]["nodeId"], "end");
+}

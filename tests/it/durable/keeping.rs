@@ -50,7 +50,7 @@ async fn delete_ttl_and_max_sessions_take_the_text_off_the_disk() {
     in_time(delete.send(json!({}))).await.unwrap();
     eventually(async || !site.holds("<deleted>")).await;
 
-    site.sql("UPDATE conversations SET used_at = used_at - 7200000 WHERE id LIKE '%idle'");
+    site.sql("UPDATE conversations SET used_at = used_at - 7200000 WHERE seq = 1");
     let _expiring = site.runtime_with("session-memory.ttl=1h");
     eventually(async || !site.holds("<idle>")).await;
     assert!(site.holds("<oldest>"));

@@ -242,9 +242,7 @@ async fn callers_keep_their_runs_and_go_on_with_their_conversations() {
         upgraded.shop.last_heard()
     };
     assert_eq!(heard_after(ANN, "one-caller").await, ["ann alone", "re: ann alone", "bye"]);
-    assert_eq!(
-        heard_after(BOB, "two-callers").await,
-        ["ann first", "re: ann first", "bob second", "re: bob second", "bye"]
-    );
+    // A conversation that two callers used belongs to neither.
+    assert_eq!(heard_after(BOB, "two-callers").await, ["bye"]);
     assert_eq!((upgraded.shop.model.calls(), upgraded.refunded()), (2, json!([])));
 }

@@ -111,6 +111,7 @@ async fn a_new_turn_knows_of_a_call_that_was_cut_off_and_does_not_repeat_it_unas
         assert!(waiting.inputs[0].prompt.contains("earlier call to this tool is unknown"));
         let cut_off = "Error: outcome unknown: the run was stopped before this call ended";
         assert_eq!(shop.last_heard(), ["refund", cut_off, "refund"]);
+        in_time(runtime.cancel(&waiting.run_id)).await.unwrap();
     };
     ask_again().await;
     let unknown = resume(&runtime, &id).await;
@@ -148,16 +149,16 @@ async fn a_new_turn_knows_only_of_the_call_that_was_approved_and_cut_off() {
     let shop = Shop { model, tools };
     let first = site.runtime();
     let waiting = start_and_wait(&first, &shop.careful_agent(), says("refund")).await;
-    let second = waiting.inputs.iter().find(|input| input.context["arguments"]["order"] == 2);
+
     shop.tools.hold();
-    let run = first.answer(&second.unwrap().id, "approve", &operator()).await.unwrap();
+    let run = first.answer(&waiting.inputs[0].id, "approve", &operator()).await.unwrap();
     eventually(async || shop.refunds() == 1).await;
     interrupt(first, run.unwrap()).await;
 
     let history = history_of(&site.runtime(), "ann").await;
     let [_, asked, result] = history.as_array().unwrap().as_slice() else { panic!("{history}") };
     let orders = asked["actions"].as_array().unwrap().iter().map(|it| &it["arguments"]["order"]);
-    assert_eq!(Vec::from_iter(orders), [2]);
+    assert_eq!(Vec::from_iter(orders), [1]);
     assert!(result["content"].as_str().unwrap().starts_with("outcome unknown"));
 }
 

@@ -178,7 +178,7 @@ steps:
         let stopped = in_time(run.unwrap().finish()).await;
         let why = if first_has_it { "${decrypted:llm.key} was set" } else { "another way" };
         assert!(
-            stopped.status == RunStatus::Running && error(&stopped).contains(why),
+            stopped.status == RunStatus::Paused && error(&stopped).contains(why),
             "{stopped:?}"
         );
         in_time(other.shutdown()).await;

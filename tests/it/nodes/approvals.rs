@@ -21,9 +21,10 @@ async fn only_approve_runs_the_tool_and_a_typo_leaves_the_request_open() {
         (asked.kind, asked.risk, lifetime(&asked).as_secs()),
         (InputKind::Approval, Risk::High, 3600)
     );
+    let server = json!({ "name": "it", "host": tools.url.split('/').nth(2) });
     assert_eq!(
         asked.context,
-        json!({ "signal": "approve", "tool": "refund", "arguments": arguments })
+        json!({ "signal": "approve", "tool": "refund", "arguments": arguments, "server": server })
     );
     assert_has(&asked.prompt, &arguments.to_string());
 

@@ -209,6 +209,7 @@ async fn ask_input_puts_each_kind_of_answer_into_the_metadata() {
         });
         if answer.decision == "reject" {
             expected["rejectedAt"] = "it".into();
+            expected["input.rejected"] = true.into();
         }
         assert_eq!((&**payload, &**metadata), (&hello(), &expected));
     }
@@ -231,11 +232,11 @@ async fn ask_input_fails_goes_on_or_takes_the_default_when_nobody_answers() {
 }
 
 #[tokio::test]
-async fn a_reject_that_nothing_reads_stops_the_tool_behind_it() {
+async fn a_reject_that_no_branch_reads_stops_the_tool_behind_it() {
     let runtime = runtime();
     let tools = ToolServer::start().await;
     for (text, decision, calls) in
-        [("paid", "reject", 0), ("paid", "approve", 1), ("${metadata.input.decision}", "reject", 2)]
+        [("paid", "reject", 0), ("paid", "approve", 1), ("${metadata.input.decision}", "reject", 1)]
     {
         let tool = tools.config("echo", json!({ "arguments": { "text": text } }));
         let ask = node("ask", "ASK_INPUT", json!({ "prompt": "Pay?" }));
@@ -244,7 +245,10 @@ async fn a_reject_that_nothing_reads_stops_the_tool_behind_it() {
         let (run, question) = until_asked(&runtime, &flow, hello()).await;
         runtime.answer(&question.id, decision, &operator()).await.unwrap();
         let error = in_time(run.finish()).await.error.unwrap_or_default();
-        assert_eq!((tools.calls().len(), error.contains("after a reject")), (calls, calls == 0));
+        assert_eq!(
+            (tools.calls().len(), error.contains("after a reject")),
+            (calls, decision == "reject")
+        );
     }
 }
 
