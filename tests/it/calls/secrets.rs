@@ -1,5 +1,7 @@
 //! Secrets among a tool's arguments.
 
+use callboard::Runtime;
+
 use super::*;
 
 const PIN: &str = "planted-pin-4711";
@@ -48,6 +50,7 @@ fn a_secret_cannot_be_mixed_with_data_or_stand_in_an_expression() {
         let config =
             json!({ "url": "http://127.0.0.1:1/mcp", "tool": "pay", "arguments": arguments });
         let text = node("tool", "MCP_TOOL_CALL", config).to_string();
-        assert_has(Workflow::parse("flow.json", &text).unwrap_err().to_string(), mistake);
+        let error = Workflow::parse("flow.json", &text).unwrap_err().to_string();
+        assert!(error.contains(mistake), "{error}");
     }
 }
