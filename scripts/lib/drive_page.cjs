@@ -103,6 +103,50 @@ const checks = {
     await page.unrouteAll();
   },
 
+  async "an approval shows its server and earlier calls, and sends only what was corrected"(page) {
+    const at = new Date().toISOString();
+    const context = {
+      signal: "approve",
+      tool: "refund",
+      arguments: { order: 7, amount: 200, note: "as\r\nagreed" },
+      server: { name: "<b>shop</b>", host: "shop.test" },
+      editable: ["amount", "note"],
+      earlier: [{ runId: "r0", state: "DONE", at }],
+    };
+    const question = { id: "q", runId: "r", nodeId: "pay", kind: "APPROVAL", risk: "HIGH", prompt: "Refund?", options: [], context, expiresAt: at };
+    await page.route("**/v1/inputs", (route) => route.fulfill({ json: [question] }));
+    await page.route("**/answer?*", (route) => route.fulfill({ status: 422, json: { error: `got ${route.request().postData()}` } }));
+    await sees(page, ".tool", "refund on <b>shop</b> (shop.test)");
+    await sees(page, ".earlier", /1 earlier call.*done/s);
+    const approve = async (amount, problem) => {
+      await page.getByLabel("Correct amount").fill(amount);
+      await page.getByRole("button", { name: "Approve" }).click();
+      await sees(page, ".question .problem", problem);
+    };
+    await approve("200", 'got {"decision":"approve","text":""}');
+    await approve("fifty", "amount is not valid JSON");
+    await approve("9007199254740993", '"arguments":{"amount":9007199254740993}}');
+    await shoot(page, "correction");
+    await page.getByRole("button", { name: "Reject" }).click();
+    await sees(page, ".question .problem", 'got {"decision":"reject","text":""}');
+    await page.unrouteAll({ behavior: "wait" });
+    await page.locator(".question").waitFor({ state: "detached" });
+  },
+
+  async "a paused run says why and how it goes on, and unknown calls are named"(page) {
+    const paused = { status: "PAUSED", error: "another server", unknownCalls: [{ tool: "refund", arguments: { note: "<i>7</i>" } }] };
+    await page.route("**/journal", async (route) => route.fulfill({ json: { ...(await (await route.fetch()).json()), ...paused } }));
+    await page.reload();
+    await hasStatus(page, "paused");
+    await sees(page, "#run .failure", "another server");
+    await sees(page, ".advice", "by itself");
+    await sees(page, ".unknown", /1 tool call may or may not have run.*refund {"note":"<i>7<\/i>"}/s);
+    await shoot(page, "paused");
+    await page.unrouteAll({ behavior: "wait" });
+    await hasStatus(page, "success");
+    await page.locator(".unknown").waitFor({ state: "hidden" });
+  },
+
   async "it fits a desktop and a phone, in light and dark"(page) {
     await start(page, "refunds", "My lamp arrived broken");
     await hasStatus(page, "waiting");

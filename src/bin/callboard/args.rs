@@ -10,7 +10,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, 
 const AFTER_HELP: &str = "New here? `callboard init` writes a workflow that runs at once.
 
 Exit codes: 0 success, 1 the run failed or was cancelled, 2 a bad file, argument or answer,
-3 the run waits for a person.";
+3 the run waits for a person, or is paused.";
 
 /// Runs LLM and MCP workflows as supervised actors: an agent you can leave running.
 #[derive(Parser)]
@@ -78,7 +78,7 @@ pub enum Command {
     Call(CallArgs),
     /// List stored runs, newest first
     Runs {
-        /// Only runs that are queued, running, waiting, success, failure or cancelled
+        /// Only runs that are queued, running, waiting, paused, success, failure or cancelled
         #[arg(long, value_parser = run_status)]
         status: Option<RunStatus>,
         /// Only the newest N [default: 30, and all with --json]
@@ -93,7 +93,7 @@ pub enum Command {
         #[arg(long)]
         full: bool,
     },
-    /// Go on with a run that was interrupted or waits
+    /// Go on with a run that was interrupted, waits or is paused
     Resume {
         /// The run's id, or the start of it
         run: String,
@@ -107,6 +107,16 @@ pub enum Command {
     Inputs,
     /// Answer a question, and drive its run on
     Answer(AnswerArgs),
+    /// Erase a conversation and the text of its runs, and cancel those that are unfinished
+    Forget(ConversationArgs),
+    /// Move a conversation to another caller
+    HandOver {
+        #[command(flatten)]
+        conversation: ConversationArgs,
+        /// The caller that gets it, or '' for the operators
+        #[arg(long, value_name = "NAME")]
+        to: String,
+    },
     /// Serve workflows over HTTP and MCP, with a page for approvals
     #[cfg(feature = "server")]
     Serve(crate::serve::Args),
@@ -171,6 +181,22 @@ pub struct InputArgs {
     /// The conversation to go on with [default: a new one]
     #[arg(long, value_name = "ID")]
     pub session: Option<String>,
+    /// Act for this caller, in its conversations [default: the operators']
+    #[arg(long, value_name = "NAME")]
+    pub caller: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ConversationArgs {
+    /// The conversation's id
+    #[arg(long, value_name = "ID")]
+    pub session: String,
+    /// The caller that it belongs to [default: the operators]
+    #[arg(long, value_name = "NAME")]
+    pub caller: Option<String>,
+    /// Only in this workflow [default: in all]
+    #[arg(long, value_name = "ID")]
+    pub workflow: Option<String>,
 }
 
 #[derive(Args)]
@@ -242,6 +268,9 @@ pub struct AnswerArgs {
     /// A reason, a result, or the JSON object that a form asks for
     #[arg(long, allow_hyphen_values = true)]
     pub text: Option<String>,
+    /// With approve: new values for editable arguments, as a JSON object, @FILE, or - for stdin
+    #[arg(long, value_name = "JSON|@FILE|-", allow_hyphen_values = true)]
+    pub arguments: Option<String>,
 }
 
 #[derive(Args)]
@@ -310,7 +339,7 @@ impl FromStr for ModelChoice {
 
 fn run_status(text: &str) -> Result<RunStatus, &'static str> {
     serde_json::from_value(text.to_uppercase().into())
-        .map_err(|_| "give queued, running, waiting, success, failure or cancelled")
+        .map_err(|_| "give queued, running, waiting, paused, success, failure or cancelled")
 }
 
 fn amount(text: &str) -> Result<f64, &'static str> {

@@ -16,7 +16,7 @@ pub enum Exit {
     Failure,
     /// A bad file, argument or answer.
     Usage,
-    /// The run waits for a person.
+    /// The run waits for a person, or is paused.
     Waiting,
     /// A signal left work to be resumed.
     Stopped(Signal),

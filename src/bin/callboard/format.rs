@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::time::Duration;
 
-use callboard::{Usage, Value};
+use callboard::{RunReport, Usage, Value};
+
+use crate::conversation::OPERATORS;
 
 /// How many characters of a long text are shown in a progress line or a table.
 const PREVIEW_CHARS: usize = 100;
@@ -40,6 +42,10 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
+pub fn caller(name: &str) -> String {
+    if name == OPERATORS { "the operators".into() } else { format!("the caller '{name}'") }
+}
+
 /// The start of `text`, on one line.
 pub fn preview(text: &str) -> String {
     let mut words = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars()));
@@ -66,6 +72,21 @@ pub fn text_in(payload: &Value) -> Option<&str> {
 /// A payload in its most useful form: its text, or else indented JSON.
 pub fn payload(payload: &Value) -> Cow<'_, str> {
     text_in(payload).map_or_else(|| format!("{payload:#}").into(), Cow::from)
+}
+
+/// Says which of a run's calls may have gone through, if there are any.
+pub fn unknown_calls(report: &RunReport) -> Option<String> {
+    let calls = &report.unknown_calls;
+    let lines =
+        calls.iter().map(|call| indent(format_args!("{} {}", call.tool, call.arguments), 2));
+    (!calls.is_empty()).then(|| {
+        format!(
+            "{} may or may not have run. Check before you repeat {}:\n{}",
+            count(calls.len() as u64, "tool call"),
+            if calls.len() == 1 { "it" } else { "them" },
+            Vec::from_iter(lines).join("\n")
+        )
+    })
 }
 
 /// One line for each row, with the columns lined up.

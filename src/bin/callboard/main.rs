@@ -4,6 +4,7 @@ mod args;
 mod batch;
 mod commands;
 mod console;
+mod conversation;
 mod exit;
 mod follow;
 mod format;

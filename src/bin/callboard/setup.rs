@@ -6,8 +6,8 @@ use std::path::{self, Path, PathBuf};
 use callboard::{Loader, Responder, Runtime, RuntimeBuilder, Script, Settings, Store, Workflow};
 
 use crate::args::{SharedArgs, WorkflowArgs};
-use crate::console;
 use crate::exit::CliError;
+use crate::{console, conversation};
 
 const DOTENV_FILE: &str = ".env";
 const SETTINGS_FILE: &str = "callboard.toml";
@@ -148,6 +148,11 @@ impl Setup {
                 "The script also answers questions and approvals; --ask puts them to you.",
             );
         }
+    }
+
+    /// The caller that a flag names, or else the operators.
+    pub fn caller<'a>(&self, name: Option<&'a str>) -> &'a str {
+        conversation::caller_named(name.unwrap_or(conversation::OPERATORS), self.settings.server())
     }
 
     pub fn responder(&self) -> Responder {

@@ -62,7 +62,14 @@ async fn the_schema_knows_every_option_and_refuses_typos() {
             schema.is_valid(&json!({ "workflows": { "w": { "nodes": [node], "edges": [] } } }))
         );
     }
+    let agent = |rule| {
+        let server = json!({ "readOnly": true, "once": {}, "requireApproval": ["add", rule] });
+        json!({ "type": "AGENT", "config": { "readOnly": [], "servers": { "shop": server } } })
+    };
+    assert!(schema.is_valid(&agent(json!({ "tool": "refund", "when": "true", "editable": [] }))));
     for wrong in [
+        agent(json!({ "tool": "refund", "editible": [] })),
+        agent(json!({ "when": "true" })),
         json!({ "type": "LLM_CALL", "config": { "promt": "" } }),
         json!({ "type": "LLM_CALL", "prompt": "" }),
         json!({ "nodes": [{ "nodeId": "n", "type": "LLM" }] }),

@@ -66,7 +66,7 @@ async fn an_approval_is_not_used_up_where_the_server_cannot_start() {
     let waiting = project.run("run flow.json --json").await.exits(3).json();
     let run = text(&waiting["runId"]);
     let question = text(&waiting["inputs"][0]["id"]);
-    let stuck = project.run(&format!("answer {question} approve")).await.exits(1);
+    let stuck = project.run(&format!("answer {question} approve")).await.exits(3);
     stuck.notes("server.sh").notes(&format!("callboard resume {run}"));
     project.write("server.sh", include_str!("server.sh"));
     project.run(&format!("resume {run}")).await.exits(0).shows("ran 0");

@@ -1,6 +1,8 @@
 //! The binary, as its users meet it.
 
 mod batches;
+mod calls;
+mod conversations;
 mod files;
 pub mod harness;
 mod limits;

@@ -120,15 +120,13 @@ async fn an_answer_holds_for_what_was_asked_whatever_the_answering_shell_has_set
 
     project.write(".env", "GATED=add\nSUM=5000");
     let answer = |run: &Value, with| format!("answer {} {with}", text(&run["inputs"][0]["id"]));
-    project.run(&answer(&tool, "reject")).await.exits(3).notes("5000");
+    project.run(&answer(&tool, "reject")).await.exits(1).notes("was rejected");
     assert_eq!(tools.calls().len(), 0);
-    project.run(&answer(&sum, "approve")).await.exits(1).notes("reads differently");
-    project.write(".env", "SUM=5");
-    project.run(&format!("resume {}", text(&sum["runId"]))).await.exits(0);
+    project.run(&answer(&sum, "approve")).await.exits(0);
 }
 
 #[tokio::test]
-async fn a_shell_that_lacks_a_variable_leaves_the_run_for_one_that_has_it() {
+async fn a_shell_that_lacks_a_variable_goes_on_with_the_value_that_the_run_began_with() {
     let tools = ToolServer::start().await;
     let call = |id, text| {
         let options = json!({ "arguments": { "text": text }, "engine": { "onError": "ROUTE" } });
@@ -146,16 +144,14 @@ async fn a_shell_that_lacks_a_variable_leaves_the_run_for_one_that_has_it() {
     let run = project.run("run flow.json --json").await.exits(3).json();
     project.write(".env", "");
     let answered = project.run(&format!("answer {} approve", text(&run["inputs"][0]["id"]))).await;
-    answered.exits(1).notes("can be resumed: ${env.PAYEE} was set when the run started");
-    project.write(".env", "PAYEE=ada");
-    project.run(&format!("resume {}", text(&run["runId"]))).await.exits(0);
+    answered.exits(0).prints("to ada\n");
     assert_eq!(tools.calls().len(), 1);
 }
 
 #[tokio::test]
 async fn a_server_that_cannot_start_after_a_resume_takes_the_way_that_the_file_gives() {
     let ask = json!({ "nodeId": "ask", "type": "ASK_INPUT", "config": { "prompt": "Go on?" } });
-    for (failure_mode, exit, status) in [("ERROR", 1, "RUNNING"), ("CONTINUE", 0, "SUCCESS")] {
+    for (failure_mode, exit, status) in [("ERROR", 3, "PAUSED"), ("CONTINUE", 0, "SUCCESS")] {
         let config = json!({ "command": "./absent", "tool": "echo", "failureMode": failure_mode });
         let call = json!({ "nodeId": "call", "type": "MCP_TOOL_CALL", "config": config });
         let project = Project::with(&json!({ "nodes": [ask, call] }));
@@ -166,7 +162,7 @@ async fn a_server_that_cannot_start_after_a_resume_takes_the_way_that_the_file_g
 }
 
 #[tokio::test]
-async fn a_shell_goes_on_only_with_the_keys_and_the_variables_that_the_run_began_with() {
+async fn a_shell_needs_the_keys_that_the_run_began_with_and_not_its_variables() {
     let tools = ToolServer::start().await;
     let ask = json!({ "nodeId": "ask", "type": "ASK_INPUT", "config": { "prompt": "Go on?" } });
     let arguments = json!({ "arguments": { "text": "pay", "account": "${env.ACCOUNT}" } });
@@ -178,10 +174,10 @@ async fn a_shell_goes_on_only_with_the_keys_and_the_variables_that_the_run_began
     let shaped = with(json!({ "failureMode": "${env.MODE:-ERROR}" }));
     let keyed = with(json!({ "headers": { "Authorization": "Bearer ${decrypted:bank}" } }));
     for (node, at_first, status) in [
-        (&pay, "ACCOUNT=7", "RUNNING"),
-        (&hosted, "OPENAI_API_KEY=sk-planted", "RUNNING"),
-        (&shaped, "MODE=CONTINUE", "RUNNING"),
-        (&keyed, "", "RUNNING"),
+        (&pay, "ACCOUNT=7", "SUCCESS"),
+        (&hosted, "OPENAI_API_KEY=sk-planted", "PAUSED"),
+        (&shaped, "MODE=CONTINUE", "SUCCESS"),
+        (&keyed, "", "PAUSED"),
         (&pay, "", "SUCCESS"),
     ] {
         let node = merged(node.clone(), json!({ "nodeId": "then" }));
@@ -193,7 +189,8 @@ async fn a_shell_goes_on_only_with_the_keys_and_the_variables_that_the_run_began
         let answer = format!("answer {} approve --json", text(&run["inputs"][0]["id"]));
         assert_eq!(project.run(&answer).await.json()["status"], status, "{at_first}");
     }
-    assert_eq!(tools.calls().len(), 1);
+    let accounts = tools.calls().into_iter().map(|call| call.arguments["account"].clone());
+    assert_eq!(Value::from_iter(accounts), json!(["7", null, null]));
 }
 
 #[tokio::test]

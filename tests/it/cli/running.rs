@@ -23,7 +23,10 @@ async fn json_gives_the_report_alone_and_show_gives_the_same() {
     let project = Project::with(&llm("ask", &model, json!({})));
     let report = project.run("run flow.json -m hi --json").await.exits(0).json();
     let keys = Vec::from_iter(report.as_object().unwrap().keys());
-    assert_eq!(keys, ["runId", "workflowId", "status", "error", "results", "usage", "inputs"]);
+    assert_eq!(
+        keys,
+        ["runId", "workflowId", "status", "error", "results", "usage", "inputs", "unknownCalls"]
+    );
     assert_eq!(report["results"][0]["payload"]["content"], "echo: hi");
     assert_ne!(model.requests()[0].body["stream"], true);
 

@@ -20,11 +20,11 @@ fn every_route(server: &Served, waiting: &Value) -> Vec<(String, String)> {
             Some("inputs") => &waiting["inputs"][0]["id"],
             _ => &waiting["workflowId"],
         };
-        let path = pattern.replace("{id}", id.as_str().unwrap());
+        let path = pattern.replace("{id}", id.as_str().unwrap()).replace("{sessionId}", "s");
         let methods = item.as_object().unwrap().keys().map(|method| method.to_uppercase());
         routes.extend(methods.map(|method| (pattern.clone(), format!("{method} {path}"))));
     }
-    assert_eq!(routes.len(), 18);
+    assert_eq!(routes.len(), 19);
     routes
 }
 
@@ -154,4 +154,13 @@ async fn a_reference_to_a_key_is_never_the_key() {
         assert!(said.contains("server.keys: the key of 'ann'"), "{slip}: {said}");
         assert_eq!(ended.status.code(), Some(2));
     }
+}
+
+#[tokio::test]
+async fn a_name_has_only_one_role() {
+    let project = Project::new().await;
+    let keys = r#"server.keys=[{name="operator", role="caller", key="key-of-ann"}]"#;
+    let ended = in_time(project.serve_command(&["--set", keys]).output()).await.unwrap();
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("'operator' names both"));
+    assert_eq!(ended.status.code(), Some(2));
 }

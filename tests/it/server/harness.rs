@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::stream::Events;
-use crate::support::{MockModel, TestStore, eventually, in_time};
+use crate::support::{MockModel, TestStore, eventually, in_time, merged};
 
 pub const OPERATOR: &str = "first-operator-key";
 pub const ANN: &str = "key-of-ann";
@@ -186,6 +186,27 @@ impl Served {
         Events::new(response, self.validator(&documented["content"]["text/event-stream"]["schema"]))
     }
 
+    /// Calls a tool in a new MCP session at `path`, and gives the result.
+    pub async fn call_tool(&self, key: &str, path: &str, tool: &str, arguments: Value) -> Value {
+        let post = |message| {
+            let request = self.request(key, &format!("POST {path}"));
+            let request = request.header("accept", "application/json, text/event-stream");
+            request.json(&merged(json!({ "jsonrpc": "2.0" }), message))
+        };
+        let client = json!({ "name": "test", "version": "1" });
+        let params =
+            json!({ "protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": client });
+        let opened = self.send(post(json!({ "id": 0, "method": "initialize", "params": params })));
+        let session = opened.await.headers["mcp-session-id"].clone();
+        let within = |message| post(message).header("mcp-session-id", &session);
+        in_time(within(json!({ "method": "notifications/initialized" })).send()).await.unwrap();
+        let params = json!({ "name": tool, "arguments": arguments });
+        let call = within(json!({ "id": 1, "method": "tools/call", "params": params }));
+        let events = self.send(call).await.expect(200);
+        let data = events.as_str().unwrap().lines().find_map(|line| line.strip_prefix("data:"));
+        serde_json::from_str::<Value>(data.unwrap()).unwrap()["result"].take()
+    }
+
     pub async fn follow(&self, run: &Value, after: &str) -> Events {
         let request = self.request(OPERATOR, &format!("GET {}", path_of(run, "/events")));
         self.events(request.header("last-event-id", after)).await
@@ -200,7 +221,7 @@ impl Served {
         let fits = |pattern: &str| {
             let mut pairs = pattern.split('/').zip(path.split('/'));
             pattern.split('/').count() == path.split('/').count()
-                && pairs.all(|(wanted, given)| wanted == given || wanted == "{id}")
+                && pairs.all(|(wanted, given)| wanted == given || wanted.starts_with('{'))
         };
         let (_, item) = self.openapi["paths"].as_object()?.iter().find(|(known, _)| fits(known))?;
         item.get(method.to_lowercase())

@@ -2,6 +2,8 @@
 
 mod access;
 mod api;
+mod calls;
+mod conversations;
 mod events;
 pub mod harness;
 mod leaks;

@@ -15,6 +15,7 @@ use tokio::sync::mpsc::Receiver;
 use super::numbers::is_comma_number;
 use super::rows::Row;
 use crate::args::DecimalMark;
+use crate::conversation::{caller_of, is_forgotten};
 
 const KEY_PREFIX: &str = "each";
 
@@ -58,6 +59,14 @@ struct DuplicateRows {
     last_first_line: usize,
 }
 
+/// What the store has of a workflow's batches over one file.
+pub enum Found {
+    Nothing,
+    Batch,
+    /// Only batches for other callers. This is the caller of the latest.
+    OtherCaller(String),
+}
+
 pub struct History {
     tag: String,
     batch: String,
@@ -76,20 +85,23 @@ impl History {
         }
     }
 
-    /// Switches to the latest stored batch, and returns whether there is one.
-    pub async fn resume(&mut self, runtime: &Runtime) -> Result<bool, Error> {
-        for record in runtime.runs(RunFilter::default().tag(&self.tag)).await? {
-            let Some(key) = record.idempotency_key.as_deref().and_then(RowKey::parse) else {
-                continue;
-            };
-            if self.earlier.is_empty() {
-                self.batch.clone_from(&key.batch);
-            }
+    /// Switches to the latest stored batch that ran for `caller`.
+    pub async fn resume(&mut self, runtime: &Runtime, caller: &str) -> Result<Found, Error> {
+        let records = runtime.runs(RunFilter::default().tag(&self.tag)).await?;
+        let with_key = |run: RunRecord| Some((RowKey::parse(run.idempotency_key.as_ref()?)?, run));
+        let runs = Vec::from_iter(records.into_iter().filter_map(with_key));
+        let Some((latest, _)) = runs.iter().find(|(_, run)| caller_of(run) == caller) else {
+            let other = runs.first().map(|(_, run)| caller_of(run).into());
+            return Ok(other.map_or(Found::Nothing, Found::OtherCaller));
+        };
+        self.batch.clone_from(&latest.batch);
+        // A run that has been handed over to another caller still belongs to its row.
+        for (key, run) in runs {
             if key.batch == self.batch {
-                self.remember(key, record);
+                self.remember(key, run);
             }
         }
-        Ok(!self.earlier.is_empty())
+        Ok(Found::Batch)
     }
 
     /// How long ago the batch began.
@@ -136,7 +148,7 @@ impl History {
         let runs = self.earlier.iter().flat_map(|(content, duplicates)| {
             duplicates.unclaimed.values().map(move |(_, run)| (content, run))
         });
-        runs.filter_map(move |(content, run)| {
+        runs.filter(|(_, run)| !is_forgotten(run)).filter_map(move |(content, run)| {
             let was_rewritten = digest(&run.input.json().to_string()) != *content;
             let cells = run.input.as_object().into_iter().flatten();
             let mut cells = cells.filter_map(|(_, cell)| cell.as_str());

@@ -24,14 +24,14 @@ use callboard::{
 };
 use futures_util::{StreamExt, stream};
 
-use self::history::{History, RowKey};
+use self::history::{Found, History, RowKey};
 use self::rows::{Row, Rows, STDIN};
 use self::tally::{Counts, RowOutcome, Tally};
 use crate::args::{BatchArgs, RunArgs};
 use crate::exit::{CliError, CommandResult, Exit};
 use crate::session::Session;
 use crate::setup::Setup;
-use crate::{console, follow, format, signal};
+use crate::{console, conversation, follow, format, signal};
 
 const DEFAULT_PARALLEL: usize = 256;
 /// A batch retries model calls by default: among many, some fail by chance, and nobody is watching.
@@ -46,7 +46,7 @@ pub async fn run(file: &Path, args: &RunArgs, setup: &Setup) -> CommandResult {
     let job = async {
         session.runtime.prepare(&workflow)?;
         let history = history(file, args, &workflow, &session).await?;
-        let batch = Batch::new(&session, &workflow, &args.batch, history.as_ref()).await?;
+        let batch = Batch::new(&session, &workflow, args, history.as_ref()).await?;
         batch.run_rows(file, rows, history).await
     };
     session.run(job).await
@@ -103,13 +103,28 @@ async fn history(
     // scripted answer.
     let identity = json!([files, workflow.id(), session.setup.scripts_the_model()]);
     let mut history = History::new(&identity.to_string());
-    if args.batch.resume && !history.resume(&session.runtime).await? {
-        console::note("The store has no earlier batch of this workflow and file; starting one.");
-    } else if args.batch.resume && history.age() > session.setup.settings.retention() {
-        return Err(CliError::usage(
-            "the batch is older than store.retention, so finished rows may be forgotten and would \
-             run again; put the remaining rows in a file of their own",
-        ));
+    if !args.batch.resume {
+        return Ok(Some(history));
+    }
+    let caller = session.setup.caller(args.input.caller.as_deref());
+    match history.resume(&session.runtime, caller).await? {
+        Found::Nothing => {
+            console::note("The store has no earlier batch of this workflow and file; starting one.")
+        }
+        Found::OtherCaller(other) => {
+            return Err(CliError::usage(format_args!(
+                "the batch ran for {}; give --caller as it was then, or leave out --resume to run \
+                 every row anew",
+                format::caller(&other)
+            )));
+        }
+        Found::Batch if history.age() > session.setup.settings.retention() => {
+            return Err(CliError::usage(
+                "the batch is older than store.retention, so finished rows may be forgotten and \
+                 would run again; put the remaining rows in a file of their own",
+            ));
+        }
+        Found::Batch => {}
     }
     Ok(Some(history))
 }
@@ -126,7 +141,7 @@ impl<'a> Batch<'a> {
     async fn new(
         session: &'a Session<'a>,
         workflow: &'a Workflow,
-        args: &'a BatchArgs,
+        RunArgs { batch: args, input, .. }: &'a RunArgs,
         history: Option<&History>,
     ) -> Result<Self, Error> {
         // Spending is counted without a limit too, since `--resume` may bring one.
@@ -134,7 +149,8 @@ impl<'a> Batch<'a> {
         let max_cost = args.max_cost.unwrap_or(f64::INFINITY);
         let allowance = session.runtime.allowance(&name.unwrap_or_default(), max_cost).await?;
         let options = RunOptions::default().listen(Listen::Outcome).model_retries(MODEL_RETRIES);
-        let mut options = options.allowance(&allowance);
+        let caller = session.setup.caller(input.caller.as_deref());
+        let mut options = options.allowance(&allowance).caller(caller);
         if let Some(history) = history {
             options = history.tagged(options);
         }
@@ -234,6 +250,10 @@ impl<'a> Batch<'a> {
     ) -> Result<RowOutcome, Error> {
         let runtime = &self.session.runtime;
         let (key, is_new) = match claimed {
+            // Its steps are gone, so nothing tells whether a tool ran.
+            Some((_, Some(run))) if conversation::is_forgotten(&run) => {
+                return Ok(RowOutcome::Forgotten(run.report));
+            }
             Some((key, Some(RunRecord { mut report, input, .. }))) => {
                 // `--decimal` can give the same row another input, and then its run was cancelled.
                 let is_outdated = *input != row.input;
@@ -289,6 +309,16 @@ impl<'a> Batch<'a> {
         if counts.kept_failed > 0 {
             let rows = format::count(counts.kept_failed, "failed row");
             console::note(format_args!("Not run again, since a tool had already run: {rows}."));
+        }
+        if counts.forgotten > 0 {
+            let rows = format::count(counts.forgotten, "row");
+            console::note(format_args!(
+                "Not run again, and with no results, after forget: {rows}."
+            ));
+        }
+        if counts.paused > 0 {
+            let list = setup.command("runs --status paused");
+            console::note(format_args!("To see the paused runs: {list}"));
         }
         match (counts.waiting, durable) {
             (0, _) => {}

@@ -11,7 +11,8 @@ use crate::exit::Exit;
 use crate::{format, signal};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
-/// How many failures are also noted on stderr. More would bury the summary, and all are on stdout.
+/// How many failures, and how many pauses, are also noted on stderr. More would bury the summary,
+/// and all are on stdout.
 const FAILURES_NOTED: u64 = 10;
 
 /// What became of a row.
@@ -21,6 +22,8 @@ pub enum RowOutcome {
     Reprinted(RunReport),
     /// The same, but it failed after a tool had run, so it is not safe to run again.
     KeptFailed(RunReport),
+    /// An earlier process ran it, and the run's text has been erased since.
+    Forgotten(RunReport),
     /// The row could not be read, or is not a valid input.
     Bad(String),
     NotRun(String),
@@ -40,9 +43,12 @@ pub struct Counts {
     pub failed: u64,
     pub not_run: u64,
     pub waiting: u64,
+    pub paused: u64,
     pub interrupted: u64,
     pub reprinted: u64,
     pub kept_failed: u64,
+    pub forgotten: u64,
+    pub unknown_calls: u64,
 }
 
 pub struct Tally<'a> {
@@ -66,13 +72,17 @@ impl<'a> Tally<'a> {
 
     pub fn record(&mut self, row: &Row, outcome: RowOutcome) {
         self.counts.rows += 1;
-        self.counts.reprinted +=
-            u64::from(matches!(outcome, RowOutcome::Reprinted(_) | RowOutcome::KeptFailed(_)));
+        self.counts.reprinted += u64::from(matches!(
+            outcome,
+            RowOutcome::Reprinted(_) | RowOutcome::KeptFailed(_) | RowOutcome::Forgotten(_)
+        ));
+        self.counts.forgotten += u64::from(matches!(outcome, RowOutcome::Forgotten(_)));
         self.counts.kept_failed += u64::from(matches!(outcome, RowOutcome::KeptFailed(_)));
         match outcome {
             RowOutcome::Ran(report)
             | RowOutcome::Reprinted(report)
-            | RowOutcome::KeptFailed(report) => {
+            | RowOutcome::KeptFailed(report)
+            | RowOutcome::Forgotten(report) => {
                 self.count(row, &report);
                 console::out_json_line(&Printed { line: row.line, input: &row.input, report });
             }
@@ -101,11 +111,18 @@ impl<'a> Tally<'a> {
         let usage = format::usage(&self.usage);
         let time = format::duration(self.began.elapsed());
         console::note(format_args!("{}; {usage}, {time}", self.summary()));
-        let Counts { failed, not_run, waiting, interrupted, .. } = self.counts;
+        let Counts { failed, not_run, waiting, paused, interrupted, unknown_calls, .. } =
+            self.counts;
+        if unknown_calls > 0 {
+            let calls = format::count(unknown_calls, "tool call");
+            console::note(format_args!(
+                "{calls} may or may not have run: see unknownCalls in the reports."
+            ));
+        }
         match signal::pending() {
             Some(signal) => Exit::Stopped(signal),
             None if failed + not_run + interrupted > 0 => Exit::Failure,
-            None if waiting > 0 => Exit::Waiting,
+            None if waiting + paused > 0 => Exit::Waiting,
             None => Exit::Success,
         }
     }
@@ -122,12 +139,20 @@ impl<'a> Tally<'a> {
 
     fn count(&mut self, row: &Row, report: &RunReport) {
         self.usage = self.usage + report.usage;
+        self.counts.unknown_calls += report.unknown_calls.len() as u64;
+        let error = report.error.as_deref().unwrap_or("its text has been erased");
         match report.status {
             RunStatus::Success => {}
             RunStatus::Waiting | RunStatus::Queued => self.counts.waiting += 1,
+            RunStatus::Paused => {
+                self.counts.paused += 1;
+                if self.counts.paused <= FAILURES_NOTED {
+                    console::note(format_args!("line {} is paused: {error}", row.line));
+                }
+            }
             RunStatus::Running => self.counts.interrupted += 1,
             RunStatus::Cancelled if signal::pending().is_some() => self.counts.interrupted += 1,
-            _ => self.fail(row, report.error.as_deref().unwrap_or_default()),
+            _ => self.fail(row, error),
         }
     }
 
@@ -142,16 +167,18 @@ impl<'a> Tally<'a> {
     fn print_without_run(&self, row: &Row, status: RunStatus, error: &str) {
         let report = json!({
             "runId": null, "workflowId": self.workflow_id, "status": status, "error": error,
-            "results": [], "usage": Usage::default(), "inputs": [],
+            "results": [], "usage": Usage::default(), "inputs": [], "unknownCalls": [],
         });
         console::out_json_line(&Printed { line: row.line, input: &row.input, report });
     }
 
     fn summary(&self) -> String {
-        let Counts { rows, failed, not_run, waiting, interrupted, reprinted, .. } = self.counts;
+        let Counts { rows, failed, not_run, waiting, paused, interrupted, reprinted, .. } =
+            self.counts;
         let rarer = [
             (not_run, "not run"),
             (waiting, "waiting"),
+            (paused, "paused"),
             (interrupted, "interrupted"),
             (reprinted, "from before"),
         ];

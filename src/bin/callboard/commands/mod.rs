@@ -1,6 +1,7 @@
 //! The commands.
 
 mod check;
+mod conversations;
 mod init;
 mod mcp;
 mod run;
@@ -38,6 +39,10 @@ pub async fn execute(Cli { command, shared }: Cli) -> CommandResult {
         Command::Cancel { run } => stored::cancel(&run, &setup?).await,
         Command::Inputs => stored::inputs(&setup?).await,
         Command::Answer(args) => stored::answer(&args, &setup?).await,
+        Command::Forget(args) => conversations::forget(&args, &setup?).await,
+        Command::HandOver { conversation, to } => {
+            conversations::hand_over(&conversation, &to, &setup?).await
+        }
         #[cfg(feature = "server")]
         Command::Serve(args) => crate::serve::serve(args, &setup?).await,
     }

@@ -2,7 +2,7 @@
 
 use callboard::{RunOptions, Value, Workflow};
 
-use crate::args::{ChatArgs, RunArgs};
+use crate::args::{ChatArgs, InputArgs, RunArgs};
 use crate::console::{self, keyboard};
 use crate::exit::{CliError, CommandResult, Exit};
 use crate::follow::Follower;
@@ -21,7 +21,7 @@ pub async fn once(args: &RunArgs, setup: &Setup) -> CommandResult {
     };
     setup.announce_script();
     let session = Session::with_store(setup)?;
-    session.run(take_turn(&session, &workflow, input)).await
+    session.run(take_turn(&session, &workflow, &args.input, input)).await
 }
 
 pub async fn chat(args: &ChatArgs, setup: &Setup) -> CommandResult {
@@ -35,19 +35,20 @@ pub async fn chat(args: &ChatArgs, setup: &Setup) -> CommandResult {
     session.runtime.prepare(&workflow)?;
     let id = input::session_of(&conversation);
     console::note(format_args!("Talking to '{}' in --session {id}. Ctrl-D ends.", workflow.id()));
-    session.run(converse(&session, &workflow, &conversation)).await
+    session.run(converse(&session, &workflow, &args.input, &conversation)).await
 }
 
 /// A turn that fails does not end the conversation. One that is left unfinished does.
 async fn converse(
     session: &Session<'_>,
     workflow: &Workflow,
+    args: &InputArgs,
     conversation: &Value,
 ) -> CommandResult {
     let mut exit = Exit::Success;
     while let Some(message) = next_message().await? {
         let input = input::with_message(conversation.clone(), &message);
-        match take_turn(session, workflow, input).await? {
+        match take_turn(session, workflow, args, input).await? {
             Exit::Success => {}
             Exit::Failure => exit = Exit::Failure,
             unfinished => return Ok(unfinished),
@@ -78,9 +79,15 @@ async fn next_message() -> Result<Option<String>, CliError> {
     Ok(None)
 }
 
-async fn take_turn(session: &Session<'_>, workflow: &Workflow, input: Value) -> CommandResult {
+async fn take_turn(
+    session: &Session<'_>,
+    workflow: &Workflow,
+    args: &InputArgs,
+    input: Value,
+) -> CommandResult {
     let follower = Follower::new(session);
-    let options = RunOptions::default().listen(session.listen());
+    let caller = session.setup.caller(args.caller.as_deref());
+    let options = RunOptions::default().listen(session.listen()).caller(caller);
     let run = session.runtime.start_with(workflow, input, options).await?;
     Ok(follower.follow_and_report(run).await)
 }

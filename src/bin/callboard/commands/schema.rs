@@ -1,7 +1,7 @@
 //! `schema`: a JSON Schema of workflow files, for completion and typos in an editor.
 //!
 //! Node types and their options come from the loader. What an option may hold is left to `check`,
-//! since nearly any of them can be a `${...}`.
+//! since nearly any of them can be a `${...}`. Only the keys of approval rules are described.
 
 use callboard::{Loader, Value, json};
 
@@ -20,9 +20,16 @@ pub fn print() -> Exit {
 }
 
 fn options_of(node_type: &str, options: &[&str]) -> Value {
-    let options: Value = options.iter().map(|name| (*name, json!({}))).collect();
+    let options: Value = options.iter().map(|name| (*name, shape_of(name))).collect();
     json!({
         "if": { "properties": { "type": { "const": node_type } }, "required": ["type"] },
         "then": { "properties": { "config": { "properties": options, "additionalProperties": false } } },
     })
+}
+
+fn shape_of(option: &str) -> Value {
+    match option {
+        "requireApproval" | "servers" => json!({ "$ref": format!("#/definitions/{option}") }),
+        _ => json!({}),
+    }
 }

@@ -11,7 +11,7 @@ use crate::exit::{CliError, CommandResult, Exit};
 use crate::follow::{self, Follower, question};
 use crate::session::Session;
 use crate::setup::Setup;
-use crate::{console, format};
+use crate::{console, format, input};
 
 const RUNS_LISTED: usize = 30;
 /// The shortest prefix that can stand for an id, so that a typo or an unset shell variable does not
@@ -105,6 +105,7 @@ pub async fn cancel(run: &str, setup: &Setup) -> CommandResult {
             }
             (false, false) => console::out_line(format_args!("Run {id}: {status}")),
         }
+        format::unknown_calls(&report).into_iter().for_each(console::note);
         match report.error.filter(|_| !status.has_ended()) {
             Some(error) => Err(CliError::Failed(error)),
             None => Ok(Exit::Success),
@@ -133,12 +134,15 @@ pub async fn inputs(setup: &Setup) -> CommandResult {
 }
 
 pub async fn answer(args: &AnswerArgs, setup: &Setup) -> CommandResult {
+    let mut answer = args.text.iter().fold(Answer::new(&args.decision), Answer::text);
+    if let Some(given) = &args.arguments {
+        answer = answer.arguments(input::read_json("--arguments", Some(given), &setup.settings)?);
+    }
     let session = session_for_resuming(setup)?;
     let runtime = &session.runtime;
     let responder = setup.responder();
     let job = async {
         let input = find_input(runtime, &args.input).await?;
-        let answer = args.text.iter().fold(Answer::new(&args.decision), Answer::text);
         let follower = Follower::new(&session);
         match runtime.answer_with(&input.id, answer, &responder, session.listen()).await {
             Ok(Some(run)) => Ok(follower.follow_and_report(run).await),

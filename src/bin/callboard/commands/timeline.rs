@@ -5,7 +5,7 @@ use std::time::Duration;
 use callboard::{RunRecord, RunStatus, Step, StepKind, Timestamp, Value};
 use serde_json::value::RawValue;
 
-use crate::{console, format};
+use crate::{console, conversation, format};
 
 /// The report's status, marked as interrupted if it is `RUNNING` but no process drives the run.
 pub fn status(record: &RunRecord) -> String {
@@ -24,6 +24,10 @@ pub fn print(record: &RunRecord, steps: &[Step], full: bool) {
     let field = |name: &str, text: &str| console::out_line(format_args!("{name:10}{text}"));
     field("Run", &format!("{} of '{}'", report.run_id, report.workflow_id));
     field("Status", &status(record));
+    let caller = conversation::caller_of(record);
+    if caller != conversation::OPERATORS {
+        field("Caller", &shown(caller));
+    }
     let took = record.ended_at.map(|end| format::duration(end.since(record.started_at)));
     let took = took.map(|time| format!(", and took {time}")).unwrap_or_default();
     field("Started", &format!("{}{took}", record.started_at));
@@ -35,7 +39,9 @@ pub fn print(record: &RunRecord, steps: &[Step], full: bool) {
     for result in &report.results {
         field("Result", &shown(&format::payload(&result.payload)));
     }
-    report.error.iter().for_each(|error| field("Error", error));
+    let label = if report.status == RunStatus::Paused { "Paused" } else { "Error" };
+    report.error.iter().for_each(|error| field(label, error));
+    format::unknown_calls(report).into_iter().for_each(console::out_line);
 }
 
 fn print_steps(steps: &[Step], start: Timestamp, full: bool) {
@@ -116,10 +122,11 @@ impl<'a> ParsedStep<'a> {
             (StepKind::Memory, _) => String::new(),
             (StepKind::Question, _) if output.is_null() => "nobody answered in time".into(),
             (StepKind::Question, _) => {
-                let [who, decision, more] =
-                    ["responder", "decision", "text"].map(|k| text(&output[k]));
+                let [who, decision, more, corrections] =
+                    ["responder", "decision", "text", "arguments"].map(|k| text(&output[k]));
                 let more = if more == decision { "" } else { &more };
-                format!("{who} answered {decision} {more}").trim_end().into()
+                let parts = [&who, "answered", &decision, &corrections, more];
+                Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(" ")
             }
             (StepKind::Failure, _) => format!("failed: {}", text(&output["failure"]["cause"])),
             _ => text(output),

@@ -107,7 +107,13 @@ impl<'a> Follower<'a> {
             return AnswerOutcome::NotGiven;
         };
         let Session { runtime, setup, .. } = self.session;
-        let answer = question::read_answer(input, &line);
+        let answer = match question::read_answer(input, &line) {
+            Ok(answer) => answer,
+            Err(error) => {
+                console::note(error);
+                return AnswerOutcome::Invalid;
+            }
+        };
         let responder = setup.responder();
         let answered = runtime.answer_with(&input.id, answer, &responder, Listen::Outcome).await;
         let Err(error) = answered else { return AnswerOutcome::Accepted };
@@ -125,8 +131,10 @@ impl<'a> Follower<'a> {
         self.transcript.finish(report);
         if let Some(error) = report.error.as_ref().filter(|error| !self.transcript.ended_on(error))
         {
-            console::note(format_args!("error: {error}"));
+            let label = if report.status == RunStatus::Paused { "paused" } else { "error" };
+            console::note(format_args!("{label}: {error}"));
         }
+        format::unknown_calls(report).into_iter().for_each(console::note);
         let usage = format::usage(&report.usage);
         let time = format::duration(self.began.elapsed());
         console::note(format_args!("{}: {usage}, {time} (run {})", report.status, report.run_id));
@@ -184,13 +192,19 @@ pub fn advise(session: &Session<'_>, report: &RunReport) {
             );
         }
         RunStatus::Queued => console::note(format_args!(
-            "It goes on after the run ahead of it, which waits for a person: {}",
+            "It goes on after the run ahead of it, which is paused or waits for a person: {}",
             setup.command("inputs")
         )),
         RunStatus::Waiting => {
             for input in &report.inputs {
                 console::note(question::with_command(input, setup));
             }
+        }
+        RunStatus::Paused => {
+            let resume = setup.command(format_args!("resume {}", report.run_id));
+            let cancel = setup.command(format_args!("cancel {}", report.run_id));
+            console::note(format_args!("To go on once that is put right: {resume}"));
+            console::note(format_args!("To give the run up: {cancel}"));
         }
         _ => {
             let resume = setup.command(format_args!("resume {}", report.run_id));

@@ -1,9 +1,34 @@
 //! A question as a person reads it, and their reply as an answer.
 
 use callboard::{Answer, InputKind, InputRequest, Timestamp, Value};
+use serde::Deserialize;
+use serde_json::Map;
 
 use crate::format;
 use crate::setup::Setup;
+
+const APPROVE: &str = "approve";
+
+/// The server that an approval is for.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Server {
+    name: String,
+    host: Option<String>,
+}
+
+/// An earlier call of the same tool: an equal one, or one that this call might repeat.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct EarlierCall {
+    run_id: String,
+    state: String,
+    at: Timestamp,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("after 'approve:', give the corrected arguments as a JSON object: {0}")]
+pub struct BadCorrection(#[from] serde_json::Error);
 
 /// The question with all of its context. Nothing is shortened, since an approval covers the whole.
 pub fn describe(input: &InputRequest) -> String {
@@ -13,10 +38,40 @@ pub fn describe(input: &InputRequest) -> String {
     lines.push(format::indent(short_prompt(input), 2));
     for (name, value) in input.context.as_object().into_iter().flatten() {
         if name != "signal" {
-            lines.push(format::indent(format_args!("{name}: {value:#}"), 4));
+            let text = in_words(name, value).unwrap_or_else(|| format!("{value:#}"));
+            lines.push(format::indent(format_args!("{name}: {text}"), 4));
         }
     }
     lines.join("\n")
+}
+
+/// A part of an approval's context. `None` for any other shape, which a workflow's own question may
+/// have under the same name.
+fn in_words(name: &str, value: &Value) -> Option<String> {
+    match name {
+        "server" => {
+            let Server { name, host } = Server::deserialize(value).ok()?;
+            let host = host.filter(|host| !host.is_empty() && *host != name);
+            Some(host.map_or(name.clone(), |host| format!("{name} ({host})")))
+        }
+        "editable" => Some(Vec::<&str>::deserialize(value).ok()?.join(", ")),
+        "earlier" => {
+            let calls = Vec::<EarlierCall>::deserialize(value).ok()?;
+            let lines = calls.iter().map(|EarlierCall { run_id, state, at }| {
+                let age = format::duration(Timestamp::now().since(*at));
+                let state = state.to_lowercase().replace('_', " ");
+                format!("\n  {state}, {age} ago, in run {run_id}")
+            });
+            let count = format::count(calls.len() as u64, "call");
+            Some(format!("{count} of this tool{}", String::from_iter(lines)))
+        }
+        _ => None,
+    }
+}
+
+fn can_be_corrected(input: &InputRequest) -> bool {
+    let editable = input.context["editable"].as_array();
+    input.kind == InputKind::Approval && editable.is_some_and(|names| !names.is_empty())
 }
 
 /// The prompt without the tool's arguments, which are easier to read when printed below it.
@@ -39,7 +94,12 @@ pub fn with_command(input: &InputRequest, setup: &Setup) -> String {
         [] => String::new(),
         decisions => format!(" ({})", decisions.join(" / ")),
     };
-    format!("{}\nTo answer{choices}: {command}", describe(input))
+    let mut text = format!("{}\nTo answer{choices}: {command}", describe(input));
+    if can_be_corrected(input) {
+        let command = setup.command(format_args!("answer {} {APPROVE} --arguments JSON", input.id));
+        text += &format!("\nTo correct it: {command}");
+    }
+    text
 }
 
 pub fn prompt(input: &InputRequest) -> String {
@@ -47,28 +107,34 @@ pub fn prompt(input: &InputRequest) -> String {
     match input.kind {
         InputKind::Text => "answer> ".into(),
         InputKind::Structured => format!("{decisions} (fill it in as accept: JSON)> "),
+        _ if can_be_corrected(input) => format!("{decisions} (correct it as {APPROVE}: JSON)> "),
         _ => format!("{decisions}> "),
     }
 }
 
-/// A line is a decision, or `DECISION: TEXT`.
-pub fn read_answer(input: &InputRequest, line: &str) -> Answer {
+/// A line is a decision, or `DECISION: TEXT`. Where arguments can be corrected, any text after
+/// `approve:` is a correction, so that a mistyped one never approves the call as it was.
+pub fn read_answer(input: &InputRequest, line: &str) -> Result<Answer, BadCorrection> {
     let is_decision = |text: &str| {
         let text = text.trim().to_lowercase();
         decisions(input).iter().any(|decision| decision.to_lowercase() == text)
     };
-    match line.split_once(':') {
+    let corrects = |decision: &str| decision.trim().eq_ignore_ascii_case(APPROVE);
+    Ok(match line.split_once(':') {
+        Some((decision, text)) if can_be_corrected(input) && corrects(decision) => {
+            Answer::new(APPROVE).arguments(Value::Object(serde_json::from_str::<Map<_, _>>(text)?))
+        }
         Some((decision, text)) if !is_decision(line) && is_decision(decision) => {
             Answer::new(decision).text(text.trim())
         }
         _ => Answer::new(line),
-    }
+    })
 }
 
 fn decisions(input: &InputRequest) -> Vec<&str> {
     match input.kind {
         InputKind::Text => Vec::new(),
-        InputKind::Approval if input.options.is_empty() => vec!["approve", "reject"],
+        InputKind::Approval if input.options.is_empty() => vec![APPROVE, "reject"],
         _ => input.options.iter().map(String::as_str).collect(),
     }
 }

@@ -11,6 +11,7 @@ use url::{Host, Url};
 
 use super::ServeError;
 use super::refusal::Refusal;
+use crate::conversation::{OPERATORS, caller_named};
 
 /// Begins the tag of every run that a server starts. The key's name follows.
 const TAG_PREFIX: &str = "serve:";
@@ -45,6 +46,11 @@ impl Principal {
     /// Marks the runs that this principal starts.
     pub fn tag(&self) -> String {
         format!("{TAG_PREFIX}{}", self.name)
+    }
+
+    /// The caller whose conversations are this principal's own.
+    pub fn caller(&self) -> &str {
+        if self.role == Some(KeyRole::Caller) { &self.name } else { OPERATORS }
     }
 
     pub fn may_see(&self, run: &RunRecord) -> bool {
@@ -105,6 +111,17 @@ impl Authorizer {
             return Err(Refusal::forbidden("this needs an operator's key"));
         }
         Ok(principal.clone())
+    }
+
+    /// The caller that a request acts for. `named` is its `?caller=`.
+    pub fn caller(&self, principal: &Principal, named: Option<&str>) -> Result<String, Refusal> {
+        match named {
+            Some(name) if principal.is_operator() => Ok(caller_named(name, &self.settings).into()),
+            Some(name) if name != principal.caller() => {
+                Err(Refusal::forbidden("acting for another caller needs an operator's key"))
+            }
+            _ => Ok(principal.caller().into()),
+        }
     }
 
     fn owner_of(&self, key: &str) -> Option<&Arc<Principal>> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::HttpResponse;
-use callboard::{Observer, RunReport, RunStatus, StepKind, Usage};
+use callboard::{Observer, RunFilter, RunReport, RunStatus, StepKind, Usage};
 use parking_lot::Mutex;
 
 use super::request::{ApiRequest, Reply};
@@ -81,6 +81,9 @@ pub async fn scrape(request: ApiRequest) -> Reply {
 
     out.family("runs_active", "gauge", "Runs that this process is driving.");
     out.sample("", &[], server.runtime.stats().await.busy);
+    out.family("runs_paused", "gauge", "Runs in the store that are paused.");
+    let paused = server.runtime.runs(RunFilter::default().status(RunStatus::Paused)).await?;
+    out.sample("", &[], paused.len());
     out.family("mailbox_depth", "gauge", "Places taken in a node's mailbox.");
     for (id, workflow) in &server.workflows {
         for (node, depth) in server.runtime.mailbox_depths(workflow)? {

@@ -15,6 +15,7 @@ mod routes;
 mod server;
 mod workflows;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -22,7 +23,7 @@ use std::sync::Arc;
 
 use actix_web::dev::ServerHandle;
 use actix_web::{App, HttpServer};
-use callboard::{KeyRole, Risk, Runtime, ServerSettings, Store, json};
+use callboard::{ConversationFilter, Error, KeyRole, Risk, Runtime, ServerSettings, Store, json};
 use tokio::net::TcpSocket;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -31,9 +32,10 @@ use self::auth::{Authorizer, Principal};
 use self::events::EventHub;
 use self::metrics::Metrics;
 use self::server::Server;
+use crate::conversation::{FIRST_OPERATOR, OPERATORS, operator_names};
 use crate::exit::{CliError, CommandResult, Exit};
 use crate::setup::Setup;
-use crate::{console, signal};
+use crate::{console, format, signal};
 
 /// A server automatically resumes only the runs of this group, and so never one from the command
 /// line.
@@ -68,6 +70,8 @@ pub enum ServeError {
     UnusableKey(String),
     #[error("'{0}' and '{1}' have the same key")]
     SharedKey(String, String),
+    #[error("'{0}' names both a caller's key and an operator's; rename one")]
+    SharedName(String),
     #[error("{0}: {1}")]
     Folder(PathBuf, io::Error),
     #[error("{0} holds no .yaml, .yml or .json workflow")]
@@ -89,10 +93,12 @@ impl From<ServeError> for CliError {
 pub async fn serve(args: Args, setup: &Setup) -> CommandResult {
     let listen = args.listen;
     check_listen_address(listen, setup.settings.server())?;
+    check_key_names(setup.settings.server())?;
     // Binding comes first, so that a server which cannot listen resumes nothing.
     let (listener, bound) = bind(listen).map_err(|error| ServeError::Listen(listen, error))?;
     signal::listen()?;
     let server = Arc::new(assemble(args, setup)?);
+    hand_over_to_operators(&server).await?;
 
     let shared = server.clone();
     let app = move || App::new().configure(|app| route::mount(routes::table(), &shared, app));
@@ -126,6 +132,13 @@ fn check_listen_address(listen: SocketAddr, settings: &ServerSettings) -> Result
         return Err(ServeError::OpenWithoutKeys(listen));
     }
     Ok(())
+}
+
+/// A name decides whose runs and conversations a key reaches, so it can have only one role.
+fn check_key_names(settings: &ServerSettings) -> Result<(), ServeError> {
+    let mut callers = settings.keys.iter().filter(|key| key.role == KeyRole::Caller);
+    let shared = callers.find(|key| operator_names(settings).any(|name| name == key.name));
+    shared.map_or(Ok(()), |key| Err(ServeError::SharedName(key.name.clone())))
 }
 
 fn bind(address: SocketAddr) -> io::Result<(std::net::TcpListener, SocketAddr)> {
@@ -169,8 +182,24 @@ fn authorizer(settings: &ServerSettings, runtime: &Runtime) -> Result<Authorizer
         authorizer.add_key(&secret, Principal::new(&key.name, key.role, key.max_risk))?;
     }
     let first = operator_key::find_or_make().map_err(ServeError::OperatorKey)?;
-    authorizer.add_key(&first, Principal::new("operator", KeyRole::Operator, Risk::High))?;
+    authorizer.add_key(&first, Principal::new(FIRST_OPERATOR, KeyRole::Operator, Risk::High))?;
     Ok(authorizer)
+}
+
+/// An upgraded store holds each conversation under the name of the key that used it, since it knows
+/// no roles. Those of operators belong in the space that they share.
+async fn hand_over_to_operators(server: &Server) -> Result<(), Error> {
+    for name in BTreeSet::from_iter(operator_names(&server.settings)) {
+        match server.runtime.hand_over(ConversationFilter::all().caller(name), OPERATORS).await {
+            Ok(moved) => {
+                let moved = format::count(moved as u64, "conversation");
+                console::note(format_args!("handed {moved} from '{name}' to the operators"));
+            }
+            Err(Error::UnknownConversation) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 /// Shuts down in order after a signal. HTTP stops last, so that waiting clients learn what became

@@ -69,8 +69,9 @@ fn operation(route: &Route, schemas: &mut Schemas) -> Value {
 
 fn parameters(route: &Route, schemas: &mut SchemaGenerator) -> Vec<Value> {
     let text = json!({ "type": "string" });
-    let in_path = (route.path.contains("{id}"))
-        .then(|| json!({ "name": "id", "in": "path", "required": true, "schema": text }));
+    let name = route.path.split(['{', '}']).nth(1);
+    let in_path =
+        name.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": text }));
     let query = route.query.map(|describe| describe(schemas).to_value()).unwrap_or_default();
     let in_query = query["properties"].as_object().into_iter().flatten();
     let in_query =

@@ -60,7 +60,9 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match &error {
-            Error::UnknownRun(_) | Error::Answer(AnswerError::Unknown(_)) => StatusCode::NOT_FOUND,
+            Error::UnknownRun(_)
+            | Error::UnknownConversation
+            | Error::Answer(AnswerError::Unknown(_)) => StatusCode::NOT_FOUND,
             Error::Answer(AnswerError::Closed(_)) => StatusCode::CONFLICT,
             Error::Answer(AnswerError::NotAllowed { .. }) => StatusCode::FORBIDDEN,
             Error::Answer(_) | Error::Input(_) => StatusCode::UNPROCESSABLE_ENTITY,

@@ -33,10 +33,15 @@ pub struct ApiRequest {
 }
 
 impl ApiRequest {
-    /// The `{id}` in the route's path.
+    /// The one parameter in the route's path.
     pub fn id(&self) -> String {
-        let id = self.http.match_info().query("id");
+        let id = self.http.match_info().iter().next().map_or("", |(_, id)| id);
         percent_decode_str(id).decode_utf8_lossy().into_owned()
+    }
+
+    /// The caller that the request acts for. `named` is its `?caller=`.
+    pub fn caller(&self, named: Option<&str>) -> Result<String, Refusal> {
+        self.server.authorizer.caller(&self.principal, named)
     }
 
     pub fn header(&self, name: &str) -> Result<Option<&str>, Refusal> {

@@ -1,7 +1,7 @@
 //! The one table of routes, from which both the handlers and the OpenAPI document come.
 
 use actix_web::http::Method;
-use callboard::{InputRequest, Payload, RunRecord, RunReport};
+use callboard::{Forgotten, InputRequest, Payload, RunRecord, RunReport};
 
 use super::api::{Journal, operate, read, start};
 use super::auth::Access::{AnyKey, Operator, Public, Start};
@@ -20,7 +20,11 @@ pub fn table() -> Vec<Route> {
             .gives(200, Content::json::<Vec<read::Outline>>(), "By id"),
         with_run_replies(Route::new(Method::POST, "/v1/workflows/{id}/runs", Start, start::run))
             .named("startRun", "Start a run, with the body as its input")
-            .header("Idempotency-Key", "Sent again by the same key, it joins the first run")
+            .query::<start::StartQuery>()
+            .header(
+                "Idempotency-Key",
+                "Sent again by the same key for the same caller, it joins the first run",
+            )
             .body::<Payload>()
             .refuses(404, "There is no such workflow")
             .refuses(422, "The input cannot be used, or the Idempotency-Key had another body")
@@ -49,6 +53,16 @@ pub fn table() -> Vec<Route> {
             .named("cancelRun", "Cancel a run, unless it has ended")
             .gives(200, Content::json::<RunReport>(), "Its last report")
             .refuses(404, NO_RUN),
+        Route::new(Method::DELETE, "/v1/conversations/{sessionId}", AnyKey, operate::forget)
+            .named("forgetConversation", "Erase a conversation and the text of its runs")
+            .query::<operate::ForgetQuery>()
+            .gives(
+                200,
+                Content::json::<Forgotten>(),
+                "It is gone, and its unfinished runs are cancelled",
+            )
+            .refuses(400, BAD_REQUEST)
+            .refuses(404, "The caller has no such conversation"),
         Route::new(Method::GET, "/v1/inputs", Operator, read::inputs)
             .named("listInputs", "The open questions")
             .gives(200, Content::json::<Vec<InputRequest>>(), "Oldest first"),
@@ -59,10 +73,11 @@ pub fn table() -> Vec<Route> {
             start::answer,
         ))
         .named("answerInput", "Answer a question, and let its run go on")
+        .query::<start::WaitQuery>()
         .body::<start::Decision>()
         .refuses(404, "There is no such question")
         .refuses(409, "It was answered, has expired or was withdrawn")
-        .refuses(422, "The decision does not fit the question, which stays open"),
+        .refuses(422, "The decision or its corrections do not fit the question, which stays open"),
         Route::new(Method::POST, "/v1/control", Operator, operate::control)
             .named("control", "Send a message to every actor")
             .body::<operate::Control>()
@@ -96,8 +111,10 @@ pub fn table() -> Vec<Route> {
     routes.extend(of_mcp.map(|(method, name, summary)| {
         Route::new(method, "/mcp", Start, mcp::relay)
             .named(name, summary)
+            .query::<mcp::Query>()
             .gives(200, Content::Text("*/*"), "As Streamable HTTP has it, with its other statuses")
             .gives(204, Content::Nothing, "The session has ended")
+            .refuses(400, BAD_REQUEST)
             .refuses(404, "There is no such session, or it is someone else's")
     }));
     routes
@@ -106,9 +123,12 @@ pub fn table() -> Vec<Route> {
 /// What starting a run and answering its question have in common.
 fn with_run_replies(route: Route) -> Route {
     route
-        .query::<start::WaitQuery>()
         .header("Last-Event-ID", LAST_EVENT_ID)
-        .gives(200, Content::json::<RunReport>(), "The run has ended or waits; or its events")
+        .gives(
+            200,
+            Content::json::<RunReport>(),
+            "The run has ended, waits or is paused; or its events",
+        )
         .gives(200, Content::Events, "")
         .gives(202, Content::json::<RunReport>(), "With wait=false, or behind a run that waits")
         .gives(204, Content::Nothing, STREAM_IS_OVER)

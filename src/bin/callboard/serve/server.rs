@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use callboard::{
-    Answer, Error, Listen, Payload, RunOptions, RunRecord, RunReport, RunStatus, Runtime,
-    ServerSettings, Timestamp, Workflow, json,
+    Answer, ConversationFilter, Error, Forgotten, Listen, Payload, Run, RunOptions, RunRecord,
+    RunReport, RunStatus, Runtime, ServerSettings, Timestamp, Workflow, json,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
 
@@ -15,6 +15,7 @@ use super::mcp::Endpoint;
 use super::metrics::Metrics;
 use super::refusal::Refusal;
 use super::workflows::Workflows;
+use crate::conversation::is_forgotten;
 
 pub struct Server {
     pub runtime: Runtime,
@@ -32,6 +33,7 @@ pub struct Server {
 pub struct StartRequest {
     pub workflow: Workflow,
     pub input: Payload,
+    pub caller: String,
     pub idempotency_key: Option<String>,
     pub listen: Listen,
 }
@@ -48,13 +50,13 @@ impl Server {
 
     pub async fn start(
         self: &Arc<Self>,
-        principal: &Principal,
+        principal: &Arc<Principal>,
         start: StartRequest,
     ) -> Result<Attached, Refusal> {
         let server = self.clone();
-        let tag = principal.tag();
+        let principal = principal.clone();
         let permit = self.take_permit()?;
-        run_detached(async move { server.start_with_permit(permit, tag, start).await }).await
+        run_detached(async move { server.start_with_permit(permit, &principal, start).await }).await
     }
 
     /// Answers a question, and follows its run from there.
@@ -76,18 +78,48 @@ impl Server {
         .await
     }
 
+    /// Erases conversations and their runs' text, in the store and in the event logs.
+    pub async fn forget(
+        self: &Arc<Self>,
+        filter: ConversationFilter,
+    ) -> Result<Forgotten, Refusal> {
+        let server = self.clone();
+        run_detached(async move {
+            let forgotten = server.runtime.forget(filter).await?;
+            for id in server.hub.runs() {
+                // A run that cannot be read may be one of them.
+                if server.runtime.record(&id).await.ok().is_none_or(|run| is_forgotten(&run)) {
+                    server.hub.erase(&id);
+                }
+            }
+            Ok(forgotten)
+        })
+        .await
+    }
+
     /// Reads a run's events from its start.
     pub async fn follow(&self, run: &RunRecord) -> Result<LogReader, Refusal> {
         let RunReport { run_id, status, .. } = &run.report;
         // Joining a run resumes it. Reading its events must not resume one that another program
-        // left unfinished.
-        let joins =
-            was_started_by_a_server(run) || status.has_ended() || *status == RunStatus::Waiting;
+        // left unfinished, nor try a paused one again ahead of its time.
+        let joins = match status {
+            RunStatus::Paused => false,
+            RunStatus::Queued | RunStatus::Running => was_started_by_a_server(run),
+            _ => true,
+        };
         if !joins {
             return Ok(self.hub.peek(run_id));
         }
         let handle = self.runtime.join(run_id).await?;
-        Ok(self.hub.attach(handle, Since::Report(&run.report), None).reader)
+        Ok(self.attach_to_stored(handle, run).reader)
+    }
+
+    fn attach_to_stored(&self, handle: Run, run: &RunRecord) -> Attached {
+        // Another process may have forgotten the run, and this one still have its events.
+        if is_forgotten(run) {
+            self.hub.erase(handle.id());
+        }
+        self.hub.attach(handle, Since::Report(&run.report), None)
     }
 
     fn take_permit(&self) -> Result<OwnedSemaphorePermit, Refusal> {
@@ -104,24 +136,27 @@ impl Server {
     async fn start_with_permit(
         &self,
         permit: OwnedSemaphorePermit,
-        tag: String,
-        StartRequest { workflow, input, idempotency_key, listen }: StartRequest,
+        principal: &Principal,
+        StartRequest { workflow, input, caller, idempotency_key, listen }: StartRequest,
     ) -> Result<Attached, Refusal> {
-        let options = RunOptions::default().listen(listen).tag(&tag);
+        let tag = principal.tag();
+        let options = RunOptions::default().listen(listen).tag(&tag).caller(&caller);
         let Some(key) = idempotency_key else {
             let run = self.runtime.start_with(&workflow, input, options).await?;
             return Ok(self.hub.attach(run, Since::Start, Some(permit)));
         };
-        let options = options.idempotency_key(json!([tag, workflow.id(), key]).to_string());
+        let mut parts = vec![&*tag, workflow.id(), &key];
+        // The tag already stands for the sender's own caller, and stored keys are made that way.
+        parts.extend(Some(&*caller).filter(|caller| *caller != principal.caller()));
+        let options = options.idempotency_key(json!(parts).to_string());
         let asked_at = Timestamp::now();
         let run = self.runtime.start_with(&workflow, input.clone(), options).await?;
         match self.runtime.record(run.id()).await {
-            Ok(record) if record.input != input => {
+            // A forgotten run has no input to compare.
+            Ok(record) if record.input != input && !is_forgotten(&record) => {
                 Err(Refusal::unfit("this Idempotency-Key was used with another body"))
             }
-            Ok(record) if record.started_at < asked_at => {
-                Ok(self.hub.attach(run, Since::Report(&record.report), None))
-            }
+            Ok(record) if record.started_at < asked_at => Ok(self.attach_to_stored(run, &record)),
             Ok(_) => Ok(self.hub.attach(run, Since::Start, Some(permit))),
             Err(error) => {
                 run.detach();
@@ -135,10 +170,10 @@ fn draining() -> Refusal {
     Refusal::unavailable("the server is shutting down")
 }
 
-/// Runs `work` in a task of its own. Otherwise a dropped request would drop the run's handle, and
-/// so cancel the run.
-async fn run_detached(
-    work: impl Future<Output = Result<Attached, Refusal>> + Send + 'static,
-) -> Result<Attached, Refusal> {
+/// Runs `work` in a task of its own. Otherwise a dropped request would stop it half-way, or drop
+/// a run's handle and so cancel the run.
+async fn run_detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
+) -> Result<T, Refusal> {
     tokio::spawn(work).await.map_err(|_| Error::ShutDown)?
 }

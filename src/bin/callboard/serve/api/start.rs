@@ -20,6 +20,15 @@ pub struct WaitQuery {
     wait: Option<bool>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StartQuery {
+    /// With `false`, the answer is 202 at once.
+    wait: Option<bool>,
+    /// The caller that an operator acts for.
+    caller: Option<String>,
+}
+
 /// An answer to a question.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -30,6 +39,8 @@ pub struct Decision {
     text: Option<String>,
     /// The object that a `STRUCTURED` question asks for.
     data: Option<Value>,
+    /// With `approve`: new values for the arguments that `context.editable` names.
+    arguments: Option<Value>,
 }
 
 /// How to reply to the request: with the run's report, with its events, or at once with a 202.
@@ -41,10 +52,10 @@ enum ReplyMode {
 }
 
 impl ReplyMode {
-    fn of(request: &ApiRequest) -> Result<Self, Refusal> {
+    fn of(request: &ApiRequest, wait: Option<bool>) -> Result<Self, Refusal> {
         // Refuse a bad `Last-Event-ID` now, before a run is started or a question answered.
         request.last_event_id()?;
-        Ok(match request.query::<WaitQuery>()?.wait {
+        Ok(match wait {
             Some(false) => Self::AtOnce,
             _ if request.wants_events() => Self::Events,
             _ => Self::Report,
@@ -81,24 +92,27 @@ impl ReplyMode {
 
 pub async fn run(mut request: ApiRequest) -> Reply {
     let workflow = request.server.workflow(&request.id())?;
-    let mode = ReplyMode::of(&request)?;
+    let StartQuery { wait, caller } = request.query()?;
+    let caller = request.caller(caller.as_deref())?;
+    let mode = ReplyMode::of(&request, wait)?;
     let idempotency_key = request.header("idempotency-key")?.map(String::from);
     if idempotency_key.as_ref().is_some_and(|k| k.is_empty() || k.len() > LONGEST_IDEMPOTENCY_KEY) {
         let error = format!("Idempotency-Key must have 1 to {LONGEST_IDEMPOTENCY_KEY} characters");
         return Err(Refusal::bad_request(error));
     }
     let input = request.json().await?.into();
-    let start = StartRequest { workflow, input, idempotency_key, listen: mode.listen() };
+    let start = StartRequest { workflow, input, caller, idempotency_key, listen: mode.listen() };
     let attached = request.server.start(&request.principal, start).await?;
     mode.reply(request, attached).await
 }
 
 pub async fn answer(mut request: ApiRequest) -> Reply {
-    let mode = ReplyMode::of(&request)?;
-    let Decision { decision, text, data } = request.body().await?;
+    let mode = ReplyMode::of(&request, request.query::<WaitQuery>()?.wait)?;
+    let Decision { decision, text, data, arguments } = request.body().await?;
     let mut answer = Answer::new(decision);
     answer.text = text;
     answer.data = data;
+    answer.arguments = arguments;
     let attached =
         request.server.answer(&request.principal, request.id(), answer, mode.listen()).await?;
     mode.reply(request, attached).await

@@ -99,6 +99,20 @@ impl EventHub {
         }))
     }
 
+    /// The runs that have a log.
+    pub fn runs(&self) -> Vec<String> {
+        let logs = self.0.lock();
+        logs.active.keys().chain(logs.cache.iter().map(|(id, _)| id)).cloned().collect()
+    }
+
+    /// Drops a run's log. Events that are still to come reach only those who read it already.
+    pub fn erase(&self, id: &str) {
+        let mut logs = self.0.lock();
+        if let Some(log_sender) = logs.active.remove(id).or_else(|| logs.take_from_cache(id)) {
+            log_sender.send_modify(Log::erase);
+        }
+    }
+
     /// Copies the run's events into its log. It detaches from a run that waits in the store with no
     /// reader, so that a long wait costs nothing.
     async fn write(
@@ -119,10 +133,12 @@ impl EventHub {
                     if !log_sender.is_closed() {
                         continue;
                     }
-                    return logs.move_to_cache(run.detach());
+                    return logs.move_to_cache(run.detach(), &log_sender);
                 }
             };
-            let Some(event) = event else { return self.0.lock().move_to_cache(run.detach()) };
+            let Some(event) = event else {
+                return self.0.lock().move_to_cache(run.detach(), &log_sender);
+            };
             let room = if log_sender.is_closed() { UNREAD_BYTES } else { READ_BYTES };
             log_sender.send_modify(|log| {
                 log.record(&event);
@@ -168,9 +184,7 @@ impl Logs {
         if let Some(log_sender) = self.active.get(id).or_else(complete) {
             return (read(log_sender), None);
         }
-        let log_sender =
-            self.cache.pop(id).inspect(|log_sender| self.cache_bytes -= cached_size(log_sender));
-        let log_sender = log_sender.unwrap_or_else(|| LogSender::new(Log::new()));
+        let log_sender = self.take_from_cache(id).unwrap_or_else(|| LogSender::new(Log::new()));
         log_sender.send_modify(|log| {
             let is_unbroken = match since {
                 Since::Start => true,
@@ -186,16 +200,24 @@ impl Logs {
         (read(&log_sender), Some(log_sender))
     }
 
-    fn move_to_cache(&mut self, id: String) {
-        let Some(log_sender) = self.active.remove(&id) else { return };
+    fn take_from_cache(&mut self, id: &str) -> Option<LogSender> {
+        self.cache.pop(id).inspect(|log_sender| self.cache_bytes -= cached_size(log_sender))
+    }
+
+    fn move_to_cache(&mut self, id: String, log_sender: &LogSender) {
         log_sender.send_modify(|log| log.open = false);
+        let is_erased = !self.active.get(&id).is_some_and(|active| active.same_channel(log_sender));
+        if is_erased {
+            return;
+        }
+        self.active.remove(&id);
         // Do not cache the log of an interrupted run. It ends with the interruption, which would
         // mislead a reader once the run has been resumed.
         if !log_sender.borrow().can_be_kept() {
             return;
         }
-        self.cache_bytes += cached_size(&log_sender);
-        self.cache.put(id, log_sender);
+        self.cache_bytes += cached_size(log_sender);
+        self.cache.put(id, log_sender.clone());
         while self.cache_bytes > CACHE_BYTES
             && let Some((_, oldest)) = self.cache.pop_lru()
         {

@@ -89,6 +89,13 @@ impl Log {
         }
     }
 
+    /// Drops every entry. A reader that had not come to the end meets a gap.
+    pub fn erase(&mut self) {
+        self.oldest = self.next_id();
+        self.entries.clear();
+        self.bytes = 0;
+    }
+
     /// Whether the last entry says that the run waits with the status and questions in `report`.
     pub fn ends_waiting_as(&self, report: &RunReport) -> bool {
         let asked = report.inputs.iter().map(|input| &input.id);

@@ -34,6 +34,7 @@ type Context = RequestContext<RoleServer>;
 pub struct RequestScope {
     pub server: Arc<Server>,
     pub principal: Arc<Principal>,
+    pub caller: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -147,7 +148,9 @@ impl RequestScope {
     ) -> Result<CallToolResult, Refusal> {
         let text_roles = text_roles(&workflow);
         let listen = context.meta.get_progress_token().map_or(Listen::Events, |_| Listen::Stream);
-        let start = StartRequest { workflow, input: input.into(), idempotency_key: None, listen };
+        let caller = self.caller.clone();
+        let start =
+            StartRequest { workflow, input: input.into(), caller, idempotency_key: None, listen };
         let Attached { id, reader, pending_report } =
             self.server.start(&self.principal, start).await?;
         let finished = async {
@@ -207,10 +210,15 @@ fn result_of(report: &RunReport) -> CallToolResult {
             CallToolResult::error(text_block(text))
         }
         RunStatus::Queued => CallToolResult::error(text_block(format!(
-            "run {run_id} is queued behind a run that waits for a person"
+            "run {run_id} is queued behind a run that is paused or waits for a person"
+        ))),
+        RunStatus::Paused => CallToolResult::error(text_block(format!(
+            "run {run_id} is paused, and goes on once an operator has put this right: {}",
+            error.as_deref().unwrap_or_default()
         ))),
         _ => CallToolResult::error(text_block(error.clone().unwrap_or_else(|| status.to_string()))),
     };
+    result.content.extend(format::unknown_calls(report).map(ContentBlock::text));
     result.structured_content = Some(json!(report));
     result
 }

@@ -26,7 +26,9 @@ async function send(url, { headers, ...options } = {}) {
 const exact = (_, value, context) =>
   Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
 
-export const get = async (url) => JSON.parse(await (await send(url)).text(), exact);
+export const parse = (text) => JSON.parse(text, exact);
+
+export const get = async (url) => parse(await (await send(url)).text());
 
 /** `body` is JSON text. */
 export const post = async (url, body) => (await send(url, { method: "POST", body })).json();
@@ -53,7 +55,7 @@ export async function follow(runId, signal, hear) {
         if (line.startsWith("id: ")) coming = line.slice(4);
         if (!line.startsWith("data: ")) continue;
         heard = coming;
-        hear(JSON.parse(line.slice(6), exact));
+        hear(parse(line.slice(6)));
       }
     } catch (error) {
       if (error.status < 500) return;

@@ -1,12 +1,17 @@
 // One run: its graph, its text as it is written, and its steps.
 
 import { follow, get, path, post } from "./api.js";
-import { attempt, badge, block, cost, count, duration, el, moment, pause, sync, tokens } from "./dom.js";
+import { attempt, badge, block, cost, count, duration, el, moment, pause, plain, sync, tokens } from "./dom.js";
 import { drawGraph } from "./graph.js";
 
 const ENDED = ["SUCCESS", "FAILURE", "CANCELLED"];
 
 const titled = (title, value) => value != null && el("div", {}, el("h4", {}, title), block(value));
+
+const unknownCalls = (calls) => [
+  el("p", {}, `${count(calls.length, "tool call")} may or may not have run. Check before you repeat any.`),
+  ...calls.map((call) => block(`${call.tool} ${JSON.stringify(call.arguments)}`)),
+];
 
 function stepState(step) {
   if (step.failure) return "FAILURE";
@@ -84,6 +89,8 @@ class RunView {
   #head = el("div", { class: "spread" });
   #facts = el("p", { class: "muted" });
   #error = el("p", { class: "failure" });
+  #advice = el("p", { class: "muted advice" });
+  #unknown = el("div", { class: "warning unknown" });
   #steps = el("div", { class: "steps", "data-empty": "No steps yet." });
   #ends = el("div", { class: "pair" });
   #transcript = new Transcript();
@@ -97,8 +104,10 @@ class RunView {
     this.nodes = workflow?.nodes ?? known;
     this.#graph = drawGraph({ nodes: this.nodes, edges: workflow?.edges ?? [] });
     this.cancel = el("button", { click: () => attempt(element, () => post(path`v1/runs/${run.runId}/cancel`)) }, "Cancel");
+    this.#advice.append("Once that is put right, it goes on ", ...(run.tag?.startsWith("serve:")
+      ? ["by itself."] : ["with ", el("code", {}, `callboard resume ${run.runId}`)]));
     this.#head.append(el("h2", {}, run.workflowId), el("span", { class: "grow", role: "status" }), this.cancel);
-    element.replaceChildren(this.#head, this.#facts, el("p", { class: "problem", role: "alert" }), this.#error,
+    element.replaceChildren(this.#head, this.#facts, el("p", { class: "problem", role: "alert" }), this.#error, this.#advice, this.#unknown,
       el("div", { class: "graph", tabindex: 0 }, this.#graph.picture), this.#transcript.element,
       el("h3", {}, "Steps"), this.#steps, this.#ends);
     this.show(run);
@@ -112,9 +121,16 @@ class RunView {
     const changed = run.status !== this.#run?.status;
     this.#run = run;
     const took = run.endedAt && duration(new Date(run.endedAt) - new Date(run.startedAt));
-    const facts = [moment(run.startedAt), took, count(run.usage.calls, "call"), tokens(run.usage), cost(run.usage), run.runId];
+    const caller = run.caller && `for ${plain(run.caller)}`;
+    const facts = [caller, moment(run.startedAt), took, count(run.usage.calls, "call"), tokens(run.usage), cost(run.usage), run.runId];
     this.#facts.textContent = facts.filter(Boolean).join(" · ");
     this.#error.textContent = run.error ?? "";
+    const unknown = JSON.stringify(run.unknownCalls);
+    if (this.#unknown.dataset.calls !== unknown) {
+      this.#unknown.dataset.calls = unknown;
+      this.#unknown.replaceChildren(...(run.unknownCalls.length > 0 ? unknownCalls(run.unknownCalls) : []));
+    }
+    this.#advice.hidden = run.status !== "PAUSED";
     this.cancel.hidden = this.hasEnded;
     sync(this.#steps, run.steps, (step) => step.key,
       () => el("details", {}, el("summary"), el("div", { class: "pair" })), drawStep);
