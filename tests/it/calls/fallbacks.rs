@@ -11,8 +11,10 @@ fn with_spare(desk: &Desk, port: &str) -> Workflow {
     };
     let main = merged(json!({ "model": "failing", "memory": null }), policy);
     let spare = json!({ "prompt": "${start.spare}", "memory": null });
-    let nodes =
-        [desk.agent_node("main", json!({}), main), desk.agent_node("spare", json!({}), spare)];
+    let nodes = [
+        desk.agent_node("main", json!({}), main),
+        desk.agent_node("spare", approval_of("write"), spare),
+    ];
     graph(nodes, &[["main", port, "spare"]])
 }
 
@@ -40,6 +42,19 @@ async fn another_call_of_that_tool_needs_approval() {
         assert_eq!((awaited(&waiting), desk.bank.count()), (pay(1, 6), 1), "{port}");
         desk.answer(&waiting, "approve").await;
         assert_eq!(desk.bank.calls(), [pay(1, 5), pay(1, 6)], "{port}");
+    }
+}
+
+#[tokio::test]
+async fn an_equal_call_gets_the_recorded_result_in_a_run_that_was_resumed_since_the_failure() {
+    for port in ["failure", "error"] {
+        let desk = Desk::open().await;
+        let write = call("write", json!({ "path": "a" }));
+        let of_spare = asks_in_turn([write.clone(), pay(1, 5)]);
+        let input = merged(asks([pay(1, 5)]), json!({ "spare": of_spare["message"] }));
+        let waiting = desk.send(&with_spare(&desk, port), input).await;
+        desk.answer(&waiting, "approve").await;
+        assert_eq!(desk.bank.calls(), [pay(1, 5), write], "{port}");
     }
 }
 
