@@ -132,12 +132,13 @@ fn no_caller_sees_anothers_text(history: &History) {
 fn every_run_ends_as_people_decided(history: &History) {
     for EndedRun { report, .. } in &history.runs {
         let is_failed = |it: &Decision| it.run == report.run_id && it.word == "fail";
+        let was_cancelled = history.cancelled.contains(&report.run_id);
         let is_as_decided = match report.status {
-            RunStatus::Cancelled => history.cancelled.contains(&report.run_id),
+            RunStatus::Cancelled => was_cancelled,
             RunStatus::Failure => history.decisions.iter().any(is_failed),
             status => status == RunStatus::Success,
         };
-        assert!(is_as_decided, "{report:#?}");
+        assert!(is_as_decided, "cancelled: {was_cancelled}, {report:?}");
     }
 }
 
