@@ -36,6 +36,7 @@ mod json_schemas;
 mod llm;
 mod mcp;
 mod message;
+mod model_table;
 mod policy;
 mod random;
 mod report;

@@ -1,5 +1,6 @@
 //! Where a call goes and with which credentials: the address, the key and the headers.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
@@ -7,7 +8,7 @@ use serde_json::Value;
 use super::headers::Headers;
 use crate::actors::host::{Context, Options};
 use crate::client::http::{HttpError, Target};
-use crate::expr::{EnvRef, Part, Root, Template, UrlText, refuse_bare_reference};
+use crate::expr::{EnvRef, ExprError, Part, Root, Template, UrlText, refuse_bare_reference};
 use crate::failure::Failure;
 use crate::secret::{
     REFERENCE_PREFIX, Secret, hints_at_a_key, may_hold_a_key, names_a_credential, passwords_in,
@@ -209,6 +210,19 @@ impl Access {
             Some(Sensitive::Template(url)) => url.literal(),
             _ => None,
         }
+    }
+
+    /// The address alone. Unlike [`Self::resolve`], it needs no key and never suspends the run.
+    pub(super) fn url(&self, cx: &Context) -> Result<Option<Cow<'_, str>>, ExprError> {
+        let Some(url) = &self.url else { return Ok(None) };
+        Ok(Some(match url {
+            Sensitive::Given(secret) => secret.expose().into(),
+            Sensitive::Named(name) => cx.secrets().get(name)?.expose().to_owned().into(),
+            Sensitive::Template(url) => match url.literal() {
+                Some(literal) => literal.into(),
+                None => UrlText::render(url, cx, cx.secrets(), |_, _| false)?.text.into(),
+            },
+        }))
     }
 
     pub(super) fn resolve(&self, cx: &Context) -> Result<Arc<Resolved>, Failure> {

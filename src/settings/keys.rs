@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::values::{Problem, count, duration, names, number, patterns, positive, text};
 use super::{Settings, SettingsError, Tier, server};
+use crate::model_table::ModelTable;
 use crate::suggest::did_you_mean;
 
 /// Stores a value. For a key that ends in a dot, the `&str` is the name that the user put after it.
@@ -15,6 +16,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("llm.deny-input-patterns", |s, _, v| patterns(v).map(|set| s.llm.deny_input = set)),
     ("llm.deny-output-patterns", |s, _, v| patterns(v).map(|set| s.llm.deny_output = set)),
     ("llm.max-input-chars", |s, _, v| count(v).map(|n| s.llm.max_input_chars = (n > 0).then_some(n))),
+    ("llm.model-table", |s, _, v| model_table(v).map(|table| s.llm.models = table)),
     ("llm.rate-limit.", set_rate_limit),
     ("mcp-client.max-argument-bytes", |s, _, v| positive(v).map(|n| s.mcp.max_argument_bytes = n)),
     ("mcp-client.deny-argument-patterns", |s, _, v| patterns(v).map(|set| s.mcp.deny_arguments = set)),
@@ -39,6 +41,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("limits.run-messages", |s, _, v| positive(v).map(|n| s.limits.run_messages = n)),
 ];
 
+const MAX_TABLE_BYTES: usize = 64 << 20;
 const TIER_KEYS: [&str; 3] = ["responders", "timeout", "name"];
 
 pub(super) fn apply(
@@ -89,6 +92,18 @@ fn set_rate_limit(settings: &mut Settings, provider: &str, value: &Value) -> Res
         _ => settings.llm.rate_limits.remove(provider),
     };
     Ok(())
+}
+
+/// Reads the whole file at once, so that a mistake in it is found before any run.
+fn model_table(path: &Value) -> Result<ModelTable, Problem> {
+    let json = crate::text::read(text(path)?.as_ref(), MAX_TABLE_BYTES)
+        .map_err(|error| Problem(format!("names a file that is of no use: {error}")))?;
+    ModelTable::from_json(crate::text::without_bom(&json)).map_err(|error| {
+        let (line, column) = (error.line(), error.column());
+        Problem(format!(
+            "names no table in the format of genai-prices: see line {line}, column {column}"
+        ))
+    })
 }
 
 fn tiers(value: &Value) -> Result<Vec<Tier>, Problem> {

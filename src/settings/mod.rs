@@ -17,6 +17,7 @@ use serde_json::Value;
 pub(crate) use self::patterns::Patterns;
 
 pub use self::server::{KeyRole, ServerKey, ServerSettings};
+use crate::model_table::ModelTable;
 
 const MIB: usize = 1 << 20;
 
@@ -47,6 +48,7 @@ pub(crate) struct LlmSettings {
     pub(crate) max_input_chars: Option<usize>,
     /// Requests a minute, above zero, for `openai`, `anthropic` or `ollama`.
     pub(crate) rate_limits: HashMap<String, f64>,
+    pub(crate) models: ModelTable,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -97,6 +97,7 @@ const ROWS: [&[&str]; 13] = [
         "framing",
         "host",
         "message",
+        "model_table",
         "random",
         "risk",
         "secret",

@@ -2,6 +2,7 @@
 
 mod builder;
 mod dialogue;
+mod facts;
 mod http;
 mod prompt;
 
@@ -19,7 +20,7 @@ use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::client::chat::ChatEndpoint;
 use crate::expr::Template;
 use crate::failure::Failure;
-use crate::llm::{Api, Provider};
+use crate::llm::{Api, Listing, ModelAddress, Provider};
 use crate::message::Message;
 use crate::policy::budget::Prices;
 use crate::policy::schema::Schema;
@@ -41,6 +42,7 @@ pub(super) struct ModelOptions {
     output_schema: Option<Dynamic<Arc<Schema>>>,
     pub budget: Option<BudgetOption>,
     endpoint: LastValueCache<(Provider, Option<Api>, Arc<Resolved>), ChatEndpoint>,
+    listing: LastValueCache<ModelAddress, Listing>,
 }
 
 impl ModelOptions {
@@ -84,6 +86,7 @@ impl ModelOptions {
             output_schema,
             budget,
             endpoint: LastValueCache::default(),
+            listing: LastValueCache::default(),
         })
     }
 
