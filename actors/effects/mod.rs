@@ -171,6 +171,14 @@ impl Effects {
         }
     }
 
+    pub(crate) fn acts(&self) -> Vec<CallRecord> {
+        self.acts.borrow().clone().unwrap_or_default()
+    }
+
+    pub(crate) fn restore_acts(&self, acts: &[CallRecord]) {
+        self.acts.replace(Some(acts.into()));
+    }
+
     /// Tells the run that the node has failed, so that the nodes after it do not repeat its acts.
     pub(crate) fn note_failure(&self, failure: &Failure) {
         let acts = self.acts.take().unwrap_or_default();

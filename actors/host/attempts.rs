@@ -12,6 +12,7 @@ use super::{Context, Handled, Host, OnError, Output, SideEffects, backoff, parse
 use crate::actors::effects::{CustomStep, Expired, IfUnknown, REJECTED_KEY, Subject, panic_text};
 use crate::failure::{Failure, FailureKind};
 use crate::message::Message;
+use crate::policy::calls::CallRecord;
 use crate::report::StepKind;
 use crate::timestamp::Timestamp;
 use crate::workflow::graph::{DEFAULT_PORT, ERROR_PORT, FAILURE_PORT, SUCCESS_PORT};
@@ -27,6 +28,9 @@ struct FailedAttempt {
     time: Timestamp,
     /// Whether `failureMode` applies.
     absorbable: bool,
+    /// What the node had done by then. A resumed run does not go through its calls again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    acts: Vec<CallRecord>,
 }
 
 pub(super) async fn handle(
@@ -67,7 +71,9 @@ async fn attempt(
     cx: &Context,
     host: &Host,
 ) -> Result<Result<Vec<Output>, FailedAttempt>, Failure> {
-    if let Some(failed) = cx.effects.take_recorded(StepKind::Failure, FAILED_STEP) {
+    if let Some(failed) = cx.effects.take_recorded::<FailedAttempt>(StepKind::Failure, FAILED_STEP)
+    {
+        cx.effects.restore_acts(&failed.acts);
         return Ok(Err(failed));
     }
     let policy = &host.blueprint.policy;
@@ -95,7 +101,8 @@ async fn attempt(
     }
     let absorbable = failure.kind() == FailureKind::OutcomeUnknown
         || (returned_by_node && failure.is_of_a_call());
-    let failed = FailedAttempt { failure, time: Timestamp::now(), absorbable };
+    let failed =
+        FailedAttempt { failure, time: Timestamp::now(), absorbable, acts: cx.effects.acts() };
     // A resumed run might not meet a timeout, a panic or an unset variable again, and would then
     // take another path. So those are journaled, and so is a routed failure, whose time is shown.
     let may_not_recur = !returned_by_node || failed.failure.kind() == FailureKind::Invalid;

@@ -100,7 +100,7 @@ pub(crate) struct CallText {
     pub correction: Option<CorrectionRules>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CallRecord {
     pub facts: CallFacts,
     pub text: Option<CallText>,

@@ -277,7 +277,15 @@ impl OpenCall<'_> {
             let arguments = sent.as_ref().unwrap_or(call.arguments);
             let context = json!(JournaledCall { tool: call.tool, arguments });
             let subject = Subject { name: format!("Tool '{}'", call.tool), context };
-            effects.ask_about_interrupted(call.step, sends, subject).await
+            let resolution = effects.ask_about_interrupted(call.step, sends, subject).await;
+            let corrected = sent.filter(|sent| *sent != self.masked(call.arguments.clone()));
+            // A call that is sent again gets its correction from the approval, with no masks in it.
+            if let Some(sent) = corrected
+                && !matches!(resolution, Ok(Resolution::SendAgain))
+            {
+                self.corrected.get_or_init(|| sent);
+            }
+            resolution
         };
         let outcome = match resolution {
             Ok(Resolution::Done(text)) => {

@@ -186,7 +186,7 @@ impl OpenCall<'_> {
         })
     }
 
-    fn masked(&self, mut value: Value) -> Value {
+    pub(super) fn masked(&self, mut value: Value) -> Value {
         let found = self.effects.config().secrets.found_in_json(&value.to_string());
         redact_json(&mut value, &found);
         value

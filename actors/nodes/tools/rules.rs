@@ -23,6 +23,9 @@ pub(crate) enum Caller {
     Agent,
 }
 
+/// Each tool of the option `once`, with the arguments that make two of its calls the same.
+type OnceKeys = Vec<(String, Vec<String>)>;
+
 pub(crate) struct ToolRules {
     approvals: Option<Dynamic<Vec<ApprovalRule>>>,
     signal: Dynamic<String>,
@@ -30,7 +33,7 @@ pub(crate) struct ToolRules {
     caller: Caller,
     idempotent: Option<Dynamic<Vec<String>>>,
     read_only: Option<Dynamic<Vec<String>>>,
-    once: Option<Dynamic<Vec<(String, Vec<String>)>>>,
+    once: Option<Dynamic<OnceKeys>>,
 }
 
 /// What one or more [`ToolRules`] say about one tool.
@@ -226,7 +229,7 @@ fn parse_switch_or_names(key: &str, value: &Value) -> Result<Vec<String>, String
     }
 }
 
-fn parse_once(key: &str, value: &Value) -> Result<Vec<(String, Vec<String>)>, String> {
+fn parse_once(key: &str, value: &Value) -> Result<OnceKeys, String> {
     let expected = || {
         format!("{key} must map each tool to a list of its arguments, as in {{refund: [order]}}")
     };

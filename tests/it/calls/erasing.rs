@@ -143,7 +143,7 @@ async fn forget_fails_if_nothing_matches() {
         [of_ann("t"), of_ann("%"), of_ann("s").workflow("other"), of_ann("s").caller("bob")]
     {
         let result = desk.runtime.forget(filter).await;
-        assert!(matches!(result, Err(Error::UnknownConversation { .. })), "{result:?}");
+        assert!(matches!(result, Err(Error::UnknownConversation)), "{result:?}");
     }
     assert_eq!(desk.runtime.forget(of_ann("s")).await.unwrap().conversations, 1);
     assert!(desk.runtime.forget(of_ann("s")).await.is_err());
