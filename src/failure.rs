@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::expr::ExprError;
+use crate::llm::Overflow;
 use crate::message::Payload;
 use crate::secret::{Secrets, redact_json};
 
@@ -56,6 +57,9 @@ struct Details {
     prefix: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     result: Option<Payload>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    overflow: Option<Overflow>,
     #[serde(skip)]
     retry_after: Option<Duration>,
     /// For an interruption: it will recur until someone changes something.
@@ -113,6 +117,7 @@ impl Failure {
             cause,
             prefix: None,
             result: None,
+            overflow: None,
             retry_after: None,
             pauses: false,
         }))
@@ -155,6 +160,16 @@ impl Failure {
 
     pub(crate) fn result(&self) -> Option<&Payload> {
         self.0.result.as_ref()
+    }
+
+    pub(crate) fn with_overflow(mut self, overflow: Option<Overflow>) -> Self {
+        self.0.overflow = overflow;
+        self
+    }
+
+    /// Set if a model's provider refused the request as too long.
+    pub(crate) fn overflow(&self) -> Option<Overflow> {
+        self.0.overflow
     }
 
     pub(crate) fn with_retry_after(mut self, wait: Option<Duration>) -> Self {

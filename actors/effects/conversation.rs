@@ -14,17 +14,26 @@ use super::Effects;
 use super::step::OpenStep;
 use crate::failure::Failure;
 use crate::llm::Turn;
+use crate::llm::context::BYTES_PER_TOKEN;
 use crate::policy::calls::{EarlierCall, RunState};
 use crate::report::{StepKind, TurnRange};
 use crate::store::{
     Access, Append, Change, ConversationId, History, PendingTurns, Turns, turns_to_drop,
 };
 
+/// In bytes, for a conversation with no `maxTurns`. Each message loads all of it.
+const LARGEST_CONVERSATION: usize = 16 << 20;
+/// What a turn counts for beside its text, since many short turns are slow to load too.
+const BYTES_PER_TURN: usize = 2 << 10;
+
 /// One conversation of the run's workflow and caller.
 pub(crate) struct Conversation<'a> {
     effects: &'a Effects,
     id: Arc<ConversationId>,
-    max_turns: usize,
+    /// `None` for a conversation that is bounded by its size.
+    max_turns: Option<usize>,
+    /// The number of the first turn that was loaded.
+    first_loaded: Cell<u64>,
     /// See [`Access::epoch`].
     epoch: Cell<Option<u64>>,
     /// How many turns it had when this last read or changed it.
@@ -72,7 +81,7 @@ impl Effects {
     pub(crate) fn conversation(
         &self,
         session: String,
-        max_turns: u32,
+        max_turns: Option<u32>,
     ) -> Result<Conversation<'_>, Failure> {
         if session.trim().is_empty() {
             return Err(Failure::invalid("sessionId is empty"));
@@ -81,7 +90,8 @@ impl Effects {
             effects: self,
             epoch: self.run.loaded.lock().get(&session).copied().into(),
             id: Arc::new(self.run.names.conversation(session, &self.run.caller)),
-            max_turns: max_turns as usize,
+            max_turns: max_turns.map(|turns| turns as usize),
+            first_loaded: Cell::new(0),
             length: Cell::new(None),
         })
     }
@@ -128,6 +138,7 @@ impl Conversation<'_> {
         let Journaled(loaded) = self.effects.step(StepKind::Memory, "load", request, read).await?;
         self.offer_to_journal(&loaded);
         self.epoch.set(Some(loaded.epoch));
+        self.first_loaded.set(loaded.range.first);
         self.effects.run.loaded.lock().insert(self.session().into(), loaded.epoch);
         Ok(loaded.turns)
     }
@@ -179,11 +190,10 @@ impl Conversation<'_> {
         turns.extend(turns_of(
             pending.iter().filter(|(call, _)| call.run_state != RunState::Driven),
         ));
-        if turns.len() > self.max_turns {
-            let dropped = turns_to_drop(
-                &Vec::from_iter(turns.iter().map(|turn| turn.role())),
-                self.max_turns,
-            );
+        let max_turns = self.max_turns.unwrap_or_else(|| turns_within_size(&turns));
+        if turns.len() > max_turns {
+            let dropped =
+                turns_to_drop(&Vec::from_iter(turns.iter().map(|turn| turn.role())), max_turns);
             turns.drain(..dropped);
             range.first += dropped as u64;
             range.count = range.count.saturating_sub(dropped as u64);
@@ -233,20 +243,38 @@ impl Conversation<'_> {
 
     /// Has `append` leave no more turns than the conversation keeps.
     async fn trim(&self, append: &mut Append) -> Result<(), Failure> {
+        let Some(max_turns) = self.max_turns else {
+            append.keep_from = self.first_loaded.get();
+            return Ok(());
+        };
         self.length.update(|length| length.map(|length| length + append.turns.len()));
-        if self.length.get().is_some_and(|length| length <= self.max_turns) {
+        if self.length.get().is_some_and(|length| length <= max_turns) {
             return Ok(());
         }
         let store = self.effects.services().store.backend();
         let (first, mut roles) = store.turn_roles(&self.id, append.to.retention).await?;
         let stored = roles.len();
         roles.extend(append.turns.iter().map(|turn| turn.role()));
-        let dropped = turns_to_drop(&roles, self.max_turns);
+        let dropped = turns_to_drop(&roles, max_turns);
         append.keep_from = first + dropped.min(stored) as u64;
         append.turns.drain(..dropped.saturating_sub(stored));
         self.length.set(Some(roles.len() - dropped));
         Ok(())
     }
+}
+
+/// How many of the latest `turns` a conversation keeps if it is bounded by size. Once it is too
+/// large it is halved, since each trim voids the provider's cache.
+fn turns_within_size(turns: &[Arc<Turn>]) -> usize {
+    let size = |turn: &Arc<Turn>| BYTES_PER_TURN + turn.tokens() * BYTES_PER_TOKEN;
+    if turns.iter().map(size).sum::<usize>() <= LARGEST_CONVERSATION {
+        return turns.len();
+    }
+    let sizes = turns.iter().rev().scan(0, |total, turn| {
+        *total += size(turn);
+        Some(*total)
+    });
+    sizes.take_while(|total| *total <= LARGEST_CONVERSATION / 2).count().max(1)
 }
 
 /// The turns that tell of those calls that were sent.

@@ -33,8 +33,13 @@ const LONGEST_BUDGET_CHECK: Duration = Duration::from_millis(20);
 pub(crate) struct ModelCall<'a> {
     pub model: &'a dyn Model,
     pub chat: ChatRequest<'a>,
-    /// How many of the turns an earlier call of this message has journaled, and this one need not.
-    pub turns_journaled: usize,
+    /// The turns that no earlier call of this message has journaled. They are whole, whatever
+    /// `chat` shows of them.
+    pub new_turns: &'a [Arc<Turn>],
+    /// Whether the system prompt and the tools are journaled too.
+    pub is_first: bool,
+    /// Whether the run's listeners get the reply.
+    pub is_heard: bool,
     pub timeout: Duration,
     pub budget: Option<Budget>,
     pub prices: Option<Prices>,
@@ -75,14 +80,14 @@ impl Drop for Meter<'_> {
 
 impl ModelCall<'_> {
     fn journaled_request(&self) -> JournaledRequest<'_> {
-        let ChatRequest { model, system, turns, tools, .. } = self.chat;
-        let is_first = self.turns_journaled == 0;
-        let tools = tools.filter(|_| is_first).into_iter().flat_map(|set| set.tools());
+        let ChatRequest { model, system, tools, .. } = self.chat;
+        let is_first = self.is_first;
+        let tools = tools.filter(|_| is_first).into_iter().flat_map(|set| set.chosen());
         JournaledRequest {
             model,
             system: system.filter(|_| is_first),
             tools: tools.map(|tool| tool.name.as_str()).collect(),
-            messages: turns.get(self.turns_journaled..).unwrap_or_default(),
+            messages: self.new_turns,
         }
     }
 }
@@ -105,7 +110,7 @@ impl Effects {
         step: &OpenStep<'_>,
     ) -> Result<ModelResponse, Failure> {
         let model = self.run.substitutes.model().unwrap_or(call.model);
-        let chat = ChatRequest { stream: self.is_streamed(), ..call.chat };
+        let chat = ChatRequest { stream: call.is_heard && self.is_streamed(), ..call.chat };
         check_prompt(&self.config().settings, chat.system, chat.turns).map_err(Failure::refused)?;
         let body = model.encode(&chat)?;
 
@@ -124,7 +129,8 @@ impl Effects {
         let in_flight = reserved.record_intent(estimate).await?;
 
         let meter = Meter { in_flight, prices, tokens: Cell::default() };
-        let sent = timeout(call.timeout, self.send_to_model(model, &chat, body, &meter));
+        let sent =
+            timeout(call.timeout, self.send_to_model(model, &chat, body, &meter, call.is_heard));
         let completion = sent.await.map_err(|_| {
             let seconds = call.timeout.as_secs_f64();
             Failure::transient(format_args!("timed out after {seconds} s (timeout)"))
@@ -132,7 +138,7 @@ impl Effects {
         meter.tokens.set(completion.usage);
         drop(meter);
 
-        self.check_reply(&completion.turn)?;
+        self.check_reply(&completion.turn, call.is_heard)?;
         Ok(ModelResponse { completion, latency_ms: millis(call.first_attempt_at.elapsed()) })
     }
 
@@ -174,10 +180,11 @@ impl Effects {
         chat: &ChatRequest<'_>,
         body: Bytes,
         meter: &Meter<'_>,
+        is_heard: bool,
     ) -> Result<Completion, Failure> {
         // An output guard has to see the whole answer before anyone else sees a part of it.
         let is_guarded = self.config().settings.llm.deny_output.is_some();
-        let is_live = self.run.listeners.is_some() && !is_guarded;
+        let is_live = is_heard && self.run.listeners.is_some() && !is_guarded;
         let mut filter = ActionFilter::default();
         let mut text = String::new();
         let mut on_delta = |delta: Delta<'_>| match delta {
@@ -204,9 +211,9 @@ impl Effects {
     }
 
     /// Applies the output guard, and then shows the text that was held back for it.
-    fn check_reply(&self, reply: &Turn) -> Result<(), Failure> {
+    fn check_reply(&self, reply: &Turn, is_heard: bool) -> Result<(), Failure> {
         let config = self.config();
-        if let Some(denied) = &config.settings.llm.deny_output {
+        if let Some(denied) = config.settings.llm.deny_output.as_ref().filter(|_| is_heard) {
             let text = extract_actions(reply.content()).0;
             check_answer(denied, reply, &text).map_err(Failure::refused)?;
             self.send_delta(Delta::Text(&text));

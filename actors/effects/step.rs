@@ -104,7 +104,7 @@ impl Effects {
     }
 
     /// Whether an earlier process journaled the step `name`, and the run has not come to it yet.
-    pub(super) fn has_journaled(&self, kind: StepKind, name: impl fmt::Display) -> bool {
+    pub(crate) fn has_journaled(&self, kind: StepKind, name: impl fmt::Display) -> bool {
         let journal = self.run.journal.as_ref().filter(|journal| journal.was_resumed());
         journal.is_some_and(|journal| journal.has(&self.step_key(kind, name)))
     }

@@ -132,6 +132,19 @@ impl Context {
         self.effects.record(StepKind::Custom, step, request, value).await
     }
 
+    /// What [`Context::record`] journaled as `step`, if the run has been resumed since.
+    pub(crate) fn take_recorded<T: DeserializeOwned>(&self, step: &str) -> Option<T> {
+        self.effects.take_recorded(StepKind::Custom, step)
+    }
+
+    pub(crate) fn has_journaled_model_call(&self, step: impl std::fmt::Display) -> bool {
+        self.effects.has_journaled(StepKind::Model, step)
+    }
+
+    pub(crate) fn was_resumed(&self) -> bool {
+        self.effects.run().was_resumed()
+    }
+
     pub(crate) async fn ask(
         &self,
         step: &str,
@@ -158,7 +171,7 @@ impl Context {
     pub(crate) fn conversation(
         &self,
         id: String,
-        max_turns: u32,
+        max_turns: Option<u32>,
     ) -> Result<Conversation<'_>, Failure> {
         self.effects.conversation(id, max_turns)
     }

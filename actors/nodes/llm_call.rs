@@ -1,5 +1,6 @@
 //! `LLM_CALL`: one call to a chat model.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -10,7 +11,7 @@ use super::model::{Dialogue, ModelOptions, Prompt, model_setters};
 use super::typed_reply;
 use crate::actors::host::{Context, Node, Options, Output, Reply, SideEffects, node_builder};
 use crate::failure::Failure;
-use crate::llm::{Action, TokenUsage};
+use crate::llm::{Action, Role, TokenUsage, Turn};
 use crate::message::{Message, Payload};
 
 pub(super) const TYPE: &str = "LLM_CALL";
@@ -90,13 +91,42 @@ pub(super) fn succeeded<T: Serialize + Send + Sync + 'static>(
     message
 }
 
+/// How many of the oldest `turns` make up half their size, in whole exchanges. The last exchange is
+/// never among them.
+fn older_half(turns: &[Arc<Turn>]) -> Option<usize> {
+    let half = turns.iter().map(|turn| turn.tokens()).sum::<usize>() / 2;
+    let (mut older, mut last_start) = (0, None);
+    for (place, turn) in turns.iter().enumerate() {
+        if place > 0 && turn.role() == Role::User {
+            last_start = Some(place);
+            if older >= half {
+                break;
+            }
+        }
+        older += turn.tokens();
+    }
+    last_start
+}
+
 impl Node for LlmCallNode {
     async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
         let (mut turns, prompt) = self.prompt.turns(cx)?;
         turns.extend(prompt);
         let tools = self.prompt.tools(self.prompt.allow_ask.value(cx)?, cx)?;
         let mut dialogue = Dialogue::new(&self.model, cx, turns)?;
-        let answer = dialogue.next(tools.as_deref()).await?;
+        let answer = loop {
+            let failure = match dialogue.next(tools.as_deref()).await {
+                Ok(answer) => break answer,
+                Err(failure) => failure,
+            };
+            // The stored history would be as long for the next message, and fail that too.
+            let may_shorten = failure.overflow().is_some() && self.prompt.shows_memory(message);
+            let Some(half) = older_half(&dialogue.turns).filter(|_| may_shorten) else {
+                return Err(failure);
+            };
+            dialogue.drop_oldest(half);
+            cx.heartbeat();
+        };
         Ok(succeeded(message, dialogue.reply(answer), |reply| &reply.content).into())
     }
 

@@ -17,7 +17,7 @@ pub(super) const TYPE: &str = "SESSION_MEMORY";
 pub(super) const DEFAULT_MAX_TURNS: u32 = 20;
 pub(super) const SESSION_ID: &str = "sessionId";
 const HISTORY: &str = "history";
-const USER_TURN: &str = "sessionUserTurn";
+pub(super) const USER_TURN: &str = "sessionUserTurn";
 /// Passes a `load`'s `maxTurns` on to an `append` that sets none, which would trim to the default.
 const LOADED_MAX_TURNS: &str = "sessionMaxTurns";
 
@@ -158,7 +158,7 @@ impl Node for MemoryNode {
             None => loaded.and_then(|turns| turns.try_into().ok()).unwrap_or(DEFAULT_MAX_TURNS),
         };
         let id = self.session_id.as_ref().unwrap_or(&self.loaded_session_id);
-        let conversation = cx.conversation(id.render(cx)?.into(), max_turns)?;
+        let conversation = cx.conversation(id.render(cx)?.into(), Some(max_turns))?;
         let said = self.message.as_ref().map(|said| said.render(cx)).transpose()?;
         let mut output = message.clone();
         match mode {

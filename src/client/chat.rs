@@ -11,8 +11,8 @@ use bytes::Bytes;
 use super::buffer_pool;
 use super::http::{Http, HttpError, Method, Request, Response, Target};
 use crate::llm::{
-    Api, ChatRequest, Completion, Decoder, Delta, Masker, Provider, ProviderError, ReplyError,
-    Route, RouteError, TokenUsage,
+    Api, ChatRequest, Completion, Decoder, Delta, Masker, Overflow, Provider, ProviderError,
+    ReplyError, Route, RouteError, TokenUsage,
 };
 use crate::secret::Secret;
 
@@ -37,6 +37,13 @@ impl ChatError {
             Self::Route(_) => false,
             Self::Http(error) => error.is_transient(),
             Self::Reply { error, .. } => error.is_transient(),
+        }
+    }
+
+    pub(crate) fn overflow(&self) -> Option<Overflow> {
+        match self {
+            Self::Reply { error, .. } => error.overflow(),
+            _ => None,
         }
     }
 

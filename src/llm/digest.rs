@@ -19,6 +19,11 @@ impl Digest {
         self.and(other.0.to_le_bytes())
     }
 
+    /// Twelve hexadecimal digits: enough to tell the turns of a conversation apart.
+    pub(super) fn id(self) -> String {
+        format!("{:012x}", (self.0 >> 48) ^ (self.0 & 0xffff_ffff_ffff))
+    }
+
     /// Eight hexadecimal digits, for use in a name.
     pub(super) fn short(self) -> String {
         format!("{:08x}", (self.0 >> 32) ^ (self.0 & 0xffff_ffff))

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
+use super::Overflow;
 use crate::framing::FramingError;
 use crate::secret::{Secret, redact};
 
@@ -40,6 +41,8 @@ pub(crate) enum ReplyError {
     Voided(String),
     #[error("a tool call was cut short (finish reason: {0})")]
     CutCall(String),
+    #[error("a tool call was cut short, since the model's window was full")]
+    WindowFull,
     #[error("the arguments of the call to '{0}' are not a JSON object")]
     Arguments(String),
     #[error("the reply holds more than {0} tool calls")]
@@ -56,6 +59,14 @@ impl ReplyError {
             Self::Provider(error) => error.transient,
             Self::Incomplete => true,
             _ => false,
+        }
+    }
+
+    pub(crate) fn overflow(&self) -> Option<Overflow> {
+        match self {
+            Self::Provider(error) => error.overflow,
+            Self::WindowFull => Some(Overflow::default()),
+            _ => None,
         }
     }
 
@@ -100,6 +111,7 @@ pub(crate) struct ProviderError {
     status: Option<u16>,
     message: String,
     transient: bool,
+    overflow: Option<Overflow>,
 }
 
 impl ProviderError {
@@ -114,10 +126,14 @@ impl ProviderError {
         };
         let by_status = status.or_else(|| status_in(error)).map(is_transient_status);
         let transient = should_retry.or(by_status).unwrap_or_else(|| is_any_of(&TRANSIENT_KINDS));
+        // Written out again, JSON has no escapes in place of signs such as `>`.
+        let plain = if value.is_null() { body.into() } else { value.to_string() };
+        let overflow = Overflow::reported_in(&plain).filter(|_| status != Some(429));
         Self {
             status,
             message: message_of(error).unwrap_or(body).into(),
-            transient: transient && !is_any_of(&SPENT_QUOTA),
+            transient: transient && !is_any_of(&SPENT_QUOTA) && overflow.is_none(),
+            overflow,
         }
     }
 }

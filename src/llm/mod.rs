@@ -2,12 +2,14 @@
 
 mod actions;
 mod calls;
+pub(crate) mod context;
 mod decoder;
 mod digest;
 mod failure;
 mod listing;
 mod masking;
 mod names;
+mod overflow;
 mod provider;
 mod reasoning;
 mod reply;
@@ -26,6 +28,7 @@ pub(crate) use decoder::Decoder;
 pub(crate) use failure::{ProviderError, ReplyError};
 pub(crate) use listing::{Listing, ModelAddress};
 pub(crate) use masking::Masker;
+pub(crate) use overflow::Overflow;
 pub use provider::{Api, Provider, UnknownName};
 pub use reply::TokenUsage;
 pub(crate) use reply::{Completion, Delta};

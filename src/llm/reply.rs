@@ -56,6 +56,8 @@ pub(super) struct PartialReply {
     /// Whether the format's end signal has come.
     pub(super) ended: bool,
     finish_reason: Option<String>,
+    /// Whether it was the window, and not the limit on the reply, that cut it short.
+    filled_window: bool,
     model: Option<String>,
     reported: TokenUsage,
 }
@@ -83,7 +85,10 @@ impl PartialReply {
             "end_turn" | "stop_sequence" | "eos_token" | "eos" => STOP,
             "tool_use" | "function_call" => TOOL_CALLS,
             "max_tokens" | "max_output_tokens" => LENGTH,
-            "model_context_window_exceeded" | "model_length" => LENGTH,
+            "model_context_window_exceeded" | "model_length" => {
+                self.filled_window = true;
+                LENGTH
+            }
             "refusal" => CONTENT_FILTER,
             other => other,
         };
@@ -135,7 +140,8 @@ impl PartialReply {
         }
         // A call that was cut can look whole, or look like a call without arguments.
         if was_cut && !self.calls.is_empty() {
-            return Err(ReplyError::CutCall(reason));
+            let cut = ReplyError::CutCall(reason);
+            return Err(if self.filled_window { ReplyError::WindowFull } else { cut });
         }
         if reason == CONTENT_FILTER && self.text.trim().is_empty() {
             return Err(ReplyError::Refused("a content filter withheld the answer".into()));

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::context::BYTES_PER_TOKEN;
 use super::digest::Digest;
 use super::names::ToolAliases;
 use super::schema;
@@ -62,6 +63,9 @@ fn parse_tool(entry: &Value) -> Result<Tool, ToolsError> {
 #[derive(Debug)]
 pub(crate) struct ToolSet {
     tools: Vec<Tool>,
+    /// How many of them a workflow has chosen. The rest are Callboard's own.
+    chosen: usize,
+    tokens: OnceLock<usize>,
     by_format: [OnceLock<EncodedTools>; Format::COUNT],
 }
 
@@ -76,7 +80,25 @@ pub(super) struct EncodedTools {
 
 impl ToolSet {
     pub(crate) fn new(tools: Vec<Tool>) -> Self {
-        Self { tools, by_format: Default::default() }
+        Self { chosen: tools.len(), tools, tokens: OnceLock::new(), by_format: Default::default() }
+    }
+
+    /// A set whose last tool is built in.
+    pub(crate) fn ending_in_a_built_in(tools: Vec<Tool>) -> Self {
+        Self { chosen: tools.len().saturating_sub(1), ..Self::new(tools) }
+    }
+
+    /// The tools that are not built in. A journal names only these, so that a run can be resumed by
+    /// a release with other built-in tools.
+    pub(crate) fn chosen(&self) -> &[Tool] {
+        &self.tools[..self.chosen]
+    }
+
+    /// An estimate.
+    pub(super) fn tokens(&self) -> usize {
+        *self
+            .tokens
+            .get_or_init(|| serde_json::json!(self.tools).to_string().len() / BYTES_PER_TOKEN)
     }
 
     pub(crate) fn tools(&self) -> &[Tool] {

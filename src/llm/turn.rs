@@ -5,9 +5,13 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::context::BYTES_PER_TOKEN;
 use super::digest::Digest;
 use super::reasoning::Reasoning;
 use super::wire::Format;
+
+/// What a provider adds around a turn or a call.
+const FRAME_BYTES: usize = 20;
 
 /// Who a turn is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,12 +62,17 @@ pub(crate) struct Turn {
     tool_name: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_error: bool,
+    /// Whether it stands for the turns before it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_summary: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning: Option<Reasoning>,
     #[serde(skip)]
     encoded: OnceLock<(Encoding, Box<[u8]>)>,
     #[serde(skip)]
     digest: OnceLock<Digest>,
+    #[serde(skip)]
+    tokens: OnceLock<usize>,
     /// The id of the deny patterns that this turn has already passed, so that it is searched only
     /// once.
     #[serde(skip)]
@@ -80,6 +89,10 @@ pub(super) struct Encoding {
 impl Turn {
     pub(crate) fn user(content: String) -> Self {
         Self::new(Role::User, content, Vec::new())
+    }
+
+    pub(crate) fn summary(content: String) -> Self {
+        Self { is_summary: true, ..Self::user(content) }
     }
 
     pub(crate) fn assistant(content: String) -> Self {
@@ -143,6 +156,16 @@ impl Turn {
             .with_reasoning(self.reasoning.as_ref().and_then(Reasoning::persistent_part))
     }
 
+    /// A tool's result with other text.
+    pub(super) fn with_content(&self, content: String) -> Self {
+        Self {
+            tool_call_id: self.tool_call_id.clone(),
+            tool_name: self.tool_name.clone(),
+            is_error: self.is_error,
+            ..Self::new(self.role, content, Vec::new())
+        }
+    }
+
     pub(super) fn with_reasoning(self, reasoning: Option<Reasoning>) -> Self {
         Self { reasoning, ..self }
     }
@@ -161,6 +184,26 @@ impl Turn {
 
     pub(crate) fn is_error(&self) -> bool {
         self.is_error
+    }
+
+    pub(super) fn is_summary(&self) -> bool {
+        self.is_summary
+    }
+
+    /// What a model calls it, to read it back.
+    pub(super) fn id(&self) -> String {
+        self.digest().id()
+    }
+
+    /// An estimate that is the same in every process.
+    pub(crate) fn tokens(&self) -> usize {
+        *self.tokens.get_or_init(|| {
+            let of_call = |call: &Action| {
+                FRAME_BYTES + call.id.len() + call.tool.len() + call.arguments.to_string().len()
+            };
+            let calls: usize = self.actions.iter().map(of_call).sum();
+            (FRAME_BYTES + self.content.len() + self.tool_call_id().len() + calls) / BYTES_PER_TOKEN
+        })
     }
 
     /// Appends the turn's bytes, calling `encode` unless they were kept from an earlier request.
@@ -208,9 +251,11 @@ impl Turn {
             tool_call_id: None,
             tool_name: None,
             is_error: false,
+            is_summary: false,
             reasoning: None,
             encoded: OnceLock::new(),
             digest: OnceLock::new(),
+            tokens: OnceLock::new(),
             cleared_by: OnceLock::new(),
         }
     }

@@ -28,10 +28,21 @@ impl Agent {
         functions(names: impl IntoIterator<Item = impl Into<String>>) => ["functions"] = texts(names);
         /// Remembers the conversation with this id, such as `${payload.user}`, tool calls included.
         memory(session_id: impl Into<String>) => ["memory", "sessionId"] = session_id.into();
-        /// How many turns the memory keeps. 20 by default.
+        /// How many turns the memory keeps. By default it is bounded by its size.
         max_turns(turns: u32) => ["memory", "maxTurns"] = turns;
         /// How often the model may be asked for one message. 10 by default.
         max_rounds(rounds: u32) => ["maxRounds"] = rounds;
+        /// The model's window in tokens, where the table of models lacks it or it should be smaller.
+        context_window(tokens: u32) => ["context", "window"] = tokens;
+        /// The largest tool result that the model is shown whole. 5,000 tokens by default.
+        max_result_tokens(tokens: u32) => ["context", "maxResultTokens"] = tokens;
+        /// For how many rounds a tool result stays in the model's view. 8 by default.
+        keep_rounds(rounds: u32) => ["context", "keepRounds"] = rounds;
+    }
+
+    /// Shows the model every turn whole, however long the conversation gets.
+    pub fn without_compaction(self) -> Self {
+        self.option("context", false)
     }
 }
 

@@ -1,12 +1,13 @@
 //! One of a model's tool calls: settling how it will be answered, and answering it.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::memory::OpenRound;
 use super::toolbox::{Owner, ToolEntry};
 use super::{AgentServer, Rounds};
 use crate::actors::effects::{Event, OpenCall, ToolCall, ToolResponse, ToolSource};
 use crate::actors::host::Context;
+use crate::actors::nodes::model::Dialogue;
 use crate::actors::nodes::tools::{McpSource, QuestionOptions, RulesForTool, ToolRules};
 use crate::failure::Failure;
 use crate::llm::Action;
@@ -31,6 +32,8 @@ enum Plan<'a> {
     /// Leave it to the agent's caller.
     HandOver,
     Ask(&'a QuestionOptions, Option<Budget>),
+    /// Give it this part of an earlier result.
+    ReadBack(String),
     Run(Box<Rules<'a>>),
 }
 
@@ -57,6 +60,7 @@ impl<'a> PlannedCall<'a> {
     pub(super) fn plan(
         step: String,
         action: &'a Action,
+        dialogue: &Dialogue<'_>,
         rounds: &'a Rounds<'_>,
     ) -> Result<Self, Failure> {
         let Rounds { agent, cx, .. } = rounds;
@@ -70,6 +74,9 @@ impl<'a> PlannedCall<'a> {
         let plan = match (entry.owner, agent.question_options(cx)?) {
             (Owner::Caller, _) => Plan::HandOver,
             (Owner::Person, Some(questions)) => Plan::Ask(questions, budget),
+            (Owner::Reader, _) if let Some(read) = dialogue.read_back(action) => {
+                read.map_or_else(Plan::Refuse, Plan::ReadBack)
+            }
             _ => match entry.complete(&mut arguments, &rounds.bound) {
                 Ok(()) => Plan::Run(Box::new(Rules::settle(entry, &action.tool, budget, rounds)?)),
                 Err(faults) => {
@@ -151,6 +158,7 @@ impl<'a> PlannedCall<'a> {
                 Box::pin(questions.ask_for_model(&self.step, &self.arguments, budget.clone(), cx))
                     .await
             }
+            (None, Plan::ReadBack(text)) => return Box::pin(self.read_back(text, cx)).await,
             (None, Plan::Refuse(text)) => return self.refuse(text, cx),
             (None, _) => return Told::new(HANDED_OVER.into(), true),
         };
@@ -172,6 +180,32 @@ impl<'a> PlannedCall<'a> {
             text: why.into(),
         });
         Told::new(why.into(), false)
+    }
+
+    async fn read_back(&self, text: &str, cx: &Context) -> Told {
+        let Self { step, tool, arguments, .. } = self;
+        let request = json!({ "tool": tool, "arguments": arguments });
+        let text = match cx.record(step, request, text.to_owned()).await {
+            Ok(text) => text,
+            Err(failure) => {
+                return Told {
+                    failure: Some(failure.clone()),
+                    ..Told::new(failure.to_string(), false)
+                };
+            }
+        };
+        cx.emit(|source| Event::ToolCall {
+            source,
+            tool: (*tool).into(),
+            arguments: arguments.clone(),
+        });
+        cx.emit(|source| Event::ToolResult {
+            source,
+            tool: (*tool).into(),
+            success: true,
+            text: text.clone(),
+        });
+        Told::new(text, true)
     }
 
     fn rules(&self) -> Option<&Rules<'a>> {

@@ -15,13 +15,16 @@ use crate::store::Access;
 
 pub(super) struct MemoryOptions {
     session_id: Template,
-    max_turns: Dynamic<u32>,
+    /// `None` for a memory that is bounded by its size.
+    max_turns: Option<Dynamic<u32>>,
 }
 
 impl MemoryOptions {
-    pub(super) fn read(options: &mut Options<'_>) -> Option<Self> {
+    /// Only an agent that `compacts` its context can take a conversation of any length.
+    pub(super) fn read(options: &mut Options<'_>, compacts: bool) -> Option<Self> {
         options.mandatory(SESSION_ID);
-        let max_turns = options.dynamic_or("maxTurns", parse::count, DEFAULT_MAX_TURNS);
+        let max_turns = options.dynamic("maxTurns", parse::count);
+        let max_turns = max_turns.or((!compacts).then_some(Dynamic::Fixed(DEFAULT_MAX_TURNS)));
         let session_id = options.template(SESSION_ID)?;
         options.parsed.session_ids.push(session_id.clone());
         Some(Self { session_id, max_turns })
@@ -33,6 +36,8 @@ pub(super) struct Memory<'a> {
     conversation: Option<Conversation<'a>>,
     /// The user's turns, which are stored together with the first thing that answers them.
     unsaved: Vec<Arc<Turn>>,
+    /// How many turns go before those of the conversation.
+    pub examples: usize,
 }
 
 impl<'a> Memory<'a> {
@@ -50,14 +55,22 @@ impl<'a> Memory<'a> {
         };
         let conversation = options
             .map(|options| {
-                cx.conversation(options.session_id.render(cx)?.into(), options.max_turns.value(cx)?)
+                let max_turns = options.max_turns.as_ref().map(|turns| turns.value(cx));
+                cx.conversation(options.session_id.render(cx)?.into(), max_turns.transpose()?)
             })
             .transpose()?;
+        let mut examples = 0;
         if let Some(conversation) = &conversation {
+            examples = turns.len();
             turns.extend_from_slice(&conversation.load().await?);
         }
         turns.extend_from_slice(&unsaved);
-        Ok((Self { cx, conversation, unsaved }, turns))
+        Ok((Self { cx, conversation, unsaved, examples }, turns))
+    }
+
+    /// Has `turn` stored with the next thing that the model says.
+    pub(super) fn add(&mut self, turn: &Arc<Turn>) {
+        self.unsaved.push(turn.clone());
     }
 
     /// Starts to remember the calls of `asked`, of which some may have to wait for a person.

@@ -6,6 +6,7 @@
 mod bind;
 mod builder;
 mod call;
+mod context;
 mod memory;
 mod repetition;
 mod reply;
@@ -17,6 +18,7 @@ mod toolbox;
 use std::time::Duration;
 
 pub use self::builder::{Agent, McpServer};
+use self::context::ContextOptions;
 use self::memory::{Memory, MemoryOptions};
 pub use self::reply::{AgentReply, ToolCallRecord};
 use self::rounds::Rounds;
@@ -44,6 +46,7 @@ pub(super) struct AgentNode {
     rules: ToolRules,
     questions: QuestionOptions,
     memory: Option<MemoryOptions>,
+    context: Option<ContextOptions>,
     max_rounds: Dynamic<u32>,
     toolbox: LastValueCache<Sources, Toolbox>,
 }
@@ -64,7 +67,8 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
         options.require_of_runtime("functions", Requirement::Function(name.clone()))
     });
     let rules = ToolRules::read(options, Caller::Agent);
-    let memory = options.nested("memory", MemoryOptions::read);
+    let context = ContextOptions::read(options);
+    let memory = options.nested("memory", |its| MemoryOptions::read(its, context.is_some()));
     let max_rounds = options.dynamic_or("maxRounds", parse::count, DEFAULT_MAX_ROUNDS);
     Some(AgentNode {
         model: model?,
@@ -74,6 +78,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
         rules,
         questions,
         memory: memory.flatten(),
+        context,
         max_rounds,
         toolbox: LastValueCache::default(),
     })

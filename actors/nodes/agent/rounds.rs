@@ -62,9 +62,21 @@ impl<'a> Rounds<'a> {
         memory: &mut Memory<'_>,
     ) -> Result<LlmReply, Failure> {
         let max_rounds = self.agent.max_rounds.value(self.cx)?;
+        let context = self.agent.context.as_ref();
+        if let Some(context) = context {
+            let view = context.open(&dialogue, memory.examples, &self.toolbox, self.cx).await?;
+            dialogue.show_through(view);
+        }
+        // Reading back is work that compaction gives the model, so it has an allowance of its own.
+        let mut reading_rounds = 0;
         loop {
             self.number += 1;
-            let completion = dialogue.next(Some(&self.toolbox.offered)).await?;
+            let completion = match context {
+                Some(context) => {
+                    context.next_turn(&mut dialogue, memory, &self.toolbox, self.cx).await?
+                }
+                None => Box::pin(dialogue.next(Some(&self.toolbox.offered))).await?,
+            };
             let calls = completion.turn.actions();
             if calls.is_empty() {
                 memory.close(&completion.turn).await?;
@@ -72,12 +84,15 @@ impl<'a> Rounds<'a> {
             }
             let for_the_caller = calls.iter().filter(|call| self.toolbox.is_the_callers(call));
             let for_the_caller: Vec<Action> = for_the_caller.cloned().collect();
-            if self.number >= max_rounds && for_the_caller.is_empty() {
+            let only_reads_back =
+                calls.iter().all(|call| Some(&*call.tool) == self.toolbox.reader());
+            reading_rounds += u32::from(only_reads_back && reading_rounds < max_rounds);
+            if self.number - reading_rounds >= max_rounds && for_the_caller.is_empty() {
                 return Err(Failure::new(format_args!(
                     "the agent reached maxRounds ({max_rounds})"
                 )));
             }
-            let results = self.answer(&completion.turn, memory).await?;
+            let results = self.answer(&completion.turn, &dialogue, memory).await?;
             if !for_the_caller.is_empty() {
                 return Ok(LlmReply { actions: for_the_caller, ..dialogue.reply(completion) });
             }
@@ -97,11 +112,13 @@ impl<'a> Rounds<'a> {
     async fn answer(
         &mut self,
         asked: &Turn,
+        dialogue: &Dialogue<'_>,
         memory: &mut Memory<'_>,
     ) -> Result<Vec<Arc<Turn>>, Failure> {
         let cx = self.cx;
         let number = self.number;
-        let plan = |(index, action)| PlannedCall::plan(call_step(number, index), action, self);
+        let plan =
+            |(index, action)| PlannedCall::plan(call_step(number, index), action, dialogue, self);
         let calls = asked.actions().iter().enumerate().map(plan).collect::<Result<Vec<_>, _>>()?;
         let may_wait = calls.iter().any(PlannedCall::may_need_a_person);
         let round = memory.open_round(number, asked, may_wait).await?;

@@ -10,6 +10,7 @@ use super::{AgentNode, Sources};
 use crate::actors::host::Context;
 use crate::actors::nodes::tools::ask_tool;
 use crate::failure::Failure;
+use crate::llm::context::{READ_RESULT, reader_tool};
 use crate::llm::{Action, Tool, ToolSet};
 use crate::mcp::McpTool;
 use crate::policy::schema::Schema;
@@ -23,6 +24,8 @@ pub(super) enum Owner {
     Function,
     /// `ask_for_input`.
     Person,
+    /// `read_result`.
+    Reader,
     /// A tool of the option `tools`, which whoever sent the agent its message runs.
     Caller,
 }
@@ -63,6 +66,7 @@ pub(super) struct Toolbox {
     pub offered: ToolSet,
     /// By the name that the model knows.
     entries: HashMap<String, ToolEntry>,
+    reader: Option<String>,
 }
 
 impl Toolbox {
@@ -80,7 +84,10 @@ impl Toolbox {
             }
         };
         if cx.has_exact_list(cx.functions()) {
-            let own = toolbox.entries.iter().filter(|(_, entry)| entry.owner != Owner::Caller);
+            let own = toolbox
+                .entries
+                .iter()
+                .filter(|(_, entry)| !matches!(entry.owner, Owner::Caller | Owner::Reader));
             let tools = own.flat_map(|(known_as, ToolEntry { tool, .. })| {
                 [known_as, &tool.name].map(|name| (name.as_str(), &tool.input_schema))
             });
@@ -102,12 +109,33 @@ impl Toolbox {
         self.find(&call.tool).is_some_and(|entry| entry.owner == Owner::Caller)
     }
 
+    /// The name of the tool that reads results back, if it is offered.
+    pub(super) fn reader(&self) -> Option<&str> {
+        self.reader.as_deref()
+    }
+
+    /// Whether `call` is of a tool that is not marked as one that only reads.
+    pub(super) fn may_act(&self, call: &Action) -> bool {
+        self.find(&call.tool).is_none_or(|entry| entry.tool.read_only != Some(true))
+    }
+
     fn build(agent: &AgentNode, sources: &Sources, cx: &Context) -> Result<Self, Failure> {
         for (listed, server) in sources.servers.iter().zip(&agent.servers) {
             bind::check_names(&listed.bound_names, &server.name, &listed.tools)?;
         }
-        let tools = every_tool(agent, sources, cx);
-        let names = distinct_names(agent, &tools)?;
+        let mut tools = every_tool(agent, sources, cx);
+        let mut names = distinct_names(agent, &tools)?;
+        // It is offered from the first round, since a change of tools voids the provider's cache.
+        let reader = (agent.context.is_some() && !tools.is_empty()).then(|| {
+            let mut name = String::from(READ_RESULT);
+            while names.contains(&name) {
+                name.push('_');
+            }
+            let tool = unmarked(reader_tool(name.clone()));
+            tools.push((Owner::Reader, McpTool { read_only: Some(true), ..tool }));
+            names.push(name.clone());
+            name
+        });
         let mut offered = Vec::new();
         let mut entries = HashMap::new();
         for ((owner, tool), known_as) in tools.into_iter().zip(names) {
@@ -123,17 +151,19 @@ impl Toolbox {
             entries
                 .insert(known_as, ToolEntry { owner, tool, takes_bound, checker: OnceLock::new() });
         }
-        Ok(Self { offered: ToolSet::new(offered), entries })
+        let offered = match reader {
+            Some(_) => ToolSet::ending_in_a_built_in(offered),
+            None => ToolSet::new(offered),
+        };
+        Ok(Self { offered, entries, reader })
     }
 }
 
+fn unmarked(Tool { name, description, input_schema }: Tool) -> McpTool {
+    McpTool { name, description, input_schema, read_only: None }
+}
+
 fn every_tool(agent: &AgentNode, sources: &Sources, cx: &Context) -> Vec<(Owner, McpTool)> {
-    let unmarked = |Tool { name, description, input_schema }| McpTool {
-        name,
-        description,
-        input_schema,
-        read_only: None,
-    };
     let function = |name: &String| match cx.functions().by_name.get(name) {
         Some(function) => function.tool.clone(),
         // Only a script can stand in for one that is not registered.

@@ -1,6 +1,7 @@
 //! One message's exchanges with its model: retries, and checking structured output.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +15,10 @@ use crate::actors::host::{Context, backoff};
 use crate::actors::nodes::LlmReply;
 use crate::expr::as_text;
 use crate::failure::{Failure, FailureKind};
+use crate::llm::context::View;
 use crate::llm::{
-    ChatRequest, Completion, Provider, TokenUsage, ToolSet, Turn, extract_actions, suits_anthropic,
+    Action, ChatRequest, Completion, Provider, TokenUsage, ToolSet, Turn, extract_actions,
+    suits_anthropic,
 };
 use crate::policy::budget::Prices;
 use crate::policy::schema::Schema;
@@ -27,6 +30,8 @@ const FAILED: &str = "LLM call failed";
 pub(crate) struct Dialogue<'a> {
     /// Everything said so far. The model's own turns are the caller's to add.
     pub turns: Vec<Arc<Turn>>,
+    /// What the model is shown of the turns. Without it, that is all of them.
+    view: Option<Box<View>>,
     model: &'a ModelOptions,
     cx: &'a Context,
     provider: Provider,
@@ -66,6 +71,7 @@ impl<'a> Dialogue<'a> {
         let max_tokens = model.max_tokens.as_ref().map(|option| option.value_if_set(cx));
         Ok(Self {
             turns,
+            view: None,
             model,
             cx,
             provider: model.provider.value(cx)?,
@@ -85,6 +91,64 @@ impl<'a> Dialogue<'a> {
             latency_ms: 0,
             data: None,
         })
+    }
+
+    pub(crate) fn model_name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn system(&self) -> &str {
+        self.system.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn max_tokens(&self) -> Option<u64> {
+        self.max_tokens
+    }
+
+    pub(crate) fn listed_window(&self) -> Option<u64> {
+        self.model.listed_window(self.cx)
+    }
+
+    pub(crate) fn show_through(&mut self, view: View) {
+        self.view = Some(Box::new(view));
+    }
+
+    /// The view, with every turn so far in it.
+    pub(crate) fn view(&mut self) -> Option<&mut View> {
+        let view = self.view.as_deref_mut()?;
+        view.catch_up(&self.turns);
+        Some(view)
+    }
+
+    /// Answers a call of the tool that reads results back.
+    pub(crate) fn read_back(&self, call: &Action) -> Option<Result<String, String>> {
+        Some(self.view.as_ref()?.read(call, &self.turns))
+    }
+
+    /// The number of the next request.
+    pub(crate) fn next_exchange(&self) -> u32 {
+        self.exchanges + 1
+    }
+
+    pub(crate) fn has_journaled_next_exchange(&self) -> bool {
+        self.cx.has_journaled_model_call(format_args!("model.{}.1", self.next_exchange()))
+    }
+
+    /// Leaves out the oldest turns, so that the rest go to the model as a new request.
+    pub(crate) fn drop_oldest(&mut self, turns: usize) {
+        self.turns.drain(..turns);
+        self.sent = 0;
+    }
+
+    /// Asks the model something that is no part of the conversation, and that no listener hears.
+    pub(crate) async fn ask_aside(
+        &mut self,
+        step: &str,
+        prompt: String,
+    ) -> Result<String, Failure> {
+        let turns = [Arc::new(Turn::user(prompt))];
+        let response = self.call_with_retries(step, self.request(&turns), None).await?;
+        Ok(self.count(response).turn.content().into())
     }
 
     /// The model's next turn. Unless it calls tools, it fits `outputSchema`.
@@ -150,47 +214,72 @@ impl<'a> Dialogue<'a> {
     }
 
     async fn exchange(&mut self, tools: Option<&ToolSet>) -> Result<Completion, Failure> {
+        self.exchanges += 1;
+        self.view.iter_mut().for_each(|view| view.catch_up(&self.turns));
         let mut schema = self.schema.as_deref().map(Schema::source);
         let system_with_schema = schema.take_if(|schema| !self.can_enforce(schema, tools.is_some())).map(|schema| {
             let system = self.system.as_deref().unwrap_or_default();
             format!("{system}\n\nYour final answer must be only JSON that fits this schema:\n{schema}")
         });
-        self.exchanges += 1;
         let chat = ChatRequest {
-            model: &self.name,
             system: system_with_schema.as_deref().map(str::trim_start).or(self.system.as_deref()),
-            turns: &self.turns,
             tools,
+            output_schema: schema,
+            ..self.request(self.view.as_ref().map_or(&self.turns, |view| view.shown()))
+        };
+        let step = format_args!("model.{}", self.exchanges);
+        let response = self.call_with_retries(step, chat, Some(self.sent)).await;
+        self.sent = self.turns.len();
+        let completion = self.count(response?);
+        self.view.iter_mut().for_each(|view| view.note_count(completion.usage.input_tokens));
+        Ok(completion)
+    }
+
+    /// A request with only `turns` in it.
+    fn request<'r>(&'r self, turns: &'r [Arc<Turn>]) -> ChatRequest<'r> {
+        ChatRequest {
+            model: &self.name,
+            turns,
             temperature: self.temperature,
             max_tokens: self.max_tokens,
-            output_schema: schema,
             extra_body: self.extra_body.as_deref(),
-            stream: false,
-        };
-        let ModelResponse { completion, latency_ms } = self.call_with_retries(chat).await?;
-        self.sent = self.turns.len();
+            ..ChatRequest::default()
+        }
+    }
+
+    /// Adds a reply to the dialogue's totals.
+    fn count(&mut self, response: ModelResponse) -> Completion {
+        let ModelResponse { completion, latency_ms } = response;
         self.latency_ms += latency_ms;
         self.usage.input_tokens =
             self.usage.input_tokens.saturating_add(completion.usage.input_tokens);
         self.usage.output_tokens =
             self.usage.output_tokens.saturating_add(completion.usage.output_tokens);
-        Ok(completion)
+        completion
     }
 
-    async fn call_with_retries(&self, chat: ChatRequest<'_>) -> Result<ModelResponse, Failure> {
+    /// `journaled` is how many of the turns earlier calls have journaled, or `None` for an aside.
+    async fn call_with_retries(
+        &self,
+        step: impl fmt::Display,
+        chat: ChatRequest<'_>,
+        journaled: Option<usize>,
+    ) -> Result<ModelResponse, Failure> {
         let first_attempt_at = Instant::now();
         let mut attempt = 1;
         loop {
             let call = ModelCall {
                 model: &HttpModel::new(self.model, self.provider, self.cx),
                 chat,
-                turns_journaled: self.sent,
+                new_turns: journaled.and_then(|from| self.turns.get(from..)).unwrap_or_default(),
+                is_first: journaled == Some(0),
+                is_heard: journaled.is_some(),
                 timeout: self.timeout,
                 budget: self.cx.budget(self.model.budget.as_ref())?,
                 prices: self.prices,
                 first_attempt_at,
             };
-            let step = format_args!("model.{}.{attempt}", self.exchanges);
+            let step = format_args!("{step}.{attempt}");
             let failure = match self.cx.call_model(step, &call).await {
                 Err(failure)
                     if failure.kind() == FailureKind::Transient && attempt <= self.retries =>
@@ -206,7 +295,7 @@ impl<'a> Dialogue<'a> {
     }
 }
 
-fn as_failed_call(failure: Failure) -> Failure {
+pub(crate) fn as_failed_call(failure: Failure) -> Failure {
     if failure.is_of_a_call() { failure.prefixed(FAILED) } else { failure }
 }
 

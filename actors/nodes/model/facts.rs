@@ -6,26 +6,12 @@ use super::ModelOptions;
 use crate::actors::host::Context;
 use crate::llm::{Listing, ModelAddress};
 
-/// A model's limits, in tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ModelFacts {
-    /// The most that the prompt and the reply may have together.
-    pub window: Option<u64>,
-    /// The most that the prompt may have, where that is less than the window.
-    pub max_input: Option<u64>,
-    pub max_output: Option<u64>,
-}
-
 impl ModelOptions {
-    /// `None` for a model that the table does not have.
-    #[expect(dead_code, reason = "nothing bounds a conversation by its window yet")]
-    pub(crate) fn facts(&self, cx: &Context) -> Option<ModelFacts> {
+    /// The most tokens that a prompt may have, if the table has the model.
+    pub(super) fn listed_window(&self, cx: &Context) -> Option<u64> {
         let listing = self.listing(cx)?;
-        listing.entry().map(|entry| ModelFacts {
-            window: entry.context_window,
-            max_input: entry.max_input_tokens,
-            max_output: entry.max_output_tokens,
-        })
+        let entry = listing.entry()?;
+        entry.context_window.into_iter().chain(entry.max_input_tokens).min()
     }
 
     /// `None` if the options cannot be filled in. Sending the call reports that, and a call that is

@@ -114,7 +114,7 @@ impl Model for HttpModel<'_> {
 
 fn failure_of(error: ChatError) -> Failure {
     match error.retry_after() {
-        _ if !error.is_transient() => Failure::new(error),
+        _ if !error.is_transient() => Failure::new(&error).with_overflow(error.overflow()),
         Some(wait) if wait > LONGEST_RETRY_AFTER => Failure::new(format_args!(
             "{error} (the server asks for a wait of {} s)",
             wait.as_secs()

@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 pub(super) use self::builder::model_setters;
-pub(super) use self::dialogue::Dialogue;
+pub(super) use self::dialogue::{Dialogue, as_failed_call};
 pub(super) use self::prompt::Prompt;
 use super::access::{Access, Resolved};
 use crate::actors::host::{BudgetOption, Context, Dynamic, Options, parse};

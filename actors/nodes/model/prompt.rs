@@ -7,11 +7,12 @@ use serde_json::Value;
 use crate::actors::effects::ASK_TOOL;
 use crate::actors::host::{Computed, Context, Dynamic, Options, parse};
 use crate::actors::nodes::last_value_cache::LastValueCache;
-use crate::actors::nodes::session_memory::history_in;
+use crate::actors::nodes::session_memory::{USER_TURN, history_in};
 use crate::actors::nodes::tools::ask_tool;
 use crate::expr::{Expression, Missing, Template};
 use crate::failure::Failure;
 use crate::llm::{ToolSet, Turn, parse_tools};
+use crate::message::Message;
 
 const MESSAGES_SHAPE: &str = "messages must be a list of {role, content}";
 
@@ -74,6 +75,12 @@ impl Prompt {
             return Err(Failure::invalid("messages and/or prompt must yield at least one turn"));
         }
         Ok((messages, prompt.map(Arc::new)))
+    }
+
+    /// Whether `messages` is worked out for a `message` that a conversation has been loaded into.
+    pub(crate) fn shows_memory(&self, message: &Message) -> bool {
+        matches!(self.messages, Some(Messages::Expression(_)))
+            && message.metadata.get(USER_TURN).is_some()
     }
 
     /// The tools of the option, and last `ask_for_input` if `offer_ask` is set.

@@ -113,6 +113,13 @@ impl<'a> ParsedStep<'a> {
             (_, Some(failure)) => format!("failed: {failure}"),
             _ if self.step.output.is_none() => "no outcome yet".into(),
             _ if output.is_string() => text(output),
+            (StepKind::Custom, _) if output["compaction"] == "clear" => {
+                let results = format::count(items(&output["results"]).len() as u64, "result");
+                format!("sets aside {results}, with about {} tokens", output["tokens"])
+            }
+            (StepKind::Custom, _) if output["compaction"] == "summarise" => {
+                format!("summarises about {} tokens", output["tokens"])
+            }
             (StepKind::Model, _) => turn(&output["turn"]),
             (StepKind::Tool, _) => text(&output["text"]),
             (StepKind::ToolList, _) => format::count(items(output).len() as u64, "tool"),
