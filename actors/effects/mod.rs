@@ -44,7 +44,7 @@ pub(crate) use self::custom_step::{CustomStep, IfUnknown};
 pub use self::function::{Function, FunctionCall, FunctionError};
 pub(crate) use self::function::{Functions, panic_text, schema_of};
 pub(crate) use self::model::{Model, ModelRequest};
-pub(crate) use self::model_call::{ModelCall, ModelResponse, NEEDS_PRICES};
+pub(crate) use self::model_call::{ModelCall, ModelResponse};
 use self::permit::MailboxPermit;
 pub(crate) use self::question::{AnswerSource, Question};
 pub(crate) use self::question_limit::{ASK_TOOL, QuestionCounts, form_step};

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use super::services::RateLimiter;
+use super::services::{Allowance, RateLimiter};
 use super::step::{InFlight, OpenStep, Reserved};
 use super::{Effects, Model, ModelRequest};
 use crate::failure::Failure;
@@ -18,13 +18,13 @@ use crate::llm::{
     Action, ActionFilter, ChatRequest, Completion, Decoder, Delta, TokenUsage, Turn,
     extract_actions,
 };
-use crate::policy::budget::{Budget, Prices, WorstCase};
+use crate::policy::budget::{Budget, WorstCase};
 use crate::policy::guards::{check_answer, check_prompt};
+use crate::policy::prices::{Prices, Tariff, needs_prices};
 use crate::report::StepKind;
 use crate::secret::Secrets;
-use crate::timestamp::millis;
-
-pub(crate) const NEEDS_PRICES: &str = "budget.maxCost needs prices to measure cost";
+use crate::timestamp::{Timestamp, millis};
+use crate::usage::Usage;
 
 /// How long a call whose turn has come holds up the others while it asks for room in its budget.
 const LONGEST_BUDGET_CHECK: Duration = Duration::from_millis(20);
@@ -42,7 +42,7 @@ pub(crate) struct ModelCall<'a> {
     pub is_heard: bool,
     pub timeout: Duration,
     pub budget: Option<Budget>,
-    pub prices: Option<Prices>,
+    pub prices: Option<&'a Prices>,
     /// When the first attempt began. The latency counts from there.
     pub first_attempt_at: Instant,
 }
@@ -53,6 +53,9 @@ pub(crate) struct ModelResponse {
     #[serde(flatten)]
     pub completion: Completion,
     pub latency_ms: u64,
+    /// Journaled, so that a resumed run keeps what it was charged when the prices have changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -68,13 +71,16 @@ struct JournaledRequest<'a> {
 /// Charges for the tokens used so far when it is dropped, so that a cancelled call is paid for too.
 struct Meter<'a> {
     in_flight: InFlight<'a>,
-    prices: Prices,
+    tariff: Tariff<'a>,
     tokens: Cell<TokenUsage>,
+    /// Set once the reply is whole.
+    billed: Option<Usage>,
 }
 
 impl Drop for Meter<'_> {
     fn drop(&mut self) {
-        self.in_flight.set_spent(self.prices.call(self.tokens.get()));
+        self.in_flight
+            .set_spent(self.billed.unwrap_or_else(|| self.tariff.call(self.tokens.get())));
     }
 }
 
@@ -101,7 +107,11 @@ impl Effects {
         call: &ModelCall<'_>,
     ) -> Result<ModelResponse, Failure> {
         let take = async |step: &OpenStep<'_>| self.take_model_step(call, step).await;
-        self.step(StepKind::Model, name, || call.journaled_request(), take).await
+        let mut response =
+            self.step(StepKind::Model, name, || call.journaled_request(), take).await?;
+        let tokens = response.completion.usage;
+        response.cost = response.cost.or_else(|| call.prices?.written_cost(tokens));
+        Ok(response)
     }
 
     async fn take_model_step(
@@ -114,32 +124,47 @@ impl Effects {
         check_prompt(&self.config().settings, chat.system, chat.turns).map_err(Failure::refused)?;
         let body = model.encode(&chat)?;
 
-        // The loader checks this too, but cannot see into a budget that is one placeholder.
-        if call.prices.is_none() && call.budget.iter().any(|it| self.run.spending.limits_cost(it)) {
-            return Err(Failure::invalid(NEEDS_PRICES));
-        }
-        let prices = call.prices.unwrap_or_default();
-        let worst = WorstCase::of_model_call(body.len(), chat.most_output_tokens(), prices);
+        self.check_priced(call)?;
+        let free = Prices::default();
+        let prices = call.prices.unwrap_or(&free);
+        let tariff =
+            Tariff { prices, at: Timestamp::now(), caches_for_long: chat.caches_for_long() };
+        let worst = WorstCase::of_model_call(body.len(), chat.most_output_tokens(), tariff);
         let reserve = || step.reserve(call.budget.clone(), worst);
         let reserved = match self.rate_limiter(model) {
             Some(limiter) => Box::pin(self.reserve_in_turn(&limiter, reserve())).await?,
             None => reserve().await?,
         };
-        let estimate = prices.call(Decoder::usage_before_reply(body.len()));
+        let estimate = tariff.call(Decoder::usage_before_reply(body.len()));
         let in_flight = reserved.record_intent(estimate).await?;
 
-        let meter = Meter { in_flight, prices, tokens: Cell::default() };
-        let sent =
-            timeout(call.timeout, self.send_to_model(model, &chat, body, &meter, call.is_heard));
+        let mut meter = Meter { in_flight, tariff, tokens: Cell::default(), billed: None };
+        let sent = timeout(call.timeout, self.send_to_model(model, &chat, body, &meter, call.is_heard));
         let completion = sent.await.map_err(|_| {
             let seconds = call.timeout.as_secs_f64();
             Failure::transient(format_args!("timed out after {seconds} s (timeout)"))
         })??;
-        meter.tokens.set(completion.usage);
+        let billed = tariff.completed(&completion, &self.config().settings.llm.models);
+        meter.billed = Some(billed);
         drop(meter);
 
         self.check_reply(&completion.turn, call.is_heard)?;
-        Ok(ModelResponse { completion, latency_ms: millis(call.first_attempt_at.elapsed()) })
+        let latency_ms = millis(call.first_attempt_at.elapsed());
+        Ok(ModelResponse { completion, latency_ms, cost: call.prices.map(|_| billed.cost) })
+    }
+
+    /// A model with no price must not pass as free under a limit on cost. The loader checks this
+    /// too, but sees neither an allowance nor what a placeholder will hold.
+    fn check_priced(&self, call: &ModelCall<'_>) -> Result<(), Failure> {
+        let spending = &self.run.spending;
+        let limit = match call.prices {
+            None if call.budget.iter().any(|it| spending.limits_cost(it)) => "budget.maxCost",
+            None if spending.account.allowance.iter().any(Allowance::has_a_limit) => {
+                "the allowance"
+            }
+            _ => return Ok(()),
+        };
+        Err(Failure::invalid(needs_prices(limit, call.chat.model)))
     }
 
     fn rate_limiter(&self, model: &dyn Model) -> Option<Arc<RateLimiter>> {

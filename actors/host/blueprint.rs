@@ -7,8 +7,10 @@ use serde_json::Map;
 
 use super::node::{AnyNode, Erased};
 use super::options::{ParsedOptions, Policy};
-use super::{BudgetOption, Node, Options, Requirement};
+use super::{BudgetOption, Node, Options, PriceSource, Requirement};
 use crate::expr::{EnvRef, Template, Variables};
+use crate::model_table::ModelTable;
+use crate::policy::prices::needs_prices;
 use crate::secret::Secret;
 use crate::workflow::{Document, Fault, NodeFacts, NodeRole, NodeShape, Place};
 
@@ -57,7 +59,7 @@ pub(crate) struct Blueprint {
     pub policy: Policy,
     pub budgets: Vec<BudgetOption>,
     pub requirements: Vec<(Place, Requirement)>,
-    /// For a node that calls a model, whether it has `prices`.
+    /// For a node that calls a model, false if that is known to have no price.
     pub priced: Option<bool>,
     /// Whether it runs a stdio server.
     pub starts_a_process: bool,
@@ -84,6 +86,7 @@ impl Blueprint {
         node_type: NodeType,
         secrets: Vec<(String, Secret)>,
         settled: &Variables,
+        models: &ModelTable,
         faults: &mut Vec<Fault>,
     ) -> Option<Self> {
         let mut parsed = ParsedOptions::with(settled);
@@ -93,6 +96,7 @@ impl Blueprint {
         if node.is_none() && parsed.faults.is_empty() {
             parsed.faults.push((shape.place.clone(), "its options were not accepted".into()));
         }
+        let priced = check_priced(shape, &mut parsed, models);
         faults.extend(parsed.faults.iter().map(|(place, message)| {
             document.fault(place, format!("node '{}': {message}", shape.id))
         }));
@@ -105,7 +109,6 @@ impl Blueprint {
             policy,
             budgets,
             requirements,
-            priced,
             reads_nodes,
             ports_needing_edges,
             routes_decisions,
@@ -143,4 +146,19 @@ impl Blueprint {
         let construct = &*self.node_type.construct;
         Options::read(&self.shape.config, place, &self.secrets, &mut parsed, construct)
     }
+}
+
+/// Whether a model node may have a price. If it has none, a `maxCost` of its own is a mistake.
+fn check_priced(
+    shape: &NodeShape,
+    parsed: &mut ParsedOptions,
+    models: &ModelTable,
+) -> Option<bool> {
+    let PriceSource::Table(address) = parsed.price_source.as_ref()? else { return Some(true) };
+    let is_priced = address.look_up(models).has_prices();
+    if !is_priced && shape.config.get("budget").is_some_and(|it| !it["maxCost"].is_null()) {
+        let mistake = needs_prices("budget.maxCost", &address.model);
+        parsed.faults.push((shape.config_place.key("budget"), mistake));
+    }
+    Some(is_priced)
 }

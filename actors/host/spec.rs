@@ -180,7 +180,7 @@ impl Budget {
         self.with("maxTokens", tokens)
     }
 
-    /// Cost, in the unit of the node's `prices`.
+    /// Cost: in dollars, or in the unit of the node's own `prices`.
     pub fn max_cost(self, cost: f64) -> Self {
         // JSON would turn a cost that is not finite into `null`, which is no limit at all.
         self.with("maxCost", if cost.is_finite() { json!(cost) } else { json!(cost.to_string()) })

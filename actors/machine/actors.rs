@@ -53,7 +53,16 @@ pub(crate) fn resolve_actors(
         let id = actor.name.clone();
         let place = shape.place.clone();
         let node = NodeShape { id, kind: kind.into(), config, config_place: place.clone(), place };
-        nodes.push(Blueprint::check(document, &node, node_type, Vec::new(), settled, faults));
+        let models = &settings.llm.models;
+        nodes.push(Blueprint::check(
+            document,
+            &node,
+            node_type,
+            Vec::new(),
+            settled,
+            models,
+            faults,
+        ));
     }
     Some(machine)
 }

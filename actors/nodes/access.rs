@@ -205,6 +205,10 @@ impl Access {
         }
     }
 
+    pub(super) fn has_url(&self) -> bool {
+        self.url.is_some()
+    }
+
     pub(super) fn literal_url(&self) -> Option<&str> {
         match &self.url {
             Some(Sensitive::Template(url)) => url.literal(),

@@ -42,7 +42,7 @@ pub struct LlmReply {
     pub latency_ms: u64,
     /// The model as the provider names it.
     pub model: String,
-    /// What `usage` costs, if the node has `prices`.
+    /// What `usage` costs, if the model has a price.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
     /// `stop`, `length`, `tool_calls`, `content_filter`, or the provider's own word.

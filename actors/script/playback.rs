@@ -145,6 +145,7 @@ impl Model for Playback {
             let usage = TokenUsage {
                 input_tokens: tokens(request.body.len()),
                 output_tokens: tokens(turn.content().len()),
+                ..TokenUsage::default()
             };
             request.tokens_so_far.set(usage);
             for word in extract_actions(turn.content()).0.split_inclusive(' ') {
@@ -153,7 +154,13 @@ impl Model for Playback {
             }
             let finish_reason =
                 if turn.actions().is_empty() { "stop" } else { "tool_calls" }.into();
-            Ok(Completion { turn: Arc::new(turn), usage, finish_reason, model: None })
+            Ok(Completion {
+                turn: Arc::new(turn),
+                usage,
+                finish_reason,
+                model: None,
+                bill: Vec::new(),
+            })
         })
     }
 

@@ -284,7 +284,8 @@ impl Loader {
         check_payload_reads(document, &structure, &nodes, faults);
         faults.extend(unpriced(nodes.iter().flatten()).map(|node| {
             let why =
-                "it needs prices, since another node's budget.maxCost holds for the whole run";
+                "it needs prices: {input, output}, since the table has none for its model and \
+                       another node's budget.maxCost holds for the whole run";
             document.fault(&node.shape.config_place, format!("node '{}': {why}", node.id))
         }));
         let queue_by = shape.queue_by.and_then(|(text, place)| {
@@ -327,7 +328,8 @@ impl Loader {
             faults.push(document.fault(&node.place.key("type"), unknown));
             return None;
         };
-        Blueprint::check(document, node, node_type, secrets, &origin.settled, faults)
+        let models = &self.settings.llm.models;
+        Blueprint::check(document, node, node_type, secrets, &origin.settled, models, faults)
     }
 }
 

@@ -115,7 +115,8 @@ pub struct NodeInfo {
     pub node_type: String,
     /// Whether it calls a model.
     pub calls_model: bool,
-    /// Whether it has `prices`.
+    /// Whether it has `prices`, or the table has its model. A model that a placeholder names counts
+    /// as priced here, and is checked when it is called.
     pub has_prices: bool,
     /// Whether it may void text that it has streamed, by `retries`, `engine.retry` or `outputSchema`.
     pub may_retry: bool,

@@ -6,6 +6,7 @@ use url::Url;
 
 use super::Provider;
 use crate::model_table::{Entry, ModelTable};
+use crate::timestamp::Timestamp;
 
 /// A model, and where it is served.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +49,14 @@ impl ModelAddress {
 }
 
 impl Listing {
+    pub(crate) fn has_prices(&self) -> bool {
+        match self {
+            Self::Listed(entry) => entry.rates(0, Timestamp::EPOCH).is_some(),
+            Self::Local => true,
+            Self::Unknown => false,
+        }
+    }
+
     pub(crate) fn entry(&self) -> Option<&Entry> {
         match self {
             Self::Listed(entry) => Some(entry),

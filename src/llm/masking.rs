@@ -79,7 +79,13 @@ mod tests {
             masker.pass(Delta::Text(&whole[at..]), &mut hear);
             let turn = Arc::new(Turn::assistant(whole.into()));
             let usage = Default::default();
-            let reply = Completion { turn, usage, finish_reason: "stop".into(), model: None };
+            let reply = Completion {
+                turn,
+                usage,
+                finish_reason: "stop".into(),
+                model: None,
+                bill: Vec::new(),
+            };
             let reply = masker.finish(reply, &mut hear);
             assert_eq!(heard, "ollama säys sk-[redacted] sk-01");
             assert_eq!(reply.turn.content(), heard);

@@ -1,6 +1,7 @@
 //! A model's reply in a form common to all providers, both while it arrives and once it is
 //! complete.
 
+use std::ops::Add;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use super::calls::CallAssembler;
 use super::names::ToolAliases;
 use super::reasoning::Reasoning;
 use super::{ReplyError, Turn};
+use crate::usage::is_zero;
 
 pub(super) const STOP: &str = "stop";
 pub(super) const LENGTH: &str = "length";
@@ -24,6 +26,35 @@ pub struct TokenUsage {
     pub input_tokens: u64,
     /// The reply's tokens, reasoning included.
     pub output_tokens: u64,
+    /// Those of the input tokens that were read from the provider's cache.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_read_tokens: u64,
+    /// Those of the input tokens that were written to it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
+}
+
+impl Add for TokenUsage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_add(other.input_tokens),
+            output_tokens: self.output_tokens.saturating_add(other.output_tokens),
+            cache_read_tokens: self.cache_read_tokens.saturating_add(other.cache_read_tokens),
+            cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
+        }
+    }
+}
+
+/// A part of a call that is priced by itself, such as one of Anthropic's `iterations`.
+#[derive(Clone, Debug)]
+pub(crate) struct BillItem {
+    /// Set where the server may have consulted another model.
+    pub(crate) model: Option<String>,
+    pub(crate) tokens: TokenUsage,
+    /// How many of its cache writes are kept for an hour, if the provider says.
+    pub(crate) long_writes: Option<u64>,
 }
 
 /// More of a reply that is still arriving.
@@ -43,6 +74,9 @@ pub(crate) struct Completion {
     /// `stop`, `length`, `tool_calls`, `content_filter`, or else the provider's own word.
     pub(crate) finish_reason: String,
     pub(crate) model: Option<String>,
+    /// The parts of `usage`, or nothing if its totals are enough to price it.
+    #[serde(skip)]
+    pub(crate) bill: Vec<BillItem>,
 }
 
 /// The reply so far. Each wire format fills it in, and the checks that they share are here.
@@ -55,6 +89,7 @@ pub(super) struct PartialReply {
     pub(super) calls: CallAssembler,
     /// Whether the format's end signal has come.
     pub(super) ended: bool,
+    pub(super) bill: Vec<BillItem>,
     finish_reason: Option<String>,
     /// Whether it was the window, and not the limit on the reply, that cut it short.
     filled_window: bool,
@@ -62,13 +97,23 @@ pub(super) struct PartialReply {
     reported: TokenUsage,
 }
 
+fn count(tokens: Option<f64>) -> Option<u64> {
+    tokens.map(|n| n as u64).filter(|&n| n > 0)
+}
+
 impl PartialReply {
     /// Records token counts. Providers send running totals, so the latest wins. Zero means "not
     /// known yet", and is ignored.
     pub(super) fn report_usage(&mut self, input: Option<f64>, output: Option<f64>) {
-        let count = |tokens: Option<f64>| tokens.map(|n| n as u64).filter(|&n| n > 0);
         self.reported.input_tokens = count(input).unwrap_or(self.reported.input_tokens);
         self.reported.output_tokens = count(output).unwrap_or(self.reported.output_tokens);
+    }
+
+    /// Records how many of the input tokens were read from the cache, and written to it.
+    pub(super) fn report_cached(&mut self, read: Option<f64>, written: Option<f64>) {
+        let TokenUsage { cache_read_tokens, cache_write_tokens, .. } = &mut self.reported;
+        *cache_read_tokens = count(read).unwrap_or(*cache_read_tokens);
+        *cache_write_tokens = count(written).unwrap_or(*cache_write_tokens);
     }
 
     pub(super) fn report_model(&mut self, model: &str) {
@@ -115,11 +160,16 @@ impl PartialReply {
             let arguments: usize = self.calls.iter().map(|call| call.arguments.len()).sum();
             estimate(self.text.len() + self.reasoning_text.len() + self.refusal.len() + arguments)
         };
-        let TokenUsage { input_tokens, output_tokens } = self.reported;
+        let reported = self.bill.iter().map(|item| item.tokens).reduce(Add::add);
+        let reported = reported.unwrap_or(self.reported);
+        let TokenUsage { input_tokens, output_tokens, .. } = reported;
+        let cache_read_tokens = reported.cache_read_tokens.min(input_tokens);
         let is_final = output_tokens > 0 && (self.ended || self.has_finish_reason());
         TokenUsage {
             input_tokens: if input_tokens > 0 { input_tokens } else { estimate(request_bytes) },
             output_tokens: if is_final { output_tokens } else { output_tokens.max(output()) },
+            cache_read_tokens,
+            cache_write_tokens: reported.cache_write_tokens.min(input_tokens - cache_read_tokens),
         }
     }
 
@@ -155,6 +205,12 @@ impl PartialReply {
         // Reasoning that was cut may lack its signature, and would then be refused.
         let turn = Turn::assistant_with_actions(self.text, self.calls.into_actions(names)?)
             .with_reasoning(reasoning.filter(|_| !was_cut));
-        Ok(Completion { turn: Arc::new(turn), usage, finish_reason, model: self.model })
+        Ok(Completion {
+            turn: Arc::new(turn),
+            usage,
+            finish_reason,
+            model: self.model,
+            bill: self.bill,
+        })
     }
 }

@@ -218,3 +218,11 @@ impl ChatRequest<'_> {
         self.max_tokens.filter(|_| !self.extra_body.is_some_and(lifts))
     }
 }
+
+impl ChatRequest<'_> {
+    /// Whether what the request writes to the cache is kept for long, which costs more.
+    pub(crate) fn caches_for_long(&self) -> bool {
+        let ttl = |key| self.extra(key).and_then(|options| options["ttl"].as_str());
+        ttl("cache_control") == Some("1h") || ttl("prompt_cache_options") == Some("12h")
+    }
+}

@@ -29,6 +29,8 @@ pub(crate) struct ListedRates {
     pub cache_read: Option<f64>,
     pub cache_write: Option<f64>,
     pub cache_write_1h: Option<f64>,
+    /// For each call, whatever its tokens.
+    pub fee: f64,
 }
 
 #[derive(Debug, Deserialize)]
@@ -59,6 +61,7 @@ struct PriceList {
     cache_read_mtok: Option<Price>,
     cache_write_mtok: Option<Price>,
     cache_write_1h_mtok: Option<Price>,
+    requests_kcount: Option<Price>,
     #[serde(flatten)]
     others: HashMap<String, IgnoredAny>,
 }
@@ -117,6 +120,7 @@ impl Entry {
             cache_read: rate(&list.cache_read_mtok),
             cache_write: rate(&list.cache_write_mtok),
             cache_write_1h: rate(&list.cache_write_1h_mtok),
+            fee: rate(&list.requests_kcount).unwrap_or(0.0) / 1000.0,
         })
     }
 }

@@ -74,7 +74,8 @@ fn a_price_follows_the_prompts_size_the_date_and_the_hour() {
 #[test]
 fn a_model_that_is_paid_for_in_another_unit_is_not_free() {
     let rates = |prices| table_with(prices).unwrap().find("own", "m")?.rates(1, Timestamp::EPOCH);
-    assert_eq!(rates(json!({ "requests_kcount": 5 })), None);
+    assert_eq!(rates(json!({ "audio_hours": 5 })), None);
+    assert_eq!(rates(json!({ "requests_kcount": 5 })).unwrap().fee, 0.005);
     assert_eq!(rates(json!({})), Some(ListedRates::default()));
     assert!(table_with(json!({ "input_mtok": -1 })).is_err());
 }

@@ -1,9 +1,8 @@
-//! Budgets as a node states them, and prices.
+//! Budgets as a node states them.
 
 use std::sync::Arc;
 
-use crate::llm::TokenUsage;
-use crate::usage::Usage;
+use super::prices::Tariff;
 
 /// One limit of a budget.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,25 +44,6 @@ pub(crate) struct Budget {
     pub agent: Option<Arc<str>>,
 }
 
-/// Money per million tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Prices {
-    pub input: f64,
-    pub output: f64,
-}
-
-impl Prices {
-    pub(crate) fn cost(self, tokens: TokenUsage) -> f64 {
-        (tokens.input_tokens as f64 * self.input + tokens.output_tokens as f64 * self.output) / 1e6
-    }
-
-    /// One call that used `tokens`.
-    pub(crate) fn call(self, tokens: TokenUsage) -> Usage {
-        let TokenUsage { input_tokens, output_tokens } = tokens;
-        Usage { input_tokens, output_tokens, calls: 1, cost: self.cost(tokens) }
-    }
-}
-
 /// The most that a call can spend. `None` means no bound, so the call reserves all that remains.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct WorstCase {
@@ -75,12 +55,10 @@ impl WorstCase {
     pub(crate) const FREE: Self = Self { tokens: Some(0.0), cost: Some(0.0) };
 
     /// The worst case for a request of `bytes`. No tokenizer makes more than one token from a byte.
-    pub(crate) fn of_model_call(bytes: usize, max_tokens: Option<u64>, prices: Prices) -> Self {
-        let most =
-            TokenUsage { input_tokens: bytes as u64, output_tokens: max_tokens.unwrap_or(0) };
+    pub(crate) fn of_model_call(bytes: usize, max_tokens: Option<u64>, tariff: Tariff<'_>) -> Self {
         Self {
             tokens: max_tokens.map(|output| bytes as f64 + output as f64),
-            cost: (max_tokens.is_some() || prices.output == 0.0).then(|| prices.cost(most)),
+            cost: tariff.most(bytes as u64, max_tokens),
         }
     }
 }

@@ -271,7 +271,7 @@ mod tests {
                     let cost = used as f64 * PRICE;
                     ledger.settle(
                         &demand,
-                        Usage { input_tokens: used, output_tokens: 0, calls, cost },
+                        Usage { input_tokens: used, calls, cost, ..Usage::default() },
                     )
                 };
                 decided += verdicts.len();

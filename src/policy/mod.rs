@@ -7,4 +7,5 @@ pub(crate) mod egress;
 pub(crate) mod guards;
 pub(crate) mod input;
 pub(crate) mod ledger;
+pub(crate) mod prices;
 pub(crate) mod schema;

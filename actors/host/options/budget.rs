@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Dynamic, Options, StartScope, parse};
-use crate::actors::effects::NEEDS_PRICES;
 use crate::expr::{Environment, Root};
 use crate::failure::Failure;
 use crate::message::Payload;
@@ -16,14 +15,6 @@ use crate::policy::budget::{Budget, Cap, Limits};
 pub(crate) struct BudgetOption(Dynamic<Budget>);
 
 impl BudgetOption {
-    pub(crate) fn for_model(options: &mut Options<'_>) -> Option<Self> {
-        let limits_cost = options.raw("budget").is_some_and(|budget| !budget["maxCost"].is_null());
-        if limits_cost && !options.has("prices") {
-            options.fault("budget", NEEDS_PRICES);
-        }
-        Self::read(options)
-    }
-
     pub(crate) fn for_tools(options: &mut Options<'_>) -> Option<Self> {
         let budget = options.raw("budget")?;
         if !budget["maxTokens"].is_null() || !budget["maxCost"].is_null() {

@@ -20,6 +20,7 @@ use crate::expr::{
     EnvRef, Environment, Expression, JsonTemplate, Missing, Root, Template, Variables,
     mentions_a_secret, refuse_secrets,
 };
+use crate::llm::ModelAddress;
 use crate::message::Payload;
 use crate::secret::Secret;
 use crate::suggest::did_you_mean;
@@ -30,6 +31,13 @@ use crate::workflow::Place;
 pub(crate) enum Requirement {
     Route(String),
     Function(String),
+}
+
+/// Where a model node's prices come from.
+pub(crate) enum PriceSource {
+    /// It has `prices`, or a placeholder leaves the matter open until it makes a call.
+    Options,
+    Table(ModelAddress),
 }
 
 /// What the loader learns from reading a node's options, beside the node itself.
@@ -46,8 +54,8 @@ pub(crate) struct ParsedOptions {
     pub ports_needing_edges: Vec<String>,
     pub budgets: Vec<BudgetOption>,
     pub policy: Policy,
-    /// For a node that calls a model, whether it has `prices`.
-    pub priced: Option<bool>,
+    /// Set for a node that calls a model.
+    pub price_source: Option<PriceSource>,
     /// It runs a stdio server, of which there must be one however many threads there are.
     pub starts_a_process: bool,
     /// It picks its port by what a person decided.

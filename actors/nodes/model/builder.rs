@@ -21,6 +21,13 @@ macro_rules! model_setters {
             self.output_schema($crate::actors::effects::schema_of::<T>())
         }
 
+        /// The price of a million input tokens and of a million output tokens, in place of the table's.
+        pub fn prices(mut self, input: f64, output: f64) -> Self {
+            self.spec().put(&["prices", "input"], input.into());
+            self.spec().put(&["prices", "output"], output.into());
+            self
+        }
+
         $crate::actors::host::setters! {
             /// The last user turn, with placeholders such as `${payload.question}`.
             prompt(template: impl Into<String>) => ["prompt"] = template.into();
@@ -42,8 +49,10 @@ macro_rules! model_setters {
             timeout(limit: std::time::Duration) => ["timeout"] = limit.as_secs_f64();
             /// How often a call that failed in passing is made again. None by default.
             retries(retries: u32) => ["retries"] = retries;
-            /// The price of a million input tokens and of a million output tokens.
-            prices(input: f64, output: f64) => ["prices"] = serde_json::json!({ "input": input, "output": output });
+            /// The price of a million tokens that are read from the cache, in place of the table's.
+            cache_read_price(price: f64) => ["prices", "cacheRead"] = price;
+            /// The price of a million tokens that are written to the cache, in place of the table's.
+            cache_write_price(price: f64) => ["prices", "cacheWrite"] = price;
             /// Limits on what is spent.
             budget(budget: $crate::Budget) => ["budget"] = budget;
             /// Fields to merge into the request's body.

@@ -20,7 +20,7 @@ use crate::llm::{
     Action, ChatRequest, Completion, Provider, TokenUsage, ToolSet, Turn, extract_actions,
     suits_anthropic,
 };
-use crate::policy::budget::Prices;
+use crate::policy::prices::Prices;
 use crate::policy::schema::Schema;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -50,6 +50,7 @@ pub(crate) struct Dialogue<'a> {
     /// Whether the model has had its one chance to correct an answer that did not fit the schema.
     corrected: bool,
     usage: TokenUsage,
+    cost: Option<f64>,
     latency_ms: u64,
     data: Option<Value>,
 }
@@ -81,13 +82,14 @@ impl<'a> Dialogue<'a> {
             max_tokens: max_tokens.transpose()?.flatten().map(u64::from),
             timeout: model.timeout.value(cx)?,
             retries: model.retries(cx)?,
-            prices: model.prices.as_ref().map(|prices| prices.value(cx)).transpose()?,
+            prices: model.prices(cx)?,
             extra_body: model.extra_body.as_ref().map(|body| body.get(cx)).transpose()?,
             schema: model.output_schema.as_ref().map(|schema| schema.value(cx)).transpose()?,
             sent: 0,
             exchanges: 0,
             corrected: false,
             usage: TokenUsage::default(),
+            cost: None,
             latency_ms: 0,
             data: None,
         })
@@ -195,7 +197,7 @@ impl<'a> Dialogue<'a> {
             usage: self.usage,
             latency_ms: self.latency_ms,
             model: last.model.unwrap_or_else(|| self.name.into_owned()),
-            cost: self.prices.map(|prices| prices.cost(self.usage)),
+            cost: self.cost,
             finish_reason: last.finish_reason,
             data: self.data,
         }
@@ -249,12 +251,10 @@ impl<'a> Dialogue<'a> {
 
     /// Adds a reply to the dialogue's totals.
     fn count(&mut self, response: ModelResponse) -> Completion {
-        let ModelResponse { completion, latency_ms } = response;
+        let ModelResponse { completion, latency_ms, cost } = response;
         self.latency_ms += latency_ms;
-        self.usage.input_tokens =
-            self.usage.input_tokens.saturating_add(completion.usage.input_tokens);
-        self.usage.output_tokens =
-            self.usage.output_tokens.saturating_add(completion.usage.output_tokens);
+        self.usage = self.usage + completion.usage;
+        self.cost = self.cost.into_iter().chain(cost).reduce(|sum, more| sum + more);
         completion
     }
 
@@ -276,7 +276,7 @@ impl<'a> Dialogue<'a> {
                 is_heard: journaled.is_some(),
                 timeout: self.timeout,
                 budget: self.cx.budget(self.model.budget.as_ref())?,
-                prices: self.prices,
+                prices: self.prices.as_ref(),
                 first_attempt_at,
             };
             let step = format_args!("{step}.{attempt}");

@@ -4,6 +4,7 @@ mod builder;
 mod dialogue;
 mod facts;
 mod http;
+mod prices;
 mod prompt;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use serde_json::{Map, Value};
 
 pub(super) use self::builder::model_setters;
 pub(super) use self::dialogue::{Dialogue, as_failed_call};
+use self::prices::parse_prices;
 pub(super) use self::prompt::Prompt;
 use super::access::{Access, Resolved};
 use crate::actors::host::{BudgetOption, Context, Dynamic, Options, parse};
@@ -22,7 +24,7 @@ use crate::expr::Template;
 use crate::failure::Failure;
 use crate::llm::{Api, Listing, ModelAddress, Provider};
 use crate::message::Message;
-use crate::policy::budget::Prices;
+use crate::policy::prices::WrittenPrices;
 use crate::policy::schema::Schema;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -37,7 +39,7 @@ pub(super) struct ModelOptions {
     max_tokens: Option<Dynamic<u32>>,
     timeout: Dynamic<Duration>,
     retries: Option<Dynamic<u32>>,
-    prices: Option<Dynamic<Prices>>,
+    prices: Option<Dynamic<WrittenPrices>>,
     extra_body: Option<Dynamic<Map<String, Value>>>,
     output_schema: Option<Dynamic<Arc<Schema>>>,
     pub budget: Option<BudgetOption>,
@@ -49,7 +51,6 @@ impl ModelOptions {
     pub(super) fn read(options: &mut Options<'_>) -> Option<Self> {
         options.mandatory("provider");
         options.mandatory("model");
-        options.parsed.priced = Some(options.has("prices"));
         options.failure_mode();
         let provider = options.dynamic("provider", parse::named::<Provider>);
         let name = options.template("model");
@@ -70,8 +71,8 @@ impl ModelOptions {
         let prices = options.dynamic("prices", parse_prices);
         let extra_body = options.dynamic("extraBody", parse_extra_body);
         let output_schema = options.dynamic("outputSchema", parse_schema);
-        let budget = BudgetOption::for_model(options);
-        Some(Self {
+        let budget = BudgetOption::read(options);
+        let model = Self {
             provider: provider?,
             api,
             name: name?,
@@ -87,7 +88,9 @@ impl ModelOptions {
             budget,
             endpoint: LastValueCache::default(),
             listing: LastValueCache::default(),
-        })
+        };
+        options.parsed.price_source = Some(model.price_source());
+        Some(model)
     }
 
     /// `(timeout + 1) * (retries + 1) + 5` seconds, plus the backoff.
@@ -113,12 +116,6 @@ impl ModelOptions {
 fn node_timeout(timeout: Duration, retries: u32) -> Duration {
     let attempts = (timeout.as_secs_f64() + 1.0) * (f64::from(retries) + 1.0);
     parse::capped(attempts + 5.0 + 0.5 * f64::from(1u32 << retries.min(10)))
-}
-
-fn parse_prices(key: &str, value: &Value) -> Result<Prices, String> {
-    let [input, output] = parse::entries(key, value, ["input", "output"])?;
-    let price = |key, price: Option<&Value>| price.map_or(Ok(0.0), |p| parse::not_negative(key, p));
-    Ok(Prices { input: price("prices.input", input)?, output: price("prices.output", output)? })
 }
 
 fn parse_extra_body(key: &str, value: &Value) -> Result<Map<String, Value>, String> {

@@ -19,15 +19,24 @@ pub fn count(number: u64, noun: &str) -> String {
 pub fn usage(usage: &Usage) -> String {
     let Usage { input_tokens, output_tokens, calls, .. } = *usage;
     let mut parts = vec![count(calls, "call")];
-    parts.extend(
-        (usage.tokens() > 0)
-            .then(|| format!("{} in, {output_tokens} out", count(input_tokens, "token"))),
-    );
+    parts.extend((usage.tokens() > 0).then(|| {
+        format!("{} in{}, {output_tokens} out", count(input_tokens, "token"), cached(usage))
+    }));
     parts.extend((usage.cost > 0.0).then(|| format!("cost {}", cost(usage.cost))));
     parts.join(", ")
 }
 
-/// In the unit of the workflow's `prices`, which may be any currency.
+/// ` (900 cached, 80 written to cache)`, or nothing if no cache was used.
+pub fn cached(usage: &Usage) -> String {
+    match (usage.cache_read_tokens, usage.cache_write_tokens) {
+        (0, 0) => String::new(),
+        (read, 0) => format!(" ({read} cached)"),
+        (0, written) => format!(" ({written} written to cache)"),
+        (read, written) => format!(" ({read} cached, {written} written to cache)"),
+    }
+}
+
+/// With no unit, since a workflow's own `prices` may be in any currency.
 pub fn cost(cost: f64) -> String {
     format!("{cost:.6}").trim_end_matches('0').trim_end_matches('.').into()
 }

@@ -180,7 +180,10 @@ fn a_dropped_call_hangs_up_and_leaves_its_cost() {
             () = has_text.notified() => {}
         }
         server.await.unwrap();
-        assert_eq!(spent.get(), TokenUsage { input_tokens: 22, output_tokens: 2 });
+        assert_eq!(
+            spent.get(),
+            TokenUsage { input_tokens: 22, output_tokens: 2, ..TokenUsage::default() }
+        );
     });
 }
 

@@ -8,7 +8,7 @@ mod responses;
 
 use std::borrow::Cow;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::names::{ToolAliases, spell};
@@ -146,6 +146,13 @@ impl<'a> TurnView<'a> {
     fn kept_parts(self) -> Option<&'a [Value]> {
         self.reasoning?.as_array().map(Vec::as_slice)
     }
+}
+
+/// What both of OpenAI's formats say of the cache. These counts are a part of the input count.
+#[derive(Clone, Copy, Default, Deserialize)]
+struct InputDetails {
+    cached_tokens: Option<f64>,
+    cache_write_tokens: Option<f64>,
 }
 
 #[derive(Serialize)]

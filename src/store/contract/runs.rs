@@ -34,7 +34,14 @@ pub(super) async fn a_step_replaces_its_namesake_in_place(store: &dyn Backend) {
     }
     assert_eq!(step_keys(store, "r").await, ["z", "a"]);
     assert_eq!(store.steps("r").await.unwrap()[0].output.as_ref().unwrap().get(), "\"paid\"");
-    let sum = Usage { input_tokens: 20, output_tokens: 4, calls: 2, cost: 0.5 };
+    let sum = Usage {
+        input_tokens: 20,
+        output_tokens: 4,
+        cache_read_tokens: 12,
+        cache_write_tokens: 6,
+        calls: 2,
+        cost: 0.5,
+    };
     assert_eq!(record(store, "r").await.report.usage, sum);
 }
 

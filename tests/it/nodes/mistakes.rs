@@ -119,7 +119,7 @@ fn all_of_a_file_are_reported_together_with_their_lines() {
 #[test]
 fn a_cost_limit_on_the_run_needs_the_prices_of_every_model() {
     let load = |budget: Value| {
-        let model = json!({ "provider": "ollama", "model": "m", "prompt": "p" });
+        let model = json!({ "provider": "openai", "model": "m", "prompt": "p" });
         let priced = json!({ "prices": { "input": 1, "output": 1 }, "budget": budget });
         let nodes =
             [node("a", "LLM_CALL", merged(model.clone(), priced)), node("b", "LLM_CALL", model)];

@@ -11,6 +11,7 @@ mod mcp;
 mod memory;
 mod mistakes;
 mod policy;
+mod prices;
 mod providers;
 mod questions;
 mod rate_limit;

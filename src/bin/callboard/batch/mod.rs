@@ -60,7 +60,8 @@ fn check_flags(args: &BatchArgs, workflow: &Workflow, setup: &Setup) -> Result<(
     let Some(node) = unpriced.filter(|_| args.max_cost.is_some()) else { return Ok(()) };
     let why = if setup.args.model.is_empty() { "" } else { " (--model drops another model's)" };
     Err(CliError::usage(format_args!(
-        "--max-cost needs prices on every model node, and '{}' has none{why}",
+        "--max-cost needs prices on every model node, and the table has none for the model of '{}': \
+         give that node prices: {{input, output}}, each for a million tokens{why}",
         node.node_id
     )))
 }

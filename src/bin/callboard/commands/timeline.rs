@@ -77,8 +77,9 @@ impl<'a> ParsedStep<'a> {
 
     fn row(&self, start: Timestamp) -> [String; 7] {
         let Step { node_id, kind, usage, started_at, duration_ms, .. } = self.step;
-        let tokens =
-            (usage.tokens() > 0).then(|| format!("{}+{}", usage.input_tokens, usage.output_tokens));
+        let tokens = (usage.tokens() > 0).then(|| {
+            format!("{}+{}{}", usage.input_tokens, usage.output_tokens, format::cached(usage))
+        });
         let what = [self.subject(), self.outcome()].map(|part| format::preview(&part));
         [
             format!("+{}", format::duration(started_at.since(start))),

@@ -107,7 +107,16 @@ fn write_counters(out: &mut Exposition, totals: &BTreeMap<String, Totals>) {
         out.sample("", &[("workflow", id), ("direction", &"input")], spent.input_tokens);
         out.sample("", &[("workflow", id), ("direction", &"output")], spent.output_tokens);
     }
-    out.family("cost_total", "counter", "What the tokens cost, by the nodes' prices.");
+    out.family(
+        "cached_tokens_total",
+        "counter",
+        "Input tokens read from a cache or written to it.",
+    );
+    for (id, Totals { spent, .. }) in totals {
+        out.sample("", &[("workflow", id), ("direction", &"read")], spent.cache_read_tokens);
+        out.sample("", &[("workflow", id), ("direction", &"write")], spent.cache_write_tokens);
+    }
+    out.family("cost_total", "counter", "What the tokens cost, where their model has a price.");
     for (id, totals) in totals {
         out.sample("", &[("workflow", id)], totals.spent.cost);
     }

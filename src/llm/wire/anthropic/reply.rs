@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::request::text_block;
+use super::usage::Usage;
 use crate::llm::ReplyError;
 use crate::llm::calls::CallDelta;
 use crate::llm::reply::PartialReply;
@@ -33,14 +34,6 @@ struct MessageEvent<'a> {
     #[serde(borrow, alias = "delta")]
     message: Option<Message<'a>>,
     usage: Option<Usage>,
-}
-
-#[derive(Deserialize)]
-struct Usage {
-    input_tokens: Option<f64>,
-    cache_creation_input_tokens: Option<f64>,
-    cache_read_input_tokens: Option<f64>,
-    output_tokens: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -94,8 +87,7 @@ enum Block {
 #[derive(Default)]
 pub(in crate::llm::wire) struct AnthropicReader {
     blocks: Vec<(Option<u64>, Block)>,
-    /// Fresh, cache-writing and cache-reading input tokens. Each is reported on its own.
-    input_tokens: [f64; 3],
+    usage: Usage,
 }
 
 impl Reader for AnthropicReader {
@@ -162,13 +154,9 @@ impl AnthropicReader {
     }
 
     fn count(&mut self, partial: &mut PartialReply, usage: Option<Usage>) {
-        let Some(usage) = usage else { return };
-        let reported =
-            [usage.input_tokens, usage.cache_creation_input_tokens, usage.cache_read_input_tokens];
-        for (known, reported) in self.input_tokens.iter_mut().zip(reported) {
-            *known = reported.unwrap_or(*known);
+        if let Some(usage) = usage {
+            self.usage.update(usage, partial);
         }
-        partial.report_usage(Some(self.input_tokens.iter().sum()), usage.output_tokens);
     }
 
     fn open(

@@ -14,7 +14,7 @@ use crate::llm::ReplyError;
 use crate::llm::calls::CallDelta;
 use crate::llm::reply::PartialReply;
 use crate::llm::wire::json::{Text, parse, text};
-use crate::llm::wire::{DONE, Reader};
+use crate::llm::wire::{DONE, InputDetails, Reader};
 
 /// A whole reply, or one chunk of a stream.
 #[derive(Deserialize)]
@@ -23,7 +23,7 @@ struct Chunk<'a> {
     model: Option<Text<'a>>,
     #[serde(borrow)]
     choices: Option<Vec<Choice<'a>>>,
-    usage: Option<Usage>,
+    usage: Option<Box<Usage>>,
     x_groq: Option<Groq>,
     error: Option<IgnoredAny>,
     /// Only an error has a message at this level.
@@ -37,7 +37,7 @@ fn is_idle(chunk: &str) -> bool {
 
 #[derive(Deserialize)]
 struct Groq {
-    usage: Option<Usage>,
+    usage: Option<Box<Usage>>,
 }
 
 #[derive(Deserialize)]
@@ -45,9 +45,27 @@ struct Usage {
     prompt_tokens: Option<f64>,
     completion_tokens: Option<f64>,
     total_tokens: Option<f64>,
+    prompt_tokens_details: Option<InputDetails>,
+    /// DeepSeek's, Mistral's and Moonshot's names for the tokens that were read from the cache.
+    prompt_cache_hit_tokens: Option<f64>,
+    num_cached_tokens: Option<f64>,
+    cached_tokens: Option<f64>,
 }
 
 impl Usage {
+    fn report(&self, partial: &mut PartialReply) {
+        let InputDetails { cached_tokens, cache_write_tokens } =
+            self.prompt_tokens_details.unwrap_or_default();
+        let read = [
+            cached_tokens,
+            self.prompt_cache_hit_tokens,
+            self.num_cached_tokens,
+            self.cached_tokens,
+        ];
+        partial.report_usage(self.prompt_tokens, self.output_tokens());
+        partial.report_cached(read.into_iter().flatten().reduce(f64::max), cache_write_tokens);
+    }
+
     /// xAI and Gemini count reasoning in the total alone.
     fn output_tokens(&self) -> Option<f64> {
         let beyond_prompt =
@@ -194,7 +212,7 @@ impl ChoiceState {
         arrival: Arrival,
     ) -> Result<(), ReplyError> {
         if let Some(usage) = chunk.usage.or(chunk.x_groq.and_then(|groq| groq.usage)) {
-            partial.report_usage(usage.prompt_tokens, usage.output_tokens());
+            usage.report(partial);
         }
         if chunk.error.is_some() || (chunk.message.is_some() && chunk.choices.is_none()) {
             return Err(ReplyError::reported(data));

@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 use crate::llm::ReplyError;
 use crate::llm::calls::CallDelta;
 use crate::llm::reply::{CONTENT_FILTER, LENGTH, PartialReply};
-use crate::llm::wire::Reader;
 use crate::llm::wire::json::{Text, event_type, parse, text};
+use crate::llm::wire::{InputDetails, Reader};
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -43,6 +43,7 @@ struct Incomplete {
 struct Usage {
     input_tokens: Option<f64>,
     output_tokens: Option<f64>,
+    input_tokens_details: Option<InputDetails>,
 }
 
 /// Items of unknown types may use the same keys for other things, so the type is read first.
@@ -148,6 +149,8 @@ impl ResponsesReader {
         partial.report_model(text(&response.model));
         if let Some(usage) = &response.usage {
             partial.report_usage(usage.input_tokens, usage.output_tokens);
+            let details = usage.input_tokens_details.unwrap_or_default();
+            partial.report_cached(details.cached_tokens, details.cache_write_tokens);
         }
         if response.error.is_some() {
             return Err(ReplyError::reported(json));
