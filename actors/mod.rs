@@ -27,7 +27,7 @@ pub use llm_actor::{
 };
 pub use machine::Actions;
 pub use nodes::{
-    Agent, AgentReply, Approval, LlmCall, LlmReply, McpListTools, McpServer, McpToolCall,
+    Agent, AgentReply, Approval, Cache, LlmCall, LlmReply, McpListTools, McpServer, McpToolCall,
     SessionMemory, ToolCallRecord, ToolList,
 };
 pub use runtime::{

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use super::services::{Allowance, RateLimiter};
+use super::services::{Allowance, RateLimiter, Writer};
 use super::step::{InFlight, OpenStep, Reserved};
 use super::{Effects, Model, ModelRequest};
 use crate::failure::Failure;
@@ -99,8 +99,8 @@ impl ModelCall<'_> {
 }
 
 impl Effects {
-    /// Calls a model once, as the step `name`. The order is: input guards, rate limit, budget,
-    /// intent, send, output guards, outcome.
+    /// Calls a model once, as the step `name`. The order is: input guards, a batch's first call,
+    /// rate limit, budget, intent, send, output guards, outcome.
     pub(crate) async fn call_model(
         &self,
         name: impl fmt::Display,
@@ -125,6 +125,7 @@ impl Effects {
         let body = model.encode(&chat)?;
 
         self.check_priced(call)?;
+        let writer = self.wait_for_shared_start(&chat).await;
         let free = Prices::default();
         let prices = call.prices.unwrap_or(&free);
         let tariff =
@@ -139,11 +140,13 @@ impl Effects {
         let in_flight = reserved.record_intent(estimate).await?;
 
         let mut meter = Meter { in_flight, tariff, tokens: Cell::default(), billed: None };
-        let sent = timeout(call.timeout, self.send_to_model(model, &chat, body, &meter, call.is_heard));
+        let sent =
+            timeout(call.timeout, self.send_to_model(model, &chat, body, &meter, call.is_heard));
         let completion = sent.await.map_err(|_| {
             let seconds = call.timeout.as_secs_f64();
             Failure::transient(format_args!("timed out after {seconds} s (timeout)"))
         })??;
+        writer.into_iter().for_each(Writer::succeeded);
         let billed = tariff.completed(&completion, &self.config().settings.llm.models);
         meter.billed = Some(billed);
         drop(meter);
@@ -165,6 +168,11 @@ impl Effects {
             _ => return Ok(()),
         };
         Err(Failure::invalid(needs_prices(limit, call.chat.model)))
+    }
+
+    async fn wait_for_shared_start(&self, chat: &ChatRequest<'_>) -> Option<Writer> {
+        let id = self.run.is_in_a_batch.then(|| chat.shared_start_id())??;
+        Box::pin(self.pause_timeout_during(self.services().warm_prefixes.wait_for(id))).await
     }
 
     fn rate_limiter(&self, model: &dyn Model) -> Option<Arc<RateLimiter>> {

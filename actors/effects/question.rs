@@ -14,6 +14,7 @@ use crate::policy::input::{Answered, InputKind, InputRequest, Risk, RouteTier};
 use crate::report::StepKind;
 use crate::store::{Input, InputState};
 use crate::timestamp::Timestamp;
+use crate::usage::Usage;
 
 const DEFAULT_ROUTE: &str = "default";
 
@@ -84,7 +85,7 @@ impl Effects {
         question: Question,
     ) -> Result<Option<Answered>, Failure> {
         let journaled = || json!({ "prompt": question.prompt, "options": question.options });
-        let take = async |_: &OpenStep<'_>| {
+        let take = async |step: &OpenStep<'_>| {
             let request = self.input_request(&name, &question)?;
             if question.is_templated && self.run.was_resumed() {
                 self.check_same_as_stored(&request).await?;
@@ -95,7 +96,12 @@ impl Effects {
             let waiting = self.wait_for_answer(request, question.keeps_call_open);
             match self.release_permit_during(waiting).await? {
                 InputState::Answered(answered) => Ok(Some(answered)),
-                _ => Ok(None),
+                // A cancel withdraws a run's questions, and must not pass for a person's silence.
+                // The store refuses a cancelled run's intent, which stops the run.
+                InputState::Withdrawn => {
+                    step.unbudgeted().record_intent(Usage::default()).await.map(|_| None)
+                }
+                InputState::Open | InputState::Expired => Ok(None),
             }
         };
         let _set_aside = question.keeps_call_open.then(|| self.act.set_aside());

@@ -263,6 +263,10 @@ impl Context {
         self.effects.run().model_retries
     }
 
+    pub(crate) fn is_in_a_batch(&self) -> bool {
+        self.effects.run().is_in_a_batch
+    }
+
     pub(crate) fn substitutes(&self) -> &Substitutes {
         &self.effects.run().substitutes
     }

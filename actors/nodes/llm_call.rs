@@ -114,6 +114,7 @@ impl Node for LlmCallNode {
         turns.extend(prompt);
         let tools = self.prompt.tools(self.prompt.allow_ask.value(cx)?, cx)?;
         let mut dialogue = Dialogue::new(&self.model, cx, turns)?;
+        dialogue.reuse = self.prompt.reuse(cx);
         let answer = loop {
             let failure = match dialogue.next(tools.as_deref()).await {
                 Ok(answer) => break answer,

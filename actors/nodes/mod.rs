@@ -22,6 +22,7 @@ pub(crate) use self::ask_input::{DECISION_KEY, lift_rejection};
 pub use self::llm_call::{LlmCall, LlmReply};
 pub use self::mcp_list_tools::{McpListTools, ToolList};
 pub use self::mcp_tool_call::McpToolCall;
+pub use self::model::Cache;
 pub use self::session_memory::SessionMemory;
 pub use self::tools::Approval;
 use super::host::{NodeType, Output};

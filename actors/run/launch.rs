@@ -28,6 +28,7 @@ pub(crate) struct Launch {
     pub caller: String,
     pub environment: Environment,
     pub model_retries: u32,
+    pub is_in_a_batch: bool,
     pub allowance: Option<Allowance>,
     pub script: Option<Arc<Playback>>,
     /// `None` for a new run.
@@ -45,6 +46,8 @@ pub(crate) struct Progress {
 #[serde(rename_all = "camelCase", default)]
 struct Setup {
     model_retries: u32,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    batch: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     allowance: Option<String>,
     /// Stored so that a scripted run never goes on with a real model.
@@ -61,6 +64,7 @@ impl Launch {
     pub(crate) fn setup(&self, set_at_start: Vec<EnvRef>) -> String {
         let setup = Setup {
             model_retries: self.model_retries,
+            batch: self.is_in_a_batch,
             allowance: self.allowance.as_ref().map(|allowance| allowance.name().into()),
             script: self.script.as_deref().map(Playback::saved),
             variables: self.environment.pinned.clone(),
@@ -100,6 +104,7 @@ impl Launch {
             caller: run.caller,
             environment,
             model_retries: setup.model_retries,
+            is_in_a_batch: setup.batch,
             allowance: setup.allowance.map(|name| engine.allowances.get(&name, &engine.services)),
             script: script.map(|(script, position)| Playback::new(script, position, &steps)),
             progress: Some(Progress { steps, calls }),
@@ -142,6 +147,7 @@ impl Launch {
             caller: self.caller,
             environment: self.environment,
             model_retries: self.model_retries,
+            is_in_a_batch: self.is_in_a_batch,
             spending: Spending { account, limits },
             journal,
             listeners: Some(link.listeners.clone()),

@@ -178,6 +178,7 @@ impl RuntimeBuilder {
             functions: Functions { by_name: self.functions, tokio },
             observer: self.observer,
             rate_limiters: Default::default(),
+            warm_prefixes: Default::default(),
             shutdown: Shutdown::default(),
         });
         let workers = Arc::new(Workers::start(services, &main, &others));

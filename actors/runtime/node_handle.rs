@@ -140,6 +140,7 @@ impl Spawned {
             caller: String::new(),
             environment: Environment::default(),
             model_retries: 0,
+            is_in_a_batch: false,
             spending: Spending { account: self.account.clone(), limits },
             journal: None,
             listeners,

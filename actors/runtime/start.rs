@@ -21,6 +21,7 @@ pub struct RunOptions {
     listen: Listen,
     caller: String,
     model_retries: u32,
+    is_in_a_batch: bool,
     allowance: Option<Allowance>,
     tag: Option<String>,
     idempotency_key: Option<String>,
@@ -43,6 +44,13 @@ impl RunOptions {
     /// `retries` for the model nodes that do not set it.
     pub fn model_retries(mut self, retries: u32) -> Self {
         self.model_retries = retries;
+        self
+    }
+
+    /// Says that the run is one of many of its workflow. The start that their prompts share is then
+    /// cached, and one call writes it before the others are sent.
+    pub fn in_batch(mut self) -> Self {
+        self.is_in_a_batch = true;
         self
     }
 
@@ -123,6 +131,7 @@ impl Runtime {
             caller: options.caller.clone(),
             environment: Environment::default(),
             model_retries: options.model_retries,
+            is_in_a_batch: options.is_in_a_batch,
             allowance: options.allowance.clone(),
             progress: None,
         };

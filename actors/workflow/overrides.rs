@@ -41,6 +41,7 @@ impl Overrides {
             let same_model = config.insert("model".into(), literal(model)) == Some(literal(model));
             if !same_provider {
                 config.shift_remove("api");
+                config.retain(|key, value| key != "cache" || value != "1h");
                 moves = true;
             }
             if !(same_provider && same_model) {

@@ -91,6 +91,10 @@ impl ChatEndpoint {
         Ok(())
     }
 
+    pub(crate) fn route(&self) -> &Route {
+        &self.route
+    }
+
     pub(crate) fn target(&self) -> &Target {
         &self.target
     }

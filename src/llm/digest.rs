@@ -4,6 +4,12 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) struct Digest(u64);
 
+impl From<Digest> for u64 {
+    fn from(digest: Digest) -> Self {
+        digest.0
+    }
+}
+
 impl Digest {
     pub(super) fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(0xcbf2_9ce4_8422_2325).and(bytes)

@@ -1,6 +1,7 @@
 //! Chat models' wire formats as pure codecs: a request to bytes, and bytes to a completion.
 
 mod actions;
+mod caching;
 mod calls;
 pub(crate) mod context;
 mod decoder;
@@ -24,6 +25,7 @@ mod wire;
 
 pub(crate) use self::schema::suits_anthropic;
 pub(crate) use actions::{ActionFilter, extract_actions};
+pub(crate) use caching::{Caching, SharedStart};
 pub(crate) use decoder::Decoder;
 pub(crate) use failure::{ProviderError, ReplyError};
 pub(crate) use listing::{Listing, ModelAddress};

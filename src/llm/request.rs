@@ -9,11 +9,11 @@ use super::names::ToolAliases;
 use super::reasoning::ReasoningFilter;
 use super::tools::EncodedTools;
 use super::turn::Encoding;
-use super::wire::{Format, TurnView, json};
-use super::{Route, ToolSet, Turn};
+use super::wire::{Format, Marks, TurnView, json};
+use super::{Caching, Route, ToolSet, Turn};
 
 /// Room for the fields of a request that do not grow with it.
-const FIXED_FIELDS_BYTES: usize = 320;
+const FIXED_FIELDS_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ChatRequest<'a> {
@@ -27,6 +27,7 @@ pub(crate) struct ChatRequest<'a> {
     /// Merged into the encoded request: objects merge key by key, and a null removes a key.
     pub(crate) extra_body: Option<&'a Map<String, Value>>,
     pub(crate) stream: bool,
+    pub(crate) caching: Caching,
 }
 
 impl<'a> ChatRequest<'a> {
@@ -36,7 +37,14 @@ impl<'a> ChatRequest<'a> {
         body.field("model", self.model);
         body.field("stream", self.stream);
         if let Some(tools) = self.encoded_tools(route.format) {
-            body.raw("tools", |out| out.extend_from_slice(&tools.bytes));
+            // The system prompt's mark covers the tools, so they need one only without it.
+            let need_a_mark = route.format == Format::Anthropic && self.system().is_none();
+            body.raw("tools", |out| {
+                out.extend_from_slice(&tools.bytes);
+                if need_a_mark && let Some(marks) = Marks::of(route, self) {
+                    marks.mark_last(out, b"}]");
+                }
+            });
         }
         route.format.write_request(&mut body, route, self);
         body.finish()
@@ -63,6 +71,8 @@ pub(super) struct HistoryWriter<'a> {
     names: Option<&'a ToolAliases>,
     /// `None` when no turn has reasoning, which saves computing the fingerprints.
     filter: Option<ReasoningFilter>,
+    marks: Option<Marks>,
+    written: usize,
 }
 
 impl<'a> HistoryWriter<'a> {
@@ -72,10 +82,21 @@ impl<'a> HistoryWriter<'a> {
             format: route.format,
             names: request.encoded_tools(route.format).map(|encoded| &encoded.names),
             filter: has_reasoning.then(|| ReasoningFilter::new(route, request)),
+            marks: Marks::of(route, request),
+            written: 0,
         }
     }
 
     pub(super) fn write(&mut self, out: &mut Vec<u8>, turn: &Turn) {
+        let start = out.len();
+        self.write_unmarked(out, turn);
+        if let Some(marks) = &self.marks {
+            marks.mark_turn(out, start, self.written, turn);
+        }
+        self.written += 1;
+    }
+
+    fn write_unmarked(&mut self, out: &mut Vec<u8>, turn: &Turn) {
         let Self { format, names, .. } = *self;
         let reasoning = self.filter.as_mut().and_then(|filter| filter.pass(turn));
         let view = TurnView { format, turn, reasoning, names };
@@ -216,13 +237,5 @@ impl ChatRequest<'_> {
                 || body.get("options").is_some_and(|options| options.get("num_predict").is_some())
         };
         self.max_tokens.filter(|_| !self.extra_body.is_some_and(lifts))
-    }
-}
-
-impl ChatRequest<'_> {
-    /// Whether what the request writes to the cache is kept for long, which costs more.
-    pub(crate) fn caches_for_long(&self) -> bool {
-        let ttl = |key| self.extra(key).and_then(|options| options["ttl"].as_str());
-        ttl("cache_control") == Some("1h") || ttl("prompt_cache_options") == Some("12h")
     }
 }

@@ -100,6 +100,10 @@ impl Route {
             .chain(version.map(|version| ("anthropic-version", version)))
     }
 
+    pub(super) fn is_openais_own(&self) -> bool {
+        matches!(self.host, HostKind::Own | HostKind::Regional)
+    }
+
     /// Whether the models are OpenAI's own, and not those of a server that imitates its protocol.
     pub(super) fn serves_openai_models(&self) -> bool {
         self.host != HostKind::Other

@@ -42,6 +42,8 @@ pub(crate) struct RunScope {
     pub environment: Environment,
     /// `retries` for a model node that does not set it.
     pub model_retries: u32,
+    /// Other runs send the same prompts, but for what their inputs fill in.
+    pub is_in_a_batch: bool,
     pub spending: Spending,
     /// `None` for a run that is not stored.
     pub journal: Option<Journal>,

@@ -7,6 +7,7 @@ mod observer;
 mod open_questions;
 mod rate_limit;
 mod supervisor;
+mod warm_prefixes;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,6 +31,8 @@ pub use self::supervisor::Reset;
 pub(crate) use self::supervisor::{
     CountAccounts, Panicked, Restart, Subscribe, Supervisor, messages,
 };
+use self::warm_prefixes::WarmPrefixes;
+pub(super) use self::warm_prefixes::Writer;
 use super::Functions;
 use crate::client::http::Http;
 use crate::client::mcp::McpPool;
@@ -50,6 +53,7 @@ pub(crate) struct Services {
     pub observer: Option<Arc<dyn Observer>>,
     /// By provider.
     pub rate_limiters: Mutex<HashMap<&'static str, Arc<RateLimiter>>>,
+    pub warm_prefixes: WarmPrefixes,
     pub shutdown: Shutdown,
 }
 

@@ -53,6 +53,8 @@ macro_rules! model_setters {
             cache_read_price(price: f64) => ["prices", "cacheRead"] = price;
             /// The price of a million tokens that are written to the cache, in place of the table's.
             cache_write_price(price: f64) => ["prices", "cacheWrite"] = price;
+            /// Whether to ask for prompt caching. By default it is asked for where a prefix recurs.
+            cache(cache: $crate::Cache) => ["cache"] = cache;
             /// Limits on what is spent.
             budget(budget: $crate::Budget) => ["budget"] = budget;
             /// Fields to merge into the request's body.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
-use super::ModelOptions;
 use super::http::HttpModel;
+use super::{ModelOptions, Reuse};
 use crate::actors::effects::{ModelCall, ModelResponse};
 use crate::actors::host::{Context, backoff};
 use crate::actors::nodes::LlmReply;
@@ -17,7 +17,7 @@ use crate::expr::as_text;
 use crate::failure::{Failure, FailureKind};
 use crate::llm::context::View;
 use crate::llm::{
-    Action, ChatRequest, Completion, Provider, TokenUsage, ToolSet, Turn, extract_actions,
+    Action, Caching, ChatRequest, Completion, Provider, TokenUsage, ToolSet, Turn, extract_actions,
     suits_anthropic,
 };
 use crate::policy::prices::Prices;
@@ -32,6 +32,7 @@ pub(crate) struct Dialogue<'a> {
     pub turns: Vec<Arc<Turn>>,
     /// What the model is shown of the turns. Without it, that is all of them.
     view: Option<Box<View>>,
+    pub reuse: Reuse,
     model: &'a ModelOptions,
     cx: &'a Context,
     provider: Provider,
@@ -73,6 +74,7 @@ impl<'a> Dialogue<'a> {
         Ok(Self {
             turns,
             view: None,
+            reuse: Reuse::IN_ROUNDS,
             model,
             cx,
             provider: model.provider.value(cx)?,
@@ -149,7 +151,9 @@ impl<'a> Dialogue<'a> {
         prompt: String,
     ) -> Result<String, Failure> {
         let turns = [Arc::new(Turn::user(prompt))];
-        let response = self.call_with_retries(step, self.request(&turns), None).await?;
+        let caching = self.model.caching(Reuse::NONE, self.cx)?;
+        let chat = ChatRequest { caching, ..self.request(&turns) };
+        let response = self.call_with_retries(step, chat, None).await?;
         Ok(self.count(response).turn.content().into())
     }
 
@@ -227,6 +231,10 @@ impl<'a> Dialogue<'a> {
             system: system_with_schema.as_deref().map(str::trim_start).or(self.system.as_deref()),
             tools,
             output_schema: schema,
+            caching: Caching {
+                settled: self.view.as_ref().map(|view| view.settled()).unwrap_or_default(),
+                ..self.model.caching(self.reuse, self.cx)?
+            },
             ..self.request(self.view.as_ref().map_or(&self.turns, |view| view.shown()))
         };
         let step = format_args!("model.{}", self.exchanges);

@@ -84,7 +84,11 @@ impl<'a> HttpModel<'a> {
 
 impl Model for HttpModel<'_> {
     fn encode(&self, chat: &ChatRequest<'_>) -> Result<Bytes, Failure> {
-        let body = self.endpoint()?.encode(chat);
+        let endpoint = self.endpoint()?;
+        if let Some(why) = endpoint.route().cannot_cache(&chat.caching) {
+            return Err(Failure::invalid(why));
+        }
+        let body = endpoint.encode(chat);
         let limit = self.cx.settings().limits.payload_bytes;
         if body.len() > limit {
             return Err(Failure::invalid(Refusal::PayloadSize(limit)));

@@ -1,6 +1,7 @@
 //! Calling a model: the options and the logic that `LLM_CALL` and `AGENT` share.
 
 mod builder;
+mod caching;
 mod dialogue;
 mod facts;
 mod http;
@@ -13,6 +14,8 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 pub(super) use self::builder::model_setters;
+pub use self::caching::Cache;
+use self::caching::{Reuse, parse_cache};
 pub(super) use self::dialogue::{Dialogue, as_failed_call};
 use self::prices::parse_prices;
 pub(super) use self::prompt::Prompt;
@@ -40,6 +43,7 @@ pub(super) struct ModelOptions {
     timeout: Dynamic<Duration>,
     retries: Option<Dynamic<u32>>,
     prices: Option<Dynamic<WrittenPrices>>,
+    cache: Option<Dynamic<Cache>>,
     extra_body: Option<Dynamic<Map<String, Value>>>,
     output_schema: Option<Dynamic<Arc<Schema>>>,
     pub budget: Option<BudgetOption>,
@@ -69,6 +73,7 @@ impl ModelOptions {
         let timeout = options.dynamic_or("timeout", parse::seconds, DEFAULT_TIMEOUT);
         let retries = options.dynamic("retries", parse::zero_or_more);
         let prices = options.dynamic("prices", parse_prices);
+        let cache = options.dynamic("cache", parse_cache);
         let extra_body = options.dynamic("extraBody", parse_extra_body);
         let output_schema = options.dynamic("outputSchema", parse_schema);
         let budget = BudgetOption::read(options);
@@ -83,6 +88,7 @@ impl ModelOptions {
             timeout,
             retries,
             prices,
+            cache,
             extra_body,
             output_schema,
             budget,

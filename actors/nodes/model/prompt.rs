@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::Reuse;
 use crate::actors::effects::ASK_TOOL;
 use crate::actors::host::{Computed, Context, Dynamic, Options, parse};
 use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::actors::nodes::session_memory::{USER_TURN, history_in};
 use crate::actors::nodes::tools::ask_tool;
-use crate::expr::{Expression, Missing, Template};
+use crate::expr::{Expression, Missing, Part, Template};
 use crate::failure::Failure;
-use crate::llm::{ToolSet, Turn, parse_tools};
+use crate::llm::{SharedStart, ToolSet, Turn, parse_tools};
 use crate::message::Message;
 
+/// A shorter start is not worth a block of its own.
+const LEAST_SHARED_BYTES: usize = 1024;
 const MESSAGES_SHAPE: &str = "messages must be a list of {role, content}";
 
 /// The turns of `messages`, and the user's turn from `prompt`.
@@ -81,6 +84,25 @@ impl Prompt {
     pub(crate) fn shows_memory(&self, message: &Message) -> bool {
         matches!(self.messages, Some(Messages::Expression(_)))
             && message.metadata.get(USER_TURN).is_some()
+    }
+
+    /// What of a single call may be sent again.
+    pub(crate) fn reuse(&self, cx: &Context) -> Reuse {
+        let bytes = match self.prompt.as_ref().and_then(|prompt| prompt.parts().first()) {
+            Some(Part::Text(start)) if start.len() >= LEAST_SHARED_BYTES => start.len(),
+            _ => 0,
+        };
+        let (continues, constant) = match &self.messages {
+            None => (false, SharedStart { turns: 0, bytes }),
+            Some(Messages::Written(turns)) => (false, SharedStart { turns: turns.len(), bytes }),
+            Some(Messages::Expression(expression)) => {
+                let field = expression.payload_field(cx);
+                let remembered = field.and_then(|(payload, key)| history_in(payload, key));
+                (remembered.is_some(), SharedStart::default())
+            }
+        };
+        let has_constant_tools = self.tools.iter().all(|tools| tools.constant().is_some());
+        Reuse { continues, constant: has_constant_tools.then_some(constant) }
     }
 
     /// The tools of the option, and last `ask_for_input` if `offer_ask` is set.

@@ -1,6 +1,7 @@
 //! The codecs, driven through the interface that the chat client uses.
 
 mod actions;
+mod caching;
 pub(crate) mod cases;
 mod failures;
 mod replies;

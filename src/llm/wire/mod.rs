@@ -1,6 +1,7 @@
 //! The four wire formats. Each has a `request` module that writes and a `reply` module that reads.
 
 mod anthropic;
+mod cache_marks;
 mod chat;
 pub(super) mod json;
 mod ollama;
@@ -11,6 +12,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(super) use self::cache_marks::Marks;
 use super::names::{ToolAliases, spell};
 use super::reply::PartialReply;
 use super::request::Body;

@@ -28,6 +28,7 @@ fn of_llm_call() {
         {"concurrency": "${payload.n}"} => concurrency is settled at load
         {"messages": "${payload.history}"} => templates are not for it
         {"tools": [{}]} => every tool needs a name
+        {"cache": "5m"} => cache must be true, false or 1h
         {"budget": 5} => budget must be a map
         {"budget": {"maxTokens": 0}} => budget.maxTokens must be a positive number
         {"budget": {"maxCost": 1}} => budget.maxCost needs prices to measure cost

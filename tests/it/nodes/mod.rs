@@ -3,6 +3,7 @@
 mod approvals;
 mod budgets;
 mod builders;
+mod caching;
 mod guards;
 mod host;
 mod limits;

@@ -151,7 +151,7 @@ impl<'a> Batch<'a> {
         let allowance = session.runtime.allowance(&name.unwrap_or_default(), max_cost).await?;
         let options = RunOptions::default().listen(Listen::Outcome).model_retries(MODEL_RETRIES);
         let caller = session.setup.caller(input.caller.as_deref());
-        let mut options = options.allowance(&allowance).caller(caller);
+        let mut options = options.in_batch().allowance(&allowance).caller(caller);
         if let Some(history) = history {
             options = history.tagged(options);
         }

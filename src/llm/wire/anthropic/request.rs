@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::llm::names::spell;
 use crate::llm::request::{Body, HistoryWriter};
-use crate::llm::wire::{Format, Function, TurnView, json};
+use crate::llm::wire::{Format, Function, Marks, TurnView, cache_marks, json};
 use crate::llm::{Action, ChatRequest, Role, Route, schema};
 
 /// The API requires a limit. This one leaves room for thinking, and is low enough to be accepted
@@ -16,7 +16,11 @@ const DEFAULT_MAX_TOKENS: u64 = 8192;
 
 pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &ChatRequest<'_>) {
     body.field("max_tokens", request.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
-    body.text("system", request.system());
+    match request.system().zip(Marks::of(route, request)) {
+        Some((text, marks)) => body.list("system", |out| marks.write_blocks(out, text, text.len())),
+        None => body.text("system", request.system()),
+    }
+    cache_marks::write_anthropic_fields(body, request);
     body.list("messages", |out| write_messages(out, route, request));
     body.optional("temperature", request.temperature);
     body.optional("output_config", request.output_schema.map(output_config));

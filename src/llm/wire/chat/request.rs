@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::llm::request::{Body, HistoryWriter};
-use crate::llm::wire::{Function, OUTPUT_NAME, TurnView, json, write_message};
+use crate::llm::wire::{Function, Marks, OUTPUT_NAME, TurnView, cache_marks, json, write_message};
 use crate::llm::{ChatRequest, Role, Route, schema};
 
 const OLD_LIMIT: &str = "max_tokens";
@@ -18,6 +18,7 @@ pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &
         include_usage: bool,
     }
     write_messages(body, route, request);
+    cache_marks::write_openai_fields(body, route, request);
     body.optional(
         "stream_options",
         request.stream.then_some(StreamOptions { include_usage: true }),
@@ -35,7 +36,10 @@ pub(in crate::llm::wire) fn write_messages(
 ) {
     body.list("messages", |out| {
         if let Some(system) = request.system() {
-            write_message(out, "system", system);
+            match Marks::of(route, request) {
+                Some(marks) => marks.write_message(out, "system", system, system.len()),
+                None => write_message(out, "system", system),
+            }
         }
         HistoryWriter::new(route, request).write_all(out, request.turns);
     });

@@ -4,15 +4,23 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::llm::request::{Body, HistoryWriter};
-use crate::llm::wire::{Function, OUTPUT_NAME, TurnView, json};
+use crate::llm::wire::{Function, Marks, OUTPUT_NAME, TurnView, cache_marks, json};
 use crate::llm::{Action, ChatRequest, Role, Route, schema};
 
 /// Families that do not reason, and refuse to be asked for encrypted reasoning.
 const WITHOUT_REASONING: [&str; 2] = ["gpt-3", "gpt-4"];
 
 pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &ChatRequest<'_>) {
-    body.text("instructions", request.system());
-    body.list("input", |out| HistoryWriter::new(route, request).write_all(out, request.turns));
+    // `instructions` is bare text, so a system prompt with a mark has to be a message.
+    let marked = request.system().zip(Marks::of(route, request));
+    body.text("instructions", request.system().filter(|_| marked.is_none()));
+    body.list("input", |out| {
+        if let Some((system, marks)) = marked {
+            marks.write_message(out, "developer", system, system.len());
+        }
+        HistoryWriter::new(route, request).write_all(out, request.turns);
+    });
+    cache_marks::write_openai_fields(body, route, request);
     body.field("store", false);
     let reasons = !WITHOUT_REASONING.iter().any(|family| request.model.starts_with(family));
     body.optional("include", reasons.then_some(["reasoning.encrypted_content"]));
