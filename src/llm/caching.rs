@@ -75,7 +75,11 @@ impl ChatRequest<'_> {
         let tools = self.tools.iter().flat_map(|set| set.tools());
         let tool_bytes = tools.map(|it| it.description.len() + it.input_schema.to_string().len());
         let text_bytes = self.shared_texts(shared).map(str::len);
-        let is_long_enough = text_bytes.chain(tool_bytes).sum::<usize>() >= LEAST_CACHED_BYTES;
+        let mut total = 0;
+        let is_long_enough = text_bytes.chain(tool_bytes).any(|bytes| {
+            total += bytes;
+            total >= LEAST_CACHED_BYTES
+        });
         is_long_enough.then(|| self.start_digest().into())
     }
 

@@ -113,6 +113,8 @@ async fn max_cost_bounds_the_batch_across_resumes() {
 
     project.write("flow.json", llm("ask", &model, json!({})).to_string());
     project.run(&format!("{EACH} --max-cost 1")).await.exits(2).notes("needs prices");
+    let listed = project.run(&format!("{EACH} --max-cost 1 --model openai:gpt-5")).await.exits(0);
+    assert!(listed.json_lines()[0]["usage"]["cost"].as_f64() > Some(0.0));
 }
 
 #[tokio::test]

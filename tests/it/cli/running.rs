@@ -18,6 +18,21 @@ async fn only_the_last_model_streams_to_stdout() {
 }
 
 #[tokio::test]
+async fn the_usage_line_and_show_give_cached_tokens() {
+    let details = json!({ "cached_tokens": 70, "cache_write_tokens": 20 });
+    let usage =
+        json!({ "prompt_tokens": 100, "completion_tokens": 5, "prompt_tokens_details": details });
+    let choice = json!({ "message": { "content": "ok" }, "finish_reason": "stop" });
+    let reply = ModelReply::json(200, json!({ "choices": [choice], "usage": usage }));
+    let model = MockModel::replying([reply]).await;
+    let project = Project::with(&llm("ask", &model, json!({})));
+    let ended = project.run("run flow.json -m hi").await.exits(0);
+    ended.notes("100 tokens in (70 cached, 20 written to cache), 5 out");
+    let runs = project.run("runs --json").await.json();
+    project.run(&format!("show {}", text(&runs[0]["runId"]))).await.shows("100+5 (70 cached");
+}
+
+#[tokio::test]
 async fn json_gives_the_report_alone_and_show_gives_the_same() {
     let model = MockModel::echo().await;
     let project = Project::with(&llm("ask", &model, json!({})));

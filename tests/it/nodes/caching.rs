@@ -27,6 +27,19 @@ async fn an_agent_caches_unless_told_not_to_and_a_lone_call_only_when_told_to() 
 }
 
 #[tokio::test]
+async fn a_call_that_goes_on_from_memory_caches() {
+    let model = anthropic().await;
+    let more = json!({ "provider": "anthropic", "messages": "payload.history" });
+    let nodes = [
+        node("load", "SESSION_MEMORY", json!({ "mode": "LOAD", "sessionId": "s" })),
+        node("call", "LLM_CALL", model.config(more)),
+    ];
+    let flow = workflow(json!({ "nodes": nodes, "edges": [edge("load", "default", "call")] }));
+    result_of(&run(&runtime(), &flow, hello()).await);
+    assert_eq!(model.requests()[0].body["cache_control"]["type"], "ephemeral");
+}
+
+#[tokio::test]
 async fn a_gateway_gets_openais_fields_only_on_request() {
     let model = MockModel::echo().await;
     for (provider, cache, is_sent) in [
