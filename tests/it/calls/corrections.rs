@@ -153,3 +153,17 @@ async fn a_question_that_is_about_no_call_takes_no_correction() {
     let waiting = desk.send(&chain([ask, desk.tool_node(json!({}))]), pay(1, 200)).await;
     assert_refused(&desk, &waiting, corrected(json!({ "amount": 50 }))).await;
 }
+
+#[tokio::test]
+async fn a_corrected_call_that_was_interrupted_is_listed_as_it_was_sent() {
+    let mut desk = Desk::open().await;
+    let waiting = desk.send(&desk.agent(editable(&["amount"])), asks([pay(1, 200)])).await;
+    desk.bank.plan([Fate::Held]);
+    let answer = corrected(json!({ "amount": 50 }));
+    desk.runtime.answer(&question_of(&waiting).id, answer, &operator()).await.unwrap();
+    desk.bank.has_had(1).await;
+    desk.restart(|builder| builder).await;
+    let interrupted = desk.resume(&waiting.run_id).await;
+    assert_eq!(subject_of(question_of(&interrupted)), pay(1, 50));
+    assert_eq!(unknown_calls(&desk.answer(&interrupted, "fail").await), [pay(1, 50)]);
+}

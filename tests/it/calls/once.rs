@@ -199,3 +199,18 @@ async fn a_script_neither_takes_a_key_nor_is_stopped_by_one() {
         assert_eq!(desk.bank.count(), 1, "{session}");
     }
 }
+
+#[tokio::test]
+async fn an_unknown_call_keeps_its_key_when_its_run_is_failed_under_another_address() {
+    let mut desk = Desk::open().await;
+    let flow = desk.agent(once(json!({ "url": "decrypted:bank" })));
+    desk.deploy_at(0).await;
+    desk.bank.plan([Fate::Held]);
+    let run = desk.start(&flow, asks([pay(1, 5)])).await.detach();
+    desk.bank.has_had(1).await;
+    desk.deploy_at(1).await;
+    desk.answer(&desk.resume(&run).await, "fail").await;
+    desk.deploy_at(0).await;
+    let later = desk.send(&flow, in_session("t", asks([pay(1, 5)]))).await;
+    assert_eq!((desk.bank.count(), later.status), (1, RunStatus::Waiting));
+}
