@@ -37,12 +37,12 @@ pub(crate) fn cut_off() -> String {
 }
 
 impl OpenCall<'_> {
-    /// Its facts as they are now. A call that a person has been asked about keeps the server that
-    /// the question showed.
+    /// Its facts as they are now. A call keeps the server that it was sent to, or that its question
+    /// showed, whatever address this process has.
     pub(super) fn facts(&self) -> RefMut<'_, CallFacts> {
         let mut known = self.facts.borrow_mut();
-        let asked = known.take().filter(|facts| facts.approval.is_some());
-        let (server, approval) = asked.map(|facts| (facts.server, facts.approval)).unzip();
+        let fixed = known.take().filter(|facts| facts.approval.is_some() || facts.state.was_sent());
+        let (server, approval) = fixed.map(|facts| (facts.server, facts.approval)).unzip();
         let server = server.flatten().or_else(|| self.server());
         let run = &self.effects.run;
         let facts = CallFacts {
@@ -95,6 +95,8 @@ impl OpenCall<'_> {
     /// Has the record stored in one commit with the step's intent.
     pub(super) fn record_intent(&self, step: &OpenStep<'_>) {
         self.repeats.take().iter().for_each(|id| self.review(step, id, Review::Repeated));
+        // A call that is sent again goes to this process's server.
+        self.facts.borrow_mut().take_if(|facts| facts.approval.is_none());
         if self.needs_storing() {
             let mut write = self.write(None, None);
             write.record.facts.state = CallState::Sent;

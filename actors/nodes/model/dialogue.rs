@@ -105,8 +105,10 @@ impl<'a> Dialogue<'a> {
         self.system.as_deref().unwrap_or_default()
     }
 
+    /// What `maxTokens` allows a reply, as far as the model can write that much.
     pub(crate) fn max_tokens(&self) -> Option<u64> {
-        self.max_tokens
+        let asked = self.max_tokens?;
+        Some(self.model.listed_max_output(self.cx).map_or(asked, |most| most.min(asked)))
     }
 
     pub(crate) fn listed_window(&self) -> Option<u64> {

@@ -14,6 +14,11 @@ impl ModelOptions {
         entry.context_window.into_iter().chain(entry.max_input_tokens).min()
     }
 
+    /// The most tokens that a reply can have, if the table has the model.
+    pub(super) fn listed_max_output(&self, cx: &Context) -> Option<u64> {
+        self.listing(cx)?.entry()?.max_output_tokens
+    }
+
     /// `None` if the options cannot be filled in. Sending the call reports that, and a call that is
     /// read from the journal needs no address.
     pub(super) fn listing(&self, cx: &Context) -> Option<Arc<Listing>> {

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod budgets;
+mod context;
 mod functions;
 mod memory;
 mod rounds;

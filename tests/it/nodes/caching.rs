@@ -31,7 +31,11 @@ async fn a_call_that_goes_on_from_memory_caches() {
     let model = anthropic().await;
     let more = json!({ "provider": "anthropic", "messages": "payload.history" });
     let nodes = [
-        node("load", "SESSION_MEMORY", json!({ "mode": "LOAD", "sessionId": "s" })),
+        node(
+            "load",
+            "SESSION_MEMORY",
+            json!({ "mode": "load", "sessionId": "s", "message": "hi" }),
+        ),
         node("call", "LLM_CALL", model.config(more)),
     ];
     let flow = workflow(json!({ "nodes": nodes, "edges": [edge("load", "default", "call")] }));

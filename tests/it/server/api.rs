@@ -188,6 +188,7 @@ async fn metrics_count_each_call_once_across_a_wait() {
         r#"callboard_runs_total{workflow="gated",status="SUCCESS"} 1"#,
         r#"callboard_runs_total{workflow="chat",status="SUCCESS"} 0"#,
         r#"callboard_tokens_total{workflow="gated",direction="input"} 20"#,
+        r#"callboard_cached_tokens_total{workflow="gated",direction="read"} 0"#,
         r#"callboard_cost_total{workflow="gated"} 4"#,
         r#"callboard_call_duration_seconds_bucket{workflow="gated",kind="model",le="+Inf"} 2"#,
         r#"callboard_call_duration_seconds_count{workflow="gated",kind="model"} 2"#,
