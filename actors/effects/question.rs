@@ -95,7 +95,7 @@ impl Effects {
             }
             let waiting = self.wait_for_answer(request, question.keeps_call_open);
             match self.release_permit_during(waiting).await? {
-                InputState::Answered(answered) => Ok(Some(answered)),
+                InputState::Answered(answered) => Ok(Some(*answered)),
                 // A cancel withdraws a run's questions, and must not pass for a person's silence.
                 // The store refuses a cancelled run's intent, which stops the run.
                 InputState::Withdrawn => {

@@ -244,7 +244,7 @@ pub(crate) enum Claim {
 #[serde(tag = "state", rename_all = "UPPERCASE")]
 pub(crate) enum InputState {
     Open,
-    Answered(Answered),
+    Answered(Box<Answered>),
     Expired,
     Withdrawn,
 }

@@ -1,6 +1,7 @@
 use super::*;
 
 const ROUNDS: Caching = Caching {
+    settled: [0; 2],
     continues: true,
     shared: Some(SharedStart { turns: 0, bytes: 0 }),
     is_long: false,

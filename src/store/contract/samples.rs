@@ -98,7 +98,8 @@ pub(crate) fn question(id: &str, run: &str, deadline: u64) -> InputRequest {
 
 pub(crate) fn answered(decision: &str) -> InputState {
     let answer = Answer::new(decision).text("why").data(json!({ "amount": 1.5 }));
-    InputState::Answered(Answered { request_id: "q".into(), answer, responder: "op:ann".into() })
+    let answered = Answered { request_id: "q".into(), answer, responder: "op:ann".into() };
+    InputState::Answered(answered.into())
 }
 
 pub(crate) fn forever() -> Retention {
