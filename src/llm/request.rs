@@ -13,7 +13,9 @@ use super::wire::{Format, Marks, TurnView, json};
 use super::{Caching, Route, ToolSet, Turn};
 
 /// Room for the fields of a request that do not grow with it.
-const FIXED_FIELDS_BYTES: usize = 512;
+const FIXED_FIELDS_BYTES: usize = 320;
+/// Room for the marks and fields that ask for caching.
+const CACHING_BYTES: usize = 400;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ChatRequest<'a> {
@@ -129,8 +131,9 @@ impl<'a> Body<'a> {
         let system = request.system.map_or(0, |text| text.len() + text.len() / 16);
         // Anthropic wraps tool results in messages, outside the turns' own bytes.
         let rest = FIXED_FIELDS_BYTES + request.model.len() + 16 * request.turns.len();
+        let caching = if request.caching.is_on() { CACHING_BYTES } else { 0 };
         out.clear();
-        out.reserve(turns + tools + system + rest);
+        out.reserve(turns + tools + system + rest + caching);
         out.push(b'{');
         Self { out, extra: request.extra_body.into_iter().flatten().collect() }
     }

@@ -4,6 +4,7 @@ const ROUNDS: Caching = Caching {
     settled: [0; 2],
     continues: true,
     shared: Some(SharedStart { turns: 0, bytes: 0 }),
+    settled: [0; 2],
     is_long: false,
     charges_writes: true,
     trusts_gateway: false,

@@ -112,8 +112,10 @@ async fn anthropic_messages() {
     let tools = tools(
         |name, description, schema| json!({ "name": name, "description": description, "input_schema": schema }),
     );
+    let mark = json!({ "type": "ephemeral" });
     let expected = json!({
-        "model": "m", "stream": true, "system": "Be brief.", "temperature": 0.5, "max_tokens": 64, "tools": tools,
+        "model": "m", "stream": true, "temperature": 0.5, "max_tokens": 64, "tools": tools,
+        "system": [{ "type": "text", "text": "Be brief.", "cache_control": mark }], "cache_control": mark,
         "messages": [
             { "role": "user", "content": "Help" },
             { "role": "assistant", "content": blocks },

@@ -135,7 +135,7 @@ async fn a_resumed_run_keeps_the_price_that_it_was_charged() {
     first.shutdown().await;
 
     let second = start(7e5);
-    second.answer(&question.id, "accept", &operator()).await.unwrap();
+    second.answer(&question.id, "approve", &operator()).await.unwrap();
     eventually(async || second.report(&id).await.unwrap().status == RunStatus::Success).await;
     assert_eq!((second.report(&id).await.unwrap().usage.cost, model.calls()), (1.0, 1));
 }
