@@ -130,7 +130,8 @@ impl Effects {
         let prices = call.prices.unwrap_or(&free);
         let tariff =
             Tariff { prices, at: Timestamp::now(), caches_for_long: chat.caches_for_long() };
-        let worst = WorstCase::of_model_call(body.len(), chat.most_output_tokens(), tariff);
+        let bounded = ChatRequest { max_tokens: chat.max_tokens.or(prices.output_limit()), ..chat };
+        let worst = WorstCase::of_model_call(body.len(), bounded.most_output_tokens(), tariff);
         let reserve = || step.reserve(call.budget.clone(), worst);
         let reserved = match self.rate_limiter(model) {
             Some(limiter) => Box::pin(self.reserve_in_turn(&limiter, reserve())).await?,

@@ -82,6 +82,11 @@ impl Prices {
         self.over(entry.and_then(|entry| entry.rates(prompt_tokens, at)))
     }
 
+    /// The most tokens that the model writes in one reply, if the table knows.
+    pub(crate) fn output_limit(&self) -> Option<u64> {
+        self.listing.as_deref()?.entry()?.max_output_tokens
+    }
+
     /// The cost of a call that was journaled without one. Only the node's own prices counted then.
     pub(crate) fn written_cost(&self, tokens: TokenUsage) -> Option<f64> {
         self.written.stand_alone().then(|| self.over(None).cost(tokens, 0))

@@ -101,6 +101,20 @@ async fn a_cost_limit_needs_no_prices_for_a_listed_or_a_local_model() {
 }
 
 #[tokio::test]
+async fn a_listed_output_limit_lets_calls_under_a_cost_limit_go_side_by_side() {
+    let model = MockModel::echo().await;
+    let config = model.config(json!({ "model": "gpt-5", "budget": { "maxCost": 100 } }));
+    let node = spawn(&runtime(), "LLM_CALL", config);
+    model.hold();
+    let both_sent = async {
+        eventually(async || model.in_flight() == 2).await;
+        model.release();
+    };
+    let (first, second, ()) = tokio::join!(node.send(hello()), node.send(hello()), both_sent);
+    assert!(first.is_ok() && second.is_ok());
+}
+
+#[tokio::test]
 async fn an_allowance_refuses_a_model_with_no_price() {
     let model = MockModel::echo().await;
     let runtime = runtime();
