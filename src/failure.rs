@@ -7,7 +7,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::expr::ExprError;
-use crate::llm::Overflow;
 use crate::message::Payload;
 use crate::secret::{Secrets, redact_json};
 
@@ -41,6 +40,14 @@ pub enum FailureKind {
     Fatal,
     /// This process cannot go on with the run, but a stored run can be resumed later.
     Interrupted,
+}
+
+/// A request did not fit the model's window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Overflow {
+    /// In tokens, if the provider said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<u64>,
 }
 
 /// A message that a node could not handle.

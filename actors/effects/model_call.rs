@@ -92,7 +92,7 @@ impl ModelCall<'_> {
         JournaledRequest {
             model,
             system: system.filter(|_| is_first),
-            tools: tools.map(|tool| tool.name.as_str()).collect(),
+            tools: tools.map(String::as_str).collect(),
             messages: self.new_turns,
         }
     }

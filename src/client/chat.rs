@@ -10,9 +10,10 @@ use bytes::Bytes;
 
 use super::buffer_pool;
 use super::http::{Http, HttpError, Method, Request, Response, Target};
+use crate::failure::Overflow;
 use crate::llm::{
-    Api, ChatRequest, Completion, Decoder, Delta, Masker, Overflow, Provider, ProviderError,
-    ReplyError, Route, RouteError, TokenUsage,
+    Api, ChatRequest, Completion, Decoder, Delta, Masker, Provider, ProviderError, ReplyError,
+    Route, RouteError, TokenUsage,
 };
 use crate::secret::Secret;
 

@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::Overflow;
+use super::overflow;
+use crate::failure::Overflow;
 use crate::framing::FramingError;
 use crate::secret::{Secret, redact};
 
@@ -128,7 +129,7 @@ impl ProviderError {
         let transient = should_retry.or(by_status).unwrap_or_else(|| is_any_of(&TRANSIENT_KINDS));
         // Written out again, JSON has no escapes in place of signs such as `>`.
         let plain = if value.is_null() { body.into() } else { value.to_string() };
-        let overflow = Overflow::reported_in(&plain).filter(|_| status != Some(429));
+        let overflow = overflow::reported_in(&plain).filter(|_| status != Some(429));
         Self {
             status,
             message: message_of(error).unwrap_or(body).into(),

@@ -30,7 +30,6 @@ pub(crate) use decoder::Decoder;
 pub(crate) use failure::{ProviderError, ReplyError};
 pub(crate) use listing::{Listing, ModelAddress};
 pub(crate) use masking::Masker;
-pub(crate) use overflow::Overflow;
 pub use provider::{Api, Provider, UnknownName};
 pub use reply::TokenUsage;
 pub(crate) use reply::{Completion, Delta};

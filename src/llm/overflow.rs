@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde::{Deserialize, Serialize};
+
+use crate::failure::Overflow;
 
 /// What servers say, in a message or a code.
 const SIGNALS: [&str; 10] = [
@@ -21,30 +22,21 @@ const SIGNALS: [&str; 10] = [
 
 /// The ways in which they state the window. Its size is the one group that matches.
 static WINDOW: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let before = r"> |context length (?:is|of) |n_ctx\W+|context size \(|allowed \(?|limit of ";
-    Regex::new(&format!(r"(?-u)(?:{before})(\d+)|(\d+) maximum context length")).ok()
+    let before =
+        r"> |context length (?:is|of) |n_ctx[^,0-9]+|context size \(|allowed \(?|limit of ";
+    Regex::new(&format!("(?:{before})([0-9]+)|([0-9]+) maximum context length")).ok()
 });
 
-/// A request did not fit the model's window.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Overflow {
-    /// In tokens, if the provider said.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub window: Option<u64>,
-}
-
-impl Overflow {
-    /// Searches the whole body of an error, since gateways nest the cause, even as JSON in a string.
-    pub(super) fn reported_in(body: &str) -> Option<Self> {
-        let body = body.to_ascii_lowercase();
-        if !SIGNALS.iter().any(|signal| body.contains(signal)) {
-            return None;
-        }
-        let groups = WINDOW.as_ref().and_then(|pattern| pattern.captures(&body));
-        let digits = groups.and_then(|groups| groups.get(1).or(groups.get(2)));
-        let window = digits.and_then(|digits| digits.as_str().parse().ok());
-        Some(Self { window: window.filter(|tokens| *tokens > 0) })
+/// Searches the whole body of an error, since gateways nest the cause, even as JSON in a string.
+pub(super) fn reported_in(body: &str) -> Option<Overflow> {
+    let body = body.to_ascii_lowercase();
+    if !SIGNALS.iter().any(|signal| body.contains(signal)) {
+        return None;
     }
+    let groups = WINDOW.as_ref().and_then(|pattern| pattern.captures(&body));
+    let digits = groups.and_then(|groups| groups.get(1).or(groups.get(2)));
+    let window = digits.and_then(|digits| digits.as_str().parse().ok());
+    Some(Overflow { window: window.filter(|tokens| *tokens > 0) })
 }
 
 #[cfg(test)]

@@ -63,8 +63,9 @@ fn parse_tool(entry: &Value) -> Result<Tool, ToolsError> {
 #[derive(Debug)]
 pub(crate) struct ToolSet {
     tools: Vec<Tool>,
-    /// How many of them a workflow has chosen. The rest are Callboard's own.
-    chosen: usize,
+    /// The names of those that the workflow has chosen, in its order. A journal has these, so that
+    /// a run can be resumed by a release that has other built-in tools.
+    chosen: Vec<String>,
     tokens: OnceLock<usize>,
     by_format: [OnceLock<EncodedTools>; Format::COUNT],
 }
@@ -80,18 +81,21 @@ pub(super) struct EncodedTools {
 
 impl ToolSet {
     pub(crate) fn new(tools: Vec<Tool>) -> Self {
-        Self { chosen: tools.len(), tools, tokens: OnceLock::new(), by_format: Default::default() }
+        let chosen = tools.iter().map(|tool| tool.name.clone()).collect();
+        Self { tools, chosen, tokens: OnceLock::new(), by_format: Default::default() }
     }
 
-    /// A set whose last tool is built in.
-    pub(crate) fn ending_in_a_built_in(tools: Vec<Tool>) -> Self {
-        Self { chosen: tools.len().saturating_sub(1), ..Self::new(tools) }
+    /// Sorts `tools`, since a server may list them in any order, and a change voids the provider's
+    /// cache. The `built_in` tool comes last.
+    pub(crate) fn sorted(tools: Vec<Tool>, built_in: Option<Tool>) -> Self {
+        let mut set = Self::new(tools);
+        set.tools.sort_by(|a, b| a.name.cmp(&b.name));
+        set.tools.extend(built_in);
+        set
     }
 
-    /// The tools that are not built in. A journal names only these, so that a run can be resumed by
-    /// a release with other built-in tools.
-    pub(crate) fn chosen(&self) -> &[Tool] {
-        &self.tools[..self.chosen]
+    pub(crate) fn chosen(&self) -> &[String] {
+        &self.chosen
     }
 
     /// An estimate.

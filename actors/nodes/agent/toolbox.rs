@@ -123,19 +123,8 @@ impl Toolbox {
         for (listed, server) in sources.servers.iter().zip(&agent.servers) {
             bind::check_names(&listed.bound_names, &server.name, &listed.tools)?;
         }
-        let mut tools = every_tool(agent, sources, cx);
-        let mut names = distinct_names(agent, &tools)?;
-        // It is offered from the first round, since a change of tools voids the provider's cache.
-        let reader = (agent.context.is_some() && !tools.is_empty()).then(|| {
-            let mut name = String::from(READ_RESULT);
-            while names.contains(&name) {
-                name.push('_');
-            }
-            let tool = unmarked(reader_tool(name.clone()));
-            tools.push((Owner::Reader, McpTool { read_only: Some(true), ..tool }));
-            names.push(name.clone());
-            name
-        });
+        let tools = every_tool(agent, sources, cx);
+        let names = distinct_names(agent, &tools)?;
         let mut offered = Vec::new();
         let mut entries = HashMap::new();
         for ((owner, tool), known_as) in tools.into_iter().zip(names) {
@@ -151,11 +140,21 @@ impl Toolbox {
             entries
                 .insert(known_as, ToolEntry { owner, tool, takes_bound, checker: OnceLock::new() });
         }
-        let offered = match reader {
-            Some(_) => ToolSet::ending_in_a_built_in(offered),
-            None => ToolSet::new(offered),
-        };
-        Ok(Self { offered, entries, reader })
+        // It is offered from the first round, since a change of tools voids the provider's cache.
+        let reader = (agent.context.is_some() && !entries.is_empty()).then(|| {
+            let mut name = String::from(READ_RESULT);
+            while entries.contains_key(&name) {
+                name.push('_');
+            }
+            name
+        });
+        let built_in = reader.clone().map(reader_tool);
+        entries.extend(built_in.clone().map(|tool| {
+            let tool = McpTool { read_only: Some(true), ..unmarked(tool) };
+            let (takes_bound, checker) = Default::default();
+            (tool.name.clone(), ToolEntry { owner: Owner::Reader, tool, takes_bound, checker })
+        }));
+        Ok(Self { offered: ToolSet::sorted(offered, built_in), entries, reader })
     }
 }
 

@@ -3,7 +3,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::llm::{Action, Overflow, Role, ToolSet, Turn};
+use crate::failure::Overflow;
+use crate::llm::{Action, Role, ToolSet, Turn};
 
 /// A conversation whose view is kept as an agent keeps it.
 struct Job {

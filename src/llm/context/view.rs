@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{BYTES_PER_TOKEN, Window, reader, summary};
-use crate::llm::{Action, Overflow, Role, ToolSet, Turn};
+use crate::failure::Overflow;
+use crate::llm::{Action, Role, ToolSet, Turn};
 
 /// What it costs more to write a token to a provider's cache again than to read it, in reads.
 /// Anthropic bills 1.25 times the input price for a write, and 0.1 times for a read.

@@ -1,6 +1,6 @@
 //! How much a model can be shown.
 
-use crate::llm::Overflow;
+use crate::failure::Overflow;
 
 /// The share of a window that a request may fill, since its size is only an estimate.
 const USABLE_SHARE: f64 = 0.85;

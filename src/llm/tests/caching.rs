@@ -55,6 +55,20 @@ fn a_row_is_marked_where_its_own_text_begins_and_not_at_its_end() {
 }
 
 #[test]
+fn what_the_last_two_compactions_settled_ends_in_a_mark() {
+    let round = |n: usize| {
+        let call = Action { tool: "find".into(), arguments: json!({}), id: format!("c{n}") };
+        let result = Turn::tool_result(&call, "found".into(), false);
+        [Turn::assistant_with_actions(String::new(), vec![call]), result].map(Arc::new)
+    };
+    let turns = Vec::from_iter([user("Go")].into_iter().chain((0..4).flat_map(round)));
+    let caching = Caching { settled: [4, 8], ..ROUNDS };
+    let body = sent(&anthropic(), &ChatRequest { caching, ..ask(&turns) });
+    let is_marked = |n: &usize| body["messages"][n].to_string().contains("cache_control");
+    assert_eq!(Vec::from_iter((0..turns.len()).filter(is_marked)), [2, 6]);
+}
+
+#[test]
 fn after_a_wide_round_the_end_of_the_previous_request_is_marked_too() {
     let tools = tool_set(&["find"]);
     let round = |calls: usize| {

@@ -62,7 +62,7 @@ async fn what_goes_wrong_with_a_call_goes_back_to_the_model() {
     let report =
         run(&agent(&model, shop(&tools, json!({ "allowedTools": ["fail", "echo", "add"] })))).await;
 
-    assert_eq!(offered(&model.requests()[0].body), ["echo", "add", "fail"]);
+    assert_eq!(offered(&model.requests()[0].body), ["add", "echo", "fail", "read_result"]);
     let heard = last_heard(&model);
     assert_eq!(heard[2], "tool: Error: it broke");
     assert!(heard[3].contains("unknown tool 'ecko'") && heard[3].contains("'echo'"), "{heard:?}");

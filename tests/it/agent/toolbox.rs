@@ -47,7 +47,8 @@ impl rmcp::ServerHandler for Labelled {
 async fn model_that_calls_every_tool() -> MockModel {
     MockModel::with(|request, number| match number {
         0 => {
-            ModelReply::Calls(offered(request).into_iter().map(|name| (name, json!({}))).collect())
+            let names = offered(request).into_iter().filter(|name| name != "read_result");
+            ModelReply::Calls(names.map(|name| (name, json!({}))).collect())
         }
         _ => done(),
     })
@@ -66,19 +67,22 @@ async fn dotted_long_and_clashing_names_each_reach_their_own_tool() {
     let model = model_that_calls_every_tool().await;
     let answer = payload(&run(&agent(&model, json!({ "servers": servers }))).await);
 
-    let on_wire = offered(&model.requests()[0].body);
+    let mut on_wire = offered(&model.requests()[0].body);
+    assert_eq!(on_wire.pop().unwrap(), "read_result");
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
     assert!(
         on_wire.iter().all(|name| name.len() <= 64 && name.chars().all(is_plain)),
         "{on_wire:?}"
     );
     assert_eq!(
-        [0, 2, 6, 7].map(|n| &on_wire[n]),
+        [3, 2, 4, 5].map(|n| &on_wire[n]),
         ["plain", "files_read", "web__search", "web__search_"]
     );
     assert_eq!(last_heard(&model)[1], format!("assistant: {}", on_wire.join(", ")));
-    let owners = names.map(|name| ("docs", name)).into_iter().chain([("web", "search")]);
-    let expected = owners.map(|(owner, tool)| {
+    // By the names that they are offered under.
+    let mut owners = Vec::from_iter([5, 1, 2, 0, 6, 3, 4].map(|n| ("docs", names[n])));
+    owners.insert(5, ("web", "search"));
+    let expected = owners.into_iter().map(|(owner, tool)| {
         json!({ "tool": tool, "arguments": {}, "text": format!("{owner} ran {tool}"), "success": true })
     });
     assert_eq!(answer["toolCalls"], Value::from_iter(expected));
@@ -91,7 +95,7 @@ async fn approval_follows_the_server_when_names_clash() {
         server("prod", &["drop"], any.clone()).await,
         json!({ "requireApproval": ["drop"] }),
     );
-    let servers = json!({ "test": server("test", &["drop"], any).await, "prod": careful });
+    let servers = json!({ "lab": server("lab", &["drop"], any).await, "prod": careful });
     let model = model_that_calls_every_tool().await;
     let runtime = runtime();
     let (run, waiting) =
@@ -99,7 +103,7 @@ async fn approval_follows_the_server_when_names_clash() {
     runtime.answer(&waiting.inputs[0].id, "reject", &operator()).await.unwrap();
     payload(&in_time(run.finish()).await);
     let heard = last_heard(&model);
-    assert_eq!(heard[1..3], ["assistant: test__drop, prod__drop", "tool: test ran drop"]);
+    assert_eq!(heard[1..3], ["assistant: lab__drop, prod__drop", "tool: lab ran drop"]);
     assert!(heard[3].contains("rejected"), "{heard:?}");
 }
 

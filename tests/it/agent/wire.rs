@@ -17,7 +17,7 @@ async fn assert_second_request(
         let server = json!({ "allowedTools": ["echo", "fail"], "requireApproval": ["fail"] });
         let common = json!({
             "system": "Be brief.", "temperature": 0.5, "maxTokens": 64, "memory": { "sessionId": "s" },
-            "baseUrl": model.url.trim_end_matches("/v1"),
+            "baseUrl": model.url.trim_end_matches("/v1"), "context": false,
         });
         let flow = agent(&model, merged(merged(shop(&tools, server), common), options.clone()));
         let (run, waiting) = run_to_question(&runtime, &flow).await;
