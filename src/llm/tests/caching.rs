@@ -1,7 +1,6 @@
 use super::*;
 
 const ROUNDS: Caching = Caching {
-    settled: [0; 2],
     continues: true,
     shared: Some(SharedStart { turns: 0, bytes: 0 }),
     settled: [0; 2],
