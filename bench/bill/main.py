@@ -12,10 +12,13 @@ from prices import MODELS
 from trial import Trial, run_job, run_rows
 
 WORKLOADS = [*JOBS, "rows"]
-# The harness keeps three results by default. Eight is about what Callboard keeps in view.
-RESULTS_KEPT = {"pydantic-ai": 3, "pydantic-ai-keep-8": 8}
-CLIENTS = ["callboard", "deepagents", *RESULTS_KEPT]
-THRESHOLDS = [15_000, 20_000, 30_000, 45_000]
+# How many results the harness keeps when it clears, and the thresholds that are tried for that.
+# Three is its default, and eight is about what Callboard keeps in view.
+TUNINGS = {
+    "pydantic-ai": (3, [15_000, 20_000, 30_000, 45_000]),
+    "pydantic-ai-keep-8": (8, [30_000, 37_500, 45_000, 60_000]),
+}
+CLIENTS = ["callboard", "deepagents", *TUNINGS]
 
 
 def arguments() -> argparse.Namespace:
@@ -25,7 +28,6 @@ def arguments() -> argparse.Namespace:
     option("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="these workloads")
     option("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
     option("--clients", nargs="+", choices=CLIENTS, default=CLIENTS)
-    option("--thresholds", nargs="+", type=int, default=THRESHOLDS, help="to try on pydantic-ai")
     option("--python", type=Path, help="one that has the peers; by default they are installed")
     option("--breakdown", action="store_true", help="also print where the dollars go")
     options = parser.parse_args()
@@ -41,9 +43,9 @@ def variants(client: str, options: argparse.Namespace) -> list[Callboard | Peer]
     python = options.python.absolute() if options.python else install_peers()
     if client == "deepagents":
         return [Peer(client, python, "peer_deepagents.py")]
+    kept, thresholds = TUNINGS[client]
     return [
-        Peer(client, python, "peer_pydantic_ai.py", (RESULTS_KEPT[client], at), f"at {at:,}")
-        for at in options.thresholds
+        Peer(client, python, "peer_pydantic_ai.py", (kept, at), f"at {at:,}") for at in thresholds
     ]
 
 

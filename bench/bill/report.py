@@ -32,7 +32,8 @@ def breakdown(trials: list[Trial]) -> str:
     rows = []
     for trial in trials:
         bill = trial.bill
-        rewrites = [now for last, now in pairwise(bill) if now.read < last.read + last.written]
+        cached = [usage for usage in bill if usage.read or usage.written]
+        rewrites = [now for last, now in pairwise(cached) if now.read < last.read + last.written]
         parts = [
             [Usage(read=usage.read) for usage in bill],
             [_writes(usage) for usage in bill],
