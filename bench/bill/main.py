@@ -16,7 +16,7 @@ WORKLOADS = [*JOBS, "rows"]
 # Three is its default, and eight is about what Callboard keeps in view.
 TUNINGS = {
     "pydantic-ai": (3, [15_000, 20_000, 30_000, 45_000]),
-    "pydantic-ai-keep-8": (8, [30_000, 37_500, 45_000, 60_000]),
+    "pydantic-ai-keep-8": (8, [25_000, 30_000, 37_500, 45_000, 60_000]),
 }
 CLIENTS = ["callboard", "deepagents", *TUNINGS]
 
