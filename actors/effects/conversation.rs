@@ -32,8 +32,8 @@ pub(crate) struct Conversation<'a> {
     id: Arc<ConversationId>,
     /// `None` for a conversation that is bounded by its size.
     max_turns: Option<usize>,
-    /// The number of the first turn that was loaded.
-    first_loaded: Cell<u64>,
+    /// The number of the first turn to keep, if loading has left some out and they are still stored.
+    keep_from: Cell<u64>,
     /// See [`Access::epoch`].
     epoch: Cell<Option<u64>>,
     /// How many turns it had when this last read or changed it.
@@ -91,7 +91,7 @@ impl Effects {
             epoch: self.run.loaded.lock().get(&session).copied().into(),
             id: Arc::new(self.run.names.conversation(session, &self.run.caller)),
             max_turns: max_turns.map(|turns| turns as usize),
-            first_loaded: Cell::new(0),
+            keep_from: Cell::new(0),
             length: Cell::new(None),
         })
     }
@@ -138,7 +138,6 @@ impl Conversation<'_> {
         let Journaled(loaded) = self.effects.step(StepKind::Memory, "load", request, read).await?;
         self.offer_to_journal(&loaded);
         self.epoch.set(Some(loaded.epoch));
-        self.first_loaded.set(loaded.range.first);
         self.effects.run.loaded.lock().insert(self.session().into(), loaded.epoch);
         Ok(loaded.turns)
     }
@@ -196,6 +195,7 @@ impl Conversation<'_> {
                 turns_to_drop(&Vec::from_iter(turns.iter().map(|turn| turn.role())), max_turns);
             turns.drain(..dropped);
             range.first += dropped as u64;
+            self.keep_from.set(range.first);
             range.count = range.count.saturating_sub(dropped as u64);
         }
         Ok(Loaded { epoch, range, turns: turns.into() })
@@ -244,7 +244,7 @@ impl Conversation<'_> {
     /// Has `append` leave no more turns than the conversation keeps.
     async fn trim(&self, append: &mut Append) -> Result<(), Failure> {
         let Some(max_turns) = self.max_turns else {
-            append.keep_from = self.first_loaded.get();
+            append.keep_from = self.keep_from.take();
             return Ok(());
         };
         self.length.update(|length| length.map(|length| length + append.turns.len()));

@@ -124,10 +124,11 @@ impl<'a> ParsedStep<'a> {
             (StepKind::Model, _) => turn(&output["turn"]),
             (StepKind::Tool, _) => text(&output["text"]),
             (StepKind::ToolList, _) => format::count(items(output).len() as u64, "tool"),
-            (StepKind::Memory, _) if output.is_array() => {
-                format::count(items(output).len() as u64, "turn")
+            (StepKind::Memory, _) if output.is_null() => String::new(),
+            // In a store of format 3, a load's output is the list of turns.
+            (StepKind::Memory, _) => {
+                format::count(items(output.get("turns").unwrap_or(output)).len() as u64, "turn")
             }
-            (StepKind::Memory, _) => String::new(),
             (StepKind::Question, _) if output.is_null() => "nobody answered in time".into(),
             (StepKind::Question, _) => {
                 let [who, decision, more, corrections] =
