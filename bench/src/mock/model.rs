@@ -36,7 +36,8 @@ impl Model {
         let round = if shape.rounds > 0 { count("\"tool_call_id\"") } else { 0 };
         let system_turns = usize::from(shape.system > 0 && format.has_system_turn());
         let turns = count("\"role\"");
-        let tools = count("\"required\"");
+        // Callboard's agent adds a tool of its own.
+        let tools = count("\"required\"").saturating_sub(count("\"name\":\"read_result\""));
         ensure!(turns == system_turns + shape.turns + 1 + 2 * round, "got {turns} turns");
         ensure!(tools == shape.tools, "got {tools} tools");
         let remembered = shape.turns / 2 * (shape.prompt + shape.answer);
