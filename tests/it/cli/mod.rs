@@ -2,6 +2,7 @@
 
 mod batches;
 mod calls;
+mod context;
 mod conversations;
 mod files;
 pub mod harness;
