@@ -1,6 +1,8 @@
 //! What `show` says of a long job.
 
-use super::*;
+use super::harness::{Project, text};
+use crate::support::*;
+use callboard::json;
 
 #[tokio::test]
 async fn show_lists_each_compaction_and_gives_results_whole() {
