@@ -108,7 +108,8 @@ async fn says(runtime: &Runtime, flow: &Workflow, message: &str) -> RunReport {
 async fn a_huge_result_is_read_back_in_a_round_that_does_not_count_and_is_reported_whole() {
     let (function, asked) = pages(500_000);
     let model = reader_of(1, 3_000, true).await;
-    let runtime = runtime_with(&function, &TestStore::postgres_or_memory());
+    let store = TestStore::postgres_or_memory();
+    let runtime = runtime_with(&function, &store);
     let reply = payload(&run_on(&runtime, &paging_agent(&model, json!({ "maxRounds": 2 }))).await);
 
     assert_eq!((&reply["content"], &reply["rounds"]), (&json!("FACT 1 is 7"), &json!(3)));
@@ -171,7 +172,8 @@ async fn a_result_can_be_read_in_a_later_message_of_its_conversation_and_in_no_o
             (_, last) => ModelReply::text(last),
         })
         .await;
-    let runtime = runtime_with(&pages(9_000).0, &TestStore::postgres_or_memory());
+    let store = TestStore::postgres_or_memory();
+    let runtime = runtime_with(&pages(9_000).0, &store);
     let in_session = |id: &str| paging_agent(&model, json!({ "memory": { "sessionId": id } }));
     let first = payload(&says(&runtime, &in_session("s"), "go").await);
     let id = id_in(first["content"].as_str().unwrap()).unwrap();
@@ -220,7 +222,8 @@ async fn a_server_that_calls_everything_too_long_is_not_asked_for_ever() {
 #[tokio::test]
 async fn a_summary_is_paid_for_once_is_counted_and_is_not_streamed() {
     let model = talker(ModelReply::text(SUMMARY)).await;
-    let runtime = runtime_with(&pages(1).0, &TestStore::postgres_or_memory());
+    let store = TestStore::postgres_or_memory();
+    let runtime = runtime_with(&pages(1).0, &store);
     let flow = agent(&model, memory());
     let (mut heard, mut calls) = (String::new(), 0);
     for number in 0..16 {
@@ -259,7 +262,8 @@ async fn a_summary_that_the_model_fails_to_write_is_made_of_excerpts() {
 #[tokio::test]
 async fn a_conversation_that_is_stuck_without_compaction_recovers_with_it() {
     let model = reader_of(1, 8_000, true).await;
-    let runtime = runtime_with(&pages(20_000).0, &TestStore::postgres_or_memory());
+    let store = TestStore::postgres_or_memory();
+    let runtime = runtime_with(&pages(20_000).0, &store);
     let stuck = paging_agent(&model, merged(memory(), json!({ "context": false })));
     for message in ["read", "and?"] {
         assert_fails(&says(&runtime, &stuck, message).await, "maximum context length");
