@@ -85,13 +85,14 @@ impl ContextOptions {
     ) -> Result<Completion, Failure> {
         let mut refused: Option<(u64, Failure)> = None;
         loop {
-            // A listed window may be out of date, so the provider gets to say that it is too small.
-            let is_sure = self.window.is_some() || refused.is_some();
+            // The table's window may be out of date. So a request fails unsent only if the user has
+            // set the window, or the provider has already refused one.
+            let trusts_window = self.window.is_some() || refused.is_some();
             let cannot_fit = dialogue.view().and_then(|view| view.size_that_cannot_fit());
-            if cannot_fit.is_none() || !is_sure {
+            if cannot_fit.is_none() || !trusts_window {
                 compact(dialogue, memory, toolbox, cx).await?;
             }
-            if let Some(view) = dialogue.view().filter(|_| is_sure) {
+            if let Some(view) = dialogue.view().filter(|_| trusts_window) {
                 let has_not_shrunk = refused.as_ref().is_some_and(|(size, _)| view.size() >= *size);
                 if has_not_shrunk || view.overflows() {
                     let size = cannot_fit.unwrap_or(view.size());
@@ -131,7 +132,9 @@ async fn compact(
                 Box::pin(summarise(dialogue, memory, toolbox, cx)).await?
             }
             decided => {
-                dialogue.view().zip(decided).into_iter().for_each(|(view, it)| view.apply(&it));
+                if let (Some(view), Some(clearing)) = (dialogue.view(), decided) {
+                    view.apply(&clearing);
+                }
                 break;
             }
         }
