@@ -11,8 +11,13 @@ use crate::store::json::parse;
 use crate::store::upgrade::Upgrade;
 
 /// Add to the end, and never edit one. A database's version is how many of these it has applied.
-const MIGRATIONS: [&str; 4] =
-    [include_str!("v1.sql"), include_str!("v2.sql"), include_str!("v3.sql"), V4];
+const MIGRATIONS: [&str; 5] = [
+    include_str!("v1.sql"),
+    include_str!("v2.sql"),
+    include_str!("v3.sql"),
+    V4,
+    include_str!("v5.sql"),
+];
 const V4: &str = include_str!("v4.sql");
 
 /// These are installed only after a migration has run, so changing what one does needs a new

@@ -14,8 +14,13 @@ use crate::store::upgrade::Upgrade;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Clbd");
 
 /// Add to the end, and never edit one. A file's `user_version` is how many of these it has applied.
-const MIGRATIONS: &[&str] =
-    &[include_str!("v1.sql"), include_str!("v2.sql"), include_str!("v3.sql"), V4];
+const MIGRATIONS: &[&str] = &[
+    include_str!("v1.sql"),
+    include_str!("v2.sql"),
+    include_str!("v3.sql"),
+    V4,
+    include_str!("v5.sql"),
+];
 const V4: &str = include_str!("v4.sql");
 
 /// Larger than the number of distinct statements, so that none is prepared twice.
