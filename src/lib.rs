@@ -50,6 +50,7 @@ mod timestamp;
 mod usage;
 mod wording;
 mod workflow;
+mod zone;
 
 pub use actors::*;
 pub use failure::{Failure, FailureKind};

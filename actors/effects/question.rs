@@ -188,7 +188,7 @@ impl Effects {
         let services = self.services();
         let store = services.store.backend();
         let asked_at = request.created_at;
-        let input = store.open_input(request).await?;
+        let input = store.open_input_with(request, Vec::new()).await?;
         let is_new = input.request.created_at == asked_at
             && self.opened.borrow_mut().insert(input.request.id.clone());
         if is_new && input.state == InputState::Open && Timestamp::now() < input.request.expires_at

@@ -233,7 +233,12 @@ impl RunTask {
             let error = format!("the store cannot hold a result that {}", json::UNREADABLE);
             Ending::Failure(error).write_into(&mut self.report);
         }
-        match self.engine.store().finish(self.report.clone(), Timestamp::now()).await {
+        match self
+            .engine
+            .store()
+            .finish_with(self.report.clone(), Timestamp::now(), Vec::new())
+            .await
+        {
             Ok(next_in_queue) => {
                 next_in_queue.into_iter().for_each(|next| self.engine.wake(next.into()));
                 Event::Done
@@ -249,7 +254,9 @@ impl RunTask {
     async fn release(&mut self) -> Event {
         let paused_for =
             self.report.error.clone().filter(|_| self.report.status == RunStatus::Paused);
-        if let Err(error) = self.engine.store().release(&self.link.id, paused_for).await {
+        if let Err(error) =
+            self.engine.store().release_with(&self.link.id, paused_for, Vec::new()).await
+        {
             log::debug!("run {} is not given up yet: {error}", self.link.id);
         }
         Event::Done

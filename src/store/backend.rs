@@ -6,7 +6,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::{Append, CallWrite, ConversationFilter, ConversationId, History, Relay, Retention};
+use super::{
+    Append, CallWrite, ConversationFilter, ConversationId, Entry, EntryFilter, History, Relay,
+    Retention, Swap,
+};
 use crate::failure::{Failure, FailureKind};
 use crate::llm::{Role, Turn};
 use crate::message::Payload;
@@ -37,6 +40,9 @@ pub(crate) type Pending<T> = BoxFuture<'static, Result<T, StoreError>>;
 /// A conversation *ends* when it is deleted, when its `ttl` passes, or when it is the least recently
 /// used of too many. Its turns then leave it, and it can begin again. A stored run *belongs* to each
 /// conversation that it has used, and the turns that it has read stay for as long as the run does.
+///
+/// The operations that end in `_with` also add `entries`, in the same commit, if they change
+/// anything. An entry whose key is taken is left out.
 pub(crate) trait Backend: Send + Sync {
     /// The folder that holds the data, for a store that is kept in files.
     fn folder(&self) -> Option<&Path>;
@@ -97,11 +103,21 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Gives up an owned run so that any handle may claim it. With `paused_for`, it is `PAUSED` for that
     /// reason until then.
-    fn release(&self, run: &str, paused_for: Option<String>) -> Pending<()>;
+    fn release_with(
+        &self,
+        run: &str,
+        paused_for: Option<String>,
+        entries: Vec<Entry>,
+    ) -> Pending<()>;
 
     /// Ends an owned run and withdraws its open questions. Returns the id of the run that is now
     /// first in its queue, if this one was first.
-    fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>>;
+    fn finish_with(
+        &self,
+        report: RunReport,
+        now: Timestamp,
+        entries: Vec<Entry>,
+    ) -> Pending<Option<String>>;
 
     /// Asks for an unfinished run to be cancelled, and withdraws its open questions. The run can
     /// then be claimed even if it was waiting or queued. Its owner is the one that ends it.
@@ -119,12 +135,17 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Stores a question as open, unless its id is already stored, and returns what is stored. A
     /// question that belongs to no stored run counts as withdrawn once this handle has gone.
-    fn open_input(&self, request: InputRequest) -> Pending<Input>;
+    fn open_input_with(&self, request: InputRequest, entries: Vec<Entry>) -> Pending<Input>;
 
     fn input(&self, id: &str) -> Pending<Option<Input>>;
 
     /// Closes a question if it is open. Returns its state, and whether this call set that state.
-    fn close_input(&self, id: &str, state: InputState) -> Pending<Option<(InputState, bool)>>;
+    fn close_input_with(
+        &self,
+        id: &str,
+        state: InputState,
+        entries: Vec<Entry>,
+    ) -> Pending<Option<(InputState, bool)>>;
 
     /// The questions that are open and within their deadlines, oldest first.
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>>;
@@ -132,6 +153,16 @@ pub(crate) trait Backend: Send + Sync {
     /// Adds `cost` to what an allowance has spent, and sets its limit if `max_cost` is given. A new
     /// allowance has a limit of zero. Allowances are never pruned.
     fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance>;
+
+    fn entry(&self, kind: &'static str, key: &str) -> Pending<Option<Entry>>;
+
+    /// Up to `limit` entries of one kind.
+    fn entries(&self, kind: &'static str, filter: EntryFilter, limit: usize)
+    -> Pending<Vec<Entry>>;
+
+    /// Makes all of `swaps`, which are for different entries, and returns `true`. If one of them
+    /// expects another value than the stored one, it makes none.
+    fn swap(&self, swaps: Vec<Swap>) -> Pending<bool>;
 
     /// Returns the cancel requests and answers for the runs that this handle owns, so that it
     /// learns of those that other processes wrote. The same signal may be returned again.

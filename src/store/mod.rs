@@ -4,6 +4,7 @@ mod backend;
 #[cfg(test)]
 mod contract;
 mod conversation;
+mod entry;
 pub(crate) mod json;
 mod memory;
 #[cfg(feature = "postgres")]
@@ -29,6 +30,7 @@ pub(crate) use conversation::{
     turns_to_drop,
 };
 pub use conversation::{ConversationFilter, Forgotten};
+pub(crate) use entry::{Entry, EntryFilter, Swap};
 pub(crate) use references::{StoredTexts, restore as restore_texts};
 pub(crate) use relay::{Address, Notice, Relay};
 

@@ -107,6 +107,7 @@ const ROWS: [&[&str]; 13] = [
         "text",
         "timestamp",
         "usage",
+        "zone",
     ],
 ];
 

@@ -103,7 +103,7 @@ impl Handler<Close> for QuestionsActor {
     type Result = ResponseFuture<Closing>;
 
     fn handle(&mut self, Close(id, state): Close, cx: &mut Context<Self>) -> Self::Result {
-        let closing = self.store.backend().close_input(&id, state);
+        let closing = self.store.backend().close_input_with(&id, state, Vec::new());
         let actor = cx.address();
         Box::pin(async move {
             let closed = closing.await?;

@@ -4,6 +4,7 @@
 mod allowances;
 mod calls;
 mod conversations;
+mod entries;
 mod questions;
 mod runs;
 pub(super) mod samples;
@@ -43,6 +44,9 @@ macro_rules! suite {
             calls::a_call_is_told_of_the_open_and_the_equal_calls_of_its_conversation,
             calls::pending_turns_stay_until_they_are_replaced,
             calls::a_once_key_outlasts_its_run_and_its_conversation,
+            entries::a_swap_is_made_whole_and_only_on_the_expected_values,
+            entries::entries_are_listed_by_prefix_or_by_due_time,
+            entries::entries_are_added_with_the_change_that_causes_them,
             questions::a_question_is_opened_once_and_closed_once,
             questions::open_questions_are_listed_oldest_first_until_their_deadlines,
             questions::a_parked_run_wakes_on_an_answer_or_a_deadline,
@@ -89,6 +93,7 @@ macro_rules! shared_suite {
             one_of_two_racing_claims_wins,
             one_of_two_racing_answers_wins,
             racing_creates_share_one_queue_and_one_key,
+            one_of_two_racing_swaps_wins,
             racing_appends_all_land,
             one_of_two_racing_calls_sees_the_other,
             signals_reach_the_owner_alone

@@ -11,7 +11,9 @@ use crate::policy::calls::{CallFacts, CallRecord, CallState, CallText, EarlierCa
 use crate::policy::input::{Answer, Answered, InputKind, InputRequest, Risk};
 use crate::report::{RunRecord, RunReport, RunStatus, Step, StepKind};
 use crate::store::backend::*;
-use crate::store::{Access, Append, CallWrite, ConversationId, History, PendingTurns, Retention};
+use crate::store::{
+    Access, Append, CallWrite, ConversationId, Entry, History, PendingTurns, Retention, Swap,
+};
 use crate::timestamp::Timestamp;
 use crate::usage::Usage;
 
@@ -101,6 +103,35 @@ pub(crate) fn answered(decision: &str) -> InputState {
     let answered = Answered { request_id: "q".into(), answer, responder: "op:ann".into() };
     InputState::Answered(answered.into())
 }
+
+pub(crate) fn entry(key: &str, value: &str) -> Entry {
+    Entry { kind: "k", key: key.into(), due_at: None, value: value.into() }
+}
+
+pub(crate) fn put_entry(entry: Entry, expected: Option<&str>) -> Swap {
+    Swap::Put { entry, expected: expected.map(Into::into) }
+}
+
+/// The operations that can add entries, with none.
+pub(crate) trait WithoutEntries: Backend {
+    fn release(&self, run: &str, paused_for: Option<String>) -> Pending<()> {
+        self.release_with(run, paused_for, Vec::new())
+    }
+
+    fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>> {
+        self.finish_with(report, now, Vec::new())
+    }
+
+    fn open_input(&self, request: InputRequest) -> Pending<Input> {
+        self.open_input_with(request, Vec::new())
+    }
+
+    fn close_input(&self, id: &str, state: InputState) -> Pending<Option<(InputState, bool)>> {
+        self.close_input_with(id, state, Vec::new())
+    }
+}
+
+impl<T: Backend + ?Sized> WithoutEntries for T {}
 
 pub(crate) fn forever() -> Retention {
     Retention { now: at(0), ttl: None, max_conversations: None }

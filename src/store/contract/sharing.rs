@@ -95,6 +95,20 @@ pub(super) async fn one_of_two_racing_answers_wins(site: &impl Site) {
     }
 }
 
+pub(super) async fn one_of_two_racing_swaps_wins(site: &impl Site) {
+    let stores = [site.open(), site.open()];
+    let mut expected: Option<String> = None;
+    for round in 0..ROUNDS {
+        let values = [0, 1].map(|n| format!("[{round},{n}]"));
+        let swap = |n: usize| {
+            stores[n].backend().swap(vec![put_entry(entry("a", &values[n]), expected.as_deref())])
+        };
+        let (first, second) = tokio::join!(swap(0), swap(1));
+        assert_ne!(first.unwrap(), second.clone().unwrap());
+        expected = Some(values[usize::from(second.unwrap())].clone());
+    }
+}
+
 pub(super) async fn racing_creates_share_one_queue_and_one_key(site: &impl Site) {
     let stores = [site.open(), site.open()];
     for make in [keyed, queued] {

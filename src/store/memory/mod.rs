@@ -2,6 +2,7 @@
 
 mod calls;
 mod conversations;
+mod entries;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::future::ready;
@@ -12,8 +13,11 @@ use parking_lot::Mutex;
 
 use self::calls::Calls;
 use self::conversations::Conversations;
+use self::entries::Entries;
 use super::backend::*;
-use super::{CallWrite, ConversationFilter, ConversationId, History, Retention};
+use super::{
+    CallWrite, ConversationFilter, ConversationId, Entry, EntryFilter, History, Retention, Swap,
+};
 use crate::llm::{Role, Turn};
 use crate::message::Payload;
 use crate::policy::calls::{EarlierCall, RunState};
@@ -46,6 +50,7 @@ struct Tables {
     open_by_run: HashMap<String, BTreeSet<u64>>,
     closed_without_run: VecDeque<String>,
     allowances: HashMap<String, Balance>,
+    entries: Entries,
 }
 
 struct StoredRun {
@@ -384,7 +389,12 @@ impl Backend for MemoryStore {
         })
     }
 
-    fn release(&self, id: &str, paused_for: Option<String>) -> Pending<()> {
+    fn release_with(
+        &self,
+        id: &str,
+        paused_for: Option<String>,
+        entries: Vec<Entry>,
+    ) -> Pending<()> {
         self.with(|state| {
             let run = state.owned(id)?;
             run.owned = false;
@@ -392,12 +402,18 @@ impl Backend for MemoryStore {
                 run.report.status = RunStatus::Paused;
                 run.report.error = paused_for;
             }
+            state.entries.add(entries);
             state.schedule(id, AT_ONCE);
             Ok(())
         })
     }
 
-    fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>> {
+    fn finish_with(
+        &self,
+        report: RunReport,
+        now: Timestamp,
+        entries: Vec<Entry>,
+    ) -> Pending<Option<String>> {
         self.with(|state| {
             let id = report.run_id.clone();
             let run = state.owned(&id)?;
@@ -407,6 +423,7 @@ impl Backend for MemoryStore {
             let next = run.start.queue_key.clone().and_then(|key| state.leave_queue(&key, &id));
             next.iter().for_each(|next| state.schedule(next, AT_ONCE));
             state.withdraw_inputs(&id);
+            state.entries.add(entries);
             state.finished.push_back(id);
             if state.finished.len() > FINISHED_RUNS_KEPT {
                 state.forget_oldest_finished();
@@ -444,7 +461,7 @@ impl Backend for MemoryStore {
         self.with(|state| Ok(state.runs.get(id).map(|run| run.steps.clone()).unwrap_or_default()))
     }
 
-    fn open_input(&self, request: InputRequest) -> Pending<Input> {
+    fn open_input_with(&self, request: InputRequest, entries: Vec<Entry>) -> Pending<Input> {
         self.with(|state| {
             if let Some((_, known)) = state.inputs.get(&request.id) {
                 return Ok(known.clone());
@@ -459,6 +476,7 @@ impl Backend for MemoryStore {
             }
             let input = Input { request, state: InputState::Open };
             state.inputs.insert(id, (place, input.clone()));
+            state.entries.add(entries);
             Ok(input)
         })
     }
@@ -467,8 +485,19 @@ impl Backend for MemoryStore {
         self.with(|state| Ok(state.inputs.get(id).map(|(_, input)| input.clone())))
     }
 
-    fn close_input(&self, id: &str, closed: InputState) -> Pending<Option<(InputState, bool)>> {
-        self.with(|state| Ok(state.close_input(id, closed)))
+    fn close_input_with(
+        &self,
+        id: &str,
+        closed: InputState,
+        entries: Vec<Entry>,
+    ) -> Pending<Option<(InputState, bool)>> {
+        self.with(|state| {
+            let closing = state.close_input(id, closed);
+            if let Some((_, true)) = closing {
+                state.entries.add(entries);
+            }
+            Ok(closing)
+        })
     }
 
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>> {
@@ -482,6 +511,23 @@ impl Backend for MemoryStore {
             balance.max_cost = max_cost.unwrap_or(balance.max_cost);
             Ok(*balance)
         })
+    }
+
+    fn entry(&self, kind: &'static str, key: &str) -> Pending<Option<Entry>> {
+        self.with(|state| Ok(state.entries.get(kind, key).cloned()))
+    }
+
+    fn entries(
+        &self,
+        kind: &'static str,
+        filter: EntryFilter,
+        limit: usize,
+    ) -> Pending<Vec<Entry>> {
+        self.with(|state| Ok(state.entries.list(kind, filter, limit)))
+    }
+
+    fn swap(&self, swaps: Vec<Swap>) -> Pending<bool> {
+        self.with(|state| Ok(state.entries.swap(swaps)))
     }
 
     fn signals(&self) -> Pending<Signals> {

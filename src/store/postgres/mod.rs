@@ -6,6 +6,7 @@
 //! message is delivered again, the old owner's writes are refused.
 
 mod clock;
+mod entries;
 mod erasing;
 mod job;
 mod leases;
@@ -26,6 +27,7 @@ use futures_util::future::ready;
 use sqlx::query_scalar;
 use tokio::sync::oneshot;
 
+use self::entries::EntryWrite;
 use self::job::{Job, OutagePolicy, OwnershipChange, Write, WriteReply, parse_all};
 use self::ops::{
     CallPut, ChangeWrite, ConversationAccess, Create, Op, StepWrite, name, to_readable_json,
@@ -35,7 +37,10 @@ use self::server::{LONG_TIMEOUT, PostgresError, Server, with_timeout};
 use self::worker::{Worker, WorkerThread};
 use super::backend::*;
 use super::thread::stopped;
-use super::{CallWrite, ConversationFilter, ConversationId, History, Relay, Retention};
+use super::{
+    CallWrite, ConversationFilter, ConversationId, Entry, EntryFilter, History, Relay, Retention,
+    Swap,
+};
 use crate::llm::{Role, Turn};
 use crate::policy::calls::{EarlierCall, Relation};
 use crate::policy::input::InputRequest;
@@ -207,19 +212,36 @@ impl Backend for PostgresStore {
         self.give_up(run, Ok(Op::Park { run: name(run), awaited }))
     }
 
-    fn release(&self, run: &str, paused_for: Option<String>) -> Pending<()> {
+    fn release_with(
+        &self,
+        run: &str,
+        paused_for: Option<String>,
+        entries: Vec<Entry>,
+    ) -> Pending<()> {
         // As JSON, since a text column cannot hold NUL.
         let paused_for = paused_for.map(|reason| serde_json::Value::from(reason).to_string());
-        self.give_up(run, Ok(Op::Release { run: name(run), paused_for }))
+        let entries = EntryWrite::all(&entries);
+        self.give_up(run, Ok(Op::Release { run: name(run), paused_for, entries }))
     }
 
-    fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>> {
+    fn finish_with(
+        &self,
+        report: RunReport,
+        now: Timestamp,
+        entries: Vec<Entry>,
+    ) -> Pending<Option<String>> {
         let run = name(&report.run_id);
         let status = report.status;
         let now = self.worker.skew.to_database(now);
         let ownership = OwnershipChange::GiveUp(run.to_string());
-        let op =
-            serde_json::to_string(&report).map(|report| Op::Finish { run, status, report, now });
+        let entries = EntryWrite::all(&entries);
+        let op = serde_json::to_string(&report).map(|report| Op::Finish {
+            run,
+            status,
+            report,
+            now,
+            entries,
+        });
         self.submit(op.map_err(Into::into), ownership, OutagePolicy::Wait, |mut reply, _| {
             Ok(reply.values.next())
         })
@@ -250,13 +272,14 @@ impl Backend for PostgresStore {
         self.query(move |reader| async move { reader.steps(&run).await })
     }
 
-    fn open_input(&self, request: InputRequest) -> Pending<Input> {
+    fn open_input_with(&self, request: InputRequest, entries: Vec<Entry>) -> Pending<Input> {
         let stored = self.worker.skew.request_to_database(request.clone());
         let op = to_readable_json(&stored).map(|text| Op::OpenInput {
             question: name(&stored.id),
             run: name(&stored.run_id),
             expires_at: self.worker.skew.to_database(request.expires_at),
             request: text,
+            entries: EntryWrite::all(&entries),
         });
         self.submit(op, OwnershipChange::None, OutagePolicy::Wait, |mut reply, worker| match reply
             .values
@@ -272,13 +295,19 @@ impl Backend for PostgresStore {
         self.query(move |reader| async move { reader.input(&id).await })
     }
 
-    fn close_input(&self, id: &str, state: InputState) -> Pending<Option<(InputState, bool)>> {
+    fn close_input_with(
+        &self,
+        id: &str,
+        state: InputState,
+        entries: Vec<Entry>,
+    ) -> Pending<Option<(InputState, bool)>> {
         let by_asker = !matches!(state, InputState::Answered(_));
         let on_outage = if by_asker { OutagePolicy::Wait } else { OutagePolicy::Fail };
         let op = to_readable_json(&state).map(|state| Op::CloseInput {
             question: name(id),
             state,
             by_asker,
+            entries: EntryWrite::all(&entries),
         });
         self.submit(op, OwnershipChange::None, on_outage, |mut reply, _| {
             Ok(match reply.verdict.as_str() {
@@ -300,6 +329,24 @@ impl Backend for PostgresStore {
         self.submit(Ok(op), OwnershipChange::None, on_outage, |mut reply, _| {
             Ok(Balance { max_cost: reply.json()?, spent: reply.json()? })
         })
+    }
+
+    fn entry(&self, kind: &'static str, key: &str) -> Pending<Option<Entry>> {
+        self.submit_for_run(Ok(Op::Entry { kind, key }), move |reply| entries::read(kind, reply))
+    }
+
+    fn entries(
+        &self,
+        kind: &'static str,
+        filter: EntryFilter,
+        limit: usize,
+    ) -> Pending<Vec<Entry>> {
+        self.query(move |reader| async move { reader.entries(kind, filter, limit).await })
+    }
+
+    fn swap(&self, swaps: Vec<Swap>) -> Pending<bool> {
+        let entries = swaps.iter().map(EntryWrite::of_swap).collect();
+        self.submit_for_run(Ok(Op::Swap { entries }), |reply| Ok(reply.verdict == "swapped"))
     }
 
     fn signals(&self) -> Pending<Signals> {

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::clock::ClockSkew;
+use super::entries::EntryWrite;
 use super::server::PostgresError;
 use crate::digest;
 use crate::llm::Role;
@@ -65,12 +66,16 @@ pub(super) enum Op<'a> {
     Release {
         run: Name<'a>,
         paused_for: Option<String>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        entries: Vec<EntryWrite<'a>>,
     },
     Finish {
         run: Name<'a>,
         status: RunStatus,
         report: String,
         now: i64,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        entries: Vec<EntryWrite<'a>>,
     },
     Cancel {
         run: Name<'a>,
@@ -80,16 +85,27 @@ pub(super) enum Op<'a> {
         run: Name<'a>,
         expires_at: i64,
         request: String,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        entries: Vec<EntryWrite<'a>>,
     },
     CloseInput {
         question: Name<'a>,
         state: String,
         by_asker: bool,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        entries: Vec<EntryWrite<'a>>,
     },
     Charge {
         allowance: Name<'a>,
         cost: f64,
         max_cost: Option<f64>,
+    },
+    Entry {
+        kind: &'a str,
+        key: &'a str,
+    },
+    Swap {
+        entries: Vec<EntryWrite<'a>>,
     },
     Notify {
         channel: String,

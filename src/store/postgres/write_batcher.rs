@@ -64,7 +64,7 @@ impl WriteBatcher {
         let held: Vec<_> = self.worker.state.lock().held.keys().cloned().collect();
         for op in held
             .iter()
-            .map(|run| Op::Release { run: run.into(), paused_for: None })
+            .map(|run| Op::Release { run: run.into(), paused_for: None, entries: Vec::new() })
             .chain([Op::Retire])
         {
             self.queue.push_back(self.background_write(&op));
@@ -237,9 +237,11 @@ impl WriteBatcher {
                 self.worker.state.lock().held.remove(&run);
                 // Try a plain release instead. If that fails too, the lease expires.
                 if storage_error.is_some() {
-                    self.queue.push_front(
-                        self.background_write(&Op::Release { run: run.into(), paused_for: None }),
-                    );
+                    self.queue.push_front(self.background_write(&Op::Release {
+                        run: run.into(),
+                        paused_for: None,
+                        entries: Vec::new(),
+                    }));
                 }
             }
             _ => {}

@@ -2,11 +2,12 @@
 
 use rusqlite::Row;
 
+use super::entries;
 use super::error::SqliteError;
 use super::owners::OwnerId;
 use super::transaction::{Json, Millis, Tx, json, to_readable_json};
 use crate::policy::input::InputRequest;
-use crate::store::{Input, InputState};
+use crate::store::{Entry, Input, InputState};
 use crate::timestamp::Timestamp;
 
 pub(super) fn find(tx: &Tx, id: &str) -> Result<Option<Input>, SqliteError> {
@@ -27,7 +28,11 @@ fn is_awaited(tx: &Tx, asker: Option<OwnerId>) -> Result<bool, SqliteError> {
     Ok(asker.map_or(Ok(true), |asker| tx.session.owners.is_alive(asker))?)
 }
 
-pub(super) fn open(tx: &Tx, request: &InputRequest) -> Result<Input, SqliteError> {
+pub(super) fn open(
+    tx: &Tx,
+    request: &InputRequest,
+    entries: &[Entry],
+) -> Result<Input, SqliteError> {
     if let Some(known) = find(tx, &request.id)? {
         return Ok(known);
     }
@@ -37,6 +42,7 @@ pub(super) fn open(tx: &Tx, request: &InputRequest) -> Result<Input, SqliteError
     let sql = "INSERT INTO inputs (id, run_id, stray, asker, expires_at, request)
         VALUES (?, ?, ?, ?, ?, ?)";
     tx.execute(sql, (id, run_id, stray, asker, Millis(*expires_at), to_readable_json(request)?))?;
+    entries::add(tx, entries)?;
     Ok(Input { request: request.clone(), state: InputState::Open })
 }
 

@@ -3,6 +3,7 @@
 mod allowances;
 mod calls;
 mod conversations;
+mod entries;
 mod erasing;
 mod error;
 mod files;
@@ -26,7 +27,9 @@ use self::job::OwnershipChange;
 use self::transaction::Tx;
 use self::worker::WorkerThread;
 use super::backend::*;
-use super::{CallWrite, ConversationFilter, ConversationId, History, Retention};
+use super::{
+    CallWrite, ConversationFilter, ConversationId, Entry, EntryFilter, History, Retention, Swap,
+};
 use crate::llm::{Role, Turn};
 use crate::policy::calls::EarlierCall;
 use crate::policy::input::InputRequest;
@@ -138,16 +141,31 @@ impl Backend for SqliteStore {
             .submit(OwnershipChange::GiveUp(run.clone()), move |tx| runs::park(tx, &run, &inputs))
     }
 
-    fn release(&self, run: &str, paused_for: Option<String>) -> Pending<()> {
+    fn release_with(
+        &self,
+        run: &str,
+        paused_for: Option<String>,
+        entries: Vec<Entry>,
+    ) -> Pending<()> {
         let run = run.to_owned();
         self.worker.submit(OwnershipChange::GiveUp(run.clone()), move |tx| {
-            runs::release(tx, &run, paused_for.as_deref())
+            runs::release(tx, &run, paused_for.as_deref())?;
+            entries::add(tx, &entries)
         })
     }
 
-    fn finish(&self, report: RunReport, now: Timestamp) -> Pending<Option<String>> {
+    fn finish_with(
+        &self,
+        report: RunReport,
+        now: Timestamp,
+        entries: Vec<Entry>,
+    ) -> Pending<Option<String>> {
         let ownership = OwnershipChange::GiveUp(report.run_id.clone());
-        self.worker.submit(ownership, move |tx| runs::finish(tx, &report, now))
+        self.worker.submit(ownership, move |tx| {
+            let next_in_queue = runs::finish(tx, &report, now)?;
+            entries::add(tx, &entries)?;
+            Ok(next_in_queue)
+        })
     }
 
     fn request_cancel(&self, run: &str) -> Pending<()> {
@@ -169,8 +187,8 @@ impl Backend for SqliteStore {
         self.submit(move |tx| records::steps(tx, &run))
     }
 
-    fn open_input(&self, request: InputRequest) -> Pending<Input> {
-        self.submit(move |tx| inputs::open(tx, &request))
+    fn open_input_with(&self, request: InputRequest, entries: Vec<Entry>) -> Pending<Input> {
+        self.submit(move |tx| inputs::open(tx, &request, &entries))
     }
 
     fn input(&self, id: &str) -> Pending<Option<Input>> {
@@ -178,9 +196,14 @@ impl Backend for SqliteStore {
         self.submit(move |tx| inputs::find(tx, &id))
     }
 
-    fn close_input(&self, id: &str, state: InputState) -> Pending<Option<(InputState, bool)>> {
+    fn close_input_with(
+        &self,
+        id: &str,
+        state: InputState,
+        entries: Vec<Entry>,
+    ) -> Pending<Option<(InputState, bool)>> {
         let id = id.to_owned();
-        self.submit(move |tx| runs::close_input(tx, &id, &state))
+        self.submit(move |tx| runs::close_input(tx, &id, &state, &entries))
     }
 
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>> {
@@ -191,6 +214,24 @@ impl Backend for SqliteStore {
     fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance> {
         let allowance = allowance.to_owned();
         self.submit(move |tx| allowances::charge(tx, &allowance, cost, max_cost))
+    }
+
+    fn entry(&self, kind: &'static str, key: &str) -> Pending<Option<Entry>> {
+        let key = key.to_owned();
+        self.submit(move |tx| entries::find(tx, kind, &key))
+    }
+
+    fn entries(
+        &self,
+        kind: &'static str,
+        filter: EntryFilter,
+        limit: usize,
+    ) -> Pending<Vec<Entry>> {
+        self.submit(move |tx| entries::list(tx, kind, &filter, limit))
+    }
+
+    fn swap(&self, swaps: Vec<Swap>) -> Pending<bool> {
+        self.submit(move |tx| entries::swap(tx, &swaps))
     }
 
     fn signals(&self) -> Pending<Signals> {

@@ -7,9 +7,9 @@ use rusqlite::{Row, params};
 use super::error::SqliteError;
 use super::owners::OwnerId;
 use super::transaction::{Json, Millis, Tx, json, to_readable_json};
-use super::{conversations, inputs, records};
+use super::{conversations, entries, inputs, records};
 use crate::report::{RunReport, RunStatus, Step};
-use crate::store::{Claim, Created, Definition, Input, InputState, NewRun, StoreError};
+use crate::store::{Claim, Created, Definition, Entry, Input, InputState, NewRun, StoreError};
 use crate::timestamp::Timestamp;
 
 /// The columns of a run that decide what may happen to it.
@@ -222,10 +222,12 @@ pub(super) fn close_input(
     tx: &Tx,
     id: &str,
     state: &InputState,
+    entries: &[Entry],
 ) -> Result<Option<(InputState, bool)>, SqliteError> {
     match inputs::find(tx, id)? {
         Some(Input { request, state: InputState::Open }) => {
             inputs::close(tx, id, state)?;
+            entries::add(tx, entries)?;
             wake(tx, &request.run_id)?;
             Ok(Some((state.clone(), true)))
         }

@@ -22,7 +22,8 @@ BEGIN
         'conversation ' || (op->'call'->'to'->>'id')
     ] || ARRAY(
         SELECT 'conversation ' || (value->'to'->>'id') FROM jsonb_array_elements(op->'changes')
-        UNION ALL SELECT 'conversation ' || (value->>'id') FROM jsonb_array_elements(op->'conversations'));
+        UNION ALL SELECT 'conversation ' || (value->>'id') FROM jsonb_array_elements(op->'conversations')
+        UNION ALL SELECT 'entries ' || (value->>'kind') FROM jsonb_array_elements(op->'entries'));
 END $$;
 
 CREATE OR REPLACE FUNCTION callboard.perform(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
@@ -38,12 +39,13 @@ BEGIN
         WHEN 'openInput' THEN RETURN callboard.open_input(me, op);
         WHEN 'closeInput' THEN RETURN callboard.close_input(me, op);
         WHEN 'charge' THEN RETURN callboard.charge(op);
+        WHEN 'swap' THEN RETURN callboard.swap(op->'entries');
         WHEN 'history' THEN PERFORM callboard.begin_reading(op->'to', op->>'reader');
         WHEN 'addCall' THEN PERFORM callboard.put_call(me, op->'call');
         WHEN 'notify' THEN
             PERFORM pg_notify(op->>'channel', part) FROM jsonb_array_elements_text(op->'parts') part;
         WHEN 'retire' THEN DELETE FROM callboard.workers WHERE id = me;
-        WHEN 'turnRoles', 'turns', 'calls', 'skip' THEN NULL;
+        WHEN 'turnRoles', 'turns', 'calls', 'entry', 'skip' THEN NULL;
     END CASE;
     RETURN ARRAY['done'];
 END $$;
@@ -54,6 +56,7 @@ BEGIN
     RETURN CASE
         WHEN verdict = 'taken' THEN callboard.belongings(op->>'run')
         WHEN op->>'op' = 'history' THEN callboard.history(me, op->'to')
+        WHEN op->>'op' = 'entry' THEN callboard.entry(op)
         WHEN op->>'op' = 'turnRoles' THEN callboard.turn_roles(op->'to')
         WHEN op->>'op' = 'turns' THEN
             callboard.turns_in((op->'conversation')::bigint, (op->'first')::bigint, (op->'count')::bigint)
@@ -85,6 +88,9 @@ BEGIN
             outcome := last.outcomes[cardinality(given) + 1];
         ELSE
             outcome := callboard.perform(me, op);
+            IF op ? 'entries' AND outcome[1] IN ('done', 'opened', 'closed') THEN
+                PERFORM callboard.add_entries(op->'entries');
+            END IF;
         END IF;
         given := given || outcome::text;
         IF op->>'op' NOT IN ('write', 'create', 'finish') THEN
