@@ -62,7 +62,7 @@ pub use report::{RunRecord, RunReport, RunResult, RunStatus, Step, StepKind, Unk
 pub use secret::Secret;
 pub use serde_json::{Value, json};
 pub use settings::{KeyRole, ServerKey, ServerSettings, Settings, SettingsError};
-pub use store::{ConversationFilter, Forgotten, RunFilter, Store, StoreError};
+pub use store::{ConversationFilter, Forgotten, InputFilter, RunFilter, Store, StoreError};
 pub use text::is_hidden;
 pub use timestamp::Timestamp;
 pub use usage::Usage;
@@ -79,6 +79,8 @@ mod manual {
     mod deploying {}
     #[doc = include_str!("../docs/durability.md")]
     mod durability {}
+    #[doc = include_str!("../docs/finding.md")]
+    mod finding {}
     #[doc = include_str!("../docs/library.md")]
     mod library {}
     #[doc = include_str!("../docs/llm-actor.md")]

@@ -148,6 +148,9 @@ pub struct RunRecord {
     pub ended_at: Option<Timestamp>,
     /// Whether a live process is at work on it.
     pub driven: bool,
+    /// Whether a listing has left out a large part: the input, which is then `null`, the results or
+    /// the open questions.
+    pub abridged: bool,
 }
 
 /// The sorts of effect that a run's journal holds.

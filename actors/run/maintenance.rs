@@ -40,7 +40,7 @@ impl Engine {
         for tick in 0_u64.. {
             let sweeps = tick.is_multiple_of(TICKS_PER_SWEEP);
             let mut result = Ok(());
-            if tick >= next_prune {
+            if self.options.prunes && tick >= next_prune {
                 let has_more = self.prune().await;
                 next_prune = tick + if has_more == Ok(true) { 1 } else { TICKS_PER_PRUNE };
                 result = has_more.map(drop);

@@ -57,6 +57,8 @@ pub(crate) struct EngineOptions {
     pub waits_for_store: bool,
     /// Whether to resume the group's unfinished runs without being asked.
     pub resumes_unfinished: bool,
+    /// Whether to erase what is past its retention.
+    pub prunes: bool,
     /// Processes with the same group resume each other's runs.
     pub group: String,
     pub scripts: Option<Scripts>,

@@ -38,6 +38,7 @@ pub struct RuntimeBuilder {
     store: Option<Store>,
     group: Option<String>,
     resumes_only_on_request: bool,
+    leaves_pruning: bool,
     waits_for_store: bool,
     own_thread: bool,
     threads: Option<NonZeroUsize>,
@@ -114,6 +115,13 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Whether to erase the runs and conversations that are past their time. On by default; turn it off
+    /// in a program that only looks at a store.
+    pub fn prune(mut self, prune: bool) -> Self {
+        self.leaves_pruning = !prune;
+        self
+    }
+
     /// Has the handles on a run pause while the store fails, and go on with the run once it is back.
     /// Otherwise they end at once, with a report that is `RUNNING` and gives the store's error.
     pub fn wait_for_store(mut self) -> Self {
@@ -187,6 +195,7 @@ impl RuntimeBuilder {
             stores_runs,
             waits_for_store: self.waits_for_store,
             resumes_unfinished: !self.resumes_only_on_request,
+            prunes: !self.leaves_pruning,
             group: self.group.unwrap_or_else(|| DEFAULT_GROUP.into()),
             scripts: self.script.map(Scripts::new),
         };

@@ -2,6 +2,7 @@
 
 mod builder;
 mod conversations;
+mod listing;
 mod node_handle;
 mod questions;
 mod reveal;
@@ -27,8 +28,7 @@ use super::run::{Engine, Hosts};
 use super::script::Script;
 use super::workflow::{Catalog, Loader, Workflow};
 use crate::report::{RunRecord, RunReport, Step};
-use crate::store::{RunFilter, restore_texts};
-use crate::timestamp::Timestamp;
+use crate::store::restore_texts;
 
 /// Runs nodes and workflows. Clones share one set of actors, which stop when the last clone and
 /// the last handle made from it are dropped.
@@ -145,15 +145,6 @@ impl Runtime {
     /// [`Error::UnknownRun`] if there is no such run, and [`Error::Store`] if the store fails.
     pub async fn record(&self, run: &str) -> Result<RunRecord, Error> {
         self.engine().record(run).await
-    }
-
-    /// The stored runs that pass `filter`, newest first.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Store`] if the store fails.
-    pub async fn runs(&self, filter: RunFilter) -> Result<Vec<RunRecord>, Error> {
-        Ok(self.engine().store().runs(filter, Timestamp::now()).await?)
     }
 
     /// A stored run's journal.

@@ -188,6 +188,7 @@ impl Runtime {
                 queue_key,
                 started_at: Timestamp::now(),
                 conversations: workflow.conversations(&launch.input, &launch.caller),
+                retention: Some(engine.services.config.settings.store.retention),
             }
         }))
     }

@@ -2,20 +2,21 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Append, CallWrite, ConversationFilter, ConversationId, Entry, EntryFilter, History, Relay,
-    Retention, Swap,
+    Append, CallWrite, ConversationFilter, ConversationId, Entry, EntryFilter, History,
+    InputFilter, Page, Relay, Retention, RunFilter, Span, Swap,
 };
 use crate::failure::{Failure, FailureKind};
 use crate::llm::{Role, Turn};
 use crate::message::Payload;
 use crate::policy::calls::{EarlierCall, Review};
 use crate::policy::input::{Answered, InputRequest};
-use crate::report::{RunRecord, RunReport, RunStatus, Step, TurnRange};
+use crate::report::{RunRecord, RunReport, Step, TurnRange};
 use crate::timestamp::Timestamp;
 
 /// The most runs, questions or conversations that one call of [`Backend::prune`] has to erase.
@@ -127,8 +128,22 @@ pub(crate) trait Backend: Send + Sync {
     /// steps. A parked run that is ready to be claimed is reported as `RUNNING`.
     fn run(&self, run: &str, now: Timestamp) -> Pending<Option<RunRecord>>;
 
-    /// The runs that pass `filter`, newest first.
-    fn runs(&self, filter: RunFilter, now: Timestamp) -> Pending<Vec<RunRecord>>;
+    /// A page of the runs that pass `filter`, newest first. `span` is `None` for the first page, and
+    /// then the [`Page::rest`] of the one before. The filter's limit only keeps the page small.
+    fn list_runs(
+        &self,
+        filter: &RunFilter,
+        span: Option<Span>,
+        now: Timestamp,
+    ) -> Pending<Page<RunRecord>>;
+
+    /// As [`Backend::list_runs`], for the questions that are open and within their deadlines.
+    fn list_inputs(
+        &self,
+        filter: &InputFilter,
+        span: Option<Span>,
+        now: Timestamp,
+    ) -> Pending<Page<InputRequest>>;
 
     /// A run's steps, in the order in which they were first written.
     fn steps(&self, run: &str) -> Pending<Vec<Step>>;
@@ -172,10 +187,12 @@ pub(crate) trait Backend: Send + Sync {
     /// that are ready only because a deadline has passed come last, ordered by deadline.
     fn claimable(&self, group: &str, now: Timestamp, limit: usize) -> Pending<Vec<String>>;
 
-    /// Ends conversations past their `ttl`, and erases runs that ended before `ended_before` with
-    /// their steps, their questions, and the calls, turns and definitions that nothing else needs. So as not to hold up
-    /// other work, it may stop after [`PRUNE_BATCH`] of one kind. It returns `true` if more may be
-    /// left.
+    /// Ends conversations past their `ttl`, and erases runs past their [`NewRun::retention`] with their
+    /// steps, their questions, and the calls, turns and definitions that nothing else needs. What has
+    /// no retention of its own goes if it ended before `ended_before`.
+    ///
+    /// So as not to hold up other work, it may stop after [`PRUNE_BATCH`] of one kind. It returns
+    /// `true` if more may be left.
     fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool>;
 }
 
@@ -246,6 +263,17 @@ pub(crate) struct NewRun {
     pub started_at: Timestamp,
     /// The conversations that it belongs to from the start. A claim leaves this empty.
     pub conversations: Vec<ConversationId>,
+    /// How long it is kept after it has ended. Runs from before format 5 have none, and a claim leaves
+    /// this empty too.
+    pub retention: Option<Duration>,
+}
+
+impl NewRun {
+    /// Its input's `sessionId`, by which it is found even if it uses no conversation.
+    pub(super) fn session(&self) -> Option<String> {
+        let id = self.input.field("sessionId")?;
+        id.as_str().map(String::from).or_else(|| id.as_number().map(ToString::to_string))
+    }
 }
 
 /// The result of [`Backend::create`].
@@ -303,30 +331,15 @@ pub(crate) struct Signals {
     pub answered: Vec<(String, InputState)>,
 }
 
-/// Picks stored runs. The default picks them all.
-#[derive(Clone, Debug, Default)]
-pub struct RunFilter {
-    pub(crate) status: Option<RunStatus>,
-    pub(crate) tag: Option<String>,
-    pub(crate) limit: Option<usize>,
-}
-
-impl RunFilter {
-    /// Only runs with this status.
-    pub fn status(mut self, status: RunStatus) -> Self {
-        self.status = Some(status);
-        self
-    }
-
-    /// Only runs that were started with this tag.
-    pub fn tag(mut self, tag: impl Into<String>) -> Self {
-        self.tag = Some(tag.into());
-        self
-    }
-
-    /// Only the newest `limit`.
-    pub fn limit(mut self, limit: usize) -> Self {
-        self.limit = Some(limit);
-        self
+#[cfg(test)]
+impl dyn Backend + '_ {
+    /// All the pages of [`Backend::list_runs`].
+    pub(crate) async fn runs(
+        &self,
+        filter: RunFilter,
+        now: Timestamp,
+    ) -> Result<Vec<RunRecord>, StoreError> {
+        let runs = super::listing::items(filter.limit, |span| self.list_runs(&filter, span, now));
+        futures_util::TryStreamExt::try_collect(runs).await
     }
 }

@@ -6,6 +6,7 @@ mod contract;
 mod conversation;
 mod entry;
 pub(crate) mod json;
+pub(crate) mod listing;
 mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -23,14 +24,16 @@ mod upgrade;
 use std::fmt;
 use std::sync::Arc;
 
+pub use backend::StoreError;
 pub(crate) use backend::*;
-pub use backend::{RunFilter, StoreError};
 pub(crate) use conversation::{
     Access, Append, CallWrite, ConversationId, History, PendingTurns, Retention, Turns,
     turns_to_drop,
 };
 pub use conversation::{ConversationFilter, Forgotten};
 pub(crate) use entry::{Entry, EntryFilter, Swap};
+pub use listing::{InputFilter, RunFilter};
+pub(crate) use listing::{Page, Span};
 pub(crate) use references::{StoredTexts, restore as restore_texts};
 pub(crate) use relay::{Address, Notice, Relay};
 

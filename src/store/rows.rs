@@ -1,11 +1,21 @@
-//! Conversations and calls in the form that SQLite and PostgreSQL both keep them in.
+//! Conversations, calls and runs in the form that SQLite and PostgreSQL both keep them in.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::json::{is_readable, parse};
-use super::{ConversationId, PendingTurns};
+use super::listing::{LeftOut, Order, RunText};
+use super::{ConversationId, PendingTurns, Span};
 use crate::digest;
+use crate::message::Payload;
 use crate::policy::calls::{CallRecord, EarlierCall, Relation, Review, RunState};
+use crate::policy::input::InputRequest;
+use crate::report::RunReport;
+
+pub(super) const NONE: Span = 0..0;
 
 /// The reviews, by the number that stands for each.
 const REVIEWS: [Review; 3] = [Review::None, Review::Seen, Review::Repeated];
@@ -87,4 +97,48 @@ pub(super) fn read_call(
     let record = CallRecord { facts: parse(facts)?, text: text.map(parse).transpose()? };
     let review = REVIEWS.get(usize::from(review)).copied().unwrap_or(Review::None);
     Ok(EarlierCall { record, review, run_state, relation })
+}
+
+impl RunText<'_> {
+    /// The run's input, or `null` if it is left out.
+    pub(super) fn read_input(&self, left_out: LeftOut) -> serde_json::Result<Payload> {
+        parse(self.input.filter(|_| !left_out.input).unwrap_or("null"))
+    }
+
+    /// The run's report, if it has ended.
+    pub(super) fn read_report(&self, left_out: LeftOut) -> serde_json::Result<Option<RunReport>> {
+        let Some(report) = self.report else { return Ok(None) };
+        if !left_out.results {
+            return parse(report);
+        }
+        let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_str(report)?;
+        fields.insert("results", serde_json::from_str("[]")?);
+        parse(&serde_json::to_string(&fields)?)
+    }
+
+    /// The run's open questions, or none if they are left out.
+    pub(super) fn read_questions(
+        &self,
+        left_out: LeftOut,
+    ) -> serde_json::Result<Vec<InputRequest>> {
+        self.questions.iter().filter(|_| !left_out.questions).map(|text| parse(text)).collect()
+    }
+}
+
+/// Ids are hexadecimal, so `z` sorts after any rest of one.
+pub(super) fn ids_starting_with(prefix: &str) -> Range<String> {
+    prefix.into()..format!("{prefix}z")
+}
+
+pub(super) fn overlap(one: Span, other: Span) -> Span {
+    one.start.max(other.start)..one.end.min(other.end)
+}
+
+impl Order {
+    pub(super) fn keyword(self) -> &'static str {
+        match self {
+            Self::NewestFirst => "DESC",
+            Self::OldestFirst => "ASC",
+        }
+    }
 }

@@ -4,8 +4,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use callboard::{ProtocolVersion, Provider, RunStatus};
+use callboard::{ProtocolVersion, Provider};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
+
+use crate::listing::{InputQuery, RunQuery};
 
 const AFTER_HELP: &str = "New here? `callboard init` writes a workflow that runs at once.
 
@@ -76,15 +78,8 @@ pub enum Command {
     },
     /// Call one tool of an MCP server
     Call(CallArgs),
-    /// List stored runs, newest first
-    Runs {
-        /// Only runs that are queued, running, waiting, paused, success, failure or cancelled
-        #[arg(long, value_parser = run_status)]
-        status: Option<RunStatus>,
-        /// Only the newest N [default: 30, and all with --json]
-        #[arg(long, value_name = "N")]
-        limit: Option<usize>,
-    },
+    /// List stored runs, newest first: 30 of them, or all with --json
+    Runs(RunQuery),
     /// Show a run's steps, with tokens, cost and time
     Show {
         /// The run's id, or the start of it
@@ -104,7 +99,7 @@ pub enum Command {
         run: String,
     },
     /// List the questions that wait for a person
-    Inputs,
+    Inputs(InputQuery),
     /// Answer a question, and drive its run on
     Answer(AnswerArgs),
     /// Erase a conversation and the text of its runs, and cancel those that are unfinished
@@ -335,11 +330,6 @@ impl FromStr for ModelChoice {
         let provider = provider.parse::<Provider>().map_err(|error| error.to_string())?;
         Ok(Self { node: node.map(String::from), provider, name: name.into() })
     }
-}
-
-fn run_status(text: &str) -> Result<RunStatus, &'static str> {
-    serde_json::from_value(text.to_uppercase().into())
-        .map_err(|_| "give queued, running, waiting, paused, success, failure or cancelled")
 }
 
 fn amount(text: &str) -> Result<f64, &'static str> {

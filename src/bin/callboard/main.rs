@@ -9,6 +9,7 @@ mod exit;
 mod follow;
 mod format;
 mod input;
+mod listing;
 #[cfg(feature = "server")]
 mod serve;
 mod session;

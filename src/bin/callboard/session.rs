@@ -28,9 +28,11 @@ impl<'a> Session<'a> {
         Self::start(setup, setup.builder()?, setup.has_shared_store())
     }
 
-    /// For runs that are stored already. A store that is missing has none, and is not made.
+    /// For runs that are stored already. It prunes nothing, and a store that is missing is not made.
     pub fn with_existing_store(setup: &'a Setup) -> Result<Self, CliError> {
-        let Some(file) = setup.missing_store() else { return Self::with_store(setup) };
+        let Some(file) = setup.missing_store() else {
+            return Self::start(setup, setup.builder()?.prune(false), setup.has_shared_store());
+        };
         console::note(format_args!("There is no store at {} yet.", file.display()));
         Self::stateless(setup)
     }

@@ -5,6 +5,7 @@ mod allowances;
 mod calls;
 mod conversations;
 mod entries;
+mod listing;
 mod questions;
 mod runs;
 pub(super) mod samples;
@@ -47,6 +48,11 @@ macro_rules! suite {
             entries::a_swap_is_made_whole_and_only_on_the_expected_values,
             entries::entries_are_listed_by_prefix_or_by_due_time,
             entries::entries_are_added_with_the_change_that_causes_them,
+            listing::runs_are_found_by_workflow_session_caller_time_and_id,
+            listing::a_search_reads_what_was_said_until_it_is_forgotten,
+            listing::large_parts_are_left_out_on_request,
+            listing::a_page_is_bounded_in_rows_and_in_bytes,
+            listing::questions_are_listed_in_pages,
             questions::a_question_is_opened_once_and_closed_once,
             questions::open_questions_are_listed_oldest_first_until_their_deadlines,
             questions::a_parked_run_wakes_on_an_answer_or_a_deadline,
@@ -65,6 +71,7 @@ macro_rules! suite {
             runs::a_cancelled_run_records_outcomes_but_starts_nothing,
             runs::runs_are_filtered_and_listed_newest_first,
             runs::claimable_keeps_to_its_group_and_limit,
+            runs::a_run_is_kept_for_its_own_retention,
             runs::pruning_takes_old_runs_and_all_that_is_theirs,
             runs::pruning_goes_in_batches
         );

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::json;
@@ -7,6 +8,7 @@ use super::samples::*;
 use crate::failure::Failure;
 use crate::report::{RunRecord, RunReport, RunResult, RunStatus, Step};
 use crate::store::backend::*;
+use crate::store::{Retention, RunFilter};
 use crate::usage::Usage;
 
 pub(super) async fn a_run_is_claimed_with_all_that_it_started_with(store: &dyn Backend) {
@@ -88,6 +90,7 @@ pub(super) async fn a_finished_run_keeps_its_report(store: &dyn Backend) {
         started_at: at(0),
         ended_at: Some(at(5)),
         driven: false,
+        abridged: false,
     };
     assert_eq!(record(store, "r").await, expected);
     assert_eq!(store.input("q").await.unwrap().unwrap().state, InputState::Withdrawn);
@@ -203,6 +206,18 @@ pub(super) async fn pruning_takes_old_runs_and_all_that_is_theirs(store: &dyn Ba
     assert_eq!(claim(store, "unfinished", 0).await, "taken");
     assert_eq!(store.create(keyed("old", "k")).await, Ok(Created::Owned));
     assert!(step_keys(store, "old").await.is_empty());
+}
+
+pub(super) async fn a_run_is_kept_for_its_own_retention(store: &dyn Backend) {
+    for (id, seconds) in [("long", 100), ("short", 10)] {
+        let retention = Some(Duration::from_secs(seconds));
+        store.create(NewRun { retention, ..new_run(id) }).await.unwrap();
+        store.finish(success(id), at(5)).await.unwrap();
+    }
+    for (now, pruners_cutoff, left) in [(15, 15, 2), (16, 0, 1), (105, 105, 1), (106, 0, 0)] {
+        store.prune(at(pruners_cutoff), Retention { now: at(now), ..forever() }).await.unwrap();
+        assert_eq!(store.runs(RunFilter::default(), at(0)).await.unwrap().len(), left, "at {now}");
+    }
 }
 
 pub(super) async fn pruning_goes_in_batches(store: &dyn Backend) {

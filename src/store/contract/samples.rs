@@ -37,6 +37,7 @@ pub(crate) fn new_run(id: &str) -> NewRun {
         idempotency_key: None,
         queue_key: None,
         started_at: at(0),
+        retention: None,
     }
 }
 

@@ -6,6 +6,7 @@ use super::Site;
 use super::runs::assert_fenced;
 use super::samples::*;
 use crate::policy::calls::CallState;
+use crate::store::RunFilter;
 use crate::store::backend::*;
 
 const ROUNDS: usize = 20;

@@ -189,6 +189,14 @@ impl Conversations {
         self.link(number, Some(run), NO_TURN);
     }
 
+    /// Whether the run belongs to a conversation with this `sessionId`.
+    pub(super) fn has_run(&self, session: &str, run: &str) -> bool {
+        let links = self.links.get(run).into_iter().flatten();
+        links
+            .filter_map(|(number, _)| self.by_number.get(number))
+            .any(|it| it.id.session == session)
+    }
+
     /// Takes a run out of all its conversations.
     pub(super) fn unlink(&mut self, run: &str, calls: &mut Calls) {
         for (number, first) in self.links.remove(run).unwrap_or_default() {

@@ -10,6 +10,7 @@ mod entries;
 mod erasing;
 mod job;
 mod leases;
+mod listing;
 mod notices;
 mod ops;
 mod records;
@@ -38,8 +39,8 @@ use self::worker::{Worker, WorkerThread};
 use super::backend::*;
 use super::thread::stopped;
 use super::{
-    CallWrite, ConversationFilter, ConversationId, Entry, EntryFilter, History, Relay, Retention,
-    Swap,
+    CallWrite, ConversationFilter, ConversationId, Entry, EntryFilter, History, InputFilter, Page,
+    Relay, Retention, RunFilter, Span, Swap,
 };
 use crate::llm::{Role, Turn};
 use crate::policy::calls::{EarlierCall, Relation};
@@ -258,13 +259,27 @@ impl Backend for PostgresStore {
 
     fn run(&self, run: &str, now: Timestamp) -> Pending<Option<RunRecord>> {
         let run = run.to_owned();
-        self.query(move |reader| async move {
-            Ok(reader.runs(Some(&run), RunFilter::default(), now).await?.pop())
-        })
+        self.query(move |reader| async move { reader.run(&run, now).await })
     }
 
-    fn runs(&self, filter: RunFilter, now: Timestamp) -> Pending<Vec<RunRecord>> {
-        self.query(move |reader| async move { reader.runs(None, filter, now).await })
+    fn list_runs(
+        &self,
+        filter: &RunFilter,
+        span: Option<Span>,
+        now: Timestamp,
+    ) -> Pending<Page<RunRecord>> {
+        let filter = filter.clone();
+        self.query(move |reader| async move { reader.list_runs(&filter, span, now).await })
+    }
+
+    fn list_inputs(
+        &self,
+        filter: &InputFilter,
+        span: Option<Span>,
+        now: Timestamp,
+    ) -> Pending<Page<InputRequest>> {
+        let filter = filter.clone();
+        self.query(move |reader| async move { reader.list_inputs(&filter, span, now).await })
     }
 
     fn steps(&self, run: &str) -> Pending<Vec<Step>> {
@@ -368,7 +383,8 @@ impl Backend for PostgresStore {
 
     fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool> {
         self.query(move |Reader { pool, worker }| async move {
-            let statement = query_scalar("SELECT callboard.prune($1, $2, $3)")
+            let statement = query_scalar("SELECT callboard.prune($1, $2, $3, $4)")
+                .bind(worker.skew.to_database(retention.now))
                 .bind(worker.skew.to_database(ended_before))
                 .bind(worker.skew.expiry_cutoff(retention))
                 .bind(PRUNE_BATCH as i32);

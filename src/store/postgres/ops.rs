@@ -13,7 +13,7 @@ use crate::report::{RunStatus, Step, TurnRange};
 use crate::store::json::is_readable;
 use crate::store::rows::{CallRow, ConversationRow, call_key, review_number};
 use crate::store::{Access, CallWrite, Change, ConversationId, NewRun, Retention};
-use crate::timestamp::Timestamp;
+use crate::timestamp::{Timestamp, millis};
 
 /// A jsonb value holds at most 256 MiB.
 const MAX_BYTES: usize = 250 << 20;
@@ -137,6 +137,10 @@ pub(super) struct Create<'a> {
     input: String,
     caller: &'a str,
     conversations: Vec<ConversationRow>,
+    workflow_id: Name<'a>,
+    started_at: u64,
+    session: Option<String>,
+    retention: Option<u64>,
 }
 
 /// The fields of a [`NewRun`] that have no column of their own, as the `start` column holds them.
@@ -171,6 +175,10 @@ impl<'a> Create<'a> {
             start: serde_json::to_string(&start)?,
             input: to_readable_json(&run.input)?,
             caller: &run.caller,
+            workflow_id: name(&run.workflow_id),
+            started_at: started_at.as_millis(),
+            session: run.session().map(|id| name(&id).into_owned()),
+            retention: run.retention.map(millis),
             conversations: run.conversations.iter().map(Into::into).collect(),
         })
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use sqlx::postgres::PgRow;
-use sqlx::{PgPool, QueryBuilder, Row, query_as, query_scalar};
+use sqlx::{PgPool, Postgres, QueryBuilder, Row, query_as, query_scalar};
 
 use super::job::{WriteReply, parse_all};
 use super::ops::{Start, count, name};
@@ -14,10 +14,13 @@ use crate::policy::calls::{EarlierCall, Relation, RunState};
 use crate::policy::input::InputRequest;
 use crate::report::{RunRecord, RunReport, RunStatus, Step};
 use crate::store::json::parse;
+use crate::store::listing::RunText;
 use crate::store::rows::read_call;
 use crate::store::{Claim, Definition, History, Input, InputState, NewRun, RunFilter, Signals};
 use crate::timestamp::Timestamp;
 use crate::usage::Usage;
+
+pub(super) type Sql = QueryBuilder<Postgres>;
 
 pub(super) struct Reader {
     pub pool: PgPool,
@@ -25,71 +28,73 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) async fn runs(
+    pub(super) async fn run(
         &self,
-        id: Option<&str>,
-        filter: RunFilter,
+        id: &str,
         now: Timestamp,
-    ) -> Result<Vec<RunRecord>, PostgresError> {
-        let mut sql =
-            QueryBuilder::new("SELECT shown, start, input, report, ended_at, caller, paused_for, ");
-        sql.push("callboard.is_driven(").push_bind(self.worker.id).push(
+    ) -> Result<Option<RunRecord>, PostgresError> {
+        let whole = RunFilter::default();
+        let mut sql = Sql::new("");
+        self.push_select(&mut sql, &whole, self.worker.skew.to_database(now));
+        sql.push(" FROM callboard.runs r WHERE id = ").push_bind(name(id).into_owned());
+        let row = sql.build().fetch_optional(&self.pool).await?;
+        row.map_or(Ok(None), |row| self.record(&row, &whole))
+    }
+
+    /// Selects the columns of the run `r` that [`Reader::record`] reads.
+    pub(super) fn push_select(&self, sql: &mut Sql, filter: &RunFilter, now: i64) {
+        sql.push("SELECT seq, start, report, ended_at, caller, paused_for,");
+        sql.push(" callboard.shown_status(r, ").push_bind(now).push(") AS shown,");
+        sql.push(" CASE WHEN octet_length(input) <= ");
+        sql.push_bind(count(filter.longest_input_needed())).push(" THEN input END AS input,");
+        sql.push(" owner IS NOT NULL AND callboard.is_driven(").push_bind(self.worker.id).push(
             ", r) AS driven,
             ARRAY(SELECT usage FROM callboard.steps
                 WHERE run = r.seq AND r.ended_at IS NULL ORDER BY seq) AS usages,
             ARRAY(SELECT request FROM callboard.inputs
                 WHERE run = r.seq AND closed IS NULL AND expires_at > ",
         );
-        let now = self.worker.skew.to_database(now);
-        sql.push_bind(now).push(" ORDER BY seq) AS requests FROM callboard.runs r, LATERAL (");
-        sql.push("SELECT CASE WHEN status = 'WAITING' AND callboard.is_ready(r, ").push_bind(now);
-        sql.push(") THEN 'RUNNING' ELSE status END) AS s (shown) WHERE true");
-        if filter.status == Some(RunStatus::Running) {
-            // This repeats what `is_ready` tests, in a form that can use the indexes and so skip
-            // the runs that still wait.
-            sql.push(" AND (message IS NOT NULL OR wake_at <= ").push_bind(now).push(")");
-        } else if let Some(status) = filter.status {
-            sql.push(" AND status = ").push_bind(status.to_string());
-        }
-        let status = filter.status.map(|status| status.to_string());
-        for (test, value) in [
-            (" AND id = ", id),
-            (" AND tag = ", filter.tag.as_deref()),
-            (" AND shown = ", status.as_deref()),
-        ] {
-            if let Some(value) = value {
-                sql.push(test).push_bind(name(value).into_owned());
-            }
-        }
-        if id.is_none() {
-            sql.push(" ORDER BY seq DESC LIMIT ").push_bind(filter.limit.map(count));
-        }
-        sql.build().fetch_all(&self.pool).await?.iter().map(|row| self.record(row)).collect()
+        sql.push_bind(now).push(" ORDER BY seq) AS requests");
     }
 
-    fn record(&self, row: &PgRow) -> Result<RunRecord, PostgresError> {
+    /// Makes a row's record, unless the filter's search turns it down.
+    pub(super) fn record(
+        &self,
+        row: &PgRow,
+        filter: &RunFilter,
+    ) -> Result<Option<RunRecord>, PostgresError> {
+        let text = RunText {
+            input: row.try_get("input")?,
+            report: row.try_get("report")?,
+            questions: row.try_get("requests")?,
+        };
+        if !text.passes(filter) {
+            return Ok(None);
+        }
+        let left_out = text.left_out(filter);
         let start: Start = parse(row.try_get("start")?)?;
         let status: RunStatus = serde_json::from_value(row.try_get::<&str, _>("shown")?.into())?;
         let mut report = RunReport::new(&start.id, &start.workflow_id, status);
-        if let Some(text) = row.try_get("report")? {
-            report = parse(text)?;
+        if let Some(ended) = text.read_report(left_out)? {
+            report = ended;
         } else {
             report.error = row.try_get::<Option<&str>, _>("paused_for")?.map(parse).transpose()?;
             let usages: Vec<String> = row.try_get("usages")?;
             report.usage = parse_all::<Usage>(&usages)?.into_iter().sum();
-            report.inputs = self.requests(row.try_get("requests")?)?;
+            report.inputs = self.on_local_clock(text.read_questions(left_out)?);
         }
         let ended_at: Option<i64> = row.try_get("ended_at")?;
-        Ok(RunRecord {
+        Ok(Some(RunRecord {
             report,
-            input: parse(row.try_get("input")?)?,
+            input: text.read_input(left_out)?,
             caller: Some(row.try_get::<String, _>("caller")?).filter(|name| !name.is_empty()),
             tag: start.tag,
             idempotency_key: start.idempotency_key,
             started_at: start.started_at,
             ended_at: ended_at.map(|at| self.worker.skew.to_local(at)),
             driven: row.try_get("driven")?,
-        })
+            abridged: left_out.any(),
+        }))
     }
 
     pub(super) async fn steps(&self, run: &str) -> Result<Vec<Step>, PostgresError> {
@@ -111,20 +116,25 @@ impl Reader {
         run: Option<&str>,
         now: Timestamp,
     ) -> Result<Vec<InputRequest>, PostgresError> {
-        let mut sql = QueryBuilder::new("SELECT request FROM callboard.inputs i");
+        let mut sql = Sql::new("SELECT request FROM callboard.inputs i");
+        self.push_is_open(&mut sql, now);
+        if let Some(run) = run {
+            sql.push(" AND run_id = ").push_bind(name(run).into_owned());
+        }
+        let texts = sql.push(" ORDER BY seq").build_query_scalar().fetch_all(&self.pool).await?;
+        Ok(self.on_local_clock(parse_all(&texts)?))
+    }
+
+    /// Adds a `WHERE` that keeps the question `i` if it is open and within its deadline.
+    pub(super) fn push_is_open(&self, sql: &mut Sql, now: Timestamp) {
         sql.push(" WHERE closed IS NULL AND expires_at > ")
             .push_bind(self.worker.skew.to_database(now));
         sql.push(" AND (worker IS NULL OR callboard.closing_of(").push_bind(self.worker.id);
         sql.push(", i) IS NULL)");
-        if let Some(run) = run {
-            sql.push(" AND run_id = ").push_bind(name(run).into_owned());
-        }
-        self.requests(sql.push(" ORDER BY seq").build_query_scalar().fetch_all(&self.pool).await?)
     }
 
-    fn requests(&self, texts: Vec<String>) -> Result<Vec<InputRequest>, PostgresError> {
-        let requests = parse_all(&texts)?.into_iter();
-        Ok(requests.map(|request| self.worker.skew.request_to_local(request)).collect())
+    fn on_local_clock(&self, requests: Vec<InputRequest>) -> Vec<InputRequest> {
+        requests.into_iter().map(|request| self.worker.skew.request_to_local(request)).collect()
     }
 
     pub(super) async fn signals(&self) -> Result<Signals, PostgresError> {
@@ -229,6 +239,7 @@ fn taken(mut reply: WriteReply) -> Result<Claim, PostgresError> {
         started_at,
         caller,
         conversations: Vec::new(),
+        retention: None,
     });
     Ok(Claim::Taken { run, steps: parse_all(reply.values.as_slice())?, cancel_requested })
 }

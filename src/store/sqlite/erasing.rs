@@ -48,11 +48,13 @@ fn is_in_use(tx: &Tx, seq: i64) -> Result<bool, SqliteError> {
     tx.exists(sql, [seq])
 }
 
-/// Erases a batch of the runs that ended before `cutoff`. Returns whether more may be left.
-pub(super) fn prune_runs(tx: &Tx, cutoff: Timestamp) -> Result<bool, SqliteError> {
-    let sql = "SELECT seq, id FROM runs WHERE ended_at < ? LIMIT ?";
-    let old =
-        tx.all(sql, (Millis(cutoff), count(PRUNE_BATCH)), |row| <(i64, String)>::try_from(row))?;
+/// Erases a batch of the runs that are past their retention, or have none and ended before `cutoff`.
+/// Returns whether more may be left.
+pub(super) fn prune_runs(tx: &Tx, now: Timestamp, cutoff: Timestamp) -> Result<bool, SqliteError> {
+    let sql = "SELECT seq, id FROM runs WHERE ended_at IS NOT NULL AND ended_at + retention < ?
+        UNION ALL SELECT seq, id FROM runs WHERE retention IS NULL AND ended_at < ? LIMIT ?";
+    let params = (Millis(now), Millis(cutoff), count(PRUNE_BATCH));
+    let old = tx.all(sql, params, |row| <(i64, String)>::try_from(row))?;
     for (seq, id) in &old {
         let sql =
             "DELETE FROM calls WHERE run_id = ? AND conversation IS NULL AND once_key IS NULL";
@@ -109,7 +111,10 @@ fn erase_text_of_run(tx: &Tx, seq: i64, id: &String) -> Result<(), SqliteError> 
     let report =
         tx.first("SELECT report FROM runs WHERE seq = ?", [seq], |row| json::<RunReport>(row, 0))?;
     let report = report.map(|report| Json(report.without_text()));
-    tx.erase("UPDATE runs SET report = ?, queue_key = NULL WHERE seq = ?", (report, seq))?;
+    tx.erase(
+        "UPDATE runs SET report = ?, queue_key = NULL, session = NULL WHERE seq = ?",
+        (report, seq),
+    )?;
     tx.erase("UPDATE starts SET input = '{}', setup = '{}' WHERE run = ?", [seq])?;
     tx.erase("DELETE FROM steps WHERE run = ?", [seq])?;
     tx.erase("DELETE FROM inputs WHERE run_id = ?", [id])?;

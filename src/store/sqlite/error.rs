@@ -5,6 +5,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use rusqlite::types::FromSqlError;
 use rusqlite::{Error as Sql, ErrorCode};
 
 use crate::store::StoreError;
@@ -74,6 +75,12 @@ impl From<Sql> for SqliteError {
             }
             _ => Self::Sql(error),
         }
+    }
+}
+
+impl From<serde_json::Error> for SqliteError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Damaged(FromSqlError::other(error).into())
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) fn find(tx: &Tx, id: &str) -> Result<Option<Input>, SqliteError> {
     Ok(Some(Input { request, state }))
 }
 
-fn is_awaited(tx: &Tx, asker: Option<OwnerId>) -> Result<bool, SqliteError> {
+pub(super) fn is_awaited(tx: &Tx, asker: Option<OwnerId>) -> Result<bool, SqliteError> {
     Ok(asker.map_or(Ok(true), |asker| tx.session.owners.is_alive(asker))?)
 }
 

@@ -9,6 +9,7 @@ mod error;
 mod files;
 mod inputs;
 mod job;
+mod listing;
 mod owners;
 mod records;
 mod runs;
@@ -28,7 +29,8 @@ use self::transaction::Tx;
 use self::worker::WorkerThread;
 use super::backend::*;
 use super::{
-    CallWrite, ConversationFilter, ConversationId, Entry, EntryFilter, History, Retention, Swap,
+    CallWrite, ConversationFilter, ConversationId, Entry, EntryFilter, History, InputFilter, Page,
+    Retention, RunFilter, Span, Swap,
 };
 use crate::llm::{Role, Turn};
 use crate::policy::calls::EarlierCall;
@@ -178,8 +180,24 @@ impl Backend for SqliteStore {
         self.submit(move |tx| records::one(tx, &run, now))
     }
 
-    fn runs(&self, filter: RunFilter, now: Timestamp) -> Pending<Vec<RunRecord>> {
-        self.submit(move |tx| records::list(tx, &filter, now))
+    fn list_runs(
+        &self,
+        filter: &RunFilter,
+        span: Option<Span>,
+        now: Timestamp,
+    ) -> Pending<Page<RunRecord>> {
+        let filter = filter.clone();
+        self.submit(move |tx| listing::runs(tx, &filter, span.clone(), now))
+    }
+
+    fn list_inputs(
+        &self,
+        filter: &InputFilter,
+        span: Option<Span>,
+        now: Timestamp,
+    ) -> Pending<Page<InputRequest>> {
+        let filter = filter.clone();
+        self.submit(move |tx| listing::inputs(tx, &filter, span.clone(), now))
     }
 
     fn steps(&self, run: &str) -> Pending<Vec<Step>> {
@@ -246,9 +264,10 @@ impl Backend for SqliteStore {
     fn prune(&self, ended_before: Timestamp, retention: Retention) -> Pending<bool> {
         self.submit(move |tx| {
             let more = conversations::expire(tx, retention)?
-                | erasing::prune_runs(tx, ended_before)?
+                | erasing::prune_runs(tx, retention.now, ended_before)?
                 | tx.erase_batch("calls", STRAY_CALLS, ended_before)?
-                | tx.erase_batch("inputs", "stray AND expires_at < ?", ended_before)?;
+                | tx.erase_batch("inputs", "stray AND expires_at < ?", ended_before)?
+                | tx.shrink()?;
             tx.truncate_wal_before_reply();
             Ok(more)
         })

@@ -1,57 +1,88 @@
 //! Reading about runs. Nothing here writes.
 
-use rusqlite::Row;
+use rusqlite::{Row, named_params};
 
 use super::error::SqliteError;
-use super::inputs;
-use super::owners::OwnerId;
-use super::transaction::{Json, Millis, Tx, count, json};
-use crate::report::{RunRecord, RunReport, RunStatus, Step};
+use super::transaction::{Millis, Tx, count, json};
+use crate::report::{RunRecord, RunReport, Step};
+use crate::store::listing::{RunText, Scanned};
 use crate::store::{InputState, RunFilter, Signals};
 use crate::timestamp::Timestamp;
 use crate::usage::Usage;
 
-/// A run's status at the time `?1`. A `WAITING` run that is ready to be claimed counts as
+/// A run's status at the time `:now`. A `WAITING` run that is ready to be claimed counts as
 /// `RUNNING`.
-const STATUS: &str = r#"iif(status = '"WAITING"' AND wake_at <= ?1, '"RUNNING"', status)"#;
-/// Selects the runs whose [`STATUS`] is `RUNNING`, without reading those that still wait.
-const RUNNING: &str = r#"seq IN (SELECT seq FROM runs WHERE status = ?3 UNION ALL
-    SELECT seq FROM runs INDEXED BY runs_waiting WHERE status = '"WAITING"' AND wake_at <= ?1)"#;
+pub(super) const STATUS: &str =
+    r#"iif(status = '"WAITING"' AND wake_at <= :now, '"RUNNING"', status)"#;
 
-fn select_records(clauses: &str) -> String {
+/// The query whose rows [`scan`] reads. An input above `:longest_input` is not read from the disk.
+pub(super) fn select(conditions: &str) -> String {
     format!(
-        "SELECT seq, owner, id, workflow_id, {STATUS}, report, input, tag, idempotency_key,
+        "SELECT seq, owner, id, workflow_id, {STATUS}, report,
+            iif(octet_length(input) <= :longest_input, input, NULL), tag, idempotency_key,
             started_at, ended_at, nullif(caller, ''), paused_for
-        FROM runs LEFT JOIN starts ON run = seq {clauses}"
+        FROM runs LEFT JOIN starts ON run = seq WHERE {conditions}"
     )
 }
 
 pub(super) fn one(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<RunRecord>, SqliteError> {
-    let partial =
-        tx.first(&select_records("WHERE id = ?2"), (Millis(now), id), PartialRecord::read)?;
-    partial.map(|partial| partial.complete(tx, now)).transpose()
+    let params = named_params! { ":now": Millis(now), ":longest_input": i64::MAX, ":id": id };
+    tx.with_rows(&select("id = :id"), params, |mut rows| match rows.next()? {
+        Some(row) => Ok(scan(tx, row, &RunFilter::default(), now)?.item),
+        None => Ok(None),
+    })
 }
 
-pub(super) fn list(
+/// Makes a row's record, unless the filter's search turns it down.
+pub(super) fn scan(
     tx: &Tx,
+    row: &Row,
     filter: &RunFilter,
     now: Timestamp,
-) -> Result<Vec<RunRecord>, SqliteError> {
-    // One statement for each shape of filter, so that each gets its index.
-    let condition = match (&filter.tag, filter.status) {
-        (None, None) => String::new(),
-        (None, Some(RunStatus::Running)) => format!("WHERE {RUNNING}"),
-        (None, Some(_)) => format!("WHERE status = ?3 AND {STATUS} = ?3"),
-        (Some(_), None) => "WHERE tag = ?2".into(),
-        (Some(_), Some(_)) => format!("WHERE tag = ?2 AND {STATUS} = ?3"),
+) -> Result<Scanned<RunRecord>, SqliteError> {
+    let column = |index: usize| Ok::<_, rusqlite::Error>(row.get_ref(index)?.as_str_or_null()?);
+    let mut text = RunText { input: column(6)?, report: column(5)?, questions: Vec::new() };
+    if text.report.is_none() {
+        let sql = "SELECT request FROM inputs
+            WHERE run_id = ? AND closed IS NULL AND expires_at > ? ORDER BY seq";
+        text.questions = tx.all(sql, (column(2)?, Millis(now)), |row| row.get(0))?;
+    }
+    let item = text.passes(filter).then(|| record(tx, row, &text, filter)).transpose()?;
+    Ok(Scanned { seq: row.get(0)?, bytes: text.bytes(), item })
+}
+
+fn record(
+    tx: &Tx,
+    row: &Row,
+    text: &RunText,
+    filter: &RunFilter,
+) -> Result<RunRecord, SqliteError> {
+    let left_out = text.left_out(filter);
+    let id: String = row.get(2)?;
+    let report = match text.read_report(left_out)? {
+        Some(report) => report,
+        None => {
+            let sql = "SELECT usage FROM steps WHERE run = ? ORDER BY seq";
+            let usages = tx.all(sql, [row.get::<_, i64>(0)?], |row| json::<Usage>(row, 0))?;
+            RunReport {
+                error: row.get(12)?,
+                usage: usages.into_iter().sum(),
+                inputs: text.read_questions(left_out)?,
+                ..RunReport::new(&id, &row.get::<_, String>(3)?, json(row, 4)?)
+            }
+        }
     };
-    let sql = select_records(&format!("{condition} ORDER BY seq DESC LIMIT ?4"));
-    let limit = filter.limit.map_or(i64::MAX, count);
-    let params = (Millis(now), &filter.tag, filter.status.map(Json), limit);
-    tx.all(&sql, params, PartialRecord::read)?
-        .into_iter()
-        .map(|partial| partial.complete(tx, now))
-        .collect()
+    Ok(RunRecord {
+        report,
+        input: text.read_input(left_out)?,
+        caller: row.get(11)?,
+        tag: row.get(7)?,
+        idempotency_key: row.get(8)?,
+        started_at: row.get::<_, Millis>(9)?.0,
+        ended_at: row.get::<_, Option<_>>(10)?.map(|Millis(at)| at),
+        driven: tx.is_driven(&id, row.get(1)?)?,
+        abridged: left_out.any(),
+    })
 }
 
 pub(super) fn steps(tx: &Tx, id: &str) -> Result<Vec<Step>, SqliteError> {
@@ -97,48 +128,4 @@ pub(super) fn claimable(
     }
     ready.sort_unstable();
     Ok(ready.into_iter().take(limit).map(|(.., id)| id).collect())
-}
-
-/// The part of a [`RunRecord`] that one query reads. `complete` adds the usage and the questions.
-struct PartialRecord {
-    seq: i64,
-    owner: Option<OwnerId>,
-    record: RunRecord,
-}
-
-impl PartialRecord {
-    fn read(row: &Row) -> rusqlite::Result<Self> {
-        let id: String = row.get(2)?;
-        let workflow_id: String = row.get(3)?;
-        let report = match row.get(5)? {
-            Some(Json(ended)) => ended,
-            None => RunReport {
-                error: row.get(12)?,
-                ..RunReport::new(&id, &workflow_id, json(row, 4)?)
-            },
-        };
-        let record = RunRecord {
-            report,
-            input: json(row, 6)?,
-            caller: row.get(11)?,
-            tag: row.get(7)?,
-            idempotency_key: row.get(8)?,
-            started_at: row.get::<_, Millis>(9)?.0,
-            ended_at: row.get::<_, Option<_>>(10)?.map(|Millis(at)| at),
-            driven: false,
-        };
-        Ok(Self { seq: row.get(0)?, owner: row.get(1)?, record })
-    }
-
-    fn complete(self, tx: &Tx, now: Timestamp) -> Result<RunRecord, SqliteError> {
-        let Self { seq, owner, mut record } = self;
-        if record.ended_at.is_none() {
-            let report = &mut record.report;
-            let sql = "SELECT usage FROM steps WHERE run = ? ORDER BY seq";
-            report.usage = tx.all(sql, [seq], |row| json::<Usage>(row, 0))?.into_iter().sum();
-            report.inputs = inputs::list_open(tx, Some(&report.run_id), now)?;
-            record.driven = tx.is_driven(&report.run_id, owner)?;
-        }
-        Ok(record)
-    }
 }

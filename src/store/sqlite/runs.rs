@@ -10,7 +10,7 @@ use super::transaction::{Json, Millis, Tx, json, to_readable_json};
 use super::{conversations, entries, inputs, records};
 use crate::report::{RunReport, RunStatus, Step};
 use crate::store::{Claim, Created, Definition, Entry, Input, InputState, NewRun, StoreError};
-use crate::timestamp::Timestamp;
+use crate::timestamp::{Timestamp, millis};
 
 /// The columns of a run that decide what may happen to it.
 struct RunRow {
@@ -86,7 +86,8 @@ pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, SqliteError> {
     }
     let seq = tx.insert(
         "INSERT INTO runs (id, workflow_id, definition, run_group, tag, idempotency_key, queue_key,
-            started_at, status, owner, caller) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            started_at, status, owner, caller, session, retention)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
             run.id,
             run.workflow_id,
@@ -98,7 +99,9 @@ pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, SqliteError> {
             Millis(run.started_at),
             Json(status),
             owner,
-            run.caller
+            run.caller,
+            run.session(),
+            run.retention.map(|time| millis(time).cast_signed())
         ],
     )?;
     let sql = "INSERT INTO starts (run, input, setup) VALUES (?, ?, ?)";
@@ -166,6 +169,7 @@ fn read_start(row: &Row) -> rusqlite::Result<NewRun> {
         started_at: row.get::<_, Millis>(10)?.0,
         caller: row.get(11)?,
         conversations: Vec::new(),
+        retention: None,
     })
 }
 

@@ -24,7 +24,7 @@ const MIGRATIONS: &[&str] = &[
 const V4: &str = include_str!("v4.sql");
 
 /// Larger than the number of distinct statements, so that none is prepared twice.
-const CACHED_STATEMENTS: usize = 160;
+const CACHED_STATEMENTS: usize = 200;
 
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
@@ -59,6 +59,10 @@ fn set_up(connection: &mut Connection, path: &Path) -> Result<(), SqliteError> {
     if !path.metadata()?.len().is_multiple_of(page.into()) && !has_wal(path) {
         return Err(SqliteError::Truncated);
     }
+    if !is_current {
+        // In a new file, this has to come before anything is written.
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    }
     connection.execute_batch(SETTINGS)?;
     if is_current {
         return Ok(());
@@ -75,7 +79,24 @@ fn set_up(connection: &mut Connection, path: &Path) -> Result<(), SqliteError> {
     transaction.execute_batch(&format!(
         "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version};"
     ))?;
-    Ok(transaction.commit()?)
+    transaction.commit()?;
+    if let Err(error) = make_shrinkable(connection) {
+        log::warn!(
+            "the store {} will reuse its free room, but not shrink: {error}",
+            path.display()
+        );
+    }
+    Ok(())
+}
+
+/// Rewrites a file from before format 5, since only then does `auto_vacuum` take effect in it.
+fn make_shrinkable(connection: &Connection) -> rusqlite::Result<()> {
+    if connection.query_row("PRAGMA auto_vacuum", [], |row| row.get(0))? {
+        return Ok(());
+    }
+    // The copy that this makes may not fit in memory.
+    let rewritten = connection.execute_batch("PRAGMA temp_store = FILE; VACUUM");
+    connection.execute_batch(SETTINGS).and(rewritten)
 }
 
 /// Fills the table `upgrade`, which `v4.sql` reads.

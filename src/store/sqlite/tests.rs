@@ -338,6 +338,23 @@ async fn a_pruned_run_leaves_the_files() {
 }
 
 #[tokio::test]
+async fn pruning_shrinks_the_file_also_after_an_upgrade() {
+    let released = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores/format-3.db");
+    for start in [Vec::new(), fs::read(released).unwrap()] {
+        let folder = Folder::default();
+        fs::write(folder.file(), start).unwrap();
+        let store = folder.store(BUSY_TIMEOUT);
+        let input = serde_json::json!("x".repeat(20 << 20)).into();
+        drop(store.create(NewRun { input, ..new_run("r") }));
+        store.finish(success("r"), at(1)).await.unwrap();
+        let size = || folder.file().metadata().unwrap().len();
+        assert!(size() > 20 << 20);
+        while store.prune(at(2), forever()).await.unwrap() {}
+        assert!(size() < 1 << 20, "{}", size());
+    }
+}
+
+#[tokio::test]
 async fn what_could_not_be_read_back_is_refused() {
     let folder = Folder::default();
     let store = folder.store(BUSY_TIMEOUT);
@@ -347,7 +364,7 @@ async fn what_could_not_be_read_back_is_refused() {
     assert_says(create("deep", 401).await, "nested more than 400 deep");
     let request = InputRequest { context: nested(400), ..question("q", "fits", 100) };
     assert_says(store.open_input(request).await, "nested more than 400 deep");
-    assert_eq!(store.runs(RunFilter::default(), at(0)).await.unwrap().len(), 1);
+    assert_eq!(store.list_runs(&RunFilter::default(), None, at(0)).await.unwrap().items.len(), 1);
 }
 
 /// The instructions that it takes to use every operation once.
@@ -372,9 +389,20 @@ async fn work_for_one_run(store: &SqliteStore, id: &str) -> i32 {
     claim(store, id, 0).await;
     record(store, id).await;
     let all = RunFilter::default;
-    for filter in [all().limit(1), all().tag("t"), all().status(RunStatus::Running)] {
-        store.runs(filter, at(0)).await.unwrap();
+    for filter in [
+        all().limit(1),
+        all().tag("t"),
+        all().status(RunStatus::Running),
+        all().status(RunStatus::Failure).workflow("support"),
+        all().workflow("other"),
+        all().session(id),
+        all().since(at(1)),
+        all().id_prefix(id),
+        all().session(id).before(id),
+    ] {
+        store.list_runs(&filter, None, at(0)).await.unwrap();
     }
+    store.list_inputs(&InputFilter::default().id_prefix(id), None, at(0)).await.unwrap();
     store.finish(success(id), at(1)).await.unwrap();
     store.prune(at(2), ten_seconds(0)).await.unwrap();
     work_so_far().await.unwrap()

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
-use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Row, ToSql};
+use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Row, Rows, ToSql};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,6 +13,11 @@ use super::owners::{OwnerId, Owners};
 use crate::store::json::{is_readable, parse};
 use crate::store::{PRUNE_BATCH, StoreError};
 use crate::timestamp::Timestamp;
+
+/// So few free pages are left for new rows, and are not worth the write lock.
+const FREE_PAGES_KEPT: i64 = 32;
+/// The most pages that one transaction gives back: 16 MB.
+const SHRINK_PAGES: usize = 4096;
 
 /// When to empty the WAL. It keeps the text of deleted rows on disk until it is emptied.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -85,6 +90,16 @@ impl Tx<'_> {
         self.with_statement(sql, |statement| statement.query_map(params, read)?.collect())
     }
 
+    /// Hands `read` the rows as they are found, so that it can stop early.
+    pub(super) fn with_rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(Rows) -> Result<T, SqliteError>,
+    ) -> Result<T, SqliteError> {
+        self.with_statement(sql, |statement| statement.query(params).map(read))?
+    }
+
     fn with_statement<T>(
         &self,
         sql: &str,
@@ -128,12 +143,30 @@ impl Tx<'_> {
 
     /// Runs a statement that removes text, and schedules emptying the WAL so that it leaves the disk.
     pub(super) fn erase(&self, sql: &str, params: impl Params) -> Result<(), SqliteError> {
-        if self.execute(sql, params)? > 0
-            && self.session.wal_truncation.get() == WalTruncation::NotNeeded
-        {
-            self.session.wal_truncation.set(WalTruncation::Soon);
+        if self.execute(sql, params)? > 0 {
+            self.truncate_wal_soon();
         }
         Ok(())
+    }
+
+    fn truncate_wal_soon(&self) {
+        if self.session.wal_truncation.get() == WalTruncation::NotNeeded {
+            self.session.wal_truncation.set(WalTruncation::Soon);
+        }
+    }
+
+    /// Gives a batch of the file's free pages back to the disk. Returns whether more are left.
+    pub(super) fn shrink(&self) -> Result<bool, SqliteError> {
+        let free_pages = || self.value::<i64>("PRAGMA freelist_count", []);
+        let before = free_pages()?;
+        if before < Some(FREE_PAGES_KEPT) {
+            return Ok(false);
+        }
+        self.require_lock()?;
+        self.all(&format!("PRAGMA incremental_vacuum({SHRINK_PAGES})"), [], |_| Ok(()))?;
+        // The file is cut only when the WAL is written back to it.
+        self.truncate_wal_soon();
+        Ok((Some(FREE_PAGES_KEPT)..before).contains(&free_pages()?))
     }
 
     /// Erases a batch of the rows that match the condition `old`, with `cutoff` as its parameter.

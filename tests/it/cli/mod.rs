@@ -5,6 +5,7 @@ mod calls;
 mod context;
 mod conversations;
 mod files;
+mod finding;
 pub mod harness;
 mod limits;
 mod masking;

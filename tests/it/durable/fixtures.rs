@@ -30,6 +30,8 @@ async fn a_file_of_every_format_is_listed_and_its_waiting_runs_go_on() {
             (content_of(&hello.report), &hello.input["message"]),
             ("Hello Ann.", &json!("Hello"))
         );
+        let of_ann = RunFilter::default().workflow("desk").session("ann").since(hello.started_at);
+        assert_eq!(runtime.runs(of_ann).await.unwrap(), records[1..]);
         assert_eq!(refund.report.inputs[0].context["arguments"], json!({ "order": 7 }));
 
         let refunded = answer(&runtime, &refund.report, "approve").await;

@@ -26,10 +26,22 @@ async fn finished_runs_leave_after_their_retention_and_all_else_stays() {
     answer(&later, &waiting, "approve").await;
     in_time(later.run(&flow, says("bye"))).await.unwrap();
     assert_eq!(shop.last_heard()[..3], ["hi", "re: hi", "refund"]);
+}
 
-    site.sql("UPDATE runs SET ended_at = ended_at - 2000");
-    let brief = site.runtime_with("store.retention=1s");
-    eventually(async || brief.runs(RunFilter::default()).await.unwrap().is_empty()).await;
+#[tokio::test]
+async fn a_run_is_kept_as_long_as_the_process_that_started_it_said() {
+    let site = Site::new();
+    let flow = chain([node("copy", "MAPPER", json!({ "mapping": { "a": "1" } }))]);
+    let mut ids = Vec::new();
+    for retention in ["store.retention=365d", "store.retention=1d"] {
+        let writer = site.runtime_with(retention);
+        ids.push(in_time(writer.run(&flow, json!({}))).await.unwrap().run_id);
+        in_time(writer.shutdown()).await;
+    }
+    site.sql("UPDATE runs SET ended_at = ended_at - 40 * CAST(86400000 AS bigint)");
+    let pruner = site.runtime();
+    eventually(async || pruner.record(&ids[1]).await.is_err()).await;
+    pruner.record(&ids[0]).await.unwrap();
 }
 
 /// Messages to a spawned node have no journal, so the conversation is all that holds `text`.

@@ -5,6 +5,7 @@ mod api;
 mod calls;
 mod conversations;
 mod events;
+mod finding;
 pub mod harness;
 mod leaks;
 mod lifecycle;

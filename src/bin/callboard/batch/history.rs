@@ -4,11 +4,13 @@
 //! is new unless it is resumed, the row's content, its place among equal rows, and the attempt. So
 //! a row that has moved keeps its run, and one that has changed does not.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cmp::Reverse;
+use std::ops::Range;
 use std::time::Duration;
 use std::{fmt, io};
 
 use callboard::{Error, RunFilter, RunOptions, RunRecord, Runtime, Timestamp};
+use futures_util::TryStreamExt;
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::Receiver;
 
@@ -19,10 +21,13 @@ use crate::conversation::{caller_of, is_forgotten};
 
 const KEY_PREFIX: &str = "each";
 
+/// The digest of a row.
+type Content = u128;
+
 #[derive(Clone, Debug)]
 pub struct RowKey {
     batch: String,
-    content: String,
+    content: Content,
     /// The line on which the row was first met.
     first_line: usize,
     attempt: u32,
@@ -33,30 +38,59 @@ impl RowKey {
         Self { attempt: self.attempt + 1, ..self }
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    fn of(run: &RunRecord) -> Option<Self> {
+        let text = run.idempotency_key.as_ref()?;
         let [KEY_PREFIX, batch, content, first_line, attempt] = Vec::from_iter(text.split('/'))[..]
         else {
             return None;
         };
+        let content = Content::from_str_radix(content, 16).ok()?;
         let first_line = first_line.parse().ok()?;
         let attempt = attempt.parse().ok()?;
-        Some(Self { batch: batch.into(), content: content.into(), first_line, attempt })
+        Some(Self { batch: batch.into(), content, first_line, attempt })
     }
 }
 
 impl fmt::Display for RowKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { batch, content, first_line, attempt } = self;
-        write!(f, "{KEY_PREFIX}/{batch}/{content}/{first_line}/{attempt}")
+        write!(f, "{KEY_PREFIX}/{batch}/{content:032x}/{first_line}/{attempt}")
     }
 }
 
-/// The earlier runs of the rows that have the same content.
-#[derive(Default)]
-struct DuplicateRows {
-    /// The latest attempt for each `first_line`, until a row of this batch claims it.
-    unclaimed: BTreeMap<usize, (u32, RunRecord)>,
-    last_first_line: usize,
+/// A row's earlier run. A batch may have millions, so its input and its report stay in the store.
+#[derive(Clone)]
+pub struct EarlierRun {
+    pub id: Box<str>,
+    /// As it was when the batch was resumed.
+    pub had_ended: bool,
+    decimal: DecimalUse,
+    content: Content,
+    first_line: usize,
+    attempt: u32,
+}
+
+/// What `--decimal comma` has to do with a run's input.
+#[derive(Clone, Copy, PartialEq)]
+enum DecimalUse {
+    Rewrote,
+    WouldRewrite,
+    ChangesNothing,
+}
+
+impl DecimalUse {
+    fn of(run: &RunRecord, content: Content) -> Self {
+        let cells = run.input.as_object().into_iter().flatten();
+        if is_forgotten(run) {
+            Self::ChangesNothing
+        } else if digest(&run.input.json().to_string()) != content {
+            Self::Rewrote
+        } else if cells.filter_map(|(_, cell)| cell.as_str()).any(is_comma_number) {
+            Self::WouldRewrite
+        } else {
+            Self::ChangesNothing
+        }
+    }
 }
 
 /// What the store has of a workflow's batches over one file.
@@ -71,57 +105,90 @@ pub struct History {
     tag: String,
     batch: String,
     unfinished: Vec<String>,
-    earlier: HashMap<String, DuplicateRows>,
+    /// The latest attempt of each row, sorted by content and then by first line.
+    earlier: Vec<EarlierRun>,
+    /// At the place of each content's first run in `earlier`: how many rows have had that content.
+    rows_seen: Vec<usize>,
 }
 
 impl History {
-    /// Starts a new batch. A later `--resume` finds it by giving the same `identity`.
-    pub fn new(identity: &str) -> Self {
+    /// Starts a new batch, whose runs are kept for `retention`. A later `--resume` finds it by giving
+    /// the same `identity`.
+    pub fn new(identity: &str, retention: Duration) -> Self {
+        let began = Timestamp::now().as_millis();
         Self {
-            tag: format!("{KEY_PREFIX}/{}", digest(identity)),
-            batch: format!("{}-{:08x}", Timestamp::now().as_millis(), fastrand::u32(..)),
+            tag: format!("{KEY_PREFIX}/{:032x}", digest(identity)),
+            batch: format!("{began}-{:08x}-{}", fastrand::u32(..), retention.as_millis()),
             unfinished: Vec::new(),
-            earlier: HashMap::new(),
+            earlier: Vec::new(),
+            rows_seen: Vec::new(),
         }
     }
 
     /// Switches to the latest stored batch that ran for `caller`.
     pub async fn resume(&mut self, runtime: &Runtime, caller: &str) -> Result<Found, Error> {
-        let records = runtime.runs(RunFilter::default().tag(&self.tag)).await?;
-        let with_key = |run: RunRecord| Some((RowKey::parse(run.idempotency_key.as_ref()?)?, run));
-        let runs = Vec::from_iter(records.into_iter().filter_map(with_key));
-        let Some((latest, _)) = runs.iter().find(|(_, run)| caller_of(run) == caller) else {
-            let other = runs.first().map(|(_, run)| caller_of(run).into());
-            return Ok(other.map_or(Found::Nothing, Found::OtherCaller));
+        let of_file = RunFilter::default().tag(&self.tag);
+        let latest = async |filter: RunFilter| {
+            runtime.stream_runs(filter.abridged().limit(1)).try_next().await
         };
-        self.batch.clone_from(&latest.batch);
+        let own = latest(of_file.clone().caller(caller)).await?;
+        let Some(key) = own.as_ref().and_then(RowKey::of) else {
+            let other = latest(of_file).await?;
+            return Ok(
+                other.map_or(Found::Nothing, |run| Found::OtherCaller(caller_of(&run).into()))
+            );
+        };
+        self.batch = key.batch;
         // A run that has been handed over to another caller still belongs to its row.
-        for (key, run) in runs {
-            if key.batch == self.batch {
-                self.remember(key, run);
+        let mut runs = runtime.stream_runs(of_file);
+        while let Some(run) = runs.try_next().await? {
+            if let Some(key) = RowKey::of(&run).filter(|key| key.batch == self.batch) {
+                self.remember(&key, &run);
             }
         }
+        self.earlier
+            .sort_unstable_by_key(|run| (run.content, run.first_line, Reverse(run.attempt)));
+        self.earlier.dedup_by_key(|run| (run.content, run.first_line));
+        self.rows_seen = vec![0; self.earlier.len()];
         Ok(Found::Batch)
     }
 
-    /// How long ago the batch began.
-    pub fn age(&self) -> Duration {
-        let began = self.batch.split('-').next().and_then(|millis| millis.parse().ok());
-        began.map_or(Duration::ZERO, |began| Timestamp::now().since(Timestamp::from_millis(began)))
+    /// Whether some of the batch's runs may have been pruned: it is older than the retention that it
+    /// began with, or than `retention`, with which it may have been resumed before.
+    pub fn may_be_pruned(&self, retention: Duration) -> bool {
+        let millis = |place| self.batch.split('-').nth(place)?.parse::<u64>().ok();
+        let age = millis(0).map(|began| Timestamp::now().since(Timestamp::from_millis(began)));
+        let shortest = millis(2).map_or(retention, |own| retention.min(Duration::from_millis(own)));
+        age > Some(shortest)
     }
 
     /// The row's key, and the earlier run with that key if there is one.
-    pub fn claim(&mut self, row: &Row) -> (RowKey, Option<RunRecord>) {
+    pub fn claim(&mut self, row: &Row) -> (RowKey, Option<EarlierRun>) {
         let batch = self.batch.clone();
         let content = content_of(row);
-        let mut key = RowKey { batch, content, first_line: row.line, attempt: 1 };
-        let Some(duplicates) = self.earlier.get_mut(&key.content) else { return (key, None) };
-        if let Some((first_line, (attempt, run))) = duplicates.unclaimed.pop_first() {
-            return (RowKey { first_line, attempt, ..key }, Some(run));
+        let key = RowKey { batch, content, first_line: row.line, attempt: 1 };
+        let places = self.places_of(content);
+        let equal = &self.earlier[places.clone()];
+        let Some(last) = equal.last() else { return (key, None) };
+        self.rows_seen[places.start] += 1;
+        let seen = self.rows_seen[places.start];
+        match equal.get(seen - 1) {
+            Some(run) => (
+                RowKey { first_line: run.first_line, attempt: run.attempt, ..key },
+                Some(run.clone()),
+            ),
+            // The line must differ from those of the equal rows that have moved.
+            None => {
+                let first_line = row.line.max(last.first_line + seen - equal.len());
+                (RowKey { first_line, ..key }, None)
+            }
         }
-        key.first_line = row.line.max(duplicates.last_first_line + 1);
-        duplicates.last_first_line = key.first_line;
-        (key, None)
+    }
+
+    /// Where the runs of rows with this content are in `earlier`.
+    fn places_of(&self, content: Content) -> Range<usize> {
+        self.earlier.partition_point(|run| run.content < content)
+            ..self.earlier.partition_point(|run| run.content <= content)
     }
 
     /// The runs that have not ended, newest first.
@@ -131,33 +198,26 @@ impl History {
 
     /// The runs that none of `rows` will claim.
     pub async fn left_over(&self, mut rows: Receiver<io::Result<Row>>) -> io::Result<Vec<&str>> {
-        let mut to_claim: HashMap<_, _> = self
-            .earlier
-            .iter()
-            .map(|(content, duplicates)| (content, duplicates.unclaimed.values()))
-            .collect();
+        let mut is_claimed = vec![false; self.earlier.len()];
         while let Some(row) = rows.recv().await.transpose()? {
-            to_claim.get_mut(&content_of(&row)).and_then(Iterator::next);
+            let equal = &mut is_claimed[self.places_of(content_of(&row))];
+            let claimed = equal.partition_point(|is| *is);
+            if let Some(next) = equal.get_mut(claimed) {
+                *next = true;
+            }
         }
-        Ok(to_claim.into_values().flatten().map(|(_, run)| &*run.report.run_id).collect())
+        let runs = self.earlier.iter().zip(is_claimed);
+        Ok(runs.filter(|(_, is_claimed)| !is_claimed).map(|(run, _)| &*run.id).collect())
     }
 
     /// The runs whose CSV rows were read with a decimal mark other than `mark`, where that changes
     /// a cell.
     pub fn misread(&self, mark: Option<DecimalMark>) -> impl Iterator<Item = &str> {
-        let runs = self.earlier.iter().flat_map(|(content, duplicates)| {
-            duplicates.unclaimed.values().map(move |(_, run)| (content, run))
-        });
-        runs.filter(|(_, run)| !is_forgotten(run)).filter_map(move |(content, run)| {
-            let was_rewritten = digest(&run.input.json().to_string()) != *content;
-            let cells = run.input.as_object().into_iter().flatten();
-            let mut cells = cells.filter_map(|(_, cell)| cell.as_str());
-            let differs = match mark {
-                Some(DecimalMark::Comma) => !was_rewritten && cells.any(is_comma_number),
-                _ => was_rewritten,
-            };
-            differs.then_some(&*run.report.run_id)
-        })
+        let wrong = match mark {
+            Some(DecimalMark::Comma) => DecimalUse::WouldRewrite,
+            _ => DecimalUse::Rewrote,
+        };
+        self.earlier.iter().filter(move |run| run.decimal == wrong).map(|run| &*run.id)
     }
 
     /// A name that is unique among the batches in the store.
@@ -169,27 +229,22 @@ impl History {
         options.tag(&self.tag)
     }
 
-    fn remember(&mut self, key: RowKey, run: RunRecord) {
-        let report = &run.report;
-        self.unfinished.extend((!report.status.has_ended()).then(|| report.run_id.clone()));
-        let duplicates = self.earlier.entry(key.content).or_default();
-        duplicates.last_first_line = duplicates.last_first_line.max(key.first_line);
-        if duplicates
-            .unclaimed
-            .get(&key.first_line)
-            .is_none_or(|(attempt, _)| *attempt < key.attempt)
-        {
-            duplicates.unclaimed.insert(key.first_line, (key.attempt, run));
-        }
+    fn remember(&mut self, &RowKey { content, first_line, attempt, .. }: &RowKey, run: &RunRecord) {
+        let id = &run.report.run_id;
+        let had_ended = run.report.status.has_ended();
+        self.unfinished.extend((!had_ended).then(|| id.clone()));
+        let decimal = DecimalUse::of(run, content);
+        let id = id.as_str().into();
+        self.earlier.push(EarlierRun { id, had_ended, decimal, content, first_line, attempt });
     }
 }
 
-fn content_of(row: &Row) -> String {
+fn content_of(row: &Row) -> Content {
     digest(&row.as_read.as_ref().unwrap_or(&row.input).to_string())
 }
 
-fn digest(text: &str) -> String {
+fn digest(text: &str) -> u128 {
     let mut start = [0; 16];
     start.copy_from_slice(&Sha256::digest(text)[..16]);
-    format!("{:032x}", u128::from_be_bytes(start))
+    u128::from_be_bytes(start)
 }

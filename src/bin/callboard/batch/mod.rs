@@ -24,7 +24,7 @@ use callboard::{
 };
 use futures_util::{StreamExt, stream};
 
-use self::history::{Found, History, RowKey};
+use self::history::{EarlierRun, Found, History, RowKey};
 use self::rows::{Row, Rows, STDIN};
 use self::tally::{Counts, RowOutcome, Tally};
 use crate::args::{BatchArgs, RunArgs};
@@ -103,7 +103,8 @@ async fn history(
     // Whether the model is scripted is part of the identity, so that a real batch never reprints a
     // scripted answer.
     let identity = json!([files, workflow.id(), session.setup.scripts_the_model()]);
-    let mut history = History::new(&identity.to_string());
+    let retention = session.setup.settings.retention();
+    let mut history = History::new(&identity.to_string(), retention);
     if !args.batch.resume {
         return Ok(Some(history));
     }
@@ -119,7 +120,7 @@ async fn history(
                 format::caller(&other)
             )));
         }
-        Found::Batch if history.age() > session.setup.settings.retention() => {
+        Found::Batch if history.may_be_pruned(retention) => {
             return Err(CliError::usage(
                 "the batch is older than store.retention, so finished rows may be forgotten and \
                  would run again; put the remaining rows in a file of their own",
@@ -233,7 +234,7 @@ impl<'a> Batch<'a> {
     async fn run_row(
         &self,
         row: &mut Row,
-        claimed: Option<(RowKey, Option<RunRecord>)>,
+        claimed: Option<(RowKey, Option<EarlierRun>)>,
     ) -> RowOutcome {
         if let Some(fault) = &row.fault {
             return RowOutcome::Bad(fault.clone());
@@ -247,22 +248,23 @@ impl<'a> Batch<'a> {
     async fn reprint_or_run(
         &self,
         row: &mut Row,
-        claimed: Option<(RowKey, Option<RunRecord>)>,
+        claimed: Option<(RowKey, Option<EarlierRun>)>,
     ) -> Result<RowOutcome, Error> {
         let runtime = &self.session.runtime;
         let (key, is_new) = match claimed {
-            // Its steps are gone, so nothing tells whether a tool ran.
-            Some((_, Some(run))) if conversation::is_forgotten(&run) => {
-                return Ok(RowOutcome::Forgotten(run.report));
-            }
-            Some((key, Some(RunRecord { mut report, input, .. }))) => {
+            Some((key, Some(earlier))) => {
+                let run = runtime.record(&earlier.id).await?;
+                // Its steps are gone, so nothing tells whether a tool ran.
+                if conversation::is_forgotten(&run) {
+                    return Ok(RowOutcome::Forgotten(run.report));
+                }
+                let RunRecord { report, input, .. } = run;
                 // `--decimal` can give the same row another input, and then its run was cancelled.
                 let is_outdated = *input != row.input;
-                if is_outdated {
-                    report = runtime.report(&report.run_id).await?;
-                }
+                let has_ended =
+                    if is_outdated { report.status.has_ended() } else { earlier.had_ended };
                 let succeeded = report.status == RunStatus::Success;
-                if !report.status.has_ended() {
+                if !has_ended {
                     (Some(key), false)
                 } else if succeeded && !is_outdated
                     || runtime.steps(&report.run_id).await?.iter().any(ran_a_tool)

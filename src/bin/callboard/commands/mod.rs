@@ -3,6 +3,7 @@
 mod check;
 mod conversations;
 mod init;
+mod lists;
 mod mcp;
 mod run;
 mod schema;
@@ -33,11 +34,11 @@ pub async fn execute(Cli { command, shared }: Cli) -> CommandResult {
         Command::Chat(args) => run::chat(&args, &setup?).await,
         Command::Tools { server, stdio } => mcp::tools(&server, &stdio, &setup?).await,
         Command::Call(args) => mcp::call(&args, &setup?).await,
-        Command::Runs { status, limit } => stored::runs(status, limit, &setup?).await,
+        Command::Runs(query) => lists::runs(query, &setup?).await,
         Command::Show { run, full } => stored::show(&run, full, &setup?).await,
         Command::Resume { run } => stored::resume(&run, &setup?).await,
         Command::Cancel { run } => stored::cancel(&run, &setup?).await,
-        Command::Inputs => stored::inputs(&setup?).await,
+        Command::Inputs(query) => lists::inputs(query, &setup?).await,
         Command::Answer(args) => stored::answer(&args, &setup?).await,
         Command::Forget(args) => conversations::forget(&args, &setup?).await,
         Command::HandOver { conversation, to } => {

@@ -1,58 +1,23 @@
 //! The commands for stored runs and their questions.
 
 use callboard::{
-    Answer, AnswerError, Error, InputRequest, RunFilter, RunRecord, RunStatus, Runtime, Timestamp,
-    json,
+    Answer, AnswerError, Error, InputFilter, InputRequest, RunFilter, RunRecord, Runtime,
+    Timestamp, json,
 };
+use futures_util::TryStreamExt;
+use futures_util::stream::BoxStream;
 
 use super::timeline;
 use crate::args::AnswerArgs;
 use crate::exit::{CliError, CommandResult, Exit};
-use crate::follow::{self, Follower, question};
+use crate::follow::{self, Follower};
 use crate::session::Session;
 use crate::setup::Setup;
 use crate::{console, format, input};
 
-const RUNS_LISTED: usize = 30;
 /// The shortest prefix that can stand for an id, so that a typo or an unset shell variable does not
 /// select the only candidate.
 const SHORTEST_PREFIX: usize = 4;
-
-pub async fn runs(status: Option<RunStatus>, limit: Option<usize>, setup: &Setup) -> CommandResult {
-    let session = Session::with_existing_store(setup)?;
-    let default_limit = (limit.is_none() && !setup.args.json).then_some(RUNS_LISTED);
-    let filter = status.into_iter().fold(RunFilter::default(), RunFilter::status);
-    let filter = limit.or(default_limit).into_iter().fold(filter, RunFilter::limit);
-    let job = async {
-        let records = session.runtime.runs(filter).await?;
-        if setup.args.json {
-            console::out_json(&records);
-        } else if records.is_empty() {
-            console::note("No runs.");
-        } else {
-            let head = ["RUN", "WORKFLOW", "STATUS", "STARTED", "USAGE"].map(String::from);
-            let rows = Vec::from_iter([head].into_iter().chain(records.iter().map(row)));
-            format::table(&rows).into_iter().for_each(console::out_line);
-        }
-        if default_limit == Some(records.len()) {
-            console::note(format_args!("These are the newest {RUNS_LISTED}; --limit shows more."));
-        }
-        Ok(Exit::Success)
-    };
-    session.run(job).await
-}
-
-fn row(record: &RunRecord) -> [String; 5] {
-    let report = &record.report;
-    let age = Timestamp::now().since(record.started_at);
-    [
-        report.run_id.clone(),
-        format::preview(&report.workflow_id),
-        timeline::status(record),
-        format!("{} ago", format::duration(age)),
-        format::usage(&report.usage),
-    ]
-}
 
 pub async fn show(run: &str, full: bool, setup: &Setup) -> CommandResult {
     let session = Session::with_existing_store(setup)?;
@@ -114,25 +79,6 @@ pub async fn cancel(run: &str, setup: &Setup) -> CommandResult {
     session.run(job).await
 }
 
-pub async fn inputs(setup: &Setup) -> CommandResult {
-    let session = Session::with_existing_store(setup)?;
-    let job = async {
-        let inputs = session.runtime.inputs().await?;
-        if setup.args.json {
-            console::out_json(&inputs);
-        } else if inputs.is_empty() {
-            console::note("No open questions.");
-        } else {
-            let entry = |input: &InputRequest| {
-                format!("Run {}\n{}\n", input.run_id, question::with_command(input, setup))
-            };
-            console::out(Vec::from_iter(inputs.iter().map(entry)).join("\n"));
-        }
-        Ok(Exit::Success)
-    };
-    session.run(job).await
-}
-
 pub async fn answer(args: &AnswerArgs, setup: &Setup) -> CommandResult {
     let mut answer = args.text.iter().fold(Answer::new(&args.decision), Answer::text);
     if let Some(given) = &args.arguments {
@@ -181,35 +127,44 @@ fn session_for_resuming(setup: &Setup) -> Result<Session<'_>, CliError> {
     Session::with_existing_store(setup)
 }
 
-async fn find_run(runtime: &Runtime, id: &str) -> Result<RunRecord, CliError> {
+pub(super) async fn find_run(runtime: &Runtime, id: &str) -> Result<RunRecord, CliError> {
     match runtime.record(id).await {
         Err(unknown @ Error::UnknownRun(_)) => {
-            let all = runtime.runs(RunFilter::default()).await?;
-            by_prefix(all, id, |record| &record.report.run_id)?.ok_or(unknown.into())
+            let runs = runtime.stream_runs(RunFilter::default().id_prefix(id).limit(2));
+            only_one(runs, id).await?.ok_or(unknown.into())
         }
         found => Ok(found?),
     }
 }
 
-async fn find_input(runtime: &Runtime, id: &str) -> Result<InputRequest, CliError> {
+pub(super) async fn find_input(runtime: &Runtime, id: &str) -> Result<InputRequest, CliError> {
     match runtime.input(id).await {
         Err(unknown @ Error::Answer(AnswerError::Unknown(_))) => {
-            let open = runtime.inputs().await?;
-            if let Some(input) = open.iter().find(|input| input.run_id == id) {
+            if let Some(input) =
+                runtime.record(id).await.ok().and_then(|run| run.report.inputs.into_iter().next())
+            {
                 let advice =
                     format!("'{id}' is a run; to answer it, give its question {}", input.id);
                 return Err(CliError::Usage(advice));
             }
-            by_prefix(open, id, |input| &input.id)?.ok_or(unknown.into())
+            let open = runtime.stream_inputs(InputFilter::default().id_prefix(id).limit(2));
+            only_one(open, id).await?.ok_or(unknown.into())
         }
         found => Ok(found?),
     }
 }
 
-fn by_prefix<T>(mut all: Vec<T>, prefix: &str, id: fn(&T) -> &str) -> Result<Option<T>, CliError> {
-    all.retain(|item| prefix.len() >= SHORTEST_PREFIX && id(item).starts_with(prefix));
-    match all.len() {
-        0 | 1 => Ok(all.pop()),
-        many => Err(CliError::usage(format_args!("{many} ids start with '{prefix}'; give more"))),
+/// What `prefix` stands for, given the `matches` whose ids start with it.
+async fn only_one<T>(
+    mut matches: BoxStream<'_, Result<T, Error>>,
+    prefix: &str,
+) -> Result<Option<T>, CliError> {
+    if prefix.len() < SHORTEST_PREFIX {
+        return Ok(None);
     }
+    let first = matches.try_next().await?;
+    if first.is_some() && matches.try_next().await?.is_some() {
+        return Err(CliError::usage(format_args!("several ids start with '{prefix}'; give more")));
+    }
+    Ok(first)
 }

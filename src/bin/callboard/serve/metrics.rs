@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::HttpResponse;
-use callboard::{Observer, RunFilter, RunReport, RunStatus, StepKind, Usage};
+use callboard::{Error, InputFilter, Observer, RunFilter, RunReport, RunStatus, StepKind, Usage};
+use futures_util::{Stream, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::request::{ApiRequest, Reply};
@@ -82,8 +83,8 @@ pub async fn scrape(request: ApiRequest) -> Reply {
     out.family("runs_active", "gauge", "Runs that this process is driving.");
     out.sample("", &[], server.runtime.stats().await.busy);
     out.family("runs_paused", "gauge", "Runs in the store that are paused.");
-    let paused = server.runtime.runs(RunFilter::default().status(RunStatus::Paused)).await?;
-    out.sample("", &[], paused.len());
+    let paused = RunFilter::default().status(RunStatus::Paused).abridged();
+    out.sample("", &[], count(server.runtime.stream_runs(paused)).await?);
     out.family("mailbox_depth", "gauge", "Places taken in a node's mailbox.");
     for (id, workflow) in &server.workflows {
         for (node, depth) in server.runtime.mailbox_depths(workflow)? {
@@ -91,8 +92,12 @@ pub async fn scrape(request: ApiRequest) -> Reply {
         }
     }
     out.family("open_questions", "gauge", "Questions in the store that wait for a person.");
-    out.sample("", &[], server.runtime.inputs().await?.len());
+    out.sample("", &[], count(server.runtime.stream_inputs(InputFilter::default())).await?);
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(out.text))
+}
+
+async fn count<T>(items: impl Stream<Item = Result<T, Error>>) -> Result<usize, Error> {
+    items.try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await
 }
 
 fn write_counters(out: &mut Exposition, totals: &BTreeMap<String, Totals>) {

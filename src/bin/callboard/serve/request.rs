@@ -94,13 +94,18 @@ impl ApiRequest {
         serde_json::from_value(self.json().await?).map_err(Refusal::unfit)
     }
 
-    /// The run in the path. Someone else's run looks just like one that does not exist.
+    /// The run in the path.
     pub async fn run(&self) -> Result<RunRecord, Refusal> {
-        let run = self.server.runtime.record(&self.id()).await?;
+        self.run_with_id(&self.id()).await
+    }
+
+    /// Someone else's run looks just like one that does not exist.
+    pub async fn run_with_id(&self, id: &str) -> Result<RunRecord, Refusal> {
+        let run = self.server.runtime.record(id).await?;
         if self.principal.may_see(&run) {
             Ok(run)
         } else {
-            Err(Error::UnknownRun(self.id()).into())
+            Err(Error::UnknownRun(id.into()).into())
         }
     }
 }

@@ -3,10 +3,11 @@
 use actix_web::http::Method;
 use callboard::{Forgotten, InputRequest, Payload, RunRecord, RunReport};
 
-use super::api::{Journal, operate, read, start};
+use super::api::{Journal, list, operate, read, start};
 use super::auth::Access::{AnyKey, Operator, Public, Start};
 use super::route::{Content, Route};
 use super::{mcp, metrics, openapi, page};
+use crate::listing::{InputQuery, RunQuery};
 
 const NO_RUN: &str = "There is no such run, or it is someone else's";
 const BAD_REQUEST: &str = "The query, a header or the body's JSON cannot be read";
@@ -29,11 +30,16 @@ pub fn table() -> Vec<Route> {
             .refuses(404, "There is no such workflow")
             .refuses(422, "The input cannot be used, or the Idempotency-Key had another body")
             .refuses(429, "server.max-queued-runs is reached"),
-        Route::new(Method::GET, "/v1/runs", AnyKey, read::runs)
+        Route::new(Method::GET, "/v1/runs", AnyKey, list::runs)
             .named("listRuns", "The runs: all for an operator, and its own for a caller")
-            .query::<read::Listing>()
-            .gives(200, Content::json::<Vec<RunRecord>>(), "Newest first")
-            .refuses(400, BAD_REQUEST),
+            .query::<RunQuery>()
+            .gives(
+                200,
+                Content::json::<Vec<RunRecord>>(),
+                "Newest first: 100, or a limit of up to 10,000",
+            )
+            .refuses(400, BAD_REQUEST)
+            .refuses(404, "`before` names no run, or someone else's"),
         Route::new(Method::GET, "/v1/runs/{id}", AnyKey, read::report)
             .named("getRun", "Where a run stands")
             .gives(200, Content::json::<RunReport>(), "Its report")
@@ -63,9 +69,16 @@ pub fn table() -> Vec<Route> {
             )
             .refuses(400, BAD_REQUEST)
             .refuses(404, "The caller has no such conversation"),
-        Route::new(Method::GET, "/v1/inputs", Operator, read::inputs)
+        Route::new(Method::GET, "/v1/inputs", Operator, list::inputs)
             .named("listInputs", "The open questions")
-            .gives(200, Content::json::<Vec<InputRequest>>(), "Oldest first"),
+            .query::<InputQuery>()
+            .gives(
+                200,
+                Content::json::<Vec<InputRequest>>(),
+                "All, oldest first; or a page, newest first",
+            )
+            .refuses(400, BAD_REQUEST)
+            .refuses(404, "`before` names no question"),
         with_run_replies(Route::new(
             Method::POST,
             "/v1/inputs/{id}/answer",

@@ -41,7 +41,7 @@ CREATE OR REPLACE FUNCTION callboard.erase_runs(ids text[], reports text[], star
 LANGUAGE plpgsql AS $$
 DECLARE erased bigint[] := ARRAY(SELECT seq FROM callboard.runs WHERE id = ANY (ids));
 BEGIN
-    UPDATE callboard.runs r SET report = new.report, start = new.start, input = '{}', queue_key = NULL
+    UPDATE callboard.runs r SET report = new.report, start = new.start, input = '{}', queue_key = NULL, session = NULL
     FROM unnest(ids, reports, starts) AS new (id, report, start) WHERE r.id = new.id;
     DELETE FROM callboard.steps WHERE run = ANY (erased);
     DELETE FROM callboard.inputs WHERE run = ANY (erased);
@@ -64,11 +64,13 @@ END $$;
 
 -- Erases up to `most` expired runs and ends as many conversations, and returns whether more may be left.
 -- When none are, it also erases the questions, calls, workers and definitions that are no longer needed.
-CREATE OR REPLACE FUNCTION callboard.prune(ended_before bigint, used_by bigint, most int) RETURNS boolean
+CREATE OR REPLACE FUNCTION callboard.prune(at bigint, ended_before bigint, used_by bigint, most int) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     old bigint[] := ARRAY(
-        SELECT seq FROM callboard.runs WHERE ended_at < ended_before LIMIT most FOR UPDATE SKIP LOCKED);
+        SELECT seq FROM callboard.runs
+        WHERE ended_at IS NOT NULL AND ended_at + retention < at OR retention IS NULL AND ended_at < ended_before
+        LIMIT most FOR UPDATE SKIP LOCKED);
     old_ids text[] := ARRAY(SELECT id FROM callboard.runs WHERE seq = ANY (old));
     expired bigint[] := ARRAY(
         SELECT seq FROM callboard.conversations WHERE used_at <= used_by LIMIT most FOR UPDATE SKIP LOCKED);

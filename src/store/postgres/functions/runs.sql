@@ -20,10 +20,11 @@ BEGIN
     INSERT INTO callboard.definitions VALUES (op->>'definitionId', op->>'definition') ON CONFLICT DO NOTHING;
     INSERT INTO callboard.runs (
         id, definition, run_group, tag, idempotency_key, queue_key, start, input, caller,
-        status, message, owner, delivery
+        workflow_id, started_at, session, retention, status, message, owner, delivery
     ) VALUES (
         op->>'run', op->>'definitionId', op->>'group', op->>'tag', op->>'idempotencyKey',
         op->>'queueKey', op->>'start', op->>'input', op->>'caller',
+        op->>'workflowId', (op->>'startedAt')::bigint, op->>'session', (op->>'retention')::bigint,
         CASE WHEN goes THEN 'RUNNING' ELSE 'QUEUED' END,
         CASE WHEN goes THEN callboard.send(op->>'run', op->>'group', callboard.lease_seconds()) END,
         CASE WHEN goes THEN me END,
@@ -35,6 +36,10 @@ END $$;
 
 CREATE OR REPLACE FUNCTION callboard.is_ready(r callboard.runs, at bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
 AS 'SELECT r.message IS NOT NULL OR coalesce(r.wake_at <= at, false)';
+
+-- A `WAITING` run that is ready to be claimed counts as `RUNNING`.
+CREATE OR REPLACE FUNCTION callboard.shown_status(r callboard.runs, at bigint) RETURNS text LANGUAGE sql IMMUTABLE
+AS $$ SELECT CASE WHEN r.status = 'WAITING' AND callboard.is_ready(r, at) THEN 'RUNNING' ELSE r.status END $$;
 
 -- Delivers one run's message, as pgmq.read would if it could be asked for a message by its id.
 CREATE OR REPLACE FUNCTION callboard.take(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$

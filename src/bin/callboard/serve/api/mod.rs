@@ -1,5 +1,6 @@
 //! The handlers of the `/v1` routes.
 
+pub mod list;
 pub mod operate;
 pub mod read;
 pub mod start;

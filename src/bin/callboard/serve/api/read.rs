@@ -1,29 +1,13 @@
 //! The routes that only read.
 
 use actix_web::HttpResponse;
-use callboard::{
-    Error, NodeInfo, RunFilter, RunRecord, RunStatus, Runtime, Step, StepKind, Workflow,
-};
+use callboard::{Error, NodeInfo, RunRecord, RunStatus, Runtime, Step, StepKind, Workflow};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::serve::auth::Principal;
 use crate::serve::events;
-use crate::serve::refusal::Refusal;
 use crate::serve::request::{ApiRequest, Reply};
-
-const LISTED_BY_DEFAULT: usize = 100;
-const MAX_LISTED: usize = 10_000;
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Listing {
-    /// Only runs with this status.
-    status: Option<RunStatus>,
-    /// Only so many of the newest: 100 unless given.
-    #[schemars(range(max = MAX_LISTED))]
-    limit: Option<usize>,
-}
 
 /// A run with its input, times and steps.
 #[derive(Serialize, JsonSchema)]
@@ -79,19 +63,6 @@ pub async fn workflows(request: ApiRequest) -> Reply {
     Ok(HttpResponse::Ok().json(Vec::from_iter(request.server.workflows.values().map(Outline::of))))
 }
 
-pub async fn runs(request: ApiRequest) -> Reply {
-    let Listing { status, limit } = request.query()?;
-    let limit = limit.unwrap_or(LISTED_BY_DEFAULT);
-    if limit > MAX_LISTED {
-        return Err(Refusal::bad_request(format!("limit must be at most {MAX_LISTED}")));
-    }
-    let mut filter = status.into_iter().fold(RunFilter::default().limit(limit), RunFilter::status);
-    if !request.principal.is_operator() {
-        filter = filter.tag(request.principal.tag());
-    }
-    Ok(HttpResponse::Ok().json(request.server.runtime.runs(filter).await?))
-}
-
 pub async fn report(request: ApiRequest) -> Reply {
     let mut report = request.run().await?.report;
     if report.status == RunStatus::Running {
@@ -111,8 +82,4 @@ pub async fn events(request: ApiRequest) -> Reply {
     let run = request.run().await?;
     let reader = request.server.follow(&run).await?;
     events::stream(request, run.report.run_id, reader)
-}
-
-pub async fn inputs(request: ApiRequest) -> Reply {
-    Ok(HttpResponse::Ok().json(request.server.runtime.inputs().await?))
 }
