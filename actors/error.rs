@@ -25,6 +25,14 @@ pub enum Error {
     /// No run has this id.
     #[error("there is no run '{0}'")]
     UnknownRun(String),
+    /// The run cannot be retried.
+    #[error("run {run} cannot be retried: {why}")]
+    NotRetryable {
+        /// Its id.
+        run: String,
+        /// What stands in the way.
+        why: &'static str,
+    },
     /// No conversation passes the filter.
     #[error("there is no such conversation")]
     UnknownConversation,

@@ -31,8 +31,8 @@ pub use nodes::{
     SessionMemory, ToolCallRecord, ToolList,
 };
 pub use runtime::{
-    Call, InputSubscription, NodeHandle, Run, RunOptions, Runtime, RuntimeBuilder, Spawn, Stats,
-    Streaming, TrySendError,
+    Call, InputSubscription, NodeHandle, RetryOptions, Run, RunOptions, Runtime, RuntimeBuilder,
+    ScheduleStatus, ScheduledRun, Spawn, Stats, Streaming, TrySendError,
 };
 pub use script::Script;
-pub use workflow::{Loader, NodeInfo, Workflow, WorkflowBuilder};
+pub use workflow::{Loader, NodeInfo, Schedule, Workflow, WorkflowBuilder};

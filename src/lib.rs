@@ -67,6 +67,7 @@ pub use text::is_hidden;
 pub use timestamp::Timestamp;
 pub use usage::Usage;
 pub use workflow::Fault;
+pub use workflow::schedule::DueTime;
 
 /// The Rust in the manual, as doctests.
 #[cfg(all(doctest, feature = "sqlite"))]

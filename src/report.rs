@@ -21,7 +21,7 @@ pub enum RunStatus {
     Queued,
     /// At work, or interrupted and ready to be resumed.
     Running,
-    /// Nothing can happen until a person answers.
+    /// Nothing can happen until a person answers, or the long delay of a state machine has passed.
     Waiting,
     /// It cannot go on as things are, for the reason in its report's `error`, such as a missing key or
     /// another server than the one that was approved. Once that is mended, it can be resumed.
@@ -89,6 +89,9 @@ pub struct RunReport {
     /// Once it has ended, its calls that may or may not have had their effect.
     #[serde(default)]
     pub unknown_calls: Vec<UnknownCall>,
+    /// Whether `skipIfUnchanged` found every read as it was, so that no model was asked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unchanged: bool,
 }
 
 /// A call of a tool that acts, which was sent and whose outcome nobody knows.
@@ -112,6 +115,7 @@ impl RunReport {
             usage: Usage::default(),
             inputs: Vec::new(),
             unknown_calls: Vec::new(),
+            unchanged: false,
         }
     }
 
@@ -142,6 +146,8 @@ pub struct RunRecord {
     pub tag: Option<String>,
     /// The key that makes starting it again a no-op.
     pub idempotency_key: Option<String>,
+    /// The run that it goes on with, if it is a retry.
+    pub retry_of: Option<String>,
     /// When it was started.
     pub started_at: Timestamp,
     /// When it ended.
@@ -151,6 +157,18 @@ pub struct RunRecord {
     /// Whether a listing has left out a large part: the input, which is then `null`, the results or
     /// the open questions.
     pub abridged: bool,
+}
+
+const RETRY_KEY_PREFIX: &str = "callboard.retry:";
+
+/// The idempotency key of the retry of `run`, which is why a run has only one.
+pub(crate) fn retry_key(run: &str) -> String {
+    format!("{RETRY_KEY_PREFIX}{run}")
+}
+
+/// The reverse of [`retry_key`].
+pub(crate) fn retried_run(idempotency_key: Option<&str>) -> Option<String> {
+    idempotency_key?.strip_prefix(RETRY_KEY_PREFIX).map(String::from)
 }
 
 /// The sorts of effect that a run's journal holds.
@@ -202,6 +220,9 @@ pub struct Step {
     pub failure: Option<Failure>,
     /// How many times its effect was set off. Zero means that it certainly had none.
     pub sends: u32,
+    /// Whether its outcome was taken from an earlier run, by a retry or by `skipIfUnchanged`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reused: bool,
     /// The budget's `agent` that it counts for.
     pub agent: Option<String>,
     /// What it spent, over all its sends.

@@ -6,9 +6,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Effects;
 use super::step::OpenStep;
@@ -103,6 +103,21 @@ impl Effects {
         Some(Access { id, epoch, retention: self.config().retention() })
     }
 
+    /// The conversation that the run's calls belong to if their node names none.
+    pub(super) fn conversation_of_schedule(&self) -> Option<Access> {
+        let id = self.run.schedule.clone()?;
+        Some(Access { id, epoch: None, retention: self.config().retention() })
+    }
+
+    /// `turns` as a conversation is to keep them. A retry may store a reply that its earlier run has
+    /// stored too, and providers refuse a history in which a call's id comes twice.
+    pub(super) fn for_conversation(&self, turns: Vec<Arc<Turn>>) -> Vec<Arc<Turn>> {
+        if self.retried().is_none() {
+            return turns;
+        }
+        turns.iter().map(|turn| turn.with_other_call_ids(&self.run.id).into()).collect()
+    }
+
     /// `access` for a write that is made now.
     pub(super) fn renewed(&self, access: &Access) -> Access {
         Access { retention: self.config().retention(), ..access.clone() }
@@ -135,7 +150,7 @@ impl Conversation<'_> {
             Ok(Journaled(loaded))
         };
         let request = || json!({ "load": self.session() });
-        let Journaled(loaded) = self.effects.step(StepKind::Memory, "load", request, read).await?;
+        let Journaled(loaded) = self.step("load", request, read).await?;
         self.offer_to_journal(&loaded);
         self.epoch.set(Some(loaded.epoch));
         self.effects.run.loaded.lock().insert(self.session().into(), loaded.epoch);
@@ -156,7 +171,7 @@ impl Conversation<'_> {
             Ok(())
         };
         let request = || json!({ "append": self.session(), "turns": turns.len() });
-        self.effects.step(StepKind::Memory, step, request, take).await
+        self.step(step, request, take).await
     }
 
     /// Appends without a step and without waiting, for a message that is being cancelled.
@@ -172,9 +187,22 @@ impl Conversation<'_> {
         };
         // What this run appends from here on begins a new conversation.
         self.effects.run.loaded.lock().remove(self.session());
-        self.effects
-            .step(StepKind::Memory, "delete", || json!({ "delete": self.session() }), take)
-            .await
+        self.step("delete", || json!({ "delete": self.session() }), take).await
+    }
+
+    /// A retry neither reads nor changes the conversation again where its earlier run has.
+    async fn step<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        request: impl FnOnce() -> Value,
+        take: impl AsyncFnOnce(&OpenStep<'_>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let effects = self.effects;
+        let reuse_or_take = async |step: &OpenStep<'_>| match effects.retraced_step(step, name) {
+            Some(earlier) => step.reuse(earlier),
+            None => take(step).await,
+        };
+        effects.step(StepKind::Memory, name, request, reuse_or_take).await
     }
 
     /// The stored turns, followed by those that tell of the calls of runs that have stopped.
@@ -227,10 +255,12 @@ impl Conversation<'_> {
             .await?)
     }
 
-    /// Lets the run's steps refer to the stored turns, in place of holding copies.
+    /// Lets the run's steps refer to the stored turns, in place of holding copies. The store keeps
+    /// them for the run that read them, which a retry may outlast.
     fn offer_to_journal(&self, Loaded { range, turns, .. }: &Loaded) {
         if let Some((journal, stored)) =
             self.effects.run.journal.as_ref().zip(turns.get(..range.count as usize))
+            && self.effects.retried().is_none()
         {
             journal.add_history(*range, stored);
         }
@@ -238,6 +268,7 @@ impl Conversation<'_> {
 
     fn appending(&self, turns: Vec<Arc<Turn>>, calls: &[String]) -> Append {
         let replaces = calls.iter().map(|step| self.effects.idempotency_key(step)).collect();
+        let turns = self.effects.for_conversation(turns);
         Append { to: self.access(), turns, keep_from: 0, replaces, only_if_pending: false }
     }
 

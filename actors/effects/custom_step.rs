@@ -35,8 +35,8 @@ pub(crate) enum IfUnknown<'a, T> {
 }
 
 impl Effects {
-    /// Takes a custom step. The order is: a person's decision if the step may already have been
-    /// taken, precondition, budget, intent, `perform`, outcome.
+    /// Takes a custom step. The order is: an earlier run's outcome, a person's decision if the step
+    /// may already have been taken, precondition, budget, intent, `perform`, outcome.
     pub(crate) async fn custom_step<T: Serialize + DeserializeOwned, R: Serialize>(
         &self,
         custom: CustomStep<'_, T>,
@@ -46,6 +46,22 @@ impl Effects {
         let CustomStep { kind, name, if_unknown, precondition, is_a_call } = custom;
         let repeatable = !matches!(if_unknown, IfUnknown::Ask { .. });
         let take = async |step: &OpenStep<'_>| {
+            let mut may_repeat = false;
+            if let Some(retried) = self.retried().filter(|_| kind != StepKind::ToolList) {
+                let place = self.place(kind, name);
+                let request = step.request();
+                may_repeat = retried.may_repeat(self.node_id(), &place, &request);
+                if let Some(earlier) = retried.equal_step(&place, &request) {
+                    if earlier.step.has_ended() {
+                        retried.pass_step(&place);
+                        return step.reuse(&earlier.step);
+                    }
+                    self.first_sender.get_or_init(|| earlier.run.as_str().into());
+                }
+            }
+            if let Some(baseline) = self.baseline().filter(|_| !repeatable) {
+                baseline.note_change();
+            }
             match if_unknown {
                 IfUnknown::Assume(output) if step.sends() > 0 => return Ok(output),
                 IfUnknown::Ask { subject, output } if step.sends() > 0 => {
@@ -55,7 +71,12 @@ impl Effects {
                     }
                 }
                 IfUnknown::Ask { subject, .. } if self.run.calls.is_in_doubt(self.node_id()) => {
-                    self.ask_before_repeating(name, subject()).await?;
+                    let why = "the outcome of an earlier one is unknown";
+                    self.ask_before_repeating(name, subject(), why).await?;
+                }
+                IfUnknown::Ask { subject, .. } if may_repeat => {
+                    let why = "the run that this one retries has already run it";
+                    self.ask_before_repeating(name, subject(), why).await?;
                 }
                 _ => {}
             }

@@ -10,6 +10,7 @@ mod act_in_flight;
 mod clock;
 mod conversation;
 mod custom_step;
+mod earlier_run;
 mod function;
 mod model;
 mod model_call;
@@ -24,7 +25,7 @@ mod tool_reply;
 mod tool_source;
 mod unknown_outcome;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -41,6 +42,7 @@ use self::clock::NodeClock;
 pub(crate) use self::clock::{Expired, TimeLimits};
 pub(crate) use self::conversation::Conversation;
 pub(crate) use self::custom_step::{CustomStep, IfUnknown};
+pub(crate) use self::earlier_run::{Baseline, EarlierRun, FinishedWork};
 pub use self::function::{Function, FunctionCall, FunctionError};
 pub(crate) use self::function::{Functions, panic_text, schema_of};
 pub(crate) use self::model::{Model, ModelRequest};
@@ -92,6 +94,9 @@ pub(crate) struct Effects {
     act: Rc<ActInFlight>,
     /// The acts that have succeeded, if another node may take the message over.
     acts: RefCell<Option<Vec<CallRecord>>>,
+    has_left_earlier_run: Cell<bool>,
+    /// The earlier run that first sent this message's custom step, if this run sends it again.
+    first_sender: OnceCell<Box<str>>,
 }
 
 impl Effects {
@@ -117,6 +122,8 @@ impl Effects {
             opened: RefCell::default(),
             act: Rc::default(),
             acts: RefCell::new(None),
+            has_left_earlier_run: Cell::new(false),
+            first_sender: OnceCell::new(),
         }
     }
 

@@ -56,6 +56,9 @@ pub(crate) struct ModelResponse {
     /// Journaled, so that a resumed run keeps what it was charged when the prices have changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// Whether it comes from an earlier run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reused: bool,
 }
 
 #[derive(Serialize)]
@@ -106,9 +109,21 @@ impl Effects {
         name: impl fmt::Display,
         call: &ModelCall<'_>,
     ) -> Result<ModelResponse, Failure> {
-        let take = async |step: &OpenStep<'_>| self.take_model_step(call, step).await;
+        let take = async |step: &OpenStep<'_>| match self
+            .earlier_model_call(&name, || call.journaled_request())
+        {
+            Some(earlier) => step.reuse(earlier).map(|it| ModelResponse { reused: true, ..it }),
+            None => {
+                self.leave_earlier_run();
+                self.take_model_step(call, step).await
+            }
+        };
         let mut response =
-            self.step(StepKind::Model, name, || call.journaled_request(), take).await?;
+            self.step(StepKind::Model, &name, || call.journaled_request(), take).await?;
+        // A resumed run has to learn this from its journal.
+        if !response.reused {
+            self.leave_earlier_run();
+        }
         let tokens = response.completion.usage;
         response.cost = response.cost.or_else(|| call.prices?.written_cost(tokens));
         Ok(response)
@@ -154,7 +169,8 @@ impl Effects {
 
         self.check_reply(&completion.turn, call.is_heard)?;
         let latency_ms = millis(call.first_attempt_at.elapsed());
-        Ok(ModelResponse { completion, latency_ms, cost: call.prices.map(|_| billed.cost) })
+        let cost = call.prices.map(|_| billed.cost);
+        Ok(ModelResponse { completion, latency_ms, cost, reused: false })
     }
 
     /// A model with no price must not pass as free under a limit on cost. The loader checks this

@@ -11,8 +11,8 @@ use super::{Effects, Event};
 use crate::digest;
 use crate::failure::Failure;
 use crate::policy::input::{Answered, InputKind, InputRequest, Risk, RouteTier};
-use crate::report::StepKind;
-use crate::store::{Input, InputState};
+use crate::report::{Step, StepKind};
+use crate::store::{Input, InputState, json};
 use crate::timestamp::Timestamp;
 use crate::usage::Usage;
 
@@ -32,6 +32,8 @@ pub(crate) struct Question {
     pub keeps_call_open: bool,
     /// Its text comes from templates, which may read differently in another process.
     pub is_templated: bool,
+    /// Whether a retry may take the answer that the same question got before.
+    pub reuses_answer: bool,
 }
 
 impl Question {
@@ -47,6 +49,7 @@ impl Question {
             ttl,
             keeps_call_open: false,
             is_templated: false,
+            reuses_answer: false,
         }
     }
 }
@@ -87,6 +90,11 @@ impl Effects {
         let journaled = || json!({ "prompt": question.prompt, "options": question.options });
         let take = async |step: &OpenStep<'_>| {
             let request = self.input_request(&name, &question)?;
+            if question.reuses_answer
+                && let Some(earlier) = self.earlier_answer(&name, step, &request).await?
+            {
+                return step.reuse(earlier);
+            }
             if question.is_templated && self.run.was_resumed() {
                 self.check_same_as_stored(&request).await?;
             }
@@ -114,11 +122,37 @@ impl Effects {
     async fn check_same_as_stored(&self, now: &InputRequest) -> Result<(), Failure> {
         let stored = self.services().store.backend().input(&now.id).await?;
         let Some(Input { request: was, .. }) = stored else { return Ok(()) };
-        if (&was.prompt, &was.options, &was.context) == (&now.prompt, &now.options, &now.context) {
+        if reads_the_same(&was, now) {
             return Ok(());
         }
         let why = "its question reads differently in this process, so an answer does not hold here";
         Err(Failure::paused(format_args!("node '{}': {why}", self.node_id())))
+    }
+
+    /// The step of the retried run in which this very question was put to the same people.
+    async fn earlier_answer(
+        &self,
+        name: impl fmt::Display,
+        step: &OpenStep<'_>,
+        now: &InputRequest,
+    ) -> Result<Option<&Step>, Failure> {
+        let Some(retried) = self.retried() else { return Ok(None) };
+        let place = self.place(StepKind::Question, name);
+        let Some(earlier) = retried.finished_at(&place) else { return Ok(None) };
+        // The journal has only a part of the question. Of silence and of a script's answer, that is all.
+        let answered = earlier.output.as_ref().map(|it| json::parse::<Answered>(it.get()));
+        let Some(Ok(answered)) = answered.filter(|_| self.run.substitutes.answers.is_none()) else {
+            return Ok(retried.finished_step(&place, &step.request()));
+        };
+        let store = self.services().store.backend();
+        // Once this run has asked, only the new answer counts.
+        if store.input(&now.id).await?.is_some() {
+            return Ok(None);
+        }
+        let was = store.input(&answered.request_id).await?;
+        let is_the_same =
+            |was: &Input| reads_the_same(&was.request, now) && was.request.audience == now.audience;
+        Ok(was.filter(is_the_same).map(|_| earlier))
     }
 
     /// Opens the question that [`Effects::ask`] will wait for later.
@@ -223,4 +257,8 @@ impl Effects {
         }
         Ok(state)
     }
+}
+
+fn reads_the_same(a: &InputRequest, b: &InputRequest) -> bool {
+    (&a.prompt, &a.options, &a.context) == (&b.prompt, &b.options, &b.context)
 }

@@ -15,7 +15,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::services::{Reservation, Stopwatch};
-use super::{Connections, Effects, Journal};
+use super::{Baseline, Connections, Effects, Journal};
 use crate::failure::{Failure, FailureKind};
 use crate::policy::budget::{Budget, WorstCase};
 use crate::report::{Step, StepKind};
@@ -53,6 +53,9 @@ struct JournalEntry<'a> {
     step: RefCell<Step>,
     /// The journal has the intent of a call that is now known not to have been sent.
     intent_is_void: Cell<bool>,
+    /// False for a value that the run has made up itself, such as a clock reading.
+    is_a_result: Cell<bool>,
+    baseline: Option<&'a Baseline>,
 }
 
 impl Effects {
@@ -78,9 +81,14 @@ impl Effects {
                 return outcome;
             }
             journal.begin_new_step()?;
-            let step = RefCell::new(step);
-            let intent_is_void = Cell::new(false);
-            entry = Some(Box::new(JournalEntry { journal, secrets, step, intent_is_void }));
+            entry = Some(Box::new(JournalEntry {
+                journal,
+                secrets,
+                step: RefCell::new(step),
+                intent_is_void: Cell::new(false),
+                is_a_result: Cell::new(true),
+                baseline: self.baseline(),
+            }));
         }
         let observer = self.services().observer.as_deref();
         let open = OpenStep {
@@ -109,8 +117,15 @@ impl Effects {
         journal.is_some_and(|journal| journal.has(&self.step_key(kind, name)))
     }
 
+    /// Whether the run has the outcome of the model call `name`, of its own or from a run that it retries.
+    pub(crate) fn has_model_reply(&self, name: impl fmt::Display) -> bool {
+        let place = || self.place(StepKind::Model, &name);
+        self.has_journaled(StepKind::Model, &name)
+            || self.retraced().is_some_and(|it| it.finished_at(&place()).is_some())
+    }
+
     /// Journals a value that could come out differently another time, such as a clock reading. A
-    /// resumed run gets the journaled value in place of `value`.
+    /// resumed run, or a retry, gets the journaled value in place of `value`.
     pub(crate) async fn record<T: Serialize + DeserializeOwned>(
         &self,
         kind: StepKind,
@@ -118,23 +133,42 @@ impl Effects {
         request: impl Serialize,
         value: T,
     ) -> Result<T, Failure> {
-        self.step(kind, name, || request, async |_| Ok(value)).await
+        let take = async |step: &OpenStep<'_>| {
+            step.entry.iter().for_each(|entry| entry.is_a_result.set(false));
+            self.retraced_step(step, &name).map_or(Ok(value), |earlier| step.reuse(earlier))
+        };
+        self.step(kind, &name, || request, take).await
     }
 
-    /// Hands out, once, the value that [`Effects::record`] journaled before the run was resumed.
+    /// Hands out, once, the value that [`Effects::record`] journaled before the run was resumed, or
+    /// in the run that it retries.
     pub(crate) fn take_recorded<T: DeserializeOwned>(
         &self,
         kind: StepKind,
         name: &str,
     ) -> Option<T> {
-        let journal = self.run.journal.as_ref().filter(|journal| journal.was_resumed())?;
-        outcome_of(&journal.take(&self.step_key(kind, name))?)?.ok()
+        let journal = self.run.journal.as_ref()?;
+        if !journal.was_resumed() && self.retried().is_none() {
+            return None;
+        }
+        let key = self.step_key(kind, name);
+        if let Some(step) = journal.take(&key) {
+            return outcome_of(&step)?.ok();
+        }
+        let earlier = self.retraced()?.finished_at(&self.place(kind, name))?;
+        drop(journal.write(Step { key, reused: true, ..earlier.clone() }, Vec::new()));
+        outcome_of(earlier)?.ok()
     }
 
-    /// Names the step `name` for other systems. It is the same in every attempt and after a resume.
+    /// Names the step `name` for other systems. It is the same in every attempt, after a resume, and
+    /// when a retry sends the step again.
     pub(crate) fn idempotency_key(&self, name: impl fmt::Display) -> String {
+        self.key_in_run(self.first_sender.get().map_or(&*self.run.id, |run| &**run), name)
+    }
+
+    pub(super) fn key_in_run(&self, run: &str, name: impl fmt::Display) -> String {
         let mut id = String::with_capacity(USUAL_ID_BYTES);
-        let _infallible = write!(id, "{}/{}{}/{name}", self.run.id, self.path, self.node_id());
+        let _infallible = write!(id, "{run}/{}{}/{name}", self.path, self.node_id());
         id
     }
 
@@ -173,6 +207,7 @@ impl Effects {
                 output: None,
                 failure: None,
                 sends: 0,
+                reused: false,
                 agent: None,
                 usage: Usage::default(),
                 started_at: Timestamp::now(),
@@ -188,6 +223,22 @@ impl<'a> OpenStep<'a> {
     /// earlier process sent it and stopped before it learnt the outcome.
     pub(super) fn sends(&self) -> u32 {
         self.entry.as_ref().map_or(0, |entry| entry.step.borrow().sends)
+    }
+
+    /// Takes the outcome of `earlier`, a finished step of an earlier run, as this step's own.
+    pub(super) fn reuse<T: DeserializeOwned>(&self, earlier: &Step) -> Result<T, Failure> {
+        self.entry.iter().for_each(|entry| entry.step.borrow_mut().reused = true);
+        outcome_of(earlier).unwrap_or_else(|| Err(Failure::replay_diverged()))
+    }
+
+    pub(super) fn kind(&self) -> StepKind {
+        self.kind
+    }
+
+    /// What the step asks, as the journal has it.
+    pub(super) fn request(&self) -> Value {
+        let request = self.entry.as_ref().map(|it| json::parse(it.step.borrow().request.get()));
+        self.effects.masked(request.and_then(Result::ok).unwrap_or_default())
     }
 
     /// Has `change` stored in one commit with the step's intent, or else with its outcome.
@@ -342,6 +393,7 @@ impl JournalEntry<'_> {
         }
         step.usage = step.usage + spent;
         step.duration_ms = millis(Timestamp::now().since(step.started_at));
+        self.baseline.inspect(|baseline| baseline.note(&step, self.is_a_result.get()));
         // The store commits in order, so waiting for the next intent or the run's end covers this.
         drop(self.journal.write(step, changes));
         outcome

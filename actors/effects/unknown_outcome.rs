@@ -54,15 +54,14 @@ impl Effects {
         }
     }
 
-    /// Asks for approval of the step `step`, which might repeat an earlier message's call.
+    /// Asks for approval of the step `step`, which might repeat an earlier one for the reason `why`.
     pub(super) async fn ask_before_repeating(
         &self,
         step: &str,
         Subject { name, context }: Subject,
+        why: &str,
     ) -> Result<(), Failure> {
-        let prompt = format!(
-            "{name} wants to run, and the outcome of an earlier one is unknown. Approve or reject."
-        );
+        let prompt = format!("{name} wants to run, and {why}. Approve or reject.");
         let question = Question::new(InputKind::Approval, Risk::High, prompt, TIME_TO_ANSWER);
         let asking = self.ask(format!("{step}.doubt"), Question { context, ..question });
         match self.pause_timeout_during(asking).await? {

@@ -57,8 +57,8 @@ impl Context {
         &self.effects.run().input
     }
 
-    /// Names this message at this node, the same in every attempt and after a resume. Give it to
-    /// another system as an idempotency key.
+    /// Names this message at this node, the same in every attempt, after a resume and in a retry.
+    /// Give it to another system as an idempotency key.
     pub fn step_id(&self) -> String {
         self.idempotency_key(CUSTOM_STEP)
     }
@@ -138,11 +138,12 @@ impl Context {
     }
 
     pub(crate) fn has_journaled_model_call(&self, step: impl std::fmt::Display) -> bool {
-        self.effects.has_journaled(StepKind::Model, step)
+        self.effects.has_model_reply(step)
     }
 
-    pub(crate) fn was_resumed(&self) -> bool {
-        self.effects.run().was_resumed()
+    /// Whether the run may have steps to follow: its own, or those of an earlier run.
+    pub(crate) fn follows_a_journal(&self) -> bool {
+        self.effects.run().was_resumed() || self.effects.run().earlier.is_some()
     }
 
     pub(crate) async fn ask(

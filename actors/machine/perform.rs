@@ -63,10 +63,9 @@ impl Walk<'_> {
     pub(super) async fn sleep(&mut self, time: Duration) -> Result<(), FailedAction> {
         let start = Message::new(Payload::from_body(BuiltInAction::StartSleep(time)));
         let ends_at = self.send(self.machine.this, start, MessagePath::default()).await?;
-        let left = ends_at.payload.into_typed::<Timestamp>().map(|at| at.since(Timestamp::now()));
-        if let Some(left) = left.filter(|left| !left.is_zero()) {
-            tokio::time::sleep(left).await;
-        }
+        self.sequence
+            .sleep_until(ends_at.payload.into_typed::<Timestamp>().unwrap_or_default())
+            .await;
         Ok(())
     }
 

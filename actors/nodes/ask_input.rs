@@ -152,6 +152,7 @@ impl AskInputNode {
             options,
             context: context.into(),
             is_templated: true,
+            reuses_answer: true,
             audience: self.audience.value(cx)?,
             route: self.route.as_ref().map(|route| route.value(cx)).transpose()?,
             ..Question::new(self.kind, self.risk.value(cx)?, prompt, self.ttl.value(cx)?)

@@ -12,14 +12,14 @@ use super::{Engine, Execution, Launch, Results, Stopped};
 use crate::actors::effects::{Journal, RunScope};
 use crate::failure::{Failure, FailureKind};
 use crate::report::{RunReport, RunStatus};
-use crate::store::StoreError;
+use crate::store::{Awaited, StoreError};
 use crate::timestamp::Timestamp;
 
 /// Why this process stops driving a run.
 pub(super) enum Stop {
     Ended(Ending),
-    /// Every branch of a stored run waits for one of these questions.
-    Stalled(Vec<String>),
+    /// Every branch of a stored run waits for this.
+    Stalled(Awaited),
     /// A stored run cannot go on here just now.
     Interrupted(Failure),
 }
@@ -57,7 +57,9 @@ pub(super) async fn drive(
         Arc::new(launch.into_scope(engine, link, is_stored, limits.clone().unwrap_or_default()));
     engine.registry.set_scope(&run.id, Some(run.clone()));
 
-    let execution = Execution { run: &run, hosts: &hosts, workers: &engine.workers };
+    let is_woken_when_due = is_stored && engine.options.resumes_unfinished;
+    let execution =
+        Execution { run: &run, hosts: &hosts, workers: &engine.workers, is_woken_when_due };
     let mut results = Results::default();
     let stop = {
         let mut executing = pin!(async {
@@ -92,7 +94,8 @@ pub(super) async fn drive(
     report.usage = run.spending.account.usage().await;
     if let Stop::Ended(_) = stop {
         report.results = results.sorted_by_path();
-        report.unknown_calls = run.calls.unknown();
+        report.unknown_calls = run.unknown_calls();
+        report.unchanged = matches!(stop, Stop::Ended(Ending::Success)) && run.is_unchanged();
         if let Some((scripts, playback)) = engine.options.scripts.as_ref().zip(script) {
             scripts.remember(&run.input, &playback);
         }
@@ -113,9 +116,9 @@ fn why_stopped(engine: &Engine, link: &RunLink, run: &RunScope, stopped: Stopped
     })
 }
 
-/// Resolves once the run can be parked, with the questions that it waits for. If it stalls and has
+/// Resolves once the run can be parked, with what it waits for. If it stalls and has
 /// to stay in memory, its listeners are only told that it waits.
-async fn until_parkable(engine: &Engine, run: &RunScope) -> Vec<String> {
+async fn until_parkable(engine: &Engine, run: &RunScope) -> Awaited {
     loop {
         run.activity.next_stall().await;
         if let Some(awaited) = run.journal.as_ref().and_then(|_| run.activity.freeze()) {

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::registry::RunLink;
 use super::{Engine, Hosts, Program};
 use crate::actors::effects::{
-    Account, Allowance, Journal, QuestionCounts, RunCalls, RunScope, Spending,
+    Account, Allowance, Baseline, EarlierRun, FinishedWork, Journal, QuestionCounts, RunCalls,
+    RunScope, Spending,
 };
 use crate::actors::error::Error;
 use crate::actors::host::BudgetOption;
@@ -19,7 +20,7 @@ use crate::message::Payload;
 use crate::policy::budget::Limits;
 use crate::policy::calls::EarlierCall;
 use crate::report::Step;
-use crate::store::{NewRun, StoreError, json};
+use crate::store::{ConversationId, NewRun, StoreError, json};
 
 pub(crate) struct Launch {
     pub program: Arc<dyn Program>,
@@ -31,8 +32,17 @@ pub(crate) struct Launch {
     pub is_in_a_batch: bool,
     pub allowance: Option<Allowance>,
     pub script: Option<Arc<Playback>>,
+    pub is_scheduled: bool,
+    pub basis: Option<Box<Basis>>,
     /// `None` for a new run.
     pub progress: Option<Progress>,
+}
+
+/// What a run may take outcomes from.
+pub(crate) enum Basis {
+    Retried(FinishedWork),
+    /// This is not stored. A scheduled run that is resumed does the rest of its work anew.
+    Baseline(Baseline),
 }
 
 /// How far a stored run has come.
@@ -57,6 +67,27 @@ struct Setup {
     /// Those of the workflow's secrets and other variables that were set.
     #[serde(rename = "had", skip_serializing_if = "Vec::is_empty")]
     set_at_start: Vec<EnvRef>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    scheduled: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retried: Option<FinishedWork>,
+}
+
+impl Setup {
+    fn read(text: &str) -> Result<Self, StoreError> {
+        json::parse(text)
+            .map_err(|error| StoreError::Storage(format!("its set-up cannot be read: {error}")))
+    }
+
+    /// The script that the run goes on with, and where in it the run began.
+    fn take_script(&mut self, engine: &Engine) -> Result<Option<(Script, Position)>, Error> {
+        Ok(match (&engine.options.scripts, self.script.take()) {
+            (Some(given), Some((_, position))) => Some((given.script.clone(), position)),
+            (None, Some((source, position))) => Some((Script::from_json(source)?, position)),
+            // This process's script must not answer for the people or the tools of a real run.
+            (_, None) => None,
+        })
+    }
 }
 
 impl Launch {
@@ -69,8 +100,50 @@ impl Launch {
             script: self.script.as_deref().map(Playback::saved),
             variables: self.environment.pinned.clone(),
             set_at_start,
+            scheduled: self.is_scheduled,
+            retried: self.retried_work().cloned(),
         };
-        serde_json::json!(setup).to_string()
+        serde_json::to_string(&setup).unwrap_or_default()
+    }
+
+    /// Makes a new run the retry of one that was stored with `setup`. It stays under the same
+    /// allowance and script, and reads its variables anew.
+    pub(crate) fn take_over_setup(&mut self, engine: &Engine, setup: &str) -> Result<(), Error> {
+        let mut setup = Setup::read(setup)?;
+        self.script = setup.take_script(engine)?.map(|(script, at)| Playback::new(script, at, &[]));
+        self.model_retries = setup.model_retries;
+        self.allowance = setup.allowance.map(|name| engine.allowances.get(&name, &engine.services));
+        self.is_scheduled = setup.scheduled;
+        self.basis = Some(Box::new(Basis::Retried(setup.retried.unwrap_or_default())));
+        Ok(())
+    }
+
+    /// Gives a retry what the run `run` has done.
+    pub(crate) fn take_over_work(
+        &mut self,
+        run: &str,
+        steps: Vec<Step>,
+        calls: Vec<EarlierCall>,
+        is_sequence: bool,
+    ) {
+        self.script.iter().for_each(|it| it.skip(steps.iter().filter(|it| it.output.is_some())));
+        if let Some(Basis::Retried(work)) = self.basis.as_deref_mut() {
+            work.add(run, steps, calls, is_sequence);
+        }
+    }
+
+    pub(crate) fn has_scripted_model(&self) -> bool {
+        self.script.as_ref().is_some_and(|script| script.substitutes().model.is_some())
+    }
+
+    /// The conversations of which a retry holds a copy, so that forgetting one has to erase it too.
+    pub(crate) fn inherited_conversations(&self) -> impl Iterator<Item = ConversationId> {
+        let sessions = self.retried_work().into_iter().flat_map(FinishedWork::sessions);
+        sessions.map(|session| self.program.names().conversation(session, &self.caller))
+    }
+
+    fn retried_work(&self) -> Option<&FinishedWork> {
+        if let Basis::Retried(work) = self.basis.as_deref()? { Some(work) } else { None }
     }
 
     /// A stored run, with its workflow as it was when the run started.
@@ -80,14 +153,8 @@ impl Launch {
         steps: Vec<Step>,
         calls: Vec<EarlierCall>,
     ) -> Result<Self, Error> {
-        let setup: Setup = json::parse(&run.setup)
-            .map_err(|error| StoreError::Storage(format!("its set-up cannot be read: {error}")))?;
-        let script = match (&engine.options.scripts, setup.script) {
-            (Some(given), Some((_, position))) => Some((given.script.clone(), position)),
-            (None, Some((source, position))) => Some((Script::from_json(source)?, position)),
-            // This process's script must not answer for the people or the tools of a real run.
-            (_, None) => None,
-        };
+        let mut setup = Setup::read(&run.setup)?;
+        let script = setup.take_script(engine)?;
         let secrets = &engine.services.config.secrets;
         let mut missing = setup.set_at_start;
         missing.retain(|name| !name.is_set(secrets));
@@ -107,6 +174,8 @@ impl Launch {
             is_in_a_batch: setup.batch,
             allowance: setup.allowance.map(|name| engine.allowances.get(&name, &engine.services)),
             script: script.map(|(script, position)| Playback::new(script, position, &steps)),
+            is_scheduled: setup.scheduled,
+            basis: setup.retried.map(|work| Box::new(Basis::Retried(work))),
             progress: Some(Progress { steps, calls }),
         })
     }
@@ -132,6 +201,10 @@ impl Launch {
             account.carry_over(step.agent.as_deref(), step.usage);
         }
         let question_counts = QuestionCounts::from_journal(steps);
+        let earlier = self.basis.map(|basis| match *basis {
+            Basis::Retried(work) => EarlierRun::Retried(work.into_retried(steps)),
+            Basis::Baseline(baseline) => EarlierRun::Baseline(baseline),
+        });
         let journal = is_stored.then(|| {
             let journal =
                 Journal::new(services.store.clone(), link.id.clone(), link.cancelled.clone());
@@ -150,6 +223,8 @@ impl Launch {
             is_in_a_batch: self.is_in_a_batch,
             spending: Spending { account, limits },
             journal,
+            earlier: earlier.map(Box::new),
+            schedule: self.is_scheduled.then(|| self.program.names().schedule().into()),
             listeners: Some(link.listeners.clone()),
             substitutes: self.script.as_ref().map(Playback::substitutes).unwrap_or_default(),
             jobs: Default::default(),

@@ -75,12 +75,12 @@ pub(super) enum Event {
     BusyElsewhere,
     /// The run cannot go on now, or has ended.
     NotRunnable,
-    /// Every branch of the run waits for a person.
+    /// Every branch of the run waits for a person, or for a distant time.
     Stalled,
     Interrupted,
     /// The run has succeeded, failed or been cancelled.
     RunEnded,
-    /// The new run was not added, since an earlier one has its idempotency key.
+    /// The new run was not added, since an earlier one has its idempotency key or its due time.
     Duplicate,
     /// The store has no such run.
     NotFound,

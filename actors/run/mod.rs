@@ -21,7 +21,7 @@ use std::sync::Arc;
 use actix_rt::ArbiterHandle;
 
 use self::backoff::ResumeBackoff;
-pub(crate) use self::launch::Launch;
+pub(crate) use self::launch::{Basis, Launch};
 pub(crate) use self::program::{Execution, Hosts, Program, Results, Stopped, StoredPrograms};
 use self::registry::{Known, Registry};
 pub(crate) use self::registry::{Subscription, report_of_error};
@@ -143,6 +143,11 @@ impl Engine {
     /// Ends every listener's stream, for when no task is left that could.
     pub(crate) fn abandon_runs(&self) {
         self.registry.abandon();
+    }
+
+    /// Runs `task` on the main thread.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.arbiter.spawn(task);
     }
 
     pub(crate) fn store(&self) -> &dyn Backend {

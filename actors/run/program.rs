@@ -49,6 +49,8 @@ pub(crate) struct Execution<'a> {
     pub(super) run: &'a Arc<RunScope>,
     pub(super) hosts: &'a [Arc<Host>],
     pub(super) workers: &'a Workers,
+    /// Whether the run is stored, and will be resumed without anybody asking.
+    pub(super) is_woken_when_due: bool,
 }
 
 impl Execution<'_> {

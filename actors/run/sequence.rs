@@ -4,6 +4,7 @@
 //! journal, while later ones are, proves that the run has taken another way than before.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Actor, Addr, Context, Handler};
 use serde_json::Value;
@@ -17,6 +18,10 @@ use crate::expr::Environment;
 use crate::failure::Failure;
 use crate::message::{Message, Payload};
 use crate::secret::Secrets;
+use crate::timestamp::Timestamp;
+
+/// A parked run has to replay its journal, which is not worth it for a shorter wait.
+const SHORTEST_PARKED_SLEEP: Duration = Duration::from_secs(55);
 
 pub(crate) struct Sequence<'a> {
     execution: &'a Execution<'a>,
@@ -61,6 +66,16 @@ impl<'a> Sequence<'a> {
             journal.forbid_new_steps(false);
         }
         handled
+    }
+
+    /// Waits until `time`. For a long wait the run leaves memory, if something will bring it back.
+    pub(crate) async fn sleep_until(&self, time: Timestamp) {
+        let left = time.since(Timestamp::now());
+        if left >= SHORTEST_PARKED_SLEEP && self.execution.is_woken_when_due {
+            self.execution.run.activity.park_until(time).await;
+        } else if !left.is_zero() {
+            tokio::time::sleep(left).await;
+        }
     }
 
     /// Whether the journal has steps that the run has not come to.

@@ -13,15 +13,15 @@ use crate::store::{Created, NewRun};
 impl Engine {
     /// Starts the run `id`, and stores it as `record` if that is given.
     ///
-    /// The future resolves once the store has the run. It gives the id of an earlier run, if one has
-    /// the same idempotency key; the new run then does not start. Dropping the future changes nothing.
+    /// The future says whether the store has added the run, which otherwise does not start. Dropping
+    /// the future changes nothing.
     pub(crate) fn start(
         self: &Arc<Self>,
         id: Arc<str>,
         launch: Launch,
         record: Option<NewRun>,
         listen: Listen,
-    ) -> (Subscription, impl Future<Output = Result<Option<String>, Error>> + use<>) {
+    ) -> (Subscription, impl Future<Output = Result<Created, Error>> + use<>) {
         let unstored = record.is_none().then(|| launch.program.names().clone());
         let subscription = self.registry.add(id, listen, unstored);
         let (creation, created) = Option::unzip(record.map(|record| {
@@ -29,13 +29,10 @@ impl Engine {
             (Creation { pending: self.store().create(record), starter }, created)
         }));
         RunTask::start(self, subscription.link.clone(), launch, creation);
-        let earlier_run = async {
-            let Some(created) = created else { return Ok(None) };
-            match created.await.map_err(|_| Error::ShutDown)?? {
-                Created::Existing(earlier) => Ok(Some(earlier)),
-                Created::Owned | Created::Queued => Ok(None),
-            }
+        let created = async {
+            let Some(created) = created else { return Ok(Created::Owned) };
+            Ok(created.await.map_err(|_| Error::ShutDown)??)
         };
-        (subscription, earlier_run)
+        (subscription, created)
     }
 }

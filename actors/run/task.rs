@@ -15,7 +15,7 @@ use super::{Engine, Launch};
 use crate::actors::effects::RunCalls;
 use crate::actors::error::Error;
 use crate::report::{RunReport, RunStatus, Step};
-use crate::store::{Claim, Created, NewRun, Pending, StoreError, json, restore_texts};
+use crate::store::{Awaited, Claim, Created, NewRun, Pending, StoreError, json, restore_texts};
 use crate::timestamp::Timestamp;
 
 /// The store's adding of a new run, and where to tell its starter how that went.
@@ -31,8 +31,8 @@ pub(super) struct RunTask {
     is_stored: bool,
     creation: Option<Creation>,
     launch: Option<Launch>,
-    /// The questions that the run is parked on.
-    awaited: Vec<String>,
+    /// What the run is parked on.
+    awaited: Awaited,
     /// The best report that this process has. The listeners get it if the task ends now.
     report: RunReport,
     /// Lets other processes follow the run while this one owns it.
@@ -57,7 +57,7 @@ impl RunTask {
             is_stored: true,
             creation: None,
             launch: None,
-            awaited: Vec::new(),
+            awaited: Awaited::default(),
             publish_guard: None,
         }
     }
@@ -128,13 +128,17 @@ impl RunTask {
         };
         let created = pending.await;
         let allowance = self.launch.as_ref().and_then(|launch| launch.allowance.as_ref());
+        // Only this process has what a scheduled run is to be compared with.
+        let may_move = self.launch.as_ref().is_some_and(|launch| launch.basis.is_none());
         let event = match &created {
-            Ok(Created::Owned) if relay::is_better_elsewhere(&self.engine, allowance) => {
+            Ok(Created::Owned)
+                if may_move && relay::is_better_elsewhere(&self.engine, allowance) =>
+            {
                 Event::Overloaded
             }
             Ok(Created::Owned) => Event::Owned,
             Ok(Created::Queued) => Event::Queued,
-            Ok(Created::Existing(_)) => Event::Duplicate,
+            Ok(Created::Existing(_) | Created::Declined) => Event::Duplicate,
             Err(error) => self.store_failed(error),
         };
         if matches!(event, Event::Overloaded | Event::Queued) {
@@ -311,6 +315,7 @@ impl RunTask {
         self.report.status = RunStatus::Running;
         self.report.results.clear();
         self.report.unknown_calls.clear();
+        self.report.unchanged = false;
         self.report.error = Some(format!("the run was interrupted and can be resumed: {cause}"));
     }
 

@@ -211,6 +211,7 @@ impl RuntimeBuilder {
         let owner = Owner {
             engine,
             catalog,
+            timer: Arc::default(),
             shutdown_done: task.shutdown_done.clone(),
             last_handle_dropped: task.last_handle_dropped.clone(),
         };

@@ -5,8 +5,10 @@ mod conversations;
 mod listing;
 mod node_handle;
 mod questions;
+mod retry;
 mod reveal;
 mod run_handle;
+mod schedules;
 mod shutdown;
 mod spawn;
 mod start;
@@ -19,7 +21,10 @@ use tokio_util::sync::CancellationToken;
 pub use self::builder::RuntimeBuilder;
 pub use self::node_handle::{Call, NodeHandle, Streaming, TrySendError};
 pub use self::questions::InputSubscription;
+pub use self::retry::RetryOptions;
 pub use self::run_handle::Run;
+use self::schedules::Timer;
+pub use self::schedules::{ScheduleStatus, ScheduledRun};
 pub use self::spawn::Spawn;
 pub use self::start::RunOptions;
 use super::effects::{Allowance, CountAccounts, Reset, Services};
@@ -41,6 +46,7 @@ pub struct Runtime(Arc<Owner>);
 struct Owner {
     engine: Arc<Engine>,
     catalog: Arc<Catalog>,
+    timer: Arc<Timer>,
     shutdown_done: CancellationToken,
     last_handle_dropped: CancellationToken,
 }

@@ -143,6 +143,8 @@ impl Spawned {
             is_in_a_batch: false,
             spending: Spending { account: self.account.clone(), limits },
             journal: None,
+            earlier: None,
+            schedule: None,
             listeners,
             substitutes: self.substitutes.clone(),
             jobs: services.shutdown.work.clone(),

@@ -12,7 +12,7 @@ use crate::actors::workflow::Workflow;
 use crate::expr::{EnvRef, Environment};
 use crate::message::Payload;
 use crate::report::RunReport;
-use crate::store::NewRun;
+use crate::store::{Created, NewRun, Swap};
 use crate::timestamp::Timestamp;
 
 /// The rarer choices when starting a run, for [`Runtime::start_with`].
@@ -23,8 +23,10 @@ pub struct RunOptions {
     model_retries: u32,
     is_in_a_batch: bool,
     allowance: Option<Allowance>,
-    tag: Option<String>,
+    pub(super) tag: Option<String>,
     idempotency_key: Option<String>,
+    /// See [`NewRun::swaps`].
+    pub(super) swaps: Vec<Swap>,
 }
 
 impl RunOptions {
@@ -117,13 +119,23 @@ impl Runtime {
         input: impl Into<Payload>,
         options: RunOptions,
     ) -> Result<Run, Error> {
+        let launch = self.launch_of(workflow, input.into(), &options)?;
+        self.start_or_join(workflow, launch, options).await
+    }
+
+    /// Checks that a run of `workflow` can start on `input`.
+    pub(super) fn launch_of(
+        &self,
+        workflow: &Workflow,
+        input: Payload,
+        options: &RunOptions,
+    ) -> Result<Launch, Error> {
         let engine = self.running()?;
-        let input = input.into();
         let size = engine.services.config.check_size(&input);
         size.map_err(|failure| Error::Input(failure.to_string()))?;
         check_caller(&options.caller)?;
         self.0.catalog.check_resumable(workflow)?;
-        let mut launch = Launch {
+        Ok(Launch {
             program: workflow.program(),
             hosts: self.hosts(workflow)?,
             script: engine.options.scripts.as_ref().map(|scripts| scripts.playback(&input)),
@@ -133,28 +145,49 @@ impl Runtime {
             model_retries: options.model_retries,
             is_in_a_batch: options.is_in_a_batch,
             allowance: options.allowance.clone(),
+            is_scheduled: false,
+            basis: None,
             progress: None,
-        };
-        let id = Arc::from(ids::fresh());
-        let record = self.record_of(&id, workflow, &mut launch, &options)?;
+        })
+    }
 
-        let (subscription, earlier_run) = engine.start(id, launch, record, options.listen);
-        // The handle exists before the wait, so that a caller who gives up cancels the run.
-        let run = Run::new(self.clone(), subscription).cancelling_on_drop();
-        match earlier_run.await {
-            Ok(None) => Ok(run),
-            Ok(Some(earlier)) => {
+    pub(super) async fn start_or_join(
+        &self,
+        workflow: &Workflow,
+        launch: Launch,
+        options: RunOptions,
+    ) -> Result<Run, Error> {
+        let listen = options.listen;
+        let (run, created) = self.start_as(ids::fresh().into(), workflow, launch, options)?;
+        match created.await {
+            Ok(Created::Existing(earlier)) => {
                 run.detach();
                 let joined =
-                    Run::new(self.clone(), engine.subscribe_stored(&earlier, options.listen));
+                    Run::new(self.clone(), self.engine().subscribe_stored(&earlier, listen));
                 joined.wake();
                 Ok(joined)
             }
+            Ok(_) => Ok(run),
             Err(error) => {
                 run.detach();
                 Err(error)
             }
         }
+    }
+
+    /// Starts the run `id`. The future says whether the store has added it. The handle exists before
+    /// that, so that a caller who gives up cancels the run.
+    pub(super) fn start_as(
+        &self,
+        id: Arc<str>,
+        workflow: &Workflow,
+        mut launch: Launch,
+        options: RunOptions,
+    ) -> Result<(Run, impl Future<Output = Result<Created, Error>> + use<>), Error> {
+        let listen = options.listen;
+        let record = self.record_of(&id, workflow, &mut launch, options)?;
+        let (subscription, created) = self.running()?.start(id, launch, record, listen);
+        Ok((Run::new(self.clone(), subscription).cancelling_on_drop(), created))
     }
 
     /// What to store of a new run. A runtime that was given no store keeps, in memory, only the runs
@@ -164,17 +197,19 @@ impl Runtime {
         id: &str,
         workflow: &Workflow,
         launch: &mut Launch,
-        options: &RunOptions,
+        options: RunOptions,
     ) -> Result<Option<NewRun>, Error> {
         let engine = self.engine();
         let queue_key = workflow.queue_key(&launch.input, &launch.caller)?;
-        let RunOptions { tag, idempotency_key, .. } = options;
+        let RunOptions { tag, idempotency_key, swaps, .. } = options;
         let needs_lookup = queue_key.is_some() || idempotency_key.is_some() || tag.is_some();
         Ok((engine.options.stores_runs || needs_lookup).then(|| {
             let secrets = &engine.services.config.secrets;
             launch.environment.pinned = workflow.pin_variables();
             let is_pinned = |name: &EnvRef| matches!(name, EnvRef::Env(it) if launch.environment.pinned.contains_key(it));
             let set_at_start = workflow.env_refs().iter().filter(|name| !is_pinned(name) && name.is_set(secrets));
+            let mut conversations = workflow.conversations(&launch.input, &launch.caller);
+            conversations.extend(launch.inherited_conversations());
             NewRun {
                 id: id.into(),
                 workflow_id: workflow.id().into(),
@@ -183,12 +218,13 @@ impl Runtime {
                 setup: launch.setup(set_at_start.cloned().collect()),
                 group: engine.options.group.clone(),
                 caller: launch.caller.clone(),
-                tag: tag.clone(),
-                idempotency_key: idempotency_key.clone(),
+                tag,
+                idempotency_key,
                 queue_key,
                 started_at: Timestamp::now(),
-                conversations: workflow.conversations(&launch.input, &launch.caller),
+                conversations,
                 retention: Some(engine.services.config.settings.store.retention),
+                swaps,
             }
         }))
     }

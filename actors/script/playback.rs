@@ -70,18 +70,25 @@ pub(crate) struct Playback {
 
 impl Playback {
     /// Starts at `position`, and skips what the `journal` shows to have been used since.
-    pub(crate) fn new(script: Script, mut position: Position, journal: &[Step]) -> Arc<Self> {
-        for step in journal {
+    pub(crate) fn new(script: Script, position: Position, journal: &[Step]) -> Arc<Self> {
+        let playback = Self { script, position: Mutex::new(position) };
+        playback.skip(journal);
+        Arc::new(playback)
+    }
+
+    /// Moves past the entries that `steps` have used.
+    pub(crate) fn skip<'a>(&self, steps: impl IntoIterator<Item = &'a Step>) {
+        let mut position = self.position.lock();
+        for step in steps {
             let ended = step.has_ended();
             match step.kind {
                 StepKind::Model if ended && step.sends > 0 => {
                     *position.replies.entry(step.node_id.clone()).or_default() += 1;
                 }
-                StepKind::Question if ended => position.answers += 1,
+                StepKind::Question if ended && !step.reused => position.answers += 1,
                 _ => {}
             }
         }
-        Arc::new(Self { script, position: Mutex::new(position) })
     }
 
     /// What a stored run keeps of it: the script as written, and the position in it.

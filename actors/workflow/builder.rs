@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Workflow;
 use super::loader::{Loader, Origin};
+use super::{Schedule, Workflow};
 use crate::actors::error::LoadError;
 use crate::actors::host::NodeSpec;
 use crate::workflow::Document;
@@ -15,11 +15,12 @@ pub struct WorkflowBuilder {
     nodes: Vec<(String, NodeSpec)>,
     edges: Vec<Value>,
     queue_by: Option<String>,
+    schedule: Option<Schedule>,
 }
 
 impl WorkflowBuilder {
     pub(super) fn new(id: String) -> Self {
-        Self { id, nodes: Vec::new(), edges: Vec::new(), queue_by: None }
+        Self { id, nodes: Vec::new(), edges: Vec::new(), queue_by: None, schedule: None }
     }
 
     /// Adds a node: a typed builder, a [`NodeSpec`] or an application's own.
@@ -43,6 +44,12 @@ impl WorkflowBuilder {
     /// Makes runs for which `key`, such as `${payload.user}`, is the same go one at a time.
     pub fn queue_by(mut self, key: impl Into<String>) -> Self {
         self.queue_by = Some(key.into());
+        self
+    }
+
+    /// Says when it runs by itself, once it is given to [`Runtime::schedule`](crate::Runtime::schedule).
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.schedule = Some(schedule);
         self
     }
 
@@ -73,6 +80,9 @@ impl WorkflowBuilder {
         }
         if let Some(key) = self.queue_by {
             document["queueBy"] = key.into();
+        }
+        if let Some(schedule) = self.schedule {
+            document["schedule"] = schedule.0;
         }
         loader.one(Document::from_value("", document), origin)
     }

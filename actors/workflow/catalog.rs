@@ -7,7 +7,7 @@ use std::sync::Arc;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{Loader, Workflow};
+use super::{Loader, Overrides, Stored, Workflow};
 use crate::actors::error::{Error, LoadError};
 use crate::actors::host::Workers;
 use crate::actors::run::{Hosts, Program, StoredPrograms};
@@ -57,6 +57,38 @@ impl Catalog {
         definition
     }
 
+    /// The workflow for a retry of a run that was started with `definition`: that one or `newer`,
+    /// with `overrides`. It keeps the run's names, and so its conversations and its `once` keys.
+    pub(crate) fn for_retry(
+        &self,
+        definition: &Definition,
+        newer: Option<&Workflow>,
+        overrides: &Overrides,
+    ) -> Result<Workflow, Error> {
+        let names = Stored::read(definition).map_err(LoadError::from)?.names;
+        let workflow = newer.cloned().map_or_else(|| self.workflow_of(definition), Ok)?;
+        if newer.is_some() {
+            self.check_resumable(&workflow)?;
+        }
+        let is_ready =
+            overrides.is_empty() && workflow.0.names.conversations == names.conversations;
+        let workflow = if is_ready {
+            workflow
+        } else {
+            let mut stored = Stored::read(&workflow.definition()).map_err(LoadError::from)?;
+            stored.names = names;
+            stored.overrides.replace_with(overrides);
+            self.loader.restore(stored, |_| Some(workflow))?
+        };
+        // Its keys and custom nodes come from a workflow that was prepared.
+        workflow.mark_prepared();
+        Ok(workflow)
+    }
+
+    fn prepared(&self, id: &str) -> Option<Workflow> {
+        self.prepared.lock().get(id).cloned()
+    }
+
     /// Lets the actors of the loaded workflows stop.
     pub(crate) fn clear(&self) {
         self.loaded.lock().clear();
@@ -66,8 +98,7 @@ impl Catalog {
         if let Some(known) = self.loaded.lock().get(&definition.id) {
             return Ok(known.clone());
         }
-        let workflow =
-            self.loader.restore(definition, |id| self.prepared.lock().get(id).cloned())?;
+        let workflow = self.loader.restore(Stored::read(definition)?, |id| self.prepared(id))?;
         self.loaded.lock().put(definition.id.clone(), workflow.clone());
         Ok(workflow)
     }

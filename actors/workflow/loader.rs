@@ -8,7 +8,8 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::budgets::check_payload_reads;
-use super::overrides::{ModelOverride, Overrides};
+use super::overrides::Overrides;
+use super::schedule::why_skipping_cannot_apply;
 use super::{Loaded, Stored, Structure, Workflow};
 use crate::actors::effects::WorkflowNames;
 use crate::actors::error::{LoadError, unprepared};
@@ -19,7 +20,6 @@ use crate::actors::script::Script;
 use crate::expr::{Root, Template, Variables, refuse_secrets};
 use crate::llm::Provider;
 use crate::settings::Settings;
-use crate::store::Definition;
 use crate::suggest::did_you_mean;
 use crate::workflow::{
     Body, Document, Fault, NodeShape, Place, WorkflowShape, check_graph, read_shape, read_text,
@@ -102,9 +102,7 @@ impl Loader {
         provider: Provider,
         model: impl Into<String>,
     ) -> Self {
-        let node = node.map(String::from);
-        let model = model.into();
-        self.overrides.models.push(ModelOverride { node, provider, model });
+        self.overrides.add_model(node, provider, model.into());
         self
     }
 
@@ -175,23 +173,20 @@ impl Loader {
     }
 
     /// Loads the workflow of a stored run. `prepared` finds this process's own workflow with that id.
-    pub(crate) fn restore(
+    pub(super) fn restore(
         &self,
-        definition: &Definition,
+        Stored { file, names, overrides, document, salt, settled }: Stored,
         prepared: impl FnOnce(&str) -> Option<Workflow>,
     ) -> Result<Workflow, LoadError> {
-        let fault = |message| Fault { file: "the stored workflow".into(), line: 0, message };
-        let unreadable = |error: serde_json::Error| fault(error.to_string());
-        let Stored { file, names, overrides, document, salt, settled } =
-            serde_json::from_str(&definition.text).map_err(unreadable)?;
-        let document = serde_json::from_str(&document).map_err(unreadable)?;
+        let document = serde_json::from_str(&document).map_err(Stored::fault)?;
         let default_id = names.workflow.clone();
         let attach = || {
             prepared(&default_id)
                 .ok_or_else(|| unprepared(&default_id))?
                 .in_memory_parts_for(&document)
         };
-        let in_memory = salt.map(|_| attach()).transpose().map_err(fault)?.unwrap_or_default();
+        let in_memory =
+            salt.map(|_| attach()).transpose().map_err(Stored::fault)?.unwrap_or_default();
         let loader = Self { wanted: Some(default_id.clone()), overrides, ..self.clone() };
         let origin = Origin { default_id, in_memory, names: Some(names), settled, path: None };
         loader.one(Document::from_value(&file, document), origin)
@@ -291,6 +286,12 @@ impl Loader {
         let queue_by = shape.queue_by.and_then(|(text, place)| {
             read_queue_by(&text).map_err(|e| faults.push(document.fault(&place, e))).ok()
         });
+        if let Some(rules) = shape.schedule.as_ref().and_then(|it| it.skip.as_ref())
+            && let Some(nodes) = nodes.iter().map(Option::as_ref).collect::<Option<Vec<_>>>()
+        {
+            let why = why_skipping_cannot_apply(rules, &nodes);
+            faults.extend(why.map(|why| document.fault(&rules.place, why)));
+        }
         Some(Workflow(Arc::new(Loaded {
             names: Arc::new(names),
             description: shape.description,
@@ -300,6 +301,7 @@ impl Loader {
             nodes: nodes.into_iter().map(|node| node.map(Arc::new)).collect::<Option<_>>()?,
             structure,
             queue_by,
+            schedule: shape.schedule,
             was_prepared: false.into(),
             definition: Default::default(),
             env_refs: Default::default(),

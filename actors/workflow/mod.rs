@@ -6,6 +6,7 @@ mod catalog;
 mod in_memory_parts;
 mod loader;
 mod overrides;
+mod schedule;
 
 use std::any::Any;
 use std::collections::{BTreeSet, HashMap};
@@ -23,7 +24,8 @@ use serde_json::{Value, json};
 pub use self::builder::WorkflowBuilder;
 pub(crate) use self::catalog::Catalog;
 pub use self::loader::Loader;
-use self::overrides::Overrides;
+pub(crate) use self::overrides::Overrides;
+pub use self::schedule::Schedule;
 use super::effects::{MessagePath, Services, WorkflowNames};
 use super::error::{Error, LoadError};
 use super::host::{Blueprint, Host, InMemoryParts, Requirement, StartScope, Workers};
@@ -37,7 +39,8 @@ use crate::message::Payload;
 use crate::store::{ConversationId, Definition};
 use crate::suggest::did_you_mean;
 use crate::workflow::machine::{Machine, Op};
-use crate::workflow::{Document, Graph, diagram};
+use crate::workflow::schedule::ScheduleShape;
+use crate::workflow::{Document, Fault, Graph, diagram};
 
 /// A workflow without mistakes. It is cheap to clone, and clones share their actors.
 #[derive(Clone)]
@@ -53,6 +56,7 @@ struct Loaded {
     nodes: Vec<Arc<Blueprint>>,
     structure: Structure,
     queue_by: Option<Template>,
+    schedule: Option<Box<ScheduleShape>>,
     was_prepared: AtomicBool,
     definition: OnceLock<Arc<Definition>>,
     env_refs: OnceLock<BTreeSet<EnvRef>>,
@@ -101,6 +105,16 @@ struct Stored {
     settled: Variables,
     /// As JSON text, which keeps the deepest document within the parser's limit.
     document: String,
+}
+
+impl Stored {
+    fn read(definition: &Definition) -> Result<Self, Fault> {
+        serde_json::from_str(&definition.text).map_err(Self::fault)
+    }
+
+    fn fault(message: impl fmt::Display) -> Fault {
+        Fault { file: "the stored workflow".into(), line: 0, message: message.to_string() }
+    }
 }
 
 /// One node of a [`Workflow`].

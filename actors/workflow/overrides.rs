@@ -11,13 +11,13 @@ use crate::workflow::NodeShape;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Overrides {
-    pub models: Vec<ModelOverride>,
+pub(crate) struct Overrides {
+    models: Vec<ModelOverride>,
     pub base_url: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct ModelOverride {
+struct ModelOverride {
     /// `None` is every model node.
     pub node: Option<String>,
     pub provider: Provider,
@@ -25,6 +25,23 @@ pub(super) struct ModelOverride {
 }
 
 impl Overrides {
+    pub(crate) fn add_model(&mut self, node: Option<&str>, provider: Provider, model: String) {
+        self.models.push(ModelOverride { node: node.map(String::from), provider, model });
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.models.is_empty() && self.base_url.is_none()
+    }
+
+    /// An address belongs to the models that it was given with, so other models do not keep it.
+    pub(super) fn replace_with(&mut self, newer: &Self) {
+        if !newer.models.is_empty() {
+            *self = newer.clone();
+        } else if newer.base_url.is_some() {
+            self.base_url.clone_from(&newer.base_url);
+        }
+    }
+
     pub(super) fn apply(&self, node: &mut NodeShape) {
         let named = self.models.iter().rfind(|model| model.node.as_ref() == Some(&node.id));
         let model = named.or_else(|| self.models.iter().rfind(|model| model.node.is_none()));

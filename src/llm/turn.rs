@@ -156,6 +156,20 @@ impl Turn {
             .with_reasoning(self.reasoning.as_ref().and_then(Reasoning::persistent_part))
     }
 
+    /// A copy in which each call has an id that is made from its own and from `salt`.
+    pub(crate) fn with_other_call_ids(&self, salt: &str) -> Self {
+        let other = |id: &String| format!("call_{}", Digest::of(salt).and(id).short());
+        let actions = self.actions.iter().map(|it| Action { id: other(&it.id), ..it.clone() });
+        Self {
+            role: self.role,
+            tool_call_id: self.tool_call_id.as_ref().map(other),
+            tool_name: self.tool_name.clone(),
+            is_error: self.is_error,
+            is_summary: self.is_summary,
+            ..self.remembered(&self.content, actions.collect())
+        }
+    }
+
     /// A tool's result with other text.
     pub(super) fn with_content(&self, content: String) -> Self {
         Self {

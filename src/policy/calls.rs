@@ -133,6 +133,8 @@ pub(crate) enum Relation {
     Run,
     /// A node on the same message's path made it, and then failed.
     FailedNode,
+    /// The run that this one retries made it, and the retry has not reused its outcome.
+    Retried,
     Conversation,
     /// Only by its `once` key.
     Key,
@@ -168,6 +170,11 @@ pub(crate) struct Warnings<'a> {
 }
 
 impl CallFacts {
+    /// Its id without the run's.
+    pub(crate) fn place(&self) -> &str {
+        self.id.split_once('/').map_or("", |(_, place)| place)
+    }
+
     fn is_of_same_tool(&self, other: &Self) -> bool {
         match (&self.server, &other.server) {
             // A server that has moved is known by its name, and one that two nodes use by its address.
@@ -254,7 +261,9 @@ pub(crate) fn judge<'a>(
         }
 
         let is_unreviewed = other.review < call.review_of(other);
-        let may_have_acted = state == Unknown || (state == Raised && is_equal);
+        let may_have_acted = state == Unknown
+            || (state == Raised && is_equal)
+            || (other.relation == Relation::Retried && state.was_sent());
         if of_failed_node || (may_have_acted && is_unreviewed && !idempotent) {
             warnings.may_repeat.push(other);
         }

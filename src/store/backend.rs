@@ -91,16 +91,16 @@ pub(crate) trait Backend: Send + Sync {
     fn write(&self, step: Option<(&str, Step)>, changes: Vec<Change>) -> Pending<()>;
 
     /// Adds a run as owned and `RUNNING`. If an unfinished run has the same queue key, the new run
-    /// is `QUEUED` behind it instead.
+    /// is `QUEUED` behind it instead. Its [`NewRun::swaps`] are made in the same commit.
     fn create(&self, run: NewRun) -> Pending<Created>;
 
     /// Takes a run over if it has no live owner and can go on: it is `RUNNING` or `PAUSED`, or first
     /// in its queue, or `WAITING` with a question decided or past its deadline.
     fn claim(&self, run: &str, now: Timestamp) -> Pending<Option<Claim>>;
 
-    /// Gives up an owned run as `WAITING` on `inputs`. If one of them is no longer open, or
+    /// Gives up an owned run as `WAITING` for `awaited`. If one of its questions is no longer open, or
     /// cancelling has been requested, it is ready to be claimed at once.
-    fn park(&self, run: &str, inputs: Vec<String>) -> Pending<()>;
+    fn park(&self, run: &str, awaited: Awaited) -> Pending<()>;
 
     /// Gives up an owned run so that any handle may claim it. With `paused_for`, it is `PAUSED` for that
     /// reason until then.
@@ -144,6 +144,15 @@ pub(crate) trait Backend: Send + Sync {
         span: Option<Span>,
         now: Timestamp,
     ) -> Pending<Page<InputRequest>>;
+
+    /// What a run was created with, as a claim would give it.
+    fn start_of(&self, run: &str) -> Pending<Option<NewRun>>;
+
+    /// The id of the run with this idempotency key.
+    fn run_with_key(&self, key: &str) -> Pending<Option<String>>;
+
+    /// Erases a run as [`Backend::prune`] would, if it has ended.
+    fn erase_run(&self, run: &str) -> Pending<()>;
 
     /// A run's steps, in the order in which they were first written.
     fn steps(&self, run: &str) -> Pending<Vec<Step>>;
@@ -266,6 +275,8 @@ pub(crate) struct NewRun {
     /// How long it is kept after it has ended. Runs from before format 5 have none, and a claim leaves
     /// this empty too.
     pub retention: Option<Duration>,
+    /// The run is added only if these can be made. A claim leaves this empty too.
+    pub swaps: Vec<Swap>,
 }
 
 impl NewRun {
@@ -283,6 +294,16 @@ pub(crate) enum Created {
     Queued,
     /// Nothing was added, because the run with this id has the same idempotency key.
     Existing(String),
+    /// Nothing was added, because one of its swaps could not be made.
+    Declined,
+}
+
+/// What a parked run waits for. Any one of them wakes it.
+#[derive(Debug, Default)]
+pub(crate) struct Awaited {
+    /// Questions, by id.
+    pub inputs: Vec<String>,
+    pub until: Option<Timestamp>,
 }
 
 /// The result of [`Backend::claim`].

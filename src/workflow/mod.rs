@@ -5,6 +5,7 @@ pub(crate) mod document;
 pub(crate) mod fault;
 pub(crate) mod graph;
 pub(crate) mod machine;
+pub(crate) mod schedule;
 pub(crate) mod shape;
 
 pub(crate) use document::{Document, read_text};

@@ -1,9 +1,12 @@
-//! Noticing that a run has stalled: every branch that is left waits for a person.
+//! Noticing that a run has stalled: every branch that is left waits for a person, or for a distant time.
 
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+
+use crate::store::Awaited;
+use crate::timestamp::Timestamp;
 
 #[derive(Default)]
 pub(crate) struct Activity {
@@ -16,13 +19,15 @@ struct State {
     branches: usize,
     /// Open questions by id, and whether each holds a call open.
     waits: HashMap<String, bool>,
+    /// When the delay of a state machine, which is its run's only branch, is over.
+    sleeps_until: Option<Timestamp>,
     /// The run is being parked, so no branch may go on even if its answer comes.
     frozen: bool,
 }
 
 impl State {
     fn is_stalled(&self) -> bool {
-        !self.waits.is_empty() && self.waits.len() >= self.branches
+        self.sleeps_until.is_some() || (!self.waits.is_empty() && self.waits.len() >= self.branches)
     }
 }
 
@@ -49,6 +54,12 @@ impl Activity {
         Wait(self, input)
     }
 
+    /// Has a stored run with one branch parked until `time`. It never returns: the resumed run goes on.
+    pub(crate) async fn park_until(&self, time: Timestamp) {
+        self.change(|state| state.sleeps_until = Some(time));
+        std::future::pending().await
+    }
+
     pub(crate) fn stall(&self) -> Option<Stall> {
         let state = self.state.lock();
         state.is_stalled().then(|| Stall {
@@ -57,13 +68,16 @@ impl Activity {
         })
     }
 
-    /// If the run has stalled with no tool call open, stops all its branches and gives their
-    /// questions. Otherwise a branch on another thread could get its answer, send a call, and be
+    /// If the run has stalled with no tool call open, stops all its branches and gives what they
+    /// wait for. Otherwise a branch on another thread could get its answer, send a call, and be
     /// dropped half-way when the run is parked.
-    pub(crate) fn freeze(&self) -> Option<Vec<String>> {
+    pub(crate) fn freeze(&self) -> Option<Awaited> {
         let mut state = self.state.lock();
         state.frozen = state.is_stalled() && !state.waits.values().any(|holds| *holds);
-        state.frozen.then(|| state.waits.keys().cloned().collect())
+        state.frozen.then(|| Awaited {
+            inputs: state.waits.keys().cloned().collect(),
+            until: state.sleeps_until,
+        })
     }
 
     /// Waits for the run to stall anew.

@@ -45,6 +45,15 @@ impl State {
     }
 }
 
+pub(super) fn describe_if_unknown(CallRecord { facts, text }: &CallRecord) -> Option<UnknownCall> {
+    let is_unknown =
+        !facts.read_only && matches!(facts.state, CallState::Sent | CallState::Unknown);
+    is_unknown.then(|| UnknownCall {
+        tool: facts.tool.clone(),
+        arguments: text.as_ref().map(|text| text.arguments.clone()).unwrap_or_default(),
+    })
+}
+
 impl RunCalls {
     /// For a resumed run, with the calls that the store has of it.
     pub(crate) fn resuming(stored: Vec<EarlierCall>) -> Self {
@@ -64,15 +73,7 @@ impl RunCalls {
     /// The acts that were sent and have no known outcome. Call it when no node is at work.
     pub(crate) fn unknown(&self) -> Vec<UnknownCall> {
         let state = self.0.lock();
-        let records = state.records.values().map(|call| &call.record);
-        let is_unknown = |facts: &CallFacts| {
-            !facts.read_only && matches!(facts.state, CallState::Sent | CallState::Unknown)
-        };
-        let describe = |record: &CallRecord| UnknownCall {
-            tool: record.facts.tool.clone(),
-            arguments: record.text.as_ref().map(|text| text.arguments.clone()).unwrap_or_default(),
-        };
-        records.filter(|record| is_unknown(&record.facts)).map(describe).collect()
+        state.records.values().filter_map(|call| describe_if_unknown(&call.record)).collect()
     }
 
     /// `id` is a function, since most runs have no records and need not work it out.

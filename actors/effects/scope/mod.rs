@@ -18,15 +18,17 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use self::activity::{Activity, Branch};
 pub(crate) use self::calls::RunCalls;
+use self::calls::describe_if_unknown;
 pub use self::event::{Event, Source};
 pub(crate) use self::journal::Journal;
 pub use self::listeners::Listen;
 pub(crate) use self::listeners::{Listener, Listeners};
 pub(crate) use self::message_path::{Hop, MessagePath};
-use super::{Account, AnswerSource, Model, QuestionCounts, ToolSource};
+use super::{Account, AnswerSource, EarlierRun, Model, QuestionCounts, ToolSource};
 use crate::expr::Environment;
 use crate::message::Payload;
 use crate::policy::budget::{Budget, Limits};
+use crate::report::UnknownCall;
 use crate::store::ConversationId;
 
 /// The metadata key that marks a message which comes after a person's `reject`.
@@ -47,6 +49,9 @@ pub(crate) struct RunScope {
     pub spending: Spending,
     /// `None` for a run that is not stored.
     pub journal: Option<Journal>,
+    pub earlier: Option<Box<EarlierRun>>,
+    /// Set if a schedule started it. The calls of a schedule's runs count as those of one conversation.
+    pub schedule: Option<Arc<ConversationId>>,
     pub listeners: Option<Arc<Listeners>>,
     pub substitutes: Substitutes,
     /// Counts the messages that nodes are working on.
@@ -70,6 +75,12 @@ pub(crate) struct WorkflowNames {
 }
 
 impl WorkflowNames {
+    /// The conversation that holds the calls of the workflow's scheduled runs. No session can name it.
+    pub(crate) fn schedule(&self) -> ConversationId {
+        let namespace = json!({ "schedule": self.conversations }).to_string();
+        ConversationId { namespace, ..self.conversation(String::new(), "") }
+    }
+
     pub(crate) fn conversation(&self, session: String, caller: &str) -> ConversationId {
         let namespace = self.conversations.clone();
         ConversationId {
@@ -107,6 +118,21 @@ impl RunScope {
 
     pub(crate) fn was_resumed(&self) -> bool {
         self.journal.as_ref().is_some_and(Journal::was_resumed)
+    }
+
+    /// Whether it has ended just as the run that `skipIfUnchanged` compares it with.
+    pub(crate) fn is_unchanged(&self) -> bool {
+        matches!(self.earlier.as_deref(), Some(EarlierRun::Baseline(it)) if it.is_unchanged())
+    }
+
+    /// The acts that were sent and have no known outcome, those of a run that it retries included.
+    /// Call it when no node is at work.
+    pub(crate) fn unknown_calls(&self) -> Vec<UnknownCall> {
+        let earlier = match self.earlier.as_deref() {
+            Some(EarlierRun::Retried(retried)) => retried.calls(),
+            _ => Vec::new(),
+        };
+        earlier.iter().filter_map(describe_if_unknown).chain(self.calls.unknown()).collect()
     }
 
     pub(super) fn is_replaying(&self) -> bool {

@@ -36,6 +36,7 @@ impl OpenCall<'_> {
         let Self { effects, call, .. } = self;
         if effects.has_journaled(StepKind::Tool, call.step)
             || effects.run.substitutes.answers.is_some()
+            || self.may_reuse_an_outcome()
         {
             return;
         }
@@ -167,6 +168,7 @@ impl OpenCall<'_> {
         );
         let question = Question {
             context,
+            reuses_answer: self.may_reuse_approval(),
             audience: rule.map(|rule| rule.audience.clone()).unwrap_or_default(),
             ..Question::new(InputKind::Approval, Risk::High, prompt, terms.timeout)
         };

@@ -4,6 +4,7 @@
 mod approval;
 mod record;
 mod repeats;
+mod retry;
 
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -103,9 +104,10 @@ impl Effects {
     /// `message` is what the `when` of a rule can read.
     pub(crate) fn open_call<'a>(
         &'a self,
-        call: ToolCall<'a>,
+        mut call: ToolCall<'a>,
         message: &'a dyn Scope,
     ) -> OpenCall<'a> {
+        call.conversation = call.conversation.or_else(|| self.conversation_of_schedule());
         let earlier = self.run.calls.facts_of(|| self.idempotency_key(call.step));
         OpenCall {
             effects: self,
@@ -129,10 +131,14 @@ impl OpenCall<'_> {
     pub(crate) async fn make(&self, after_a_halt: bool) -> Result<ToolResponse, Failure> {
         let Self { effects, call, .. } = self;
         let mut is_resend = false;
+        let reusable = self.step_to_reuse();
         let outcome = loop {
             let name = format_args!("{}{}", call.step, if is_resend { ".again" } else { "" });
             let was_lost = Cell::new(false);
             let take = async |step: &OpenStep<'_>| {
+                if let Some(earlier) = reusable {
+                    return step.reuse(earlier);
+                }
                 let outcome = if step.sends() > 0 {
                     Box::pin(self.take_interrupted(step)).await
                 } else {
@@ -160,6 +166,7 @@ impl OpenCall<'_> {
             effects.clock.heartbeat();
             is_resend = true;
         };
+        self.note_in_earlier_run(reusable.is_some());
         match &outcome {
             Ok(response) => self.keep_for_fallbacks(response),
             Err(failure) => effects.suspend_if_interrupted(failure),
@@ -185,6 +192,10 @@ impl OpenCall<'_> {
         let Self { effects, call, .. } = self;
         let mut encoded = self.check_rules(call.arguments)?;
         self.source().check(&effects.thread.connections).await?;
+        if effects.run.schedule.is_some() {
+            // A schedule has to tell reads from acts, even where no rule of the node does.
+            Box::pin(self.is_marked_read_only()).await;
+        }
         if after_a_halt || self.may_be_held_up() {
             if let Some(earlier) = Box::pin(self.clear(step, encoded.get(), after_a_halt)).await? {
                 return Ok(earlier);
@@ -217,7 +228,7 @@ impl OpenCall<'_> {
             run_id: &effects.run.id,
             run_input: &effects.run.input,
             step: call.step,
-            idempotency_key: effects.idempotency_key(call.step),
+            idempotency_key: self.idempotency_key(),
             sends: step.sends(),
             permit,
             connections: in_flight.connections(),
@@ -278,7 +289,7 @@ impl OpenCall<'_> {
             let context = json!(JournaledCall { tool: call.tool, arguments });
             let subject = Subject { name: format!("Tool '{}'", call.tool), context };
             let resolution = effects.ask_about_interrupted(call.step, sends, subject).await;
-            let corrected = sent.filter(|sent| *sent != self.masked(call.arguments.clone()));
+            let corrected = sent.filter(|sent| *sent != effects.masked(call.arguments.clone()));
             // A call that is sent again gets its correction from the approval, with no masks in it.
             if let Some(sent) = corrected
                 && !matches!(resolution, Ok(Resolution::SendAgain))

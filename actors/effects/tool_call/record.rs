@@ -15,7 +15,6 @@ use crate::policy::approval::CorrectionRules;
 use crate::policy::calls::{
     CallFacts, CallRecord, CallState, CallText, Review, ServerId, digest_of,
 };
-use crate::secret::redact_json;
 use crate::store::{CallWrite, Change, PendingTurns};
 use crate::timestamp::Timestamp;
 
@@ -152,8 +151,8 @@ impl OpenCall<'_> {
         let result =
             outcome.and_then(|it| it.as_ref().ok()).filter(|_| has_key && facts.state.succeeded());
         let text = keeps_text.then(|| CallText {
-            arguments: self.masked(self.arguments().clone()),
-            result: result.map(|response| self.masked(json!(response))),
+            arguments: self.effects.masked(self.arguments().clone()),
+            result: result.map(|response| self.effects.masked(json!(response))),
             correction,
         });
         CallWrite {
@@ -181,17 +180,12 @@ impl OpenCall<'_> {
         };
         let told = self.effects.config().secrets.redact(&told).into_owned();
         let result = Turn::tool_result(action, told, outcome.is_none_or(Result::is_err));
+        let turns = vec![reply.remembered(text, vec![(*action).clone()]).into(), result.into()];
         Some(PendingTurns {
             reply: self.effects.idempotency_key(append_step),
             before: before.to_vec(),
-            turns: vec![reply.remembered(text, vec![(*action).clone()]).into(), result.into()],
+            turns: self.effects.for_conversation(turns),
         })
-    }
-
-    pub(super) fn masked(&self, mut value: Value) -> Value {
-        let found = self.effects.config().secrets.found_in_json(&value.to_string());
-        redact_json(&mut value, &found);
-        value
     }
 
     /// Tells the run of a call that its later calls or its report have to know of.
@@ -201,7 +195,7 @@ impl OpenCall<'_> {
         let may_have_acted = matches!(self.state.get(), CallState::Unknown | CallState::Raised);
         if (may_have_acted && !self.reads()) || (has_approval && !self.state.get().succeeded()) {
             let text = CallText {
-                arguments: self.masked(self.arguments().clone()),
+                arguments: self.effects.masked(self.arguments().clone()),
                 ..CallText::default()
             };
             let record = CallRecord { facts: self.facts().clone(), text: Some(text) };

@@ -42,7 +42,9 @@ impl OpenCall<'_> {
         self.is_shared()
             || !self.call.approval_rules.is_empty()
             || self.has_been_put_to_a_person()
-            || (!self.reads() && self.effects.run.calls.may_hold_up_a_call())
+            || (!self.reads()
+                && (self.effects.run.calls.may_hold_up_a_call()
+                    || self.effects.retried().is_some()))
     }
 
     /// Takes the call through the rules on repeats and its approval. Returns the response of an
@@ -119,6 +121,7 @@ impl OpenCall<'_> {
         }
         let facts = self.facts().clone();
         let mut earlier = effects.run.calls.bearing_on(&facts, &effects.path);
+        earlier.extend(effects.retried().into_iter().flat_map(|it| it.bearing_on(facts.place())));
         if self.is_shared() {
             let adding = effects.services().store.backend().add_call(self.write(None, None));
             let mut stored = effects.pause_timeout_during(adding).await?;
@@ -193,6 +196,10 @@ fn notes(call: &CallFacts, warnings: &Warnings<'_>, now: Timestamp) -> Notes {
         (
             may_repeat.iter().any(|other| other.relation == Relation::FailedNode),
             "An earlier node has already called this tool, and then failed. ",
+        ),
+        (
+            may_repeat.iter().any(|other| other.relation == Relation::Retried),
+            "The run that this one retries has already called this tool. ",
         ),
         (
             equal.iter().any(|it| !may_repeat.contains(it)),

@@ -123,7 +123,7 @@ async fn compact(
 ) -> Result<(), Failure> {
     for (suffix, may_summarise) in [("", true), (".more", false)] {
         let planned = dialogue.view().and_then(|view| view.plan(may_summarise));
-        if planned.is_none() && !cx.was_resumed() {
+        if planned.is_none() && !cx.follows_a_journal() {
             break;
         }
         let step = format!("context.{}{suffix}", dialogue.next_exchange());

@@ -50,6 +50,7 @@ pub(crate) struct Dialogue<'a> {
     exchanges: u32,
     /// Whether the model has had its one chance to correct an answer that did not fit the schema.
     corrected: bool,
+    last_reply_is_reused: bool,
     usage: TokenUsage,
     cost: Option<f64>,
     latency_ms: u64,
@@ -90,6 +91,7 @@ impl<'a> Dialogue<'a> {
             sent: 0,
             exchanges: 0,
             corrected: false,
+            last_reply_is_reused: false,
             usage: TokenUsage::default(),
             cost: None,
             latency_ms: 0,
@@ -178,7 +180,8 @@ impl<'a> Dialogue<'a> {
             };
             let misfit =
                 Failure::new(format_args!("the answer does not fit outputSchema: {faults}"));
-            if std::mem::replace(&mut self.corrected, true) {
+            // A retry would otherwise fail again on the same two answers, without asking the model.
+            if !self.last_reply_is_reused && std::mem::replace(&mut self.corrected, true) {
                 return Err(as_failed_call(misfit));
             }
             self.cx.wait_to_retry(Duration::ZERO, 2, &misfit).await;
@@ -261,7 +264,8 @@ impl<'a> Dialogue<'a> {
 
     /// Adds a reply to the dialogue's totals.
     fn count(&mut self, response: ModelResponse) -> Completion {
-        let ModelResponse { completion, latency_ms, cost } = response;
+        let ModelResponse { completion, latency_ms, cost, reused } = response;
+        self.last_reply_is_reused = reused;
         self.latency_ms += latency_ms;
         self.usage = self.usage + completion.usage;
         self.cost = self.cost.into_iter().chain(cost).reduce(|sum, more| sum + more);

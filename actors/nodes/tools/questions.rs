@@ -182,7 +182,8 @@ fn read_question(arguments: &Value) -> Result<Question, String> {
     }
     let risk = given("risk").map_or(Ok(Risk::Low), |risk| parse_risk("risk", risk))?;
     let context = json!({ "askedBy": ASK_TOOL });
-    Ok(Question { options, context, ..Question::new(kind, risk, prompt, Duration::ZERO) })
+    let question = Question::new(kind, risk, prompt, Duration::ZERO);
+    Ok(Question { options, context, reuses_answer: true, ..question })
 }
 
 fn reply_of(Answered { request_id, answer, responder }: Answered) -> ToolReply {

@@ -93,6 +93,14 @@ pub enum Command {
         /// The run's id, or the start of it
         run: String,
     },
+    /// Go on with a run that failed, was cancelled or is paused, without repeating what it finished
+    Retry {
+        /// The run's id, or the start of it
+        run: String,
+        /// Go on under this version of the workflow
+        #[arg(long, value_name = "FILE")]
+        with: Option<PathBuf>,
+    },
     /// End a run, wherever it is being driven
     Cancel {
         /// The run's id, or the start of it

@@ -60,3 +60,13 @@ pub(super) async fn entries_are_added_with_the_change_that_causes_them(store: &d
     let all = store.entries("k", EntryFilter::Prefix(String::new()), 9).await.unwrap();
     assert_eq!(all, ["closed", "finished", "opened", "released"].map(|key| entry(key, "1")));
 }
+
+pub(super) async fn a_run_is_added_with_its_swaps_or_not_at_all(store: &dyn Backend) {
+    let create = |id, value| {
+        store.create(NewRun { swaps: vec![put_entry(entry("a", value), None)], ..new_run(id) })
+    };
+    assert_eq!(create("first", "1").await, Ok(Created::Owned));
+    assert_eq!(create("second", "2").await, Ok(Created::Declined));
+    assert_eq!(store.entry("k", "a").await, Ok(Some(entry("a", "1"))));
+    assert_eq!(store.run("second", at(0)).await, Ok(None));
+}

@@ -39,7 +39,7 @@ pub(super) async fn a_parked_run_wakes_on_an_answer_or_a_deadline(store: &dyn Ba
     start(store, "late").await;
     store.open_input(question("sooner", "late", 50)).await.unwrap();
     store.open_input(question("later", "late", 60)).await.unwrap();
-    store.park("late", vec!["later".into(), "sooner".into()]).await.unwrap();
+    store.park("late", awaiting(&["later", "sooner"])).await.unwrap();
     start(store, "r").await;
     wait(store, "r").await;
     let waiting = record(store, "r").await;
@@ -61,9 +61,9 @@ pub(super) async fn parking_on_a_closed_question_leaves_the_run_ready(store: &dy
     store.open_input(question("closed", "r", 100)).await.unwrap();
     store.close_input("closed", answered("approve")).await.unwrap();
     assert_eq!(claim(store, "r", 0).await, "busy");
-    store.park("r", vec!["open".into(), "closed".into()]).await.unwrap();
+    store.park("r", awaiting(&["open", "closed"])).await.unwrap();
     assert_eq!(claim(store, "r", 0).await, "taken");
-    store.park("r", vec!["open".into()]).await.unwrap();
+    store.park("r", awaiting(&["open"])).await.unwrap();
     assert_eq!(claim(store, "r", 0).await, "resting");
 }
 
@@ -75,7 +75,7 @@ pub(super) async fn cancelling_withdraws_questions_and_wakes_the_run(store: &dyn
     assert_eq!(store.input("r").await.unwrap().unwrap().state, InputState::Withdrawn);
     assert_eq!(claim(store, "r", 0).await, "taken to cancel");
     store.open_input(question("another", "r", 100)).await.unwrap();
-    store.park("r", vec!["another".into()]).await.unwrap();
+    store.park("r", awaiting(&["another"])).await.unwrap();
     assert_eq!(claim(store, "r", 0).await, "taken to cancel");
 }
 

@@ -59,7 +59,7 @@ pub(super) async fn only_the_owner_may_change_a_run(store: &dyn Backend) {
 
 pub(super) async fn assert_fenced(store: &dyn Backend, run: &str) {
     assert_eq!(store.write(Some((run, done("s", 1))), Vec::new()).await, Err(StoreError::NotOwner));
-    assert_eq!(store.park(run, Vec::new()).await, Err(StoreError::NotOwner));
+    assert_eq!(store.park(run, awaiting(&[])).await, Err(StoreError::NotOwner));
     assert_eq!(store.release(run, None).await, Err(StoreError::NotOwner));
     assert_eq!(store.finish(success(run), at(1)).await, Err(StoreError::NotOwner));
 }
@@ -90,6 +90,7 @@ pub(super) async fn a_finished_run_keeps_its_report(store: &dyn Backend) {
         started_at: at(0),
         ended_at: Some(at(5)),
         driven: false,
+        retry_of: None,
         abridged: false,
     };
     assert_eq!(record(store, "r").await, expected);
@@ -247,4 +248,33 @@ pub(super) async fn a_paused_run_says_why_until_it_is_claimed(store: &dyn Backen
     assert_eq!(claim(store, "a", 0).await, "taken");
     let report = record(store, "a").await.report;
     assert_eq!((report.status, report.error), (RunStatus::Running, None));
+}
+
+pub(super) async fn a_run_that_has_ended_is_found_by_its_key_until_it_is_erased(
+    store: &dyn Backend,
+) {
+    store.create(keyed("r", "k")).await.unwrap();
+    store.erase_run("r").await.unwrap();
+    store
+        .finish_with(RunReport::new("r", "w", RunStatus::Failure), at(1), Vec::new())
+        .await
+        .unwrap();
+    assert_eq!(store.run_with_key("k").await, Ok(Some("r".into())));
+    let start = store.start_of("r").await.unwrap().unwrap();
+    let given = keyed("r", "k");
+    assert_eq!(
+        (start.definition, start.input, start.setup),
+        (given.definition, given.input, given.setup)
+    );
+
+    store.erase_run("r").await.unwrap();
+    assert_eq!(store.run_with_key("k").await, Ok(None));
+    assert!(store.start_of("r").await.unwrap().is_none());
+}
+
+pub(super) async fn a_run_that_is_parked_until_a_time_wakes_then(store: &dyn Backend) {
+    store.create(new_run("r")).await.unwrap();
+    store.park("r", Awaited { inputs: Vec::new(), until: Some(at(60)) }).await.unwrap();
+    assert!(matches!(store.claim("r", at(50)).await, Ok(Some(Claim::NotRunnable))));
+    assert!(matches!(store.claim("r", at(70)).await, Ok(Some(Claim::Taken { .. }))));
 }

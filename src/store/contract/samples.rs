@@ -38,7 +38,12 @@ pub(crate) fn new_run(id: &str) -> NewRun {
         queue_key: None,
         started_at: at(0),
         retention: None,
+        swaps: Vec::new(),
     }
+}
+
+pub(crate) fn awaiting(questions: &[&str]) -> Awaited {
+    Awaited { inputs: questions.iter().map(|id| (*id).into()).collect(), until: None }
 }
 
 pub(crate) fn queued(id: &str, key: &str) -> NewRun {
@@ -59,6 +64,7 @@ pub(crate) fn intent(key: &str) -> Step {
         output: None,
         failure: None,
         sends: 1,
+        reused: false,
         agent: None,
         usage: Usage {
             input_tokens: 10,
@@ -234,7 +240,7 @@ pub(crate) async fn start(store: &dyn Backend, run: &str) {
 /// Parks an owned run on a new question, which has the run's id and expires at 100.
 pub(crate) async fn wait(store: &dyn Backend, run: &str) {
     store.open_input(question(run, run, 100)).await.unwrap();
-    store.park(run, vec![run.into()]).await.unwrap();
+    store.park(run, awaiting(&[run])).await.unwrap();
 }
 
 pub(crate) async fn record(store: &dyn Backend, run: &str) -> RunRecord {

@@ -187,8 +187,8 @@ impl Backend for MemoryStore {
         self.with(|state| state.claim(id, now))
     }
 
-    fn park(&self, id: &str, inputs: Vec<String>) -> Pending<()> {
-        self.with(|state| state.park(id, &inputs))
+    fn park(&self, id: &str, awaited: Awaited) -> Pending<()> {
+        self.with(|state| state.park(id, &awaited))
     }
 
     fn release_with(
@@ -238,6 +238,21 @@ impl Backend for MemoryStore {
         now: Timestamp,
     ) -> Pending<Page<InputRequest>> {
         self.with(|state| state.list_inputs(filter, span, now))
+    }
+
+    fn start_of(&self, id: &str) -> Pending<Option<NewRun>> {
+        self.with(|state| Ok(state.runs.get(id).map(|run| run.start.clone())))
+    }
+
+    fn run_with_key(&self, key: &str) -> Pending<Option<String>> {
+        self.with(|state| Ok(state.by_idempotency_key.get(key).cloned()))
+    }
+
+    fn erase_run(&self, id: &str) -> Pending<()> {
+        self.with(|state| {
+            state.erase_if_ended(id);
+            Ok(())
+        })
     }
 
     fn steps(&self, id: &str) -> Pending<Vec<Step>> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Tables;
 use crate::message::Payload;
-use crate::report::{RunRecord, RunReport, RunStatus, Step};
+use crate::report::{RunRecord, RunReport, RunStatus, Step, retried_run};
 use crate::store::Entry;
 use crate::store::backend::*;
 use crate::timestamp::Timestamp;
@@ -63,6 +63,9 @@ impl Tables {
         if self.runs.contains_key(&id) {
             return Err(StoreError::Storage(format!("the store already has a run {id}")));
         }
+        if !self.entries.swap(std::mem::take(&mut start.swaps)) {
+            return Ok(Created::Declined);
+        }
         self.by_idempotency_key.extend(key.map(|key| (key.clone(), id.clone())));
         let owned = start.queue_key.as_ref().is_none_or(|key| {
             let queue = self.queues.entry(key.clone()).or_default();
@@ -112,12 +115,12 @@ impl Tables {
         }))
     }
 
-    pub(super) fn park(&mut self, id: &str, inputs: &[String]) -> Result<(), StoreError> {
-        let deadlines = inputs.iter().map(|id| match self.inputs.get(id) {
+    pub(super) fn park(&mut self, id: &str, awaited: &Awaited) -> Result<(), StoreError> {
+        let deadlines = awaited.inputs.iter().map(|id| match self.inputs.get(id) {
             Some((_, Input { request, state: InputState::Open })) => request.expires_at,
             _ => Timestamp::EPOCH,
         });
-        let deadline = deadlines.min().unwrap_or_default();
+        let deadline = deadlines.chain(awaited.until).min().unwrap_or_default();
         let run = self.owned(id)?;
         run.owned = false;
         run.report.status = RunStatus::Waiting;
@@ -180,6 +183,7 @@ impl Tables {
             input,
             caller,
             tag,
+            retry_of: retried_run(idempotency_key.as_deref()),
             idempotency_key,
             started_at,
             ended_at,
@@ -216,6 +220,13 @@ impl Tables {
         expired.len() == PRUNE_BATCH
     }
 
+    pub(super) fn erase_if_ended(&mut self, id: &str) {
+        if let Some(place) = self.finished.iter().rposition(|ended| ended == id) {
+            self.finished.remove(place);
+            self.erase_run(id);
+        }
+    }
+
     /// Erases a run that has ended, from all but `finished`.
     fn erase_run(&mut self, id: &str) {
         let Some(run) = self.runs.remove(id) else { return };
@@ -230,6 +241,7 @@ impl Tables {
     pub(super) fn erase_text(&mut self, id: &str) {
         let Some(run) = self.runs.get_mut(id) else { return };
         run.start.input = Payload::default();
+        run.start.setup = "{}".into();
         run.start.queue_key = None;
         run.report = run.report.without_text();
         run.steps.clear();

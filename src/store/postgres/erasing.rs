@@ -1,4 +1,4 @@
-//! Forgetting and handing over conversations.
+//! Forgetting and handing over conversations, and erasing a run.
 
 use sqlx::{query, query_as, query_scalar};
 
@@ -46,6 +46,13 @@ impl Reader {
             runs: ids.len(),
             unfinished,
         })
+    }
+
+    pub(super) async fn erase_run(&self, run: &str) -> Result<(), PostgresError> {
+        let sql = "SELECT callboard.delete_runs(ARRAY(
+            SELECT seq FROM callboard.runs WHERE id = $1 AND ended_at IS NOT NULL FOR UPDATE))";
+        query(sql).bind(&*name(run)).execute(&self.pool).await?;
+        Ok(())
     }
 
     pub(super) async fn hand_over(

@@ -197,6 +197,7 @@ impl Backend for PostgresStore {
             Ok(match reply.verdict.as_str() {
                 "owned" => Created::Owned,
                 "queued" => Created::Queued,
+                "declined" => Created::Declined,
                 _ => Created::Existing(reply.text()?),
             })
         })
@@ -208,9 +209,10 @@ impl Backend for PostgresStore {
         self.submit(Ok(op), ownership, OutagePolicy::Wait, |reply, _| records::claim(reply))
     }
 
-    fn park(&self, run: &str, inputs: Vec<String>) -> Pending<()> {
+    fn park(&self, run: &str, Awaited { inputs, until }: Awaited) -> Pending<()> {
         let awaited = inputs.iter().map(|input| name(input)).collect();
-        self.give_up(run, Ok(Op::Park { run: name(run), awaited }))
+        let until = until.map(|time| self.worker.skew.to_database(time));
+        self.give_up(run, Ok(Op::Park { run: name(run), awaited, until }))
     }
 
     fn release_with(
@@ -280,6 +282,21 @@ impl Backend for PostgresStore {
     ) -> Pending<Page<InputRequest>> {
         let filter = filter.clone();
         self.query(move |reader| async move { reader.list_inputs(&filter, span, now).await })
+    }
+
+    fn start_of(&self, run: &str) -> Pending<Option<NewRun>> {
+        let run = run.to_owned();
+        self.query(move |reader| async move { reader.start_of(&run).await })
+    }
+
+    fn run_with_key(&self, key: &str) -> Pending<Option<String>> {
+        let key = key.to_owned();
+        self.query(move |reader| async move { reader.run_with_key(&key).await })
+    }
+
+    fn erase_run(&self, run: &str) -> Pending<()> {
+        let run = run.to_owned();
+        self.query(move |reader| async move { reader.erase_run(&run).await })
     }
 
     fn steps(&self, run: &str) -> Pending<Vec<Step>> {

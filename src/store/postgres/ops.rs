@@ -62,6 +62,7 @@ pub(super) enum Op<'a> {
     Park {
         run: Name<'a>,
         awaited: Vec<Name<'a>>,
+        until: Option<i64>,
     },
     Release {
         run: Name<'a>,
@@ -141,6 +142,8 @@ pub(super) struct Create<'a> {
     started_at: u64,
     session: Option<String>,
     retention: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    entries: Vec<EntryWrite<'a>>,
 }
 
 /// The fields of a [`NewRun`] that have no column of their own, as the `start` column holds them.
@@ -179,6 +182,7 @@ impl<'a> Create<'a> {
             started_at: started_at.as_millis(),
             session: run.session().map(|id| name(&id).into_owned()),
             retention: run.retention.map(millis),
+            entries: run.swaps.iter().map(EntryWrite::of_swap).collect(),
             conversations: run.conversations.iter().map(Into::into).collect(),
         })
     }

@@ -12,7 +12,7 @@ use super::server::PostgresError;
 use super::worker::Worker;
 use crate::policy::calls::{EarlierCall, Relation, RunState};
 use crate::policy::input::InputRequest;
-use crate::report::{RunRecord, RunReport, RunStatus, Step};
+use crate::report::{RunRecord, RunReport, RunStatus, Step, retried_run};
 use crate::store::json::parse;
 use crate::store::listing::RunText;
 use crate::store::rows::read_call;
@@ -89,12 +89,26 @@ impl Reader {
             input: text.read_input(left_out)?,
             caller: Some(row.try_get::<String, _>("caller")?).filter(|name| !name.is_empty()),
             tag: start.tag,
+            retry_of: retried_run(start.idempotency_key.as_deref()),
             idempotency_key: start.idempotency_key,
             started_at: start.started_at,
             ended_at: ended_at.map(|at| self.worker.skew.to_local(at)),
             driven: row.try_get("driven")?,
             abridged: left_out.any(),
         }))
+    }
+
+    pub(super) async fn start_of(&self, run: &str) -> Result<Option<NewRun>, PostgresError> {
+        let sql = "SELECT caller, start, input, d.definition
+            FROM callboard.runs r JOIN callboard.definitions d ON d.id = r.definition WHERE r.id = $1";
+        let row: Option<(String, String, String, String)> =
+            query_as(sql).bind(&*name(run)).fetch_optional(&self.pool).await?;
+        row.map(|row| read_start(row.into())).transpose()
+    }
+
+    pub(super) async fn run_with_key(&self, key: &str) -> Result<Option<String>, PostgresError> {
+        let sql = "SELECT id FROM callboard.runs WHERE idempotency_key = $1";
+        Ok(query_scalar(sql).bind(&*name(key)).fetch_optional(&self.pool).await?)
     }
 
     pub(super) async fn steps(&self, run: &str) -> Result<Vec<Step>, PostgresError> {
@@ -221,16 +235,18 @@ pub(super) fn claim(mut reply: WriteReply) -> Result<Option<Claim>, PostgresErro
 
 fn taken(mut reply: WriteReply) -> Result<Claim, PostgresError> {
     let cancel_requested = reply.json()?;
-    let caller = reply.text()?;
+    let run = Box::new(read_start([reply.text()?, reply.text()?, reply.text()?, reply.text()?])?);
+    Ok(Claim::Taken { run, steps: parse_all(reply.values.as_slice())?, cancel_requested })
+}
+
+fn read_start([caller, start, input, definition]: [String; 4]) -> Result<NewRun, PostgresError> {
     let Start { id, workflow_id, setup, group, tag, idempotency_key, queue_key, started_at } =
-        reply.json()?;
-    let input = reply.json()?;
-    let definition = reply.json().map(|(id, text)| Arc::new(Definition { id, text }))?;
-    let run = Box::new(NewRun {
+        parse(&start)?;
+    Ok(NewRun {
         id,
         workflow_id,
-        definition,
-        input,
+        definition: parse(&definition).map(|(id, text)| Arc::new(Definition { id, text }))?,
+        input: parse(&input)?,
         setup,
         group,
         tag,
@@ -240,6 +256,6 @@ fn taken(mut reply: WriteReply) -> Result<Claim, PostgresError> {
         caller,
         conversations: Vec::new(),
         retention: None,
-    });
-    Ok(Claim::Taken { run, steps: parse_all(reply.values.as_slice())?, cancel_requested })
+        swaps: Vec::new(),
+    })
 }

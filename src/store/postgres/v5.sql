@@ -28,3 +28,5 @@ CREATE INDEX ON callboard.runs (workflow_id, seq);
 CREATE INDEX ON callboard.runs (started_at, seq);
 CREATE INDEX ON callboard.runs (session) WHERE session IS NOT NULL;
 CREATE INDEX ON callboard.conversations (session);
+
+DROP FUNCTION IF EXISTS callboard.park(bigint, text, jsonb);

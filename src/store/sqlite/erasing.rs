@@ -55,20 +55,27 @@ pub(super) fn prune_runs(tx: &Tx, now: Timestamp, cutoff: Timestamp) -> Result<b
         UNION ALL SELECT seq, id FROM runs WHERE retention IS NULL AND ended_at < ? LIMIT ?";
     let params = (Millis(now), Millis(cutoff), count(PRUNE_BATCH));
     let old = tx.all(sql, params, |row| <(i64, String)>::try_from(row))?;
-    for (seq, id) in &old {
-        let sql =
-            "DELETE FROM calls WHERE run_id = ? AND conversation IS NULL AND once_key IS NULL";
-        tx.erase(sql, [id])?;
-        tx.erase("UPDATE calls SET text = NULL WHERE run_id = ? AND once_key IS NULL", [id])?;
-        // The result behind a `once` key stays, so `forget` must still be able to find it.
-        let sql = "UPDATE calls SET conversation = (SELECT conversation FROM run_conversations WHERE run = ?)
-            WHERE run_id = ? AND conversation IS NULL";
-        tx.execute(sql, (seq, id))?;
-        unlink(tx, *seq)?;
-        // A trigger deletes its start, its steps, its questions and its definition.
-        tx.erase("DELETE FROM runs WHERE seq = ?", [seq])?;
-    }
+    old.iter().try_for_each(|(seq, id)| erase_run(tx, *seq, id))?;
     Ok(old.len() == PRUNE_BATCH)
+}
+
+pub(super) fn erase_if_ended(tx: &Tx, id: &str) -> Result<(), SqliteError> {
+    let seq = tx.value("SELECT seq FROM runs WHERE id = ? AND ended_at IS NOT NULL", [id])?;
+    seq.map_or(Ok(()), |seq| erase_run(tx, seq, id))
+}
+
+fn erase_run(tx: &Tx, seq: i64, id: &str) -> Result<(), SqliteError> {
+    let sql = "DELETE FROM calls WHERE run_id = ? AND conversation IS NULL AND once_key IS NULL";
+    tx.erase(sql, [id])?;
+    tx.erase("UPDATE calls SET text = NULL WHERE run_id = ? AND once_key IS NULL", [id])?;
+    // The result behind a `once` key stays, so `forget` must still be able to find it.
+    let sql =
+        "UPDATE calls SET conversation = (SELECT conversation FROM run_conversations WHERE run = ?)
+            WHERE run_id = ? AND conversation IS NULL";
+    tx.execute(sql, (seq, id))?;
+    unlink(tx, seq)?;
+    // A trigger deletes its start, its steps, its questions and its definition.
+    tx.erase("DELETE FROM runs WHERE seq = ?", [seq])
 }
 
 fn unlink(tx: &Tx, run: i64) -> Result<(), SqliteError> {

@@ -137,10 +137,10 @@ impl Backend for SqliteStore {
         self.submit(move |tx| runs::claim(tx, &run, now))
     }
 
-    fn park(&self, run: &str, inputs: Vec<String>) -> Pending<()> {
+    fn park(&self, run: &str, awaited: Awaited) -> Pending<()> {
         let run = run.to_owned();
         self.worker
-            .submit(OwnershipChange::GiveUp(run.clone()), move |tx| runs::park(tx, &run, &inputs))
+            .submit(OwnershipChange::GiveUp(run.clone()), move |tx| runs::park(tx, &run, &awaited))
     }
 
     fn release_with(
@@ -198,6 +198,21 @@ impl Backend for SqliteStore {
     ) -> Pending<Page<InputRequest>> {
         let filter = filter.clone();
         self.submit(move |tx| listing::inputs(tx, &filter, span.clone(), now))
+    }
+
+    fn start_of(&self, run: &str) -> Pending<Option<NewRun>> {
+        let run = run.to_owned();
+        self.submit(move |tx| runs::start_of(tx, &run))
+    }
+
+    fn run_with_key(&self, key: &str) -> Pending<Option<String>> {
+        let key = key.to_owned();
+        self.submit(move |tx| runs::with_key(tx, &key))
+    }
+
+    fn erase_run(&self, run: &str) -> Pending<()> {
+        let run = run.to_owned();
+        self.submit(move |tx| erasing::erase_if_ended(tx, &run))
     }
 
     fn steps(&self, run: &str) -> Pending<Vec<Step>> {

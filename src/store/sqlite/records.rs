@@ -4,7 +4,7 @@ use rusqlite::{Row, named_params};
 
 use super::error::SqliteError;
 use super::transaction::{Millis, Tx, count, json};
-use crate::report::{RunRecord, RunReport, Step};
+use crate::report::{RunRecord, RunReport, Step, retried_run};
 use crate::store::listing::{RunText, Scanned};
 use crate::store::{InputState, RunFilter, Signals};
 use crate::timestamp::Timestamp;
@@ -78,6 +78,7 @@ fn record(
         caller: row.get(11)?,
         tag: row.get(7)?,
         idempotency_key: row.get(8)?,
+        retry_of: retried_run(row.get::<_, Option<String>>(8)?.as_deref()),
         started_at: row.get::<_, Millis>(9)?.0,
         ended_at: row.get::<_, Option<_>>(10)?.map(|Millis(at)| at),
         driven: tx.is_driven(&id, row.get(1)?)?,

@@ -9,7 +9,9 @@ use super::owners::OwnerId;
 use super::transaction::{Json, Millis, Tx, json, to_readable_json};
 use super::{conversations, entries, inputs, records};
 use crate::report::{RunReport, RunStatus, Step};
-use crate::store::{Claim, Created, Definition, Entry, Input, InputState, NewRun, StoreError};
+use crate::store::{
+    Awaited, Claim, Created, Definition, Entry, Input, InputState, NewRun, StoreError,
+};
 use crate::timestamp::{Timestamp, millis};
 
 /// The columns of a run that decide what may happen to it.
@@ -70,11 +72,18 @@ fn wake(tx: &Tx, id: &str) -> Result<(), SqliteError> {
     tx.execute(sql, [id]).map(drop)
 }
 
+pub(super) fn with_key(tx: &Tx, key: &str) -> Result<Option<String>, SqliteError> {
+    tx.value("SELECT id FROM runs WHERE idempotency_key = ?", [key])
+}
+
 pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, SqliteError> {
     if let Some(key) = &run.idempotency_key
-        && let Some(holder) = tx.value("SELECT id FROM runs WHERE idempotency_key = ?", [key])?
+        && let Some(holder) = with_key(tx, key)?
     {
         return Ok(Created::Existing(holder));
+    }
+    if !entries::swap(tx, &run.swaps)? {
+        return Ok(Created::Declined);
     }
     let (created, status, owner) = match first_in_queue(tx, run.queue_key.as_deref())? {
         Some(_) => (Created::Queued, RunStatus::Queued, None),
@@ -145,14 +154,17 @@ fn take(tx: &Tx, id: &str, run_row: &RunRow) -> Result<Option<Claim>, SqliteErro
     let sql =
         "UPDATE runs SET owner = ?, status = ?, wake_at = NULL, paused_for = NULL WHERE seq = ?";
     tx.execute(sql, (tx.register_owner()?, Json(RunStatus::Running), run_row.seq))?;
+    let steps = records::steps(tx, id)?;
+    let cancel_requested = run_row.cancel_requested;
+    Ok(start_of(tx, id)?.map(|run| Claim::Taken { run: Box::new(run), steps, cancel_requested }))
+}
+
+pub(super) fn start_of(tx: &Tx, id: &str) -> Result<Option<NewRun>, SqliteError> {
     let sql = "SELECT runs.id, workflow_id, definition, text, input, setup, run_group, tag,
             idempotency_key, queue_key, started_at, caller
         FROM runs LEFT JOIN starts ON run = seq LEFT JOIN definitions ON definitions.id = definition
-        WHERE seq = ?";
-    let steps = records::steps(tx, id)?;
-    let cancel_requested = run_row.cancel_requested;
-    let run = tx.first(sql, [run_row.seq], read_start)?;
-    Ok(run.map(|run| Claim::Taken { run: Box::new(run), steps, cancel_requested }))
+        WHERE runs.id = ?";
+    tx.first(sql, [id], read_start)
 }
 
 fn read_start(row: &Row) -> rusqlite::Result<NewRun> {
@@ -170,15 +182,21 @@ fn read_start(row: &Row) -> rusqlite::Result<NewRun> {
         caller: row.get(11)?,
         conversations: Vec::new(),
         retention: None,
+        swaps: Vec::new(),
     })
 }
 
-pub(super) fn park(tx: &Tx, id: &str, awaited: &[String]) -> Result<(), SqliteError> {
+pub(super) fn park(tx: &Tx, id: &str, awaited: &Awaited) -> Result<(), SqliteError> {
     let run = RunRow::writable(tx, id)?;
     let deadlines: Vec<_> =
-        awaited.iter().map(|input| inputs::deadline(tx, input)).collect::<Result<_, _>>()?;
+        awaited.inputs.iter().map(|input| inputs::deadline(tx, input)).collect::<Result<_, _>>()?;
     // A closed question has no deadline. `None` sorts first, so the run is then ready at once.
-    let deadline = deadlines.into_iter().min().flatten().filter(|_| !run.cancel_requested);
+    let deadline = deadlines
+        .into_iter()
+        .chain(awaited.until.map(Some))
+        .min()
+        .flatten()
+        .filter(|_| !run.cancel_requested);
     let wake_at = Millis(deadline.unwrap_or(Timestamp::EPOCH));
     let sql = "UPDATE runs SET owner = NULL, status = ?, wake_at = ? WHERE seq = ?";
     tx.execute(sql, (Json(RunStatus::Waiting), wake_at, run.seq)).map(drop)

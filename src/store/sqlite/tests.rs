@@ -421,7 +421,7 @@ async fn no_operation_scans_the_waiting_runs() {
             ..call(&id, "7", CallState::Sent)
         }));
         drop(store.open_input(question(&id, &id, 100)));
-        drop(store.park(&id, vec![id.clone()]));
+        drop(store.park(&id, awaiting(&[&id])));
     }
     assert_eq!(ready(&store, 100).await.len(), 1000);
     let crowded = work_for_one_run(&store, "second").await;

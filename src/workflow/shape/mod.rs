@@ -9,13 +9,14 @@ use std::collections::HashSet;
 use serde_json::{Map, Value};
 
 pub(super) use self::fields::{Fields, Reader};
+use super::schedule::ScheduleShape;
 use super::{Document, Fault, Place};
 use crate::settings::Settings;
 
 const BUNDLE_KEYS: &[&str] =
     &["workflows", "sessionId", "name", "description", "initiator", "projectPath", "tags"];
 pub(super) const WORKFLOW_KEYS: &[&str] =
-    &["workflowId", "name", "description", "queueBy", "groupColors"];
+    &["workflowId", "name", "description", "queueBy", "schedule", "groupColors"];
 const GRAPH_KEYS: &[&str] = &["nodes", "edges"];
 pub(super) const MACHINE_KEYS: &[&str] = &["states", "steps", "transitions"];
 const NODE_KEYS: &[&str] = &["nodeId", "type", "config"];
@@ -39,6 +40,7 @@ pub(crate) struct WorkflowShape {
     pub(crate) id_given: bool,
     pub(crate) description: Option<String>,
     pub(crate) queue_by: Option<(String, Place)>,
+    pub(crate) schedule: Option<Box<ScheduleShape>>,
     pub(crate) nodes: Vec<NodeShape>,
     pub(crate) body: Body,
     pub(crate) place: Place,
@@ -125,6 +127,7 @@ impl Reader<'_> {
         let id = self.id(fields, "workflowId");
         let description = self.text(fields, "description");
         let queue_by = self.text(fields, "queueBy").map(|key| (key, fields.place.key("queueBy")));
+        let schedule = self.schedule(fields);
         self.refuse(fields, UNSUPPORTED_KEYS);
         let (nodes, body) = self.contents(fields)?;
         Some(WorkflowShape {
@@ -132,6 +135,7 @@ impl Reader<'_> {
             id: id.unwrap_or_else(|| default_id.to_owned()),
             description,
             queue_by,
+            schedule,
             nodes,
             body,
             place: fields.place.clone(),

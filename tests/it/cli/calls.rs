@@ -123,3 +123,24 @@ async fn a_call_that_a_cancel_cut_off_is_named_wherever_the_run_is_shown() {
     let report = project.run(&format!("show {run} --json")).await.json();
     assert_eq!(report["unknownCalls"][0]["arguments"]["message"], "hi");
 }
+
+#[tokio::test]
+async fn a_failed_run_says_how_to_go_on_and_moves_to_another_file() {
+    let tools = ToolServer::start().await;
+    let unasked = json!({ "requireApproval": null });
+    let (mut agent, _model) = refunding_agent(&tools, "c1", unasked).await;
+    let project = Project::new();
+    project.write("mended.json", agent.to_string());
+    agent["config"]["budget"] = json!({ "maxCalls": 2 });
+    project.write("flow.json", agent.to_string());
+    let failed = project.run("run flow.json -m hi --json").await.exits(1);
+    let id = text(&failed.json()["runId"]).to_owned();
+    failed.notes(&format!("To go on without repeating what it finished: callboard retry {id}"));
+
+    project.run(&format!("retry {id} --with missing.json")).await.exits(2);
+    let retry = project.run(&format!("retry {id} --with mended.json --json")).await.exits(0).json();
+    assert_eq!((&retry["workflowId"], orders(&tools)), (&json!("flow"), json!([7])));
+    let shown = project.run(&format!("show {}", text(&retry["runId"]))).await;
+    shown.shows(&format!("Retry of  {id}")).shows("tool (reused)");
+    project.run(&format!("retry {id}")).await.exits(0).notes("It has been retried as run");
+}

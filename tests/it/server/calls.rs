@@ -82,3 +82,40 @@ async fn a_call_that_a_cancel_cut_off_is_in_the_report_and_in_the_text_at_mcp() 
     let said = result["content"][1]["text"].as_str().unwrap();
     assert!(said.contains("may or may not have run") && said.contains("refund {"), "{result}");
 }
+
+#[tokio::test]
+async fn a_retry_is_for_the_runs_own_caller_and_a_cancelled_one_for_operators() {
+    let shop = ToolServer::start().await;
+    let project = project(json!({ "requireApproval": ["refund"] })).await;
+    let server = serve(&project, &shop).await;
+    let waiting = server.post(ANN, &runs_of("pay"), order(7)).await.expect(200);
+    let retry = async |key| server.post(key, &path_of(&waiting, "/retry"), json!({})).await;
+    retry(ANN).await.refusal(409, "it has not ended");
+    server.post(OPERATOR, &path_of(&waiting, "/cancel"), json!({})).await.expect(200);
+    retry(BOB).await.expect(404);
+    retry(ANN).await.refusal(403, "only an operator");
+
+    let again = retry(OPERATOR).await.expect(200);
+    assert_eq!(retry(ANN).await.expect(200)["runId"], again["runId"]);
+    let journal = server.get(ANN, &path_of(&again, "/journal")).await.expect(200);
+    assert_eq!(journal["retryOf"], waiting["runId"]);
+    assert_eq!(server.answer(OPERATOR, &again, "approve").await.expect(200)["status"], "SUCCESS");
+    assert_eq!(shop.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn the_server_runs_its_schedules_and_lists_them() {
+    let shop = ToolServer::start().await;
+    let project = project(json!({})).await;
+    let config = json!({ "url": shop.url, "tool": "echo" });
+    let schedule = json!({ "cron": "* * * * * *", "timezone": "Asia/Tokyo" });
+    let tick = json!({ "type": "MCP_TOOL_CALL", "config": config, "schedule": schedule });
+    std::fs::write(project.folder.path().join("tick.json"), tick.to_string()).unwrap();
+    let server = serve(&project, &shop).await;
+    eventually(async || !shop.calls().is_empty()).await;
+    server.get(ANN, "/v1/schedules").await.expect(403);
+    let listed = server.get(OPERATOR, "/v1/schedules").await.expect(200);
+    let [listed] = listed.as_array().unwrap().as_slice() else { panic!("{listed}") };
+    assert_eq!([&listed["workflowId"], &listed["timezone"]], ["tick", "Asia/Tokyo"]);
+    assert!(listed["lastRun"]["dueAt"].as_str().unwrap() < listed["nextAt"].as_str().unwrap());
+}

@@ -253,20 +253,21 @@ impl<'a> Batch<'a> {
         let runtime = &self.session.runtime;
         let (key, is_new) = match claimed {
             Some((key, Some(earlier))) => {
-                let run = runtime.record(&earlier.id).await?;
+                let run = runtime.latest_attempt(&earlier.id).await?;
                 // Its steps are gone, so nothing tells whether a tool ran.
                 if conversation::is_forgotten(&run) {
                     return Ok(RowOutcome::Forgotten(run.report));
                 }
-                let RunRecord { report, input, .. } = run;
+                let RunRecord { report, input, retry_of, .. } = run;
                 // `--decimal` can give the same row another input, and then its run was cancelled.
                 let is_outdated = *input != row.input;
                 let has_ended =
                     if is_outdated { report.status.has_ended() } else { earlier.had_ended };
                 let succeeded = report.status == RunStatus::Success;
-                if !has_ended {
+                if !has_ended && retry_of.is_none() {
                     (Some(key), false)
                 } else if succeeded && !is_outdated
+                    || retry_of.is_some()
                     || runtime.steps(&report.run_id).await?.iter().any(ran_a_tool)
                 {
                     row.input = input.json().clone();

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use callboard::{Fault, Loader, SettingsError, Workflow};
+use callboard::{Fault, Loader, SettingsError, Timestamp, Workflow};
 
 use super::print_text;
 use crate::args::WorkflowArgs;
@@ -10,6 +10,8 @@ use crate::exit::{CliError, CommandResult, Exit};
 use crate::session::Session;
 use crate::setup::Setup;
 use crate::{console, format};
+
+const DUE_TIMES_SHOWN: usize = 3;
 
 pub async fn check(
     files: &[PathBuf],
@@ -53,8 +55,17 @@ fn check_file(file: &Path, loader: &Loader, session: &Session<'_>) -> Vec<Fault>
     if faults.is_empty() && !session.setup.args.json {
         let ids: Vec<_> = workflows.iter().map(Workflow::id).collect();
         console::out_line(format_args!("{}: ok ({})", file.display(), ids.join(", ")));
+        workflows.iter().for_each(print_due_times);
     }
     faults
+}
+
+fn print_due_times(workflow: &Workflow) {
+    let times = workflow.due_times(Timestamp::now()).take(DUE_TIMES_SHOWN);
+    let times = Vec::from_iter(times.map(|time| time.to_string()));
+    if !times.is_empty() {
+        console::out_line(format_args!("  {} is next due at {}", workflow.id(), times.join(", ")));
+    }
 }
 
 fn faults_of(error: CliError) -> Vec<Fault> {

@@ -5,6 +5,7 @@ mod conversations;
 mod init;
 mod lists;
 mod mcp;
+mod retry;
 mod run;
 mod schema;
 mod stored;
@@ -37,6 +38,7 @@ pub async fn execute(Cli { command, shared }: Cli) -> CommandResult {
         Command::Runs(query) => lists::runs(query, &setup?).await,
         Command::Show { run, full } => stored::show(&run, full, &setup?).await,
         Command::Resume { run } => stored::resume(&run, &setup?).await,
+        Command::Retry { run, with } => retry::retry(&run, with.as_deref(), &setup?).await,
         Command::Cancel { run } => stored::cancel(&run, &setup?).await,
         Command::Inputs(query) => lists::inputs(query, &setup?).await,
         Command::Answer(args) => stored::answer(&args, &setup?).await,

@@ -1,6 +1,6 @@
 //! `run` and `chat`.
 
-use callboard::{RunOptions, Value, Workflow};
+use callboard::{RunOptions, Timestamp, Value, Workflow};
 
 use crate::args::{ChatArgs, InputArgs, RunArgs};
 use crate::console::{self, keyboard};
@@ -12,7 +12,11 @@ use crate::{input, signal};
 
 pub async fn once(args: &RunArgs, setup: &Setup) -> CommandResult {
     let workflow = setup.workflow(&args.source)?;
+    let scheduled = workflow.scheduled_input(Timestamp::now());
     let input = match (&args.message, &args.input.session) {
+        (None, None) if let Some(input) = scheduled.filter(|_| args.input.input.is_none()) => {
+            input.json().clone()
+        }
         (None, None) => input::read_json("--input", args.input.input.as_deref(), &setup.settings)?,
         (message, _) => {
             let conversation = input::conversation(&args.input, &setup.settings)?;

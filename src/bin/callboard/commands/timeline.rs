@@ -11,6 +11,7 @@ use crate::{console, conversation, format};
 pub fn status(record: &RunRecord) -> String {
     match record.report.status {
         RunStatus::Running if !record.driven => "RUNNING (interrupted)".into(),
+        RunStatus::Success if record.report.unchanged => "SUCCESS (unchanged)".into(),
         status => status.to_string(),
     }
 }
@@ -24,6 +25,7 @@ pub fn print(record: &RunRecord, steps: &[Step], full: bool) {
     let field = |name: &str, text: &str| console::out_line(format_args!("{name:10}{text}"));
     field("Run", &format!("{} of '{}'", report.run_id, report.workflow_id));
     field("Status", &status(record));
+    record.retry_of.iter().for_each(|earlier| field("Retry of", earlier));
     let caller = conversation::caller_of(record);
     if caller != conversation::OPERATORS {
         field("Caller", &shown(caller));
@@ -84,7 +86,7 @@ impl<'a> ParsedStep<'a> {
         [
             format!("+{}", format::duration(started_at.since(start))),
             format::preview(node_id),
-            kind.to_string(),
+            if self.step.reused { format!("{kind} (reused)") } else { kind.to_string() },
             tokens.unwrap_or_default(),
             if usage.cost > 0.0 { format::cost(usage.cost) } else { String::new() },
             format::duration(Duration::from_millis(*duration_ms)),

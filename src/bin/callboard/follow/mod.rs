@@ -180,10 +180,14 @@ pub fn leave(session: &Session<'_>, run: Run) {
     }
 }
 
-/// Says how to get an unfinished run going again.
+/// Says how to get a run going again that has failed or is unfinished.
 pub fn advise(session: &Session<'_>, report: &RunReport) {
     let Session { setup, durable, .. } = session;
     match report.status {
+        RunStatus::Failure if *durable && report.error.is_some() => {
+            let retry = setup.command(format_args!("retry {}", report.run_id));
+            console::note(format_args!("To go on without repeating what it finished: {retry}"));
+        }
         status if status.has_ended() => {}
         _ if !durable => {
             report.inputs.iter().map(question::describe).for_each(console::note);
@@ -195,6 +199,9 @@ pub fn advise(session: &Session<'_>, report: &RunReport) {
             "It goes on after the run ahead of it, which is paused or waits for a person: {}",
             setup.command("inputs")
         )),
+        RunStatus::Waiting if report.inputs.is_empty() => {
+            console::note("It waits for a delay to pass, and its server then goes on with it.")
+        }
         RunStatus::Waiting => {
             for input in &report.inputs {
                 console::note(question::with_command(input, setup));
@@ -202,8 +209,10 @@ pub fn advise(session: &Session<'_>, report: &RunReport) {
         }
         RunStatus::Paused => {
             let resume = setup.command(format_args!("resume {}", report.run_id));
+            let retry = setup.command(format_args!("retry {} --with FILE", report.run_id));
             let cancel = setup.command(format_args!("cancel {}", report.run_id));
             console::note(format_args!("To go on once that is put right: {resume}"));
+            console::note(format_args!("To go on under a changed workflow: {retry}"));
             console::note(format_args!("To give the run up: {cancel}"));
         }
         _ => {

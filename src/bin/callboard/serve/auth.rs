@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderMap, HeaderValue};
-use callboard::{KeyRole, Responder, Risk, RunRecord, Secret, ServerSettings};
+use callboard::{KeyRole, Responder, Risk, RunRecord, Schedule, Secret, ServerSettings};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use url::{Host, Url};
@@ -64,7 +64,7 @@ impl Principal {
 }
 
 pub fn was_started_by_a_server(run: &RunRecord) -> bool {
-    run.tag.as_ref().is_some_and(|tag| tag.starts_with(TAG_PREFIX))
+    run.tag.as_ref().is_some_and(|tag| tag.starts_with(TAG_PREFIX) || tag == Schedule::TAG)
 }
 
 pub struct Authorizer {

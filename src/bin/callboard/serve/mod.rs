@@ -23,7 +23,9 @@ use std::sync::Arc;
 
 use actix_web::dev::ServerHandle;
 use actix_web::{App, HttpServer};
-use callboard::{ConversationFilter, Error, KeyRole, Risk, Runtime, ServerSettings, Store, json};
+use callboard::{
+    ConversationFilter, Error, KeyRole, Risk, Runtime, ServerSettings, Store, Timestamp, json,
+};
 use tokio::net::TcpSocket;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -99,6 +101,7 @@ pub async fn serve(args: Args, setup: &Setup) -> CommandResult {
     signal::listen()?;
     let server = Arc::new(assemble(args, setup)?);
     hand_over_to_operators(&server).await?;
+    start_schedules(&server)?;
 
     let shared = server.clone();
     let app = move || App::new().configure(|app| route::mount(routes::table(), &shared, app));
@@ -186,6 +189,16 @@ fn authorizer(settings: &ServerSettings, runtime: &Runtime) -> Result<Authorizer
     Ok(authorizer)
 }
 
+fn start_schedules(server: &Server) -> Result<(), Error> {
+    for workflow in server.workflows.values() {
+        if let Some(next) = workflow.due_times(Timestamp::now()).next() {
+            server.runtime.schedule(workflow)?;
+            console::note(format_args!("'{}' is next due at {next}", workflow.id()));
+        }
+    }
+    Ok(())
+}
+
 /// An upgraded store holds each conversation under the name of the key that used it, since it knows
 /// no roles. Those of operators belong in the space that they share.
 async fn hand_over_to_operators(server: &Server) -> Result<(), Error> {
@@ -207,6 +220,7 @@ async fn hand_over_to_operators(server: &Server) -> Result<(), Error> {
 async fn drain_on_signal(server: Arc<Server>, http: ServerHandle) {
     signal::received().await;
     server.run_permits.close();
+    server.workflows.values().for_each(|workflow| server.runtime.unschedule(workflow));
     console::note("finishing the runs that are under way; a second signal stops at once");
     if timeout(server.settings.drain_time, server.runtime.idle()).await.is_err() {
         console::note("server.drain-time is over, so the rest are left to be resumed");

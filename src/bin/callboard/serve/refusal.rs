@@ -63,7 +63,9 @@ impl From<Error> for Refusal {
             Error::UnknownRun(_)
             | Error::UnknownConversation
             | Error::Answer(AnswerError::Unknown(_)) => StatusCode::NOT_FOUND,
-            Error::Answer(AnswerError::Closed(_)) => StatusCode::CONFLICT,
+            Error::Answer(AnswerError::Closed(_)) | Error::NotRetryable { .. } => {
+                StatusCode::CONFLICT
+            }
             Error::Answer(AnswerError::NotAllowed { .. }) => StatusCode::FORBIDDEN,
             Error::Answer(_) | Error::Input(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Error::Store(_) | Error::ShutDown => StatusCode::SERVICE_UNAVAILABLE,

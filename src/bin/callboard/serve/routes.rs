@@ -1,7 +1,7 @@
 //! The one table of routes, from which both the handlers and the OpenAPI document come.
 
 use actix_web::http::Method;
-use callboard::{Forgotten, InputRequest, Payload, RunRecord, RunReport};
+use callboard::{Forgotten, InputRequest, Payload, RunRecord, RunReport, ScheduleStatus};
 
 use super::api::{Journal, list, operate, read, start};
 use super::auth::Access::{AnyKey, Operator, Public, Start};
@@ -59,6 +59,19 @@ pub fn table() -> Vec<Route> {
             .named("cancelRun", "Cancel a run, unless it has ended")
             .gives(200, Content::json::<RunReport>(), "Its last report")
             .refuses(404, NO_RUN),
+        with_run_replies(Route::new(Method::POST, "/v1/runs/{id}/retry", AnyKey, start::retry))
+            .named(
+                "retryRun",
+                "Go on with a run that failed, was cancelled or is paused, as a new run",
+            )
+            .query::<start::WaitQuery>()
+            .refuses(404, NO_RUN)
+            .refuses(409, "It has succeeded, has not ended or was forgotten")
+            .refuses(422, "The workflow as it is served now cannot use the run's input")
+            .refuses(429, "server.max-queued-runs is reached"),
+        Route::new(Method::GET, "/v1/schedules", Operator, read::schedules)
+            .named("listSchedules", "The schedules, with their next and last runs")
+            .gives(200, Content::json::<Vec<ScheduleStatus>>(), "By workflow id"),
         Route::new(Method::DELETE, "/v1/conversations/{sessionId}", AnyKey, operate::forget)
             .named("forgetConversation", "Erase a conversation and the text of its runs")
             .query::<operate::ForgetQuery>()

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use callboard::{
-    Answer, ConversationFilter, Error, Forgotten, Listen, Payload, Run, RunOptions, RunRecord,
-    RunReport, RunStatus, Runtime, ServerSettings, Timestamp, Workflow, json,
+    Answer, ConversationFilter, Error, Forgotten, Listen, Payload, RetryOptions, Run, RunOptions,
+    RunRecord, RunReport, RunStatus, Runtime, ServerSettings, Timestamp, Workflow, json,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
 
@@ -57,6 +57,36 @@ impl Server {
         let principal = principal.clone();
         let permit = self.take_permit()?;
         run_detached(async move { server.start_with_permit(permit, &principal, start).await }).await
+    }
+
+    /// Retries a run under the workflow that is served now, whose rules may be stricter than those it
+    /// was started with.
+    pub async fn retry(
+        self: &Arc<Self>,
+        principal: &Principal,
+        run: &str,
+        listen: Listen,
+    ) -> Result<Attached, Refusal> {
+        let latest = self.runtime.latest_attempt(run).await?.report;
+        // An operator may have cancelled it to stop a call that was already approved.
+        if latest.status == RunStatus::Cancelled && !principal.is_operator() {
+            return Err(Refusal::forbidden("only an operator may retry a run that was cancelled"));
+        }
+        let options = RetryOptions::default().listen(listen);
+        let options = match self.workflow(&latest.workflow_id) {
+            Ok(served) => options.workflow(&served),
+            Err(_) if principal.is_operator() => options,
+            Err(not_served) => return Err(not_served),
+        };
+        let server = self.clone();
+        let run = run.to_owned();
+        let permit = self.take_permit()?;
+        run_detached(async move {
+            let asked_at = Timestamp::now();
+            let retry = server.runtime.retry_with(&run, options).await?;
+            server.attach_to_new_or_joined(retry, asked_at, permit, |_| Ok(())).await
+        })
+        .await
     }
 
     /// Answers a question, and follows its run from there.
@@ -151,11 +181,26 @@ impl Server {
         let options = options.idempotency_key(json!(parts).to_string());
         let asked_at = Timestamp::now();
         let run = self.runtime.start_with(&workflow, input.clone(), options).await?;
-        match self.runtime.record(run.id()).await {
+        let has_same_body = |record: &RunRecord| {
             // A forgotten run has no input to compare.
-            Ok(record) if record.input != input && !is_forgotten(&record) => {
-                Err(Refusal::unfit("this Idempotency-Key was used with another body"))
+            if record.input != input && !is_forgotten(record) {
+                return Err(Refusal::unfit("this Idempotency-Key was used with another body"));
             }
+            Ok(())
+        };
+        self.attach_to_new_or_joined(run, asked_at, permit, has_same_body).await
+    }
+
+    /// For a start at the time `asked_at` that may have joined an earlier run, which has to pass `check`.
+    async fn attach_to_new_or_joined(
+        &self,
+        run: Run,
+        asked_at: Timestamp,
+        permit: OwnedSemaphorePermit,
+        check: impl Fn(&RunRecord) -> Result<(), Refusal>,
+    ) -> Result<Attached, Refusal> {
+        match self.runtime.record(run.id()).await {
+            Ok(record) if let Err(refusal) = check(&record) => Err(refusal),
             Ok(record) if record.started_at < asked_at => Ok(self.attach_to_stored(run, &record)),
             Ok(_) => Ok(self.hub.attach(run, Since::Start, Some(permit))),
             Err(error) => {

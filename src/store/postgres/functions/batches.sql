@@ -33,7 +33,7 @@ BEGIN
         WHEN 'create' THEN RETURN callboard.create_run(me, op);
         WHEN 'finish' THEN RETURN callboard.finish(me, op);
         WHEN 'claim' THEN RETURN callboard.claim(me, op->>'run', (op->'now')::bigint);
-        WHEN 'park' THEN RETURN callboard.park(me, op->>'run', op->'awaited');
+        WHEN 'park' THEN RETURN callboard.park(me, op->>'run', op->'awaited', (op->>'until')::bigint);
         WHEN 'release' THEN RETURN callboard.release(me, op->>'run', op->>'pausedFor');
         WHEN 'cancel' THEN RETURN callboard.cancel(me, op->>'run');
         WHEN 'openInput' THEN RETURN callboard.open_input(me, op);

@@ -62,18 +62,9 @@ BEGIN
     RETURN cardinality(picked);
 END $$;
 
--- Erases up to `most` expired runs and ends as many conversations, and returns whether more may be left.
--- When none are, it also erases the questions, calls, workers and definitions that are no longer needed.
-CREATE OR REPLACE FUNCTION callboard.prune(at bigint, ended_before bigint, used_by bigint, most int) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    old bigint[] := ARRAY(
-        SELECT seq FROM callboard.runs
-        WHERE ended_at IS NOT NULL AND ended_at + retention < at OR retention IS NULL AND ended_at < ended_before
-        LIMIT most FOR UPDATE SKIP LOCKED);
-    old_ids text[] := ARRAY(SELECT id FROM callboard.runs WHERE seq = ANY (old));
-    expired bigint[] := ARRAY(
-        SELECT seq FROM callboard.conversations WHERE used_at <= used_by LIMIT most FOR UPDATE SKIP LOCKED);
+-- Erases runs that have ended, with all that only they need.
+CREATE OR REPLACE FUNCTION callboard.delete_runs(old bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE old_ids text[] := ARRAY(SELECT id FROM callboard.runs WHERE seq = ANY (old));
 BEGIN
     DELETE FROM callboard.calls WHERE run_id = ANY (old_ids) AND conversation IS NULL AND once_key IS NULL;
     UPDATE callboard.calls SET text = NULL WHERE run_id = ANY (old_ids) AND once_key IS NULL;
@@ -83,6 +74,21 @@ BEGIN
     WHERE r.seq = ANY (old) AND c.run_id = r.id AND c.conversation IS NULL;
     PERFORM callboard.unlink(old);
     DELETE FROM callboard.runs WHERE seq = ANY (old);
+END $$;
+
+-- Erases up to `most` expired runs and ends as many conversations, and returns whether more may be left.
+-- When none are, it also erases the questions, calls, workers and definitions that are no longer needed.
+CREATE OR REPLACE FUNCTION callboard.prune(at bigint, ended_before bigint, used_by bigint, most int) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    old bigint[] := ARRAY(
+        SELECT seq FROM callboard.runs
+        WHERE ended_at IS NOT NULL AND ended_at + retention < at OR retention IS NULL AND ended_at < ended_before
+        LIMIT most FOR UPDATE SKIP LOCKED);
+    expired bigint[] := ARRAY(
+        SELECT seq FROM callboard.conversations WHERE used_at <= used_by LIMIT most FOR UPDATE SKIP LOCKED);
+BEGIN
+    PERFORM callboard.delete_runs(old);
     PERFORM callboard.end_conversation(which, false) FROM unnest(expired) which;
     IF most IN (cardinality(old), cardinality(expired)) THEN RETURN true; END IF;
 

@@ -14,6 +14,7 @@ DECLARE
 BEGIN
     SELECT id INTO holder FROM callboard.runs WHERE idempotency_key = op->>'idempotencyKey';
     IF FOUND THEN RETURN ARRAY['existing', holder]; END IF;
+    IF op ? 'entries' AND callboard.swap(op->'entries') <> ARRAY['swapped'] THEN RETURN ARRAY['declined']; END IF;
     -- This lock stops `prune` from deleting the definition before the run that needs it is
     -- inserted.
     PERFORM pg_advisory_xact_lock_shared(hashtextextended('callboard definitions', 0));
@@ -105,12 +106,14 @@ BEGIN
     RETURN ARRAY['done'];
 END $$;
 
-CREATE OR REPLACE FUNCTION callboard.park(me bigint, run text, awaited jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION callboard.park(me bigint, run text, awaited jsonb, until bigint)
+RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     r callboard.runs := callboard.fence(me, run);
     deadlines bigint[] := ARRAY(
         SELECT (SELECT expires_at FROM callboard.inputs WHERE id = input AND closed IS NULL)
-        FROM jsonb_array_elements_text(awaited) input ORDER BY 1 NULLS FIRST);
+        FROM jsonb_array_elements_text(awaited) input UNION ALL SELECT until WHERE until IS NOT NULL
+        ORDER BY 1 NULLS FIRST);
 BEGIN
     IF r.id IS NULL THEN RETURN ARRAY['not owner']; END IF;
     PERFORM pgmq.delete('callboard_runs', r.message);

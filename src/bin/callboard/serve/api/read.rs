@@ -63,6 +63,10 @@ pub async fn workflows(request: ApiRequest) -> Reply {
     Ok(HttpResponse::Ok().json(Vec::from_iter(request.server.workflows.values().map(Outline::of))))
 }
 
+pub async fn schedules(request: ApiRequest) -> Reply {
+    Ok(HttpResponse::Ok().json(request.server.runtime.schedules().await?))
+}
+
 pub async fn report(request: ApiRequest) -> Reply {
     let mut report = request.run().await?.report;
     if report.status == RunStatus::Running {

@@ -1,4 +1,4 @@
-//! The routes that make a run proceed: starting it, and answering its question.
+//! The routes that make a run proceed: starting it, retrying it, and answering its question.
 
 use actix_web::HttpResponse;
 use actix_web::http::header;
@@ -103,6 +103,13 @@ pub async fn run(mut request: ApiRequest) -> Reply {
     let input = request.json().await?.into();
     let start = StartRequest { workflow, input, caller, idempotency_key, listen: mode.listen() };
     let attached = request.server.start(&request.principal, start).await?;
+    mode.reply(request, attached).await
+}
+
+pub async fn retry(request: ApiRequest) -> Reply {
+    let mode = ReplyMode::of(&request, request.query::<WaitQuery>()?.wait)?;
+    let run = request.run().await?.report.run_id;
+    let attached = request.server.retry(&request.principal, &run, mode.listen()).await?;
     mode.reply(request, attached).await
 }
 
