@@ -37,6 +37,7 @@ mod llm;
 mod mcp;
 mod message;
 mod model_table;
+mod notice;
 mod policy;
 mod random;
 mod report;
@@ -61,7 +62,9 @@ pub use policy::input::{Answer, AnswerError, InputKind, InputRequest, Responder,
 pub use report::{RunRecord, RunReport, RunResult, RunStatus, Step, StepKind, UnknownCall};
 pub use secret::Secret;
 pub use serde_json::{Value, json};
-pub use settings::{KeyRole, ServerKey, ServerSettings, Settings, SettingsError};
+pub use settings::{
+    KeyRole, NoticeType, Notify, ServerKey, ServerSettings, Settings, SettingsError,
+};
 pub use store::{ConversationFilter, Forgotten, InputFilter, RunFilter, Store, StoreError};
 pub use text::is_hidden;
 pub use timestamp::Timestamp;

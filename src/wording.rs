@@ -4,7 +4,11 @@ use std::fmt::Display;
 
 /// The start of `text`, short enough for an error message.
 pub(crate) fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(120) {
+    shortened(text, 120)
+}
+
+pub(crate) fn shortened(text: &str, most_chars: usize) -> String {
+    match text.char_indices().nth(most_chars) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.to_owned(),
     }

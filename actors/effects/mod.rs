@@ -56,8 +56,8 @@ pub(crate) use self::scope::{
 };
 pub use self::scope::{Event, Listen, Source};
 pub(crate) use self::services::{
-    Account, Allowances, Config, Connections, CountAccounts, OpenQuestions, Panicked, Restart,
-    Services, Shutdown, Subscribe, Supervisor, messages,
+    Account, Allowances, Config, Connections, CountAccounts, OpenQuestions, Outbox, Panicked,
+    Restart, Services, Shutdown, Subscribe, Supervisor, messages,
 };
 pub use self::services::{Allowance, Observer, Reset};
 pub(crate) use self::tool_call::{ApprovalTerms, CallTurns, OpenCall, Terms, ToolCall, cut_off};

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::step::OpenStep;
-use super::{Effects, Event};
+use super::{Effects, Event, Services};
 use crate::digest;
 use crate::failure::Failure;
+use crate::notice::Notice;
 use crate::policy::input::{Answered, InputKind, InputRequest, Risk, RouteTier};
 use crate::report::{Step, StepKind};
 use crate::store::{Input, InputState, json};
@@ -222,13 +223,15 @@ impl Effects {
         let services = self.services();
         let store = services.store.backend();
         let asked_at = request.created_at;
-        let input = store.open_input_with(request, Vec::new()).await?;
+        let notice = Notice::question_opened(&self.run.names.workflow, &request);
+        let input = store.open_input_with(request, services.outbox.entries(&notice)).await?;
         let is_new = input.request.created_at == asked_at
             && self.opened.borrow_mut().insert(input.request.id.clone());
         if is_new && input.state == InputState::Open && Timestamp::now() < input.request.expires_at
         {
             self.emit(|source| Event::Input { source, input: Box::new(input.request.clone()) });
             services.questions.announce(input.request.clone());
+            services.outbox.announce(&notice);
         }
         Ok(input)
     }
@@ -239,7 +242,6 @@ impl Effects {
         keeps_call_open: bool,
         closed: oneshot::Receiver<InputState>,
     ) -> Result<InputState, Failure> {
-        let services = self.services();
         let Input { request, mut state } = self.store_question(request).await?;
         let time_left = request.expires_at.since(Timestamp::now());
         if state == InputState::Open && !time_left.is_zero() {
@@ -251,11 +253,21 @@ impl Effects {
             }
         }
         if state == InputState::Open {
-            let closing = services.questions.close(&request.id, InputState::Expired);
-            let closed = closing.await.map_err(|_| Failure::shut_down())??;
-            state = closed.map_or(InputState::Expired, |(state, _)| state);
+            state = self.expire(&request).await?;
         }
         Ok(state)
+    }
+
+    /// Closes a question whose time is up, and gives its state: an answer may have come first.
+    async fn expire(&self, request: &InputRequest) -> Result<InputState, Failure> {
+        let Services { questions, outbox, .. } = self.services();
+        let notice = Notice::question_expired(&self.run.names.workflow, request);
+        let closing = questions.close(&request.id, InputState::Expired, outbox.entries(&notice));
+        let closed = closing.await.map_err(|_| Failure::shut_down())??;
+        if let Some((_, true)) = closed {
+            outbox.announce(&notice);
+        }
+        Ok(closed.map_or(InputState::Expired, |(state, _)| state))
     }
 }
 

@@ -26,6 +26,7 @@ impl Engine {
         tokio::select! {
             () = shutdown.requested.cancelled() => {}
             () = self.poll_store() => {}
+            () = self.prune_entries(), if self.options.prunes => {}
             () = relay::serve(self) => {}
             () = self.resume_when_notified(), if self.options.resumes_unfinished => {}
         }
@@ -104,6 +105,14 @@ impl Engine {
             // If the store fails, the next sweep reports it.
             drop(self.resume_unfinished(0).await);
             sleep(TICK / 10).await;
+        }
+    }
+
+    async fn prune_entries(&self) {
+        loop {
+            // If the store fails, the next sweep reports it.
+            drop(self.services.prune_entries().await);
+            sleep(Duration::from_hours(1)).await;
         }
     }
 

@@ -14,6 +14,7 @@ use super::relay::{self, PublishGuard};
 use super::{Engine, Launch};
 use crate::actors::effects::RunCalls;
 use crate::actors::error::Error;
+use crate::notice::Notice;
 use crate::report::{RunReport, RunStatus, Step};
 use crate::store::{Awaited, Claim, Created, NewRun, Pending, StoreError, json, restore_texts};
 use crate::timestamp::Timestamp;
@@ -76,6 +77,7 @@ impl RunTask {
 
     fn spawn(self, state: State, event: Option<Event>) {
         let engine = self.engine.clone();
+        engine.services.outbox.start_sending();
         let counted = engine.services.shutdown.work.token();
         engine.arbiter.spawn(self.run(state, event).map(|()| drop(counted)));
     }
@@ -96,6 +98,9 @@ impl RunTask {
                 State::Idle(why) if self.engine.registry.end_task(&self.link.id, why) => return,
                 State::Idle(_) => Event::Woken,
                 State::Ended => {
+                    if !self.is_stored && self.report.status == RunStatus::Failure {
+                        Box::pin(self.add_failure_notice()).await;
+                    }
                     let observer = &self.engine.services.observer;
                     observer.iter().for_each(|observer| observer.run_ended(&self.report));
                     return self.engine.registry.close(self.report);
@@ -237,13 +242,14 @@ impl RunTask {
             let error = format!("the store cannot hold a result that {}", json::UNREADABLE);
             Ending::Failure(error).write_into(&mut self.report);
         }
-        match self
-            .engine
-            .store()
-            .finish_with(self.report.clone(), Timestamp::now(), Vec::new())
-            .await
+        let outbox = &self.engine.services.outbox;
+        let has_failed = self.report.status == RunStatus::Failure;
+        let notice = has_failed.then(|| Notice::run_failed(&self.report));
+        let entries = notice.iter().flat_map(|notice| outbox.entries(notice)).collect();
+        match self.engine.store().finish_with(self.report.clone(), Timestamp::now(), entries).await
         {
             Ok(next_in_queue) => {
+                notice.iter().for_each(|notice| outbox.announce(notice));
                 next_in_queue.into_iter().for_each(|next| self.engine.wake(next.into()));
                 Event::Done
             }
@@ -254,14 +260,29 @@ impl RunTask {
         }
     }
 
+    /// A run that is not stored has no commit for its notice to join.
+    async fn add_failure_notice(&mut self) {
+        if let Err(error) = self.engine.services.outbox.add(&Notice::run_failed(&self.report)).await
+        {
+            log::warn!("run {} has failed, and its notice is lost: {error}", self.link.id);
+        }
+    }
+
     /// If the store fails now, it releases the run by itself as soon as it can.
     async fn release(&mut self) -> Event {
+        let outbox = &self.engine.services.outbox;
         let paused_for =
             self.report.error.clone().filter(|_| self.report.status == RunStatus::Paused);
-        if let Err(error) =
-            self.engine.store().release_with(&self.link.id, paused_for, Vec::new()).await
-        {
-            log::debug!("run {} is not given up yet: {error}", self.link.id);
+        // A run is paused anew each time that a process tries to resume it.
+        let notice = paused_for.is_some().then(|| Notice::run_paused(&self.report));
+        let entries = match &notice {
+            Some(notice) => outbox.entries_if_new(notice).await.unwrap_or_default(),
+            None => Vec::new(),
+        };
+        let notice = notice.filter(|_| !entries.is_empty());
+        match self.engine.store().release_with(&self.link.id, paused_for, entries).await {
+            Ok(()) => notice.iter().for_each(|notice| outbox.announce(notice)),
+            Err(error) => log::debug!("run {} is not given up yet: {error}", self.link.id),
         }
         Event::Done
     }

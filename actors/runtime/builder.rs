@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::shutdown::MainTask;
 use super::{Owner, Runtime};
 use crate::actors::effects::{
-    Config, Function, Functions, Observer, OpenQuestions, Services, Shutdown, Supervisor,
+    Config, Function, Functions, Observer, OpenQuestions, Outbox, Services, Shutdown, Supervisor,
 };
 use crate::actors::error::Error;
 use crate::actors::host::{Node, Options, Workers};
@@ -155,12 +155,17 @@ impl RuntimeBuilder {
     ///
     /// # Errors
     ///
-    /// [`Error::Start`] if a list of hosts in the settings is invalid or a thread cannot be started,
-    /// and [`Error::Store`] if the store under `session-memory.dir` cannot be opened.
+    /// [`Error::Start`] if a list of hosts in the settings is invalid, a receiver of notices cannot be
+    /// used or a thread cannot be started, and
+    /// [`Error::Store`] if the store under `session-memory.dir` cannot be opened.
     pub fn start(self) -> Result<Runtime, Error> {
         let mut loader = self.loader.settings(self.settings);
         let config = Config::new(loader.shared_settings(), self.secrets);
         let config = Arc::new(config.map_err(|error| Error::Start(error.to_string()))?);
+        let is_left_running = !self.resumes_only_on_request;
+        if is_left_running {
+            config.check_receivers().map_err(Error::Start)?;
+        }
         let store =
             self.store.map(Ok).or_else(|| store_in_settings(&config.settings)).transpose()?;
         let stores_runs = store.is_some();
@@ -178,8 +183,13 @@ impl RuntimeBuilder {
         let mut others = start_threads(threads - usize::from(!owns_thread))?;
         let main = joined.or_else(|| others.pop()).ok_or(Error::ShutDown)?;
 
+        let outbox = Arc::new(Outbox::new(config.clone(), store.clone()));
+        if is_left_running {
+            outbox.start_sending();
+        }
         let services = Arc::new(Services {
             config,
+            outbox,
             supervisor: Supervisor::start_on(&main),
             questions: OpenQuestions::start(store.clone(), &main),
             store,

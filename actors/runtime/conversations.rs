@@ -23,7 +23,8 @@ impl Runtime {
         loop {
             let erased = self.running()?.store().forget(filter.clone()).await?;
             forgotten.conversations = forgotten.conversations.max(erased.conversations);
-            forgotten.runs += erased.runs;
+            forgotten.runs += erased.runs.len();
+            self.services().forget_runs(&erased.runs).await?;
             if erased.unfinished.is_empty() {
                 return Some(forgotten)
                     .filter(|it| it.conversations > 0)

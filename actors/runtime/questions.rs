@@ -81,7 +81,11 @@ impl Runtime {
         let answered = asked.request.accept(answer, responder, Timestamp::now())?;
         self.check_correction(&asked.request, &answered.answer).await?;
         let run = self.follow(&asked.request.run_id, listen).await?;
-        let closing = engine.services.questions.close(input, InputState::Answered(answered.into()));
+        let closing = engine.services.questions.close(
+            input,
+            InputState::Answered(answered.into()),
+            Vec::new(),
+        );
         let (state, won) = closing.await.map_err(|_| Error::ShutDown)??.ok_or_else(unknown)?;
         if !won {
             still_open(&state)?;

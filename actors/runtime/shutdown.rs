@@ -17,8 +17,13 @@ pub(super) struct MainTask {
 
 impl MainTask {
     pub(super) async fn run(self) {
-        self.engine.run_until_shutdown().await;
-        self.engine.workers.close_connections().await;
+        let ending = CancellationToken::new();
+        let work = async {
+            self.engine.run_until_shutdown().await;
+            ending.cancel();
+            self.engine.workers.close_connections().await;
+        };
+        tokio::join!(work, self.engine.services.outbox.send_until(&ending));
         self.catalog.clear();
         self.shutdown_done.cancel();
 

@@ -193,7 +193,10 @@ async fn with_pending_hook<T>(work: impl Future<Output = T>, mut meanwhile: impl
 }
 
 /// The first usable of `retry-after-ms`, `Retry-After` in seconds and `Retry-After` as a date.
-fn retry_hint<'h>(header: impl Fn(&str) -> Option<&'h str>, now: SystemTime) -> Option<Duration> {
+pub(super) fn retry_hint<'h>(
+    header: impl Fn(&str) -> Option<&'h str>,
+    now: SystemTime,
+) -> Option<Duration> {
     let span = |name, per_second: f64| {
         Duration::try_from_secs_f64(header(name)?.trim().parse::<f64>().ok()? / per_second).ok()
     };

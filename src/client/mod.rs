@@ -4,3 +4,4 @@ mod buffer_pool;
 pub(crate) mod chat;
 pub(crate) mod http;
 pub(crate) mod mcp;
+pub(crate) mod webhook;

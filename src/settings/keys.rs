@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::values::{Problem, count, duration, names, number, patterns, positive, text};
-use super::{Settings, SettingsError, Tier, server};
+use super::{Settings, SettingsError, Tier, notify, server};
 use crate::model_table::ModelTable;
 use crate::suggest::did_you_mean;
 
@@ -30,6 +30,8 @@ const KEYS: &[(&str, Setter)] = &[
     ("session-memory.dir", |s, _, v| text(v).map(|dir| s.memory.dir = Some(dir.into()))),
     ("input.routes.", |s, name, v| tiers(v).map(|tiers| _ = s.input.routes.insert(name.into(), tiers))),
     ("store.retention", |s, _, v| duration(v).map(|time| s.store.retention = time)),
+    ("notify", |s, _, v| notify::receivers(v).map(|receivers| s.notify = receivers)),
+    ("server.public-url", |s, _, v| server::public_url(v).map(|url| s.server.public_url = Some(url))),
     ("server.keys", |s, _, v| server::keys(v).map(|keys| s.server.keys = keys)),
     ("server.allowed-hosts", |s, _, v| server::hosts(v).map(|hosts| s.server.allowed_hosts = hosts)),
     ("server.max-queued-runs", |s, _, v| positive(v).map(|n| s.server.max_queued_runs = n)),
@@ -64,6 +66,11 @@ pub(super) fn apply(
         }
         _ => Err(SettingsError::UnknownKey { key: key.to_owned(), hint: suggest(key) }),
     }
+}
+
+/// Whether `key` is a whole setting, so that a table under it is its value.
+pub(super) fn is_whole(key: &str) -> bool {
+    KEYS.iter().any(|(known, _)| *known == key.strip_prefix("yukta.").unwrap_or(key))
 }
 
 fn find(key: &str) -> Option<(&str, Setter)> {

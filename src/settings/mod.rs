@@ -1,6 +1,7 @@
 //! Settings that hold for a whole runtime: guards, egress, memory and limits.
 
 mod keys;
+mod notify;
 mod patterns;
 mod server;
 #[cfg(test)]
@@ -14,8 +15,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+pub(crate) use self::notify::{NoticeFormat, Receiver, notice_url, signing_key};
 pub(crate) use self::patterns::Patterns;
 
+pub use self::notify::{NoticeType, Notify};
 pub use self::server::{KeyRole, ServerKey, ServerSettings};
 use crate::model_table::ModelTable;
 
@@ -38,6 +41,7 @@ pub struct Settings {
     pub(crate) input: InputSettings,
     pub(crate) store: StoreSettings,
     pub(crate) limits: Limits,
+    pub(crate) notify: Vec<Receiver>,
     server: ServerSettings,
 }
 
@@ -144,6 +148,7 @@ impl Default for Settings {
             memory: MemorySettings::default(),
             input: InputSettings::default(),
             store: StoreSettings { retention: Duration::from_hours(30 * 24) },
+            notify: Vec::new(),
             server: ServerSettings::default(),
             limits: Limits {
                 file_bytes: 8 * MIB,

@@ -27,6 +27,8 @@ pub struct ServerSettings {
     /// `server.drain-time`: how long runs may go on after the server is told to stop.
     pub drain_time: Duration,
     pub(super) allowed_hosts: Vec<HostPattern>,
+    /// Where people reach the page. It ends in a slash.
+    pub(crate) public_url: Option<Url>,
 }
 
 /// One entry of `server.keys`.
@@ -66,6 +68,7 @@ impl Default for ServerSettings {
             max_body_bytes: 8 << 20,
             drain_time: Duration::from_secs(25),
             allowed_hosts: Vec::new(),
+            public_url: None,
         }
     }
 }
@@ -87,6 +90,17 @@ impl Settings {
 pub(super) fn hosts(value: &Value) -> Result<Vec<HostPattern>, Problem> {
     let patterns = names(value)?.into_iter().map(|host| HostPattern::parse(&host));
     Ok(patterns.collect::<Option<_>>().ok_or("must list hosts, each NAME, NAME:PORT or *.NAME")?)
+}
+
+pub(super) fn public_url(value: &Value) -> Result<Url, Problem> {
+    let is_plain = |url: &Url| {
+        matches!(url.scheme(), "http" | "https")
+            && !url.authority().contains('@')
+            && url.query().or(url.fragment()).is_none()
+    };
+    // The page's own addresses are relative, and behind a proxy they need the slash.
+    let url = Url::parse(&format!("{}/", text(value)?.trim_end_matches('/'))).ok().filter(is_plain);
+    Ok(url.ok_or("must be an http:// or https:// URL with no login, query or fragment")?)
 }
 
 pub(super) fn keys(value: &Value) -> Result<Vec<ServerKey>, Problem> {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
-use super::{Settings, SettingsError};
+use super::{Settings, SettingsError, keys};
 use crate::text;
 
 /// A byte offset into the file, and what is wrong there.
@@ -33,7 +33,9 @@ fn apply(settings: &mut Settings, prefix: &str, table: DeTable<'_>) -> Result<()
         let key = format!("{prefix}{}", name.get_ref());
         let span = value.span();
         match value.into_inner() {
-            DeValue::Table(inner) => apply(settings, &format!("{key}."), inner)?,
+            DeValue::Table(inner) if !keys::is_whole(&key) => {
+                apply(settings, &format!("{key}."), inner)?
+            }
             leaf => {
                 let value = to_json(Spanned::new(span, leaf)).map_err(|error| invalid(&error))?;
                 settings

@@ -240,7 +240,8 @@ pub(crate) enum Change {
 pub(crate) struct Erasure {
     /// How many of the conversations had any text left.
     pub conversations: usize,
-    pub runs: usize,
+    /// The runs whose text was erased.
+    pub runs: Vec<String>,
     /// The runs that are left as they were, since they have not ended.
     pub unfinished: Vec<String>,
 }

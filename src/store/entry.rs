@@ -35,6 +35,11 @@ pub(crate) enum Swap {
 }
 
 impl Swap {
+    /// Adds an entry whose key has to be free.
+    pub(crate) fn add(entry: Entry) -> Self {
+        Self::Put { entry, expected: None }
+    }
+
     pub(super) fn entry(&self) -> &Entry {
         match self {
             Self::Put { entry, .. } | Self::Delete(entry) => entry,

@@ -89,7 +89,7 @@ const ROWS: [&[&str]; 13] = [
     &["actors::effects"],
     &["actors::error", "actors::ids"],
     &["client", "store"],
-    &["llm", "mcp", "policy", "report", "workflow"],
+    &["llm", "mcp", "notice", "policy", "report", "workflow"],
     &[
         "digest",
         "expr",

@@ -5,11 +5,12 @@ mod allowance;
 mod allowed_hosts;
 mod observer;
 mod open_questions;
+mod outbox;
 mod rate_limit;
 mod supervisor;
 mod warm_prefixes;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use actix::Addr;
@@ -26,6 +27,7 @@ use self::allowed_hosts::AllowedHosts;
 pub use self::observer::Observer;
 pub(super) use self::observer::Stopwatch;
 pub(crate) use self::open_questions::OpenQuestions;
+pub(crate) use self::outbox::Outbox;
 pub(super) use self::rate_limit::RateLimiter;
 pub use self::supervisor::Reset;
 pub(crate) use self::supervisor::{
@@ -41,7 +43,7 @@ use crate::policy::egress::EgressError;
 use crate::policy::guards::check_payload;
 use crate::secret::Secrets;
 use crate::settings::Settings;
-use crate::store::{Retention, Store};
+use crate::store::{EntryFilter, PRUNE_BATCH, Retention, Store, StoreError, Swap};
 use crate::timestamp::Timestamp;
 
 pub(crate) struct Services {
@@ -49,12 +51,36 @@ pub(crate) struct Services {
     pub store: Store,
     pub supervisor: Addr<Supervisor>,
     pub questions: OpenQuestions,
+    pub outbox: Arc<Outbox>,
     pub functions: Functions,
     pub observer: Option<Arc<dyn Observer>>,
     /// By provider.
     pub rate_limiters: Mutex<HashMap<&'static str, Arc<RateLimiter>>>,
     pub warm_prefixes: WarmPrefixes,
     pub shutdown: Shutdown,
+}
+
+impl Services {
+    /// Erases the text that entries hold of these runs.
+    pub(crate) async fn forget_runs(&self, runs: &[String]) -> Result<(), StoreError> {
+        let runs: HashSet<_> = runs.iter().map(String::as_str).collect();
+        self.outbox.forget(|run| runs.contains(run)).await
+    }
+
+    /// Deletes the entries that are kept only until they are due.
+    pub(crate) async fn prune_entries(&self) -> Result<(), StoreError> {
+        let store = self.store.backend();
+        for kind in [outbox::UNSENT, outbox::NOTICED] {
+            loop {
+                let due = store.entries(kind, EntryFilter::DueBy(Timestamp::now()), PRUNE_BATCH);
+                let swaps = Vec::from_iter(due.await?.into_iter().map(Swap::Delete));
+                if swaps.is_empty() || !store.swap(swaps).await? {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 /// What the application has configured. It does not change while the runtime runs.

@@ -9,7 +9,7 @@ use tokio::sync::{broadcast, oneshot};
 
 use super::messages;
 use crate::policy::input::InputRequest;
-use crate::store::{InputState, Store, StoreError};
+use crate::store::{Entry, InputState, Store, StoreError};
 
 /// A subscriber that falls further behind than this reads the open questions from the store.
 const UNREAD_QUESTIONS: usize = 64;
@@ -44,12 +44,18 @@ impl OpenQuestions {
     }
 
     /// Closes the question in the store, unless it is closed already, and tells its watcher.
-    pub(crate) async fn close(&self, id: &str, state: InputState) -> Result<Closing, MailboxError> {
-        self.actor.send(Close(id.into(), state)).await
+    /// `entries` are added in the same commit.
+    pub(crate) async fn close(
+        &self,
+        id: &str,
+        state: InputState,
+        entries: Vec<Entry>,
+    ) -> Result<Closing, MailboxError> {
+        self.actor.send(Close(id.into(), state, entries)).await
     }
 
     pub(crate) fn withdraw(&self, id: &str) {
-        self.actor.do_send(Close(id.into(), InputState::Withdrawn));
+        self.actor.do_send(Close(id.into(), InputState::Withdrawn, Vec::new()));
     }
 
     /// Tells the watcher of a question that another process has closed.
@@ -69,7 +75,7 @@ impl OpenQuestions {
 
 struct Watch(String, oneshot::Sender<InputState>);
 struct Unwatch(String);
-struct Close(String, InputState);
+struct Close(String, InputState, Vec<Entry>);
 struct Closed(String, InputState);
 
 messages!(Watch => (), Unwatch => (), Close => Closing, Closed => ());
@@ -102,8 +108,8 @@ impl Handler<Unwatch> for QuestionsActor {
 impl Handler<Close> for QuestionsActor {
     type Result = ResponseFuture<Closing>;
 
-    fn handle(&mut self, Close(id, state): Close, cx: &mut Context<Self>) -> Self::Result {
-        let closing = self.store.backend().close_input_with(&id, state, Vec::new());
+    fn handle(&mut self, Close(id, state, entries): Close, cx: &mut Context<Self>) -> Self::Result {
+        let closing = self.store.backend().close_input_with(&id, state, entries);
         let actor = cx.address();
         Box::pin(async move {
             let closed = closing.await?;

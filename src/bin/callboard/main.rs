@@ -26,7 +26,7 @@ fn main() -> ExitCode {
     // flags take their defaults from it.
     let environment = setup::load_dotenv();
     let cli = Cli::read();
-    console::take_over_logging();
+    console::take_over_logging(cli.command.log_filter());
     let exit = actix_rt::System::new().block_on(async {
         let outcome = match environment {
             Ok(()) => commands::execute(cli).await,

@@ -172,9 +172,10 @@ impl Setup {
             _ => String::new(),
         };
         let config = self.args.config.as_deref().map(|file| format!(" --config {}", quote(file)));
-        // The server's settings may hold keys, and no command that is suggested needs them.
+        // These settings may hold keys, and every command that is suggested works without them.
         let set = self.args.set.iter().filter(|assignment| {
-            !assignment.trim_start().trim_start_matches("yukta.").starts_with("server")
+            let key = assignment.trim_start().trim_start_matches("yukta.");
+            !key.starts_with("server") && !key.starts_with("notify")
         });
         let set = set.map(|assignment| format!(" --set {}", quote(Path::new(assignment))));
         format!("callboard {words}{store}{}", String::from_iter(config.into_iter().chain(set)))

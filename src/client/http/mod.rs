@@ -94,7 +94,8 @@ impl Http {
         Ok(response)
     }
 
-    async fn exchange(
+    /// As [`Http::send`], to `target`, and with no redirect followed.
+    pub(super) async fn exchange(
         &self,
         request: &Request<'_>,
         target: &Target,

@@ -116,7 +116,11 @@ pub(super) async fn forgetting_erases_the_text_of_ended_runs_and_names_the_other
     for other in [filter.clone().caller("ann"), filter.clone().workflow("another")] {
         assert_eq!(store.forget(other).await, Ok(Erasure::default()));
     }
-    let erasure = Erasure { conversations: 1, runs: 1, unfinished: vec!["waiting".into()] };
+    let erasure = Erasure {
+        conversations: 1,
+        runs: vec!["ended".into()],
+        unfinished: vec!["waiting".into()],
+    };
     assert_eq!(store.forget(filter.clone().workflow("support")).await, Ok(erasure));
     let ended = record(store, "ended").await;
     assert_eq!((ended.report, ended.input), (failed.without_text(), Default::default()));
@@ -127,7 +131,7 @@ pub(super) async fn forgetting_erases_the_text_of_ended_runs_and_names_the_other
 
     claim(store, "waiting", 100).await;
     store.finish(success("waiting"), at(100)).await.unwrap();
-    assert_eq!(store.forget(filter.clone()).await.unwrap().runs, 1);
+    assert_eq!(store.forget(filter.clone()).await.unwrap().runs.len(), 1);
     assert_eq!(store.input("waiting").await, Ok(None));
     assert_eq!(store.forget(filter).await, Ok(Erasure::default()));
     assert_eq!(said(store, "d", forever()).await, "spared ok");

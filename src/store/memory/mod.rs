@@ -136,7 +136,7 @@ impl Backend for MemoryStore {
                 |id: &String| state.runs.get(id).is_some_and(|it| it.ended_at.is_some());
             let (ended, unfinished): (Vec<_>, _) = runs.into_iter().partition(has_ended);
             ended.iter().for_each(|id| state.erase_text(id));
-            Ok(Erasure { conversations, runs: ended.len(), unfinished })
+            Ok(Erasure { conversations, runs: ended, unfinished })
         })
     }
 

@@ -41,11 +41,7 @@ impl Reader {
             .execute(&mut *tx)
             .await?;
         tx.commit().await?;
-        Ok(Erasure {
-            conversations: conversations.unsigned_abs() as usize,
-            runs: ids.len(),
-            unfinished,
-        })
+        Ok(Erasure { conversations: conversations.unsigned_abs() as usize, runs: ids, unfinished })
     }
 
     pub(super) async fn erase_run(&self, run: &str) -> Result<(), PostgresError> {

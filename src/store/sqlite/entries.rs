@@ -49,7 +49,7 @@ pub(super) fn swap(tx: &Tx, swaps: &[Swap]) -> Result<bool, SqliteError> {
                 insert(tx, "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", entry)?
             }
             Swap::Delete(Entry { kind, key, .. }) => {
-                tx.execute("DELETE FROM entries WHERE kind = ? AND key = ?", (kind, key))?;
+                tx.erase("DELETE FROM entries WHERE kind = ? AND key = ?", (kind, key))?
             }
         }
     }

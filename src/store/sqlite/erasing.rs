@@ -105,7 +105,7 @@ pub(super) fn forget(tx: &Tx, filter: &ConversationFilter) -> Result<Erasure, Sq
     for (seq, (id, has_ended)) in runs {
         if has_ended {
             erase_text_of_run(tx, seq, &id)?;
-            erasure.runs += 1;
+            erasure.runs.push(id);
         } else {
             erasure.unfinished.push(id);
         }

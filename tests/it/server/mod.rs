@@ -10,4 +10,5 @@ pub mod harness;
 mod leaks;
 mod lifecycle;
 mod mcp;
+mod notices;
 mod stream;

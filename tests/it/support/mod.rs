@@ -3,6 +3,7 @@
 mod llm_server;
 mod model;
 mod postgres;
+mod receiver;
 mod store;
 mod tools;
 
@@ -12,6 +13,8 @@ use callboard::{Responder, Runtime, Value, Workflow};
 
 pub use self::llm_server::LlmServer;
 pub use self::model::{MockModel, ModelReply};
+#[cfg(all(unix, feature = "server"))]
+pub use self::receiver::Receiver;
 pub use self::store::TestStore;
 pub use self::tools::ToolServer;
 

@@ -18,6 +18,17 @@ use crate::exit::{CommandResult, Exit};
 use crate::setup::Setup;
 use crate::{batch, console};
 
+impl Command {
+    /// What to log unless `RUST_LOG` is set. The other commands show their own questions and failures.
+    pub fn log_filter(&self) -> &'static str {
+        match self {
+            #[cfg(feature = "server")]
+            Self::Serve(_) => "warn,callboard::notices=info",
+            _ => "warn",
+        }
+    }
+}
+
 pub async fn execute(Cli { command, shared }: Cli) -> CommandResult {
     let json = shared.json;
     let setup = Setup::new(shared);

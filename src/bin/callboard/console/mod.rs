@@ -94,9 +94,9 @@ pub async fn finish() -> io::Result<()> {
     WRITER.take_error().map_or(Ok(()), Err)
 }
 
-/// Sends the log to stderr through [`note`], filtered by `RUST_LOG`.
-pub fn take_over_logging() {
-    env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn"))
+/// Sends the log to stderr through [`note`], filtered by `RUST_LOG` or else by `filter`.
+pub fn take_over_logging(filter: &str) {
+    env_logger::Builder::from_env(env_logger::Env::new().default_filter_or(filter))
         .format(|_, record| {
             note(format_args!("{}: {}", record.level().as_str().to_lowercase(), record.args()));
             Ok(())
