@@ -58,8 +58,13 @@ pub use failure::{Failure, FailureKind};
 pub use llm::{Action as ToolRequest, Api, Provider, TokenUsage, UnknownName};
 pub use mcp::{McpTool, ProtocolVersion, UnknownProtocolVersion};
 pub use message::{Message, Metadata, Payload};
-pub use policy::input::{Answer, AnswerError, InputKind, InputRequest, Responder, Risk, RouteTier};
-pub use report::{RunRecord, RunReport, RunResult, RunStatus, Step, StepKind, UnknownCall};
+pub use policy::input::{
+    Answer, AnswerError, InputKind, InputRequest, InputTopic, Responder, Risk, RouteTier,
+};
+pub use report::{
+    InputRecord, InputStatus, RunRecord, RunReport, RunResult, RunStatus, Step, StepKind,
+    UnknownCall,
+};
 pub use secret::Secret;
 pub use serde_json::{Value, json};
 pub use settings::{

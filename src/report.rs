@@ -1,5 +1,6 @@
 //! What a run came to, and the steps that it took.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -9,7 +10,7 @@ use serde_json::value::RawValue;
 
 use crate::failure::Failure;
 use crate::message::{Metadata, Payload};
-use crate::policy::input::InputRequest;
+use crate::policy::input::{Answer, InputRequest};
 use crate::timestamp::Timestamp;
 use crate::usage::Usage;
 
@@ -89,6 +90,10 @@ pub struct RunReport {
     /// Once it has ended, its calls that may or may not have had their effect.
     #[serde(default)]
     pub unknown_calls: Vec<UnknownCall>,
+    /// Once a stored run has ended, the nodes that finished a message: `FAILURE` if any of them
+    /// failed, and otherwise `SUCCESS`.
+    #[serde(default)]
+    pub nodes: BTreeMap<String, RunStatus>,
     /// Whether `skipIfUnchanged` found every read as it was, so that no model was asked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unchanged: bool,
@@ -115,6 +120,7 @@ impl RunReport {
             usage: Usage::default(),
             inputs: Vec::new(),
             unknown_calls: Vec::new(),
+            nodes: BTreeMap::new(),
             unchanged: false,
         }
     }
@@ -169,6 +175,36 @@ pub(crate) fn retry_key(run: &str) -> String {
 /// The reverse of [`retry_key`].
 pub(crate) fn retried_run(idempotency_key: Option<&str>) -> Option<String> {
     idempotency_key?.strip_prefix(RETRY_KEY_PREFIX).map(String::from)
+}
+
+/// Where a question stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
+pub enum InputStatus {
+    /// It takes an answer.
+    Open,
+    /// Somebody answered.
+    Answered,
+    /// Nobody answered in time.
+    Expired,
+    /// Its run ended, or its node stopped waiting.
+    Withdrawn,
+}
+
+/// A question, and what became of it.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct InputRecord {
+    /// The question.
+    #[serde(flatten)]
+    pub request: InputRequest,
+    /// Where it stands.
+    pub status: InputStatus,
+    /// The answer that was accepted.
+    pub answer: Option<Answer>,
+    /// Who gave it, as `<role>:<name>`.
+    pub responder: Option<String>,
 }
 
 /// The sorts of effect that a run's journal holds.

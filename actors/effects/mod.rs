@@ -97,6 +97,8 @@ pub(crate) struct Effects {
     has_left_earlier_run: Cell<bool>,
     /// The earlier run that first sent this message's custom step, if this run sends it again.
     first_sender: OnceCell<Box<str>>,
+    /// Whether all its steps so far came from the journal. `None` before the first.
+    is_replayed: Cell<Option<bool>>,
 }
 
 impl Effects {
@@ -124,6 +126,7 @@ impl Effects {
             acts: RefCell::new(None),
             has_left_earlier_run: Cell::new(false),
             first_sender: OnceCell::new(),
+            is_replayed: Cell::new(None),
         }
     }
 
@@ -226,8 +229,12 @@ impl Effects {
         Some(move |text: &str| listeners.send_delta(&source, Delta::Text(text)))
     }
 
+    /// Tells the listeners. One message may still be replayed while others of its run are at new
+    /// work, and the listeners have had its events already.
     pub(crate) fn emit(&self, event: impl Fn(Source) -> Event) {
-        self.run.emit(|| event(self.source.clone()));
+        if self.is_replayed.get() != Some(true) {
+            self.run.emit(|| event(self.source.clone()));
+        }
     }
 
     /// Announces `attempt`, and waits before it. A resumed run that is replaying does neither.

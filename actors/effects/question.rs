@@ -11,7 +11,7 @@ use super::{Effects, Event, Services};
 use crate::digest;
 use crate::failure::Failure;
 use crate::notice::Notice;
-use crate::policy::input::{Answered, InputKind, InputRequest, Risk, RouteTier};
+use crate::policy::input::{Answered, InputKind, InputRequest, InputTopic, Risk, RouteTier};
 use crate::report::{Step, StepKind};
 use crate::store::{Input, InputState, json};
 use crate::timestamp::Timestamp;
@@ -20,6 +20,7 @@ use crate::usage::Usage;
 const DEFAULT_ROUTE: &str = "default";
 
 pub(crate) struct Question {
+    pub topic: Option<InputTopic>,
     pub kind: InputKind,
     pub risk: Risk,
     pub prompt: String,
@@ -40,6 +41,7 @@ pub(crate) struct Question {
 impl Question {
     pub(crate) fn new(kind: InputKind, risk: Risk, prompt: String, ttl: Duration) -> Self {
         Self {
+            topic: None,
             kind,
             risk,
             prompt,
@@ -186,10 +188,13 @@ impl Effects {
             until = tier.timeout.map_or(latest, |timeout| until.after(timeout).min(latest));
             RouteTier { responders: tier.responders.clone(), until }
         }));
+        let step = self.step_key(StepKind::Question, name);
         Ok(InputRequest {
-            id: digest::short(&[&self.run.id, &self.step_key(StepKind::Question, name)]),
+            id: digest::short(&[&self.run.id, &step]),
             run_id: self.run.id.to_string(),
             node_id: self.node_id().into(),
+            step: Some(step),
+            topic: question.topic,
             kind: question.kind,
             risk: question.risk,
             prompt: question.prompt.clone(),

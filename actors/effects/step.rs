@@ -78,9 +78,11 @@ impl Effects {
         if let Some(journal) = &self.run.journal {
             let step = self.find_step(journal, kind, name, request())?;
             if let Some(outcome) = outcome_of(&step) {
+                self.is_replayed.update(|so_far| so_far.or(Some(true)));
                 return outcome;
             }
             journal.begin_new_step()?;
+            self.is_replayed.set(Some(false));
             entry = Some(Box::new(JournalEntry {
                 journal,
                 secrets,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Effects, Question};
 use crate::failure::Failure;
-use crate::policy::input::{APPROVE, Answer, InputKind, Risk};
+use crate::policy::input::{APPROVE, Answer, InputKind, InputTopic, Risk};
 
 /// Guessing at an unknown outcome is worse than waiting long for someone who can find out.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -40,6 +40,7 @@ impl Effects {
              answer's text is its result) or fail."
         );
         let question = Question {
+            topic: Some(InputTopic::UnknownOutcome),
             options: ["retry", "done", "fail"].map(String::from).into(),
             context,
             ..Question::new(InputKind::Choice, Risk::High, prompt, TIME_TO_ANSWER)

@@ -98,6 +98,9 @@ impl AssignedJob {
                 duration_ms: millis(started.elapsed()),
             });
             failure.inspect(|failure| cx.effects.note_failure(failure));
+            if let Some(journal) = &cx.effects.run().journal {
+                journal.note_node_end(&host.blueprint.id, failure);
+            }
         }
         // This frees the permit, which must happen before anyone hears that the job is over.
         drop(cx);

@@ -96,6 +96,7 @@ pub(super) async fn drive(
         report.results = results.sorted_by_path();
         report.unknown_calls = run.unknown_calls();
         report.unchanged = matches!(stop, Stop::Ended(Ending::Success)) && run.is_unchanged();
+        report.nodes = run.journal.as_ref().map(Journal::node_statuses).unwrap_or_default();
         if let Some((scripts, playback)) = engine.options.scripts.as_ref().zip(script) {
             scripts.remember(&run.input, &playback);
         }

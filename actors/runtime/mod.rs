@@ -165,6 +165,18 @@ impl Runtime {
         Ok(steps)
     }
 
+    /// The workflow of a stored run, as it was when the run started.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownRun`] if there is no such run, [`Error::Load`] if this process lacks what the
+    /// workflow needs in order to load, and [`Error::Store`] if the store fails.
+    pub async fn workflow_of(&self, run: &str) -> Result<Workflow, Error> {
+        let start = self.engine().store().start_of(run).await?;
+        let start = start.ok_or_else(|| Error::UnknownRun(run.into()))?;
+        Ok(self.0.catalog.workflow_of(&start.definition)?)
+    }
+
     /// What the runtime holds right now.
     pub async fn stats(&self) -> Stats {
         let services = self.services();

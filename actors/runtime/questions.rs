@@ -12,7 +12,8 @@ use crate::actors::error::Error;
 use crate::policy::approval::corrected;
 use crate::policy::calls::CallRecord;
 use crate::policy::input::{Answer, AnswerError, InputRequest, Responder};
-use crate::store::InputState;
+use crate::report::{InputRecord, InputStatus};
+use crate::store::{Input, InputState};
 use crate::timestamp::Timestamp;
 
 impl Runtime {
@@ -31,8 +32,27 @@ impl Runtime {
     ///
     /// [`Error::Answer`] if there is no such question, and [`Error::Store`] if the store fails.
     pub async fn input(&self, id: &str) -> Result<InputRequest, Error> {
+        Ok(self.input_record(id).await?.request)
+    }
+
+    /// One question, with what became of it.
+    ///
+    /// # Errors
+    ///
+    /// As [`Runtime::input`].
+    pub async fn input_record(&self, id: &str) -> Result<InputRecord, Error> {
         let asked = self.engine().store().input(id).await?;
-        Ok(asked.ok_or_else(|| AnswerError::Unknown(id.into()))?.request)
+        Ok(self.describe_input(asked.ok_or_else(|| AnswerError::Unknown(id.into()))?))
+    }
+
+    /// All the questions of a stored run, oldest first, with what became of each.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Store`] if the store fails.
+    pub async fn input_records(&self, run: &str) -> Result<Vec<InputRecord>, Error> {
+        let asked = self.engine().store().inputs_of(run).await?;
+        Ok(asked.into_iter().map(|input| self.describe_input(input)).collect())
     }
 
     /// The questions that are open now, and then each new one that this process asks.
@@ -91,6 +111,24 @@ impl Runtime {
             still_open(&state)?;
         }
         Ok(run.inspect(|run| run.go_on_after(input)))
+    }
+
+    fn describe_input(&self, Input { request, state }: Input) -> InputRecord {
+        let (status, answered) = match state {
+            InputState::Open if Timestamp::now() < request.expires_at => (InputStatus::Open, None),
+            // The store marks it only once its run is resumed.
+            InputState::Open | InputState::Expired => (InputStatus::Expired, None),
+            InputState::Withdrawn => (InputStatus::Withdrawn, None),
+            InputState::Answered(answered) => (InputStatus::Answered, Some(answered)),
+        };
+        let (answer, responder) = answered.map(|it| (self.masked(it.answer), it.responder)).unzip();
+        InputRecord { request, status, answer, responder }
+    }
+
+    /// `answer` as the journal has it, without the secrets that a person typed into it.
+    fn masked(&self, answer: Answer) -> Answer {
+        let value = self.services().config.secrets.masked(serde_json::json!(answer));
+        serde_json::from_value(value).unwrap_or_default()
     }
 
     /// Checks corrected arguments by the rules that are stored with the call's record.

@@ -94,7 +94,7 @@ impl Catalog {
         self.loaded.lock().clear();
     }
 
-    fn workflow_of(&self, definition: &Definition) -> Result<Workflow, LoadError> {
+    pub(crate) fn workflow_of(&self, definition: &Definition) -> Result<Workflow, LoadError> {
         if let Some(known) = self.loaded.lock().get(&definition.id) {
             return Ok(known.clone());
         }

@@ -29,6 +29,17 @@ pub enum InputKind {
     Structured,
 }
 
+/// What a question is about, if the runtime worded it and no workflow, model or server did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum InputTopic {
+    /// Whether a tool call may be made. The prompt says nothing that `context` does not.
+    ToolApproval,
+    /// What became of an interrupted call. With `done`, the answer's text becomes its result.
+    UnknownOutcome,
+}
+
 /// Who may answer until when. The first tier that has not ended is the current one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -50,6 +61,13 @@ pub struct InputRequest {
     pub run_id: String,
     /// The node that asks.
     pub node_id: String,
+    /// The key that its step has in the journal, once it is closed. A question about a call has
+    /// that call's key, a dot and more. Absent if an earlier version asked it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    /// Set for the runtime's own questions about calls.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<InputTopic>,
     /// The shape of answer wanted.
     pub kind: InputKind,
     /// How much harm a wrong answer can do.
@@ -59,7 +77,7 @@ pub struct InputRequest {
     /// The decisions on offer. Empty for an approval and for free text.
     pub options: Vec<String>,
     /// What the question is about. For a tool approval: `{signal, tool, arguments, server}`, and
-    /// `editable` and `earlier` where they apply.
+    /// `editable`, `earlier` and `warning` where they apply.
     pub context: Value,
     /// Who may answer: names, `role:NAME` or `*`. Empty leaves it to the route.
     pub audience: Vec<String>,
@@ -109,7 +127,7 @@ impl Responder {
 }
 
 /// A reply to an [`InputRequest`]. A bare decision converts into one.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Answer {
     /// `approve`, `reject`, one of the options, or the text itself for a `TEXT` question.
@@ -196,6 +214,28 @@ impl InputRequest {
         self.route.iter().find(|tier| now < tier.until)
     }
 
+    /// Checks that `responder` may answer at `now`.
+    ///
+    /// # Errors
+    ///
+    /// [`AnswerError::NotAllowed`], with the rule in the way.
+    pub fn check_responder(
+        &self,
+        responder: &Responder,
+        now: Timestamp,
+    ) -> Result<(), AnswerError> {
+        let rule = if !self.audience.is_empty() && !responder.is_among(&self.audience) {
+            "not in its audience"
+        } else if self.tier(now).is_some_and(|tier| !responder.is_among(&tier.responders)) {
+            "not in its current tier"
+        } else if self.risk > responder.max_risk {
+            "its risk is above their maxRisk"
+        } else {
+            return Ok(());
+        };
+        Err(AnswerError::NotAllowed { responder: responder.name.clone(), rule })
+    }
+
     pub(crate) fn accept(
         &self,
         answer: Answer,
@@ -205,20 +245,9 @@ impl InputRequest {
         if now >= self.expires_at {
             return Err(AnswerError::Closed("has expired"));
         }
-        let broken_rule = if !self.audience.is_empty() && !responder.is_among(&self.audience) {
-            Some("not in its audience")
-        } else if self.tier(now).is_some_and(|tier| !responder.is_among(&tier.responders)) {
-            Some("not in its current tier")
-        } else {
-            (self.risk > responder.max_risk).then_some("its risk is above their maxRisk")
-        };
-        match broken_rule {
-            Some(rule) => Err(AnswerError::NotAllowed { responder: responder.name.clone(), rule }),
-            None => {
-                let role = responder.role.as_deref().unwrap_or("person");
-                self.answered(answer, format!("{role}:{}", responder.name))
-            }
-        }
+        self.check_responder(responder, now)?;
+        let role = responder.role.as_deref().unwrap_or("person");
+        self.answered(answer, format!("{role}:{}", responder.name))
     }
 
     /// Checks the answer's shape alone, and spells its decision as the question does.

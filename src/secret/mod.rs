@@ -173,6 +173,13 @@ impl Secrets {
         self.handed_out.read().values().filter(is_held).cloned().collect()
     }
 
+    /// `value` with those secrets masked.
+    pub(crate) fn masked(&self, mut value: Value) -> Value {
+        let found = self.found_in_json(&value.to_string());
+        redact_json(&mut value, &found);
+        value
+    }
+
     /// Has `secret` masked from now on, in place of the last one that was remembered as `name`.
     pub(crate) fn remember(&self, name: &str, secret: Secret) -> Secret {
         if self.handed_out.read().get(name) != Some(&secret) {

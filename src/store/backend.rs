@@ -163,6 +163,9 @@ pub(crate) trait Backend: Send + Sync {
 
     fn input(&self, id: &str) -> Pending<Option<Input>>;
 
+    /// All the questions of a stored run, oldest first.
+    fn inputs_of(&self, run: &str) -> Pending<Vec<Input>>;
+
     /// Closes a question if it is open. Returns its state, and whether this call set that state.
     fn close_input_with(
         &self,

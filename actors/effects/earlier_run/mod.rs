@@ -21,7 +21,6 @@ pub(crate) use self::retried::{FinishedWork, RetriedRun};
 use super::Effects;
 use super::step::OpenStep;
 use crate::report::{Step, StepKind};
-use crate::secret::redact_json;
 use crate::store::json;
 
 /// The run that another one builds on.
@@ -111,9 +110,7 @@ impl Effects {
     }
 
     /// `value` as a journal has it.
-    pub(super) fn masked(&self, mut value: Value) -> Value {
-        let found = self.config().secrets.found_in_json(&value.to_string());
-        redact_json(&mut value, &found);
-        value
+    pub(super) fn masked(&self, value: Value) -> Value {
+        self.config().secrets.masked(value)
     }
 }

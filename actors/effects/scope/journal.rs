@@ -8,9 +8,9 @@ use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, FailureKind};
 use crate::llm::Turn;
-use crate::report::{Step, TurnRange};
+use crate::report::{RunStatus, Step, TurnRange};
 use crate::store::{Change, Store, StoreError, StoredTexts};
 
 pub(crate) struct Journal {
@@ -19,6 +19,8 @@ pub(crate) struct Journal {
     cancelled: CancellationToken,
     suspended: AtomicBool,
     texts: Mutex<StoredTexts>,
+    /// For the report, since a node that takes no step leaves no other trace.
+    nodes: Mutex<BTreeMap<Arc<str>, RunStatus>>,
     /// `None` unless the run was resumed.
     replay: Option<Replay>,
 }
@@ -40,6 +42,7 @@ impl Journal {
             cancelled,
             suspended: false.into(),
             texts: Mutex::default(),
+            nodes: Mutex::default(),
             replay: None,
         }
     }
@@ -68,6 +71,20 @@ impl Journal {
                 self.cancelled.cancel();
             }
         })
+    }
+
+    /// Notes that `node` is done with a message.
+    pub(crate) fn note_node_end(&self, node: &Arc<str>, failure: Option<&Failure>) {
+        let mut nodes = self.nodes.lock();
+        match failure.map(Failure::kind) {
+            None => _ = nodes.entry(node.clone()).or_insert(RunStatus::Success),
+            Some(FailureKind::Interrupted) => {}
+            Some(_) => _ = nodes.insert(node.clone(), RunStatus::Failure),
+        }
+    }
+
+    pub(crate) fn node_statuses(&self) -> BTreeMap<String, RunStatus> {
+        self.nodes.lock().iter().map(|(node, status)| (node.to_string(), *status)).collect()
     }
 
     pub(in crate::actors::effects) fn add_history(&self, range: TurnRange, turns: &[Arc<Turn>]) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::OpenCall;
 use super::repeats::{Admission, Notes};
@@ -13,7 +13,7 @@ use crate::expr::Scope;
 use crate::failure::Failure;
 use crate::policy::approval::{ApprovalRule, CallScope, CorrectionRules, SavedScope, corrected};
 use crate::policy::calls::{AskedApproval, CallState, Review};
-use crate::policy::input::{APPROVE, InputKind, Risk};
+use crate::policy::input::{APPROVE, InputKind, InputTopic, Risk};
 use crate::report::StepKind;
 use crate::store::Change;
 
@@ -153,8 +153,7 @@ impl OpenCall<'_> {
         let mut editable = rule.map(|rule| rule.editable.clone()).unwrap_or_default();
         editable.retain(|name| call.bound.is_none_or(|bound| !bound.contains_key(name)));
 
-        let host = self.facts().server.as_ref().and_then(|server| server.host.clone());
-        let server = json!({ "name": call.server_name, "host": host });
+        let server = self.server_to_show();
         let mut context = json!({ "signal": terms.signal, "tool": tool, "arguments": call.arguments, "server": server });
         if !editable.is_empty() {
             context["editable"] = json!(editable);
@@ -162,11 +161,15 @@ impl OpenCall<'_> {
         if !notes.earlier.is_empty() {
             context["earlier"] = notes.earlier.into();
         }
+        if !notes.warning.is_empty() {
+            context["warning"] = notes.warning.trim_end().into();
+        }
         let prompt = format!(
             "{}Tool '{tool}' wants to run with {encoded}. Approve or reject.",
             notes.warning
         );
         let question = Question {
+            topic: Some(InputTopic::ToolApproval),
             context,
             reuses_answer: self.may_reuse_approval(),
             audience: rule.map(|rule| rule.audience.clone()).unwrap_or_default(),
@@ -191,6 +194,12 @@ impl OpenCall<'_> {
             }
         }
         Ok((name, question, terms))
+    }
+
+    /// The call's server, for a question's `context`.
+    pub(super) fn server_to_show(&self) -> Value {
+        let host = self.facts().server.as_ref().and_then(|server| server.host.clone());
+        json!({ "name": self.call.server_name, "host": host })
     }
 
     fn correction_rules(&self) -> CorrectionRules {

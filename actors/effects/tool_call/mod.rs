@@ -132,10 +132,12 @@ impl OpenCall<'_> {
         let Self { effects, call, .. } = self;
         let mut is_resend = false;
         let reusable = self.step_to_reuse();
+        let is_from_journal = Cell::new(true);
         let outcome = loop {
             let name = format_args!("{}{}", call.step, if is_resend { ".again" } else { "" });
             let was_lost = Cell::new(false);
             let take = async |step: &OpenStep<'_>| {
+                is_from_journal.set(false);
                 if let Some(earlier) = reusable {
                     return step.reuse(earlier);
                 }
@@ -171,10 +173,13 @@ impl OpenCall<'_> {
             Ok(response) => self.keep_for_fallbacks(response),
             Err(failure) => effects.suspend_if_interrupted(failure),
         }
-        effects.emit(|source| {
-            let text = outcome.as_ref().map_or_else(Failure::cause, |done| &done.reply.text).into();
-            Event::ToolResult { source, tool: call.tool.into(), success: outcome.is_ok(), text }
-        });
+        if !is_from_journal.get() {
+            effects.emit(|source| {
+                let text =
+                    outcome.as_ref().map_or_else(Failure::cause, |done| &done.reply.text).into();
+                Event::ToolResult { source, tool: call.tool.into(), success: outcome.is_ok(), text }
+            });
+        }
         outcome
     }
 
@@ -286,7 +291,8 @@ impl OpenCall<'_> {
         } else {
             let sent = effects.run.calls.arguments_of(&effects.idempotency_key(call.step));
             let arguments = sent.as_ref().unwrap_or(call.arguments);
-            let context = json!(JournaledCall { tool: call.tool, arguments });
+            let server = self.server_to_show();
+            let context = json!({ "tool": call.tool, "arguments": arguments, "server": server });
             let subject = Subject { name: format!("Tool '{}'", call.tool), context };
             let resolution = effects.ask_about_interrupted(call.step, sends, subject).await;
             let corrected = sent.filter(|sent| *sent != effects.masked(call.arguments.clone()));

@@ -56,6 +56,7 @@ macro_rules! suite {
             listing::questions_are_listed_in_pages,
             questions::a_question_is_opened_once_and_closed_once,
             questions::open_questions_are_listed_oldest_first_until_their_deadlines,
+            questions::a_run_keeps_its_closed_questions,
             questions::a_parked_run_wakes_on_an_answer_or_a_deadline,
             questions::parking_on_a_closed_question_leaves_the_run_ready,
             questions::a_parked_run_that_can_go_on_shows_as_running,

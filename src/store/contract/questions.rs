@@ -35,6 +35,24 @@ pub(super) async fn open_questions_are_listed_oldest_first_until_their_deadlines
     assert_eq!(record.report.inputs, [question("z", "a", 20)]);
 }
 
+pub(super) async fn a_run_keeps_its_closed_questions(store: &dyn Backend) {
+    start(store, "r").await;
+    for (id, run) in [("z", "r"), ("y", "unstored"), ("x", "r")] {
+        store.open_input(question(id, run, 10)).await.unwrap();
+    }
+    store.close_input("z", answered("reject")).await.unwrap();
+    let asked = |id, state| Input { request: question(id, "r", 10), state };
+    let rejected = asked("z", answered("reject"));
+    assert_eq!(
+        store.inputs_of("r").await,
+        Ok(vec![rejected.clone(), asked("x", InputState::Open)])
+    );
+
+    store.finish(success("r"), at(1)).await.unwrap();
+    assert_eq!(store.inputs_of("r").await, Ok(vec![rejected, asked("x", InputState::Withdrawn)]));
+    assert_eq!(store.inputs_of("unstored").await, Ok(Vec::new()));
+}
+
 pub(super) async fn a_parked_run_wakes_on_an_answer_or_a_deadline(store: &dyn Backend) {
     start(store, "late").await;
     store.open_input(question("sooner", "late", 50)).await.unwrap();

@@ -93,6 +93,8 @@ pub(crate) fn question(id: &str, run: &str, deadline: u64) -> InputRequest {
         id: id.into(),
         run_id: run.into(),
         node_id: "ask".into(),
+        step: Some("ask/question".into()),
+        topic: None,
         kind: InputKind::Approval,
         risk: Risk::High,
         prompt: "Refund?".into(),

@@ -267,6 +267,13 @@ impl Backend for MemoryStore {
         self.with(|state| Ok(state.inputs.get(id).map(|(_, input)| input.clone())))
     }
 
+    fn inputs_of(&self, run: &str) -> Pending<Vec<Input>> {
+        self.with(|state| {
+            let ids = state.runs.get(run).into_iter().flat_map(|run| &run.inputs);
+            Ok(ids.filter_map(|id| Some(state.inputs.get(id)?.1.clone())).collect())
+        })
+    }
+
     fn close_input_with(
         &self,
         id: &str,

@@ -327,6 +327,11 @@ impl Backend for PostgresStore {
         self.query(move |reader| async move { reader.input(&id).await })
     }
 
+    fn inputs_of(&self, run: &str) -> Pending<Vec<Input>> {
+        let run = run.to_owned();
+        self.query(move |reader| async move { reader.inputs_of(&run).await })
+    }
+
     fn close_input_with(
         &self,
         id: &str,

@@ -117,6 +117,13 @@ impl Reader {
         parse_all(&query_scalar(sql).bind(&*name(run)).fetch_all(&self.pool).await?)
     }
 
+    pub(super) async fn inputs_of(&self, run: &str) -> Result<Vec<Input>, PostgresError> {
+        let sql = "SELECT request, closed FROM callboard.inputs
+            WHERE run = (SELECT seq FROM callboard.runs WHERE id = $1) ORDER BY seq";
+        let rows: Vec<(String, _)> = query_as(sql).bind(&*name(run)).fetch_all(&self.pool).await?;
+        rows.into_iter().map(|(request, closed)| input(&self.worker, &request, closed)).collect()
+    }
+
     pub(super) async fn input(&self, id: &str) -> Result<Option<Input>, PostgresError> {
         let sql =
             "SELECT request, callboard.closing_of($2, i) FROM callboard.inputs i WHERE id = $1";

@@ -24,6 +24,14 @@ pub(super) fn find(tx: &Tx, id: &str) -> Result<Option<Input>, SqliteError> {
     Ok(Some(Input { request, state }))
 }
 
+pub(super) fn of_run(tx: &Tx, run: &str) -> Result<Vec<Input>, SqliteError> {
+    let sql = "SELECT request, closed FROM inputs WHERE run_id = ? AND NOT stray ORDER BY seq";
+    tx.all(sql, [run], |row| {
+        let closed: Option<Json<InputState>> = row.get(1)?;
+        Ok(Input { request: json(row, 0)?, state: closed.map_or(InputState::Open, |Json(it)| it) })
+    })
+}
+
 pub(super) fn is_awaited(tx: &Tx, asker: Option<OwnerId>) -> Result<bool, SqliteError> {
     Ok(asker.map_or(Ok(true), |asker| tx.session.owners.is_alive(asker))?)
 }

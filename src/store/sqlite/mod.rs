@@ -229,6 +229,11 @@ impl Backend for SqliteStore {
         self.submit(move |tx| inputs::find(tx, &id))
     }
 
+    fn inputs_of(&self, run: &str) -> Pending<Vec<Input>> {
+        let run = run.to_owned();
+        self.submit(move |tx| inputs::of_run(tx, &run))
+    }
+
     fn close_input_with(
         &self,
         id: &str,

@@ -40,7 +40,17 @@ async fn json_gives_the_report_alone_and_show_gives_the_same() {
     let keys = Vec::from_iter(report.as_object().unwrap().keys());
     assert_eq!(
         keys,
-        ["runId", "workflowId", "status", "error", "results", "usage", "inputs", "unknownCalls"]
+        [
+            "runId",
+            "workflowId",
+            "status",
+            "error",
+            "results",
+            "usage",
+            "inputs",
+            "unknownCalls",
+            "nodes"
+        ]
     );
     assert_eq!(report["results"][0]["payload"]["content"], "echo: hi");
     assert_ne!(model.requests()[0].body["stream"], true);

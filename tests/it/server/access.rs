@@ -9,7 +9,14 @@ use crate::support::in_time;
 
 const PUBLIC: [&str; 4] = ["/", "/page/{id}", "/healthz", "/openapi.json"];
 const STARTING: [&str; 2] = ["/v1/workflows/{id}/runs", "/mcp"];
-const OPERATING: [&str; 4] = ["/v1/inputs", "/v1/inputs/{id}/answer", "/v1/control", "/metrics"];
+const OPERATING: [&str; 6] = [
+    "/v1/inputs",
+    "/v1/inputs/{id}",
+    "/v1/inputs/{id}/answer",
+    "/v1/schedules",
+    "/v1/control",
+    "/metrics",
+];
 
 /// Every route's pattern, and a request line that aims it at `waiting` or its question.
 fn every_route(server: &Served, waiting: &Value) -> Vec<(String, String)> {
@@ -24,7 +31,7 @@ fn every_route(server: &Served, waiting: &Value) -> Vec<(String, String)> {
         let methods = item.as_object().unwrap().keys().map(|method| method.to_uppercase());
         routes.extend(methods.map(|method| (pattern.clone(), format!("{method} {path}"))));
     }
-    assert_eq!(routes.len(), 19);
+    assert_eq!(routes.len(), 24);
     routes
 }
 

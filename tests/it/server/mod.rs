@@ -11,4 +11,5 @@ mod leaks;
 mod lifecycle;
 mod mcp;
 mod notices;
+mod records;
 mod stream;

@@ -167,7 +167,7 @@ impl<'a> Tally<'a> {
     fn print_without_run(&self, row: &Row, status: RunStatus, error: &str) {
         let report = json!({
             "runId": null, "workflowId": self.workflow_id, "status": status, "error": error,
-            "results": [], "usage": Usage::default(), "inputs": [], "unknownCalls": [],
+            "results": [], "usage": Usage::default(), "inputs": [], "unknownCalls": [], "nodes": {},
         });
         console::out_json_line(&Printed { line: row.line, input: &row.input, report });
     }

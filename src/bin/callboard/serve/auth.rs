@@ -5,6 +5,8 @@ use std::sync::Arc;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderMap, HeaderValue};
 use callboard::{KeyRole, Responder, Risk, RunRecord, Schedule, Secret, ServerSettings};
+use schemars::JsonSchema;
+use serde::Serialize;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use url::{Host, Url};
@@ -34,9 +36,21 @@ pub struct Principal {
     max_risk: Risk,
 }
 
+/// Whose a key is.
+#[derive(Serialize, JsonSchema)]
+pub struct Identity<'a> {
+    name: &'a str,
+    /// `operator` or `caller`.
+    role: Option<String>,
+}
+
 impl Principal {
     pub fn new(name: &str, role: KeyRole, max_risk: Risk) -> Self {
         Self { name: name.into(), role: Some(role), max_risk }
+    }
+
+    pub fn identity(&self) -> Identity<'_> {
+        Identity { name: &self.name, role: self.role.map(|role| role.to_string()) }
     }
 
     pub fn is_operator(&self) -> bool {

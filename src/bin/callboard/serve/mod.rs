@@ -2,6 +2,7 @@
 
 mod api;
 mod auth;
+mod etag;
 mod events;
 mod mcp;
 mod metrics;

@@ -9,6 +9,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::auth::Access;
+use super::etag;
 use super::refusal::Refusal;
 use super::request::{ApiRequest, Reply};
 use super::server::Server;
@@ -54,7 +55,8 @@ impl Route {
     where
         F: Future<Output = Reply> + 'static,
     {
-        let route = Self {
+        let is_get = method == Method::GET;
+        let mut route = Self {
             method,
             path,
             access,
@@ -66,6 +68,11 @@ impl Route {
             replies: Vec::new(),
             handler: Box::new(move |server| guarded(server, access, handle)),
         };
+        if is_get {
+            route = route
+                .header("If-None-Match", "The ETag of an earlier reply. A stream has none")
+                .gives(304, Content::Nothing, "The reply is still the one with that ETag");
+        }
         let route = route
             .refuses(403, "The Host, the Origin or the key is not allowed this")
             .refuses(503, "The store is away, or the server is shutting down");
@@ -129,11 +136,14 @@ fn guarded<F: Future<Output = Reply> + 'static>(
             handle(ApiRequest {
                 server: server.clone(),
                 principal,
-                http: request,
+                http: request.clone(),
                 payload: Some(payload),
             })
         });
-        async move { async { handling?.await }.await.unwrap_or_else(Refusal::response) }
+        async move {
+            let reply = async { handling?.await }.await;
+            reply.map_or_else(Refusal::response, |reply| etag::unless_unchanged(&request, reply))
+        }
     })
 }
 

@@ -3,8 +3,9 @@
 use actix_web::http::Method;
 use callboard::{Forgotten, InputRequest, Payload, RunRecord, RunReport, ScheduleStatus};
 
-use super::api::{Journal, list, operate, read, start};
+use super::api::{Journal, list, operate, question, read, start};
 use super::auth::Access::{AnyKey, Operator, Public, Start};
+use super::auth::Identity;
 use super::route::{Content, Route};
 use super::{mcp, metrics, openapi, page};
 use crate::listing::{InputQuery, RunQuery};
@@ -16,6 +17,9 @@ const STREAM_IS_OVER: &str = "Last-Event-ID names the run's last event";
 
 pub fn table() -> Vec<Route> {
     let mut routes = vec![
+        Route::new(Method::GET, "/v1/me", AnyKey, read::me)
+            .named("whoAmI", "Whose the key is")
+            .gives(200, Content::json::<Identity>(), "Its name and role"),
         Route::new(Method::GET, "/v1/workflows", AnyKey, read::workflows)
             .named("listWorkflows", "The workflows, with their graphs")
             .gives(200, Content::json::<Vec<read::Outline>>(), "By id"),
@@ -48,6 +52,11 @@ pub fn table() -> Vec<Route> {
             .named("getJournal", "A run with its input, times and steps")
             .gives(200, Content::json::<Journal>(), "As stored")
             .refuses(404, NO_RUN),
+        Route::new(Method::GET, "/v1/runs/{id}/workflow", AnyKey, read::workflow_of_run)
+            .named("getRunWorkflow", "The graph of a run's workflow")
+            .gives(200, Content::json::<read::Outline>(), "As it was when the run started")
+            .refuses(404, NO_RUN)
+            .refuses(409, "It needs a node type or a variable that this server lacks"),
         Route::new(Method::GET, "/v1/runs/{id}/events", AnyKey, read::events)
             .named("followRun", "A run's events, from its start to its end")
             .header("Last-Event-ID", LAST_EVENT_ID)
@@ -92,6 +101,10 @@ pub fn table() -> Vec<Route> {
             )
             .refuses(400, BAD_REQUEST)
             .refuses(404, "`before` names no question"),
+        Route::new(Method::GET, "/v1/inputs/{id}", Operator, question::read)
+            .named("getInput", "A question: whose it is, who may answer, and what became of it")
+            .gives(200, Content::json::<question::Question>(), "Open or closed")
+            .refuses(404, "There is no such question"),
         with_run_replies(Route::new(
             Method::POST,
             "/v1/inputs/{id}/answer",

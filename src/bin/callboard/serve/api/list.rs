@@ -14,6 +14,8 @@ use crate::serve::request::{ApiRequest, Reply};
 
 const LISTED_BY_DEFAULT: usize = 100;
 const MAX_LISTED: usize = 10_000;
+/// A listing up to this size is sent whole, so that it has an `ETag`.
+const MOST_BYTES_WHOLE: usize = 4 << 20;
 
 pub async fn runs(request: ApiRequest) -> Reply {
     let mut query: RunQuery = request.query()?;
@@ -39,15 +41,20 @@ pub async fn inputs(request: ApiRequest) -> Reply {
     array(request.server.runtime.stream_inputs(query.filter())).await
 }
 
-/// Sends `items` as the client takes them. A store that fails from the start gives a status, and one
-/// that fails later cuts the body off.
+/// Sends a long list as the client takes it. A store that fails before anything is sent gives a
+/// status, and one that fails later cuts the body off.
 async fn array<T: Serialize + 'static>(items: BoxStream<'static, Result<T, Error>>) -> Reply {
     let encoded = items.map(|item| {
         serde_json::to_string(&item?)
             .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))
     });
     let mut pieces = json_array(encoded).map_ok(Bytes::from);
-    let first = pieces.try_next().await?;
-    let body = stream::iter(first.map(Ok)).chain(pieces);
-    Ok(HttpResponse::Ok().content_type("application/json").streaming(body))
+    let mut reply = HttpResponse::Ok();
+    reply.content_type("application/json");
+    let mut start = Vec::new();
+    while start.len() <= MOST_BYTES_WHOLE {
+        let Some(piece) = pieces.try_next().await? else { return Ok(reply.body(start)) };
+        start.extend_from_slice(&piece);
+    }
+    Ok(reply.streaming(stream::iter([Ok(start.into())]).chain(pieces)))
 }

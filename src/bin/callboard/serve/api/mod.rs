@@ -2,6 +2,7 @@
 
 pub mod list;
 pub mod operate;
+pub mod question;
 pub mod read;
 pub mod start;
 

@@ -1,12 +1,16 @@
 //! The routes that only read.
 
 use actix_web::HttpResponse;
-use callboard::{Error, NodeInfo, RunRecord, RunStatus, Runtime, Step, StepKind, Workflow};
+use actix_web::http::StatusCode;
+use callboard::{
+    Error, InputRecord, NodeInfo, RunRecord, RunStatus, Runtime, Step, StepKind, Workflow,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::serve::auth::Principal;
 use crate::serve::events;
+use crate::serve::refusal::Refusal;
 use crate::serve::request::{ApiRequest, Reply};
 
 /// A run with its input, times and steps.
@@ -16,20 +20,25 @@ pub struct Journal {
     run: RunRecord,
     /// A caller gets only the model and tool calls, and not what they were sent.
     steps: Vec<Step>,
+    /// All that it has asked, oldest first. A caller gets none.
+    questions: Vec<InputRecord>,
 }
 
 impl Journal {
     pub async fn of(run: RunRecord, runtime: &Runtime, reader: &Principal) -> Result<Self, Error> {
         let mut steps = runtime.steps(&run.report.run_id).await?;
-        if !reader.is_operator() {
+        let mut questions = Vec::new();
+        if reader.is_operator() {
+            questions = runtime.input_records(&run.report.run_id).await?;
+        } else {
             steps.retain(|step| matches!(step.kind, StepKind::Model | StepKind::Tool));
             steps.iter_mut().for_each(|step| step.request = Box::default());
         }
-        Ok(Self { run, steps })
+        Ok(Self { run, steps, questions })
     }
 }
 
-/// A workflow that is being served.
+/// A workflow's graph.
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Outline<'a> {
@@ -65,6 +74,22 @@ pub async fn workflows(request: ApiRequest) -> Reply {
 
 pub async fn schedules(request: ApiRequest) -> Reply {
     Ok(HttpResponse::Ok().json(request.server.runtime.schedules().await?))
+}
+
+pub async fn workflow_of_run(request: ApiRequest) -> Reply {
+    let run = request.run().await?;
+    match request.server.runtime.workflow_of(&run.report.run_id).await {
+        Ok(workflow) => Ok(HttpResponse::Ok().json(Outline::of(&workflow))),
+        // The mistakes may quote the workflow, which is not a caller's to read.
+        Err(Error::Load(_)) => {
+            Err(Refusal::new(StatusCode::CONFLICT, "this server cannot load the run's workflow"))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub async fn me(request: ApiRequest) -> Reply {
+    Ok(HttpResponse::Ok().json(request.principal.identity()))
 }
 
 pub async fn report(request: ApiRequest) -> Reply {
