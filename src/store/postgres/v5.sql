@@ -25,6 +25,7 @@ DROP INDEX callboard.runs_ended_at_idx;
 CREATE INDEX ON callboard.runs ((ended_at + retention)) WHERE ended_at IS NOT NULL;
 CREATE INDEX ON callboard.runs (ended_at) WHERE retention IS NULL;
 CREATE INDEX ON callboard.runs (workflow_id, seq);
+CREATE INDEX ON callboard.runs (caller, seq) WHERE caller <> '';
 CREATE INDEX ON callboard.runs (started_at, seq);
 CREATE INDEX ON callboard.runs (session) WHERE session IS NOT NULL;
 CREATE INDEX ON callboard.conversations (session);

@@ -65,10 +65,12 @@ pub(super) fn runs(
 
 /// The part of `filter` that is likely to leave the fewest runs, in a form that uses its index.
 fn indexed_condition(filter: &RunFilter) -> &'static str {
+    let has_caller = filter.caller.as_ref().is_some_and(|name| !name.is_empty());
     match filter.status {
         _ if filter.session.is_some() => IN_SESSION,
         Some(RunStatus::Running) => RUNNING,
         None | Some(RunStatus::Success) if filter.tag.is_some() => "tag = :tag",
+        None | Some(RunStatus::Success) if has_caller => "caller = :caller AND caller <> ''",
         None | Some(RunStatus::Success) if filter.workflow.is_some() => "workflow_id = :workflow",
         Some(_) => "status = :status",
         None => "true",

@@ -395,6 +395,7 @@ async fn work_for_one_run(store: &SqliteStore, id: &str) -> i32 {
         all().status(RunStatus::Running),
         all().status(RunStatus::Failure).workflow("support"),
         all().workflow("other"),
+        all().caller("other"),
         all().session(id),
         all().since(at(1)),
         all().id_prefix(id),

@@ -12,5 +12,6 @@ UPDATE runs SET session = input->>'sessionId' FROM starts
 WHERE run = seq AND CASE WHEN json_valid(input) THEN json_type(input, '$.sessionId') END IN ('text', 'integer', 'real');
 CREATE INDEX runs_by_session ON runs (session) WHERE session IS NOT NULL;
 CREATE INDEX runs_by_workflow ON runs (workflow_id);
+CREATE INDEX runs_by_caller ON runs (caller) WHERE caller <> '';
 CREATE INDEX runs_by_started_at ON runs (started_at);
 CREATE INDEX conversations_of_session ON conversations (session);
