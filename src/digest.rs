@@ -14,7 +14,6 @@ pub(crate) fn short(parts: &[&str]) -> String {
     hex(&hash.finalize()[..SHORT_BYTES])
 }
 
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) fn full(text: &str) -> String {
     hex(&Sha256::digest(text))
 }

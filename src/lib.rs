@@ -38,6 +38,7 @@ mod mcp;
 mod message;
 mod model_table;
 mod notice;
+mod otlp;
 mod policy;
 mod random;
 mod report;
@@ -48,16 +49,19 @@ mod store;
 mod suggest;
 mod text;
 mod timestamp;
+mod trace_context;
 mod usage;
 mod wording;
 mod workflow;
 mod zone;
 
 pub use actors::*;
+pub use client::collector::{Collector, CollectorError};
 pub use failure::{Failure, FailureKind};
 pub use llm::{Action as ToolRequest, Api, Provider, TokenUsage, UnknownName};
 pub use mcp::{McpTool, ProtocolVersion, UnknownProtocolVersion};
 pub use message::{Message, Metadata, Payload};
+pub use otlp::OtlpProtocol;
 pub use policy::input::{
     Answer, AnswerError, InputKind, InputRequest, InputTopic, Responder, Risk, RouteTier,
 };
@@ -73,6 +77,7 @@ pub use settings::{
 pub use store::{ConversationFilter, Forgotten, InputFilter, RunFilter, Store, StoreError};
 pub use text::is_hidden;
 pub use timestamp::Timestamp;
+pub use trace_context::TraceContext;
 pub use usage::Usage;
 pub use workflow::Fault;
 pub use workflow::schedule::DueTime;
@@ -102,4 +107,6 @@ mod manual {
     mod structured_output {}
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
+    #[doc = include_str!("../docs/tracing.md")]
+    mod tracing {}
 }

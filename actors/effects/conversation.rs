@@ -157,6 +157,21 @@ impl Conversation<'_> {
         Ok(loaded.turns)
     }
 
+    /// As many of the last of `turns` as it would keep.
+    pub(crate) fn newest_of(&self, mut turns: Vec<Arc<Turn>>) -> Vec<Arc<Turn>> {
+        turns.drain(..self.surplus(&turns));
+        turns
+    }
+
+    /// How many of the first of `turns` it would not keep.
+    fn surplus(&self, turns: &[Arc<Turn>]) -> usize {
+        let max_turns = self.max_turns.unwrap_or_else(|| turns_within_size(turns));
+        if turns.len() <= max_turns {
+            return 0;
+        }
+        turns_to_drop(&Vec::from_iter(turns.iter().map(|turn| turn.role())), max_turns)
+    }
+
     /// Appends `turns`, in place of the pending turns of the calls that are the steps `calls`.
     pub(crate) async fn append(
         &self,
@@ -217,10 +232,8 @@ impl Conversation<'_> {
         turns.extend(turns_of(
             pending.iter().filter(|(call, _)| call.run_state != RunState::Driven),
         ));
-        let max_turns = self.max_turns.unwrap_or_else(|| turns_within_size(&turns));
-        if turns.len() > max_turns {
-            let dropped =
-                turns_to_drop(&Vec::from_iter(turns.iter().map(|turn| turn.role())), max_turns);
+        let dropped = self.surplus(&turns);
+        if dropped > 0 {
             turns.drain(..dropped);
             range.first += dropped as u64;
             self.keep_from.set(range.first);

@@ -28,8 +28,8 @@ pub(crate) trait Model {
         request: ModelRequest<'a>,
     ) -> LocalBoxFuture<'a, Result<Completion, Failure>>;
 
-    /// The key under `llm.rate-limit` that its calls count towards.
-    fn rate_limit_key(&self) -> Option<&'static str> {
+    /// Whose protocol it speaks. That is also its key under `llm.rate-limit`.
+    fn provider(&self) -> Option<&'static str> {
         None
     }
 

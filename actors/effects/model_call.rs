@@ -134,6 +134,7 @@ impl Effects {
         call: &ModelCall<'_>,
         step: &OpenStep<'_>,
     ) -> Result<ModelResponse, Failure> {
+        step.set_provider(call.model.provider());
         let model = self.run.substitutes.model().unwrap_or(call.model);
         let chat = ChatRequest { stream: call.is_heard && self.is_streamed(), ..call.chat };
         check_prompt(&self.config().settings, chat.system, chat.turns).map_err(Failure::refused)?;
@@ -193,7 +194,7 @@ impl Effects {
     }
 
     fn rate_limiter(&self, model: &dyn Model) -> Option<Arc<RateLimiter>> {
-        let provider = model.rate_limit_key()?;
+        let provider = model.provider()?;
         let per_minute = *self.config().settings.llm.rate_limits.get(provider)?;
         let mut limiters = self.services().rate_limiters.lock();
         Some(

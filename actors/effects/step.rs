@@ -22,6 +22,7 @@ use crate::report::{Step, StepKind};
 use crate::secret::{Secrets, could_mask_to, redact_json};
 use crate::store::{Change, StoreError, json};
 use crate::timestamp::{Timestamp, millis};
+use crate::trace_context::TraceContext;
 use crate::usage::Usage;
 
 const USUAL_ID_BYTES: usize = 96;
@@ -174,8 +175,23 @@ impl Effects {
         id
     }
 
+    /// Where a step stands in a trace, for the server that it calls. `key` is its key in the journal.
+    pub(crate) fn trace_context(
+        &self,
+        key: impl FnOnce() -> Option<String>,
+    ) -> Option<Box<TraceContext>> {
+        let parent = self.run.trace_parent.as_deref();
+        let is_exported =
+            self.services().ended_runs.is_some() && parent.is_none_or(TraceContext::is_sampled);
+        let own = is_exported
+            .then(key)
+            .flatten()
+            .map(|key| TraceContext::of_span(&self.run.id, parent, &key));
+        own.map(Box::new).or_else(|| self.run.trace_parent.clone())
+    }
+
     /// The step's key in the journal.
-    pub(super) fn step_key(&self, kind: StepKind, name: impl fmt::Display) -> String {
+    pub(crate) fn step_key(&self, kind: StepKind, name: impl fmt::Display) -> String {
         let path = &self.path;
         let node = self.node_id();
         // A person is asked once, however many attempts it takes to act on the answer.
@@ -210,6 +226,7 @@ impl Effects {
                 failure: None,
                 sends: 0,
                 reused: false,
+                provider: None,
                 agent: None,
                 usage: Usage::default(),
                 started_at: Timestamp::now(),
@@ -241,6 +258,14 @@ impl<'a> OpenStep<'a> {
     pub(super) fn request(&self) -> Value {
         let request = self.entry.as_ref().map(|it| json::parse(it.step.borrow().request.get()));
         self.effects.masked(request.and_then(Result::ok).unwrap_or_default())
+    }
+
+    pub(super) fn trace_context(&self) -> Option<Box<TraceContext>> {
+        self.effects.trace_context(|| Some(self.entry.as_ref()?.step.borrow().key.clone()))
+    }
+
+    pub(super) fn set_provider(&self, provider: Option<&str>) {
+        self.entry.iter().for_each(|it| it.step.borrow_mut().provider = provider.map(String::from));
     }
 
     /// Has `change` stored in one commit with the step's intent, or else with its outcome.

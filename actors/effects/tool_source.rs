@@ -14,6 +14,7 @@ use crate::failure::Failure;
 use crate::mcp::{McpTool, ToolResult};
 use crate::message::Payload;
 use crate::report::StepKind;
+use crate::trace_context::TraceContext;
 
 pub(crate) const DEFAULT_TOOL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -79,6 +80,7 @@ pub(crate) struct ToolRequest<'a> {
     /// The step's name at its node.
     pub step: &'a str,
     pub idempotency_key: String,
+    pub trace: Option<Box<TraceContext>>,
     /// How often a stored run has sent the call, this time included.
     pub sends: u32,
     /// The call's place among those in flight to its server. Dropping it lets another call start.

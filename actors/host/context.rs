@@ -27,6 +27,7 @@ use crate::report::StepKind;
 use crate::secret::Secrets;
 use crate::settings::Settings;
 use crate::store::Access;
+use crate::trace_context::TraceContext;
 
 /// What a node can see and do while it handles one message.
 pub struct Context {
@@ -243,6 +244,10 @@ impl Context {
 
     pub(crate) fn idempotency_key(&self, step: &str) -> String {
         self.effects.idempotency_key(step)
+    }
+
+    pub(crate) fn trace_context(&self, kind: StepKind, step: &str) -> Option<Box<TraceContext>> {
+        self.effects.trace_context(|| Some(self.effects.step_key(kind, step)))
     }
 
     /// The budget for the calls of a node whose option `budget` is `own`.

@@ -18,6 +18,7 @@ use crate::mcp::{ProtocolVersion, ToolResult, VersionChoice};
 use crate::policy::guards::check_tool_call;
 use crate::secret::{Secret, Secrets};
 use crate::settings::Settings;
+use crate::trace_context::TraceContext;
 
 const DEFAULT_URL: &str = "http://localhost:8090/mcp";
 const DEFAULT_PATH: &str = "/mcp";
@@ -184,6 +185,7 @@ impl PreparedCall<'_> {
     pub(crate) async fn send(
         &self,
         step_id: Option<&str>,
+        trace: Option<&TraceContext>,
         listener: Option<&dyn Fn(&str)>,
     ) -> Result<String, Failure> {
         let Self { client, call, timeout, secrets } = self;
@@ -191,7 +193,7 @@ impl PreparedCall<'_> {
             let tools = Box::pin(client.list_tools(*timeout)).await.map_err(call_failed)?;
             return Ok(json!({ "tools": tools }).to_string());
         };
-        let call = ToolCall { name, arguments, step_id, timeout: *timeout };
+        let call = ToolCall { name, arguments, step_id, trace, timeout: *timeout };
         let progress = ProgressForwarder::new(listener, secrets);
         log::debug!("calling {name} on the LLM server");
         let text = reply_text(&client.call_tool(call, &progress).await.map_err(call_failed)?)?;

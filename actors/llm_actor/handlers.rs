@@ -17,6 +17,7 @@ use crate::actors::effects::{Reset, panic_text};
 use crate::expr::{SecretRef, UrlText};
 use crate::failure::Failure;
 use crate::suggest::did_you_mean;
+use crate::trace_context::TraceContext;
 use crate::workflow::machine::{LLM_ACTIONS, texts_of};
 
 /// How the actor answers a message.
@@ -33,6 +34,7 @@ struct ServerCall {
     connection: LlmConnection,
     query: Query,
     step_id: Option<String>,
+    trace: Option<Box<TraceContext>>,
     listener: Option<OutputListener>,
     permits: Arc<Semaphore>,
 }
@@ -43,7 +45,8 @@ impl ServerCall {
         let connections = &self.home.thread.connections;
         let call = self.connection.prepare(&self.query, connections, &self.home.names)?;
         let listener = self.listener.as_deref().filter(|_| self.query.is_prompt());
-        call.send(self.step_id.as_deref(), listener.map(|hear| hear as _)).await
+        call.send(self.step_id.as_deref(), self.trace.as_deref(), listener.map(|hear| hear as _))
+            .await
     }
 
     async fn answer<R: ActionReply>(self: Box<Self>, mut reply: Option<OneshotSender<R>>) {
@@ -106,7 +109,9 @@ impl LlmActor {
                 .map(|token| connection.set_token(token))
                 .map_err(Failure::invalid),
             "setTool" => connection.set_tool(&texts_of(&action.arguments)),
-            _ => return self.call_server(query_of(&action), action.step_id, listener),
+            _ => {
+                return self.call_server(query_of(&action), action.step_id, action.trace, listener);
+            }
         }))
     }
 
@@ -114,6 +119,7 @@ impl LlmActor {
         &mut self,
         query: Result<Query, Failure>,
         step_id: Option<String>,
+        trace: Option<Box<TraceContext>>,
         listener: Option<OutputListener>,
     ) -> Response {
         let call = query.and_then(|query| {
@@ -122,6 +128,7 @@ impl LlmActor {
                 connection: self.setup.connection.clone(),
                 query,
                 step_id,
+                trace,
                 listener: listener.or_else(|| self.setup.listener.clone()),
                 permits: self.setup.permits.clone(),
             }))
@@ -185,7 +192,7 @@ impl Handler<Prompt> for LlmActor {
     type Result = Response;
 
     fn handle(&mut self, Prompt(text): Prompt, _: &mut Context<Self>) -> Response {
-        self.call_server(Query::prompt(text), None, None)
+        self.call_server(Query::prompt(text), None, None, None)
     }
 }
 
@@ -193,7 +200,7 @@ impl Handler<GetStatus> for LlmActor {
     type Result = Response;
 
     fn handle(&mut self, _: GetStatus, _: &mut Context<Self>) -> Response {
-        self.call_server(Ok(Query::Status), None, None)
+        self.call_server(Ok(Query::Status), None, None, None)
     }
 }
 
@@ -201,7 +208,7 @@ impl Handler<ListTools> for LlmActor {
     type Result = Response;
 
     fn handle(&mut self, _: ListTools, _: &mut Context<Self>) -> Response {
-        self.call_server(Ok(Query::ListTools), None, None)
+        self.call_server(Ok(Query::ListTools), None, None, None)
     }
 }
 

@@ -14,6 +14,7 @@ use crate::actors::effects::messages;
 use crate::expr::{ExprError, UrlText};
 use crate::failure::Failure;
 use crate::secret::Secret;
+use crate::trace_context::TraceContext;
 use crate::workflow::machine::text_of;
 
 /// An action by name, as a state machine sends it.
@@ -29,12 +30,13 @@ pub struct Action {
     pub arguments: String,
     /// From a state machine: the same each time that this action is sent, so an idempotency key.
     pub step_id: Option<String>,
+    pub(crate) trace: Option<Box<TraceContext>>,
 }
 
 impl Action {
     /// The action `name`. Pass `""` for one that takes no argument.
     pub fn new(name: impl Into<String>, arguments: impl Into<String>) -> Self {
-        Self { name: name.into(), arguments: arguments.into(), step_id: None }
+        Self { name: name.into(), arguments: arguments.into(), step_id: None, trace: None }
     }
 
     /// The one argument: `"text"` and `["text"]` decoded as JSON, and anything else as typed.

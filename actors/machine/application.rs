@@ -96,6 +96,7 @@ impl Node for ActionsNode {
             name: message.payload["action"].as_str().unwrap_or_default().into(),
             arguments: message.payload["arguments"].to_string(),
             step_id: Some(cx.step_id()),
+            trace: None,
         };
         Ok(message.with_payload(Value::String((self.0.perform)(action).await?)).into())
     }

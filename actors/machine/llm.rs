@@ -115,7 +115,9 @@ impl LlmAction {
     }
 
     async fn send_to_actor(&self, is_prompt: bool, cx: &Context) -> Result<String, Failure> {
-        let action = Action { step_id: Some(cx.idempotency_key(STEP)), ..self.action.clone() };
+        let trace = cx.trace_context(StepKind::Tool, STEP);
+        let action =
+            Action { step_id: Some(cx.idempotency_key(STEP)), trace, ..self.action.clone() };
         let listener = cx.text_stream().map(|stream| Arc::new(stream) as _);
         let is_streamed = listener.is_some();
         let sent = self.actor.send(MachineAction { listener, ..action.into() }).await;
@@ -168,6 +170,7 @@ async fn ask_tools(
         run_input: cx.input(),
         step: STEP,
         idempotency_key: cx.idempotency_key(STEP),
+        trace: None,
         sends: 1,
         permit: None,
         connections,

@@ -17,6 +17,7 @@ mod tools;
 
 use std::collections::BTreeMap;
 
+pub(crate) use self::agent::TYPE as AGENT_TYPE;
 pub use self::agent::{Agent, AgentReply, McpServer, ToolCallRecord};
 pub(crate) use self::ask_input::{DECISION_KEY, lift_rejection};
 pub use self::llm_call::{LlmCall, LlmReply};

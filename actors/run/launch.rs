@@ -21,6 +21,7 @@ use crate::policy::budget::Limits;
 use crate::policy::calls::EarlierCall;
 use crate::report::Step;
 use crate::store::{ConversationId, NewRun, StoreError, json};
+use crate::trace_context::TraceContext;
 
 pub(crate) struct Launch {
     pub program: Arc<dyn Program>,
@@ -30,6 +31,7 @@ pub(crate) struct Launch {
     pub environment: Environment,
     pub model_retries: u32,
     pub is_in_a_batch: bool,
+    pub trace_parent: Option<Box<TraceContext>>,
     pub allowance: Option<Allowance>,
     pub script: Option<Arc<Playback>>,
     pub is_scheduled: bool,
@@ -60,6 +62,8 @@ struct Setup {
     batch: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     allowance: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace_parent: Option<Box<TraceContext>>,
     /// Stored so that a scripted run never goes on with a real model.
     script: Option<(Value, Position)>,
     #[serde(skip_serializing_if = "Variables::is_empty")]
@@ -90,12 +94,18 @@ impl Setup {
     }
 }
 
+/// The parent span of the run that was stored with `setup`.
+pub(crate) fn trace_parent_in(setup: &str) -> Result<Option<TraceContext>, StoreError> {
+    Ok(Setup::read(setup)?.trace_parent.map(|parent| *parent))
+}
+
 impl Launch {
     /// The [`Setup`] of a new run, as the store keeps it.
     pub(crate) fn setup(&self, set_at_start: Vec<EnvRef>) -> String {
         let setup = Setup {
             model_retries: self.model_retries,
             batch: self.is_in_a_batch,
+            trace_parent: self.trace_parent.clone(),
             allowance: self.allowance.as_ref().map(|allowance| allowance.name().into()),
             script: self.script.as_deref().map(Playback::saved),
             variables: self.environment.pinned.clone(),
@@ -172,6 +182,7 @@ impl Launch {
             environment,
             model_retries: setup.model_retries,
             is_in_a_batch: setup.batch,
+            trace_parent: setup.trace_parent,
             allowance: setup.allowance.map(|name| engine.allowances.get(&name, &engine.services)),
             script: script.map(|(script, position)| Playback::new(script, position, &steps)),
             is_scheduled: setup.scheduled,
@@ -221,6 +232,7 @@ impl Launch {
             environment: self.environment,
             model_retries: self.model_retries,
             is_in_a_batch: self.is_in_a_batch,
+            trace_parent: self.trace_parent,
             spending: Spending { account, limits },
             journal,
             earlier: earlier.map(Box::new),

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use actix_rt::ArbiterHandle;
 
 use self::backoff::ResumeBackoff;
-pub(crate) use self::launch::{Basis, Launch};
+pub(crate) use self::launch::{Basis, Launch, trace_parent_in};
 pub(crate) use self::program::{Execution, Hosts, Program, Results, Stopped, StoredPrograms};
 use self::registry::{Known, Registry};
 pub(crate) use self::registry::{Subscription, report_of_error};

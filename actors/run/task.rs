@@ -103,6 +103,10 @@ impl RunTask {
                     }
                     let observer = &self.engine.services.observer;
                     observer.iter().for_each(|observer| observer.run_ended(&self.report));
+                    if let Some(queue) = &self.engine.services.ended_runs {
+                        // If the queue is full, the exporter has already warned of its collector.
+                        drop(queue.try_send(self.link.id.clone()));
+                    }
                     return self.engine.registry.close(self.report);
                 }
                 State::Closed => return self.engine.registry.close(self.report),

@@ -9,6 +9,7 @@ use actix_rt::{Arbiter, ArbiterHandle, System};
 use tokio_util::sync::CancellationToken;
 
 use super::shutdown::MainTask;
+use super::traces::TraceExporter;
 use super::{Owner, Runtime};
 use crate::actors::effects::{
     Config, Function, Functions, Observer, OpenQuestions, Outbox, Services, Shutdown, Supervisor,
@@ -19,6 +20,7 @@ use crate::actors::machine::Actions;
 use crate::actors::run::{Engine, EngineOptions};
 use crate::actors::script::{Script, Scripts};
 use crate::actors::workflow::{Catalog, Loader};
+use crate::client::collector::Collector;
 use crate::secret::{Secret, Secrets};
 use crate::settings::Settings;
 use crate::store::Store;
@@ -43,6 +45,7 @@ pub struct RuntimeBuilder {
     own_thread: bool,
     threads: Option<NonZeroUsize>,
     observer: Option<Arc<dyn Observer>>,
+    collector: Option<Collector>,
 }
 
 impl RuntimeBuilder {
@@ -151,6 +154,13 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Exports a trace of each run that ends here. Traces are made from journals, so a runtime without a
+    /// store then keeps its runs as [`Store::memory`] does.
+    pub fn traces(mut self, collector: Collector) -> Self {
+        self.collector = Some(collector);
+        self
+    }
+
     /// Starts the actors.
     ///
     /// # Errors
@@ -168,7 +178,8 @@ impl RuntimeBuilder {
         }
         let store =
             self.store.map(Ok).or_else(|| store_in_settings(&config.settings)).transpose()?;
-        let stores_runs = store.is_some();
+        let (trace_exporter, ended_runs) = self.collector.map(TraceExporter::new).unzip();
+        let stores_runs = store.is_some() || ended_runs.is_some();
         let store = store.unwrap_or_else(Store::memory);
         if let Some(folder) = store.backend().folder() {
             loader = loader.state_folder(folder);
@@ -195,6 +206,7 @@ impl RuntimeBuilder {
             store,
             functions: Functions { by_name: self.functions, tokio },
             observer: self.observer,
+            ended_runs,
             rate_limiters: Default::default(),
             warm_prefixes: Default::default(),
             shutdown: Shutdown::default(),
@@ -217,6 +229,7 @@ impl RuntimeBuilder {
             shutdown_done: CancellationToken::new(),
             last_handle_dropped: CancellationToken::new(),
             owns_thread,
+            trace_exporter,
         };
         let owner = Owner {
             engine,

@@ -12,6 +12,7 @@ mod schedules;
 mod shutdown;
 mod spawn;
 mod start;
+mod traces;
 
 use std::fmt;
 use std::sync::Arc;

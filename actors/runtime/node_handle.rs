@@ -141,6 +141,7 @@ impl Spawned {
             environment: Environment::default(),
             model_retries: 0,
             is_in_a_batch: false,
+            trace_parent: None,
             spending: Spending { account: self.account.clone(), limits },
             journal: None,
             earlier: None,

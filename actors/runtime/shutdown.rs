@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
+use super::traces::TraceExporter;
 use crate::actors::run::Engine;
 use crate::actors::workflow::Catalog;
 
@@ -13,17 +15,24 @@ pub(super) struct MainTask {
     pub shutdown_done: CancellationToken,
     pub last_handle_dropped: CancellationToken,
     pub owns_thread: bool,
+    pub trace_exporter: Option<TraceExporter>,
 }
 
 impl MainTask {
-    pub(super) async fn run(self) {
+    pub(super) async fn run(mut self) {
         let ending = CancellationToken::new();
+        let traces =
+            self.trace_exporter.take().map(|it| it.run(&self.engine, &self.catalog, &ending));
         let work = async {
             self.engine.run_until_shutdown().await;
             ending.cancel();
             self.engine.workers.close_connections().await;
         };
-        tokio::join!(work, self.engine.services.outbox.send_until(&ending));
+        tokio::join!(
+            work,
+            OptionFuture::from(traces),
+            self.engine.services.outbox.send_until(&ending)
+        );
         self.catalog.clear();
         self.shutdown_done.cancel();
 

@@ -14,6 +14,7 @@ use crate::message::Payload;
 use crate::report::RunReport;
 use crate::store::{Created, NewRun, Swap};
 use crate::timestamp::Timestamp;
+use crate::trace_context::TraceContext;
 
 /// The rarer choices when starting a run, for [`Runtime::start_with`].
 #[derive(Clone, Debug, Default)]
@@ -22,6 +23,7 @@ pub struct RunOptions {
     caller: String,
     model_retries: u32,
     is_in_a_batch: bool,
+    trace_parent: Option<Box<TraceContext>>,
     allowance: Option<Allowance>,
     pub(super) tag: Option<String>,
     idempotency_key: Option<String>,
@@ -60,6 +62,12 @@ impl RunOptions {
     /// stays under it, whichever process resumes it.
     pub fn allowance(mut self, allowance: &Allowance) -> Self {
         self.allowance = Some(allowance.clone());
+        self
+    }
+
+    /// Puts the run's trace under this span, and passes that trace on to MCP servers.
+    pub fn trace_parent(mut self, parent: TraceContext) -> Self {
+        self.trace_parent = Some(Box::new(parent));
         self
     }
 
@@ -144,6 +152,7 @@ impl Runtime {
             environment: Environment::default(),
             model_retries: options.model_retries,
             is_in_a_batch: options.is_in_a_batch,
+            trace_parent: options.trace_parent.clone(),
             allowance: options.allowance.clone(),
             is_scheduled: false,
             basis: None,

@@ -34,7 +34,7 @@ class Store:
     questions: int
 
     def cli(self, *arguments: str, code: int = 0) -> Any:
-        command = [self.binary, *arguments]
+        command = [str(self.binary), *arguments]
         done = subprocess.run(
             command, cwd=self.folder, env=ENVIRONMENT, capture_output=True, input=b""
         )

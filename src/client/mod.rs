@@ -2,6 +2,7 @@
 
 mod buffer_pool;
 pub(crate) mod chat;
+pub(crate) mod collector;
 pub(crate) mod http;
 pub(crate) mod mcp;
 pub(crate) mod webhook;

@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::ProtocolVersion;
+use crate::trace_context::TraceContext;
 
 /// What the client says about itself.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +36,7 @@ pub(crate) enum Request<'a> {
         name: &'a str,
         arguments: &'a RawValue,
         step_id: Option<&'a str>,
+        trace: Option<&'a TraceContext>,
         round: &'a InputRound,
     },
 }
@@ -73,7 +75,7 @@ impl Request<'_> {
             capabilities: identity.capabilities(),
             info: identity.info(),
         });
-        let mut meta = Meta { progress_token: None, step_id: None, modern };
+        let mut meta = Meta { progress_token: None, step_id: None, trace: None, modern };
         let mut size = 384;
         let own = match *self {
             Self::Discover | Self::Ping => OwnParams::None {},
@@ -83,8 +85,8 @@ impl Request<'_> {
                 client_info: identity.info(),
             },
             Self::ListTools { cursor } => OwnParams::List { cursor },
-            Self::CallTool { name, arguments, step_id, round } => {
-                meta = Meta { progress_token: Some(id), step_id, ..meta };
+            Self::CallTool { name, arguments, step_id, trace, round } => {
+                meta = Meta { progress_token: Some(id), step_id, trace, ..meta };
                 size += arguments.get().len();
                 OwnParams::Call { name, arguments, round }
             }
@@ -157,6 +159,8 @@ struct Meta<'a> {
     #[serde(rename = "callboard/stepId", skip_serializing_if = "Option::is_none")]
     step_id: Option<&'a str>,
     #[serde(flatten)]
+    trace: Option<&'a TraceContext>,
+    #[serde(flatten)]
     modern: Option<ModernMeta>,
 }
 
@@ -204,8 +208,13 @@ mod tests {
     fn a_legacy_call_carries_only_its_token_and_step() {
         let arguments = RawValue::from_string(r#"{"a":1}"#.into()).unwrap();
         let round = &InputRound::default();
-        let call =
-            Request::CallTool { name: "a\"b", arguments: &arguments, step_id: Some("s"), round };
+        let call = Request::CallTool {
+            name: "a\"b",
+            arguments: &arguments,
+            step_id: Some("s"),
+            trace: None,
+            round,
+        };
         assert_eq!(
             params(call, ProtocolVersion::V2025_06_18),
             json!({ "name": "a\"b", "arguments": { "a": 1 },

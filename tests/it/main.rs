@@ -21,3 +21,4 @@ mod splits;
 mod structured_output;
 mod support;
 mod threads;
+mod traces;

@@ -89,7 +89,7 @@ const ROWS: [&[&str]; 13] = [
     &["actors::effects"],
     &["actors::error", "actors::ids"],
     &["client", "store"],
-    &["llm", "mcp", "notice", "policy", "report", "workflow"],
+    &["llm", "mcp", "notice", "otlp", "policy", "report", "workflow"],
     &[
         "digest",
         "expr",
@@ -106,6 +106,7 @@ const ROWS: [&[&str]; 13] = [
         "wording",
         "text",
         "timestamp",
+        "trace_context",
         "usage",
         "zone",
     ],

@@ -30,6 +30,7 @@ use crate::message::Payload;
 use crate::policy::budget::{Budget, Limits};
 use crate::report::UnknownCall;
 use crate::store::ConversationId;
+use crate::trace_context::TraceContext;
 
 /// The metadata key that marks a message which comes after a person's `reject`.
 pub(crate) const REJECTED_KEY: &str = "rejectedAt";
@@ -46,6 +47,8 @@ pub(crate) struct RunScope {
     pub model_retries: u32,
     /// Other runs send the same prompts, but for what their inputs fill in.
     pub is_in_a_batch: bool,
+    /// The span of another program that started it.
+    pub trace_parent: Option<Box<TraceContext>>,
     pub spending: Spending,
     /// `None` for a run that is not stored.
     pub journal: Option<Journal>,

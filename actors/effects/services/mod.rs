@@ -16,6 +16,7 @@ use std::sync::Arc;
 use actix::Addr;
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -54,6 +55,8 @@ pub(crate) struct Services {
     pub outbox: Arc<Outbox>,
     pub functions: Functions,
     pub observer: Option<Arc<dyn Observer>>,
+    /// Takes the id of each run that ends here, if traces are exported.
+    pub ended_runs: Option<mpsc::Sender<Arc<str>>>,
     /// By provider.
     pub rate_limiters: Mutex<HashMap<&'static str, Arc<RateLimiter>>>,
     pub warm_prefixes: WarmPrefixes,

@@ -234,6 +234,7 @@ impl OpenCall<'_> {
             run_input: &effects.run.input,
             step: call.step,
             idempotency_key: self.idempotency_key(),
+            trace: step.trace_context(),
             sends: step.sends(),
             permit,
             connections: in_flight.connections(),

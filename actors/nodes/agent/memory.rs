@@ -4,30 +4,35 @@ use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use crate::actors::effects::{CallTurns, Conversation, cut_off};
 use crate::actors::host::{Context, Dynamic, Options, parse};
+use crate::actors::nodes::model::Prompt;
 use crate::actors::nodes::session_memory::{DEFAULT_MAX_TURNS, SESSION_ID};
 use crate::expr::Template;
 use crate::failure::Failure;
 use crate::llm::{Action, Turn};
-use crate::message::Metadata;
+use crate::message::{Metadata, Payload};
 use crate::store::Access;
 
 pub(super) struct MemoryOptions {
     session_id: Template,
     /// `None` for a memory that is bounded by its size.
     max_turns: Option<Dynamic<u32>>,
+    /// False for an agent that works out its own `messages`, which may be those of the run's input.
+    starts_from_input: bool,
 }
 
 impl MemoryOptions {
     /// Only an agent that `compacts` its context can take a conversation of any length.
-    pub(super) fn read(options: &mut Options<'_>, compacts: bool) -> Option<Self> {
+    pub(super) fn read(options: &mut Options<'_>, prompt: &Prompt, compacts: bool) -> Option<Self> {
         options.mandatory(SESSION_ID);
         let max_turns = options.dynamic("maxTurns", parse::count);
         let max_turns = max_turns.or((!compacts).then_some(Dynamic::Fixed(DEFAULT_MAX_TURNS)));
         let session_id = options.template(SESSION_ID)?;
         options.parsed.session_ids.push(session_id.clone());
-        Some(Self { session_id, max_turns })
+        Some(Self { session_id, max_turns, starts_from_input: !prompt.computes_messages() })
     }
 }
 
@@ -49,7 +54,7 @@ impl<'a> Memory<'a> {
         prompt: Option<Arc<Turn>>,
         cx: &'a Context,
     ) -> Result<(Self, Vec<Arc<Turn>>), Failure> {
-        let (mut turns, unsaved) = match prompt {
+        let (mut turns, mut unsaved) = match prompt {
             Some(prompt) => (messages, vec![prompt]),
             None => (Vec::new(), messages),
         };
@@ -62,7 +67,11 @@ impl<'a> Memory<'a> {
         let mut examples = 0;
         if let Some(conversation) = &conversation {
             examples = turns.len();
-            turns.extend_from_slice(&conversation.load().await?);
+            let remembered = conversation.load().await?;
+            if remembered.is_empty() && options.is_some_and(|it| it.starts_from_input) {
+                unsaved.splice(..0, conversation.newest_of(earlier_turns(cx.input())));
+            }
+            turns.extend_from_slice(&remembered);
         }
         turns.extend_from_slice(&unsaved);
         Ok((Self { cx, conversation, unsaved, examples }, turns))
@@ -111,6 +120,23 @@ impl<'a> Memory<'a> {
     pub(super) fn note_id(&self, metadata: &mut Metadata) {
         self.conversation.iter().for_each(|open| metadata.insert(SESSION_ID, open.session()));
     }
+}
+
+/// What was said before a chat's `message`, if `input` is of the form `{message, messages}`.
+fn earlier_turns(input: &Payload) -> Vec<Arc<Turn>> {
+    let is_a_chat = input.field("message").is_some_and(Value::is_string);
+    let entries = input.field("messages").and_then(Value::as_array).filter(|_| is_a_chat);
+    let turn = |entry: &Value| {
+        let text = entry["content"].as_str()?.to_owned();
+        Some(if entry["role"].as_str()? == "assistant" {
+            Turn::assistant(text)
+        } else {
+            Turn::user(text)
+        })
+    };
+    let turns: Option<Vec<_>> = entries.and_then(|entries| entries.iter().map(turn).collect());
+    // Providers refuse a turn without text.
+    turns.into_iter().flatten().filter(|turn| !turn.content().is_empty()).map(Arc::new).collect()
 }
 
 /// A round whose calls are being answered. Dropped half-way, it stores what there is of it.

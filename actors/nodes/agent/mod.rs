@@ -35,7 +35,7 @@ use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::failure::Failure;
 use crate::message::Message;
 
-pub(super) const TYPE: &str = "AGENT";
+pub(crate) const TYPE: &str = "AGENT";
 const DEFAULT_MAX_ROUNDS: u32 = 10;
 
 pub(super) struct AgentNode {
@@ -68,7 +68,8 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
     });
     let rules = ToolRules::read(options, Caller::Agent);
     let context = ContextOptions::read(options);
-    let memory = options.nested("memory", |its| MemoryOptions::read(its, context.is_some()));
+    let memory =
+        options.nested("memory", |its| MemoryOptions::read(its, &prompt, context.is_some()));
     let max_rounds = options.dynamic_or("maxRounds", parse::count, DEFAULT_MAX_ROUNDS);
     Some(AgentNode {
         model: model?,

@@ -111,7 +111,7 @@ impl Model for HttpModel<'_> {
         })
     }
 
-    fn rate_limit_key(&self) -> Option<&'static str> {
+    fn provider(&self) -> Option<&'static str> {
         Some(self.provider.family())
     }
 }

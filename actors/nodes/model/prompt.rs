@@ -80,10 +80,13 @@ impl Prompt {
         Ok((messages, prompt.map(Arc::new)))
     }
 
+    pub(crate) fn computes_messages(&self) -> bool {
+        matches!(self.messages, Some(Messages::Expression(_)))
+    }
+
     /// Whether `messages` is worked out for a `message` that a conversation has been loaded into.
     pub(crate) fn shows_memory(&self, message: &Message) -> bool {
-        matches!(self.messages, Some(Messages::Expression(_)))
-            && message.metadata.get(USER_TURN).is_some()
+        self.computes_messages() && message.metadata.get(USER_TURN).is_some()
     }
 
     /// What of a single call may be sent again.

@@ -127,6 +127,7 @@ impl ToolSource for McpSource<'_> {
                 name: request.tool,
                 arguments: revealed.as_deref().unwrap_or(request.encoded),
                 step_id: Some(&request.idempotency_key),
+                trace: request.trace.as_deref(),
                 timeout: self.endpoint.timeout.value(self.cx).map_err(ToolError::NeverRan)?,
             };
             let observer = CallObserver {

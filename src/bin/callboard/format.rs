@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::time::Duration;
 
-use callboard::{RunReport, Usage, Value};
+use callboard::{RunReport, RunStatus, Usage, Value};
 
 use crate::conversation::OPERATORS;
 
@@ -81,6 +81,32 @@ pub fn text_in(payload: &Value) -> Option<&str> {
 /// A payload in its most useful form: its text, or else indented JSON.
 pub fn payload(payload: &Value) -> Cow<'_, str> {
     text_in(payload).map_or_else(|| format!("{payload:#}").into(), Cow::from)
+}
+
+/// A run's results, or why it has none, for a client that shows only text.
+pub fn outcome(report: &RunReport) -> String {
+    let RunReport { run_id, status, error, results, inputs, .. } = report;
+    match status {
+        RunStatus::Success => {
+            Vec::from_iter(results.iter().map(|it| payload(&it.payload))).join("\n")
+        }
+        RunStatus::Waiting if inputs.is_empty() => {
+            format!("run {run_id} waits, and will go on by itself")
+        }
+        RunStatus::Waiting => {
+            let questions = inputs.iter().map(|input| format!("{} ({})", input.id, input.prompt));
+            let questions = Vec::from_iter(questions).join(", ");
+            format!("run {run_id} waits for a person to answer question {questions}")
+        }
+        RunStatus::Queued => {
+            format!("run {run_id} is queued behind a run that is paused or waits for a person")
+        }
+        RunStatus::Paused => format!(
+            "run {run_id} is paused, and goes on once an operator has put this right: {}",
+            error.as_deref().unwrap_or_default()
+        ),
+        _ => error.clone().unwrap_or_else(|| status.to_string()),
+    }
 }
 
 /// Says which of a run's calls may have gone through, if there are any.

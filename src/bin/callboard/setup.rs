@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::path::{self, Path, PathBuf};
 
-use callboard::{Loader, Responder, Runtime, RuntimeBuilder, Script, Settings, Store, Workflow};
+use callboard::{
+    Collector, Loader, Responder, Runtime, RuntimeBuilder, Script, Settings, Store, Workflow,
+};
 
 use crate::args::{SharedArgs, WorkflowArgs};
 use crate::exit::CliError;
@@ -75,7 +77,11 @@ impl Setup {
 
     /// A runtime with the settings, the script and the store, which is made if it is missing.
     pub fn builder(&self) -> Result<RuntimeBuilder, CliError> {
-        let builder = self.stateless_builder();
+        // The variables may be meant for other programs too, so a mistake in them stops no run.
+        let collector =
+            Collector::from_env().inspect_err(|why| log::warn!("no traces are exported: {why}"));
+        let builder =
+            collector.into_iter().flatten().fold(self.stateless_builder(), RuntimeBuilder::traces);
         Ok(match &self.location {
             StoreLocation::Memory => builder,
             StoreLocation::File(file) => builder.store(Store::sqlite(file)?),

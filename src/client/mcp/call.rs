@@ -12,6 +12,7 @@ use super::Server;
 use super::error::{Cause, McpError, Outcome};
 use crate::mcp::{Elicitation, ElicitationAnswer, Form};
 use crate::secret::{redact, redact_json};
+use crate::trace_context::TraceContext;
 
 /// How often a server may ask for input in one call.
 pub(super) const MAX_QUESTIONS: u32 = 32;
@@ -26,6 +27,8 @@ pub(crate) struct ToolCall<'a> {
     pub(crate) arguments: &'a RawValue,
     /// Lets the server recognise a repeat. Sent as `_meta["callboard/stepId"]`.
     pub(crate) step_id: Option<&'a str>,
+    /// Sent as `traceparent` and `tracestate` in `_meta`.
+    pub(crate) trace: Option<&'a TraceContext>,
     /// The limit for the whole call, handshake included. Time spent in [`Observer::elicit`] does
     /// not count.
     pub(crate) timeout: Duration,

@@ -100,8 +100,8 @@ impl Session {
         round: &InputRound,
         call: &CallContext<'_, impl Observer>,
     ) -> Result<CallReply, McpError> {
-        let ToolCall { name, arguments, step_id, .. } = tool;
-        let request = Request::CallTool { name, arguments, step_id, round };
+        let ToolCall { name, arguments, step_id, trace, .. } = tool;
+        let request = Request::CallTool { name, arguments, step_id, trace, round };
         let ran_before = call.may_have_run.get();
         let mut may_refresh = self.mirrors_parameters();
         loop {

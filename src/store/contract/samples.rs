@@ -65,6 +65,7 @@ pub(crate) fn intent(key: &str) -> Step {
         failure: None,
         sends: 1,
         reused: false,
+        provider: None,
         agent: None,
         usage: Usage {
             input_tokens: 10,

@@ -8,7 +8,8 @@ use super::harness::*;
 use crate::support::in_time;
 
 const PUBLIC: [&str; 4] = ["/", "/page/{id}", "/healthz", "/openapi.json"];
-const STARTING: [&str; 2] = ["/v1/workflows/{id}/runs", "/mcp"];
+const STARTING: [&str; 5] =
+    ["/v1/workflows/{id}/runs", "/mcp", "/v1/models", "/v1/models/{id}", "/v1/chat/completions"];
 const OPERATING: [&str; 6] = [
     "/v1/inputs",
     "/v1/inputs/{id}",
@@ -31,7 +32,7 @@ fn every_route(server: &Served, waiting: &Value) -> Vec<(String, String)> {
         let methods = item.as_object().unwrap().keys().map(|method| method.to_uppercase());
         routes.extend(methods.map(|method| (pattern.clone(), format!("{method} {path}"))));
     }
-    assert_eq!(routes.len(), 24);
+    assert_eq!(routes.len(), 27);
     routes
 }
 

@@ -105,7 +105,9 @@ impl Answered {
     #[track_caller]
     pub fn refusal(self, status: u16, naming: &str) {
         let body = self.expect(status);
-        assert!(body["error"].as_str().unwrap().contains(naming), "{body}");
+        // OpenAI's form has the text one level down.
+        let error = body["error"].as_str().or(body["error"]["message"].as_str());
+        assert!(error.unwrap().contains(naming), "{body}");
     }
 }
 

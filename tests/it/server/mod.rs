@@ -11,5 +11,6 @@ mod leaks;
 mod lifecycle;
 mod mcp;
 mod notices;
+mod openai;
 mod records;
 mod stream;

@@ -25,13 +25,18 @@ pub struct ToolCall {
 pub struct ToolServer {
     pub url: String,
     calls: Arc<Mutex<Vec<ToolCall>>>,
+    trace_contexts: Arc<Mutex<Vec<Value>>>,
     held: watch::Sender<bool>,
 }
 
 impl ToolServer {
     pub async fn start() -> Self {
-        let mut server =
-            Self { url: String::new(), calls: Arc::default(), held: watch::Sender::new(false) };
+        let mut server = Self {
+            url: String::new(),
+            calls: Arc::default(),
+            trace_contexts: Arc::default(),
+            held: watch::Sender::new(false),
+        };
         let handler = server.clone();
         let sessions = Arc::new(LocalSessionManager::default());
         let config = StreamableHttpServerConfig::default();
@@ -51,6 +56,11 @@ impl ToolServer {
 
     pub fn calls(&self) -> Vec<ToolCall> {
         self.calls.lock().clone()
+    }
+
+    /// The `[traceparent, tracestate]` of each call.
+    pub fn trace_contexts(&self) -> Vec<Value> {
+        self.trace_contexts.lock().clone()
     }
 
     /// The options of a node that calls `tool` here, and `more`.
@@ -94,7 +104,9 @@ impl rmcp::ServerHandler for ToolServer {
     ) -> Result<CallToolResponse, ErrorData> {
         let tool = call.name.to_string();
         let arguments = json!(call.arguments);
-        let step_id = json!(context.meta)["callboard/stepId"].clone();
+        let meta = json!(context.meta);
+        self.trace_contexts.lock().push(json!([meta["traceparent"], meta["tracestate"]]));
+        let step_id = meta["callboard/stepId"].clone();
         self.calls.lock().push(ToolCall { tool, arguments: arguments.clone(), step_id });
         let _ = self.held.subscribe().wait_for(|held| !held).await;
         let text = |text: String| vec![ContentBlock::text(text)];

@@ -8,7 +8,7 @@ use callboard::{Event, Run, RunReport, Source, Workflow};
 
 use crate::{console, format};
 
-const FAILURE_PORTS: [&str; 2] = ["failure", "error"];
+pub const FAILURE_PORTS: [&str; 2] = ["failure", "error"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum TextRole {

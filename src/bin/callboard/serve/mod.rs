@@ -6,6 +6,7 @@ mod etag;
 mod events;
 mod mcp;
 mod metrics;
+mod openai;
 mod openapi;
 mod operator_key;
 mod page;

@@ -9,6 +9,7 @@ use schemars::generate::SchemaSettings;
 
 use super::auth::Access;
 use super::events::Substitute;
+use super::refusal::{ErrorForm, OpenAiRefusal, Refusal};
 use super::request::{ApiRequest, Reply};
 use super::route::{Content, Route};
 use super::routes;
@@ -91,6 +92,13 @@ fn responses(route: &Route, schemas: &mut SchemaGenerator) -> Value {
         }
         let (media_type, schema) = match content {
             Content::Json(describe) => ("application/json", json!(describe(schemas))),
+            Content::Refusal => {
+                let schema = match route.error_form {
+                    ErrorForm::Plain => schemas.subschema_for::<Refusal>(),
+                    ErrorForm::OpenAi => schemas.subschema_for::<OpenAiRefusal>(),
+                };
+                ("application/json", json!(schema))
+            }
             Content::Events => {
                 let sorts =
                     [schemas.subschema_for::<Event>(), schemas.subschema_for::<Substitute>()];

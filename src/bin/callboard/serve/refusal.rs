@@ -17,6 +17,29 @@ pub struct Refusal {
     error: String,
 }
 
+/// How a route writes a [`Refusal`].
+#[derive(Clone, Copy)]
+pub enum ErrorForm {
+    Plain,
+    OpenAi,
+}
+
+/// Why a request was not served, as OpenAI's API says it.
+#[derive(Serialize, JsonSchema)]
+pub struct OpenAiRefusal {
+    error: OpenAiError,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct OpenAiError {
+    message: String,
+    #[serde(rename = "type")]
+    kind: &'static str,
+    /// Always `null`.
+    param: (),
+    code: Option<&'static str>,
+}
+
 impl Refusal {
     pub fn new(status: StatusCode, error: impl Display) -> Self {
         Self { status, error: error.to_string() }
@@ -42,7 +65,22 @@ impl Refusal {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
     }
 
+    pub fn in_openai_form(self) -> OpenAiRefusal {
+        let (kind, code) = match self.status {
+            StatusCode::UNAUTHORIZED => ("invalid_request_error", Some("invalid_api_key")),
+            StatusCode::NOT_FOUND => ("invalid_request_error", Some("model_not_found")),
+            StatusCode::TOO_MANY_REQUESTS => ("rate_limit_error", Some("rate_limit_exceeded")),
+            status if status.is_server_error() => ("server_error", None),
+            _ => ("invalid_request_error", None),
+        };
+        OpenAiRefusal { error: OpenAiError { message: self.error, kind, param: (), code } }
+    }
+
     pub fn response(self) -> HttpResponse {
+        self.response_in(ErrorForm::Plain)
+    }
+
+    pub fn response_in(self, form: ErrorForm) -> HttpResponse {
         let mut response = HttpResponse::build(self.status);
         match self.status {
             StatusCode::UNAUTHORIZED => {
@@ -52,8 +90,11 @@ impl Refusal {
                 response.insert_header((header::RETRY_AFTER, "1"))
             }
             _ => &mut response,
+        };
+        match form {
+            ErrorForm::Plain => response.json(self),
+            ErrorForm::OpenAi => response.json(self.in_openai_form()),
         }
-        .json(self)
     }
 }
 

@@ -5,9 +5,11 @@ use std::sync::{Arc, LazyLock};
 use actix_web::http::{StatusCode, header};
 use actix_web::web::{self, Bytes};
 use actix_web::{HttpRequest, HttpResponse};
-use callboard::{Error, RunRecord, Value};
+use callboard::{Error, RunRecord, TraceContext, Value};
 use percent_encoding::percent_decode_str;
 use regex::bytes::Regex;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::auth::Principal;
@@ -15,6 +17,8 @@ use super::refusal::Refusal;
 use super::server::Server;
 
 pub type Reply = Result<HttpResponse, Refusal>;
+
+const LONGEST_IDEMPOTENCY_KEY: usize = 255;
 
 /// Matches `serde_json`'s private `RawValue` key, however it is escaped. The parser reads the
 /// string under that key as JSON again with a fresh depth count, which would bypass its depth
@@ -24,6 +28,12 @@ static RESERVED_KEY: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
     let key = String::from_iter("$serde_json::private::RawValue".chars().map(spell));
     Regex::new(&format!(r#""{key}"\s*:"#))
 });
+
+#[derive(Deserialize, JsonSchema)]
+pub struct CallerQuery {
+    /// The caller that an operator acts for.
+    pub caller: Option<String>,
+}
 
 pub struct ApiRequest {
     pub server: Arc<Server>,
@@ -52,6 +62,22 @@ impl ApiRequest {
     pub fn last_event_id(&self) -> Result<Option<u64>, Refusal> {
         let id = self.header("last-event-id")?.filter(|id| !id.is_empty()).map(str::parse);
         id.transpose().map_err(|_| Refusal::bad_request("Last-Event-ID is not an event's id"))
+    }
+
+    pub fn idempotency_key(&self) -> Result<Option<String>, Refusal> {
+        let key = self.header("idempotency-key")?;
+        if key.is_some_and(|key| key.is_empty() || key.len() > LONGEST_IDEMPOTENCY_KEY) {
+            let error =
+                format!("Idempotency-Key must have 1 to {LONGEST_IDEMPOTENCY_KEY} characters");
+            return Err(Refusal::bad_request(error));
+        }
+        Ok(key.map(String::from))
+    }
+
+    /// The standard has a header that cannot be read passed over, and not refused.
+    pub fn trace_parent(&self) -> Option<TraceContext> {
+        let header = |name| self.header(name).ok().flatten();
+        TraceContext::parse(header("traceparent")?, header("tracestate"))
     }
 
     pub fn wants_events(&self) -> bool {

@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::auth::Access;
 use super::etag;
-use super::refusal::Refusal;
+use super::refusal::{ErrorForm, Refusal};
 use super::request::{ApiRequest, Reply};
 use super::server::Server;
 
@@ -18,6 +18,8 @@ pub type Describe = fn(&mut SchemaGenerator) -> Schema;
 
 pub enum Content {
     Json(Describe),
+    /// In the route's [`ErrorForm`].
+    Refusal,
     Events,
     /// Of this media type.
     Text(&'static str),
@@ -42,7 +44,8 @@ pub struct Route {
     pub body: Option<Describe>,
     /// Statuses, bodies and meanings.
     pub replies: Vec<(u16, Content, &'static str)>,
-    handler: Box<dyn FnOnce(Arc<Server>) -> actix_web::Route>,
+    pub error_form: ErrorForm,
+    handler: Box<dyn FnOnce(Arc<Server>, ErrorForm) -> actix_web::Route>,
 }
 
 impl Route {
@@ -66,7 +69,8 @@ impl Route {
             headers: Vec::new(),
             body: None,
             replies: Vec::new(),
-            handler: Box::new(move |server| guarded(server, access, handle)),
+            error_form: ErrorForm::Plain,
+            handler: Box::new(move |server, form| guarded(server, access, form, handle)),
         };
         if is_get {
             route = route
@@ -81,6 +85,10 @@ impl Route {
 
     pub fn named(self, name: &'static str, summary: &'static str) -> Self {
         Self { name, summary, ..self }
+    }
+
+    pub fn errors_in(self, error_form: ErrorForm) -> Self {
+        Self { error_form, ..self }
     }
 
     pub fn query<T: JsonSchema>(self) -> Self {
@@ -103,7 +111,7 @@ impl Route {
     }
 
     pub fn refuses(self, status: u16, meaning: &'static str) -> Self {
-        self.gives(status, Content::json::<Refusal>(), meaning)
+        self.gives(status, Content::Refusal, meaning)
     }
 }
 
@@ -115,20 +123,27 @@ pub fn mount(table: Vec<Route>, server: &Arc<Server>, app: &mut ServiceConfig) {
         let mut methods = Vec::new();
         while let Some(route) = table.next_if(|route| route.path == path) {
             methods.push(route.method.to_string());
-            resource = resource.route((route.handler)(server.clone()).method(route.method));
+            resource = resource
+                .route((route.handler)(server.clone(), route.error_form).method(route.method));
         }
         let allowed = methods.join(", ");
         let otherwise = move |_| std::future::ready(Ok(wrong_method(&allowed)));
-        app.service(resource.default_service(guarded(server.clone(), Access::Public, otherwise)));
+        app.service(resource.default_service(guarded(
+            server.clone(),
+            Access::Public,
+            ErrorForm::Plain,
+            otherwise,
+        )));
     }
     let no_route = async |_| Err(Refusal::not_found("there is no such route; see /openapi.json"));
-    app.default_service(guarded(server.clone(), Access::Public, no_route));
+    app.default_service(guarded(server.clone(), Access::Public, ErrorForm::Plain, no_route));
 }
 
 /// Wraps a handler so that every request is authorised first.
 fn guarded<F: Future<Output = Reply> + 'static>(
     server: Arc<Server>,
     access: Access,
+    form: ErrorForm,
     handle: impl Fn(ApiRequest) -> F + Clone + 'static,
 ) -> actix_web::Route {
     web::to(move |request: HttpRequest, payload: web::Payload| {
@@ -142,7 +157,10 @@ fn guarded<F: Future<Output = Reply> + 'static>(
         });
         async move {
             let reply = async { handling?.await }.await;
-            reply.map_or_else(Refusal::response, |reply| etag::unless_unchanged(&request, reply))
+            reply.map_or_else(
+                |refusal| refusal.response_in(form),
+                |reply| etag::unless_unchanged(&request, reply),
+            )
         }
     })
 }

@@ -6,8 +6,9 @@ use callboard::{Forgotten, InputRequest, Payload, RunRecord, RunReport, Schedule
 use super::api::{Journal, list, operate, question, read, start};
 use super::auth::Access::{AnyKey, Operator, Public, Start};
 use super::auth::Identity;
+use super::request::CallerQuery;
 use super::route::{Content, Route};
-use super::{mcp, metrics, openapi, page};
+use super::{mcp, metrics, openai, openapi, page};
 use crate::listing::{InputQuery, RunQuery};
 
 const NO_RUN: &str = "There is no such run, or it is someone else's";
@@ -30,6 +31,7 @@ pub fn table() -> Vec<Route> {
                 "Idempotency-Key",
                 "Sent again by the same key for the same caller, it joins the first run",
             )
+            .header("traceparent", "The span that the run's trace goes under")
             .body::<Payload>()
             .refuses(404, "There is no such workflow")
             .refuses(422, "The input cannot be used, or the Idempotency-Key had another body")
@@ -150,12 +152,13 @@ pub fn table() -> Vec<Route> {
     routes.extend(of_mcp.map(|(method, name, summary)| {
         Route::new(method, "/mcp", Start, mcp::relay)
             .named(name, summary)
-            .query::<mcp::Query>()
+            .query::<CallerQuery>()
             .gives(200, Content::Text("*/*"), "As Streamable HTTP has it, with its other statuses")
             .gives(204, Content::Nothing, "The session has ended")
             .refuses(400, BAD_REQUEST)
             .refuses(404, "There is no such session, or it is someone else's")
     }));
+    routes.extend(openai::routes());
     routes
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use actix_web::http::StatusCode;
 use callboard::{
     Answer, ConversationFilter, Error, Forgotten, Listen, Payload, RetryOptions, Run, RunOptions,
-    RunRecord, RunReport, RunStatus, Runtime, ServerSettings, Timestamp, Workflow, json,
+    RunRecord, RunReport, RunStatus, Runtime, ServerSettings, Timestamp, TraceContext, Workflow,
+    json,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
 
@@ -36,6 +37,7 @@ pub struct StartRequest {
     pub caller: String,
     pub idempotency_key: Option<String>,
     pub listen: Listen,
+    pub trace_parent: Option<TraceContext>,
 }
 
 impl Server {
@@ -167,10 +169,11 @@ impl Server {
         &self,
         permit: OwnedSemaphorePermit,
         principal: &Principal,
-        StartRequest { workflow, input, caller, idempotency_key, listen }: StartRequest,
+        StartRequest { workflow, input, caller, idempotency_key, listen, trace_parent }: StartRequest,
     ) -> Result<Attached, Refusal> {
         let tag = principal.tag();
         let options = RunOptions::default().listen(listen).tag(&tag).caller(&caller);
+        let options = trace_parent.into_iter().fold(options, RunOptions::trace_parent);
         let Some(key) = idempotency_key else {
             let run = self.runtime.start_with(&workflow, input, options).await?;
             return Ok(self.hub.attach(run, Since::Start, Some(permit)));

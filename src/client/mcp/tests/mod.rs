@@ -58,7 +58,8 @@ impl McpClient {
     ) -> Result<ToolResult, McpError> {
         // Indented, because line breaks must survive every transport.
         let arguments = serde_json::value::RawValue::from_string(format!("{arguments:#}")).unwrap();
-        let call = ToolCall { name, arguments: &arguments, step_id: Some("step-1"), timeout };
+        let call =
+            ToolCall { name, arguments: &arguments, step_id: Some("step-1"), trace: None, timeout };
         self.call_tool(call, observer).await
     }
 

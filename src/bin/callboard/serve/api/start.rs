@@ -11,8 +11,6 @@ use crate::serve::refusal::Refusal;
 use crate::serve::request::{ApiRequest, Reply};
 use crate::serve::server::StartRequest;
 
-const LONGEST_IDEMPOTENCY_KEY: usize = 255;
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WaitQuery {
@@ -95,13 +93,17 @@ pub async fn run(mut request: ApiRequest) -> Reply {
     let StartQuery { wait, caller } = request.query()?;
     let caller = request.caller(caller.as_deref())?;
     let mode = ReplyMode::of(&request, wait)?;
-    let idempotency_key = request.header("idempotency-key")?.map(String::from);
-    if idempotency_key.as_ref().is_some_and(|k| k.is_empty() || k.len() > LONGEST_IDEMPOTENCY_KEY) {
-        let error = format!("Idempotency-Key must have 1 to {LONGEST_IDEMPOTENCY_KEY} characters");
-        return Err(Refusal::bad_request(error));
-    }
+    let idempotency_key = request.idempotency_key()?;
+    let trace_parent = request.trace_parent();
     let input = request.json().await?.into();
-    let start = StartRequest { workflow, input, caller, idempotency_key, listen: mode.listen() };
+    let start = StartRequest {
+        workflow,
+        input,
+        caller,
+        idempotency_key,
+        listen: mode.listen(),
+        trace_parent,
+    };
     let attached = request.server.start(&request.principal, start).await?;
     mode.reply(request, attached).await
 }

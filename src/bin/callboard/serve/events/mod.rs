@@ -9,4 +9,4 @@ mod sse;
 
 pub use self::hub::{Attached, EventHub, Since};
 pub use self::log::{LogEntry, LogReader};
-pub use self::sse::{Substitute, stream};
+pub use self::sse::{KEEP_ALIVE, Substitute, response, stream};

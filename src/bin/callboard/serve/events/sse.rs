@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix_web::HttpResponse;
 use actix_web::http::header;
 use actix_web::web::Bytes;
+use actix_web::{HttpResponse, HttpResponseBuilder};
 use futures_util::stream::try_unfold;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -19,7 +19,7 @@ use crate::serve::request::{ApiRequest, Reply};
 use crate::serve::server::Server;
 
 /// Keeps proxies from closing a quiet stream, and finds out when the reader has gone.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// An event that comes from the server, not from the run.
 #[derive(Serialize, JsonSchema)]
@@ -49,12 +49,17 @@ pub fn stream(request: ApiRequest, run: String, mut reader: LogReader) -> Reply 
     let frames = try_unfold(events, async |mut events| {
         Ok::<_, Refusal>(events.next_frame().await?.map(|frame| (frame, events)))
     });
-    Ok(HttpResponse::Ok()
+    Ok(response().insert_header((header::CONTENT_LOCATION, location)).streaming(frames))
+}
+
+/// The head of a stream of events, which proxies must neither keep nor hold back.
+pub fn response() -> HttpResponseBuilder {
+    let mut response = HttpResponse::Ok();
+    response
         .content_type("text/event-stream")
         .insert_header((header::CACHE_CONTROL, "no-store"))
-        .insert_header((header::CONTENT_LOCATION, location))
-        .insert_header(("x-accel-buffering", "no"))
-        .streaming(frames))
+        .insert_header(("x-accel-buffering", "no"));
+    response
 }
 
 impl EventStream {

@@ -15,13 +15,11 @@ use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::SessionManager;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 pub use self::tools::OWN_TOOLS;
 use self::tools::{RequestScope, Tools};
 use super::refusal::Refusal;
-use super::request::{ApiRequest, Reply};
+use super::request::{ApiRequest, CallerQuery, Reply};
 
 const SESSION_ID: &str = "mcp-session-id";
 /// The most sessions that are kept. A session holds a conversation, so it has no timeout: the least
@@ -30,12 +28,6 @@ const MAX_SESSIONS: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
 /// How long a client whose stream broke can still fetch the reply. The official SDKs reconnect
 /// within 3 s. It is no longer because rmcp scans a session's kept replies on each of its messages.
 const REPLY_KEPT: Duration = Duration::from_secs(5);
-
-#[derive(Deserialize, JsonSchema)]
-pub struct Query {
-    /// The caller that an operator acts for.
-    caller: Option<String>,
-}
 
 pub struct Endpoint {
     service: StreamableHttpService<Tools, LocalSessionManager>,
@@ -74,7 +66,7 @@ impl Endpoint {
 }
 
 pub async fn relay(mut request: ApiRequest) -> Reply {
-    let caller = request.caller(request.query::<Query>()?.caller.as_deref())?;
+    let caller = request.caller(request.query::<CallerQuery>()?.caller.as_deref())?;
     let body = request.bytes().await?;
     let session = request.header(SESSION_ID)?;
     let endpoint = &request.server.mcp;
@@ -84,7 +76,7 @@ pub async fn relay(mut request: ApiRequest) -> Reply {
     }
     let server = request.server.clone();
     let principal = request.principal.clone();
-    let scope = RequestScope { server, principal, caller };
+    let scope = RequestScope { server, principal, caller, trace_parent: request.trace_parent() };
     let translated = translate(&request.http, scope, body).map_err(Refusal::bad_request)?;
     let (head, body) = endpoint.service.handle(translated).await.into_parts();
 

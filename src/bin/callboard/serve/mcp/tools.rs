@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use callboard::{Listen, RunReport, RunStatus, Value, Workflow, json};
+use callboard::{Listen, RunReport, RunStatus, TraceContext, Value, Workflow, json};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     JsonObject, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
@@ -35,6 +35,8 @@ pub struct RequestScope {
     pub server: Arc<Server>,
     pub principal: Arc<Principal>,
     pub caller: String,
+    /// From the request's headers.
+    pub trace_parent: Option<TraceContext>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -149,8 +151,18 @@ impl RequestScope {
         let text_roles = text_roles(&workflow);
         let listen = context.meta.get_progress_token().map_or(Listen::Events, |_| Listen::Stream);
         let caller = self.caller.clone();
-        let start =
-            StartRequest { workflow, input: input.into(), caller, idempotency_key: None, listen };
+        let meta = |key| context.meta.get(key).and_then(Value::as_str);
+        let in_meta =
+            meta("traceparent").and_then(|it| TraceContext::parse(it, meta("tracestate")));
+        let trace_parent = in_meta.or_else(|| self.trace_parent.clone());
+        let start = StartRequest {
+            workflow,
+            input: input.into(),
+            caller,
+            idempotency_key: None,
+            listen,
+            trace_parent,
+        };
         let Attached { id, reader, pending_report } =
             self.server.start(&self.principal, start).await?;
         let finished = async {
@@ -200,31 +212,14 @@ async fn send_progress(
 }
 
 fn result_of(report: &RunReport) -> CallToolResult {
-    let RunReport { run_id, status, error, inputs, .. } = report;
-    let mut result = match status {
-        RunStatus::Success => CallToolResult::success(text_block(reply_text(report))),
-        RunStatus::Waiting => {
-            let questions = inputs.iter().map(|input| format!("{} ({})", input.id, input.prompt));
-            let questions = Vec::from_iter(questions).join(", ");
-            let text = format!("run {run_id} waits for a person to answer question {questions}");
-            CallToolResult::error(text_block(text))
-        }
-        RunStatus::Queued => CallToolResult::error(text_block(format!(
-            "run {run_id} is queued behind a run that is paused or waits for a person"
-        ))),
-        RunStatus::Paused => CallToolResult::error(text_block(format!(
-            "run {run_id} is paused, and goes on once an operator has put this right: {}",
-            error.as_deref().unwrap_or_default()
-        ))),
-        _ => CallToolResult::error(text_block(error.clone().unwrap_or_else(|| status.to_string()))),
+    let text = text_block(format::outcome(report));
+    let mut result = match report.status {
+        RunStatus::Success => CallToolResult::success(text),
+        _ => CallToolResult::error(text),
     };
     result.content.extend(format::unknown_calls(report).map(ContentBlock::text));
     result.structured_content = Some(json!(report));
     result
-}
-
-fn reply_text(report: &RunReport) -> String {
-    Vec::from_iter(report.results.iter().map(|result| format::payload(&result.payload))).join("\n")
 }
 
 fn text_block(text: String) -> Vec<ContentBlock> {
