@@ -65,6 +65,7 @@ pub use otlp::OtlpProtocol;
 pub use policy::input::{
     Answer, AnswerError, InputKind, InputRequest, InputTopic, Responder, Risk, RouteTier,
 };
+pub use policy::period::{Period, PeriodSpend, Spend};
 pub use report::{
     InputRecord, InputStatus, RunRecord, RunReport, RunResult, RunStatus, Step, StepKind,
     UnknownCall,

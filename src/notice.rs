@@ -5,6 +5,7 @@ use url::Url;
 
 use crate::digest;
 use crate::policy::input::InputRequest;
+use crate::policy::period::{PeriodSpend, Spend};
 use crate::report::RunReport;
 use crate::secret::Secrets;
 use crate::settings::{NoticeFormat, NoticeType};
@@ -97,11 +98,32 @@ impl Notice {
         Self::new(NoticeType::ScheduleSkipped, &event, headline, "reason", data)
     }
 
+    /// `counter` names the budget and the period. `run` has made the last call, or was refused it.
+    pub(crate) fn budget_spent(
+        counter: &str,
+        run: &str,
+        budget: &Spend,
+        period: &PeriodSpend,
+        reason: &str,
+    ) -> Self {
+        let Spend { workflow_id, per, .. } = budget;
+        let data = json!({
+            "workflowId": workflow_id, "runId": run, "nodeId": budget.node_id, "agent": budget.agent,
+            "per": per, "timezone": budget.timezone, "by": budget.by, "maxCost": budget.max_cost,
+            "maxCalls": budget.max_calls, "maxTokens": budget.max_tokens, "period": period,
+            "reason": reason,
+        });
+        let headline =
+            format!("A budget per {per} of '{workflow_id}' is spent until {}", period.end);
+        Self::new(NoticeType::BudgetSpent, &[counter], headline, "reason", data)
+    }
+
     fn detail(&self) -> &str {
         self.data[self.detail].as_str().unwrap_or_default()
     }
 
-    /// For a log. Since no `forget` reaches there, it leaves a question's text out.
+    /// For a log. Since no `forget` reaches there, it leaves out a question's text and a
+    /// budget's value of `by`.
     pub(crate) fn log_line(&self, secrets: &Secrets) -> String {
         match self.kind {
             NoticeType::RunFailed | NoticeType::RunPaused | NoticeType::ScheduleSkipped => {

@@ -17,6 +17,7 @@ mod model_call;
 mod permit;
 mod question;
 mod question_limit;
+mod reserve;
 mod scope;
 mod services;
 mod step;
@@ -57,7 +58,7 @@ pub(crate) use self::scope::{
 pub use self::scope::{Event, Listen, Source};
 pub(crate) use self::services::{
     Account, Allowances, Config, Connections, CountAccounts, OpenQuestions, Outbox, Panicked,
-    Restart, Services, Shutdown, Subscribe, Supervisor, messages,
+    Restart, Services, SharedLedger, Shutdown, Subscribe, Supervisor, messages,
 };
 pub use self::services::{Allowance, Observer, Reset};
 pub(crate) use self::tool_call::{ApprovalTerms, CallTurns, OpenCall, Terms, ToolCall, cut_off};

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use super::services::{Allowance, RateLimiter, Writer};
+use super::services::{Allowance, IfLost, RateLimiter, Writer};
 use super::step::{InFlight, OpenStep, Reserved};
 use super::{Effects, Model, ModelRequest};
 use crate::failure::Failure;
@@ -148,12 +148,13 @@ impl Effects {
             Tariff { prices, at: Timestamp::now(), caches_for_long: chat.caches_for_long() };
         let bounded = ChatRequest { max_tokens: chat.max_tokens.or(prices.output_limit()), ..chat };
         let worst = WorstCase::of_model_call(body.len(), bounded.most_output_tokens(), tariff);
-        let reserve = || step.reserve(call.budget.clone(), worst);
+        let estimate = tariff.call(Decoder::usage_before_reply(body.len()));
+        let if_lost = IfLost { after: call.timeout, charge: worst.or(estimate) };
+        let reserve = || step.reserve_or_charge(call.budget.clone(), worst, if_lost);
         let reserved = match self.rate_limiter(model) {
             Some(limiter) => Box::pin(self.reserve_in_turn(&limiter, reserve())).await?,
             None => reserve().await?,
         };
-        let estimate = tariff.call(Decoder::usage_before_reply(body.len()));
         let in_flight = reserved.record_intent(estimate).await?;
 
         let mut meter = Meter { in_flight, tariff, tokens: Cell::default(), billed: None };
@@ -179,7 +180,7 @@ impl Effects {
     fn check_priced(&self, call: &ModelCall<'_>) -> Result<(), Failure> {
         let spending = &self.run.spending;
         let limit = match call.prices {
-            None if call.budget.iter().any(|it| spending.limits_cost(it)) => "budget.maxCost",
+            None if spending.budgets.limit_cost_of(call.budget.as_ref()) => "budget.maxCost",
             None if spending.account.allowance.iter().any(Allowance::has_a_limit) => {
                 "the allowance"
             }

@@ -6,15 +6,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::fmt::{self, Write};
-use std::pin::pin;
+use std::time::Duration;
 
-use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::services::{Reservation, Stopwatch};
+use super::services::{IfLost, Reservation, Stopwatch};
 use super::{Baseline, Connections, Effects, Journal};
 use crate::failure::{Failure, FailureKind};
 use crate::policy::budget::{Budget, WorstCase};
@@ -278,44 +277,31 @@ impl<'a> OpenStep<'a> {
         Reserved { step: self, reservation: None }
     }
 
-    /// Waits until `budget` has room for a call that spends `worst` at most.
+    /// Waits until `budget` has room for a call that spends `worst` at most. Other processes count
+    /// the call at once.
     pub(super) async fn reserve(
         &'a self,
         budget: Option<Budget>,
         worst: WorstCase,
     ) -> Result<Reserved<'a>, Failure> {
-        let account = &self.effects.run.spending.account;
-        let is_model_call = self.kind == StepKind::Model;
+        let if_lost = IfLost { after: Duration::ZERO, charge: Usage::ONE_CALL };
+        self.reserve_or_charge(budget, worst, if_lost).await
+    }
+
+    /// As [`OpenStep::reserve`], for a call whose cost is known only when it ends.
+    pub(super) async fn reserve_or_charge(
+        &'a self,
+        budget: Option<Budget>,
+        worst: WorstCase,
+        if_lost: IfLost,
+    ) -> Result<Reserved<'a>, Failure> {
         if let Some(entry) = &self.entry {
             let agent = budget.as_ref().and_then(|budget| budget.agent.as_deref());
             entry.step.borrow_mut().agent = agent.map(String::from);
         }
-        if let Some(allowance) = account.allowance.as_ref().filter(|_| worst.cost != Some(0.0)) {
-            Box::pin(self.effects.pause_timeout_during(allowance.refresh(None))).await?;
-        }
-        let mut verdict = pin!(account.reserve(budget, worst, is_model_call));
-        let verdict = match verdict.as_mut().now_or_never() {
-            Some(verdict) => verdict,
-            None => Box::pin(self.wait_for_ledger(verdict)).await,
-        };
-        let reservation = verdict.ok_or_else(Failure::shut_down)?.map_err(|exhausted| {
-            let hard = exhausted.cap.hard;
-            let kind = if hard { FailureKind::HardStop } else { FailureKind::BudgetSpent };
-            let what = if is_model_call { "LLM" } else { "MCP" };
-            Failure::of(kind, format_args!("{what} budget exceeded: {exhausted}"))
-        })?;
+        let is_model_call = self.kind == StepKind::Model;
+        let reservation = self.effects.reserve(budget, is_model_call, worst, if_lost).await?;
         Ok(Reserved { step: self, reservation: Some(reservation) })
-    }
-
-    async fn wait_for_ledger<T>(&self, mut verdict: impl Future<Output = T> + Unpin) -> T {
-        let effects = self.effects;
-        // `usage` is only a round trip to the supervisor, which answers in order. If the reservation
-        // has no answer after it, the call is queued, and should not hold its permit meanwhile.
-        effects.run.spending.account.usage().await;
-        match (&mut verdict).now_or_never() {
-            Some(verdict) => verdict,
-            None => effects.release_permit_during(effects.pause_timeout_during(verdict)).await,
-        }
     }
 }
 

@@ -156,7 +156,8 @@ fn check_priced(
 ) -> Option<bool> {
     let PriceSource::Table(address) = parsed.price_source.as_ref()? else { return Some(true) };
     let is_priced = address.look_up(models).has_prices();
-    if !is_priced && shape.config.get("budget").is_some_and(|it| !it["maxCost"].is_null()) {
+    let budgets = BudgetOption::items_in(shape.config.get("budget"));
+    if !is_priced && budgets.iter().any(|it| !it["maxCost"].is_null()) {
         let mistake = needs_prices("budget.maxCost", &address.model);
         parsed.faults.push((shape.config_place.key("budget"), mistake));
     }

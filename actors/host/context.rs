@@ -12,7 +12,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::attempts::CUSTOM_STEP;
-use super::{Blueprint, BudgetOption, Text};
+use super::{Blueprint, BudgetOption, RunStart, Text};
 use crate::actors::effects::{
     Connections, Conversation, CustomStep, Effects, Event, Freshness, Functions, Listing,
     ModelCall, ModelResponse, OpenCall, Question, Source, Substitutes, ToolCall, ToolSource,
@@ -252,11 +252,19 @@ impl Context {
 
     /// The budget for the calls of a node whose option `budget` is `own`.
     pub(crate) fn budget(&self, own: Option<&BudgetOption>) -> Result<Option<Budget>, Failure> {
+        let own = own.map(|own| self.stated_budget(own)).transpose()?.flatten();
+        Ok(own.or_else(|| self.effects.run().spending.default_budget()))
+    }
+
+    /// What `option` allows within this run, if it says anything of one run.
+    pub(crate) fn stated_budget(&self, option: &BudgetOption) -> Result<Option<Budget>, Failure> {
         let run = self.effects.run();
-        match own {
-            Some(own) => own.for_run(&run.input, &run.environment).map(Some),
-            None => Ok(run.spending.default_budget()),
-        }
+        option.for_run(&RunStart {
+            workflow: &run.names.workflow,
+            caller: &run.caller,
+            input: &run.input,
+            environment: &run.environment,
+        })
     }
 
     /// Whether `failureMode` is `CONTINUE` for this message.

@@ -17,8 +17,8 @@ pub use self::context::Context;
 pub(crate) use self::job::{Handled, PendingReply};
 pub use self::node::{Node, Output, Reply, SideEffects};
 pub(crate) use self::options::{
-    BudgetOption, Computed, Dynamic, PriceSource, Requirement, StartScope, backoff, parse,
-    read_concurrency,
+    BudgetOption, Computed, Dynamic, PriceSource, Requirement, RunStart, StartScope, backoff,
+    parse, read_concurrency,
 };
 pub use self::options::{FailureMode, OnError, Options, Text};
 pub use self::spec::{Budget, NodeSpec};

@@ -3,10 +3,11 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::{Node, NodeType};
+use crate::policy::period::Period;
 use crate::secret::{REFERENCE_PREFIX, Secret, names_a_credential, spells_out_a_credential};
 
 /// A key given in Rust is replaced in the `config` by a reference, whose name starts with this.
@@ -164,10 +165,29 @@ impl<N: Node + Clone> From<N> for NodeSpec {
     }
 }
 
-/// Limits on all the calls of one run, or of one spawned node. At most one call overshoots.
-#[derive(Clone, Debug, Default, Serialize)]
-#[serde(transparent)]
-pub struct Budget(Map<String, Value>);
+/// Limits on all the calls of one run, of one spawned node, or of one period. At most one call
+/// overshoots.
+///
+/// ```
+/// use callboard::{Budget, Period};
+///
+/// let each_customer = Budget::new().max_cost(0.2).per(Period::Day).by("${start.customer}");
+/// let budget = Budget::new().max_calls(30).and(each_customer);
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Budget {
+    own: Map<String, Value>,
+    others: Vec<Map<String, Value>>,
+}
+
+impl Serialize for Budget {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.others.is_empty() {
+            true => self.own.serialize(serializer),
+            false => serializer.collect_seq([&self.own].into_iter().chain(&self.others)),
+        }
+    }
+}
 
 impl Budget {
     /// A budget with no limit yet.
@@ -201,8 +221,29 @@ impl Budget {
         self.with("hardStop", true)
     }
 
+    /// Counts all the workflow's runs in each such period, in every process that shares the store.
+    pub fn per(self, period: Period) -> Self {
+        self.with("per", period.to_string())
+    }
+
+    /// The IANA time zone in which its periods begin, in place of UTC.
+    pub fn timezone(self, name: &str) -> Self {
+        self.with("timezone", name)
+    }
+
+    /// Counts each period apart for each value of `template`, such as `${start.customer}`.
+    pub fn by(self, template: &str) -> Self {
+        self.with("by", template)
+    }
+
+    /// Has `other` hold as well. The other methods do not change it.
+    pub fn and(mut self, other: Self) -> Self {
+        self.others.extend([other.own].into_iter().chain(other.others));
+        self
+    }
+
     fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
-        self.0.insert(key.into(), value.into());
+        self.own.insert(key.into(), value.into());
         self
     }
 }

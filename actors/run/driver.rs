@@ -52,9 +52,9 @@ pub(super) async fn drive(
     let hosts = launch.hosts.clone();
     let script = launch.script.clone();
     link.program.get_or_init(|| program.clone());
-    let limits = launch.limits();
+    let budgets = launch.budgets();
     let run =
-        Arc::new(launch.into_scope(engine, link, is_stored, limits.clone().unwrap_or_default()));
+        Arc::new(launch.into_scope(engine, link, is_stored, budgets.clone().unwrap_or_default()));
     engine.registry.set_scope(&run.id, Some(run.clone()));
 
     let is_woken_when_due = is_stored && engine.options.resumes_unfinished;
@@ -63,7 +63,7 @@ pub(super) async fn drive(
     let mut results = Results::default();
     let stop = {
         let mut executing = pin!(async {
-            limits.map_err(Stopped::outside_nodes)?;
+            budgets.map_err(Stopped::outside_nodes)?;
             program.execute(&execution, &mut results).await
         });
         let stopped_by = |stopped| why_stopped(engine, link, &run, stopped);
@@ -89,6 +89,11 @@ pub(super) async fn drive(
     // acts, and settles its budget.
     run.jobs.close();
     run.jobs.wait().await;
+    if run.spending.is_shared() {
+        // Whoever learns that the run has stopped then finds its spending in the store. If the
+        // store fails, the ledger tries again by itself.
+        drop(Box::pin(engine.services.shared_ledger.flush()).await);
+    }
 
     let mut report = RunReport::new(&run.id, &run.names.workflow, RunStatus::Running);
     report.usage = run.spending.account.usage().await;

@@ -12,12 +12,12 @@ use crate::actors::effects::{
     RunScope, Spending,
 };
 use crate::actors::error::Error;
-use crate::actors::host::BudgetOption;
+use crate::actors::host::{BudgetOption, RunStart};
 use crate::actors::script::{Playback, Position, Script};
 use crate::expr::{EnvRef, Environment, Variables};
 use crate::failure::Failure;
 use crate::message::Payload;
-use crate::policy::budget::Limits;
+use crate::policy::budget::RunBudgets;
 use crate::policy::calls::EarlierCall;
 use crate::report::Step;
 use crate::store::{ConversationId, NewRun, StoreError, json};
@@ -191,9 +191,15 @@ impl Launch {
         })
     }
 
-    pub(super) fn limits(&self) -> Result<Option<Limits>, Failure> {
-        let budgets = self.hosts.iter().flat_map(|host| &host.blueprint.budgets);
-        BudgetOption::run_limits(budgets, &self.input, &self.environment)
+    pub(super) fn budgets(&self) -> Result<RunBudgets, Failure> {
+        let nodes = self.hosts.iter().map(|host| (&host.blueprint.id, &host.blueprint.budgets[..]));
+        let start = RunStart {
+            workflow: &self.program.names().workflow,
+            caller: &self.caller,
+            input: &self.input,
+            environment: &self.environment,
+        };
+        BudgetOption::of_run(nodes, &start)
     }
 
     /// A resumed run's scope starts with what the run has spent and asked so far.
@@ -202,7 +208,7 @@ impl Launch {
         engine: &Engine,
         link: &RunLink,
         is_stored: bool,
-        limits: Option<Limits>,
+        budgets: RunBudgets,
     ) -> RunScope {
         let services = &engine.services;
         let calls = self.progress.as_mut().map(|progress| std::mem::take(&mut progress.calls));
@@ -233,7 +239,7 @@ impl Launch {
             model_retries: self.model_retries,
             is_in_a_batch: self.is_in_a_batch,
             trace_parent: self.trace_parent,
-            spending: Spending { account, limits },
+            spending: Spending { account, budgets },
             journal,
             earlier: earlier.map(Box::new),
             schedule: self.is_scheduled.then(|| self.program.names().schedule().into()),

@@ -136,13 +136,10 @@ impl RunTask {
             return Event::NotFound;
         };
         let created = pending.await;
-        let allowance = self.launch.as_ref().and_then(|launch| launch.allowance.as_ref());
         // Only this process has what a scheduled run is to be compared with.
         let may_move = self.launch.as_ref().is_some_and(|launch| launch.basis.is_none());
         let event = match &created {
-            Ok(Created::Owned)
-                if may_move && relay::is_better_elsewhere(&self.engine, allowance) =>
-            {
+            Ok(Created::Owned) if may_move && relay::is_better_elsewhere(&self.engine) => {
                 Event::Overloaded
             }
             Ok(Created::Owned) => Event::Owned,

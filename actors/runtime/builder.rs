@@ -12,7 +12,8 @@ use super::shutdown::MainTask;
 use super::traces::TraceExporter;
 use super::{Owner, Runtime};
 use crate::actors::effects::{
-    Config, Function, Functions, Observer, OpenQuestions, Outbox, Services, Shutdown, Supervisor,
+    Config, Function, Functions, Observer, OpenQuestions, Outbox, Services, SharedLedger, Shutdown,
+    Supervisor,
 };
 use crate::actors::error::Error;
 use crate::actors::host::{Node, Options, Workers};
@@ -198,7 +199,9 @@ impl RuntimeBuilder {
         if is_left_running {
             outbox.start_sending();
         }
+        let retention = config.settings.store.retention;
         let services = Arc::new(Services {
+            shared_ledger: SharedLedger::start(store.clone(), outbox.clone(), retention, &main),
             config,
             outbox,
             supervisor: Supervisor::start_on(&main),

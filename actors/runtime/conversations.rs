@@ -10,8 +10,8 @@ impl Runtime {
     /// Erases the conversations that pass `filter`, and all text of their runs. Runs that are unfinished
     /// are cancelled first, wherever they are driven.
     ///
-    /// Of a run, its id, status, times, spending, tag and idempotency key stay. So do `once` keys, as
-    /// digests.
+    /// Of a run, its id, status, times, spending, tag and idempotency key stay. So do `once` keys, and
+    /// what was spent in each period, under digests.
     ///
     /// # Errors
     ///
@@ -24,7 +24,7 @@ impl Runtime {
             let erased = self.running()?.store().forget(filter.clone()).await?;
             forgotten.conversations = forgotten.conversations.max(erased.conversations);
             forgotten.runs += erased.runs.len();
-            self.services().forget_runs(&erased.runs).await?;
+            self.services().forget_entries_of(&erased.runs).await?;
             if erased.unfinished.is_empty() {
                 return Some(forgotten)
                     .filter(|it| it.conversations > 0)

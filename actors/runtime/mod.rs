@@ -33,6 +33,7 @@ use super::error::Error;
 use super::run::{Engine, Hosts};
 use super::script::Script;
 use super::workflow::{Catalog, Loader, Workflow};
+use crate::policy::period::Spend;
 use crate::report::{RunRecord, RunReport, Step};
 use crate::store::restore_texts;
 
@@ -67,7 +68,7 @@ pub struct Stats {
     pub runs: usize,
     /// Runs being driven, and messages to spawned nodes being handled.
     pub busy: usize,
-    /// Accounts in the ledger: one for each run, spawned node and allowance that has made a call.
+    /// Accounts in the ledger: one for each run and spawned node that has made a call.
     pub accounts: usize,
 }
 
@@ -130,9 +131,18 @@ impl Runtime {
     pub async fn allowance(&self, name: &str, max_cost: f64) -> Result<Allowance, Error> {
         let allowance = self.running()?.allowances.get(name, self.services());
         // A limit that is not a number must stop everything, not nothing.
-        let max_cost = if max_cost > 0.0 { max_cost.min(f64::MAX) } else { 0.0 };
-        allowance.refresh(Some(max_cost)).await?;
+        let max_cost = if max_cost > 0.0 { max_cost } else { 0.0 };
+        allowance.set_limit(Some(max_cost).filter(|max| *max < f64::MAX)).await?;
         Ok(allowance)
+    }
+
+    /// What has been spent under each budget with `per`, by every process that shares the store.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Store`] if the store fails.
+    pub async fn spend(&self) -> Result<Vec<Spend>, Error> {
+        Ok(self.services().shared_ledger.spend().await?)
     }
 
     /// Where a run stands. This does not resume it. A run that was interrupted, or whose question

@@ -16,7 +16,7 @@ use crate::actors::effects::{
     WorkflowNames,
 };
 use crate::actors::error::Error;
-use crate::actors::host::{BudgetOption, Handled, Host, NodeSpec, PendingReply, Reply};
+use crate::actors::host::{BudgetOption, Handled, Host, NodeSpec, PendingReply, Reply, RunStart};
 use crate::actors::ids;
 use crate::actors::script::{Playback, Position, Script};
 use crate::actors::workflow::Workflow;
@@ -127,11 +127,10 @@ impl Spawned {
     ) -> Result<RunScope, Failure> {
         let services = self.runtime.services();
         services.config.check_size(&message.payload)?;
-        let limits = BudgetOption::run_limits(
-            &self.host.blueprint.budgets,
-            &message.payload,
-            Environment::LIVE,
-        )?;
+        let blueprint = &self.host.blueprint;
+        let input = &message.payload;
+        let start = RunStart { workflow: "", caller: "", input, environment: Environment::LIVE };
+        let budgets = BudgetOption::of_run([(&blueprint.id, &blueprint.budgets[..])], &start)?;
         let number = self.sent.fetch_add(1, Ordering::Relaxed);
         Ok(RunScope {
             id: [&self.id, "-", &number.to_string()].concat().into(),
@@ -142,7 +141,7 @@ impl Spawned {
             model_retries: 0,
             is_in_a_batch: false,
             trace_parent: None,
-            spending: Spending { account: self.account.clone(), limits },
+            spending: Spending { account: self.account.clone(), budgets },
             journal: None,
             earlier: None,
             schedule: None,

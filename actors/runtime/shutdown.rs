@@ -25,6 +25,9 @@ impl MainTask {
             self.trace_exporter.take().map(|it| it.run(&self.engine, &self.catalog, &ending));
         let work = async {
             self.engine.run_until_shutdown().await;
+            if let Err(error) = self.engine.services.shared_ledger.flush().await {
+                log::warn!("what the last calls have spent is not stored: {error}");
+            }
             ending.cancel();
             self.engine.workers.close_connections().await;
         };

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::budgets::check_payload_reads;
 use super::overrides::Overrides;
@@ -13,7 +13,7 @@ use super::schedule::why_skipping_cannot_apply;
 use super::{Loaded, Stored, Structure, Workflow};
 use crate::actors::effects::WorkflowNames;
 use crate::actors::error::{LoadError, unprepared};
-use crate::actors::host::{Blueprint, InMemoryParts, Node, NodeType, Options};
+use crate::actors::host::{Blueprint, BudgetOption, InMemoryParts, Node, NodeType, Options};
 use crate::actors::machine::{Actions, ApplicationActors, resolve_actors};
 use crate::actors::nodes::built_in_types;
 use crate::actors::script::Script;
@@ -339,11 +339,14 @@ impl Loader {
 fn unpriced<'a>(
     nodes: impl Iterator<Item = &'a Blueprint> + Clone,
 ) -> impl Iterator<Item = &'a Blueprint> {
-    let sets = |node: &Blueprint, key| {
-        node.shape.config.get("budget").is_some_and(|it| !it[key].is_null())
+    let has = |node: &Blueprint, test: fn(&Value) -> bool| {
+        BudgetOption::items_in(node.shape.config.get("budget")).iter().any(test)
     };
-    let is_limited = nodes.clone().any(|node| sets(node, "maxCost") && !sets(node, "agent"));
-    nodes.filter(move |node| is_limited && node.priced == Some(false) && !sets(node, "agent"))
+    let limits_cost = |it: &Value| !it["maxCost"].is_null() && it["agent"].is_null();
+    let is_limited = nodes.clone().any(|node| has(node, limits_cost));
+    nodes.filter(move |node| {
+        is_limited && node.priced == Some(false) && !has(node, |it| !it["agent"].is_null())
+    })
 }
 
 fn read_queue_by(text: &str) -> Result<Template, String> {

@@ -126,9 +126,9 @@ def write_workflows(folder, outside):
 
 
 class Worker:
-    def __init__(self, cluster, files):
+    def __init__(self, cluster, files, **variables):
         known = set(cluster.sql("SELECT id FROM callboard.workers").split())
-        variables = {"CALLBOARD_STORE": cluster.url(), "CALLBOARD_OPERATOR_KEY": KEY}
+        variables |= {"CALLBOARD_STORE": cluster.url(), "CALLBOARD_OPERATOR_KEY": KEY}
         self.log = cluster.folder / f"worker-{len(known)}.log"
         with open(self.log, "w") as log:
             self.process = subprocess.Popen(

@@ -9,32 +9,17 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::budget::{Cap, Limits, WorstCase};
+use super::budget::{Budget, Cap, Limits, WorstCase};
 use crate::usage::Usage;
 
 pub(crate) type AccountId = u64;
 
-/// A counter, and the limits that one call holds it to.
-#[derive(Clone, Debug)]
-pub(crate) struct LimitedCounter {
-    pub account: AccountId,
-    pub agent: Option<Arc<str>>,
-    pub limits: Limits,
-}
-
-/// What one call asks to reserve, and on which counters.
+/// What one call asks to reserve, on which counter, and the limits that it holds that counter to.
 #[derive(Clone, Debug)]
 pub(crate) struct Demand {
-    pub own: LimitedCounter,
-    /// An allowance that several runs draw on.
-    pub shared: Option<LimitedCounter>,
+    pub account: AccountId,
+    pub budget: Budget,
     pub worst: WorstCase,
-}
-
-impl Demand {
-    fn counters(&self) -> impl Iterator<Item = &LimitedCounter> {
-        std::iter::once(&self.own).chain(&self.shared)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,8 +66,9 @@ impl Reserved {
     }
 }
 
+/// What one counter has spent and reserved.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+pub(crate) struct Tally {
     spent: Usage,
     in_flight: u64,
     tokens: Reserved,
@@ -90,8 +76,12 @@ struct Tally {
 }
 
 impl Tally {
+    pub(crate) fn new(spent: Usage) -> Self {
+        Self { spent, ..Self::default() }
+    }
+
     /// Whether a call fits now (`true`) or might once others have ended (`false`).
-    fn has_room(&self, limits: &Limits) -> Result<bool, Exhausted> {
+    pub(crate) fn has_room(&self, limits: &Limits) -> Result<bool, Exhausted> {
         let measures = [
             ("token", limits.tokens, self.spent.tokens() as f64, self.tokens.amount()),
             ("cost", limits.cost, self.spent.cost, self.cost.amount()),
@@ -108,7 +98,7 @@ impl Tally {
         Ok(room)
     }
 
-    fn hold(&mut self, worst: WorstCase) {
+    pub(crate) fn hold(&mut self, worst: WorstCase) {
         self.in_flight += 1;
         self.tokens.hold(worst.tokens);
         self.cost.hold(worst.cost);
@@ -121,7 +111,7 @@ impl Tally {
         if self.in_flight == 0 {
             // Reset the sums, so that floating-point error does not leave a tiny amount reserved
             // for ever.
-            *self = Self { spent: self.spent, ..Self::default() };
+            *self = Self::new(self.spent);
         }
     }
 }
@@ -130,6 +120,14 @@ struct Counter<W> {
     agent: Option<Arc<str>>,
     tally: Tally,
     waiting: VecDeque<(W, Demand)>,
+}
+
+impl<W> Counter<W> {
+    /// Takes the first demand that waits, if it can now be admitted or refused.
+    fn next_to_decide(&mut self) -> Option<(W, Demand)> {
+        self.waiting
+            .pop_front_if(|(_, demand)| self.tally.has_room(&demand.budget.limits) != Ok(false))
+    }
 }
 
 pub(crate) struct Ledger<W> {
@@ -145,16 +143,15 @@ impl<W> Default for Ledger<W> {
 impl<W> Ledger<W> {
     /// Reserves or refuses `demand`, or else queues it until [`Ledger::settle`] decides it.
     pub(crate) fn reserve(&mut self, waiter: W, demand: Demand) -> Option<Verdict<W>> {
-        match self.full_counter(&demand) {
+        let Counter { tally, waiting, .. } = self.counter(&demand);
+        match tally.has_room(&demand.budget.limits) {
             Err(exhausted) => Some((waiter, Err(exhausted))),
-            Ok(Some(full)) => {
-                self.counter(&full).waiting.push_back((waiter, demand));
+            Ok(false) => {
+                waiting.push_back((waiter, demand));
                 None
             }
-            Ok(None) => {
-                demand
-                    .counters()
-                    .for_each(|limited| self.counter(limited).tally.hold(demand.worst));
+            Ok(true) => {
+                tally.hold(demand.worst);
                 Some((waiter, Ok(demand)))
             }
         }
@@ -162,22 +159,18 @@ impl<W> Ledger<W> {
 
     /// Adds spending that had nothing reserved.
     pub(crate) fn record(&mut self, demand: &Demand, spent: Usage) {
-        for limited in demand.counters() {
-            let tally = &mut self.counter(limited).tally;
-            tally.spent = tally.spent + spent;
-        }
+        let tally = &mut self.counter(demand).tally;
+        tally.spent = tally.spent + spent;
     }
 
     /// Replaces a reservation with what was really spent, and decides the demands that were
     /// waiting.
     pub(crate) fn settle(&mut self, demand: &Demand, spent: Usage) -> Vec<Verdict<W>> {
         self.record(demand, spent);
-        demand.counters().for_each(|limited| self.counter(limited).tally.release(demand.worst));
+        self.counter(demand).tally.release(demand.worst);
         let mut verdicts = Vec::new();
-        for limited in demand.counters() {
-            while let Some((waiter, demand)) = self.next_to_decide(limited) {
-                verdicts.extend(self.reserve(waiter, demand));
-            }
+        while let Some((waiter, next)) = self.counter(demand).next_to_decide() {
+            verdicts.extend(self.reserve(waiter, next));
         }
         verdicts
     }
@@ -194,31 +187,11 @@ impl<W> Ledger<W> {
         self.accounts.len()
     }
 
-    fn full_counter(&mut self, demand: &Demand) -> Result<Option<LimitedCounter>, Exhausted> {
-        let mut full = None;
-        for limited in demand.counters() {
-            if !self.counter(limited).tally.has_room(&limited.limits)? {
-                full.get_or_insert_with(|| limited.clone());
-            }
-        }
-        Ok(full)
-    }
-
-    /// Takes the first demand that waits on `limited`'s counter, if that counter can now admit or
-    /// refuse it.
-    fn next_to_decide(&mut self, limited: &LimitedCounter) -> Option<(W, Demand)> {
-        let Counter { tally, waiting, .. } = self.counter(limited);
-        waiting.pop_front_if(|(_, demand)| {
-            let mut here = demand.counters().filter(|own| own.account == limited.account);
-            here.all(|own| tally.has_room(&own.limits) != Ok(false))
-        })
-    }
-
-    fn counter(&mut self, limited: &LimitedCounter) -> &mut Counter<W> {
-        let counters = self.accounts.entry(limited.account).or_default();
-        let at = counters.iter().position(|counter| counter.agent == limited.agent);
+    fn counter(&mut self, demand: &Demand) -> &mut Counter<W> {
+        let counters = self.accounts.entry(demand.account).or_default();
+        let at = counters.iter().position(|counter| counter.agent == demand.budget.agent);
         let at = at.unwrap_or_else(|| {
-            let agent = limited.agent.clone();
+            let agent = demand.budget.agent.clone();
             counters.push(Counter { agent, tally: Tally::default(), waiting: VecDeque::new() });
             counters.len() - 1
         });
@@ -235,7 +208,7 @@ mod tests {
     }
 
     /// Random calls that succeed, fail part-way or are cancelled unsent, in random order, on three
-    /// accounts under one allowance.
+    /// accounts.
     #[test]
     fn spend_passes_a_limit_by_at_most_one_call_and_nothing_stays_reserved() {
         const LARGEST: u64 = 400;
@@ -244,10 +217,9 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let tokens = random.u64(1..4000);
             let calls = random.u64(1..40);
-            let cost = random.f64() * 10.0 + 0.01;
+            let cost = random.f64() * 4.0 + 0.01;
             let limits =
-                Limits { tokens: cap(tokens as f64), cost: None, calls: cap(calls as f64) };
-            let allowance = Limits { cost: cap(cost), ..Limits::default() };
+                Limits { tokens: cap(tokens as f64), cost: cap(cost), calls: cap(calls as f64) };
             let mut ledger = Ledger::<u64>::default();
             let mut flying = Vec::new();
             let mut asked = 0;
@@ -258,8 +230,8 @@ mod tests {
                     let size = random.u64(1..=LARGEST);
                     let bound = (random.u8(..) > 30).then_some(size as f64);
                     let demand = Demand {
-                        own: LimitedCounter { account: random.u64(0..3), agent: None, limits },
-                        shared: Some(LimitedCounter { account: 9, agent: None, limits: allowance }),
+                        account: random.u64(0..3),
+                        budget: Budget { limits, agent: None },
                         worst: WorstCase { tokens: bound, cost: bound.map(|n| n * PRICE) },
                     };
                     Vec::from_iter(ledger.reserve(size, demand))
@@ -281,8 +253,11 @@ mod tests {
             for account in 0..3 {
                 assert!(ledger.usage(account).tokens() < tokens + LARGEST, "seed {seed}");
                 assert!(ledger.usage(account).calls <= calls, "seed {seed}");
+                assert!(
+                    ledger.usage(account).cost < cost + LARGEST as f64 * PRICE + 1e-9,
+                    "seed {seed}"
+                );
             }
-            assert!(ledger.usage(9).cost < cost + LARGEST as f64 * PRICE + 1e-9, "seed {seed}");
             for Counter { tally, .. } in ledger.accounts.values().flatten() {
                 let held = (tally.in_flight, tally.tokens.amount(), tally.cost.amount());
                 assert_eq!(held, (0, 0.0, 0.0), "seed {seed}");

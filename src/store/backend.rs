@@ -177,10 +177,6 @@ pub(crate) trait Backend: Send + Sync {
     /// The questions that are open and within their deadlines, oldest first.
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>>;
 
-    /// Adds `cost` to what an allowance has spent, and sets its limit if `max_cost` is given. A new
-    /// allowance has a limit of zero. Allowances are never pruned.
-    fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance>;
-
     fn entry(&self, kind: &'static str, key: &str) -> Pending<Option<Entry>>;
 
     /// Up to `limit` entries of one kind.
@@ -338,13 +334,6 @@ pub(crate) enum InputState {
 pub(crate) struct Input {
     pub request: InputRequest,
     pub state: InputState,
-}
-
-/// An allowance's limit, and how much of it has been spent.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Balance {
-    pub max_cost: f64,
-    pub spent: f64,
 }
 
 /// The result of [`Backend::signals`].

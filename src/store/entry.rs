@@ -6,7 +6,8 @@ use crate::timestamp::Timestamp;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Entry {
     pub kind: &'static str,
-    /// Unique within the kind. It has to be short and free of NUL, so users' text goes in as a digest.
+    /// Unique within the kind. In a kind that is listed, it has to be short and free of NUL, so
+    /// users' text goes in as a digest.
     pub key: String,
     /// When the entry needs attention. It is kept as given, whatever the store's own clock says.
     pub due_at: Option<Timestamp>,

@@ -24,10 +24,10 @@ pub(crate) use self::journal::Journal;
 pub use self::listeners::Listen;
 pub(crate) use self::listeners::{Listener, Listeners};
 pub(crate) use self::message_path::{Hop, MessagePath};
-use super::{Account, AnswerSource, EarlierRun, Model, QuestionCounts, ToolSource};
+use super::{Account, Allowance, AnswerSource, EarlierRun, Model, QuestionCounts, ToolSource};
 use crate::expr::Environment;
 use crate::message::Payload;
-use crate::policy::budget::{Budget, Limits};
+use crate::policy::budget::{Budget, RunBudgets};
 use crate::report::UnknownCall;
 use crate::store::ConversationId;
 use crate::trace_context::TraceContext;
@@ -98,8 +98,7 @@ impl WorkflowNames {
 /// Where a run's spending is counted, and what it is limited to.
 pub(crate) struct Spending {
     pub account: Arc<Account>,
-    /// The tightest limits among the workflow's budgets. `None` if no node has a budget.
-    pub limits: Option<Limits>,
+    pub budgets: RunBudgets,
 }
 
 /// What takes the place of the real models, tools and people in one run.
@@ -153,13 +152,13 @@ impl RunScope {
 impl Spending {
     /// The budget of a node that has none of its own.
     pub(crate) fn default_budget(&self) -> Option<Budget> {
-        self.limits.map(|limits| Budget { limits, agent: None })
+        self.budgets.limits.map(|limits| Budget { limits, agent: None })
     }
 
-    /// Whether what is spent under `budget` counts towards a limit on cost.
-    pub(super) fn limits_cost(&self, budget: &Budget) -> bool {
-        let of_the_run = self.limits.filter(|_| budget.agent.is_none());
-        budget.limits.cost.or(of_the_run.and_then(|limits| limits.cost)).is_some()
+    /// Whether its calls reserve room in the store.
+    pub(crate) fn is_shared(&self) -> bool {
+        !self.budgets.periodic.is_empty()
+            || self.account.allowance.iter().any(Allowance::has_a_limit)
     }
 }
 

@@ -8,9 +8,10 @@ use actix::Addr;
 use tokio::sync::oneshot;
 
 use super::allowance::Allowance;
+use super::shared_ledger::SharedHold;
 use super::supervisor::{CloseAccount, ReadAccount, Reserve, Settle, Supervisor, Waiter};
 use crate::policy::budget::{Budget, WorstCase};
-use crate::policy::ledger::{AccountId, Demand, Exhausted, LimitedCounter};
+use crate::policy::ledger::{AccountId, Demand, Exhausted};
 use crate::usage::Usage;
 
 /// The ledger's entries for one run or one spawned node. They are removed when this is dropped.
@@ -33,12 +34,12 @@ impl Account {
 
     /// Adds spending that happened in another process. The run's allowance has counted it already.
     pub(crate) fn carry_over(&self, agent: Option<&str>, spent: Usage) {
-        let own = self.counter(Budget { agent: agent.map(Arc::from), ..Budget::default() });
-        let demand = Demand { own, shared: None, worst: WorstCase::FREE };
+        let budget = Budget { agent: agent.map(Arc::from), ..Budget::default() };
+        let demand = Demand { account: self.id, budget, worst: WorstCase::FREE };
         self.supervisor.do_send(Settle { demand, reserved: false, spent });
     }
 
-    /// Waits until a call fits. With no `budget` and no allowance, there is nothing to wait for.
+    /// Waits until a call fits. With no `budget`, there is nothing to wait for.
     /// `None` means that the supervisor has stopped.
     pub(crate) async fn reserve(
         self: &Arc<Self>,
@@ -46,17 +47,20 @@ impl Account {
         worst: WorstCase,
         is_model_call: bool,
     ) -> Option<Result<Reservation, Exhausted>> {
-        let allowance = self.allowance.as_ref().filter(|_| is_model_call);
-        let limited = budget.is_some() || allowance.is_some_and(Allowance::has_a_limit);
-        let mut own = self.counter(budget.unwrap_or_default());
+        let limited = budget.is_some();
+        let mut budget = budget.unwrap_or_default();
         if !is_model_call {
-            own.limits = own.limits.calls_only();
+            budget.limits = budget.limits.calls_only();
         }
-        let demand = Demand { own, shared: allowance.map(Allowance::counter), worst };
-        let account = self.clone();
-        let spent = Usage::default();
-        let mut reservation =
-            Reservation { account, demand: None, reserved: false, charged: 0.0, spent };
+        let demand = Demand { account: self.id, budget, worst };
+        let mut reservation = Reservation {
+            account: self.clone(),
+            demand: None,
+            reserved: false,
+            shared: None,
+            charged: Some(0.0),
+            spent: Usage::default(),
+        };
         if !limited {
             reservation.demand = Some(demand);
             return Some(Ok(reservation));
@@ -64,10 +68,6 @@ impl Account {
         let (reply, verdict) = oneshot::channel();
         self.supervisor.do_send(Reserve(Waiter { reservation, reply }, demand));
         verdict.await.ok()
-    }
-
-    pub(super) fn counter(&self, Budget { limits, agent }: Budget) -> LimitedCounter {
-        LimitedCounter { account: self.id, agent, limits }
     }
 }
 
@@ -83,8 +83,10 @@ pub(crate) struct Reservation {
     demand: Option<Demand>,
     /// Whether the ledger holds room for it. A call under no limit is only counted afterwards.
     reserved: bool,
-    /// How much of the call's cost has been written to the stored allowance.
-    charged: f64,
+    shared: Option<Box<SharedHold>>,
+    /// How much of the call's cost has been added to an allowance with no limit. `None` if the
+    /// allowance has one, and `shared` holds room under it.
+    charged: Option<f64>,
     pub spent: Usage,
 }
 
@@ -95,9 +97,15 @@ impl Reservation {
         self
     }
 
-    /// Writes the call's cost so far to the stored allowance, so that a kill cannot make it free.
+    pub(crate) fn add_shared(&mut self, hold: SharedHold, holds_allowance: bool) {
+        self.shared = Some(Box::new(hold));
+        self.charged.take_if(|_| holds_allowance);
+    }
+
+    /// Adds the call's cost so far to an allowance with no limit, so that a kill cannot make it free.
     pub(crate) fn charge_allowance(&mut self, cost: f64) {
-        let more = cost - std::mem::replace(&mut self.charged, cost);
+        let Some(charged) = &mut self.charged else { return };
+        let more = cost - std::mem::replace(charged, cost);
         if let Some(allowance) = self.account.allowance.as_ref().filter(|_| more != 0.0) {
             allowance.charge(more);
         }
@@ -107,6 +115,7 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         self.charge_allowance(self.spent.cost);
+        self.shared.iter_mut().for_each(|hold| hold.spent = self.spent);
         if let Some(demand) = self.demand.take() {
             let reserved = self.reserved;
             let spent = self.spent;

@@ -2,42 +2,31 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::Services;
-use super::account::Account;
+use super::{Services, SharedLedger};
 use crate::actors::error::Error;
-use crate::policy::budget::{Budget, Cap, Limits};
-use crate::policy::ledger::LimitedCounter;
-use crate::store::{Store, StoreError};
-use crate::usage::Usage;
+use crate::store::StoreError;
+use crate::timestamp::Timestamp;
 
 /// A cost limit that several runs share, from [`Runtime::allowance`](crate::Runtime::allowance).
 ///
-/// Once it is used up, each run ends at its next model call. As with a run's own budget, at most one
-/// call overshoots, unless several processes draw on it at the same moment.
+/// Once it is used up, each run ends at its next model call. At most one call overshoots, however
+/// many processes draw on it.
 #[derive(Clone)]
 pub struct Allowance(Arc<AllowanceState>);
 
-/// The ledger reserves for this process's calls, and the store adds up those of all processes.
 struct AllowanceState {
     name: String,
-    account: Arc<Account>,
-    store: Store,
-    totals: Mutex<Totals>,
+    ledger: SharedLedger,
+    /// As the store had it when it was last read. Without a limit, calls are counted and not reserved.
+    has_a_limit: AtomicBool,
 }
 
-struct Totals {
-    max_cost: f64,
-    /// What this process has added to the stored total.
-    own: f64,
-    /// What other processes had added to it at the last refresh.
-    elsewhere: f64,
-}
-
-/// The allowances in use, so that runs which name the same one share its account in the ledger.
+/// The allowances in use, so that all runs which name the same one know when it gets a limit.
 #[derive(Default)]
 pub(crate) struct Allowances(Mutex<HashMap<String, Weak<AllowanceState>>>);
 
@@ -47,9 +36,8 @@ impl Allowances {
         Allowance(in_use.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
             let state = Arc::new(AllowanceState {
                 name: name.into(),
-                account: Account::open(&services.supervisor, None),
-                store: services.store.clone(),
-                totals: Mutex::new(Totals { max_cost: f64::MAX, own: 0.0, elsewhere: 0.0 }),
+                ledger: services.shared_ledger.clone(),
+                has_a_limit: false.into(),
             });
             // Unused entries are removed only when the map is full, so this takes constant time
             // on average.
@@ -71,8 +59,8 @@ impl Allowance {
     ///
     /// [`Error::Store`] if the store cannot be read.
     pub async fn spent(&self) -> Result<f64, Error> {
-        self.refresh(None).await?;
-        Ok(self.0.account.usage().await.cost)
+        self.0.ledger.flush().await?;
+        Ok(self.refresh().await?)
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -80,37 +68,24 @@ impl Allowance {
     }
 
     pub(crate) fn has_a_limit(&self) -> bool {
-        self.counter().limits.cost.is_some()
+        self.0.has_a_limit.load(Ordering::Relaxed)
     }
 
-    /// Reads the limit from the store, or sets it, and adds what other processes have spent to the
-    /// ledger.
-    pub(crate) async fn refresh(&self, new_limit: Option<f64>) -> Result<(), StoreError> {
-        let AllowanceState { name, account, store, totals } = &*self.0;
-        // The store works in order, so the total that it returns includes exactly `own`.
-        let (own, balance) = {
-            let totals = totals.lock();
-            (totals.own, store.backend().charge(name, 0.0, new_limit))
-        };
-        let balance = balance.await?;
-        let mut totals = totals.lock();
-        let elsewhere = balance.spent - own;
-        let cost = elsewhere - std::mem::replace(&mut totals.elsewhere, elsewhere);
-        account.carry_over(None, Usage { cost, ..Usage::default() });
-        totals.max_cost = balance.max_cost;
-        Ok(())
+    pub(crate) async fn set_limit(&self, max_cost: Option<f64>) -> Result<(), StoreError> {
+        self.0.ledger.set_limit(self.name(), max_cost);
+        self.0.ledger.flush().await?;
+        self.refresh().await.map(drop)
+    }
+
+    /// Learns from the store whether it has a limit, and returns what it has spent.
+    pub(crate) async fn refresh(&self) -> Result<f64, StoreError> {
+        let counter = self.0.ledger.allowance(self.name()).await?;
+        self.0.has_a_limit.store(counter.max_cost.is_some(), Ordering::Relaxed);
+        Ok(counter.spent_at(Timestamp::now()).cost)
     }
 
     pub(super) fn charge(&self, cost: f64) {
-        let mut totals = self.0.totals.lock();
-        totals.own += cost;
-        drop(self.0.store.backend().charge(&self.0.name, cost, None));
-    }
-
-    pub(super) fn counter(&self) -> LimitedCounter {
-        let max = self.0.totals.lock().max_cost;
-        let cost = (max < f64::MAX).then_some(Cap { max, hard: true });
-        self.0.account.counter(Budget { limits: Limits { cost, ..Limits::default() }, agent: None })
+        self.0.ledger.add_cost(self.name(), cost);
     }
 }
 

@@ -3,14 +3,16 @@
 mod account;
 mod allowance;
 mod allowed_hosts;
+mod entries;
 mod observer;
 mod open_questions;
 mod outbox;
 mod rate_limit;
+mod shared_ledger;
 mod supervisor;
 mod warm_prefixes;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use actix::Addr;
@@ -30,6 +32,8 @@ pub(super) use self::observer::Stopwatch;
 pub(crate) use self::open_questions::OpenQuestions;
 pub(crate) use self::outbox::Outbox;
 pub(super) use self::rate_limit::RateLimiter;
+pub(crate) use self::shared_ledger::SharedLedger;
+pub(super) use self::shared_ledger::{IfLost, Refusal, SharedDemand, Ticket};
 pub use self::supervisor::Reset;
 pub(crate) use self::supervisor::{
     CountAccounts, Panicked, Restart, Subscribe, Supervisor, messages,
@@ -44,7 +48,7 @@ use crate::policy::egress::EgressError;
 use crate::policy::guards::check_payload;
 use crate::secret::Secrets;
 use crate::settings::Settings;
-use crate::store::{EntryFilter, PRUNE_BATCH, Retention, Store, StoreError, Swap};
+use crate::store::{Retention, Store};
 use crate::timestamp::Timestamp;
 
 pub(crate) struct Services {
@@ -53,6 +57,7 @@ pub(crate) struct Services {
     pub supervisor: Addr<Supervisor>,
     pub questions: OpenQuestions,
     pub outbox: Arc<Outbox>,
+    pub shared_ledger: SharedLedger,
     pub functions: Functions,
     pub observer: Option<Arc<dyn Observer>>,
     /// Takes the id of each run that ends here, if traces are exported.
@@ -61,29 +66,6 @@ pub(crate) struct Services {
     pub rate_limiters: Mutex<HashMap<&'static str, Arc<RateLimiter>>>,
     pub warm_prefixes: WarmPrefixes,
     pub shutdown: Shutdown,
-}
-
-impl Services {
-    /// Erases the text that entries hold of these runs.
-    pub(crate) async fn forget_runs(&self, runs: &[String]) -> Result<(), StoreError> {
-        let runs: HashSet<_> = runs.iter().map(String::as_str).collect();
-        self.outbox.forget(|run| runs.contains(run)).await
-    }
-
-    /// Deletes the entries that are kept only until they are due.
-    pub(crate) async fn prune_entries(&self) -> Result<(), StoreError> {
-        let store = self.store.backend();
-        for kind in [outbox::UNSENT, outbox::NOTICED] {
-            loop {
-                let due = store.entries(kind, EntryFilter::DueBy(Timestamp::now()), PRUNE_BATCH);
-                let swaps = Vec::from_iter(due.await?.into_iter().map(Swap::Delete));
-                if swaps.is_empty() || !store.swap(swaps).await? {
-                    break;
-                }
-            }
-        }
-        Ok(())
-    }
 }
 
 /// What the application has configured. It does not change while the runtime runs.

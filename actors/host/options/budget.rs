@@ -1,74 +1,193 @@
-//! The option `budget`.
+//! The option `budget`: one budget, or a list of them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Dynamic, Options, StartScope, parse};
+use crate::digest;
 use crate::expr::{Environment, Root};
 use crate::failure::Failure;
 use crate::message::Payload;
-use crate::policy::budget::{Budget, Cap, Limits};
+use crate::policy::budget::{Budget, Cap, Limits, RunBudgets};
+use crate::policy::period::{Period, PeriodicBudget};
+use crate::wording::excerpt;
+use crate::zone::Zone;
+
+const KEYS: [&str; 8] =
+    ["maxTokens", "maxCost", "maxCalls", "agent", "hardStop", "per", "timezone", "by"];
+const PERIODS: [(&str, Period); 4] = [
+    ("hour", Period::Hour),
+    ("day", Period::Day),
+    ("week", Period::Week),
+    ("month", Period::Month),
+];
 
 /// Its placeholders read the run's input and never a message, so that it is the same for all calls.
 #[derive(Clone)]
-pub(crate) struct BudgetOption(Dynamic<Budget>);
+pub(crate) struct BudgetOption {
+    items: Dynamic<Vec<Item>>,
+    /// Each item's `by` as it is written, which tells customers from teams of the same name.
+    written_by: Arc<[String]>,
+}
+
+/// What a budget's placeholders can read.
+pub(crate) struct RunStart<'a> {
+    pub workflow: &'a str,
+    pub caller: &'a str,
+    pub input: &'a Payload,
+    pub environment: &'a Environment,
+}
+
+#[derive(Clone)]
+struct Item {
+    budget: Budget,
+    period: Option<(Period, Zone)>,
+    by: Option<String>,
+}
 
 impl BudgetOption {
+    /// The items of the option as it is written.
+    pub(crate) fn items_in(written: Option<&Value>) -> &[Value] {
+        written.map_or(&[], |it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice))
+    }
+
     pub(crate) fn for_tools(options: &mut Options<'_>) -> Option<Self> {
-        let budget = options.raw("budget")?;
-        if !budget["maxTokens"].is_null() || !budget["maxCost"].is_null() {
-            options.fault("budget", "budget of MCP_TOOL_CALL supports maxCalls, agent, hardStop");
+        let limits_models = |it: &Value| !it["maxTokens"].is_null() || !it["maxCost"].is_null();
+        if Self::items_in(options.raw("budget")).iter().any(limits_models) {
+            let supported = "maxCalls, agent, hardStop, per, timezone, by";
+            options.fault("budget", format!("budget of MCP_TOOL_CALL supports {supported}"));
         }
         Self::read(options)
     }
 
     pub(crate) fn read(options: &mut Options<'_>) -> Option<Self> {
-        let budget = Self(options.dynamic("budget", parse_budget)?);
-        if !budget.0.reads_only(&[Root::Start, Root::Payload, Root::Env]) {
-            let why = "budget is settled when the run starts, so it can only use start and env";
+        let items = options.dynamic("budget", parse_items)?;
+        if !items.reads_only(&[Root::Start, Root::Payload, Root::Env, Root::Context]) {
+            let why = "budget is settled when the run starts, so it can only use start and env, \
+                and context.caller";
             options.fault("budget", why);
         }
+        let written = Self::items_in(options.raw("budget"));
+        if items.fixed().is_none()
+            && let Err(mistake) = check_around_placeholders(written)
+        {
+            options.fault("budget", mistake);
+        }
+        let written_by = written.iter().map(|item| item["by"].to_string()).collect();
+        let budget = Self { items, written_by };
         options.parsed.budgets.push(budget.clone());
         Some(budget)
     }
 
     pub(crate) fn reads_payload(&self) -> bool {
-        !self.0.reads_only(&[Root::Start, Root::Env])
+        !self.items.reads_only(&[Root::Start, Root::Env, Root::Context])
     }
 
-    pub(crate) fn for_run(
-        &self,
-        input: &Payload,
-        environment: &Environment,
-    ) -> Result<Budget, Failure> {
-        match &self.0 {
-            Dynamic::Fixed(budget) => Ok(budget.clone()),
-            templated => templated.value(&StartScope::new(input, environment)),
+    fn items(&self, start: &RunStart<'_>) -> Result<Cow<'_, [Item]>, Failure> {
+        if let Some(items) = self.items.fixed() {
+            return Ok(items.into());
         }
+        let context = json!({ "workflowId": start.workflow, "caller": start.caller });
+        let scope = StartScope::new(start.input, start.environment).with_context(context);
+        self.items.value(&scope).map(Cow::from)
     }
 
-    /// A run's own limits: the tightest among those of `budgets` that name no `agent`.
-    pub(crate) fn run_limits<'a>(
-        budgets: impl IntoIterator<Item = &'a Self>,
-        input: &Payload,
-        environment: &Environment,
-    ) -> Result<Option<Limits>, Failure> {
-        let mut tightest: Option<Limits> = None;
-        for option in budgets {
-            let budget = option.for_run(input, environment)?;
-            let limits = tightest.get_or_insert_default();
-            if budget.agent.is_none() {
-                *limits = limits.tightest(budget.limits);
+    /// The node's budget within one run. `None` if it only adds budgets by period to the workflow.
+    pub(crate) fn for_run(&self, start: &RunStart<'_>) -> Result<Option<Budget>, Failure> {
+        Ok(within_run(&self.items(start)?))
+    }
+
+    /// Settles the budgets of a run's `nodes`, each given with its id.
+    pub(crate) fn of_run<'a>(
+        nodes: impl IntoIterator<Item = (&'a Arc<str>, &'a [Self])>,
+        start: &RunStart<'_>,
+    ) -> Result<RunBudgets, Failure> {
+        let mut all = RunBudgets::default();
+        for (node, options) in nodes {
+            for option in options {
+                let items = option.items(start)?;
+                within_run(&items).into_iter().for_each(|budget| all.add(&budget));
+                for (index, item) in items.iter().enumerate() {
+                    let written_by = option.written_by.get(index).map_or("", String::as_str);
+                    let periodic = item.periodic(start.workflow, node, written_by);
+                    periodic.into_iter().for_each(|budget| all.add_periodic(budget));
+                }
             }
         }
-        Ok(tightest)
+        Ok(all)
     }
 }
 
-fn parse_budget(key: &str, value: &Value) -> Result<Budget, String> {
-    let keys = ["maxTokens", "maxCost", "maxCalls", "agent", "hardStop"];
-    let [tokens, cost, calls, agent, hard] = parse::entries(key, value, keys)?;
+impl Item {
+    /// Whether it decides where the node's calls are counted within a run.
+    fn bears_on_run(&self) -> bool {
+        self.period.is_none() || self.budget.agent.is_some()
+    }
+
+    fn periodic(
+        &self,
+        workflow: &str,
+        node: &Arc<str>,
+        written_by: &str,
+    ) -> Option<PeriodicBudget> {
+        let (per, zone) = self.period.clone()?;
+        let Budget { limits, agent } = self.budget.clone();
+        let by = self.by.as_ref().map(|value| (written_by, value));
+        let counted = json!([workflow, agent, per, zone.to_string(), by]);
+        Some(PeriodicBudget {
+            id: digest::short(&[&counted.to_string()]),
+            workflow: workflow.into(),
+            node: node.clone(),
+            agent,
+            per,
+            zone,
+            by: self.by.as_deref().map(excerpt),
+            limits,
+        })
+    }
+}
+
+fn within_run(items: &[Item]) -> Option<Budget> {
+    let agent = items.iter().find(|item| item.bears_on_run())?.budget.agent.clone();
+    let limits = items.iter().filter(|item| item.period.is_none()).map(|item| item.budget.limits);
+    Some(Budget { limits: limits.fold(Limits::default(), Limits::tightest), agent })
+}
+
+/// Finds the mistakes in what is written out, by reading it with a good value for each placeholder.
+fn check_around_placeholders(written: &[Value]) -> Result<(), String> {
+    let is_open = |value: &Value| value.as_str().is_some_and(|text| text.contains("${"));
+    let mut items = Vec::from_iter(written.iter().filter(|item| !is_open(item)).cloned());
+    for (key, value) in items.iter_mut().filter_map(Value::as_object_mut).flatten() {
+        *value = match key.as_str() {
+            _ if !is_open(value) => continue,
+            "maxTokens" | "maxCost" | "maxCalls" => json!(1),
+            "hardStop" => json!(false),
+            "per" => json!("day"),
+            "timezone" => json!("UTC"),
+            _ => continue,
+        };
+    }
+    if items.is_empty() { Ok(()) } else { parse_items("budget", &items.into()).map(drop) }
+}
+
+fn parse_items(key: &str, value: &Value) -> Result<Vec<Item>, String> {
+    let items = BudgetOption::items_in(Some(value)).iter().map(|item| parse_item(key, item));
+    let items = items.collect::<Result<Vec<_>, _>>()?;
+    let agents =
+        Vec::from_iter(items.iter().filter(|it| it.bears_on_run()).map(|it| &it.budget.agent));
+    if items.is_empty() {
+        Err("budget must not be an empty list".into())
+    } else if agents.windows(2).any(|pair| pair[0] != pair[1]) {
+        Err("budget: if one item names an agent, the others must name the same, or have a per and no agent".into())
+    } else {
+        Ok(items)
+    }
+}
+
+fn parse_item(key: &str, value: &Value) -> Result<Item, String> {
+    let [tokens, cost, calls, agent, hard, per, zone, by] = parse::entries(key, value, KEYS)?;
     let hard = hard.map_or(Ok(false), |hard| parse::boolean("budget.hardStop", hard))?;
     let cap = |name: &str, value: Option<&Value>| {
         let max = value.map(|value| parse::positive(name, value)).transpose();
@@ -84,5 +203,18 @@ fn parse_budget(key: &str, value: &Value) -> Result<Budget, String> {
         return Err("budget.maxCalls must be a whole number".into());
     }
     let agent = agent.map(|agent| agent.as_str().ok_or("budget.agent must be text")).transpose()?;
-    Ok(Budget { limits, agent: agent.map(Arc::from) })
+
+    let per = per.map(|per| parse::one_of("budget.per", per, &PERIODS)).transpose()?;
+    if per.is_none() && zone.or(by).is_some() {
+        return Err("budget.timezone and budget.by need budget.per".into());
+    }
+    let zone = zone.map(|zone| parse::named::<Zone>("timezone", zone)).transpose();
+    let zone = zone.map_err(|error| format!("budget.{error}"))?.unwrap_or_default();
+    // A `by` that is null must not pass for none, which would be one budget for everybody.
+    let by = value.get("by").map(|by| parse::text("budget.by", by)).transpose()?;
+    if by.as_ref().is_some_and(|by| by.trim().is_empty()) {
+        return Err("budget.by is empty, so there is nobody to count the calls for".into());
+    }
+    let budget = Budget { limits, agent: agent.map(Arc::from) };
+    Ok(Item { budget, period: per.map(|per| (per, zone)), by })
 }

@@ -102,11 +102,21 @@ pub(crate) struct StartScope<'a> {
     input: Payload,
     metadata: Metadata,
     environment: &'a Environment,
+    context: Value,
 }
 
 impl<'a> StartScope<'a> {
     pub(crate) fn new(input: &Payload, environment: &'a Environment) -> Self {
-        Self { input: input.clone(), metadata: Metadata::default(), environment }
+        Self {
+            input: input.clone(),
+            metadata: Metadata::default(),
+            environment,
+            context: Value::Null,
+        }
+    }
+
+    pub(crate) fn with_context(self, context: Value) -> Self {
+        Self { context, ..self }
     }
 }
 
@@ -128,7 +138,7 @@ impl Scope for StartScope<'_> {
     }
 
     fn context(&self) -> &Value {
-        &Value::Null
+        &self.context
     }
 
     fn node(&self, _: &str) -> Option<&Payload> {

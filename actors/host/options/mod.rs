@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-pub(crate) use self::budget::BudgetOption;
+pub(crate) use self::budget::{BudgetOption, RunStart};
 pub use self::dynamic::Text;
 pub(crate) use self::dynamic::{Computed, Dynamic, StartScope};
 use self::parse::Parse;

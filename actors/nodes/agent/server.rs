@@ -7,7 +7,6 @@ use crate::actors::host::{Context, Dynamic, FailureMode, Options, parse, read_co
 use crate::actors::nodes::tools::{
     Caller, Endpoint, QuestionOptions, SecretArguments, ServerOptions,
 };
-use crate::expr::Scope;
 use crate::failure::Failure;
 use crate::policy::budget::Budget;
 
@@ -51,8 +50,8 @@ impl AgentServer {
         agent: Option<Budget>,
         cx: &Context,
     ) -> Result<Option<Budget>, Failure> {
-        let Some(own) = &self.options.budget else { return Ok(agent) };
-        let own = own.for_run(cx.input(), cx.environment())?;
+        let own = self.options.budget.as_ref().map(|own| cx.stated_budget(own)).transpose()?;
+        let Some(own) = own.flatten() else { return Ok(agent) };
         Ok(Some(match agent.filter(|agent| own.agent.is_none() || own.agent == agent.agent) {
             Some(agent) => Budget { limits: own.limits.tightest(agent.limits), ..agent },
             None => own,

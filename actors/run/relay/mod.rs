@@ -15,7 +15,7 @@ use tokio::time::{MissedTickBehavior, interval};
 pub(super) use self::publish::PublishGuard;
 pub(super) use self::subscribe::{subscribe, wait_for_last_events};
 use super::Engine;
-use crate::actors::effects::{Allowance, Event, Listen, Reset};
+use crate::actors::effects::{Event, Listen, Reset};
 use crate::store::{Address, Notice, Relay, StoreError, json};
 
 /// How often a process repeats which runs it follows.
@@ -58,11 +58,9 @@ pub(super) async fn reset_others(engine: &Engine) -> Result<(), StoreError> {
     send(engine, None, &RelayMessage::Reset).await
 }
 
-/// Whether a new run is better left to another process. One under a shared limit stays, since only
-/// this process knows what its calls have reserved.
-pub(super) fn is_better_elsewhere(engine: &Engine, allowance: Option<&Allowance>) -> bool {
+/// Whether a new run is better left to another process.
+pub(super) fn is_better_elsewhere(engine: &Engine) -> bool {
     engine.store().relay().is_some_and(Relay::is_overloaded)
-        && !allowance.is_some_and(Allowance::has_a_limit)
 }
 
 /// Acts on what the store's relay brings. It never returns.

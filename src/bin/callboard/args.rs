@@ -110,6 +110,8 @@ pub enum Command {
     Inputs(InputQuery),
     /// Answer a question, and drive its run on
     Answer(AnswerArgs),
+    /// Show what has been spent under each budget with `per`
+    Spend,
     /// Erase a conversation and the text of its runs, and cancel those that are unfinished
     Forget(ConversationArgs),
     /// Move a conversation to another caller

@@ -23,6 +23,10 @@ pub(super) async fn a_swap_is_made_whole_and_only_on_the_expected_values(store: 
     assert!(!swap(&[put_entry(entry("a", "2"), Some("1"))]).await);
     assert!(swap(&[put_entry(entry("b", "2"), Some(&due.value))]).await);
     assert!(keys(store, EntryFilter::DueBy(at(5)), 9).await.is_empty());
+
+    let odd = entry(&"#\0".repeat(5000), "1");
+    assert!(swap(&[put_entry(odd.clone(), None)]).await);
+    assert_eq!(store.entry("k", &odd.key).await, Ok(Some(odd.clone())));
 }
 
 pub(super) async fn entries_are_listed_by_prefix_or_by_due_time(store: &dyn Backend) {

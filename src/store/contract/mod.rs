@@ -1,7 +1,6 @@
 //! What every store must do, as tests. A store joins with one `suite!` line, and if processes can
 //! share it, with a [`Site`] and a `shared_suite!` line.
 
-mod allowances;
 mod calls;
 mod conversations;
 mod entries;
@@ -32,7 +31,6 @@ impl Site for Memory {
 macro_rules! suite {
     ($store:ident, $site:ty, needs_server: $needs_server:tt) => {
         suite!($store, $site, $needs_server:
-            allowances::charges_add_up_and_outlast_a_new_limit,
             conversations::appends_land_in_order_and_are_trimmed,
             conversations::erasing_spares_other_conversations,
             conversations::ttl_counts_from_the_last_use,

@@ -49,7 +49,6 @@ struct Tables {
     open: BTreeMap<i64, String>,
     open_by_run: HashMap<String, BTreeSet<i64>>,
     closed_without_run: VecDeque<String>,
-    allowances: HashMap<String, Balance>,
     entries: Entries,
 }
 
@@ -291,15 +290,6 @@ impl Backend for MemoryStore {
 
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>> {
         self.with(|state| Ok(state.open_inputs(run, now)))
-    }
-
-    fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance> {
-        self.with(|state| {
-            let balance = state.allowances.entry(allowance.into()).or_default();
-            balance.spent += cost;
-            balance.max_cost = max_cost.unwrap_or(balance.max_cost);
-            Ok(*balance)
-        })
     }
 
     fn entry(&self, kind: &'static str, key: &str) -> Pending<Option<Entry>> {

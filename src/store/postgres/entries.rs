@@ -4,7 +4,7 @@ use serde::Serialize;
 use sqlx::query_as;
 
 use super::job::WriteReply;
-use super::ops::count;
+use super::ops::{Name, count, name};
 use super::records::Reader;
 use super::server::PostgresError;
 use crate::store::{Entry, EntryFilter, Swap};
@@ -15,7 +15,7 @@ use crate::timestamp::Timestamp;
 #[serde(rename_all = "camelCase")]
 pub(super) struct EntryWrite<'a> {
     kind: &'a str,
-    key: &'a str,
+    key: Name<'a>,
     due_at: Option<u64>,
     /// `None` deletes the entry.
     value: Option<&'a str>,
@@ -25,7 +25,7 @@ pub(super) struct EntryWrite<'a> {
 impl<'a> EntryWrite<'a> {
     fn new(Entry { kind, key, due_at, value }: &'a Entry) -> Self {
         let due_at = due_at.map(Timestamp::as_millis);
-        Self { kind, key, due_at, value: Some(value), expected: None }
+        Self { kind, key: name(key), due_at, value: Some(value), expected: None }
     }
 
     pub(super) fn all(entries: &'a [Entry]) -> Vec<Self> {
@@ -43,11 +43,12 @@ impl<'a> EntryWrite<'a> {
 
 pub(super) fn read(
     kind: &'static str,
+    key: String,
     mut reply: WriteReply,
 ) -> Result<Option<Entry>, PostgresError> {
-    let Some(key) = reply.values.next() else { return Ok(None) };
+    let Some(value) = reply.values.next() else { return Ok(None) };
     let due_at = reply.json::<Option<u64>>()?.map(Timestamp::from_millis);
-    Ok(Some(Entry { kind, key, due_at, value: reply.text()? }))
+    Ok(Some(Entry { kind, key, due_at, value }))
 }
 
 impl Reader {

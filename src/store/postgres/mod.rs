@@ -360,16 +360,10 @@ impl Backend for PostgresStore {
         self.query(move |reader| async move { reader.open_inputs(run.as_deref(), now).await })
     }
 
-    fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance> {
-        let on_outage = if max_cost.is_some() { OutagePolicy::Fail } else { OutagePolicy::Wait };
-        let op = Op::Charge { allowance: name(allowance), cost, max_cost };
-        self.submit(Ok(op), OwnershipChange::None, on_outage, |mut reply, _| {
-            Ok(Balance { max_cost: reply.json()?, spent: reply.json()? })
-        })
-    }
-
     fn entry(&self, kind: &'static str, key: &str) -> Pending<Option<Entry>> {
-        self.submit_for_run(Ok(Op::Entry { kind, key }), move |reply| entries::read(kind, reply))
+        let op = Op::Entry { kind, key: name(key) };
+        let key = key.to_owned();
+        self.submit_for_run(Ok(op), move |reply| entries::read(kind, key, reply))
     }
 
     fn entries(

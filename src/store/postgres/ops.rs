@@ -96,14 +96,9 @@ pub(super) enum Op<'a> {
         #[serde(skip_serializing_if = "Vec::is_empty")]
         entries: Vec<EntryWrite<'a>>,
     },
-    Charge {
-        allowance: Name<'a>,
-        cost: f64,
-        max_cost: Option<f64>,
-    },
     Entry {
         kind: &'a str,
-        key: &'a str,
+        key: Name<'a>,
     },
     Swap {
         entries: Vec<EntryWrite<'a>>,

@@ -22,14 +22,13 @@ const V4: &str = include_str!("v4.sql");
 
 /// These are installed only after a migration has run, so changing what one does needs a new
 /// migration too.
-const FUNCTIONS: [&str; 9] = [
+const FUNCTIONS: [&str; 8] = [
     include_str!("functions/leases.sql"),
     include_str!("functions/conversations.sql"),
     include_str!("functions/calls.sql"),
     include_str!("functions/erasing.sql"),
     include_str!("functions/inputs.sql"),
     include_str!("functions/runs.sql"),
-    include_str!("functions/allowances.sql"),
     include_str!("functions/entries.sql"),
     include_str!("functions/batches.sql"),
 ];

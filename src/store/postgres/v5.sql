@@ -31,3 +31,11 @@ CREATE INDEX ON callboard.runs (session) WHERE session IS NOT NULL;
 CREATE INDEX ON callboard.conversations (session);
 
 DROP FUNCTION IF EXISTS callboard.park(bigint, text, jsonb);
+
+-- An allowance is now a counter among the entries. The largest number stood for no limit.
+INSERT INTO callboard.entries SELECT 'allowance', id, NULL, json_build_object(
+    'maxCost', CASE WHEN max_cost < 1e308 THEN max_cost END,
+    'spent', json_build_object('inputTokens', 0, 'outputTokens', 0, 'calls', 0, 'cost', least(spent, 1e308))
+)::text FROM callboard.allowances;
+DROP FUNCTION IF EXISTS callboard.charge(jsonb);
+DROP TABLE callboard.allowances;

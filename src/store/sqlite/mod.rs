@@ -1,6 +1,5 @@
 //! The store in one SQLite file, which several processes may share.
 
-mod allowances;
 mod calls;
 mod conversations;
 mod entries;
@@ -247,11 +246,6 @@ impl Backend for SqliteStore {
     fn open_inputs(&self, run: Option<&str>, now: Timestamp) -> Pending<Vec<InputRequest>> {
         let run = run.map(str::to_owned);
         self.submit(move |tx| inputs::list_open(tx, run.as_deref(), now))
-    }
-
-    fn charge(&self, allowance: &str, cost: f64, max_cost: Option<f64>) -> Pending<Balance> {
-        let allowance = allowance.to_owned();
-        self.submit(move |tx| allowances::charge(tx, &allowance, cost, max_cost))
     }
 
     fn entry(&self, kind: &'static str, key: &str) -> Pending<Option<Entry>> {

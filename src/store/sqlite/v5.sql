@@ -15,3 +15,10 @@ CREATE INDEX runs_by_workflow ON runs (workflow_id);
 CREATE INDEX runs_by_caller ON runs (caller) WHERE caller <> '';
 CREATE INDEX runs_by_started_at ON runs (started_at);
 CREATE INDEX conversations_of_session ON conversations (session);
+
+-- An allowance is now a counter among the entries. The largest number stood for no limit.
+INSERT INTO entries SELECT 'allowance', id, NULL, json_object(
+    'maxCost', CASE WHEN max_cost < 1e308 THEN max_cost END,
+    'spent', json_object('inputTokens', 0, 'outputTokens', 0, 'calls', 0, 'cost', min(spent, 1e308))
+) FROM allowances;
+DROP TABLE allowances;

@@ -13,4 +13,5 @@ mod mcp;
 mod notices;
 mod openai;
 mod records;
+mod spend;
 mod stream;

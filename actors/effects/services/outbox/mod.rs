@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::Config;
 use crate::notice::Notice;
 use crate::settings::Receiver;
-use crate::store::{Entry, EntryFilter, Store, StoreError, Swap, json};
+use crate::store::{Entry, Store, StoreError, Swap};
 use crate::timestamp::Timestamp;
 
 pub(super) const UNSENT: &str = "notice";
@@ -118,22 +118,6 @@ impl Outbox {
     pub(crate) fn start_sending(&self) {
         if !self.config.settings.notify.is_empty() {
             self.sending.cancel();
-        }
-    }
-
-    /// Drops the notices about the runs that `is_erased` picks, since they hold those runs' text.
-    pub(crate) async fn forget(&self, is_erased: impl Fn(&str) -> bool) -> Result<(), StoreError> {
-        let store = self.store.backend();
-        let is_of_erased_run = |entry: &Entry| {
-            json::parse::<Delivery>(&entry.value)
-                .is_ok_and(|it| it.run.is_some_and(|run| is_erased(&run)))
-        };
-        loop {
-            let all = store.entries(UNSENT, EntryFilter::Prefix(String::new()), usize::MAX).await?;
-            let swaps = Vec::from_iter(all.into_iter().filter(is_of_erased_run).map(Swap::Delete));
-            if swaps.is_empty() || store.swap(swaps).await? {
-                return Ok(());
-            }
         }
     }
 }

@@ -8,6 +8,7 @@ mod mcp;
 mod retry;
 mod run;
 mod schema;
+mod spend;
 mod stored;
 mod timeline;
 
@@ -53,6 +54,7 @@ pub async fn execute(Cli { command, shared }: Cli) -> CommandResult {
         Command::Cancel { run } => stored::cancel(&run, &setup?).await,
         Command::Inputs(query) => lists::inputs(query, &setup?).await,
         Command::Answer(args) => stored::answer(&args, &setup?).await,
+        Command::Spend => spend::list(&setup?).await,
         Command::Forget(args) => conversations::forget(&args, &setup?).await,
         Command::HandOver { conversation, to } => {
             conversations::hand_over(&conversation, &to, &setup?).await

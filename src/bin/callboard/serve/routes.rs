@@ -119,6 +119,9 @@ pub fn table() -> Vec<Route> {
         .refuses(404, "There is no such question")
         .refuses(409, "It was answered, has expired or was withdrawn")
         .refuses(422, "The decision or its corrections do not fit the question, which stays open"),
+        Route::new(Method::GET, "/v1/spend", Operator, read::spend)
+            .named("listSpend", "What has been spent under each budget by period")
+            .gives(200, Content::json::<Vec<callboard::Spend>>(), "By workflow and customer"),
         Route::new(Method::POST, "/v1/control", Operator, operate::control)
             .named("control", "Send a message to every actor")
             .body::<operate::Control>()

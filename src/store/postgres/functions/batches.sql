@@ -15,7 +15,6 @@ BEGIN
     IF op->>'op' <> 'create' THEN SELECT queue_key INTO queue FROM callboard.runs WHERE id = name; END IF;
     RETURN ARRAY[
         coalesce('queue ' || queue, 'run ' || name),
-        'allowance ' || (op->>'allowance'),
         'key ' || (op->>'idempotencyKey'),
         'conversation ' || (op->'to'->>'id'),
         'once ' || (op->'call'->>'onceKey'),
@@ -38,7 +37,6 @@ BEGIN
         WHEN 'cancel' THEN RETURN callboard.cancel(me, op->>'run');
         WHEN 'openInput' THEN RETURN callboard.open_input(me, op);
         WHEN 'closeInput' THEN RETURN callboard.close_input(me, op);
-        WHEN 'charge' THEN RETURN callboard.charge(op);
         WHEN 'swap' THEN RETURN callboard.swap(op->'entries');
         WHEN 'history' THEN PERFORM callboard.begin_reading(op->'to', op->>'reader');
         WHEN 'addCall' THEN PERFORM callboard.put_call(me, op->'call');

@@ -2,7 +2,7 @@
 
 CREATE OR REPLACE FUNCTION callboard.entry(op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN (SELECT ARRAY[key, coalesce(due_at::text, 'null'), value] FROM callboard.entries
+    RETURN (SELECT ARRAY[value, coalesce(due_at::text, 'null')] FROM callboard.entries
         WHERE kind = op->>'kind' AND key = op->>'key');
 END $$;
 
@@ -19,7 +19,7 @@ CREATE OR REPLACE FUNCTION callboard.swap(writes jsonb) RETURNS text[] LANGUAGE 
 DECLARE one jsonb;
 BEGIN
     FOR one IN SELECT jsonb_array_elements(writes) LOOP
-        IF (callboard.entry(one))[3] IS DISTINCT FROM one->>'expected' THEN RETURN ARRAY['changed']; END IF;
+        IF (callboard.entry(one))[1] IS DISTINCT FROM one->>'expected' THEN RETURN ARRAY['changed']; END IF;
     END LOOP;
     FOR one IN SELECT jsonb_array_elements(writes) LOOP
         DELETE FROM callboard.entries WHERE kind = one->>'kind' AND key = one->>'key';

@@ -112,3 +112,7 @@ pub async fn events(request: ApiRequest) -> Reply {
     let reader = request.server.follow(&run).await?;
     events::stream(request, run.report.run_id, reader)
 }
+
+pub async fn spend(request: ApiRequest) -> Reply {
+    Ok(HttpResponse::Ok().json(request.server.runtime.spend().await?))
+}

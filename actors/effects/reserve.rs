@@ -1,0 +1,97 @@
+//! Finding room for a call: in its run's budget, and then in those that the store keeps.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+
+use super::Effects;
+use super::services::{IfLost, Refusal, Reservation, SharedDemand, Ticket};
+use crate::failure::{Failure, FailureKind};
+use crate::policy::budget::{Budget, WorstCase};
+use crate::policy::ledger::Exhausted;
+
+impl Effects {
+    /// Waits until every budget that counts a call has room for it to spend `worst`.
+    pub(super) async fn reserve(
+        &self,
+        budget: Option<Budget>,
+        is_model_call: bool,
+        worst: WorstCase,
+        if_lost: IfLost,
+    ) -> Result<Reservation, Failure> {
+        let spending = &self.run.spending;
+        let agent = budget.as_ref().and_then(|budget| budget.agent.clone());
+        let mut verdict = pin!(spending.account.reserve(budget, worst, is_model_call));
+        let verdict = match verdict.as_mut().now_or_never() {
+            Some(verdict) => verdict,
+            None => Box::pin(self.wait_for_ledger(verdict)).await,
+        };
+        let verdict = verdict.ok_or_else(Failure::shut_down)?;
+        let mut reservation = verdict.map_err(|spent| refused(&spent, is_model_call, ""))?;
+        if spending.account.allowance.is_some() || !spending.budgets.periodic.is_empty() {
+            let shared =
+                self.reserve_shared(&mut reservation, agent, is_model_call, worst, if_lost);
+            Box::pin(shared).await?;
+        }
+        Ok(reservation)
+    }
+
+    async fn wait_for_ledger<T>(&self, mut verdict: impl Future<Output = T> + Unpin) -> T {
+        // `usage` is only a round trip to the supervisor, which answers in order. If the reservation
+        // has no answer after it, the call is queued, and should not hold its permit meanwhile.
+        self.run.spending.account.usage().await;
+        match (&mut verdict).now_or_never() {
+            Some(verdict) => verdict,
+            None => self.release_permit_during(self.pause_timeout_during(verdict)).await,
+        }
+    }
+
+    async fn reserve_shared(
+        &self,
+        reservation: &mut Reservation,
+        agent: Option<Arc<str>>,
+        is_model_call: bool,
+        worst: WorstCase,
+        if_lost: IfLost,
+    ) -> Result<(), Failure> {
+        let (spending, substitutes) = (&self.run.spending, &self.run.substitutes);
+        let allowance = spending.account.allowance.as_ref().filter(|_| is_model_call);
+        if let Some(allowance) = allowance.filter(|it| !it.has_a_limit() && worst.cost != Some(0.0))
+        {
+            self.pause_timeout_during(allowance.refresh()).await?;
+        }
+        let allowance = allowance.filter(|it| it.has_a_limit()).map(|it| it.name().to_owned());
+        // What is scripted must not use up a real period. A real model is paid for in any case.
+        let is_scripted =
+            substitutes.model.is_some() || !is_model_call && substitutes.tools.is_some();
+        let periodic = spending.budgets.periodic.iter().filter(|_| !is_scripted);
+        let budgets = Vec::from_iter(periodic.filter(|it| it.covers(agent.as_ref())).cloned());
+        if allowance.is_none() && budgets.is_empty() {
+            return Ok(());
+        }
+
+        let holds_allowance = allowance.is_some();
+        let run = self.run.id.clone();
+        let demand = SharedDemand { run, allowance, budgets, is_model_call, worst, if_lost };
+        let Ticket { queued, verdict } = self.services().shared_ledger.reserve(demand);
+        let verdict = match self.pause_timeout_during(queued).await {
+            Ok(()) => self.release_permit_during(self.pause_timeout_during(verdict)).await,
+            Err(_) => verdict.await,
+        };
+        match verdict.map_err(|_| Failure::shut_down())? {
+            Ok(hold) => reservation.add_shared(hold, holds_allowance),
+            Err(Refusal::Exhausted(spent, remark)) => {
+                return Err(refused(&spent, is_model_call, &remark));
+            }
+            Err(Refusal::Store(error)) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}
+
+fn refused(exhausted: &Exhausted, is_model_call: bool, remark: &str) -> Failure {
+    let kind = if exhausted.cap.hard { FailureKind::HardStop } else { FailureKind::BudgetSpent };
+    let what = if is_model_call { "LLM" } else { "MCP" };
+    Failure::of(kind, format_args!("{what} budget exceeded: {exhausted}{remark}"))
+}
