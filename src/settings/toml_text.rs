@@ -37,14 +37,24 @@ fn apply(settings: &mut Settings, prefix: &str, table: DeTable<'_>) -> Result<()
                 apply(settings, &format!("{key}."), inner)?
             }
             leaf => {
-                let value = to_json(Spanned::new(span, leaf)).map_err(|error| invalid(&error))?;
-                settings
-                    .set(&key, value)
-                    .map_err(|error| (name.span().start, error.to_string()))?;
+                let value =
+                    to_json(Spanned::new(span, leaf.clone())).map_err(|error| invalid(&error))?;
+                settings.set(&key, value).map_err(|error| {
+                    (offset_of_item(&leaf, &error).unwrap_or(name.span().start), error.to_string())
+                })?;
             }
         }
     }
     Ok(())
+}
+
+/// For a problem that is worded `item 2: url ...`, where that item's key is, or else the item.
+fn offset_of_item(list: &DeValue<'_>, error: &SettingsError) -> Option<usize> {
+    let SettingsError::BadValue { problem, .. } = error else { return None };
+    let (number, problem) = problem.strip_prefix("item ")?.split_once(": ")?;
+    let item = list.get(number.parse::<usize>().ok()?.checked_sub(1)?)?;
+    let named = problem.trim_start_matches("unknown key '").split([' ', '\'']).next()?;
+    Some(item.get_ref().get(named).unwrap_or(item).span().start)
 }
 
 /// Uses only the error's message, because its `Display` quotes the line, which may hold a secret.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Dynamic, Options, StartScope, parse};
 use crate::digest;
@@ -13,6 +13,7 @@ use crate::message::Payload;
 use crate::policy::budget::{Budget, Cap, Limits, RunBudgets};
 use crate::policy::period::{Period, PeriodicBudget};
 use crate::wording::excerpt;
+use crate::workflow::Place;
 use crate::zone::Zone;
 
 const KEYS: [&str; 8] =
@@ -63,20 +64,19 @@ impl BudgetOption {
     }
 
     pub(crate) fn read(options: &mut Options<'_>) -> Option<Self> {
+        let written = options.raw("budget")?;
+        if let Err(fault) = check_written(written, options.place.key("budget")) {
+            options.parsed.faults.push(fault);
+            return None;
+        }
         let items = options.dynamic("budget", parse_items)?;
         if !items.reads_only(&[Root::Start, Root::Payload, Root::Env, Root::Context]) {
             let why = "budget is settled when the run starts, so it can only use start and env, \
                 and context.caller";
             options.fault("budget", why);
         }
-        let written = Self::items_in(options.raw("budget"));
-        if items.fixed().is_none()
-            && let Err(mistake) = check_around_placeholders(written)
-        {
-            options.fault("budget", mistake);
-        }
-        let written_by = written.iter().map(|item| item["by"].to_string()).collect();
-        let budget = Self { items, written_by };
+        let written_by = Self::items_in(Some(written)).iter().map(|it| it["by"].to_string());
+        let budget = Self { items, written_by: written_by.collect() };
         options.parsed.budgets.push(budget.clone());
         Some(budget)
     }
@@ -107,7 +107,9 @@ impl BudgetOption {
         let mut all = RunBudgets::default();
         for (node, options) in nodes {
             for option in options {
-                let items = option.items(start)?;
+                let named =
+                    |failure: Failure| failure.prefixed(format!("the budget of node '{node}'"));
+                let items = option.items(start).map_err(named)?;
                 within_run(&items).into_iter().for_each(|budget| all.add(&budget));
                 for (index, item) in items.iter().enumerate() {
                     let written_by = option.written_by.get(index).map_or("", String::as_str);
@@ -155,11 +157,26 @@ fn within_run(items: &[Item]) -> Option<Budget> {
     Some(Budget { limits: limits.fold(Limits::default(), Limits::tightest), agent })
 }
 
-/// Finds the mistakes in what is written out, by reading it with a good value for each placeholder.
-fn check_around_placeholders(written: &[Value]) -> Result<(), String> {
+/// Finds a mistake in what is written out at `place`, and the place of the key that it names.
+fn check_written(written: &Value, place: Place) -> Result<(), (Place, String)> {
+    let mut items = Vec::new();
+    for (index, item) in BudgetOption::items_in(Some(written)).iter().enumerate() {
+        let Some(sample) = with_sample_values(item) else { continue };
+        items.push(parse_item("budget", &sample).map_err(|mistake| {
+            let place = if written.is_array() { place.index(index) } else { place.clone() };
+            let mut keys = item.as_object().into_iter().flat_map(Map::keys);
+            let key = keys.find(|key| mistake.contains(&format!("budget.{key}")));
+            (key.map(|key| place.key(key)).unwrap_or(place), mistake)
+        })?);
+    }
+    check_agents(&items).map_err(|mistake| (place, mistake))
+}
+
+/// `item` with a good value in place of each placeholder. `None` if all of it is one.
+fn with_sample_values(item: &Value) -> Option<Value> {
     let is_open = |value: &Value| value.as_str().is_some_and(|text| text.contains("${"));
-    let mut items = Vec::from_iter(written.iter().filter(|item| !is_open(item)).cloned());
-    for (key, value) in items.iter_mut().filter_map(Value::as_object_mut).flatten() {
+    let mut item = Some(item).filter(|item| !is_open(item))?.clone();
+    for (key, value) in item.as_object_mut().into_iter().flatten() {
         *value = match key.as_str() {
             _ if !is_open(value) => continue,
             "maxTokens" | "maxCost" | "maxCalls" => json!(1),
@@ -169,21 +186,28 @@ fn check_around_placeholders(written: &[Value]) -> Result<(), String> {
             _ => continue,
         };
     }
-    if items.is_empty() { Ok(()) } else { parse_items("budget", &items.into()).map(drop) }
+    Some(item)
+}
+
+/// Within a run, a node's calls are counted in one place.
+fn check_agents(items: &[Item]) -> Result<(), String> {
+    let mut agents = items.iter().filter(|it| it.bears_on_run()).map(|it| &it.budget.agent);
+    let first = agents.next();
+    if agents.all(|agent| Some(agent) == first) {
+        return Ok(());
+    }
+    Err("budget: if one item names an agent, the others must name the same, or have a per and no \
+         agent"
+        .into())
 }
 
 fn parse_items(key: &str, value: &Value) -> Result<Vec<Item>, String> {
     let items = BudgetOption::items_in(Some(value)).iter().map(|item| parse_item(key, item));
     let items = items.collect::<Result<Vec<_>, _>>()?;
-    let agents =
-        Vec::from_iter(items.iter().filter(|it| it.bears_on_run()).map(|it| &it.budget.agent));
     if items.is_empty() {
-        Err("budget must not be an empty list".into())
-    } else if agents.windows(2).any(|pair| pair[0] != pair[1]) {
-        Err("budget: if one item names an agent, the others must name the same, or have a per and no agent".into())
-    } else {
-        Ok(items)
+        return Err("budget must not be an empty list".into());
     }
+    check_agents(&items).map(|()| items)
 }
 
 fn parse_item(key: &str, value: &Value) -> Result<Item, String> {

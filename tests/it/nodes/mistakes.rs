@@ -130,6 +130,14 @@ fn all_of_a_file_are_reported_together_with_their_lines() {
 }
 
 #[test]
+fn a_mistake_in_a_budget_has_the_line_of_its_key() {
+    let text = "nodeId: a\ntype: LLM_CALL\nconfig:\n  provider: ollama\n  model: m\n  prompt: p\n  \
+                budget:\n  - maxCalls: 1\n  - by: ${start.who}\n    per: year\n";
+    let error = Workflow::parse("flow.yaml", text).unwrap_err();
+    assert_eq!(Vec::from_iter(error.faults().iter().map(|fault| fault.line)), [10]);
+}
+
+#[test]
 fn a_cost_limit_on_the_run_needs_the_prices_of_every_model() {
     let load = |budget: Value| {
         let model = json!({ "provider": "openai", "model": "m", "prompt": "p" });

@@ -211,6 +211,9 @@ fn a_bad_receiver_is_refused_with_its_line_and_is_not_quoted() {
         assert!(error.contains(":2: notify item ") && error.contains(problem), "{error}");
         assert!(!error.split(":2:").nth(1).unwrap().contains("private"), "{error}");
     }
+    std::fs::write(&file, format!("[[notify]]\n{url}\n[[notify]]\non = 'run.failed'\nurl = 'x'"))
+        .unwrap();
+    assert!(Settings::from_file(&file).unwrap_err().to_string().contains(":5: notify item 2: url"));
     std::fs::write(&file, format!("[notify]\n{url}")).unwrap();
     assert!(!format!("{:?}", Settings::from_file(&file).unwrap()).contains("private"));
     assert!(Settings::default().set("server.public-url", "ops.example.com").is_err());

@@ -104,7 +104,8 @@ async fn a_run_with_nobody_to_count_for_fails_before_any_call() {
     let served = project.serve(&[]).await;
     for customer in [json!(null), json!(""), json!(" "), json!(["ada"])] {
         for input in [json!({ "customer": customer }), json!({})] {
-            assert_eq!(order(&served, input).await["status"], "FAILURE");
+            let error = order(&served, input).await["error"].take();
+            assert!(error.as_str().unwrap().starts_with("the budget of node 'say': "), "{error}");
         }
     }
     assert_eq!(project.model.calls(), 0);
