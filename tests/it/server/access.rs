@@ -10,11 +10,12 @@ use crate::support::in_time;
 const PUBLIC: [&str; 4] = ["/", "/page/{id}", "/healthz", "/openapi.json"];
 const STARTING: [&str; 5] =
     ["/v1/workflows/{id}/runs", "/mcp", "/v1/models", "/v1/models/{id}", "/v1/chat/completions"];
-const OPERATING: [&str; 6] = [
+const OPERATING: [&str; 7] = [
     "/v1/inputs",
     "/v1/inputs/{id}",
     "/v1/inputs/{id}/answer",
     "/v1/schedules",
+    "/v1/spend",
     "/v1/control",
     "/metrics",
 ];
@@ -32,7 +33,7 @@ fn every_route(server: &Served, waiting: &Value) -> Vec<(String, String)> {
         let methods = item.as_object().unwrap().keys().map(|method| method.to_uppercase());
         routes.extend(methods.map(|method| (pattern.clone(), format!("{method} {path}"))));
     }
-    assert_eq!(routes.len(), 27);
+    assert_eq!(routes.len(), 28);
     routes
 }
 
