@@ -28,7 +28,7 @@ pub use llm_actor::{
 pub use machine::Actions;
 pub use nodes::{
     Agent, AgentReply, Approval, Cache, LlmCall, LlmReply, McpListTools, McpServer, McpToolCall,
-    SessionMemory, ToolCallRecord, ToolList,
+    ServerScope, SessionMemory, ToolCallRecord, ToolList,
 };
 pub use runtime::{
     Call, InputSubscription, NodeHandle, RetryOptions, Run, RunOptions, Runtime, RuntimeBuilder,

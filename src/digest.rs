@@ -6,12 +6,21 @@ const SHORT_BYTES: usize = 12;
 
 /// An id that the same `parts` always get.
 pub(crate) fn short(parts: &[&str]) -> String {
+    hex(&of_parts(parts)[..SHORT_BYTES])
+}
+
+/// The same as a number, for ids that nobody gains from forging.
+pub(crate) fn number(parts: &[&str]) -> u64 {
+    u64::from_le_bytes(of_parts(parts).first_chunk().copied().unwrap_or_default())
+}
+
+fn of_parts(parts: &[&str]) -> [u8; 32] {
     let mut hash = Sha256::new();
     for part in parts {
         hash.update((part.len() as u64).to_le_bytes());
         hash.update(part);
     }
-    hex(&hash.finalize()[..SHORT_BYTES])
+    hash.finalize().into()
 }
 
 pub(crate) fn full(text: &str) -> String {

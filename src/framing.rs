@@ -124,11 +124,19 @@ impl EventFields {
 }
 
 /// Decodes newline-delimited text, such as NDJSON. Blank lines are skipped.
-pub(crate) struct LineDecoder(LineSplitter);
+pub(crate) struct LineDecoder {
+    lines: LineSplitter,
+    is_lossy: bool,
+}
 
 impl LineDecoder {
     pub(crate) fn new(max_line_bytes: usize) -> Self {
-        Self(LineSplitter::new(LineEnd::Lf, max_line_bytes))
+        Self { lines: LineSplitter::new(LineEnd::Lf, max_line_bytes), is_lossy: false }
+    }
+
+    /// Reads what is not UTF-8 as U+FFFD, in place of failing.
+    pub(crate) fn lossy(self) -> Self {
+        Self { is_lossy: true, ..self }
     }
 
     pub(crate) fn feed<E: From<FramingError>>(
@@ -136,9 +144,12 @@ impl LineDecoder {
         chunk: &[u8],
         mut on_line: impl FnMut(&str) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.0.feed(chunk, |line| match line.trim_ascii_end() {
+        self.lines.feed(chunk, |line| match line.trim_ascii_end() {
             [] => Ok(()),
-            line => on_line(text(line)?),
+            line => match text(line) {
+                Err(_) if self.is_lossy => on_line(&String::from_utf8_lossy(line)),
+                text => on_line(text?),
+            },
         })
     }
 

@@ -47,6 +47,7 @@ mod secret;
 mod settings;
 mod store;
 mod suggest;
+mod surrogates;
 mod text;
 mod timestamp;
 mod trace_context;

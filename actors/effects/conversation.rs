@@ -118,6 +118,12 @@ impl Effects {
         turns.iter().map(|turn| turn.with_other_call_ids(&self.run.id).into()).collect()
     }
 
+    /// Stands for the conversation with this id, until that is deleted.
+    pub(crate) fn conversation_digest(&self, session: &str) -> String {
+        let epoch = self.run.loaded.lock().get(session).copied().unwrap_or_default().to_string();
+        crate::digest::short(&[&self.run.names.conversations, &self.run.caller, session, &epoch])
+    }
+
     /// `access` for a write that is made now.
     pub(super) fn renewed(&self, access: &Access) -> Access {
         Access { retention: self.config().retention(), ..access.clone() }

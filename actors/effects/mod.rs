@@ -51,6 +51,7 @@ pub(crate) use self::model_call::{ModelCall, ModelResponse};
 use self::permit::MailboxPermit;
 pub(crate) use self::question::{AnswerSource, Question};
 pub(crate) use self::question_limit::{ASK_TOOL, QuestionCounts, form_step};
+pub(crate) use self::scope::ServerSession;
 pub(crate) use self::scope::{
     Branch, Hop, Journal, Listener, Listeners, MessagePath, REJECTED_KEY, RunCalls, RunScope,
     Spending, Substitutes, WorkflowNames,

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::ServerSession;
 use crate::failure::Failure;
-use crate::mcp::ToolResult;
+use crate::mcp::{ToolResult, structured};
 
 /// What a tool returned: the payload of `MCP_TOOL_CALL`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,7 +15,7 @@ pub struct ToolReply {
     pub success: bool,
     /// The tool's name.
     pub tool: String,
-    /// The text blocks, one to a line.
+    /// The text blocks and the texts of embedded resources, one to a line.
     pub text: String,
     /// Every content block, as the server sent it.
     pub content: Vec<Value>,
@@ -56,11 +57,25 @@ pub(crate) struct ToolResponse {
     /// Says so, if the reply is not simply that of the call as it was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<ServerSession>,
+    /// Whether a model is shown structured content beside text. An older journal does not say so, and
+    /// its run must go on with the text that its model was sent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shows_structured: bool,
 }
 
 impl From<ToolReply> for ToolResponse {
     fn from(reply: ToolReply) -> Self {
-        Self { reply, latency_ms: 0, corrected_arguments: None, note: None }
+        let shows_structured = reply.structured.is_some();
+        Self {
+            reply,
+            latency_ms: 0,
+            corrected_arguments: None,
+            note: None,
+            session: None,
+            shows_structured,
+        }
     }
 }
 
@@ -78,14 +93,23 @@ impl ToolResponse {
 
     /// The response as text. What is not text is named, so that the model knows that it exists.
     pub(crate) fn into_text_for_model(self) -> String {
-        let Self { reply, note, .. } = self;
-        let mut text = reply.error.unwrap_or(reply.text);
-        if let Some(structured) = reply.structured.filter(|_| text.is_empty()) {
-            text = structured.to_string();
-        }
-        for block in reply.content.iter().filter(|block| block["type"] != "text") {
+        let Self { reply, note, shows_structured, .. } = self;
+        let ToolReply { text, error, content, structured, .. } = reply;
+        let (texts, others): (Vec<_>, Vec<_>) = content.iter().partition(|it| it["type"] == "text");
+        let mut text = match others[..] {
+            [] => error.unwrap_or(text),
+            _ => Vec::from_iter(texts.iter().filter_map(|block| block["text"].as_str())).join("\n"),
+        };
+        let structured = match structured {
+            Some(data) if shows_structured && !content.is_empty() => {
+                structured::unrepeated(data, &content, &text)
+            }
+            data => data.filter(|_| text.is_empty()),
+        };
+        let data = structured.map(|data| data.to_string());
+        for more in data.into_iter().chain(others.into_iter().map(describe_block)) {
             text.push_str(if text.is_empty() { "" } else { "\n" });
-            text.push_str(&describe_block(block));
+            text.push_str(&more);
         }
         match note {
             Some(note) if note != text => format!("{note}\n{text}"),

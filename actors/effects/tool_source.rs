@@ -8,8 +8,9 @@ use futures_util::future::{LocalBoxFuture, ok};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::SemaphorePermit;
+use tokio::time::Instant;
 
-use super::{Connections, Effects};
+use super::{Connections, Effects, ServerSession};
 use crate::failure::Failure;
 use crate::mcp::{McpTool, ToolResult};
 use crate::message::Payload;
@@ -31,6 +32,11 @@ pub(crate) trait ToolSource {
         connections: &'a Connections,
     ) -> LocalBoxFuture<'a, Result<Listing, Failure>>;
 
+    /// When it last said that its list has changed.
+    fn changed_at(&self, _: &Connections) -> Option<Instant> {
+        None
+    }
+
     /// Fails if no call can be sent to it. This comes before a person is asked to approve one.
     fn check<'a>(&'a self, _: &'a Connections) -> LocalBoxFuture<'a, Result<(), Failure>> {
         ok(()).boxed_local()
@@ -45,6 +51,12 @@ pub(crate) trait ToolSource {
         &'a self,
         request: ToolRequest<'a>,
     ) -> LocalBoxFuture<'a, Result<ToolResult, ToolError>>;
+
+    /// Whether its calls build on what it remembers of earlier ones, so that an act must not follow a
+    /// restart unawares.
+    fn is_stateful(&self) -> bool {
+        false
+    }
 
     /// Whether its list is that of one server, and whole. Otherwise the list may mix the tools of
     /// several servers and leave others out, so a name that it lacks need not be a mistake.
@@ -85,6 +97,9 @@ pub(crate) struct ToolRequest<'a> {
     pub sends: u32,
     /// The call's place among those in flight to its server. Dropping it lets another call start.
     pub permit: Option<SemaphorePermit<'a>>,
+    /// To be called with the server's process or session, if it has one, just before the call is sent
+    /// there. After an error, the call is not sent.
+    pub check_session: &'a dyn Fn(ServerSession) -> Result<(), Failure>,
     pub connections: &'a Connections,
 }
 
@@ -106,6 +121,10 @@ impl Effects {
     /// The source that this run uses for the tools of `own`.
     pub(crate) fn tool_source<'a>(&'a self, own: &'a dyn ToolSource) -> &'a dyn ToolSource {
         self.run.substitutes.tools().unwrap_or(own)
+    }
+
+    pub(crate) fn tools_changed_at(&self, source: &dyn ToolSource) -> Option<Instant> {
+        self.tool_source(source).changed_at(&self.thread.connections)
     }
 
     /// Lists a source's tools, as the step `name`.

@@ -87,8 +87,7 @@ impl Handler<Job> for NodeActor {
     type Result = ();
 
     fn handle(&mut self, job: Job, _: &mut Self::Context) {
-        // A node with a stdio server stays on one thread, so that there is one such process.
-        let may_move = !self.blueprint.starts_a_process;
+        let may_move = !self.blueprint.needs_one_thread;
         let worker = self.workers.other_thread_for(&job.run.id).filter(|_| may_move);
         let job = AssignedJob { node: self.node.clone(), job };
         match worker {

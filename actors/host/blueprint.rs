@@ -61,8 +61,8 @@ pub(crate) struct Blueprint {
     pub requirements: Vec<(Place, Requirement)>,
     /// For a node that calls a model, false if that is known to have no price.
     pub priced: Option<bool>,
-    /// Whether it runs a stdio server.
-    pub starts_a_process: bool,
+    /// Whether it has a server whose process or session must not exist once on each thread.
+    pub needs_one_thread: bool,
     /// The variables that were read when it was loaded, and not for each message.
     pub read_at_load: BTreeSet<EnvRef>,
     /// The values of those that may be stored.
@@ -101,7 +101,7 @@ impl Blueprint {
             document.fault(place, format!("node '{}': {message}", shape.id))
         }));
         let node = node.filter(|_| parsed.faults.is_empty())?;
-        let starts_a_process = parsed.starts_a_process;
+        let needs_one_thread = parsed.needs_one_thread;
         let settled = parsed.environment.pin(&parsed.read_at_load);
         let read_at_load = parsed.read_at_load;
         let read_live = parsed.read_live;
@@ -129,7 +129,7 @@ impl Blueprint {
             budgets,
             requirements,
             priced,
-            starts_a_process,
+            needs_one_thread,
             read_at_load,
             settled,
             read_live,

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::Instant;
 use url::Url;
 
 use super::attempts::CUSTOM_STEP;
@@ -17,6 +18,7 @@ use crate::actors::effects::{
     Connections, Conversation, CustomStep, Effects, Event, Freshness, Functions, Listing,
     ModelCall, ModelResponse, OpenCall, Question, Source, Substitutes, ToolCall, ToolSource,
 };
+use crate::client::mcp::Holds;
 use crate::expr::{Environment, ExprError, Scope};
 use crate::failure::Failure;
 use crate::llm::Delta;
@@ -101,6 +103,10 @@ impl Context {
         freshness: Freshness,
     ) -> impl Future<Output = Result<Listing, Failure>> {
         self.effects.list_tools(step, source, freshness)
+    }
+
+    pub(crate) fn tools_changed_at(&self, source: &dyn ToolSource) -> Option<Instant> {
+        self.effects.tools_changed_at(source)
     }
 
     pub(crate) fn open_call<'a>(&'a self, call: ToolCall<'a>) -> OpenCall<'a> {
@@ -238,6 +244,19 @@ impl Context {
 
 /// Facts about the run and the message.
 impl Context {
+    /// Who the run acts for. Empty for the operators.
+    pub(crate) fn caller(&self) -> &str {
+        &self.effects.run().caller
+    }
+
+    pub(crate) fn conversation_digest(&self, session: &str) -> String {
+        self.effects.conversation_digest(session)
+    }
+
+    pub(crate) fn session_holds(&self) -> &Holds {
+        &self.effects.run().sessions.holds
+    }
+
     pub(crate) fn attempt(&self) -> u32 {
         self.effects.attempt()
     }

@@ -173,6 +173,7 @@ async fn ask_tools(
         trace: None,
         sends: 1,
         permit: None,
+        check_session: &|_| Ok(()),
         connections,
     };
     let result = tools.call(request).await.map_err(|error| match error {

@@ -8,7 +8,7 @@ use super::tools::{Endpoint, McpSource, endpoint_setters};
 use super::typed_reply;
 use crate::actors::effects::Freshness;
 use crate::actors::host::{
-    Context, Node, NodeSpec, Options, Output, Reply, SideEffects, node_builder,
+    Context, Node, NodeSpec, Options, Output, Reply, SideEffects, node_builder, parse, setters,
 };
 use crate::failure::Failure;
 use crate::mcp::McpTool;
@@ -36,6 +36,11 @@ impl McpListTools {
     }
 
     endpoint_setters!();
+
+    setters! {
+        /// Passes on whether each tool only reads.
+        annotations() => ["annotations"] = true;
+    }
 }
 
 /// A server's tools: the payload of `MCP_LIST_TOOLS`.
@@ -54,22 +59,29 @@ impl Reply for ToolList {
     }
 }
 
-pub(super) struct ListToolsNode(Endpoint);
+pub(super) struct ListToolsNode {
+    endpoint: Endpoint,
+    keeps_annotations: bool,
+}
 
 pub(super) fn read(options: &mut Options<'_>) -> Option<ListToolsNode> {
     if !Endpoint::is_given(options) {
         options.fault("url", "url is mandatory");
     }
-    Endpoint::read(options, DEFAULT_TIMEOUT).map(ListToolsNode)
+    let keeps_annotations = options.fixed("annotations", parse::boolean).unwrap_or_default();
+    Some(ListToolsNode { endpoint: Endpoint::read(options, DEFAULT_TIMEOUT)?, keeps_annotations })
 }
 
 impl Node for ListToolsNode {
     async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
         let mut tools = Vec::new();
-        let source = McpSource::for_listing(&self.0, cx);
+        let source = McpSource::for_listing(&self.endpoint, cx);
         for tool in cx.list_tools("tools", &source, Freshness::Current).await?.iter() {
+            let read_only = tool.read_only.filter(|_| self.keeps_annotations);
             tools.extend(
-                self.0.allows(&tool.name, cx)?.then(|| McpTool { read_only: None, ..tool.clone() }),
+                self.endpoint
+                    .allows(&tool.name, cx)?
+                    .then(|| McpTool { read_only, ..tool.clone() }),
             );
         }
         Ok(message
@@ -82,6 +94,6 @@ impl Node for ListToolsNode {
     }
 
     fn timeout(&self, cx: &Context) -> Option<Duration> {
-        Some(self.0.timeout.value(cx).ok()? + GRACE)
+        Some(self.endpoint.timeout.value(cx).ok()? + GRACE)
     }
 }

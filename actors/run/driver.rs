@@ -42,7 +42,7 @@ impl Ending {
 
 /// Gives why the run stopped, and its usage and results. By then no node works on it any more.
 pub(super) async fn drive(
-    engine: &Engine,
+    engine: &Arc<Engine>,
     link: &RunLink,
     launch: Launch,
     is_stored: bool,
@@ -105,6 +105,8 @@ pub(super) async fn drive(
         if let Some((scripts, playback)) = engine.options.scripts.as_ref().zip(script) {
             scripts.remember(&run.input, &playback);
         }
+    } else {
+        engine.hold_sessions(&run);
     }
     (stop, report)
 }

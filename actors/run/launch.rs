@@ -250,6 +250,7 @@ impl Launch {
             question_counts,
             calls: calls.map(RunCalls::resuming).unwrap_or_default(),
             loaded: Default::default(),
+            sessions: Default::default(),
             cancelled: Some(link.cancelled.clone()),
         }
     }

@@ -4,6 +4,7 @@
 
 mod backoff;
 mod driver;
+mod held_sessions;
 mod launch;
 mod lifecycle;
 mod maintenance;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use actix_rt::ArbiterHandle;
 
 use self::backoff::ResumeBackoff;
+use self::held_sessions::HeldSessions;
 pub(crate) use self::launch::{Basis, Launch, trace_parent_in};
 pub(crate) use self::program::{Execution, Hosts, Program, Results, Stopped, StoredPrograms};
 use self::registry::{Known, Registry};
@@ -47,6 +49,7 @@ pub(crate) struct Engine {
     arbiter: ArbiterHandle,
     registry: Registry,
     backoff: ResumeBackoff,
+    held_sessions: HeldSessions,
     relay: RelayState,
 }
 
@@ -80,6 +83,7 @@ impl Engine {
             arbiter,
             registry: Registry::default(),
             backoff: ResumeBackoff::default(),
+            held_sessions: HeldSessions::default(),
             relay: RelayState::default(),
         }
     }

@@ -101,6 +101,7 @@ impl RunTask {
                     if !self.is_stored && self.report.status == RunStatus::Failure {
                         Box::pin(self.add_failure_notice()).await;
                     }
+                    self.engine.held_sessions.release(&self.link.id);
                     let observer = &self.engine.services.observer;
                     observer.iter().for_each(|observer| observer.run_ended(&self.report));
                     if let Some(queue) = &self.engine.services.ended_runs {

@@ -152,6 +152,7 @@ impl Spawned {
             question_counts: Default::default(),
             calls: Default::default(),
             loaded: Default::default(),
+            sessions: Default::default(),
             cancelled: None,
         })
     }

@@ -168,7 +168,10 @@ impl ChatEndpoint {
         let should_retry = response.header("x-should-retry").and_then(|flag| flag.parse().ok());
         // A body that breaks off is not an error here: the status is enough to classify the
         // failure.
-        let body = response.error_text().await;
+        let body = match response.describe_redirect(&self.target) {
+            Some(redirect) => redirect,
+            None => response.error_text().await,
+        };
         let status = Some(response.status().as_u16());
         let error = ProviderError::new(status, &body, should_retry);
         self.failure(ReplyError::Provider(error), retry_after)

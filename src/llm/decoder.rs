@@ -5,6 +5,7 @@ use super::reply::PartialReply;
 use super::wire::{DONE, Reader};
 use super::{ChatRequest, Completion, Delta, ReplyError, Route, TokenUsage};
 use crate::framing::{FramingError, LineDecoder, SseDecoder};
+use crate::surrogates;
 use crate::text::without_bom;
 
 const LINE_TYPES: [&str; 3] = ["application/x-ndjson", "application/ndjson", "application/jsonl"];
@@ -45,6 +46,7 @@ impl Decoder {
             partial: PartialReply::default(),
             shown_text: 0,
             shown_reasoning: 0,
+            held: None,
         };
         Self { framing, reply, request_bytes, received_bytes: 0, max_bytes }
     }
@@ -95,6 +97,7 @@ impl Decoder {
             ReplyError::Framing(FramingError::NotUtf8) => ReplyError::Incomplete,
             other => other,
         })?;
+        reply.read_held(&mut String::new())?;
         reply.reader.end_of_body(&mut reply.partial);
         reply.show(on_delta);
         Ok(())
@@ -127,6 +130,8 @@ struct ReplyState {
     partial: PartialReply,
     shown_text: usize,
     shown_reasoning: usize,
+    /// The name and data of an event that ends inside a character, until the next event comes.
+    held: Option<Box<(String, String)>>,
 }
 
 impl ReplyState {
@@ -138,8 +143,34 @@ impl ReplyState {
         }
         match name {
             "error" => Err(ReplyError::reported(data)),
+            _ if self.held.is_some() || surrogates::has_any(data) => {
+                self.event_with_half_characters(name, data.into())
+            }
             _ => self.reader.event(&mut self.partial, name, data),
         }
+    }
+
+    fn event_with_half_characters(
+        &mut self,
+        name: &str,
+        mut data: String,
+    ) -> Result<(), ReplyError> {
+        self.read_held(&mut data)?;
+        if self.partial.ended {
+            return Ok(());
+        }
+        if surrogates::is_cut(&data) {
+            self.held = Some(Box::new((name.into(), data)));
+            return Ok(());
+        }
+        self.reader.event(&mut self.partial, name, &surrogates::replaced(&data))
+    }
+
+    /// Reads the event that was held back, with the rest of its last character if `next` has that.
+    fn read_held(&mut self, next: &mut String) -> Result<(), ReplyError> {
+        let Some((name, mut data)) = self.held.take().map(|held| *held) else { return Ok(()) };
+        surrogates::rejoin(&mut data, next);
+        self.reader.event(&mut self.partial, &name, &surrogates::replaced(&data))
     }
 
     /// Handles an event that ended with the body instead of a delimiter, and so may be truncated.
@@ -159,6 +190,7 @@ impl ReplyState {
             sse.feed(bytes, |event| self.event(event.name, event.data))?;
             return sse.finish(|event| self.last_event(event.name, event.data));
         }
+        let body = &*surrogates::replaced(body);
         self.reader.whole(&mut self.partial, body).map_err(|error| incomplete_or(error, body))
     }
 

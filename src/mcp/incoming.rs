@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde::de::Error as _;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Deserializer, Value};
 
 use super::tool::RpcResult;
 
@@ -56,6 +56,7 @@ pub(crate) enum Incoming<'a> {
     Cancelled {
         id: &'a RawValue,
     },
+    ToolsChanged,
     OtherNotification,
 }
 
@@ -131,6 +132,28 @@ pub(crate) fn response_id(text: &str) -> Option<u64> {
     our_id(fields.get("id").filter(|_| is_response)?)
 }
 
+/// The responses and notifications in a line that holds other output too, as it does after a print
+/// with no line break. Requests are left out, since a server's log often quotes ours.
+pub(crate) fn among_other_output(mut line: &str) -> Vec<&str> {
+    const MOST_TRIES: usize = 64;
+    let mut found = Vec::new();
+    for _ in 0..MOST_TRIES {
+        let Some(start) = line.find('{') else { break };
+        let rest = &line[start..];
+        let object = Deserializer::from_str(rest).into_iter::<&RawValue>().next();
+        let object = object.and_then(Result::ok).map(RawValue::get);
+        found.extend(object.filter(|text| {
+            response_id(text).is_some()
+                || matches!(
+                    decode_one(text),
+                    Ok(Incoming::Progress { .. } | Incoming::ToolsChanged)
+                )
+        }));
+        line = &rest[object.map_or(1, str::len)..];
+    }
+    found
+}
+
 /// Decodes a notification. A malformed one gives `None`, since it is not worth failing a call for.
 fn notification<'a>(method: &str, params: Option<&'a RawValue>) -> Option<Incoming<'a>> {
     match method {
@@ -143,6 +166,7 @@ fn notification<'a>(method: &str, params: Option<&'a RawValue>) -> Option<Incomi
             let CancelledParams { request_id } = serde_json::from_str(params?.get()).ok()?;
             Some(Incoming::Cancelled { id: request_id })
         }
+        "notifications/tools/list_changed" => Some(Incoming::ToolsChanged),
         _ => None,
     }
 }
@@ -174,6 +198,14 @@ mod tests {
                 Incoming::Response { id: None, outcome: Err(_) },
             ]
         ));
+    }
+
+    #[test]
+    fn a_response_is_found_among_other_output_and_a_quoted_request_is_not() {
+        let response = r#"{"jsonrpc":"2.0","id":2,"result":{}}"#;
+        assert_eq!(among_other_output(&format!("Loading {{x}} {{}}...{response}done")), [response]);
+        let logged = r#"got {"jsonrpc":"2.0","id":2,"method":"ping"} {"id":2,"result":{}}"#;
+        assert_eq!(among_other_output(logged), [""; 0]);
     }
 
     #[test]

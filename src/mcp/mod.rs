@@ -4,6 +4,7 @@ mod elicitation;
 pub(crate) mod headers;
 pub(crate) mod incoming;
 pub(crate) mod outgoing;
+pub(crate) mod structured;
 pub(crate) mod tool;
 pub(crate) mod version;
 

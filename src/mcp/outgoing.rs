@@ -29,6 +29,8 @@ pub(crate) enum Request<'a> {
     Discover,
     Initialize,
     Ping,
+    /// Asks a modern server to say when its tools change. It has no reply while that lasts.
+    Listen,
     ListTools {
         cursor: Option<&'a str>,
     },
@@ -58,6 +60,7 @@ impl Request<'_> {
             Self::Discover => "server/discover",
             Self::Initialize => "initialize",
             Self::Ping => "ping",
+            Self::Listen => "subscriptions/listen",
             Self::ListTools { .. } => "tools/list",
             Self::CallTool { .. } => "tools/call",
         }
@@ -84,6 +87,9 @@ impl Request<'_> {
                 capabilities: identity.capabilities(),
                 client_info: identity.info(),
             },
+            Self::Listen => {
+                OwnParams::Listen { notifications: json!({ "toolsListChanged": true }) }
+            }
             Self::ListTools { cursor } => OwnParams::List { cursor },
             Self::CallTool { name, arguments, step_id, trace, round } => {
                 meta = Meta { progress_token: Some(id), step_id, trace, ..meta };
@@ -139,6 +145,9 @@ enum OwnParams<'a> {
         protocol_version: ProtocolVersion,
         capabilities: Capabilities,
         client_info: ClientInfo,
+    },
+    Listen {
+        notifications: Value,
     },
     List {
         #[serde(skip_serializing_if = "Option::is_none")]

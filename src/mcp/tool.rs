@@ -31,6 +31,11 @@ pub struct McpTool {
 }
 
 impl McpTool {
+    /// Whether its server says that it only reads. `MCP_LIST_TOOLS` passes that on under `annotations: true`.
+    pub fn is_read_only(&self) -> bool {
+        self.read_only == Some(true)
+    }
+
     pub(crate) fn name_and_schema(&self) -> (&str, &Value) {
         (&self.name, &self.input_schema)
     }
@@ -108,10 +113,13 @@ impl ToolResult {
         Self { content, structured: (!value.is_string()).then_some(value), is_error: false }
     }
 
-    /// The text blocks, joined.
+    /// The text blocks and the texts of embedded resources, joined.
     pub(crate) fn text(&self, separator: &str) -> String {
-        let blocks = self.content.iter().filter(|block| block["type"] == "text");
-        let mut texts = blocks.filter_map(|block| block["text"].as_str());
+        let mut texts = self.content.iter().filter_map(|block| match block["type"].as_str()? {
+            "text" => block["text"].as_str(),
+            "resource" => block["resource"]["text"].as_str(),
+            _ => None,
+        });
         let first = texts.next().unwrap_or_default().to_owned();
         texts.fold(first, |all, more| all + separator + more)
     }
@@ -185,9 +193,9 @@ mod tests {
     }
 
     #[test]
-    fn only_text_blocks_make_the_text() {
+    fn text_blocks_and_embedded_texts_make_the_text() {
         let content = json!([{ "type": "text", "text": "a" }, { "type": "new", "text": "x" }, 7,
-                             { "type": "text", "text": "b" }]);
+                             { "type": "resource", "resource": { "uri": "a:b", "text": "b" } }]);
         let Ok(CallReply::Complete(result)) = decode(json!({ "content": content })) else {
             panic!("not a complete result");
         };

@@ -62,6 +62,8 @@ pub(crate) struct McpSettings {
     /// `None` allows every tool, and an empty list none.
     pub(crate) allowed_tools: Option<Vec<String>>,
     pub(crate) allowed_hosts: Vec<String>,
+    pub(crate) max_sessions: usize,
+    pub(crate) idle_time: Duration,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -143,7 +145,12 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             llm: LlmSettings::default(),
-            mcp: McpSettings { max_argument_bytes: 65_536, ..McpSettings::default() },
+            mcp: McpSettings {
+                max_argument_bytes: 65_536,
+                max_sessions: 256,
+                idle_time: Duration::from_mins(30),
+                ..McpSettings::default()
+            },
             egress: EgressSettings::default(),
             memory: MemorySettings::default(),
             input: InputSettings::default(),

@@ -103,6 +103,7 @@ const ROWS: [&[&str]; 13] = [
         "secret",
         "settings",
         "suggest",
+        "surrogates",
         "wording",
         "text",
         "timestamp",

@@ -138,12 +138,12 @@ impl Baseline {
     }
 }
 
-/// A step's outcome, without the time that it took.
+/// A step's outcome, without the time that it took and the session that gave it.
 fn result_of(step: &Step) -> Value {
     let output = step.output.as_ref().and_then(|it| json::parse::<Value>(it.get()).ok());
     let mut result = output.unwrap_or_else(|| json!(step.failure.as_ref().map(|it| it.cause())));
     if let Some(response) = result.as_object_mut().filter(|_| step.kind == StepKind::Tool) {
-        response.shift_remove("latencyMs");
+        response.retain(|key, _| !["latencyMs", "session"].contains(&key.as_str()));
     }
     result
 }

@@ -6,6 +6,7 @@ mod event;
 mod journal;
 mod listeners;
 mod message_path;
+mod sessions;
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ pub use self::listeners::Listen;
 pub(crate) use self::listeners::{Listener, Listeners};
 pub(crate) use self::message_path::{Hop, MessagePath};
 use super::{Account, Allowance, AnswerSource, EarlierRun, Model, QuestionCounts, ToolSource};
+pub(crate) use self::sessions::{RunSessions, ServerSession};
 use crate::expr::Environment;
 use crate::message::Payload;
 use crate::policy::budget::{Budget, RunBudgets};
@@ -62,6 +64,7 @@ pub(crate) struct RunScope {
     pub activity: Activity,
     pub question_counts: QuestionCounts,
     pub calls: RunCalls,
+    pub sessions: RunSessions,
     /// The epoch of each conversation that it has loaded, by session.
     pub loaded: Mutex<HashMap<String, u64>>,
     /// `None` for a message to a spawned node, which is cancelled by dropping its call.

@@ -101,7 +101,7 @@ pub(crate) struct Connections {
 impl Connections {
     pub(crate) fn new(config: Arc<Config>) -> Self {
         let http = Http::new(config.allowed_hosts.egress.clone());
-        let mcp = McpPool::new(http.clone(), config.settings.limits.payload_bytes);
+        let mcp = McpPool::new(http.clone(), &config.settings);
         Self { config, http, mcp }
     }
 }

@@ -4,6 +4,7 @@
 mod approval;
 mod record;
 mod repeats;
+mod restarts;
 mod retry;
 
 use std::borrow::Cow;
@@ -18,6 +19,7 @@ use tokio::time::{Instant, timeout};
 
 pub(crate) use self::approval::{ApprovalTerms, Terms};
 pub(crate) use self::record::{CallTurns, cut_off};
+use self::restarts::SessionWatch;
 use super::step::OpenStep;
 use super::unknown_outcome::{Resolution, Subject};
 use super::{
@@ -92,6 +94,7 @@ pub(crate) struct OpenCall<'a> {
     corrected: OnceCell<Value>,
     /// Stands in for `call.listed`, once it has been fetched.
     fetched: OnceCell<Option<Box<McpTool>>>,
+    watch: SessionWatch,
 }
 
 #[derive(Serialize)]
@@ -120,6 +123,7 @@ impl Effects {
             repeats: RefCell::default(),
             corrected: OnceCell::new(),
             fetched: OnceCell::new(),
+            watch: SessionWatch::new(self),
         }
     }
 }
@@ -156,6 +160,7 @@ impl OpenCall<'_> {
             };
             let journaled = || JournaledCall { tool: call.tool, arguments: call.arguments };
             let outcome = effects.step(StepKind::Tool, name, journaled, take).await;
+            self.note_session(&outcome);
             let was_resent =
                 || effects.has_journaled(StepKind::Tool, format_args!("{}.again", call.step));
             if outcome.is_ok()
@@ -209,6 +214,9 @@ impl OpenCall<'_> {
                 encoded = self.check_rules(corrected)?;
             }
         }
+        if self.may_depend_on_its_session() {
+            Box::pin(self.is_marked_read_only()).await;
+        }
 
         let reserved = step.reserve(call.budget.clone(), WorstCase::FREE).await?;
         let permit = match call.concurrency {
@@ -237,6 +245,7 @@ impl OpenCall<'_> {
             trace: step.trace_context(),
             sends: step.sends(),
             permit,
+            check_session: &|session| self.check_session(session),
             connections: in_flight.connections(),
         };
         let act = (!self.reads()).then(|| effects.act.begin());
@@ -367,7 +376,7 @@ impl OpenCall<'_> {
 
     fn response(&self, reply: ToolReply, latency_ms: u64) -> ToolResponse {
         let corrected = self.corrected.get();
-        let note = corrected.map(|corrected| {
+        let correction = corrected.map(|corrected| {
             let entries = corrected.as_object().into_iter().flatten();
             let changed =
                 entries.filter(|(name, value)| self.call.arguments.get(name) != Some(value));
@@ -375,11 +384,14 @@ impl OpenCall<'_> {
                 Value::from_iter(changed.map(|(name, value)| (name.clone(), value.clone())));
             format!("A person corrected these arguments before the call was made: {changed}")
         });
+        let (session, restart) = self.session_and_note();
+        let note = correction.into_iter().chain(restart).reduce(|a, b| format!("{a}\n{b}"));
         ToolResponse {
-            reply,
+            session,
             latency_ms,
             corrected_arguments: corrected.cloned().map(Box::new),
             note,
+            ..reply.into()
         }
     }
 

@@ -56,8 +56,8 @@ pub(crate) struct ParsedOptions {
     pub policy: Policy,
     /// Set for a node that calls a model.
     pub price_source: Option<PriceSource>,
-    /// It runs a stdio server, of which there must be one however many threads there are.
-    pub starts_a_process: bool,
+    /// It has a server whose process or session must not exist once on each thread.
+    pub needs_one_thread: bool,
     /// It picks its port by what a person decided.
     pub routes_decisions: bool,
     /// The ids of the conversations that it uses.

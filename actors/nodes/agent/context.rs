@@ -172,7 +172,7 @@ async fn summarise(
 ///
 /// A resumed run follows its journal, whatever this process knows or would decide. So it sends the
 /// same bytes as before, and they are still in the provider's cache.
-async fn decide<T: Serialize + DeserializeOwned>(
+pub(super) async fn decide<T: Serialize + DeserializeOwned>(
     step: &str,
     dialogue: &Dialogue<'_>,
     cx: &Context,

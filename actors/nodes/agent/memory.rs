@@ -17,7 +17,7 @@ use crate::message::{Metadata, Payload};
 use crate::store::Access;
 
 pub(super) struct MemoryOptions {
-    session_id: Template,
+    pub session_id: Template,
     /// `None` for a memory that is bounded by its size.
     max_turns: Option<Dynamic<u32>>,
     /// False for an agent that works out its own `messages`, which may be those of the run's input.

@@ -60,7 +60,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
     let model = ModelOptions::read(options);
     let prompt = Prompt::read(options);
     let questions = QuestionOptions::read(options, QuestionOptions::default());
-    let servers =
+    let mut servers =
         options.each_nested("servers", |name, its| AgentServer::read(name, its, &questions));
     let functions = options.fixed("functions", parse::tool_names).unwrap_or_default();
     functions.iter().for_each(|name| {
@@ -70,6 +70,11 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
     let context = ContextOptions::read(options);
     let memory =
         options.nested("memory", |its| MemoryOptions::read(its, &prompt, context.is_some()));
+    let memory = memory.flatten();
+    for server in servers.iter_mut().flatten() {
+        server.options.endpoint.sharing.session_id =
+            memory.as_ref().map(|it| it.session_id.clone());
+    }
     let max_rounds = options.dynamic_or("maxRounds", parse::count, DEFAULT_MAX_ROUNDS);
     Some(AgentNode {
         model: model?,
@@ -78,7 +83,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
         functions,
         rules,
         questions,
-        memory: memory.flatten(),
+        memory,
         context,
         max_rounds,
         toolbox: LastValueCache::default(),

@@ -3,8 +3,11 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::bind::Bound;
 use super::call::{PlannedCall, Told};
+use super::context::decide;
 use super::memory::{OpenRound, call_step};
 use super::repetition::Repetition;
 use super::{AgentNode, AgentReply, Memory, ToolCallRecord, Toolbox};
@@ -12,6 +15,7 @@ use crate::actors::effects::OpenCall;
 use crate::actors::host::Context;
 use crate::actors::nodes::LlmReply;
 use crate::actors::nodes::model::Dialogue;
+use crate::actors::nodes::tools::McpSource;
 use crate::failure::{Failure, FailureKind};
 use crate::llm::{Action, Turn};
 use crate::message::Metadata;
@@ -23,6 +27,8 @@ pub(super) struct Rounds<'a> {
     pub agent: &'a AgentNode,
     pub cx: &'a Context,
     pub toolbox: Arc<Toolbox>,
+    /// When the toolbox was known to be current. `None` if it may come from the journal.
+    listed_at: Option<Instant>,
     /// Each server's bound arguments.
     pub bound: Vec<Bound>,
     repetition: RefCell<Repetition>,
@@ -41,12 +47,14 @@ impl<'a> Rounds<'a> {
     ) -> Result<Self, Failure> {
         let bound = agent.servers.iter().map(|server| server.bind.value(cx));
         let bound = bound.collect::<Result<Vec<_>, _>>()?;
+        let listed_at = (!cx.follows_a_journal()).then(Instant::now);
         let toolbox = Toolbox::of(agent, &bound, cx).await?;
         cx.remember_acts();
         Ok(Self {
             agent,
             cx,
             toolbox,
+            listed_at,
             bound,
             repetition: RefCell::default(),
             number: 0,
@@ -98,7 +106,48 @@ impl<'a> Rounds<'a> {
             }
             dialogue.turns.push(completion.turn);
             dialogue.turns.extend(results);
+            let has_changed = self.have_tools_changed();
+            if has_changed || self.cx.follows_a_journal() {
+                Box::pin(self.list_again(has_changed, &mut dialogue)).await?;
+            }
         }
+    }
+
+    fn have_tools_changed(&self) -> bool {
+        let Self { agent, cx, listed_at, .. } = self;
+        let mut sources = agent.servers.iter().map(|server| McpSource::new(&server.options, cx));
+        sources.any(|source| cx.tools_changed_at(&source) > *listed_at)
+    }
+
+    /// Renews the toolbox if a server's list `has_changed`, or if the journal says that one had.
+    async fn list_again(
+        &mut self,
+        has_changed: bool,
+        dialogue: &mut Dialogue<'_>,
+    ) -> Result<(), Failure> {
+        let step = format!("tools.changed.{}", self.number);
+        if decide(&step, dialogue, self.cx, || has_changed.then_some(true)).await?.is_none() {
+            return Ok(());
+        }
+        let is_journaled = dialogue.has_journaled_next_exchange();
+        self.listed_at = (!is_journaled).then(Instant::now);
+        match Toolbox::after_round(self.number, self.agent, &self.bound, self.cx).await {
+            Ok(toolbox) => {
+                if let Some(view) = dialogue.view() {
+                    view.replace_tools(&self.toolbox.offered, &toolbox.offered);
+                }
+                self.toolbox = Arc::new(toolbox);
+            }
+            // The work so far is worth more than the new tools.
+            Err(failure) if failure.is_of_a_call() => {
+                log::warn!(
+                    "node '{}' goes on with the tools that it had: {failure}",
+                    self.cx.node_id()
+                );
+            }
+            Err(failure) => return Err(failure),
+        }
+        Ok(())
     }
 
     pub(super) fn finish(self, reply: LlmReply) -> (AgentReply, Metadata) {

@@ -30,14 +30,18 @@ pub(super) struct ServerListing {
 }
 
 impl Sources {
+    /// `after_round` is `None` for a message's first lists. Only those are checked for typos in the
+    /// rules, since a server may drop a tool later.
     pub(super) async fn gather(
         agent: &AgentNode,
         bound: &[Bound],
+        after_round: Option<u32>,
         cx: &Context,
     ) -> Result<Self, Failure> {
         let servers = agent.servers.iter().zip(bound).enumerate();
-        let listing =
-            servers.map(|(place, (server, bound))| ServerListing::fetch(place, server, bound, cx));
+        let listing = servers.map(|(place, (server, bound))| {
+            ServerListing::fetch(place, after_round, server, bound, cx)
+        });
         let mut servers =
             cx.in_parallel(listing).await.into_iter().collect::<Result<Vec<_>, _>>()?;
         if servers.iter().any(|listed| !listed.is_exact) {
@@ -52,6 +56,7 @@ impl Sources {
 impl ServerListing {
     async fn fetch(
         place: usize,
+        after_round: Option<u32>,
         server: &AgentServer,
         bound: &Bound,
         cx: &Context,
@@ -60,11 +65,15 @@ impl ServerListing {
         let endpoint = &server.options.endpoint;
         let rules = &server.options.rules;
         let source = McpSource::new(&server.options, cx);
-        let tools = cx.list_tools(&format!("tools.{place}"), &source, Freshness::Recent).await;
+        let step = match after_round {
+            Some(round) => format!("tools.{place}.{round}"),
+            None => format!("tools.{place}"),
+        };
+        let tools = cx.list_tools(&step, &source, Freshness::Recent).await;
         let tools = tools.map_err(|failure| failure.prefixed(format!("server '{name}'")))?;
         let names = tools.iter().map(|tool| tool.name.as_str());
         let is_exact = cx.has_exact_list(&source);
-        if is_exact {
+        if is_exact && after_round.is_none() {
             rules
                 .check_names(tools.iter().map(McpTool::name_and_schema), cx)
                 .inspect_err(|_| endpoint.forget_listing())?;

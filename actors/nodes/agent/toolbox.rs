@@ -75,10 +75,13 @@ impl Toolbox {
         bound: &[Bound],
         cx: &Context,
     ) -> Result<Arc<Self>, Failure> {
-        let sources = Sources::gather(agent, bound, cx).await?;
+        let sources = Sources::gather(agent, bound, None, cx).await?;
         let toolbox = match agent.toolbox.get(|known| *known == sources) {
             Some(toolbox) => toolbox,
             None => {
+                for (listed, server) in sources.servers.iter().zip(&agent.servers) {
+                    bind::check_names(&listed.bound_names, &server.name, &listed.tools)?;
+                }
                 let toolbox = Self::build(agent, &sources, cx)?;
                 agent.toolbox.put(sources, toolbox)
             }
@@ -94,6 +97,16 @@ impl Toolbox {
             agent.rules.check_names(tools, cx)?;
         }
         Ok(toolbox)
+    }
+
+    /// The toolbox once a server has changed its tools.
+    pub(super) async fn after_round(
+        round: u32,
+        agent: &AgentNode,
+        bound: &[Bound],
+        cx: &Context,
+    ) -> Result<Self, Failure> {
+        Self::build(agent, &Sources::gather(agent, bound, Some(round), cx).await?, cx)
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&ToolEntry> {
@@ -120,9 +133,6 @@ impl Toolbox {
     }
 
     fn build(agent: &AgentNode, sources: &Sources, cx: &Context) -> Result<Self, Failure> {
-        for (listed, server) in sources.servers.iter().zip(&agent.servers) {
-            bind::check_names(&listed.bound_names, &server.name, &listed.tools)?;
-        }
         let tools = every_tool(agent, sources, cx);
         let names = distinct_names(agent, &tools)?;
         let mut offered = Vec::new();

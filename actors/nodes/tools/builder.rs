@@ -53,6 +53,10 @@ macro_rules! endpoint_setters {
         $crate::actors::host::setters! {
             /// The arguments of a stdio server's command.
             args(args: impl IntoIterator<Item = impl Into<String>>) => ["args"] = $crate::actors::host::texts(args);
+            /// The folder that a stdio server starts in. The working directory by default.
+            cwd(folder: impl Into<String>) => ["cwd"] = folder.into();
+            /// Who shares one process or session of the server. Each caller has its own by default.
+            scope(scope: $crate::ServerScope) => ["scope"] = scope;
             /// The limit on one request.
             timeout(limit: std::time::Duration) => ["timeout"] = limit.as_secs_f64();
             /// Speaks only this revision, in place of asking the server.

@@ -1,29 +1,47 @@
 //! An MCP server as a node's options describe it, and the list of its tools.
 
 use std::borrow::Cow;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lru::LruCache;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 use url::Url;
 
+use super::scope::Sharing;
 use crate::actors::effects::Listing;
 use crate::actors::host::{Context, Dynamic, Options, parse};
 use crate::actors::nodes::access::{Access, Resolved, Sensitive};
 use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::client::http::{HttpError, Target};
-use crate::client::mcp::{Connection, Server};
+use crate::client::mcp::{Connection, Server, SessionOwner, inherited_secrets};
 use crate::failure::Failure;
 use crate::mcp::{McpTool, ProtocolVersion, VersionChoice};
-use crate::secret::MASK;
+use crate::secret::{MASK, Secret};
 
 /// How long a list of tools counts as recent.
 const LISTING_LIFE: Duration = Duration::from_secs(60);
+const LISTINGS_KEPT: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+
+/// A list of tools, with whom it is from and when it was asked for.
+struct KnownListing {
+    of: Arc<Connection>,
+    asked_at: Instant,
+    tools: Listing,
+}
 
 enum Transport {
     Http(Access, LastValueCache<(Arc<Resolved>, VersionChoice), Connection>),
-    Stdio { command: Sensitive, args: Vec<Sensitive>, env: Vec<(String, Sensitive)> },
+    Stdio {
+        command: Sensitive,
+        args: Vec<Sensitive>,
+        env: Vec<(String, Sensitive)>,
+        cwd: Option<Sensitive>,
+        inherited: Vec<Secret>,
+    },
 }
 
 pub(crate) struct Endpoint {
@@ -31,7 +49,9 @@ pub(crate) struct Endpoint {
     version: Option<Dynamic<ProtocolVersion>>,
     pub timeout: Dynamic<Duration>,
     allowed: Option<Dynamic<Vec<String>>>,
-    listing: LastValueCache<(Arc<Connection>, Instant), Vec<McpTool>>,
+    pub sharing: Sharing,
+    /// By owner, since a server may offer each session other tools.
+    listings: Mutex<LruCache<SessionOwner, KnownListing>>,
 }
 
 impl Endpoint {
@@ -49,12 +69,14 @@ impl Endpoint {
         let version = options.dynamic("protocolVersion", parse::named);
         let timeout = options.dynamic_or("timeout", parse::seconds, default_timeout);
         let allowed = options.dynamic("allowedTools", parse::tool_names);
+        let sharing = Sharing::read(options);
         Some(Self {
             transport: transport?,
             version,
             timeout,
             allowed,
-            listing: LastValueCache::default(),
+            sharing,
+            listings: Mutex::new(LruCache::sparse(LISTINGS_KEPT)),
         })
     }
 
@@ -64,16 +86,17 @@ impl Endpoint {
         let version = pinned.map_or(VersionChoice::Detect, VersionChoice::Pinned);
         let connect = |server| Connection { server, version, elicitation: true };
         match &self.transport {
-            Transport::Stdio { command, args, env } => {
-                let mut secrets = Vec::new();
+            Transport::Stdio { command, args, env, cwd, inherited } => {
+                let mut secrets = inherited.clone();
                 let mut text = |text: &Sensitive| text.resolve_with_plain_env(cx, &mut secrets);
                 let command = text(command)?;
                 let args = args.iter().map(&mut text).collect::<Result<_, _>>()?;
+                let cwd = cwd.as_ref().map(&mut text).transpose()?;
                 let env = env.iter().map(|(name, value)| {
                     Ok((name.clone(), value.resolve_entry(name, cx, &mut secrets)?))
                 });
                 let env = env.collect::<Result<_, Failure>>()?;
-                Ok(Arc::new(connect(Server::Stdio { command, args, env, secrets })))
+                Ok(Arc::new(connect(Server::Stdio { command, args, env, cwd, secrets })))
             }
             Transport::Http(access, known) => {
                 let key = (access.resolve(cx)?, version);
@@ -102,23 +125,37 @@ impl Endpoint {
         Ok(self.allowed_tools(cx)?.is_none_or(|names| names.iter().any(|name| name == tool)))
     }
 
-    pub(super) fn recent_listing(&self, connection: &Arc<Connection>) -> Option<Listing> {
-        self.listing.get(|(of, at)| of == connection && at.elapsed() < LISTING_LIFE)
+    /// The list that `owner` got from this server, unless it is old or was asked for before `changed_at`.
+    pub(super) fn recent_listing(
+        &self,
+        connection: &Arc<Connection>,
+        owner: &SessionOwner,
+        changed_at: Option<Instant>,
+    ) -> Option<Listing> {
+        let mut listings = self.listings.lock();
+        let KnownListing { of, asked_at, tools } = listings.get(owner)?;
+        let is_recent = asked_at.elapsed() < LISTING_LIFE && changed_at < Some(*asked_at);
+        (is_recent && of == connection).then(|| tools.clone())
     }
 
     pub(super) fn remember_listing(
         &self,
         connection: &Arc<Connection>,
+        owner: &SessionOwner,
+        asked_at: Instant,
         tools: Vec<McpTool>,
     ) -> Listing {
+        let mut listings = self.listings.lock();
         // An unchanged list keeps its `Arc`, so that an agent can tell by the pointer alone.
-        let unchanged = self.listing.get(|_| true).filter(|known| **known == tools);
-        self.listing
-            .put((connection.clone(), Instant::now()), unchanged.unwrap_or_else(|| tools.into()))
+        let latest = listings.iter().next().map(|(_, known)| known.tools.clone());
+        let tools = latest.filter(|known| **known == tools).unwrap_or_else(|| tools.into());
+        let known = KnownListing { of: connection.clone(), asked_at, tools: tools.clone() };
+        listings.put(owner.clone(), known);
+        tools
     }
 
     pub(crate) fn forget_listing(&self) {
-        self.listing.clear();
+        self.listings.lock().clear();
     }
 }
 
@@ -127,7 +164,7 @@ fn read_http(options: &mut Options<'_>) -> Transport {
     if let Some(url) = access.literal_url().filter(|url| !url.trim().is_empty()) {
         options.accept("url", parse_url(url));
     }
-    for key in ["args", "env"] {
+    for key in ["args", "env", "cwd"] {
         if options.raw(key).is_some() {
             options.refuse(key, "needs command");
         }
@@ -136,7 +173,7 @@ fn read_http(options: &mut Options<'_>) -> Transport {
 }
 
 fn read_stdio(options: &mut Options<'_>) -> Option<Transport> {
-    options.parsed.starts_a_process = true;
+    options.parsed.needs_one_thread = true;
     for key in ["url", "authToken", "headers"] {
         options.refuse(key, "cannot be used with command");
     }
@@ -147,16 +184,18 @@ fn read_stdio(options: &mut Options<'_>) -> Option<Transport> {
     let args: Vec<_> =
         args.filter_map(|arg: &Value| Sensitive::read(options, "args", arg)).collect();
     let env = Sensitive::read_map(options, "env", "variable");
+    let cwd = options.raw("cwd").and_then(|value| Sensitive::read(options, "cwd", value));
     let from_data = [
         ("command", command.iter().any(Sensitive::reads_message)),
         ("args", args.iter().any(Sensitive::reads_message)),
+        ("cwd", cwd.iter().any(Sensitive::reads_message)),
         ("env", env.iter().any(|(_, value)| value.reads_message())),
     ];
     for (key, _) in from_data.into_iter().filter(|(_, from_data)| *from_data) {
         options
             .fault(key, format!("{key} cannot use message data, only ${{env.NAME}} and secrets"));
     }
-    Some(Transport::Stdio { command: command?, args, env })
+    Some(Transport::Stdio { command: command?, args, env, cwd, inherited: inherited_secrets() })
 }
 
 fn parse_url(text: &str) -> Result<Url, String> {

@@ -5,6 +5,7 @@ mod builder;
 mod endpoint;
 mod questions;
 mod rules;
+mod scope;
 mod secret_arguments;
 mod source;
 
@@ -14,6 +15,7 @@ pub(super) use self::builder::{approval_setters, endpoint_setters, server_setter
 pub(super) use self::endpoint::Endpoint;
 pub(super) use self::questions::{QuestionOptions, ask_tool, parse_kind, parse_risk};
 pub(super) use self::rules::{Caller, RulesForTool, ToolRules};
+pub use self::scope::ServerScope;
 pub(super) use self::secret_arguments::SecretArguments;
 pub(super) use self::source::McpSource;
 use super::typed_reply;

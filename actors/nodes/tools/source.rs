@@ -8,13 +8,15 @@ use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::{Notify, SemaphorePermit};
+use tokio::time::Instant;
 
 use super::{Endpoint, QuestionOptions, ServerOptions};
 use crate::actors::effects::{
-    Address, Connections, Freshness, Listing, ToolError, ToolRequest, ToolSource, form_step,
+    Address, Connections, Freshness, Listing, ServerSession, ToolError, ToolRequest, ToolSource,
+    form_step,
 };
 use crate::actors::host::Context;
-use crate::client::mcp::{Connection, McpError, Observer, Outcome, ToolCall};
+use crate::client::mcp::{Connection, McpError, Observer, Outcome, SessionOwner, ToolCall};
 use crate::failure::Failure;
 use crate::mcp::{Elicitation, ElicitationAnswer, McpTool, ToolResult};
 use crate::secret::{Secret, redact, redact_json};
@@ -26,7 +28,7 @@ pub(crate) struct McpSource<'a> {
     options: Option<&'a ServerOptions>,
     cx: &'a Context,
     /// Resolved on first use, since a step that is read from the journal needs no token.
-    connection: OnceCell<Arc<Connection>>,
+    connection: OnceCell<(Arc<Connection>, SessionOwner)>,
 }
 
 impl<'a> McpSource<'a> {
@@ -38,11 +40,12 @@ impl<'a> McpSource<'a> {
         Self { endpoint, options: None, cx, connection: OnceCell::new() }
     }
 
-    fn connection(&self) -> Result<&Arc<Connection>, Failure> {
+    fn connection(&self) -> Result<&(Arc<Connection>, SessionOwner), Failure> {
         if let Some(connection) = self.connection.get() {
             return Ok(connection);
         }
-        let connection = self.endpoint.connection(self.cx)?;
+        let connection =
+            (self.endpoint.connection(self.cx)?, self.endpoint.sharing.owner(self.cx)?);
         Ok(self.connection.get_or_init(|| connection))
     }
 
@@ -74,7 +77,7 @@ impl<'a> McpSource<'a> {
 
 impl ToolSource for McpSource<'_> {
     fn address(&self) -> Option<Address> {
-        let (host, whole) = self.connection().ok()?.server.address();
+        let (host, whole) = self.connection().ok()?.0.server.address();
         Some(Address { host: Some(host), whole })
     }
 
@@ -84,17 +87,24 @@ impl ToolSource for McpSource<'_> {
         connections: &'a Connections,
     ) -> LocalBoxFuture<'a, Result<Listing, Failure>> {
         Box::pin(async move {
-            let connection = self.connection()?;
+            let (connection, owner) = self.connection()?;
+            let changed_at = self.changed_at(connections);
             if freshness == Freshness::Recent
-                && let Some(listing) = self.endpoint.recent_listing(connection)
+                && let Some(listing) = self.endpoint.recent_listing(connection, owner, changed_at)
             {
                 return Ok(listing);
             }
-            let client = connections.mcp.client(connection);
+            let client = connections.mcp.client(connection, owner, self.cx.session_holds());
+            let asked_at = Instant::now();
             let listed = Box::pin(client.list_tools(self.endpoint.timeout.value(self.cx)?)).await;
             let tools = listed.map_err(|error| self.failure_of(error))?;
-            Ok(self.endpoint.remember_listing(connection, tools))
+            Ok(self.endpoint.remember_listing(connection, owner, asked_at, tools))
         })
+    }
+
+    fn changed_at(&self, connections: &Connections) -> Option<Instant> {
+        let (connection, owner) = self.connection().ok()?;
+        connections.mcp.tools_changed_at(connection, owner)
     }
 
     /// Also checks the names in its rules against what the server lists.
@@ -114,12 +124,16 @@ impl ToolSource for McpSource<'_> {
         })
     }
 
+    fn is_stateful(&self) -> bool {
+        self.endpoint.sharing.is_stateful()
+    }
+
     fn call<'a>(
         &'a self,
         request: ToolRequest<'a>,
     ) -> LocalBoxFuture<'a, Result<ToolResult, ToolError>> {
         Box::pin(async move {
-            let connection = self.connection().map_err(ToolError::NeverRan)?;
+            let (connection, owner) = self.connection().map_err(ToolError::NeverRan)?;
             let mut secrets = Vec::new();
             let revealed =
                 self.with_secrets(request.arguments, &mut secrets).map_err(ToolError::NeverRan)?;
@@ -130,7 +144,12 @@ impl ToolSource for McpSource<'_> {
                 trace: request.trace.as_deref(),
                 timeout: self.endpoint.timeout.value(self.cx).map_err(ToolError::NeverRan)?,
             };
+            let check_session = |id| {
+                let server = self.endpoint.sharing.server_id(owner, self.cx);
+                (request.check_session)(ServerSession { server, id })
+            };
             let observer = CallObserver {
+                check_session: &check_session,
                 cx: self.cx,
                 questions: self.options.map(|options| &options.questions),
                 step: request.step,
@@ -140,7 +159,7 @@ impl ToolSource for McpSource<'_> {
                 failure: RefCell::new(None),
                 failed: Notify::new(),
             };
-            let client = request.connections.mcp.client(connection);
+            let client = request.connections.mcp.client(connection, owner, self.cx.session_holds());
             // Pinned first, or `select!` would make room for this large future twice.
             let calling = pin!(client.call_tool(call, &observer));
             let called = tokio::select! {
@@ -154,7 +173,9 @@ impl ToolSource for McpSource<'_> {
             let masked = |text: &str| redact(text, &secrets).into_owned();
             called.map(|result| without_secrets(result, &secrets)).map_err(|error| {
                 match error.outcome() {
-                    Outcome::NeverRan => ToolError::NeverRan(self.failure_of(error)),
+                    Outcome::NeverRan => ToolError::NeverRan(
+                        observer.failure.take().unwrap_or_else(|| self.failure_of(error)),
+                    ),
                     Outcome::Answered => ToolError::Answered(masked(
                         error.rpc_message().unwrap_or(&error.to_string()),
                     )),
@@ -175,6 +196,7 @@ fn without_secrets(mut result: ToolResult, secrets: &[Secret]) -> ToolResult {
 /// Handles what a server sends during a call: progress, and forms for a person to fill in.
 struct CallObserver<'a> {
     cx: &'a Context,
+    check_session: &'a dyn Fn(u64) -> Result<(), Failure>,
     questions: Option<&'a QuestionOptions>,
     step: &'a str,
     sends: u32,
@@ -182,12 +204,16 @@ struct CallObserver<'a> {
     forms: Cell<u32>,
     /// Given up for the wait for a person, so that other calls can reach the server meanwhile.
     permit: Cell<Option<SemaphorePermit<'a>>>,
-    /// Why a form could not be put to a person. The call is then abandoned.
+    /// Why the call is not sent, or is abandoned since a form could not be put to a person.
     failure: RefCell<Option<Failure>>,
     failed: Notify,
 }
 
 impl Observer for CallObserver<'_> {
+    fn may_use(&self, session: u64) -> bool {
+        (self.check_session)(session).map_err(|failure| self.failure.replace(Some(failure))).is_ok()
+    }
+
     fn progress(&self, _: Option<&str>) {
         self.cx.heartbeat();
     }

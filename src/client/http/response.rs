@@ -10,7 +10,7 @@ use awc::http::header::{self, AsHeaderName, HeaderMap};
 use bytes::{Bytes, BytesMut};
 use futures_util::{FutureExt as _, StreamExt as _, TryFuture};
 
-use super::HttpError;
+use super::{HttpError, Target};
 
 /// How much of an error's body is read in search of its message.
 const ERROR_BODY_BYTES: usize = 64 * 1024;
@@ -117,6 +117,14 @@ impl Response {
         if self.discard().now_or_never().is_none() {
             actix_rt::spawn(async move { tokio::time::timeout(DRAIN_TIME, self.discard()).await });
         }
+    }
+
+    /// Names the address of a redirect from `asked` that was not followed. Its login and its query are
+    /// left out, since they may hold keys.
+    pub(crate) fn describe_redirect(&self, asked: &Target) -> Option<String> {
+        let location = self.text_of(header::LOCATION).filter(|_| self.status.is_redirection())?;
+        let moved = Target::new(asked.url().join(location).ok()?).ok()?;
+        Some(format!("it redirects to {moved}, which is not followed"))
     }
 
     /// Where a redirect that keeps the method and body points.

@@ -36,6 +36,12 @@ pub(crate) struct ToolCall<'a> {
 
 /// Follows a tool call as it happens. `()` ignores everything and declines every question.
 pub(crate) trait Observer {
+    /// Whether the call may be sent to the process or session that has this id. It is not asked
+    /// where the server keeps no session.
+    fn may_use(&self, _session: u64) -> bool {
+        true
+    }
+
     fn progress(&self, _message: Option<&str>) {}
 
     /// The future is dropped if the call ends before there is an answer.

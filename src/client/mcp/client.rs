@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, Shared, WeakShared};
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::call::{CallContext, Observer, ToolCall};
 use super::error::{Cause, McpError, Outcome};
 use super::session::{Connector, Session};
-use super::{Connection, handshake};
+use super::{Connection, handshake, stdio};
 use crate::client::http::Http;
 use crate::mcp::outgoing::Identity;
 use crate::mcp::{McpTool, ToolResult};
@@ -57,7 +58,9 @@ impl McpClient {
     ) -> Self {
         let identity =
             Identity { version: env!("CARGO_PKG_VERSION"), elicitation: connection.elicitation };
-        let connector = Rc::new(Connector { http, connection, identity, max_reply_bytes, tasks });
+        let latest = RefCell::default();
+        let connector =
+            Rc::new(Connector { http, connection, identity, max_reply_bytes, tasks, latest });
         Self { connector, slot: Rc::default() }
     }
 
@@ -83,7 +86,7 @@ impl McpClient {
     pub(crate) async fn list_tools(&self, timeout: Duration) -> Result<Vec<McpTool>, McpError> {
         let list = self.with_session(timeout, async |session| session.list_tools().await);
         let listed = CallContext::new(&(), timeout).with_timeout(pin!(list)).await;
-        listed.map_err(|error| match error.outcome() {
+        listed.map_err(|error| self.with_stderr(error)).map_err(|error| match error.outcome() {
             Outcome::Unknown => error.with(Outcome::NeverRan),
             _ => error,
         })
@@ -96,8 +99,31 @@ impl McpClient {
         observer: &impl Observer,
     ) -> Result<ToolResult, McpError> {
         let call = CallContext::new(observer, tool.timeout);
-        let work = async |session: &Session| session.call_tool(tool, &call).await;
-        call.with_timeout(pin!(self.with_session(tool.timeout, work))).await
+        let work = async |session: &Session| {
+            if session.keeps_state() && !observer.may_use(session.id) {
+                return Err(Cause::Withheld.never_ran());
+            }
+            session.call_tool(tool, &call).await
+        };
+        let called = call.with_timeout(pin!(self.with_session(tool.timeout, work))).await;
+        called.map_err(|error| self.with_stderr(error))
+    }
+
+    /// When the server last said that its tools have changed.
+    pub(super) fn tools_changed_at(&self) -> Option<Instant> {
+        self.connector.latest.borrow().upgrade()?.tools_changed_at.get()
+    }
+
+    /// Adds to a timeout what the server's process wrote last, which often says what it waits for.
+    fn with_stderr(&self, mut error: McpError) -> McpError {
+        if let Cause::Timeout(limit) = *error.cause
+            && let Some(router) = self.connector.latest.borrow().upgrade()
+            && let stderr = stdio::stderr_excerpt(&router)
+            && !stderr.is_empty()
+        {
+            *error.cause = Cause::Stuck { limit, stderr };
+        }
+        error
     }
 
     /// Cancels the calls in flight and ends the session, waiting a few seconds at most.

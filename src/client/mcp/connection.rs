@@ -18,6 +18,7 @@ pub(crate) enum Server {
         command: String,
         args: Vec<String>,
         env: Vec<(String, String)>,
+        cwd: Option<String>,
         secrets: Vec<Secret>,
     },
 }
@@ -42,8 +43,9 @@ impl Server {
                 let shown = if is_secret { MASK.into() } else { redact(host, secrets).into() };
                 (shown, [host, &redact(&url[Position::BeforePath..], secrets)].concat())
             }
-            Self::Stdio { command, args, .. } => {
-                let words = [command].into_iter().chain(args).map(|word| redact(word, secrets));
+            Self::Stdio { command, args, cwd, .. } => {
+                let words =
+                    [command].into_iter().chain(args).chain(cwd).map(|word| redact(word, secrets));
                 (self.to_string(), Vec::from_iter(words).join("\0"))
             }
         }

@@ -38,6 +38,8 @@ pub(super) enum Cause {
     Rpc(RpcError),
     #[error("MCP request timed out after {}", format_duration(*.0))]
     Timeout(Duration),
+    #[error("MCP request timed out after {}; the server's stderr ends: {stderr}", format_duration(*limit))]
+    Stuck { limit: Duration, stderr: String },
     #[error("MCP server sent an invalid reply: {0}")]
     Invalid(String),
     #[error("MCP server ended its reply without a result")]
@@ -58,6 +60,8 @@ pub(super) enum Cause {
     Spawn { command: String, reason: String },
     #[error("MCP server '{command}' stopped ({status}){}{stderr}", if stderr.is_empty() { "" } else { ": " })]
     Stopped { command: String, status: String, stderr: String },
+    #[error("MCP call was kept from a new session")]
+    Withheld,
     #[error("MCP client was closed")]
     Closed,
 }
@@ -86,7 +90,7 @@ impl McpError {
         match *self.cause {
             Cause::Transport { transient, .. } => transient,
             Cause::Status { status, .. } => matches!(status, 408 | 429 | 500..),
-            Cause::Timeout(_) | Cause::Cut | Cause::Stopped { .. } => true,
+            Cause::Timeout(_) | Cause::Stuck { .. } | Cause::Cut | Cause::Stopped { .. } => true,
             _ => false,
         }
     }

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::error::{Cause, McpError, Outcome};
@@ -30,8 +31,8 @@ pub(super) async fn open(
 ) -> Result<Session, McpError> {
     let choice = connector.connection.version;
     let mut session = Session::start(connector)?;
-    let version = match choice {
-        VersionChoice::Pinned(version) | VersionChoice::Offer(version) => version,
+    let (version, announces_changes) = match choice {
+        VersionChoice::Pinned(version) | VersionChoice::Offer(version) => (version, false),
         VersionChoice::Detect => probe(&session, call_timeout / 3).await?,
     };
     let mut agreed = negotiate(&session, version, choice).await;
@@ -45,20 +46,27 @@ pub(super) async fn open(
         let other = demanded.filter(|&other| other != version && choice.accepts(other));
         negotiate(&session, other.ok_or(error)?, choice).await?;
     }
+    if announces_changes && session.router.version.get().is_modern() {
+        session.subscribe().await;
+    }
     log::debug!("MCP server {} speaks {}", session.router.server(), session.router.version.get());
     Ok(session)
 }
 
-/// Detects the revision with `server/discover`, which has no side effects on any server.
-async fn probe(session: &Session, longest: Duration) -> Result<ProtocolVersion, McpError> {
+/// Detects the revision with `server/discover`, which has no side effects on any server. It also
+/// gives whether the server can say when its tools change.
+async fn probe(session: &Session, longest: Duration) -> Result<(ProtocolVersion, bool), McpError> {
     let wait = if session.http.is_some() { longest } else { PROBE_WAIT.min(longest) };
-    let error = match timeout(wait, session.query(Request::Discover)).await {
-        Ok(Ok(result)) => return Ok(after_discovery(&result)),
+    let error = match timeout(wait, session.query::<Value>(Request::Discover)).await {
+        Ok(Ok(result)) => {
+            let announces_changes = result["capabilities"]["tools"]["listChanged"] == true;
+            return Ok((after_discovery(&result), announces_changes));
+        }
         Ok(Err(error)) => error,
-        Err(_silence) => return Ok(ProtocolVersion::NEWEST_LEGACY),
+        Err(_silence) => return Ok((ProtocolVersion::NEWEST_LEGACY, false)),
     };
     let hung_up = error.outcome() == Outcome::Unknown;
-    match *error.cause {
+    let version = match *error.cause {
         // A plain legacy server may crash on a method that it does not know.
         Cause::Transport { .. } if hung_up => Ok(ProtocolVersion::NEWEST_LEGACY),
         // These failures say nothing about which revision the server speaks.
@@ -66,7 +74,8 @@ async fn probe(session: &Session, longest: Duration) -> Result<ProtocolVersion, 
         | Cause::Transport { .. }
         | Cause::TooLarge(_) => Err(error),
         _ => Ok(error.rpc().and_then(demanded_by).unwrap_or(ProtocolVersion::NEWEST_LEGACY)),
-    }
+    };
+    Ok((version?, false))
 }
 
 async fn negotiate(

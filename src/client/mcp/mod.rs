@@ -25,4 +25,5 @@ pub(crate) use client::McpClient;
 pub(crate) use connection::{Connection, Server};
 pub(crate) use error::{McpError, Outcome};
 pub(crate) use lease::Lease;
-pub(crate) use pool::McpPool;
+pub(crate) use pool::{Holds, McpPool, SessionOwner};
+pub(crate) use process::inherited_secrets;

@@ -7,6 +7,8 @@ use std::time::Duration;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
+use crate::secret::{Secret, passwords_in};
+
 /// How long a server gets to exit, before and after it is asked to.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -31,6 +33,31 @@ const INHERITED: &[&str] = &[
     "USERPROFILE",
 ];
 
+/// Behind a company's proxy, a server or its launcher reaches nothing without these.
+const PROXIES: &[&str] = &[
+    "ALL_PROXY",
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "NO_PROXY",
+    "all_proxy",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+];
+const CERTIFICATES: &[&str] = &[
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+];
+
+/// The passwords in the variables that a server inherits.
+pub(crate) fn inherited_secrets() -> Vec<Secret> {
+    let proxies = PROXIES.iter().filter_map(|name| std::env::var(name).ok());
+    proxies.flat_map(|url| Vec::from_iter(passwords_in(&url).map(Secret::from))).collect()
+}
+
 pub(super) struct Pipes {
     pub(super) stdin: ChildStdin,
     pub(super) stdout: ChildStdout,
@@ -48,11 +75,16 @@ impl Process {
         program: &str,
         args: &[String],
         env: &[(String, String)],
+        cwd: Option<&str>,
     ) -> io::Result<(Self, Pipes)> {
-        let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let inherited = INHERITED.iter().chain(PROXIES).chain(CERTIFICATES);
+        let inherited = inherited.filter_map(|name| Some((name, std::env::var_os(name)?)));
         let mut command = Command::new(program);
         command.args(args).env_clear().envs(inherited).envs(env.iter().cloned());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        if let Some(folder) = cwd {
+            command.current_dir(folder);
+        }
         #[cfg(unix)]
         command.process_group(0);
         let mut child = command.kill_on_drop(true).spawn()?;

@@ -10,6 +10,7 @@ use local_channel::mpsc as local;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::error::{Cause, McpError, Outcome};
@@ -18,6 +19,7 @@ use crate::mcp::incoming::{self, Incoming, RpcError};
 use crate::mcp::tool::RpcResult;
 use crate::mcp::{Form, ProtocolVersion, outgoing};
 use crate::secret::redact_json;
+use crate::surrogates;
 
 const OUTBOX_CAPACITY: usize = 1024;
 
@@ -61,6 +63,10 @@ pub(super) struct RequestRouter {
     connection: Arc<Connection>,
     pub(super) max_reply_bytes: usize,
     pub(super) version: Cell<ProtocolVersion>,
+    /// When the server last said that its tools have changed.
+    pub(super) tools_changed_at: Cell<Option<Instant>>,
+    /// The end of what a stdio server has written to stderr.
+    pub(super) stderr: RefCell<Vec<u8>>,
     last_id: Cell<u64>,
     waiting: RefCell<BTreeMap<u64, PendingRequest>>,
     /// `None` once the session is retired.
@@ -77,6 +83,8 @@ impl RequestRouter {
             connection,
             max_reply_bytes,
             version: Cell::new(ProtocolVersion::NEWEST),
+            tools_changed_at: Cell::default(),
+            stderr: RefCell::default(),
             last_id: Cell::default(),
             waiting: RefCell::default(),
             outbox: RefCell::new(Some(sender)),
@@ -166,7 +174,8 @@ impl RequestRouter {
 
     /// Routes a message or batch. `origin` is the request in whose HTTP reply it came, if any.
     pub(super) fn dispatch(&self, text: &str, origin: Option<u64>) -> Result<(), McpError> {
-        let routed = incoming::decode(text, |message| match message {
+        let text = surrogates::replaced(text);
+        let routed = incoming::decode(&text, |message| match message {
             Incoming::Response { id, outcome } => self.on_response(id, outcome, origin),
             Incoming::Progress { token: Some(id), message } => {
                 self.deliver(
@@ -181,9 +190,21 @@ impl RequestRouter {
                 }
             }
             Incoming::Cancelled { id } => self.close_question(id),
+            Incoming::ToolsChanged => self.tools_changed_at.set(Some(Instant::now())),
             Incoming::Progress { token: None, .. } | Incoming::OtherNotification => {}
         });
         routed.map_err(|error| self.invalid(format_args!("{error} in {text}")))
+    }
+
+    /// Routes the messages that are in a line of other output.
+    pub(super) fn dispatch_among(&self, line: &str) {
+        for message in incoming::among_other_output(line) {
+            if let Some((id, error)) =
+                incoming::response_id(message).zip(self.dispatch(message, None).err())
+            {
+                self.settle(id, Err(error));
+            }
+        }
     }
 
     fn on_response(

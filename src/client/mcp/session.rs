@@ -1,8 +1,8 @@
 //! An open session with one server, and how a request is sent, awaited and cancelled on it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::pin::pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ use crate::mcp::outgoing::{Identity, Request};
 use crate::secret::redact;
 
 const HEALTH_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+/// No other request has this id, so nothing waits for its reply.
+const SUBSCRIPTION_ID: u64 = 0;
 
 /// Everything that is needed to open a session.
 #[derive(Clone)]
@@ -37,10 +39,14 @@ pub(super) struct Connector {
     pub(super) max_reply_bytes: usize,
     /// Tracks each session's background task, so that closing can wait for it to clean up.
     pub(super) tasks: TaskTracker,
+    /// The router of the latest session, from before its handshake.
+    pub(super) latest: RefCell<Weak<RequestRouter>>,
 }
 
 /// Dropping it ends the session in the background: with `DELETE`, or by stopping the process.
 pub(super) struct Session {
+    /// Random, and unrelated to the server's own id for it, which is a secret.
+    pub(super) id: u64,
     pub(super) router: Rc<RequestRouter>,
     /// `None` for stdio, where everything goes through the router's outbox.
     pub(super) http: Option<Rc<HttpTransport>>,
@@ -56,6 +62,7 @@ impl Session {
         let (router, outbox) =
             RequestRouter::new(connector.connection.clone(), connector.max_reply_bytes);
         let router = Rc::new(router);
+        connector.latest.replace(Rc::downgrade(&router));
         let http = match &connector.connection.server {
             Server::Http(target) => {
                 let transport = Rc::new(HttpTransport::new(
@@ -66,15 +73,26 @@ impl Session {
                 actix_rt::spawn(connector.tasks.track_future(transport.clone().run(outbox)));
                 Some(transport)
             }
-            Server::Stdio { command, args, env, .. } => {
-                let (process, pipes) = Process::spawn(command, args, env).map_err(|error| {
-                    let command = router.server().to_string();
-                    let mut reason = error.to_string();
-                    if error.kind() == std::io::ErrorKind::NotFound && command.contains(' ') {
-                        reason += "; command is the program alone, and its arguments go in args";
-                    }
-                    Cause::Spawn { command, reason }.never_ran()
-                })?;
+            Server::Stdio { command, args, env, cwd, .. } => {
+                let (process, pipes) =
+                    Process::spawn(command, args, env, cwd.as_deref()).map_err(|error| {
+                        let command = router.server().to_string();
+                        let mut reason = error.to_string();
+                        if let Some(folder) =
+                            cwd.as_ref().filter(|it| !std::path::Path::new(it).is_dir())
+                        {
+                            reason = format!(
+                                "its cwd '{}' is not a folder",
+                                router.server().excerpt(folder)
+                            );
+                        } else if error.kind() == std::io::ErrorKind::NotFound
+                            && command.contains(' ')
+                        {
+                            reason +=
+                                "; command is the program alone, and its arguments go in args";
+                        }
+                        Cause::Spawn { command, reason }.never_ran()
+                    })?;
                 actix_rt::spawn(connector.tasks.track_future(stdio::run(
                     process,
                     pipes,
@@ -86,7 +104,32 @@ impl Session {
         };
         let param_headers = ParamHeaderCache::default();
         let needs_health_check = Cell::new(false);
-        Ok(Self { router, http, param_headers, identity: connector.identity, needs_health_check })
+        let id = crate::random::u64();
+        Ok(Self {
+            id,
+            router,
+            http,
+            param_headers,
+            identity: connector.identity,
+            needs_health_check,
+        })
+    }
+
+    /// Whether the server can remember anything of this session's calls that another would not know.
+    pub(super) fn keeps_state(&self) -> bool {
+        self.http.as_ref().is_none_or(|transport| transport.has_session())
+    }
+
+    /// Has a modern server say when its tools change. An older one does that unasked.
+    pub(super) async fn subscribe(&self) {
+        let version = self.router.version.get();
+        let Ok(body) = Request::Listen.encode(SUBSCRIPTION_ID, version, self.identity) else {
+            return;
+        };
+        match &self.http {
+            Some(transport) => transport.listen(Some(body.into())).await,
+            None => self.router.notify(String::from_utf8_lossy(&body).into()),
+        }
     }
 
     /// Sends a request that has no side effects, and decodes its result.
@@ -115,7 +158,7 @@ impl Session {
     ) -> Reply {
         let kind = match request {
             Request::Discover | Request::Initialize => RequestKind::Handshake,
-            Request::Ping | Request::ListTools { .. } => RequestKind::Query,
+            Request::Ping | Request::Listen | Request::ListTools { .. } => RequestKind::Query,
             Request::CallTool { .. } => RequestKind::ToolCall,
         };
         let (id, mut events) = self.router.open(kind)?;

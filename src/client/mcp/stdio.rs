@@ -12,7 +12,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::time::timeout;
 
-use super::Server;
 use super::error::Cause;
 use super::process::{Pipes, Process};
 use super::request_router::{Outbox, Outgoing, RequestRouter};
@@ -35,8 +34,8 @@ pub(super) async fn run(
     router: Rc<RequestRouter>,
     outbox: Outbox,
 ) {
-    let stderr = RefCell::new(Vec::new());
-    let output = join(read_messages(pipes.stdout, &router), keep_tail(pipes.stderr, &stderr));
+    let output =
+        join(read_messages(pipes.stdout, &router), keep_tail(pipes.stderr, &router.stderr));
     let mut output = pin!(output.fuse());
     let mut output_ended = false;
     let mut input = pin!(write_messages(pipes.stdin, outbox, &router).fuse());
@@ -60,7 +59,7 @@ pub(super) async fn run(
     let stopped = Cause::Stopped {
         command: router.server().to_string(),
         status: status.map_or_else(|error| error.to_string(), |status| status.to_string()),
-        stderr: stderr_excerpt(&stderr.borrow(), router.server()),
+        stderr: stderr_excerpt(&router),
     };
     router.fail(&stopped.unknown());
 }
@@ -89,7 +88,7 @@ async fn write_messages(
 }
 
 async fn read_messages(mut stdout: ChildStdout, router: &RequestRouter) {
-    let mut lines = LineDecoder::new(router.max_reply_bytes);
+    let mut lines = LineDecoder::new(router.max_reply_bytes).lossy();
     let mut buffer = vec![0; READ_BYTES];
     let mut warned = false;
     let mut on_line = |line: &str| {
@@ -97,8 +96,12 @@ async fn read_messages(mut stdout: ChildStdout, router: &RequestRouter) {
             match response_id(line) {
                 Some(id) => router.settle(id, Err(error)),
                 // Many servers print a banner or a log line where only messages belong.
-                None if std::mem::replace(&mut warned, true) => {}
-                None => log::warn!("Ignoring stray output of {}: {error}", router.server()),
+                None => {
+                    if !std::mem::replace(&mut warned, true) {
+                        log::warn!("Ignoring stray output of {}: {error}", router.server());
+                    }
+                    router.dispatch_among(line);
+                }
             }
         }
         Ok::<_, FramingError>(())
@@ -130,8 +133,9 @@ async fn keep_tail(mut stderr: ChildStderr, tail: &RefCell<Vec<u8>>) {
     }
 }
 
-fn stderr_excerpt(stderr: &[u8], server: &Server) -> String {
-    let text = String::from_utf8_lossy(stderr);
-    let text = redact(text.trim(), server.secrets());
+pub(super) fn stderr_excerpt(router: &RequestRouter) -> String {
+    let stderr = router.stderr.borrow();
+    let text = String::from_utf8_lossy(&stderr);
+    let text = redact(text.trim(), router.server().secrets());
     text[text.ceil_char_boundary(text.len().saturating_sub(STDERR_SHOWN))..].into()
 }

@@ -122,6 +122,10 @@ impl View {
         view
     }
 
+    pub(crate) fn replace_tools(&mut self, old: &ToolSet, new: &ToolSet) {
+        self.preamble = (self.preamble + new.tokens()).saturating_sub(old.tokens());
+    }
+
     /// Takes in the turns that the conversation has gained.
     pub(crate) fn catch_up(&mut self, turns: &[Arc<Turn>]) {
         turns.iter().skip(self.taken).for_each(|turn| self.take_in(turn));

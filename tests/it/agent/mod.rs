@@ -6,6 +6,8 @@ mod context;
 mod functions;
 mod memory;
 mod rounds;
+#[cfg(unix)]
+mod servers;
 mod toolbox;
 mod wire;
 

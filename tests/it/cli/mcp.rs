@@ -3,7 +3,7 @@
 use axum::http::{HeaderMap, StatusCode};
 use callboard::json;
 
-use super::harness::{Project, text};
+use super::harness::{Process, Project, text};
 use crate::support::*;
 
 #[tokio::test]
@@ -70,4 +70,23 @@ async fn an_approval_is_not_used_up_where_the_server_cannot_start() {
     stuck.notes("server.sh").notes(&format!("callboard resume {run}"));
     project.write("server.sh", include_str!("server.sh"));
     project.run(&format!("resume {run}")).await.exits(0).shows("ran 0");
+}
+
+#[tokio::test]
+async fn tools_marks_those_that_only_read_and_call_shows_every_part_of_a_result() {
+    let project = Project::new();
+    project.write("browser.sh", include_str!("../agent/browser.sh"));
+    project.run("tools stdio -- sh browser.sh").await.shows("enable()\nlook() [read-only]\n");
+    let fetched = project.run(r#"call stdio fetch {"q":"\ud83d"} -- sh browser.sh"#).await;
+    fetched.exits(0).prints("got it\nthe file\n").notes("not printed: image image/png");
+}
+
+#[tokio::test]
+async fn a_stdio_server_inherits_the_proxy_and_the_certificates() {
+    let project = Project::new();
+    project.write("browser.sh", include_str!("../agent/browser.sh"));
+    let mut command = project.command("call stdio setup -- sh browser.sh");
+    command.env("HTTPS_PROXY", "http://me:planted@127.0.0.1:9").env("SSL_CERT_FILE", "ours.pem");
+    let ended = Process::start(command.env("STAGE", "ours")).end().await;
+    ended.exits(0).shows("    http://me:[redacted]@127.0.0.1:9 ours.pem\n");
 }

@@ -16,7 +16,8 @@ const NODE: &str = "server";
 const STDIO: &str = "stdio";
 
 pub async fn tools(server: &ServerArgs, stdio: &StdioArgs, setup: &Setup) -> CommandResult {
-    let node = with_server(NodeSpec::new("MCP_LIST_TOOLS"), server, stdio)?;
+    let node =
+        with_server(NodeSpec::new("MCP_LIST_TOOLS"), server, stdio)?.option("annotations", true);
     ask(node, json!({}), setup, |ToolList { tools, .. }| {
         if setup.args.json {
             console::out_json(&tools);
@@ -44,6 +45,7 @@ pub async fn call(args: &CallArgs, setup: &Setup) -> CommandResult {
             console::out_json(&reply.structured.unwrap_or(reply.content.into()));
         } else if reply.success {
             console::out_line(&reply.text);
+            reply.content.iter().filter_map(describe_unprinted).for_each(console::note);
         }
         reply.error.map_or(Ok(Exit::Success), |error| Err(CliError::Failed(error)))
     })
@@ -119,6 +121,15 @@ fn literal(text: &str) -> String {
     text.replace("${", "$${")
 }
 
+/// Names a block of a result that has no text.
+fn describe_unprinted(block: &Value) -> Option<String> {
+    let inner = block.get("resource").unwrap_or(block);
+    let kind = block["type"].as_str().filter(|_| !inner["text"].is_string())?;
+    let name = inner["uri"].as_str().or(inner["mimeType"].as_str());
+    let name = name.map(|name| format!(" {}", format::preview(name))).unwrap_or_default();
+    Some(format!("not printed: {}{name}; --json gives it", format::preview(kind)))
+}
+
 /// `name(required: type, optional?: type)`, above the description.
 fn describe(tool: &McpTool) -> String {
     let schema = &tool.input_schema;
@@ -128,6 +139,7 @@ fn describe(tool: &McpTool) -> String {
         format!("{name}{optional}: {}", property["type"].as_str().unwrap_or("any"))
     };
     let parameters = schema["properties"].as_object().into_iter().flatten().map(parameter);
-    let signature = format!("{}({})", tool.name, Vec::from_iter(parameters).join(", "));
+    let mark = if tool.is_read_only() { " [read-only]" } else { "" };
+    let signature = format!("{}({}){mark}", tool.name, Vec::from_iter(parameters).join(", "));
     format!("{signature}\n{}", format::indent(tool.description.trim(), 4)).trim_end().into()
 }

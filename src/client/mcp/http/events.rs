@@ -9,10 +9,11 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::{HttpTransport, header};
+use super::{HttpTransport, METHOD, header};
 use crate::client::http::{HeaderValue, Method, Response};
 use crate::client::mcp::error::{Cause, McpError};
 use crate::framing::{SseDecoder, SseEvent};
+use crate::mcp::outgoing::Request;
 
 const EVENT_STREAM: &str = "text/event-stream";
 /// The pause before reconnecting, unless the server names one.
@@ -91,16 +92,26 @@ impl HttpTransport {
         Err(broken)
     }
 
-    /// Opens the stream on which a server may ask its questions, and keeps it open.
-    pub(super) async fn listen(self: &Rc<Self>) {
+    /// Opens the stream for messages that the server starts, and keeps it open. A modern server has
+    /// one only in reply to a `subscription`.
+    pub(in crate::client::mcp) async fn listen(self: &Rc<Self>, subscription: Option<Bytes>) {
         let (opening, opened) = oneshot::channel();
-        self.listener.replace(Some(actix_rt::spawn(self.clone().keep_listening(opening))));
+        let listening = self.clone().keep_listening(subscription, opening);
+        self.listener.replace(Some(actix_rt::spawn(listening)));
         timeout(LISTEN_WAIT, opened).await.ok();
     }
 
-    async fn keep_listening(self: Rc<Self>, opening: oneshot::Sender<()>) {
+    async fn keep_listening(
+        self: Rc<Self>,
+        subscription: Option<Bytes>,
+        opening: oneshot::Sender<()>,
+    ) {
         let mut state = StreamState::default();
-        let mut stream = self.get(&state).await;
+        let open = async |state: &StreamState| match subscription.clone() {
+            Some(request) => self.subscribe(request).await,
+            None => self.get(state).await,
+        };
+        let mut stream = open(&state).await;
         opening.send(()).ok();
         let mut pause = SHORTEST_LISTEN_RETRY;
         loop {
@@ -117,7 +128,7 @@ impl HttpTransport {
                 Err(_) => return,
             }
             sleep(state.retry.unwrap_or_default().max(pause)).await;
-            stream = self.get(&state).await;
+            stream = open(&state).await;
         }
     }
 
@@ -127,7 +138,17 @@ impl HttpTransport {
         if let Some(id) = &state.last_event {
             headers.push(header("last-event-id", id)?);
         }
-        let response = self.send(Method::GET, &headers, Bytes::new()).await?;
+        self.expect_stream(self.send(Method::GET, &headers, Bytes::new()).await?).await
+    }
+
+    async fn subscribe(&self, request: Bytes) -> Result<Response, McpError> {
+        let mut headers =
+            vec![(METHOD.clone(), HeaderValue::from_static(Request::Listen.method()))];
+        self.add_session_headers(&mut headers);
+        self.expect_stream(self.post(headers, request).await?).await
+    }
+
+    async fn expect_stream(&self, response: Response) -> Result<Response, McpError> {
         if response.status().is_success() && is_stream(&response) {
             return Ok(response);
         }

@@ -66,6 +66,10 @@ impl HttpTransport {
         }
     }
 
+    pub(super) fn has_session(&self) -> bool {
+        self.session.borrow().is_some()
+    }
+
     pub(super) fn session_id(&self) -> Option<String> {
         self.session.borrow().as_ref()?.to_str().ok().map(String::from)
     }
@@ -75,7 +79,7 @@ impl HttpTransport {
     pub(super) async fn begin(self: &Rc<Self>) -> Result<(), McpError> {
         self.notify(INITIALIZED.into()).await?;
         if self.router.supports_elicitation() {
-            self.listen().await;
+            self.listen(None).await;
         }
         Ok(())
     }
@@ -101,7 +105,7 @@ impl HttpTransport {
                 headers.push(header(NAME.as_str(), &header_text(name))?);
             }
         }
-        let in_session = self.session.borrow().is_some();
+        let in_session = self.has_session();
         let mut response = self.post(headers, body).await?;
         if !response.status().is_success() {
             return Err(Box::pin(self.refusal(response, Some(id), in_session)).await);
@@ -146,7 +150,7 @@ impl HttpTransport {
         if let Some(listener) = self.listener.take() {
             listener.abort();
         }
-        if self.session.borrow().is_some() && !self.expired.get() {
+        if self.has_session() && !self.expired.get() {
             timeout(CLOSE_TIMEOUT, self.delete()).await.ok();
         }
     }
@@ -205,7 +209,10 @@ impl HttpTransport {
         in_session: bool,
     ) -> McpError {
         let status = response.status().as_u16();
-        let body = self.error_body(&mut response).await;
+        let body = match response.describe_redirect(&self.target) {
+            Some(redirect) => redirect,
+            None => self.error_body(&mut response).await,
+        };
         let (rpc, answers_request) = match decode_one(&body) {
             Ok(Incoming::Response { id, outcome: Err(rpc) }) => {
                 (Some(self.router.masked(rpc)), id.is_some() && id == request)
@@ -237,7 +244,8 @@ fn session_is_gone(
     in_session: bool,
 ) -> bool {
     match (status, rpc.map(|rpc| rpc.code)) {
-        (404, _) => in_session,
+        // Some servers tie a session to a login that lapses sooner than the token does.
+        (401 | 404, _) => in_session,
         (400, Some(RpcError::UNSUPPORTED_VERSION)) => true,
         (400, Some(RpcError::HEADER_MISMATCH | RpcError::INVALID_PARAMS)) => false,
         // An error that answers the request itself may be the tool's own text, so it is not

@@ -1,5 +1,7 @@
 //! A faulty reply costs one call, and says honestly whether the tool can have run.
 
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use futures_util::stream;
 
 use super::Outcome::*;
@@ -8,7 +10,8 @@ use super::*;
 
 fn misbehave(seen: &Seen) -> Option<axum::response::Response> {
     Some(match seen.tool()? {
-        "unauthorized" => reply(401, format!("bad token {TOKEN}")),
+        "forbidden" => reply(403, format!("bad token {TOKEN}")),
+        "moved" => (StatusCode::MOVED_PERMANENTLY, [("location", "/new?key=k")]).into_response(),
         "busy" => reply(429, "later"),
         "gateway" => reply(408, "gave up"),
         "crash" => reply(500, "x".repeat(100_000)),
@@ -33,7 +36,8 @@ fn misbehave(seen: &Seen) -> Option<axum::response::Response> {
 fn each_fault_fails_one_call_with_a_clear_message() {
     let too_large = "larger than 262144 bytes (limits.payload-bytes)";
     let faults = [
-        ("unauthorized", NeverRan, false, "MCP endpoint answered HTTP 401: bad token [redacted]"),
+        ("forbidden", NeverRan, false, "MCP endpoint answered HTTP 403: bad token [redacted]"),
+        ("moved", NeverRan, false, "/new, which is not followed"),
         ("busy", NeverRan, true, "HTTP 429: later"),
         ("gateway", Unknown, true, "HTTP 408"),
         ("crash", Unknown, true, "xxx..."),
@@ -60,6 +64,48 @@ fn each_fault_fails_one_call_with_a_clear_message() {
             assert_eq!(client.text_of("fine").await, "ok");
         }
         assert_eq!((mock.count("initialize"), mock.count("tools/call")), (1, 2 * faults.len()));
+    });
+}
+
+#[test]
+fn a_session_that_ends_with_401_is_renewed_once() {
+    run(async {
+        let mock = Mock::start(|seen| {
+            let has_ended = seen.header("mcp-session-id") == Some("session-0");
+            (has_ended || seen.tool()? == "barred")
+                .then(|| reply(401, ""))
+                .filter(|_| seen.tool().is_some())
+        })
+        .await;
+        let client = mock.client(LEGACY);
+        assert_eq!(client.text_of("fine").await, "ok");
+        assert_eq!(client.failure_of("barred").await.outcome(), NeverRan);
+        assert_eq!((mock.count("initialize"), mock.count("tools/call")), (3, 4));
+    });
+}
+
+#[test]
+fn a_modern_server_that_can_announce_changes_is_asked_to() {
+    run(async {
+        let mock = Mock::start(|seen| match seen.method.as_str() {
+            "server/discover" => {
+                let capabilities = json!({ "tools": { "listChanged": true } });
+                let found =
+                    json!({ "supportedVersions": ["2026-07-28"], "capabilities": capabilities });
+                Some(reply(200, seen.result(found)))
+            }
+            "subscriptions/listen" => {
+                Some(open_stream(event(json!({ "method": "notifications/tools/list_changed" }))))
+            }
+            _ => None,
+        })
+        .await;
+        let client = mock.client(VersionChoice::Detect);
+        client.text_of("fine").await;
+        until(|| client.tools_changed_at().is_some()).await;
+        let asked = &mock.all("subscriptions/listen")[0];
+        assert_eq!(asked.body["params"]["notifications"], json!({ "toolsListChanged": true }));
+        assert_eq!(asked.header("mcp-method"), Some("subscriptions/listen"));
     });
 }
 

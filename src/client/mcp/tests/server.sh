@@ -26,6 +26,7 @@ while read -r line; do
     *'"name":"hold"'*) held=$id ;;
     *'"name":"release"'*) text "$id" released; text "$held" held ;;
     *'"name":"noisy"'*) yes noise | head -n 50000 >&2; text "$id" done ;;
+    *'"name":"chatty"'*) printf 'd\351marr\351\ngot %s\nLoading...' "$line"; text "$id" 'half \ud83d' ;;
     *'"name":"spawn"'*) sleep 120 & text "$id" $! ;;
     *'"name":"crash"'*) echo "dying with $KEY$STAGE" >&2; exit 7 ;;
     *'"name":"garble"'*) echo '{"jsonrpc":"2.0","id":'"$id"',"error":7}' ;;

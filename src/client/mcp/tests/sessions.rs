@@ -8,7 +8,8 @@ use tokio::sync::Notify;
 
 use super::mock::*;
 use super::*;
-use crate::client::mcp::McpPool;
+use crate::client::mcp::{Holds, McpPool, SessionOwner};
+use crate::settings::Settings;
 
 #[test]
 fn a_legacy_session_from_probe_to_delete() {
@@ -210,8 +211,10 @@ fn a_caller_that_gives_up_leaves_the_handshake_to_the_others() {
 fn a_pool_shares_sessions_until_it_is_reset() {
     run(async {
         let mock = Mock::start(|_| None).await;
-        let pool = McpPool::new(Http::new(Egress::default()), REPLY_LIMIT);
-        let client = || pool.client(&Arc::new(connection(&mock.url, LEGACY)));
+        let pool = McpPool::new(Http::new(Egress::default()), &Settings::default());
+        let holds = Holds::default();
+        let client =
+            || pool.client(&Arc::new(connection(&mock.url, LEGACY)), &SessionOwner::All, &holds);
         client().text_of("a").await;
         let in_use = client();
         pool.reset();

@@ -9,6 +9,7 @@ fn program(command: &str, args: &[&str]) -> McpClient {
         command: command.into(),
         args: args.iter().map(|&arg| arg.into()).collect(),
         env: vec![("KEY".into(), TOKEN.into())],
+        cwd: None,
         secrets: vec![TOKEN.into()],
     };
     client_of(Connection { server, version: VersionChoice::Detect, elicitation: false })
@@ -91,6 +92,30 @@ fn a_crash_or_a_flood_costs_one_call() {
             assert_eq!(error.outcome(), Outcome::Unknown);
             assert_ne!(client.text_of("pid").await, before);
             until(|| is_gone(&before)).await;
+        }
+    });
+}
+
+#[test]
+fn stray_output_costs_nothing_wherever_it_stands() {
+    run(async {
+        assert_eq!(script("plain").text_of("chatty").await, "half \u{fffd}");
+    });
+}
+
+#[test]
+fn a_timeout_shows_what_the_server_wrote_last() {
+    run(async {
+        let client = program("sh", &["-c", "echo waiting for $KEY >&2; sleep 120"]);
+        let stuck =
+            "MCP request timed out after 50ms; the server's stderr ends: waiting for [redacted]";
+        // This keeps the handshake, and so the one process, alive between the tries.
+        let patient = client.list_tools(PATIENCE);
+        let tries =
+            async { while client.list_tools(BRIEFLY).await.unwrap_err().to_string() != stuck {} };
+        tokio::select! {
+            listed = patient => panic!("{listed:?}"),
+            () = tries => {}
         }
     });
 }
