@@ -7,7 +7,9 @@ use serde_json::Value;
 
 use super::Workflow;
 use crate::actors::host::{GIVEN_PREFIX, InMemoryParts};
+use crate::actors::nodes::SERVERS;
 use crate::secret::{REFERENCE_PREFIX, Secret};
+use crate::workflow::NodeShape;
 
 /// The options that say where the keys beside them are sent.
 const DESTINATION: [&str; 5] = ["provider", "baseUrl", "url", "command", "args"];
@@ -37,7 +39,7 @@ impl Workflow {
             let id = node["nodeId"].as_str().unwrap_or_default();
             let own =
                 self.0.nodes.iter().find(|own| *own.id == *id && node["type"] == own.shape.kind);
-            let config = own.map(|own| own.shape.config.clone().into()).unwrap_or_default();
+            let config = own.map(|own| self.config_to_pair(&own.shape)).unwrap_or_default();
             let InMemoryParts { node_type, secrets: given } =
                 own.and(self.0.in_memory.get(id)).cloned().unwrap_or_default();
             let mut secrets = Keys::new();
@@ -49,6 +51,14 @@ impl Workflow {
             }
         };
         stored["nodes"].as_array().into_iter().flatten().map(attach).collect()
+    }
+
+    /// The options of `node` with its `servers` as they were written, which is how a run stores them.
+    fn config_to_pair(&self, node: &NodeShape) -> Value {
+        let mut config = node.config.clone();
+        let written = self.0.document.at(&node.config_place.key(SERVERS));
+        config.extend(written.map(|servers| (SERVERS.into(), servers.clone())));
+        config.into()
     }
 }
 

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::budgets::check_payload_reads;
 use super::overrides::Overrides;
 use super::schedule::why_skipping_cannot_apply;
+use super::servers::{FromFile, ServerFile, fill_in_servers};
 use super::{Loaded, Stored, Structure, Workflow};
 use crate::actors::effects::WorkflowNames;
 use crate::actors::error::{LoadError, unprepared};
@@ -19,6 +20,7 @@ use crate::actors::nodes::built_in_types;
 use crate::actors::script::Script;
 use crate::expr::{Root, Template, Variables, refuse_secrets};
 use crate::llm::Provider;
+use crate::secret::Secret;
 use crate::settings::Settings;
 use crate::suggest::did_you_mean;
 use crate::workflow::{
@@ -42,11 +44,15 @@ pub(super) struct Origin {
     pub default_id: String,
     /// Stands for the workflow's identity when the document gives it no id.
     pub path: Option<String>,
+    /// Where its relative paths start. Empty for the working directory.
+    pub folder: PathBuf,
     pub in_memory: HashMap<String, InMemoryParts>,
     /// The names that a stored run was started under.
     pub names: Option<WorkflowNames>,
     /// The variables that a stored workflow was loaded with.
     pub settled: Variables,
+    /// The files of servers that a stored workflow was loaded with, by node.
+    pub server_files: BTreeMap<String, ServerFile>,
 }
 
 impl Default for Loader {
@@ -175,7 +181,7 @@ impl Loader {
     /// Loads the workflow of a stored run. `prepared` finds this process's own workflow with that id.
     pub(super) fn restore(
         &self,
-        Stored { file, names, overrides, document, salt, settled }: Stored,
+        Stored { file, names, overrides, document, salt, settled, server_files }: Stored,
         prepared: impl FnOnce(&str) -> Option<Workflow>,
     ) -> Result<Workflow, LoadError> {
         let document = serde_json::from_str(&document).map_err(Stored::fault)?;
@@ -188,7 +194,14 @@ impl Loader {
         let in_memory =
             salt.map(|_| attach()).transpose().map_err(Stored::fault)?.unwrap_or_default();
         let loader = Self { wanted: Some(default_id.clone()), overrides, ..self.clone() };
-        let origin = Origin { default_id, in_memory, names: Some(names), settled, path: None };
+        let origin = Origin {
+            default_id,
+            in_memory,
+            names: Some(names),
+            settled,
+            server_files,
+            ..Origin::default()
+        };
         loader.one(Document::from_value(&file, document), origin)
     }
 
@@ -211,7 +224,11 @@ impl Loader {
         let from_state = self.state_folder.as_deref().map(resolve);
         let from_state = from_state.and_then(|folder| pathdiff::diff_paths(resolve(path), folder));
         let place = from_state.unwrap_or_else(|| resolve(path)).display().to_string();
-        Ok((document, Origin { default_id: stem(path), path: Some(place), ..Origin::default() }))
+        let folder = path.parent().map(PathBuf::from).unwrap_or_default();
+        Ok((
+            document,
+            Origin { default_id: stem(path), path: Some(place), folder, ..Origin::default() },
+        ))
     }
 
     fn load(&self, document: &Arc<Document>, origin: &Origin) -> Result<Vec<Workflow>, LoadError> {
@@ -237,6 +254,10 @@ impl Loader {
             let bundle = file.bundle_id.clone();
             let names = WorkflowNames { workflow, bundle, conversations: identity.to_string() };
             let wanted = self.wanted.as_ref().is_none_or(|id| *id == shape.id);
+            // A stored run has only what its own workflow needs, such as its files of servers.
+            if !wanted && origin.names.is_some() {
+                continue;
+            }
             let names = origin.names.clone().unwrap_or(names);
             let workflow = self.check(document, shape, names, origin, &mut faults);
             workflows.extend(workflow.filter(|_| wanted));
@@ -253,11 +274,14 @@ impl Loader {
         faults: &mut Vec<Fault>,
     ) -> Option<Workflow> {
         shape.nodes.iter_mut().for_each(|node| self.overrides.apply(node));
-        let mut nodes: Vec<_> = shape
-            .nodes
-            .iter()
-            .map(|node| self.check_node(document, node, origin, faults))
-            .collect();
+        let mut server_files = BTreeMap::new();
+        let mut nodes = Vec::new();
+        for node in &mut shape.nodes {
+            let FromFile { file, keys } =
+                fill_in_servers(node, document, origin, &self.settings, faults);
+            server_files.extend(file.map(|file| (node.id.clone(), file)));
+            nodes.push(self.check_node(document, node, keys, origin, faults));
+        }
         let structure = match &shape.body {
             Body::Graph(edges) => {
                 let facts: Vec<_> =
@@ -298,6 +322,7 @@ impl Loader {
             document: document.clone(),
             overrides: self.overrides.clone(),
             in_memory: origin.in_memory.clone(),
+            server_files,
             nodes: nodes.into_iter().map(|node| node.map(Arc::new)).collect::<Option<_>>()?,
             structure,
             queue_by,
@@ -314,11 +339,13 @@ impl Loader {
         &self,
         document: &Document,
         node: &NodeShape,
+        keys_from_file: Vec<(String, Secret)>,
         origin: &Origin,
         faults: &mut Vec<Fault>,
     ) -> Option<Blueprint> {
-        let InMemoryParts { node_type, secrets } =
+        let InMemoryParts { node_type, mut secrets } =
             origin.in_memory.get(&node.id).cloned().unwrap_or_default();
+        secrets.extend(keys_from_file);
         let Some(node_type) = node_type.or_else(|| self.types.get(&node.kind).cloned()) else {
             let known = Vec::from_iter(self.types.keys().map(String::as_str));
             let mut hint = did_you_mean(&node.kind, known.iter().copied());

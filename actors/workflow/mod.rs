@@ -7,9 +7,10 @@ mod in_memory_parts;
 mod loader;
 mod overrides;
 mod schedule;
+mod servers;
 
 use std::any::Any;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -26,6 +27,7 @@ pub(crate) use self::catalog::Catalog;
 pub use self::loader::Loader;
 pub(crate) use self::overrides::Overrides;
 pub use self::schedule::Schedule;
+use self::servers::ServerFile;
 use super::effects::{MessagePath, Services, WorkflowNames};
 use super::error::{Error, LoadError};
 use super::host::{Blueprint, Host, InMemoryParts, Requirement, StartScope, Workers};
@@ -53,6 +55,8 @@ struct Loaded {
     overrides: Overrides,
     /// By node, the keys and custom nodes that were given in Rust. No store can keep them.
     in_memory: HashMap<String, InMemoryParts>,
+    /// By node.
+    server_files: BTreeMap<String, ServerFile>,
     nodes: Vec<Arc<Blueprint>>,
     structure: Structure,
     queue_by: Option<Template>,
@@ -103,6 +107,8 @@ struct Stored {
     /// The variables of the options that are settled at load.
     #[serde(default, skip_serializing_if = "Variables::is_empty")]
     settled: Variables,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    server_files: BTreeMap<String, ServerFile>,
     /// As JSON text, which keeps the deepest document within the parser's limit.
     document: String,
 }
@@ -279,8 +285,10 @@ impl Workflow {
                 Variables::from_iter(self.0.nodes.iter().flat_map(|node| node.settled.clone()));
             settled
                 .retain(|name, _| self.ordinary_variables().contains(&EnvRef::Env(name.clone())));
+            let server_files = self.0.server_files.clone();
             let text =
-                json!(Stored { file, names, overrides, salt, settled, document }).to_string();
+                json!(Stored { file, names, overrides, salt, settled, server_files, document })
+                    .to_string();
             Arc::new(Definition { id: digest::short(&[&text]), text })
         };
         definition.get_or_init(write).clone()

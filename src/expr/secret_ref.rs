@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{ExprError, Part, Root, Template};
 use crate::secret::{REFERENCE_PREFIX, Secret, Secrets};
 
-const PLACES_FOR_SECRETS: &str = "apiKey, authToken, headers, url, baseUrl, command, args, env, \
+const PLACES_FOR_SECRETS: &str = "apiKey, authToken, headers, url, baseUrl, command, args, env, cwd, \
     a tool's arguments, bind, setUrl and setToken";
 
 #[derive(Clone)]

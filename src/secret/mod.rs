@@ -30,7 +30,7 @@ pub(crate) const MASK: &str = "[redacted]";
 const SHORTEST_MASKED: usize = 4;
 /// The same limit for a model's or tool's output. It is higher so that a dummy key such as `ollama`
 /// is not masked there.
-const SHORTEST_MASKED_IN_DATA: usize = 8;
+pub(crate) const SHORTEST_MASKED_IN_DATA: usize = 8;
 
 /// A key or token. It cannot be serialised, and `Debug` does not show it.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -6,6 +6,7 @@ pub(crate) mod fault;
 pub(crate) mod graph;
 pub(crate) mod machine;
 pub(crate) mod schedule;
+pub(crate) mod servers;
 pub(crate) mod shape;
 
 pub(crate) use document::{Document, read_text};

@@ -29,6 +29,8 @@ fn every_workflow_script_and_settings_file_in_the_manual_loads() {
     let fence = Regex::new(r"(?s)```(yaml|toml)\n(.*?)```").unwrap();
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("snippet");
+    let servers = r#"{"mcpServers": {"git": {"command": "mcp-server-git"}}}"#;
+    fs::write(folder.path().join(".mcp.json"), servers).unwrap();
     let mut loaded = 0;
     for (page, text) in manual() {
         for (_, [language, snippet]) in fence.captures_iter(&text).map(|found| found.extract()) {

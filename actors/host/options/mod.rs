@@ -301,10 +301,11 @@ impl<'a> Options<'a> {
         self.within(self.place.key(key), format!("{}.", self.name(key)), value, read)
     }
 
-    /// Reads each entry of the map under `key` as options of its own.
+    /// Reads each entry of the map under `key` as options of its own. `noun` is what errors call one.
     pub(crate) fn each_nested<T>(
         &mut self,
         key: &'static str,
+        noun: &str,
         mut read: impl FnMut(&str, &mut Options<'_>) -> T,
     ) -> Vec<T> {
         let Some(value) = self.raw(key) else { return Vec::new() };
@@ -312,7 +313,12 @@ impl<'a> Options<'a> {
         let entries = self.accept(key, value.as_object().ok_or(format!("{key} must be a map")));
         let read_entry = |(name, value): (&String, &Value)| {
             let place = self.place.key(key).key(name);
-            self.within(place, String::new(), value, |options| read(name, options))
+            let earlier_faults = self.parsed.faults.len();
+            let entry = self.within(place, String::new(), value, |options| read(name, options));
+            for (_, fault) in self.parsed.faults.iter_mut().skip(earlier_faults) {
+                *fault = format!("{noun} '{name}': {fault}");
+            }
+            entry
         };
         entries.into_iter().flatten().filter_map(read_entry).collect()
     }

@@ -1,5 +1,7 @@
 //! Describing an agent from Rust.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::TYPE;
@@ -24,6 +26,8 @@ impl Agent {
     }
 
     setters! {
+        /// Gives the agent the servers of an `mcp.json`. [`McpServer::from_file`] adds options to one.
+        servers_from(path: impl AsRef<Path>) => ["serversFrom"] = path.as_ref().to_string_lossy();
         /// Gives the agent these of the runtime's [`Function`](crate::Function)s.
         functions(names: impl IntoIterator<Item = impl Into<String>>) => ["functions"] = texts(names);
         /// Remembers the conversation with this id, such as `${payload.user}`, tool calls included.
@@ -61,11 +65,20 @@ impl McpServer {
         Self(NodeSpec::new("server").option("command", command.into()))
     }
 
+    /// The server of the same name in [`Agent::servers_from`], to add options to.
+    pub fn from_file() -> Self {
+        Self(NodeSpec::new("server"))
+    }
+
     server_setters!();
 
     setters! {
         /// Hides an argument from the model and fills it in, as from `${start.customer}`.
         bind(argument: &str, value: impl Into<Value>) => ["bind", argument] = value.into();
+        /// Tools that the model is not offered.
+        exclude_tools(tools: impl IntoIterator<Item = impl Into<String>>) => ["excludeTools"] = texts(tools);
+        /// Leaves the server out.
+        disabled() => ["disabled"] = true;
         /// How many calls it gets at once, from all runs. 16 by default.
         concurrency(calls: usize) => ["concurrency"] = calls;
     }

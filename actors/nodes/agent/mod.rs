@@ -36,6 +36,8 @@ use crate::failure::Failure;
 use crate::message::Message;
 
 pub(crate) const TYPE: &str = "AGENT";
+pub(crate) const SERVERS: &str = "servers";
+pub(crate) const SERVERS_FROM: &str = "serversFrom";
 const DEFAULT_MAX_ROUNDS: u32 = 10;
 
 pub(super) struct AgentNode {
@@ -60,8 +62,10 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
     let model = ModelOptions::read(options);
     let prompt = Prompt::read(options);
     let questions = QuestionOptions::read(options, QuestionOptions::default());
-    let mut servers =
-        options.each_nested("servers", |name, its| AgentServer::read(name, its, &questions));
+    // The loader has added the servers of that file to the others.
+    options.raw(SERVERS_FROM);
+    let mut servers = options
+        .each_nested(SERVERS, "server", |name, its| AgentServer::read(name, its, &questions));
     let functions = options.fixed("functions", parse::tool_names).unwrap_or_default();
     functions.iter().for_each(|name| {
         options.require_of_runtime("functions", Requirement::Function(name.clone()))

@@ -8,6 +8,7 @@ use crate::actors::nodes::tools::{
     Caller, Endpoint, QuestionOptions, SecretArguments, ServerOptions,
 };
 use crate::failure::Failure;
+use crate::policy::approval::EVERY_TOOL;
 use crate::policy::budget::Budget;
 
 /// One entry of `servers`.
@@ -19,6 +20,8 @@ pub(super) struct AgentServer {
     pub permits: Semaphore,
     /// `failureMode: ERROR`: a failed call fails the agent, in place of going back to the model.
     pub strict: bool,
+    included: Option<Vec<String>>,
+    excluded: Vec<String>,
 }
 
 impl AgentServer {
@@ -28,7 +31,7 @@ impl AgentServer {
         questions: &QuestionOptions,
     ) -> Option<Self> {
         if !Endpoint::is_given(options) {
-            options.fault("url", format!("server '{name}': url is mandatory"));
+            options.fault("url", "url is mandatory");
         }
         options.refuse("tool", "is the model's to choose; allowedTools narrows the choice");
         options.refuse("arguments", "are the model's to choose; bind fixes some of them");
@@ -41,7 +44,25 @@ impl AgentServer {
         let server = ServerOptions::read(options, questions.clone(), Caller::Agent, secrets);
         let permits = Semaphore::new(read_concurrency(options));
         let strict = FailureMode::read(options) == Some(FailureMode::Error);
-        Some(Self { name: name.into(), options: server?, bind, permits, strict })
+        let included = options.fixed("includeTools", parse::tool_names);
+        let excluded = options.fixed("excludeTools", parse::tool_names).unwrap_or_default();
+        Some(Self {
+            name: name.into(),
+            options: server?,
+            bind,
+            permits,
+            strict,
+            included,
+            excluded,
+        })
+    }
+
+    /// Whether the model is offered `tool`. Each option that narrows the tools holds.
+    pub(super) fn offers(&self, tool: &str, cx: &Context) -> Result<bool, Failure> {
+        let names_it =
+            |names: &Vec<String>| names.iter().any(|name| name == tool || name == EVERY_TOOL);
+        let is_wanted = self.included.as_ref().is_none_or(names_it) && !names_it(&self.excluded);
+        Ok(is_wanted && self.options.endpoint.allows(tool, cx)?)
     }
 
     /// The budget for its calls. If it counts together with the `agent`'s, the tighter limits hold.

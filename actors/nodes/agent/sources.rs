@@ -78,7 +78,7 @@ impl ServerListing {
                 .check_names(tools.iter().map(McpTool::name_and_schema), cx)
                 .inspect_err(|_| endpoint.forget_listing())?;
         }
-        let offered = names.map(|name| endpoint.allows(name, cx)).collect::<Result<_, _>>()?;
+        let offered = names.map(|name| server.offers(name, cx)).collect::<Result<_, _>>()?;
         Ok(Self { tools, offered, bound_names: bound.keys().cloned().collect(), is_exact })
     }
 

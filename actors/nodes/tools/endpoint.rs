@@ -21,6 +21,7 @@ use crate::client::mcp::{Connection, Server, SessionOwner, inherited_secrets};
 use crate::failure::Failure;
 use crate::mcp::{McpTool, ProtocolVersion, VersionChoice};
 use crate::secret::{MASK, Secret};
+use crate::workflow::servers::FILE_KEY_PREFIX;
 
 /// How long a list of tools counts as recent.
 const LISTING_LIFE: Duration = Duration::from_secs(60);
@@ -40,12 +41,13 @@ enum Transport {
         args: Vec<Sensitive>,
         env: Vec<(String, Sensitive)>,
         cwd: Option<Sensitive>,
-        inherited: Vec<Secret>,
     },
 }
 
 pub(crate) struct Endpoint {
     transport: Transport,
+    /// What to mask in all that the server says, beside the secrets in its options.
+    concealed: Vec<Secret>,
     version: Option<Dynamic<ProtocolVersion>>,
     pub timeout: Dynamic<Duration>,
     allowed: Option<Dynamic<Vec<String>>>,
@@ -69,9 +71,16 @@ impl Endpoint {
         let version = options.dynamic("protocolVersion", parse::named);
         let timeout = options.dynamic_or("timeout", parse::seconds, default_timeout);
         let allowed = options.dynamic("allowedTools", parse::tool_names);
-        let sharing = Sharing::read(options);
+        let of_a_file =
+            options.secrets.iter().filter(|(name, _)| name.starts_with(FILE_KEY_PREFIX));
+        let mut concealed = Vec::from_iter(of_a_file.map(|(_, key)| key.clone()));
+        let sharing = Sharing::read(options, &concealed);
+        if let Some(Transport::Stdio { .. }) = transport {
+            concealed.extend(inherited_secrets());
+        }
         Some(Self {
             transport: transport?,
+            concealed,
             version,
             timeout,
             allowed,
@@ -86,8 +95,8 @@ impl Endpoint {
         let version = pinned.map_or(VersionChoice::Detect, VersionChoice::Pinned);
         let connect = |server| Connection { server, version, elicitation: true };
         match &self.transport {
-            Transport::Stdio { command, args, env, cwd, inherited } => {
-                let mut secrets = inherited.clone();
+            Transport::Stdio { command, args, env, cwd } => {
+                let mut secrets = self.concealed.clone();
                 let mut text = |text: &Sensitive| text.resolve_with_plain_env(cx, &mut secrets);
                 let command = text(command)?;
                 let args = args.iter().map(&mut text).collect::<Result<_, _>>()?;
@@ -104,8 +113,9 @@ impl Endpoint {
                 let connection = match known.get(|known| *known == key) {
                     Some(connection) => connection,
                     None => {
-                        let server = Server::Http(target(&key.0)?);
-                        known.put(key, connect(server))
+                        let mut target = target(&key.0)?;
+                        self.concealed.iter().for_each(|secret| target.conceal(secret.clone()));
+                        known.put(key, connect(Server::Http(target)))
                     }
                 };
                 if let Server::Http(target) = &connection.server {
@@ -195,7 +205,7 @@ fn read_stdio(options: &mut Options<'_>) -> Option<Transport> {
         options
             .fault(key, format!("{key} cannot use message data, only ${{env.NAME}} and secrets"));
     }
-    Some(Transport::Stdio { command: command?, args, env, cwd, inherited: inherited_secrets() })
+    Some(Transport::Stdio { command: command?, args, env, cwd })
 }
 
 fn parse_url(text: &str) -> Result<Url, String> {

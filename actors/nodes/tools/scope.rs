@@ -9,6 +9,7 @@ use crate::client::mcp::SessionOwner;
 use crate::digest;
 use crate::expr::{JsonTemplate, Root, Scope, Template};
 use crate::failure::Failure;
+use crate::secret::{Secret, redact};
 
 /// The options that tell one server from another.
 const ADDRESS: [&str; 8] =
@@ -41,7 +42,8 @@ pub(crate) struct Sharing {
 }
 
 impl Sharing {
-    pub(super) fn read(options: &mut Options<'_>) -> Self {
+    /// `keys` are those that the options may spell out.
+    pub(super) fn read(options: &mut Options<'_>, keys: &[Secret]) -> Self {
         use ServerScope::{All, Caller, Conversation, Run};
         let scopes =
             [("caller", Caller), ("conversation", Conversation), ("run", Run), ("all", All)];
@@ -52,7 +54,7 @@ impl Sharing {
             let of_the_run = [Root::Env, Root::Secret, Root::Start, Root::Context];
             !address.templates().iter().all(|text| text.reads_only(&of_the_run))
         });
-        let written = digest::number(&[&address.to_string()]);
+        let written = digest::number(&[&redact(&address.to_string(), keys)]);
         let sharing = Self { scope, session_id: None, written, differs_by_message };
         options.parsed.needs_one_thread |= sharing.is_stateful();
         sharing

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use callboard::{McpToolCall, RunOptions, ServerScope, Settings};
+use callboard::{Agent, McpServer, McpToolCall, Provider, RunOptions, ServerScope, Settings};
 use rustix::process::{Pid, test_kill_process};
 
 use super::*;
@@ -211,4 +211,31 @@ async fn half_an_emoji_from_a_model_is_rejoined_or_replaced() {
     let reply = payload(&run(&browsing(&model, json!({}))).await);
     assert_eq!(reply["toolCalls"][0]["arguments"], json!({ "at": "\u{fffd}" }));
     assert_eq!(reply["content"], "a😀 b\u{fffd} c\u{fffd}");
+}
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn a_key_from_rust_goes_with_a_server_from_a_file_into_a_resumed_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("mcp.json");
+    let servers = json!({ "servers": { "browser": browser(json!({})), "old": { "type": "sse" } } });
+    std::fs::write(&file, servers.to_string()).unwrap();
+    let model = calling(&[&["setup"]]).await;
+    let store = TestStore::postgres_or_sqlite(folder.path().join("state.db"));
+    let start = || {
+        let browser = McpServer::from_file().env("SHOP_KEY", "planted").require_approval(["setup"]);
+        let agent = Agent::new(Provider::OpenAi, "m").base_url(&model.url).prompt("Help");
+        let agent = agent.servers_from(&file).server("browser", browser);
+        let agent = agent.server("old", McpServer::from_file().disabled());
+        let flow = Workflow::builder("shop").node("a", agent).build().unwrap();
+        let runtime = Runtime::builder().store(store.open()).start().unwrap();
+        runtime.prepare(&flow).unwrap();
+        (runtime, flow)
+    };
+    let (first, flow) = start();
+    let (run, waiting) = run_to_question(&first, &flow).await;
+    run.detach();
+    first.shutdown().await;
+    let told = results(&approve_all(&start().0, &waiting).await).remove(0);
+    assert!(told.contains("[redacted]"), "{told}");
 }

@@ -13,6 +13,7 @@ mod mcp;
 mod questions;
 mod rate_limit;
 mod running;
+mod server_files;
 mod terminal;
 
 use callboard::{Value, json};

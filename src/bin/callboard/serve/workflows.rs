@@ -56,10 +56,16 @@ fn files_at(path: &Path, script: Option<&Path>) -> Result<Vec<PathBuf>, ServeErr
     if files.is_empty() { Err(ServeError::EmptyFolder(path.into())) } else { Ok(files) }
 }
 
-/// Hidden files and scripts (`script.yaml`, `NAME.script.yaml`) lie beside workflows.
+/// Hidden files, scripts (`script.yaml`, `NAME.script.yaml`) and lists of servers lie beside workflows.
 fn may_be_a_workflow(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let mut parts = name.rsplit('.');
     let has_extension = parts.next().is_some_and(|extension| EXTENSIONS.contains(&extension));
-    has_extension && parts.next() != Some("script") && !name.starts_with('.') && file.is_file()
+    let lists_servers = name == "mcp.json"
+        && fs::read_to_string(file).is_ok_and(|text| !text.contains("\"config\""));
+    has_extension
+        && parts.next() != Some("script")
+        && !name.starts_with('.')
+        && !lists_servers
+        && file.is_file()
 }
