@@ -23,8 +23,4 @@ impl<K, V> LastValueCache<K, V> {
         *self.0.lock() = Some((key, value.clone()));
         value
     }
-
-    pub(crate) fn clear(&self) {
-        *self.0.lock() = None;
-    }
 }

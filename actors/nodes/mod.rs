@@ -17,7 +17,6 @@ mod tools;
 
 use std::collections::BTreeMap;
 
-pub(crate) use self::agent::TYPE as AGENT_TYPE;
 pub use self::agent::{Agent, AgentReply, McpServer, ToolCallRecord};
 pub(crate) use self::agent::{SERVERS, SERVERS_FROM, TYPE as AGENT_TYPE};
 pub(crate) use self::ask_input::{DECISION_KEY, lift_rejection};

@@ -89,8 +89,8 @@ impl Runtime {
     ///
     /// # Errors
     ///
-    /// - [`Error::Input`] if the input is too large or lacks what `queueBy` reads, or the caller's name
-    ///   is not valid.
+    /// - [`Error::Input`] if the input is too large, breaks `inputSchema` or lacks what `queueBy` reads,
+    ///   or the caller's name is not valid.
     /// - [`Error::Load`] if the workflow names a route or a function that the runtime lacks.
     /// - [`Error::Unprepared`] if it needs [`Runtime::prepare`] first.
     /// - [`Error::Store`] if the run cannot be stored, and [`Error::ShutDown`] after a shutdown.
@@ -141,6 +141,7 @@ impl Runtime {
         let engine = self.running()?;
         let size = engine.services.config.check_size(&input);
         size.map_err(|failure| Error::Input(failure.to_string()))?;
+        workflow.check_input(&input)?;
         check_caller(&options.caller)?;
         self.0.catalog.check_resumable(workflow)?;
         Ok(Launch {

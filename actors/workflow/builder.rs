@@ -1,9 +1,11 @@
 //! Putting a workflow together in Rust.
 
+use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use super::loader::{Loader, Origin};
 use super::{Schedule, Workflow};
+use crate::actors::effects::schema_of;
 use crate::actors::error::LoadError;
 use crate::actors::host::NodeSpec;
 use crate::workflow::Document;
@@ -14,13 +16,21 @@ pub struct WorkflowBuilder {
     id: String,
     nodes: Vec<(String, NodeSpec)>,
     edges: Vec<Value>,
+    input_schema: Option<Value>,
     queue_by: Option<String>,
     schedule: Option<Schedule>,
 }
 
 impl WorkflowBuilder {
     pub(super) fn new(id: String) -> Self {
-        Self { id, nodes: Vec::new(), edges: Vec::new(), queue_by: None, schedule: None }
+        Self {
+            id,
+            nodes: Vec::new(),
+            edges: Vec::new(),
+            input_schema: None,
+            queue_by: None,
+            schedule: None,
+        }
     }
 
     /// Adds a node: a typed builder, a [`NodeSpec`] or an application's own.
@@ -39,6 +49,17 @@ impl WorkflowBuilder {
     pub fn edge_from(mut self, source: &str, port: &str, target: &str) -> Self {
         self.edges.push(json!({ "source": source, "sourcePort": port, "target": target }));
         self
+    }
+
+    /// Refuses to start a run whose input does not fit this JSON Schema of an object.
+    pub fn input_schema(mut self, schema: Value) -> Self {
+        self.input_schema = Some(schema);
+        self
+    }
+
+    /// As [`WorkflowBuilder::input_schema`], with the schema of `T`.
+    pub fn input<T: JsonSchema>(self) -> Self {
+        self.input_schema(schema_of::<T>())
     }
 
     /// Makes runs for which `key`, such as `${payload.user}`, is the same go one at a time.
@@ -77,6 +98,9 @@ impl WorkflowBuilder {
         let mut document = json!({ "workflowId": self.id, "nodes": nodes });
         if !self.edges.is_empty() {
             document["edges"] = self.edges.into();
+        }
+        if let Some(schema) = self.input_schema {
+            document["inputSchema"] = schema;
         }
         if let Some(key) = self.queue_by {
             document["queueBy"] = key.into();

@@ -23,6 +23,7 @@ use crate::llm::Provider;
 use crate::secret::Secret;
 use crate::settings::Settings;
 use crate::suggest::did_you_mean;
+use crate::timestamp::Timestamp;
 use crate::workflow::{
     Body, Document, Fault, NodeShape, Place, WorkflowShape, check_graph, read_shape, read_text,
 };
@@ -316,6 +317,12 @@ impl Loader {
             let why = why_skipping_cannot_apply(rules, &nodes);
             faults.extend(why.map(|why| document.fault(&rules.place, why)));
         }
+        if let Some((schedule, schema)) = shape.schedule.as_ref().zip(shape.input_schema.as_ref())
+            && let Err(why) = schema.check(&schedule.input(Timestamp::now()))
+        {
+            let why = format!("the schedule's input does not fit inputSchema: {why}");
+            faults.push(document.fault(&shape.place.key("schedule"), why));
+        }
         Some(Workflow(Arc::new(Loaded {
             names: Arc::new(names),
             description: shape.description,
@@ -325,6 +332,7 @@ impl Loader {
             server_files,
             nodes: nodes.into_iter().map(|node| node.map(Arc::new)).collect::<Option<_>>()?,
             structure,
+            input_schema: shape.input_schema,
             queue_by,
             schedule: shape.schedule,
             was_prepared: false.into(),

@@ -38,6 +38,7 @@ use crate::digest;
 use crate::expr::{EnvRef, Environment, Root, Template, Variables};
 use crate::llm::KEY_VARIABLES;
 use crate::message::Payload;
+use crate::policy::schema::Schema;
 use crate::store::{ConversationId, Definition};
 use crate::suggest::did_you_mean;
 use crate::workflow::machine::{Machine, Op};
@@ -59,6 +60,7 @@ struct Loaded {
     server_files: BTreeMap<String, ServerFile>,
     nodes: Vec<Arc<Blueprint>>,
     structure: Structure,
+    input_schema: Option<Schema>,
     queue_by: Option<Template>,
     schedule: Option<Box<ScheduleShape>>,
     was_prepared: AtomicBool,
@@ -176,6 +178,11 @@ impl Workflow {
         self.0.description.as_deref()
     }
 
+    /// Its `inputSchema`, which the input of each run must fit.
+    pub fn input_schema(&self) -> Option<&Value> {
+        self.0.input_schema.as_ref().map(Schema::source)
+    }
+
     /// Whether it is a state machine, and not a graph.
     pub fn is_state_machine(&self) -> bool {
         matches!(self.0.structure, Structure::Machine(_))
@@ -250,6 +257,12 @@ impl Workflow {
     /// The reverse of [`Workflow::program`].
     pub(crate) fn from_program(program: Arc<dyn Program>) -> Option<Self> {
         (program as Arc<dyn Any + Send + Sync>).downcast().ok().map(Self)
+    }
+
+    pub(crate) fn check_input(&self, input: &Payload) -> Result<(), Error> {
+        let Some(schema) = &self.0.input_schema else { return Ok(()) };
+        let misfit = |why| Error::Input(format!("the input does not fit inputSchema: {why}"));
+        schema.check(input).map_err(misfit)
     }
 
     pub(crate) fn queue_key(&self, input: &Payload, caller: &str) -> Result<Option<String>, Error> {

@@ -9,6 +9,7 @@ mod cli;
 #[cfg(feature = "sqlite")]
 mod durable;
 mod examples;
+mod input_schema;
 mod llm_actor;
 mod machines;
 mod main_job;

@@ -11,12 +11,13 @@ use serde_json::{Map, Value};
 pub(super) use self::fields::{Fields, Reader};
 use super::schedule::ScheduleShape;
 use super::{Document, Fault, Place};
+use crate::policy::schema::Schema;
 use crate::settings::Settings;
 
 const BUNDLE_KEYS: &[&str] =
     &["workflows", "sessionId", "name", "description", "initiator", "projectPath", "tags"];
 pub(super) const WORKFLOW_KEYS: &[&str] =
-    &["workflowId", "name", "description", "queueBy", "schedule", "groupColors"];
+    &["workflowId", "name", "description", "inputSchema", "queueBy", "schedule", "groupColors"];
 const GRAPH_KEYS: &[&str] = &["nodes", "edges"];
 pub(super) const MACHINE_KEYS: &[&str] = &["states", "steps", "transitions"];
 const NODE_KEYS: &[&str] = &["nodeId", "type", "config"];
@@ -39,6 +40,7 @@ pub(crate) struct WorkflowShape {
     /// Whether the file names the workflow or its bundle, so that its path does not identify it.
     pub(crate) id_given: bool,
     pub(crate) description: Option<String>,
+    pub(crate) input_schema: Option<Schema>,
     pub(crate) queue_by: Option<(String, Place)>,
     pub(crate) schedule: Option<Box<ScheduleShape>>,
     pub(crate) nodes: Vec<NodeShape>,
@@ -126,6 +128,7 @@ impl Reader<'_> {
     fn workflow(&mut self, fields: &Fields<'_>, default_id: &str) -> Option<WorkflowShape> {
         let id = self.id(fields, "workflowId");
         let description = self.text(fields, "description");
+        let input_schema = self.input_schema(fields);
         let queue_by = self.text(fields, "queueBy").map(|key| (key, fields.place.key("queueBy")));
         let schedule = self.schedule(fields);
         self.refuse(fields, UNSUPPORTED_KEYS);
@@ -134,12 +137,23 @@ impl Reader<'_> {
             id_given: id.is_some(),
             id: id.unwrap_or_else(|| default_id.to_owned()),
             description,
+            input_schema,
             queue_by,
             schedule,
             nodes,
             body,
             place: fields.place.clone(),
         })
+    }
+
+    fn input_schema(&mut self, workflow: &Fields<'_>) -> Option<Schema> {
+        let written = workflow.get("inputSchema")?;
+        let schema = self.map(written, workflow.place.key("inputSchema"), "inputSchema")?;
+        let compiled = match schema.get("type") {
+            Some(kind) if kind == "object" => Schema::compile(written),
+            _ => Err("it needs type: object, as the schema of a tool's arguments does".into()),
+        };
+        compiled.map_err(|why| self.fault(&schema.place, format!("inputSchema: {why}"))).ok()
     }
 
     /// Tells the forms apart by their keys.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use callboard::{LlmActor, Prompt, SetToken, SetUrl, Value, json};
+use callboard::{LlmActor, McpToolCall, Prompt, SetToken, SetUrl, Value, json};
 use parking_lot::Mutex;
 use reqwest::RequestBuilder;
 
@@ -39,7 +39,11 @@ async fn each_workflow_is_a_tool_in_every_revision() {
         let chat = merged(pinned, json!({ "tool": "chat", "arguments": hello() }));
         let reply = through_node(&server, "MCP_TOOL_CALL", chat).await.unwrap();
         assert_eq!(reply["text"], "echo: hello out there");
-        assert_eq!(reply["structured"]["status"], "SUCCESS");
+        let run = &reply["structured"]["runId"];
+        assert_eq!(
+            reply["structured"],
+            json!({ "runId": run, "status": "SUCCESS", "text": reply["text"] })
+        );
     }
     assert_eq!(
         call(&server, "getStatus", json!({})).await.unwrap()["structured"]["status"],
@@ -48,12 +52,52 @@ async fn each_workflow_is_a_tool_in_every_revision() {
 }
 
 #[tokio::test]
-async fn a_run_that_waits_or_fails_is_a_tool_error() {
+async fn a_run_that_waits_is_no_error_and_its_caller_can_fetch_its_result() {
+    let project = Project::new().await;
+    let server = project.serve(&KEYS).await;
+    let call_as = async |key: &str, tool: &str, arguments: Value| {
+        let node = McpToolCall::new(format!("{}/mcp", server.url), tool).auth_token(key);
+        in_time(runtime().spawn(node).unwrap().send(arguments)).await
+    };
+    let waiting = call_as(ANN, "gated", hello()).await.unwrap();
+    let question = server.get(OPERATOR, "/v1/inputs").await.expect(200)[0]["id"].clone();
+    let question = question.as_str().unwrap();
+    assert!(waiting.text.contains(&format!("{question} (Send it?)")), "{}", waiting.text);
+    let waiting = waiting.structured.unwrap();
+    assert_eq!(waiting["status"], "WAITING");
+
+    let run = json!({ "runId": waiting["runId"] });
+    assert!(call_as(BOB, "getStatus", run.clone()).await.is_err());
+    let approve = server.request(OPERATOR, &format!("POST /v1/inputs/{question}/answer"));
+    server.send(approve.json(&json!({ "decision": "approve" }))).await.expect(200);
+    eventually(async || {
+        call_as(ANN, "getStatus", run.clone()).await.unwrap().text == "echo: sent it"
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_workflow_is_offered_with_its_input_schema_and_is_held_to_it() {
+    let project = Project::new().await;
+    let schema = json!({ "type": "object", "properties": { "order": { "type": "integer" } }, "required": ["order"] });
+    let flow = json!({ "inputSchema": schema, "type": "API_TRIGGER" });
+    std::fs::write(project.folder.path().join("a.json"), flow.to_string()).unwrap();
+    std::fs::write(project.folder.path().join("mcp.json"), r#"{"mcpServers": {}}"#).unwrap();
+    let server = project.serve(&[]).await;
+    let tools = through_node(&server, "MCP_LIST_TOOLS", json!({})).await.unwrap()["tools"].take();
+    assert_eq!(
+        (&tools[0]["inputSchema"], &tools[1]["inputSchema"]["properties"]),
+        (&schema, &json!({}))
+    );
+    call(&server, "a", json!({ "order": 7 })).await.unwrap();
+    let error = call(&server, "a", json!({ "order": "x" })).await.unwrap_err();
+    assert!(error.contains("the input does not fit inputSchema: /order"), "{error}");
+}
+
+#[tokio::test]
+async fn a_run_that_fails_is_a_tool_error() {
     let project = Project::new().await;
     let server = project.serve(&[]).await;
-    let error = call(&server, "gated", hello()).await.unwrap_err();
-    let question = &server.get(OPERATOR, "/v1/inputs").await.expect(200)[0];
-    assert!(error.contains(&format!("{} (Send it?)", question["id"].as_str().unwrap())), "{error}");
     for (tool, arguments, reason) in [
         ("chat", json!({}), "payload.message"),
         ("none", json!({}), "no workflow 'none'"),

@@ -62,7 +62,7 @@ fn may_be_a_workflow(file: &Path) -> bool {
     let mut parts = name.rsplit('.');
     let has_extension = parts.next().is_some_and(|extension| EXTENSIONS.contains(&extension));
     let lists_servers = name == "mcp.json"
-        && fs::read_to_string(file).is_ok_and(|text| !text.contains("\"config\""));
+        && fs::read_to_string(file).is_ok_and(|text| text.contains("\"mcpServers\""));
     has_extension
         && parts.next() != Some("script")
         && !name.starts_with('.')

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use callboard::{Listen, RunReport, RunStatus, TraceContext, Value, Workflow, json};
+use callboard::{Error, Listen, TraceContext, Value, Workflow, json};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     JsonObject, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
@@ -15,8 +15,8 @@ use rmcp::{ErrorData, ServerHandler};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::result::result_of;
 use crate::follow::transcript::{TextRole, text_roles};
-use crate::format;
 use crate::serve::auth::Principal;
 use crate::serve::events::{Attached, LogEntry, LogReader};
 use crate::serve::operator_key::random_token;
@@ -24,7 +24,7 @@ use crate::serve::refusal::Refusal;
 use crate::serve::server::{Server, StartRequest};
 
 const SEND_PROMPT: &str = "sendPrompt";
-const GET_STATUS: &str = "getStatus";
+pub(super) const GET_STATUS: &str = "getStatus";
 pub const OWN_TOOLS: [&str; 2] = [SEND_PROMPT, GET_STATUS];
 
 type Context = RequestContext<RoleServer>;
@@ -44,8 +44,16 @@ pub struct RequestScope {
 struct Prompt {
     /// What to say.
     prompt: String,
-    /// The conversation to go on with. By default it is that of the MCP session.
+    /// Any id for the conversation. Pass the same one again to go on with it. Without one, earlier
+    /// prompts are remembered only by clients that keep an MCP session.
     session_id: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct StatusQuery {
+    /// A run that had not finished.
+    run_id: Option<String>,
 }
 
 /// The parts of a run's event that progress notifications need.
@@ -99,17 +107,22 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         context: Context,
     ) -> Result<ListToolsResult, ErrorData> {
-        let any_object = Arc::new(JsonObject::from_iter([("type".into(), json!("object"))]));
+        let any_object = offered_schema(None);
         let of_workflow = |(id, workflow): (&String, &Workflow)| {
             let plain = || format!("Runs the workflow '{id}' with the arguments as its input");
             let description = workflow.description().map_or_else(plain, String::from);
-            Tool::new(id.clone(), description, any_object.clone())
+            Tool::new(id.clone(), description, offered_schema(workflow.input_schema()))
         };
         let own = [
             Tool::new(SEND_PROMPT, "Says something, and gives the reply", any_object.clone())
                 .with_input_schema::<Prompt>(),
-            Tool::new(GET_STATUS, "Tells whether the server takes work", any_object.clone())
-                .with_annotations(ToolAnnotations::new().read_only(true)),
+            Tool::new(
+                GET_STATUS,
+                "Gives the result of a run, or else tells whether the server takes work",
+                any_object.clone(),
+            )
+            .with_input_schema::<StatusQuery>()
+            .with_annotations(ToolAnnotations::new().read_only(true)),
         ];
         let workflows = RequestScope::of(&context)?.server.workflows.iter().map(of_workflow);
         Ok(ListToolsResult::with_all_items(workflows.chain(own).collect()))
@@ -123,14 +136,15 @@ impl ServerHandler for Tools {
         let scope = RequestScope::of(&context)?;
         let arguments = call.arguments.unwrap_or_default().into();
         let outcome = match &*call.name {
-            GET_STATUS => Ok(CallToolResult::structured(status(&scope.server))),
+            GET_STATUS => scope.status(arguments).await,
             SEND_PROMPT => self.send_prompt(scope, arguments, &context).await,
             id => match scope.server.workflow(id) {
                 Ok(workflow) => scope.run(workflow, arguments, &context).await,
                 Err(unknown) => return Err(ErrorData::invalid_params(unknown.to_string(), None)),
             },
         };
-        let refused = |refusal: Refusal| CallToolResult::error(text_block(refusal.to_string()));
+        let refused =
+            |refusal: Refusal| CallToolResult::error(vec![ContentBlock::text(refusal.to_string())]);
         Ok(outcome.unwrap_or_else(refused).into())
     }
 }
@@ -140,6 +154,17 @@ impl RequestScope {
         let head = context.extensions.get::<http::request::Parts>();
         head.and_then(|head| head.extensions.get())
             .ok_or_else(|| ErrorData::internal_error("the request has no sender", None))
+    }
+
+    /// Someone else's run looks just like one that does not exist.
+    async fn status(&self, arguments: Value) -> Result<CallToolResult, Refusal> {
+        let StatusQuery { run_id } = serde_json::from_value(arguments).map_err(Refusal::unfit)?;
+        let Some(id) = run_id else { return Ok(CallToolResult::structured(status(&self.server))) };
+        let runtime = &self.server.runtime;
+        if !self.principal.may_see(&runtime.record(&id).await?) {
+            return Err(Error::UnknownRun(id).into());
+        }
+        Ok(result_of(&runtime.report(&id).await?))
     }
 
     async fn run(
@@ -178,6 +203,14 @@ impl RequestScope {
     }
 }
 
+/// Some clients refuse a schema that has no `properties`, or take an empty one for no arguments.
+fn offered_schema(declared: Option<&Value>) -> Arc<JsonObject> {
+    let any = json!({ "type": "object", "additionalProperties": true });
+    let mut schema = declared.unwrap_or(&any).as_object().cloned().unwrap_or_default();
+    schema.entry("properties").or_insert_with(|| json!({}));
+    Arc::new(schema)
+}
+
 fn status(server: &Server) -> Value {
     json!({
         "status": if server.check_open().is_ok() { "ready" } else { "draining" },
@@ -209,19 +242,4 @@ async fn send_progress(
             _ => {}
         }
     }
-}
-
-fn result_of(report: &RunReport) -> CallToolResult {
-    let text = text_block(format::outcome(report));
-    let mut result = match report.status {
-        RunStatus::Success => CallToolResult::success(text),
-        _ => CallToolResult::error(text),
-    };
-    result.content.extend(format::unknown_calls(report).map(ContentBlock::text));
-    result.structured_content = Some(json!(report));
-    result
-}
-
-fn text_block(text: String) -> Vec<ContentBlock> {
-    vec![ContentBlock::text(text)]
 }
