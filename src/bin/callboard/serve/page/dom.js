@@ -1,80 +1,113 @@
-// Building elements and wording numbers. Strings only ever become text nodes.
+// Building elements. Strings only ever become text nodes.
 
-function fill(element, attributes, children) {
+/** @typedef {Node | string | false | null | undefined} Leaf */
+/** @typedef {Leaf | (Leaf | Leaf[])[]} Child */
+/** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Attributes */
+
+/**
+ * Replaces the children of `element`, leaving out those that are false or empty.
+ * @param {Element} element
+ * @param {Child[]} children
+ */
+export function fill(element, ...children) {
+  const fragment = new DocumentFragment();
+  for (const child of children.flat(2)) if (child) fragment.append(child);
+  element.replaceChildren(fragment);
+}
+
+/**
+ * A function among the attributes listens for the event of that name.
+ * @template {Element} E
+ * @param {E} element
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name, value);
-    else if (value !== false && value != null) element.setAttribute(name, value);
+    else if (value || value === 0 || value === "") element.setAttribute(name, String(value));
   }
-  element.append(...children.flat().filter((child) => child || child === 0));
+  fill(element, ...children);
   return element;
 }
 
+/**
+ * @template {keyof HTMLElementTagNameMap} K
+ * @param {K} tag
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
 export const el = (tag, attributes = {}, ...children) =>
-  fill(document.createElement(tag), attributes, children);
+  build(document.createElement(tag), attributes, children);
 
+/**
+ * @template {keyof SVGElementTagNameMap} K
+ * @param {K} tag
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
 export const svg = (tag, attributes = {}, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-export const byId = (id) => document.getElementById(id);
+/** @type {WeakMap<Element, string>} */
+const drawnFrom = new WeakMap();
 
-const shown = new WeakMap();
+/**
+ * Fills `element` anew only if `data` has changed. What was focused or unfolded stays so.
+ * @param {Element} element
+ * @param {unknown} data
+ * @param {() => Child} draw
+ */
+export function redraw(element, data, draw) {
+  const text = JSON.stringify([data]);
+  if (drawnFrom.get(element) === text) return;
+  drawnFrom.set(element, text);
+  const stops = () => [...element.querySelectorAll("a"), ...element.querySelectorAll("summary")];
+  const focused = stops().findIndex((stop) => stop === document.activeElement);
+  const unfolded = [...element.querySelectorAll("details")].map(({ open }) => open);
+  fill(element, draw());
+  element.querySelectorAll("details").forEach((details, at) => (details.open = unfolded[at] ?? details.open));
+  stops()[focused]?.focus({ preventScroll: true });
+}
 
-/** Makes `list` show `items`, leaving alone what has not changed, so that focus and typing last. */
-export function sync(list, items, keyOf, draw, redraw = () => {}) {
-  const [before, after] = [shown.get(list) ?? new Map(), new Map()];
-  for (const item of items) after.set(keyOf(item), before.get(keyOf(item)) ?? draw(item));
-  for (const [key, element] of before) if (!after.has(key)) element.remove();
+/** @type {WeakMap<Element, Map<string, HTMLLIElement>>} */
+const rowsOf = new WeakMap();
+
+/**
+ * Makes `list` hold one row for each item. A row is kept for as long as its key is there.
+ * @template T
+ * @param {Element} list
+ * @param {T[]} items
+ * @param {(item: T) => string} keyOf
+ * @param {(row: HTMLLIElement, item: T) => void} update
+ */
+export function syncRows(list, items, keyOf, update) {
+  const before = rowsOf.get(list) ?? new Map();
+  const keys = new Set(items.map(keyOf));
+  for (const [key, row] of before) if (!keys.has(key)) row.remove();
+  const after = new Map();
   let next = list.firstChild;
   for (const item of items) {
-    const element = after.get(keyOf(item));
-    redraw(element, item);
-    if (element === next) next = next.nextSibling;
-    else list.insertBefore(element, next);
+    const row = before.get(keyOf(item)) ?? el("li");
+    after.set(keyOf(item), row);
+    update(row, item);
+    if (row === next) next = row.nextSibling;
+    else list.insertBefore(row, next);
   }
-  shown.set(list, after);
+  rowsOf.set(list, after);
 }
 
-/** Runs `work` once at a time for `form`, and shows in the form what goes wrong. */
-export async function attempt(form, work) {
-  if (form.ariaBusy === "true") return;
-  const problem = form.querySelector(".problem");
-  [form.ariaBusy, problem.textContent] = ["true", ""];
-  try {
-    await work();
-  } catch (error) {
-    problem.textContent = error.message;
-  } finally {
-    form.ariaBusy = "false";
-  }
+/** @param {Element} element */
+export function isOnScreen(element) {
+  const { top, bottom } = element.getBoundingClientRect();
+  return bottom > 0 && top < innerHeight;
 }
 
-export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-
-export const badge = (word) => el("span", { class: "badge", "data-state": word }, word.toLowerCase());
-
-/** Spells out the characters that would hide or reorder part of what an approver reads. */
-export const plain = (text) =>
-  text.replace(/[\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]/g,
-    (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
-
-export const block = (value) =>
-  el("pre", { tabindex: 0 }, plain(typeof value === "string" ? value : JSON.stringify(value, null, 2)));
-
-export const count = (n, noun) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
-
-export const tokens = (usage) => count(usage.inputTokens + usage.outputTokens, "token");
-
-export const cost = (usage) =>
-  `cost ${usage.cost.toLocaleString(undefined, { maximumSignificantDigits: usage.cost < 1 ? 2 : 6 })}`;
-
-export function duration(ms) {
-  if (ms < 1000) return `${ms} ms`;
-  if (ms < 120_000) return `${(ms / 1000).toFixed(1)} s`;
-  return ms < 7_200_000 ? `${Math.round(ms / 60_000)} min` : `${Math.round(ms / 3_600_000)} h`;
-}
-
-export function moment(timestamp) {
-  const date = new Date(timestamp);
-  const today = date.toDateString() === new Date().toDateString();
-  return date.toLocaleString(undefined, { timeStyle: "short", dateStyle: today ? undefined : "medium" });
+/**
+ * Hides an element and keeps its room, so that nothing moves when it comes back.
+ * @param {HTMLElement} element
+ * @param {boolean} isVisible
+ */
+export function setVisible(element, isVisible) {
+  element.classList.toggle("invisible", !isVisible);
 }

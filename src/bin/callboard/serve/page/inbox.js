@@ -1,125 +1,62 @@
-// The open questions, each with the controls that its kind needs.
+// The open questions. The inbox outlasts a visit to another screen, and so does what is typed in it.
 
-import { parse, path, post } from "./api.js";
-import { attempt, badge, block, byId, count, el, moment, plain, sync } from "./dom.js";
+/** @import { Identity, InputRequest } from "./types.js" */
+import { get, Resource, withQuery } from "./api.js";
+import { el, setVisible } from "./dom.js";
+import { BATCH_SIZE, QuestionList } from "./question-list.js";
 
-const NOTES = {
-  APPROVAL: "Reason (optional)",
-  CHOICE: "Reason (optional)",
-  TEXT: "Your answer",
-  STRUCTURED: "Your answer, as JSON that fits the schema",
-};
+/**
+ * A page has the newest question first.
+ * @param {string} [before]
+ */
+const pageUrl = (before) => withQuery("v1/inputs", { limit: BATCH_SIZE, before });
 
-const capital = (word) => word[0].toUpperCase() + word.slice(1);
+export class Inbox {
+  /** @type {Resource<InputRequest[]>} */
+  #newest = new Resource(pageUrl());
+  #list;
+  #dismiss = el(
+    "button",
+    { class: "invisible", click: () => this.#list.dismiss(this.#list.closed) },
+    "Dismiss all closed",
+  );
+  /** Whether the last page has been reached, and no question can have been missed since. */
+  #hasAll = false;
 
-/** Pairs of a decision and its button's label. */
-function decisions({ kind, options }) {
-  if (kind === "TEXT") return [["", "Send"]];
-  if (kind === "CHOICE") return options.map((option) => [option, plain(option)]);
-  return (options.length ? options : ["approve", "reject"]).map((option) => [option, capital(option)]);
-}
-
-const isText = (value) => typeof value === "string";
-const isListOf = (fits, value) => Array.isArray(value) && value.every(fits);
-
-/** The parts of a tool's approval that are put in words. A workflow's own question may use their names for anything. */
-const SHAPES = {
-  server: (server) => isText(server?.name) && Object.keys(server).every((name) => name === "name" || name === "host"),
-  editable: (names) => isListOf(isText, names),
-  earlier: (calls) => isListOf((call) => [call?.runId, call?.state, call?.at].every(isText), calls),
-};
-
-const part = (context, name) => (SHAPES[name](context?.[name]) ? context[name] : undefined);
-
-const serverText = ({ name, host }) => plain(host && host !== name ? `${name} (${host})` : name);
-
-const earlierCalls = (calls) =>
-  el("div", { class: "warning earlier" },
-    el("p", {}, `${count(calls.length, "earlier call")} of this tool`),
-    el("ul", {}, calls.map(({ runId, state, at }) =>
-      el("li", {}, el("a", { href: path`#${runId}` }, `${plain(state.toLowerCase().replaceAll("_", " "))}, ${moment(at)}`)))));
-
-function subject({ context }) {
-  const { signal, tool, arguments: given, ...rest } = context ?? {};
-  if (!tool) return context && Object.keys(context).length > 0 && block(context);
-  const server = part(context, "server");
-  const earlier = part(context, "earlier");
-  for (const name of Object.keys(SHAPES)) if (part(context, name)) delete rest[name];
-  return [
-    el("p", { class: "tool" }, el("code", {}, plain(String(tool))), server && ` on ${serverText(server)}`),
-    given !== undefined && block(given),
-    earlier?.length > 0 && earlierCalls(earlier),
-    Object.keys(rest).length > 0 && block(rest),
-  ].filter(Boolean);
-}
-
-/** The field in which an argument is corrected. Text is typed as it is, and any other value as JSON. */
-class Correction {
-  #input = el("textarea", { rows: 1, spellcheck: "false" });
-  #isText;
-  #before;
-
-  constructor(name, value) {
-    this.name = name;
-    this.#isText = isText(value);
-    this.#input.value = this.#isText ? value : JSON.stringify(value) ?? "";
-    // Read back, since a field changes line ends.
-    this.#before = this.#input.value;
-    this.element = el("label", {}, `Correct ${plain(name)}${this.#isText ? "" : " (JSON)"}`, this.#input);
+  /**
+   * @param {Identity} me
+   * @param {() => void} onChange Called after an answer or a dismissal.
+   */
+  constructor(me, onChange) {
+    this.#list = new QuestionList({
+      me,
+      onChange,
+      emptyText: "Nothing waits for you.",
+      findMore: () => this.#findMore(),
+    });
+    const header = el("header", { class: "title" }, el("h1", {}, "Inbox"), this.#dismiss);
+    this.element = el("section", { class: "narrow" }, header, this.#list.element);
   }
 
-  get isChanged() {
-    return this.#input.value !== this.#before;
-  }
-
-  get value() {
-    try {
-      return this.#isText ? this.#input.value : parse(this.#input.value);
-    } catch {
-      throw new Error(`${plain(this.name)} is not valid JSON`);
+  /** Brings the cards up to date, if they are shown, and gives the number of open questions as text. */
+  async refresh() {
+    const newest = await this.#newest.read();
+    const isFull = newest.length === BATCH_SIZE;
+    if (this.element.isConnected) {
+      if (this.#list.unseen(newest).length === BATCH_SIZE) this.#hasAll = false;
+      await this.#list.update(newest.toReversed(), isFull && !this.#hasAll);
+      setVisible(this.#dismiss, this.#list.closed.length > 0);
     }
+    return isFull ? `${BATCH_SIZE}+` : String(newest.length || "");
   }
-}
 
-function correctedArguments(corrections) {
-  const changed = corrections.filter(({ isChanged }) => isChanged);
-  return changed.length > 0 ? Object.fromEntries(changed.map(({ name, value }) => [name, value])) : undefined;
-}
-
-function drawQuestion(question, onAnswer) {
-  const note = el("textarea", { rows: question.kind === "STRUCTURED" ? 3 : 1 });
-  const editable = part(question.context, "editable") ?? [];
-  const corrections = editable.map((name) => new Correction(name, question.context.arguments?.[name]));
-  const answer = (decision) => attempt(card, async () => {
-    const corrected = decision === "approve" ? correctedArguments(corrections) : undefined;
-    const body = JSON.stringify({ decision, text: note.value, arguments: corrected });
-    await post(path`v1/inputs/${question.id}/answer?wait=false`, body);
-    await onAnswer(question.runId);
-  });
-  const buttons = decisions(question).map(([decision, label], index) => {
-    const leads = index === 0 && question.kind !== "CHOICE";
-    // The second half of a double click could land on the question that has just moved up.
-    const click = (event) => event.detail < 2 && answer(decision);
-    return el("button", { class: leads && "primary", click }, label);
-  });
-  const card = el("li", { class: "card question" },
-    el("p", { class: "spread muted" },
-      el("a", { href: path`#${question.runId}` }, question.nodeId),
-      el("span", {}, `until ${moment(question.expiresAt)}`),
-      badge(`${question.risk} risk`)),
-    el("p", { class: "prompt" }, plain(question.prompt)),
-    subject(question),
-    corrections.map(({ element }) => element),
-    el("label", {}, NOTES[question.kind] ?? NOTES.TEXT, note),
-    el("p", { class: "problem", role: "alert" }),
-    el("div", { class: "buttons" }, buttons));
-  return card;
-}
-
-/** `onAnswer` gets the id of the run that goes on. */
-export function showInbox(questions, onAnswer) {
-  sync(byId("questions"), questions, (question) => question.id, (question) => drawQuestion(question, onAnswer));
-  const open = String(questions.length || "");
-  if (byId("inbox-count").textContent !== open) byId("inbox-count").textContent = open;
-  document.title = open ? `(${open}) Callboard` : "Callboard";
+  /** Goes back through the pages to the first that has a question without a card. */
+  async #findMore() {
+    /** @type {InputRequest[]} */
+    let page = await get(pageUrl());
+    while (page.length === BATCH_SIZE && this.#list.unseen(page).length === 0)
+      page = await get(pageUrl(page.at(-1)?.id));
+    this.#hasAll = page.length < BATCH_SIZE;
+    return page.toReversed();
+  }
 }

@@ -1,121 +1,172 @@
-// Signing in, the list of runs, starting one, and keeping all of it current.
+// The frame of the page: who is signed in, which screen is shown, and whether the server is there.
 
-import { get, key, path, post } from "./api.js";
-import { attempt, badge, byId, cost, el, moment, pause, sync } from "./dom.js";
-import { showInbox } from "./inbox.js";
-import { showRun } from "./run.js";
+/** @import { Identity, Visit, Workflow } from "./types.js" */
+import { get, hasStatus, key, messageOf, NO_ANSWER, Resource } from "./api.js";
+import { conversationScreen } from "./conversation.js";
+import { el, fill, redraw } from "./dom.js";
+import { capitalised, moment } from "./format.js";
+import { Inbox } from "./inbox.js";
+import { poll, Problem } from "./poll.js";
+import { runScreen } from "./run.js";
+import { runsScreen } from "./runs.js";
+import { schedulesScreen } from "./schedules.js";
+import { KEY_REFUSED, signIn } from "./sign-in.js";
+import { spendScreen } from "./spend.js";
+import { startScreen } from "./start.js";
 
-const REFRESH_MS = 2000;
+/** How long the server may take before the page says that it does not answer. */
+const PATIENCE_MS = 4000;
 
-let workflows = [];
-let viewing = new AbortController();
-let refreshes = 0;
+const TABS = [
+  { name: "inbox", label: "Inbox", isForOperators: true },
+  { name: "runs", label: "Runs" },
+  { name: "schedules", label: "Schedules", isForOperators: true },
+  { name: "spend", label: "Spend", isForOperators: true },
+  { name: "start", label: "New run" },
+];
 
-const chosenRun = () => location.hash.slice(1);
-
-function drawRunLink(item, run) {
-  const link = item.firstChild;
-  link.ariaCurrent = run.runId === chosenRun();
-  const look = `${run.status} ${run.usage.cost}`;
-  if (link.dataset.look === look) return;
-  link.dataset.look = look;
-  link.replaceChildren(
-    el("b", {}, run.workflowId),
-    badge(run.status),
-    el("span", { class: "muted" }, typeof run.input?.message === "string" ? run.input.message.slice(0, 200) : run.runId),
-    el("span", { class: "muted" }, `${moment(run.startedAt)} · ${cost(run.usage)}`));
+/** An address is `#/SCREEN/ID?QUERY`, or a run's id alone. */
+function readAddress() {
+  const [, route, query] = /^#?([^?]*)\??(.*)$/s.exec(location.hash) ?? [];
+  const [, name = "", id = ""] = (route && !route.startsWith("/") ? `/runs/${route}` : route).split("/");
+  // Unlike `decodeURIComponent`, this takes any text.
+  const decoded = new URLSearchParams(`id=${id.replaceAll("+", "%2B")}`).get("id") ?? "";
+  return { name, id: decoded, query: new URLSearchParams(query) };
 }
 
-async function refresh() {
-  const turn = ++refreshes;
-  const unlessCaller = (error) => (error.status === 403 ? null : Promise.reject(error));
-  try {
-    const [runs, questions] = await Promise.all([get("v1/runs?limit=50"), !byId("inbox").hidden && get("v1/inputs").catch(unlessCaller)]);
-    if (turn !== refreshes) return;
-    byId("trouble").textContent = "";
-    byId("inbox").hidden = !questions;
-    showInbox(questions || [], choose);
-    const draw = (run) => el("li", {}, el("a", { href: path`#${run.runId}` }));
-    sync(byId("runs"), runs, (run) => run.runId, draw, drawRunLink);
-  } catch (error) {
-    if (error.status === 401) return signOut();
-    byId("trouble").textContent = error.status ? error.message : "The server cannot be reached.";
+class Board {
+  #main = el("main", { tabindex: -1 });
+  #count = el("span", { class: "count" });
+  #inbox;
+  #lastRun = new Resource("v1/runs?limit=1");
+  #visit = new AbortController();
+  #tabs;
+  #workflows;
+
+  /**
+   * @param {Identity} me
+   * @param {Workflow[]} workflows
+   */
+  constructor(me, workflows) {
+    this.me = me;
+    this.#inbox = new Inbox(me, wake);
+    this.#workflows = workflows;
+    const offered = TABS.filter(({ isForOperators }) => !isForOperators || me.role === "operator");
+    this.#tabs = new Map(
+      offered.map(({ name, label }) => [
+        name,
+        el("a", { href: `#/${name}` }, label, name === "inbox" && this.#count),
+      ]),
+    );
+    const signOut = () => {
+      key.forget();
+      location.reload();
+    };
+    const bar = el(
+      "header",
+      { class: "bar" },
+      el(
+        "b",
+        { class: "brand" },
+        el("img", { src: "page/icon.svg", alt: "", width: 22, height: 22 }),
+        "Callboard",
+      ),
+      el("nav", {}, [...this.#tabs.values()]),
+      el(
+        "span",
+        { class: "me" },
+        el("small", {}, me.name),
+        el("button", { class: "quiet", click: signOut }, "Sign out"),
+      ),
+    );
+    document.body.prepend(bar, this.#main);
+    addEventListener("hashchange", () => {
+      this.#show();
+      this.#main.focus({ preventScroll: true });
+      scrollTo(0, 0);
+      wake();
+    });
+    this.#show();
+  }
+
+  /** Asks for something that needs the server's store, so that this fails in any outage. */
+  async refresh() {
+    if (this.me.role !== "operator") return void (await this.#lastRun.read());
+    const open = await this.#inbox.refresh();
+    redraw(this.#count, open, () => open);
+    document.title = open ? `(${open}) Callboard` : "Callboard";
+  }
+
+  #show() {
+    this.#visit.abort();
+    this.#visit = new AbortController();
+    const { name, id, query } = readAddress();
+    const [home] = this.#tabs.keys();
+    const screen = this.#tabs.has(name) || name === "conversations" ? name : home;
+    const current = screen === "conversations" ? "runs" : screen;
+    for (const [name, tab] of this.#tabs) tab.ariaCurrent = name === current ? "page" : null;
+    fill(this.#main, this.#draw(screen, { me: this.me, id, query, signal: this.#visit.signal }));
+  }
+
+  /**
+   * @param {string} screen
+   * @param {Visit} visit
+   */
+  #draw(screen, visit) {
+    switch (screen) {
+      case "runs":
+        return visit.id ? runScreen(visit) : runsScreen(visit, this.#workflows);
+      case "conversations":
+        return conversationScreen(visit);
+      case "schedules":
+        return schedulesScreen(visit);
+      case "spend":
+        return spendScreen(visit);
+      case "start":
+        return startScreen(visit, this.#workflows);
+      default:
+        return this.#inbox.element;
+    }
   }
 }
 
-async function openChosenRun() {
-  viewing.abort();
-  viewing = new AbortController();
-  const [element, { signal }] = [byId("run"), viewing];
-  if (!chosenRun()) return element.replaceChildren();
+/** It floats, so it is always in sight and moves nothing. */
+const warning = document.body.appendChild(el("p", { class: "toast warning", role: "alert" }));
+/** @type {Board | undefined} */
+let board;
+/** @type {number | undefined} When the server last answered. */
+let heardAt;
+
+/** @param {string} [trouble] */
+function warn(trouble) {
+  if (!trouble && warning.textContent) Problem.clearOutages();
+  const age = heardAt ? ` What you see is from ${moment(heardAt)}.` : "";
+  const text = trouble && `${capitalised(trouble)}.${age} Trying again…`;
+  redraw(warning, text, () => text);
+}
+
+async function keepInTouch() {
+  if (!key.get()) await signIn();
+  const watchdog = setTimeout(() => warn(NO_ANSWER), PATIENCE_MS);
   try {
-    await showRun(element, chosenRun(), workflows, signal, refresh);
+    board ??= new Board(await get("v1/me"), await get("v1/workflows"));
+    await board.refresh();
+    clearTimeout(watchdog);
+    heardAt = Date.now();
+    warn();
   } catch (error) {
-    if (!signal.aborted) element.replaceChildren(el("p", { class: "problem" }, error.message));
+    clearTimeout(watchdog);
+    if (hasStatus(error, 401)) await signInAgain();
+    else warn(messageOf(error));
   }
 }
 
-function choose(runId) {
-  location.hash = runId;
-  byId("run").focus();
-  return refresh();
+async function signInAgain() {
+  warn();
+  const me = await signIn(KEY_REFUSED);
+  // What one key was shown is not for another's eyes.
+  if (board && (me.name !== board.me.name || me.role !== board.me.role)) location.reload();
+  wake();
 }
 
-/** JSON goes as it was typed. Anything else is a message that opens a conversation. */
-function inputOf(typed) {
-  if (/^\s*[{[]/.test(typed) || !typed.trim()) return typed.trim();
-  return JSON.stringify({ message: typed, sessionId: crypto.getRandomValues(new Uint32Array(4)).join("-") });
-}
-
-async function start() {
-  const url = path`v1/workflows/${byId("workflow").value}/runs?wait=false`;
-  const { runId } = await post(url, inputOf(byId("input").value));
-  byId("input").value = "";
-  await choose(runId);
-}
-
-async function signIn() {
-  workflows = await get("v1/workflows");
-  byId("workflow").replaceChildren(...workflows.map(({ workflowId, description }) =>
-    el("option", { value: workflowId }, description ? `${workflowId}: ${description}` : workflowId)));
-  await Promise.all([refresh(), openChosenRun()]);
-  [byId("sign-in").hidden, byId("board").hidden, byId("sign-out").hidden] = [true, false, false];
-  byId("key").value = "";
-}
-
-function signOut() {
-  key.forget();
-  location.reload();
-}
-
-function onSubmit(form, work) {
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    attempt(form, work);
-  });
-}
-
-onSubmit(byId("start"), start);
-onSubmit(byId("sign-in"), () => {
-  key.set(byId("key").value.trim());
-  return signIn();
-});
-byId("sign-out").addEventListener("click", signOut);
-byId("input").addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("start").requestSubmit();
-});
-addEventListener("hashchange", async () => {
-  if (byId("board").hidden) return;
-  await Promise.all([openChosenRun(), refresh()]);
-  byId("run").focus();
-});
-
-if (key.get()) await attempt(byId("sign-in"), signIn);
-if (byId("board").hidden) {
-  byId("sign-in").hidden = false;
-  byId("key").focus();
-}
-for (;;) {
-  await pause(REFRESH_MS);
-  if (!byId("board").hidden) await refresh();
-}
+const wake = poll(new AbortController().signal, keepInTouch);

@@ -11,16 +11,42 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const ASSETS: &[(&str, &str, &str)] = &[
-    ("style.css", "text/css; charset=utf-8", include_str!("style.css")),
-    ("icon.svg", "image/svg+xml", include_str!("icon.svg")),
-    ("main.js", SCRIPT, include_str!("main.js")),
-    ("api.js", SCRIPT, include_str!("api.js")),
-    ("dom.js", SCRIPT, include_str!("dom.js")),
-    ("graph.js", SCRIPT, include_str!("graph.js")),
-    ("inbox.js", SCRIPT, include_str!("inbox.js")),
-    ("run.js", SCRIPT, include_str!("run.js")),
+macro_rules! assets {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!($name))),*] };
+}
+
+/// Names and texts.
+const ASSETS: &[(&str, &str)] = assets![
+    "api.js",
+    "base.css",
+    "chart.js",
+    "composer.js",
+    "conversation.js",
+    "dom.js",
+    "drafts.js",
+    "fields.js",
+    "format.js",
+    "graph.js",
+    "history.js",
+    "icon.svg",
+    "inbox.js",
+    "json.js",
+    "links.js",
+    "main.js",
+    "poll.js",
+    "question-card.js",
+    "question-form.js",
+    "question-list.js",
+    "run.js",
+    "runs.js",
+    "schedules.js",
+    "screens.css",
+    "sign-in.js",
+    "spend.js",
+    "start.js",
+    "states.js",
+    "text.js",
+    "timeline.js",
 ];
 
 pub async fn index(_: ApiRequest) -> Reply {
@@ -29,8 +55,13 @@ pub async fn index(_: ApiRequest) -> Reply {
 
 pub async fn asset(request: ApiRequest) -> Reply {
     let wanted = request.id();
-    let found = ASSETS.iter().find(|(name, ..)| *name == wanted);
-    let (_, media_type, text) = found.ok_or_else(|| Refusal::not_found("there is no such file"))?;
+    let found = ASSETS.iter().find(|(name, _)| *name == wanted);
+    let (name, text) = found.ok_or_else(|| Refusal::not_found("there is no such file"))?;
+    let media_type = match name.rsplit('.').next() {
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
     Ok(file(media_type, text))
 }
 

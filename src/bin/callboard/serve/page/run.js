@@ -1,191 +1,226 @@
-// One run: its graph, its text as it is written, and its steps.
+// One run: its graph, what it did, and its questions.
 
-import { follow, get, path, post } from "./api.js";
-import { attempt, badge, block, cost, count, duration, el, moment, pause, plain, sync, tokens } from "./dom.js";
-import { drawGraph } from "./graph.js";
+/** @import { Graph, Journal, Visit } from "./types.js" */
+/** @import { Child } from "./dom.js" */
+import { get, hasStatus, path, post, Resource } from "./api.js";
+import { el, redraw } from "./dom.js";
+import { Drafts } from "./drafts.js";
+import { count, duration, moment, money, tokensIn } from "./format.js";
+import { centreGraph, drawGraph, graphFrame } from "./graph.js";
+import { entriesOf, nodeStates } from "./history.js";
+import { conversationLink, messageIn, replyIn, runLink } from "./links.js";
+import { Problem } from "./poll.js";
+import { QuestionList } from "./question-list.js";
+import { badge, hasEnded, isLive, isServed } from "./states.js";
+import { drawValue, pairs, prose, summary, visible } from "./text.js";
+import { showEntries } from "./timeline.js";
 
-const ENDED = ["SUCCESS", "FAILURE", "CANCELLED"];
-
-const titled = (title, value) => value != null && el("div", {}, el("h4", {}, title), block(value));
-
-const unknownCalls = (calls) => [
-  el("p", {}, `${count(calls.length, "tool call")} may or may not have run. Check before you repeat any.`),
-  ...calls.map((call) => block(`${call.tool} ${JSON.stringify(call.arguments)}`)),
-];
-
-function stepState(step) {
-  if (step.failure) return "FAILURE";
-  if ("output" in step) return "SUCCESS";
-  return step.kind === "question" ? "WAITING" : "RUNNING";
+/** @param {Journal} run */
+function drawFacts(run) {
+  const { caller, startedAt, endedAt, usage, retryOf, runId, input } = run;
+  const conversation = conversationLink(run);
+  /** @type {[string, Child][]} */
+  const rows = [
+    ["Caller", caller ? visible(caller) : "the operators"],
+    ["Started", moment(startedAt)],
+    ["Took", endedAt && duration(Date.parse(endedAt) - Date.parse(startedAt))],
+    ["Used", `${count(usage.calls, "call")}, ${count(tokensIn(usage), "token")}`],
+    ["Cost", money(usage.cost)],
+    ["Conversation", conversation && el("a", { href: conversation }, visible(String(input.sessionId)))],
+    ["Retry of", retryOf && el("a", { href: runLink(retryOf) }, retryOf)],
+    ["Id", el("code", {}, runId)],
+  ];
+  return pairs(rows.filter(([, value]) => value));
 }
 
-const turnText = ({ content, actions = [] }) =>
-  [content, ...actions.map((call) => `→ ${call.tool} ${JSON.stringify(call.arguments)}`)].filter(Boolean).join("\n");
-
-/** A step's input and output. A model's are put as the conversation that they are. */
-function sidesOf({ kind, request, output }) {
-  // A state machine's prompt is a model step too, but is a tool call that gives text.
-  if (kind !== "model" || !(request?.messages || output?.turn)) return [request, output];
-  const system = request?.system ? [{ role: "system", content: request.system }] : [];
-  const turns = request && [...system, ...request.messages].map((turn) => `${turn.role}: ${turnText(turn)}`);
-  return [turns?.join("\n\n"), output && turnText(output.turn)];
+/**
+ * What a person has to know of how the run stands.
+ * @param {Journal} run
+ */
+function drawNotices(run) {
+  const { status, error, unknownCalls, unchanged, driven, runId } = run;
+  const goesOn = isServed(run) ? ["by itself."] : ["with ", el("code", {}, `callboard resume ${runId}`), "."];
+  const calls = unknownCalls.map((call) =>
+    el("li", { class: "prose scrolls" }, visible(`${call.tool} ${summary(call.arguments)}`)),
+  );
+  return [
+    status === "FAILURE" && error && el("div", { class: "notice", "data-tone": "bad" }, prose(error)),
+    status === "PAUSED" &&
+      el(
+        "div",
+        { class: "notice" },
+        prose(error ?? ""),
+        el("p", {}, "Once that is put right, it goes on ", goesOn),
+      ),
+    status === "RUNNING" &&
+      !driven &&
+      el("p", { class: "muted" }, "No process is at work on it just now. It goes on ", goesOn),
+    calls.length > 0 &&
+      el(
+        "div",
+        { class: "notice" },
+        el("p", {}, `${count(calls.length, "call")} may have gone through. Check before you repeat any.`),
+        el("ul", {}, calls),
+      ),
+    unchanged &&
+      el("p", { class: "muted" }, "Nothing had changed since the last run, so these are its results."),
+  ];
 }
 
-function drawStep(row, step) {
-  const state = stepState(step);
-  if (row.dataset.state === state) return;
-  row.dataset.state = state;
-  const spent = step.usage.inputTokens + step.usage.outputTokens > 0;
-  const facts = [step.output?.responder, spent && tokens(step.usage), ENDED.includes(state) && duration(step.durationMs)];
-  row.firstChild.replaceChildren(
-    el("span", { class: "dot", role: "img", "aria-label": state.toLowerCase() }),
-    el("b", {}, step.nodeId),
-    el("span", { class: "grow" }, [step.kind, step.request?.tool ?? step.request?.model].filter(Boolean).join(" ")),
-    el("span", { class: "muted" }, facts.filter(Boolean).join(" · ")));
-  const [input, output] = sidesOf(step);
-  row.lastChild.replaceChildren(
-    ...[titled("Input", input), titled("Output", output), titled("Error", step.failure?.cause)].filter(Boolean));
-}
-
-/** What models say and tools are asked, in order. */
-class Transcript {
-  element = el("div", { class: "transcript", role: "log" });
-  /** By message, the passage that is being written. */
-  #open = new Map();
-
-  #add(speaker, kind, text = "") {
-    const passage = el("div", { class: `passage ${kind}` }, el("b", {}, speaker), el("p", {}, text));
-    this.element.append(passage);
-    return passage;
-  }
-
-  hear({ type, nodeId, messageId, ...event }) {
-    const [said, thought] = [`${messageId} text`, `${messageId} reasoning`];
-    if (type === "text" || type === "reasoning") {
-      const key = type === "text" ? said : thought;
-      if (!this.#open.has(key)) this.#open.set(key, this.#add(nodeId, type));
-      return this.#open.get(key).lastChild.append(event.text);
-    }
-    for (const key of [said, thought]) {
-      if (type === "retry") this.#open.get(key)?.remove();
-      this.#open.delete(key);
-    }
-    if (type === "retry") this.#add(nodeId, "aside", `attempt ${event.attempt}, after: ${event.error}`);
-    if (type === "toolResult" || type === "notice") this.#add(event.tool ?? nodeId, "aside", event.text);
-  }
-
-  /** Shows what the journal holds, in place of events that are no longer kept. */
-  restore(steps) {
-    this.element.replaceChildren();
-    this.#open.clear();
-    for (const { kind, nodeId, output } of steps) {
-      const text = typeof output === "string" ? output : output?.turn?.content;
-      if (kind === "model" && text) this.#add(nodeId, "text", text);
-    }
-  }
+/** @param {Journal} run */
+function drawResults({ results, steps }) {
+  const said = new Set(steps.map(({ output }) => output?.turn?.content ?? replyIn(output)));
+  return results.map(({ nodeId, payload }) => {
+    const isShownAbove = replyIn(payload) !== undefined && said.has(replyIn(payload));
+    const open = !isShownAbove && results.length === 1;
+    return el(
+      "details",
+      { open },
+      el("summary", {}, "Result of ", visible(nodeId)),
+      el("div", { class: "well" }, drawValue(payload)),
+    );
+  });
 }
 
 class RunView {
-  #head = el("div", { class: "spread" });
-  #facts = el("p", { class: "muted" });
-  #error = el("p", { class: "failure" });
-  #advice = el("p", { class: "muted advice" });
-  #unknown = el("div", { class: "warning unknown" });
-  #steps = el("div", { class: "steps", "data-empty": "No steps yet." });
-  #ends = el("div", { class: "pair" });
-  #transcript = new Transcript();
-  /** By node, what events have told of it. They know of nodes that take no steps. */
-  #heard = new Map();
-  #graph;
+  #title = el("h1", {}, "Run");
+  #status = el("span", { role: "status" });
+  // Each has a place of its own, so that one never turns into the other under the pointer.
+  #cancel = el(
+    "button",
+    { disabled: true, click: () => this.#actions.attempt(() => this.#cancelRun()) },
+    "Cancel",
+  );
+  #retry = el(
+    "button",
+    { disabled: true, click: () => this.#actions.attempt(() => this.#retryRun()) },
+    "Retry",
+  );
+  #actions = new Problem();
+  #loading = new Problem();
+  #frame = graphFrame();
+  #input = el("div");
+  #notices = el("div", { class: "stack" });
+  #entries = el("ol", { class: "timeline" });
+  #results = el("div", { class: "stack" });
+  #facts = el("div", { class: "card facts" });
+  #columns;
+  #questions;
+  #drafts;
+  #wake;
+  #runId;
+  #journal;
+  /** @type {Journal | undefined} */
   #run;
+  /** @type {Graph | null | undefined} `null` if the server cannot load the run's workflow. */
+  #graph;
 
-  constructor(element, run, workflow) {
-    const known = [...new Set(run.steps.map((step) => step.nodeId))].map((nodeId) => ({ nodeId, type: "" }));
-    this.nodes = workflow?.nodes ?? known;
-    this.#graph = drawGraph({ nodes: this.nodes, edges: workflow?.edges ?? [] });
-    this.cancel = el("button", { click: () => attempt(element, () => post(path`v1/runs/${run.runId}/cancel`)) }, "Cancel");
-    this.#advice.append("Once that is put right, it goes on ", ...(run.tag?.startsWith("serve:")
-      ? ["by itself."] : ["with ", el("code", {}, `callboard resume ${run.runId}`)]));
-    this.#head.append(el("h2", {}, run.workflowId), el("span", { class: "grow", role: "status" }), this.cancel);
-    element.replaceChildren(this.#head, this.#facts, el("p", { class: "problem", role: "alert" }), this.#error, this.#advice, this.#unknown,
-      el("div", { class: "graph", tabindex: 0 }, this.#graph.picture), this.#transcript.element,
-      el("h3", {}, "Steps"), this.#steps, this.#ends);
-    this.show(run);
+  /** @param {Visit} visit */
+  constructor({ id, me, signal }) {
+    this.#runId = id;
+    this.#journal = /** @type {Resource<Journal>} */ (new Resource(path`v1/runs/${id}/journal`));
+    this.#wake = this.#loading.poll(signal, () => this.#refresh());
+    this.#questions = me.role === "operator" ? new QuestionList({ me, onChange: this.#wake }) : undefined;
+    this.#drafts = new Drafts(signal, this.#wake);
+    const body = [
+      this.#frame,
+      this.#notices,
+      this.#input,
+      this.#entries,
+      this.#drafts.element,
+      this.#results,
+    ];
+    this.#columns = el(
+      "div",
+      { class: "columns", hidden: true },
+      this.#questions?.element,
+      el("div", { class: "card body" }, body),
+      this.#facts,
+    );
+    const header = el(
+      "header",
+      { class: "title" },
+      this.#title,
+      this.#status,
+      el("div", { class: "buttons" }, this.#retry, this.#cancel),
+    );
+    this.element = el(
+      "section",
+      { class: "run" },
+      header,
+      this.#loading.element,
+      this.#columns,
+      this.#actions.element,
+    );
+    this.#actions.element.classList.add("toast");
   }
 
-  get hasEnded() {
-    return ENDED.includes(this.#run.status);
+  async #refresh() {
+    const run = this.#run && hasEnded(this.#run) ? this.#run : await this.#journal.read();
+    if (this.#graph === undefined) this.#graph = await this.#readGraph();
+    if (run !== this.#run) this.#show(run);
+    this.#drafts.follow(isLive(run) ? run.runId : undefined);
+    await this.#questions?.update(run.inputs);
   }
 
-  show(run) {
-    const changed = run.status !== this.#run?.status;
+  /** @returns {Promise<Graph | null>} */
+  #readGraph() {
+    return get(path`v1/runs/${this.#runId}/workflow`).catch((error) =>
+      hasStatus(error, 409) ? null : Promise.reject(error),
+    );
+  }
+
+  /** @param {Journal} run */
+  #show(run) {
     this.#run = run;
-    const took = run.endedAt && duration(new Date(run.endedAt) - new Date(run.startedAt));
-    const caller = run.caller && `for ${plain(run.caller)}`;
-    const facts = [caller, moment(run.startedAt), took, count(run.usage.calls, "call"), tokens(run.usage), cost(run.usage), run.runId];
-    this.#facts.textContent = facts.filter(Boolean).join(" · ");
-    this.#error.textContent = run.error ?? "";
-    const unknown = JSON.stringify(run.unknownCalls);
-    if (this.#unknown.dataset.calls !== unknown) {
-      this.#unknown.dataset.calls = unknown;
-      this.#unknown.replaceChildren(...(run.unknownCalls.length > 0 ? unknownCalls(run.unknownCalls) : []));
-    }
-    this.#advice.hidden = run.status !== "PAUSED";
-    this.cancel.hidden = this.hasEnded;
-    sync(this.#steps, run.steps, (step) => step.key,
-      () => el("details", {}, el("summary"), el("div", { class: "pair" })), drawStep);
-    if (changed) {
-      this.#head.querySelector("[role=status]").replaceChildren(badge(run.status));
-      const results = run.results.map(({ nodeId, payload }) => titled(`Result of ${nodeId}`, payload));
-      this.#ends.replaceChildren(...[titled("Input of the run", run.input), ...results].filter(Boolean));
-    }
-    this.#colour();
+    const { workflowId, status, input, steps, error, unknownCalls, driven } = run;
+    const entries = entriesOf(run);
+    this.#columns.hidden = false;
+    redraw(this.#title, workflowId, () => visible(workflowId));
+    redraw(this.#status, status, () => badge(status));
+    this.#cancel.disabled = hasEnded(run);
+    this.#retry.disabled = status !== "FAILURE" && status !== "CANCELLED" && status !== "PAUSED";
+    redraw(this.#notices, [status, error, unknownCalls, driven], () => drawNotices(run));
+    redraw(this.#input, run.runId, () =>
+      el(
+        "details",
+        { class: "input" },
+        el("summary", { class: "prose" }, visible(messageIn(input).slice(0, 500) || "No input")),
+        el("div", { class: "well" }, drawValue(input)),
+      ),
+    );
+    showEntries(this.#entries, entries);
+    // Events are read from the run's start, so they may tell of a reply that the journal has whole.
+    this.#drafts.element.hidden = !entries.some(
+      ({ step, state }) => step?.kind === "model" && state === "RUNNING",
+    );
+    redraw(this.#results, [status, steps.length], () => drawResults(run));
+    redraw(this.#facts, [run.usage, run.endedAt], () => drawFacts(run));
+
+    const graph = this.#graph;
+    const states = nodeStates(run, entries, graph?.nodes.some(({ type }) => type === "STATE") ?? false);
+    redraw(this.#frame, [...states], () => {
+      queueMicrotask(() => centreGraph(this.#frame));
+      return graph
+        ? drawGraph(graph, states)
+        : el(
+            "p",
+            { class: "muted" },
+            "This server cannot load the run's workflow, so it has no graph to show.",
+          );
+    });
   }
 
-  hear(event) {
-    if (event.type === "snapshot") this.#transcript.restore(event.steps);
-    if (!event.nodeId) return;
-    this.#transcript.hear(event);
-    const ended = event.error ? "FAILURE" : "SUCCESS";
-    this.#heard.set(event.nodeId, event.type === "nodeEnd" ? ended : "RUNNING");
-    this.#colour();
+  async #cancelRun() {
+    await post(path`v1/runs/${this.#runId}/cancel`);
+    this.#wake();
   }
 
-  #colour() {
-    const { steps, inputs, results } = this.#run;
-    const states = new Map([
-      ...steps.map((step) => [step.nodeId, stepState(step)]),
-      ...this.#heard,
-      ...results.map(({ nodeId }) => [nodeId, this.#heard.get(nodeId) === "FAILURE" ? "FAILURE" : "SUCCESS"]),
-      ...inputs.map(({ nodeId }) => [nodeId, "WAITING"]),
-    ]);
-    for (const { nodeId } of this.nodes) {
-      const state = states.get(nodeId) ?? "";
-      this.#graph.setState(nodeId, this.hasEnded && !ENDED.includes(state) ? "" : state);
-    }
+  async #retryRun() {
+    const { runId } = await post(path`v1/runs/${this.#runId}/retry?wait=false`);
+    location.hash = runLink(runId);
   }
 }
 
-/** Shows a run in `element` until `signal` fires. `onChange` is called when it waits or ends. */
-export async function showRun(element, runId, workflows, signal, onChange) {
-  const read = () => get(path`v1/runs/${runId}/journal`);
-  const run = await read();
-  if (signal.aborted) return;
-  const view = new RunView(element, run, workflows.find(({ workflowId }) => workflowId === run.workflowId));
-  let stale = false;
-  follow(runId, signal, (event) => {
-    view.hear(event);
-    stale ||= event.type !== "text" && event.type !== "reasoning";
-    if (event.type === "waiting" || event.type === "runEnd") onChange();
-  });
-  // Steps that begin make no event, so the journal is also read now and then.
-  const keepFresh = async () => {
-    for (let tick = 1; !signal.aborted && !view.hasEnded; tick++) {
-      await pause(250);
-      if (!stale && (tick % 8 || document.hidden)) continue;
-      stale = false;
-      await read().then((run) => view.show(run), () => {});
-    }
-  };
-  keepFresh();
-}
+/** @param {Visit} visit */
+export const runScreen = (visit) => new RunView(visit).element;

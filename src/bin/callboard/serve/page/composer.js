@@ -1,0 +1,54 @@
+// A box that starts a run, and is safe to press twice.
+
+/** @import { Json, Report } from "./types.js" */
+import { post, randomId } from "./api.js";
+import { el } from "./dom.js";
+import { Problem } from "./poll.js";
+
+/**
+ * @typedef {object} ComposerOptions
+ * @property {string} label
+ * @property {string} action The button's label.
+ * @property {number} rows
+ * @property {(text: string, id: string) => { url: string, input: Json }} request The same for the same `id`.
+ * @property {(run: Report) => void} onStart
+ */
+
+/** @param {ComposerOptions} options */
+export function composer({ label, action, rows, request, onStart }) {
+  const box = el("textarea", { rows, "aria-label": label, placeholder: label });
+  const button = el("button", { class: "primary" }, action);
+  const problem = new Problem();
+  // It lasts until a start is confirmed, so a request that is sent again joins the first one's run.
+  let id = randomId();
+  /** @type {string | undefined} The request that `id` has been used for. */
+  let sent;
+
+  async function start() {
+    const text = box.value;
+    if (!text.trim()) throw new Error("write something first");
+    if (sent && sent !== JSON.stringify(request(text, id))) id = randomId();
+    const { url, input } = request(text, id);
+    sent = JSON.stringify({ url, input });
+    button.ariaDisabled = "true";
+    const run = await post(url, input, { "idempotency-key": id }).finally(
+      () => (button.ariaDisabled = "false"),
+    );
+    [id, sent] = [randomId(), undefined];
+    if (box.value === text) box.value = "";
+    onStart(run);
+  }
+
+  const footer = el("footer", {}, problem.element, el("small", { class: "keys" }, "Ctrl+Enter"), button);
+  const element = el("form", { class: "composer" }, box, footer);
+  element.addEventListener("submit", (event) => {
+    event.preventDefault();
+    problem.attempt(start, `Press ${action} again: it will not run twice.`);
+  });
+  button.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
+  box.addEventListener("input", () => problem.clear());
+  box.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) element.requestSubmit();
+  });
+  return { element, box };
+}
