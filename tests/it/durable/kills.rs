@@ -156,7 +156,7 @@ async fn two_hundred_kills_lose_nothing_and_repeat_nothing() {
 async fn a_disk_that_fills_up_stops_the_run_with_every_call_recorded() {
     let lane = Lane::new(Site::sqlite(), 0, 0).await;
     lane.read(&["runs"]).await;
-    let cramped = format!("trap '' XFSZ; ulimit -f 540; {EXEC}");
+    let cramped = format!("trap '' XFSZ; ulimit -f 640; {EXEC}");
     let input = json!({ "user": "ann", "message": "settle up" }).to_string();
     let mut command = lane.command(&cramped, &["run", "desk.json", "--input", &input]);
     let output = in_time(command.output()).await.unwrap();
