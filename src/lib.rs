@@ -103,6 +103,8 @@ mod manual {
     mod llm_actor {}
     #[doc = include_str!("../docs/questions.md")]
     mod questions {}
+    #[doc = include_str!("../docs/schedules.md")]
+    mod schedules {}
     #[doc = include_str!("../docs/state-machines.md")]
     mod state_machines {}
     #[doc = include_str!("../docs/structured-output.md")]

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -20,7 +21,8 @@ class Lookup:
 
 
 class Cache:
-    def __init__(self, shortest_prefix: int) -> None:
+    def __init__(self, shortest_prefix: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._shortest_prefix = shortest_prefix
         self._lifetimes: dict[bytes, int] = {}
         self._used_at: dict[bytes, float] = {}
@@ -53,11 +55,11 @@ class Cache:
 
     def keep(self, lookup: Lookup) -> None:
         self._lifetimes |= lookup.entries
-        self._used_at |= dict.fromkeys(lookup.entries, time.monotonic())
+        self._used_at |= dict.fromkeys(lookup.entries, self._clock())
 
     def _holds(self, prefix: bytes) -> bool:
         used_at = self._used_at.get(prefix)
-        return used_at is not None and time.monotonic() - used_at < self._lifetimes[prefix]
+        return used_at is not None and self._clock() - used_at < self._lifetimes[prefix]
 
 
 def _prefixes(blocks: list[Block]) -> list[bytes]:

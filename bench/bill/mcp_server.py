@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from archive import Archive
@@ -19,7 +20,7 @@ TOOLS = [
 ]
 
 
-def answer(request: Json, archive: Archive) -> Json:
+def answer(request: Json, fetch: Callable[[str], str]) -> Json:
     match request["method"]:
         case "initialize":
             server = {"name": "archive", "version": "1"}
@@ -28,7 +29,7 @@ def answer(request: Json, archive: Archive) -> Json:
         case "tools/list":
             return {"result": {"tools": TOOLS}}
         case "tools/call":
-            text = archive.fetch(**request["params"]["arguments"])
+            text = fetch(request["params"]["arguments"]["record"])
             return {"result": {"content": [{"type": "text", "text": text}]}}
         case _:
             return {"error": {"code": -32601, "message": "Method not found"}}
@@ -38,7 +39,7 @@ def main() -> None:
     archive = Archive(sys.argv[1], Path(sys.argv[2]))
     for request in map(json.loads, sys.stdin):
         if "id" in request:
-            reply = {"jsonrpc": "2.0", "id": request["id"]} | answer(request, archive)
+            reply = {"jsonrpc": "2.0", "id": request["id"]} | answer(request, archive.fetch)
             print(json.dumps(reply), flush=True)
 
 

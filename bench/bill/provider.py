@@ -15,7 +15,11 @@ from prompt import Block, Json, Refused, blocks_of, call_text
 
 class Provider:
     def __init__(
-        self, model: Model, reply: Callable[[list[Block]], list[Json]], delay: float = 0
+        self,
+        model: Model,
+        reply: Callable[[list[Block]], list[Json]],
+        delay: float = 0,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """A reply begins `delay` seconds after its request. Only then is what it wrote readable."""
         self.model = model
@@ -23,7 +27,7 @@ class Provider:
         self.refusals: list[str] = []
         self._reply = reply
         self._delay = delay
-        self._cache = Cache(model.shortest_cached_prefix)
+        self._cache = Cache(model.shortest_cached_prefix, clock)
         self._lock = threading.Lock()
 
     def answer(self, request: Json) -> Json:
