@@ -16,6 +16,7 @@ use crate::actors::run::Basis;
 use crate::actors::runtime::{RunOptions, Runtime};
 use crate::actors::workflow::Schedule;
 use crate::digest;
+use crate::notice::Notice;
 use crate::report::RunStatus;
 use crate::store::{Created, Entry, StoreError, Swap, json};
 use crate::timestamp::Timestamp;
@@ -42,7 +43,10 @@ impl Runtime {
             }
             self.note_last_run(&mut read.state).await?;
             let (due, skipped) = read.state.advance(&schedule.timing, now);
-            let notices = self.notices_of(scheduled, skipped.as_ref());
+            let notice = skipped.as_ref().map(|it| it.notice(scheduled.workflow.id()));
+            let news = notice.as_ref().filter(|_| skipped.as_ref().is_some_and(|it| it.is_news));
+            let outbox = &self.services().outbox;
+            let notices = news.map(|notice| outbox.entries(notice)).unwrap_or_default();
             let started = match due {
                 Some(due) => {
                     self.start_due(scheduled, schedule, due, read, notices).await?.map(Some)
@@ -52,7 +56,10 @@ impl Runtime {
             // Otherwise another process got there first, and the state has to be read again.
             if let Some(started) = started {
                 scheduled.added_at.lock().take();
-                skipped.inspect(|it| log::warn!("workflow '{}': {it}", scheduled.workflow.id()));
+                match news {
+                    Some(notice) => outbox.announce(notice),
+                    None => notice.iter().for_each(|notice| log::info!("{}", notice.headline)),
+                }
                 return Ok(started);
             }
         }
@@ -128,18 +135,13 @@ impl Runtime {
         run.detach();
         Ok((created.await? != Created::Declined).then_some(id))
     }
-
-    fn notices_of(&self, scheduled: &Scheduled, skipped: Option<&Skipped>) -> Vec<Entry> {
-        let _ = (scheduled, skipped.filter(|it| it.is_news));
-        Vec::new()
-    }
 }
 
 impl Read {
     fn into_swaps(self, key: &str, notices: Vec<Entry>) -> Vec<Swap> {
         let value = json!(self.state).to_string();
         let entry = Entry { kind: KIND, key: key.into(), due_at: None, value };
-        let notices = notices.into_iter().map(|entry| Swap::Put { entry, expected: None });
+        let notices = notices.into_iter().map(Swap::add);
         notices.chain([Swap::Put { entry, expected: self.stored }]).collect()
     }
 }
@@ -150,15 +152,15 @@ pub(super) fn parse_state(stored: Option<&str>) -> Result<State, StoreError> {
     stored.map_or(Ok(State::default()), |text| json::parse(text).map_err(unreadable))
 }
 
-impl std::fmt::Display for Skipped {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.count {
-            1 => write!(f, "its run for {} was skipped", self.first)?,
-            count => write!(f, "{count} runs from {} on were skipped", self.first)?,
+impl Skipped {
+    fn notice(&self, workflow: &str) -> Notice {
+        let mut reason = match &self.behind {
+            Some(run) => format!("run {run} has not ended, and no other starts until it has"),
+            None => "no process was there to start it".into(),
+        };
+        if self.count > 1 {
+            reason += &format!(" ({} times in a row)", self.count);
         }
-        match &self.behind {
-            Some(run) => write!(f, ", since run {run} has not ended"),
-            None => write!(f, ", since no process was there in time"),
-        }
+        Notice::schedule_skipped(workflow, self.first, self.behind.as_deref(), &reason)
     }
 }
