@@ -39,10 +39,18 @@ pub(super) fn connect(path: &Path, busy_timeout: Duration) -> Result<Connection,
     let mut connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(Duration::ZERO)?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-    if let Err(error) = retry_while_locked(busy_timeout, || set_up(&mut connection, path)) {
-        // Closing would otherwise checkpoint the WAL, and so change a file that was refused.
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal(path))?;
-        return Err(error);
+    let was_migrated = match retry_while_locked(busy_timeout, || set_up(&mut connection, path)) {
+        Ok(was_migrated) => was_migrated,
+        Err(error) => {
+            // Closing would otherwise checkpoint the WAL, and so change a file that was refused.
+            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal(path))?;
+            return Err(error);
+        }
+    };
+    if was_migrated
+        && let Err(error) = retry_while_locked(busy_timeout, || make_shrinkable(&connection))
+    {
+        log::warn!("{}; it will reuse its free room, but not shrink", error.store_error(path));
     }
     Ok(connection)
 }
@@ -51,7 +59,8 @@ fn has_wal(path: &Path) -> bool {
     files::beside(path, "-wal").metadata().is_ok_and(|wal| wal.len() > 0)
 }
 
-fn set_up(connection: &mut Connection, path: &Path) -> Result<(), SqliteError> {
+/// Returns whether the file was of an earlier format, or new.
+fn set_up(connection: &mut Connection, path: &Path) -> Result<bool, SqliteError> {
     let is_current = missing_migrations(&*connection.transaction()?)?.is_empty();
     // SQLite does not notice a truncated last page: it reads zeros for the missing part. If there
     // is a WAL, that may still hold the whole page.
@@ -65,7 +74,7 @@ fn set_up(connection: &mut Connection, path: &Path) -> Result<(), SqliteError> {
     }
     connection.execute_batch(SETTINGS)?;
     if is_current {
-        return Ok(());
+        return Ok(false);
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Another process may have got there first.
@@ -80,23 +89,17 @@ fn set_up(connection: &mut Connection, path: &Path) -> Result<(), SqliteError> {
         "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version};"
     ))?;
     transaction.commit()?;
-    if let Err(error) = make_shrinkable(connection) {
-        log::warn!(
-            "the store {} will reuse its free room, but not shrink: {error}",
-            path.display()
-        );
-    }
-    Ok(())
+    Ok(true)
 }
 
 /// Rewrites a file from before format 5, since only then does `auto_vacuum` take effect in it.
-fn make_shrinkable(connection: &Connection) -> rusqlite::Result<()> {
+fn make_shrinkable(connection: &Connection) -> Result<(), SqliteError> {
     if connection.query_row("PRAGMA auto_vacuum", [], |row| row.get(0))? {
         return Ok(());
     }
     // The copy that this makes may not fit in memory.
     let rewritten = connection.execute_batch("PRAGMA temp_store = FILE; VACUUM");
-    connection.execute_batch(SETTINGS).and(rewritten)
+    Ok(connection.execute_batch(SETTINGS).and(rewritten)?)
 }
 
 /// Fills the table `upgrade`, which `v4.sql` reads.
