@@ -42,6 +42,9 @@ replies: { agent: [{ toolCalls: [{ tool: refund, arguments: { order: 7 } }] }, R
 tools: { refund: refunded order 7 }
 END
 
+# A run keeps the retention that it was started with, and the finished one must outlast the tests.
+echo 'store.retention = "100years"' > callboard.toml
+
 expect() {
   local code=0
   "$binary" run "${@:2}" --store store.db < /dev/null || code=$?
