@@ -27,8 +27,8 @@ pub use llm_actor::{
 };
 pub use machine::Actions;
 pub use nodes::{
-    Agent, AgentReply, Approval, Cache, LlmCall, LlmReply, McpListTools, McpServer, McpToolCall,
-    ServerScope, SessionMemory, ToolCallRecord, ToolList,
+    Agent, AgentReply, Approval, Cache, Fallback, LlmCall, LlmReply, McpListTools, McpServer,
+    McpToolCall, ServerScope, SessionMemory, ToolCallRecord, ToolList,
 };
 pub use runtime::{
     Call, InputSubscription, NodeHandle, RetryOptions, Run, RunOptions, Runtime, RuntimeBuilder,

@@ -6,7 +6,6 @@ nodes:
     config:
       provider: ollama
       model: llama3.2
-      temperature: 0
       maxTokens: 100
       system: Say which team should handle the support ticket, and whether it is urgent.
       prompt: "${payload.subject}: ${payload.body}"

@@ -50,6 +50,26 @@ pub(crate) struct Overflow {
     pub window: Option<u64>,
 }
 
+/// What went wrong with one attempt at a model call. It is journaled, and decides what is tried next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum ModelFault {
+    /// The server has too many calls.
+    Busy,
+    /// The server cannot be reached, or gave nothing that can be used.
+    Down,
+    /// The request was sent, and its reply broke off or never began.
+    Lost,
+    /// The reply did not come within `timeout`.
+    Late,
+    /// The key, the quota or the model's name is at fault, which only a person can mend.
+    Denied,
+    /// The model wrote a tool call that cannot be made, and can be told so.
+    Mistake,
+    /// The server refused a part of the request that can be put another way.
+    Quirk,
+}
+
 /// A message that a node could not handle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure(Box<Details>);
@@ -67,6 +87,9 @@ struct Details {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     overflow: Option<Overflow>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    model_fault: Option<ModelFault>,
     #[serde(skip)]
     retry_after: Option<Duration>,
     /// For an interruption: it will recur until someone changes something.
@@ -125,6 +148,7 @@ impl Failure {
             prefix: None,
             result: None,
             overflow: None,
+            model_fault: None,
             retry_after: None,
             pauses: false,
         }))
@@ -177,6 +201,21 @@ impl Failure {
     /// Set if a model's provider refused the request as too long.
     pub(crate) fn overflow(&self) -> Option<Overflow> {
         self.0.overflow
+    }
+
+    pub(crate) fn with_model_fault(mut self, fault: impl Into<Option<ModelFault>>) -> Self {
+        self.0.model_fault = fault.into();
+        self
+    }
+
+    pub(crate) fn model_fault(&self) -> Option<ModelFault> {
+        self.0.model_fault
+    }
+
+    /// Adds `note` to the cause, in brackets.
+    pub(crate) fn with_note(mut self, note: impl fmt::Display) -> Self {
+        self.0.cause = format!("{} ({note})", self.0.cause);
+        self
     }
 
     pub(crate) fn with_retry_after(mut self, wait: Option<Duration>) -> Self {

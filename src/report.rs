@@ -97,6 +97,10 @@ pub struct RunReport {
     /// Whether `skipIfUnchanged` found every read as it was, so that no model was asked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unchanged: bool,
+    /// Whether it failed because a provider refused the key, has no quota left or lacks the model.
+    /// Other runs will then fail too, until a person mends that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub model_denied: bool,
 }
 
 /// A call of a tool that acts, which was sent and whose outcome nobody knows.
@@ -122,6 +126,7 @@ impl RunReport {
             unknown_calls: Vec::new(),
             nodes: BTreeMap::new(),
             unchanged: false,
+            model_denied: false,
         }
     }
 

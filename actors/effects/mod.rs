@@ -12,6 +12,7 @@ mod conversation;
 mod custom_step;
 mod earlier_run;
 mod function;
+mod meter;
 mod model;
 mod model_call;
 mod permit;

@@ -33,6 +33,11 @@ pub(crate) trait Model {
         None
     }
 
+    /// Identifies its address and name, if its server may refuse calls as too many.
+    fn pace_key(&self) -> Option<u64> {
+        None
+    }
+
     /// Called when its reply names a tool that it was not offered. With `Ok`, it is told so and can
     /// try again.
     fn check_unknown_tool(&self, _tool: &str) -> Result<(), Failure> {

@@ -1,6 +1,5 @@
 //! One attempt at a model call.
 
-use std::cell::Cell;
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,21 +9,18 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use super::services::{Allowance, IfLost, RateLimiter, Writer};
-use super::step::{InFlight, OpenStep, Reserved};
+use super::meter::{CallCost, Meter};
+use super::services::{Allowance, IfLost, RateLimiter, SharedPace, Writer};
+use super::step::{OpenStep, Reserved};
 use super::{Effects, Model, ModelRequest};
-use crate::failure::Failure;
-use crate::llm::{
-    Action, ActionFilter, ChatRequest, Completion, Decoder, Delta, TokenUsage, Turn,
-    extract_actions,
-};
+use crate::failure::{Failure, ModelFault};
+use crate::llm::{Action, ActionFilter, ChatRequest, Completion, Delta, Turn, extract_actions};
 use crate::policy::budget::{Budget, WorstCase};
 use crate::policy::guards::{check_answer, check_prompt};
 use crate::policy::prices::{Prices, Tariff, needs_prices};
 use crate::report::StepKind;
 use crate::secret::Secrets;
 use crate::timestamp::{Timestamp, millis};
-use crate::usage::Usage;
 
 /// How long a call whose turn has come holds up the others while it asks for room in its budget.
 const LONGEST_BUDGET_CHECK: Duration = Duration::from_millis(20);
@@ -41,6 +37,8 @@ pub(crate) struct ModelCall<'a> {
     /// Whether the run's listeners get the reply.
     pub is_heard: bool,
     pub timeout: Duration,
+    /// The longest that it is held back because its server has refused other calls.
+    pub patience: Duration,
     pub budget: Option<Budget>,
     pub prices: Option<&'a Prices>,
     /// When the first attempt began. The latency counts from there.
@@ -71,22 +69,6 @@ struct JournaledRequest<'a> {
     messages: &'a [Arc<Turn>],
 }
 
-/// Charges for the tokens used so far when it is dropped, so that a cancelled call is paid for too.
-struct Meter<'a> {
-    in_flight: InFlight<'a>,
-    tariff: Tariff<'a>,
-    tokens: Cell<TokenUsage>,
-    /// Set once the reply is whole.
-    billed: Option<Usage>,
-}
-
-impl Drop for Meter<'_> {
-    fn drop(&mut self) {
-        self.in_flight
-            .set_spent(self.billed.unwrap_or_else(|| self.tariff.call(self.tokens.get())));
-    }
-}
-
 impl ModelCall<'_> {
     fn journaled_request(&self) -> JournaledRequest<'_> {
         let ChatRequest { model, system, tools, .. } = self.chat;
@@ -103,7 +85,7 @@ impl ModelCall<'_> {
 
 impl Effects {
     /// Calls a model once, as the step `name`. The order is: input guards, a batch's first call,
-    /// rate limit, budget, intent, send, output guards, outcome.
+    /// pace, rate limit, budget, intent, send, output guards, outcome.
     pub(crate) async fn call_model(
         &self,
         name: impl fmt::Display,
@@ -142,32 +124,44 @@ impl Effects {
 
         self.check_priced(call)?;
         let writer = self.wait_for_shared_start(&chat).await;
+        let pace = self.keep_pace(model, call.patience).await;
         let free = Prices::default();
         let prices = call.prices.unwrap_or(&free);
         let tariff =
             Tariff { prices, at: Timestamp::now(), caches_for_long: chat.caches_for_long() };
         let bounded = ChatRequest { max_tokens: chat.max_tokens.or(prices.output_limit()), ..chat };
-        let worst = WorstCase::of_model_call(body.len(), bounded.most_output_tokens(), tariff);
-        let estimate = tariff.call(Decoder::usage_before_reply(body.len()));
-        let if_lost = IfLost { after: call.timeout, charge: worst.or(estimate) };
+        let most_output_tokens = bounded.most_output_tokens();
+        let worst = WorstCase::of_model_call(body.len(), most_output_tokens, tariff);
+        let has_own_limit = chat.most_output_tokens().is_some();
+        let cost =
+            CallCost { tariff, request_bytes: body.len(), most_output_tokens, has_own_limit };
+        let if_killed = cost.if_killed();
+        let if_lost = IfLost { after: call.timeout, charge: worst.or(if_killed) };
         let reserve = || step.reserve_or_charge(call.budget.clone(), worst, if_lost);
         let reserved = match self.rate_limiter(model) {
             Some(limiter) => Box::pin(self.reserve_in_turn(&limiter, reserve())).await?,
             None => reserve().await?,
         };
-        let in_flight = reserved.record_intent(estimate).await?;
+        let in_flight = reserved.record_intent(if_killed).await?;
 
-        let mut meter = Meter { in_flight, tariff, tokens: Cell::default(), billed: None };
+        let mut meter = Meter::new(in_flight, cost, chat.stream, self.clock());
         let sent =
             timeout(call.timeout, self.send_to_model(model, &chat, body, &meter, call.is_heard));
-        let completion = sent.await.map_err(|_| {
+        let outcome = sent.await.unwrap_or_else(|_| {
             let seconds = call.timeout.as_secs_f64();
-            Failure::transient(format_args!("timed out after {seconds} s (timeout)"))
-        })??;
+            let late = Failure::transient(format_args!("timed out after {seconds} s (timeout)"));
+            Err(late.with_model_fault(ModelFault::Late))
+        });
+        if let Err(failure) = &outcome {
+            meter.note_failure(failure);
+        }
+        let completion = match &pace {
+            Some(pace) => pace.note(outcome, self.run.is_in_a_batch)?,
+            None => outcome?,
+        };
         writer.into_iter().for_each(Writer::succeeded);
         let billed = tariff.completed(&completion, &self.config().settings.llm.models);
-        meter.billed = Some(billed);
-        drop(meter);
+        meter.charge(billed);
 
         self.check_reply(&completion.turn, call.is_heard)?;
         let latency_ms = millis(call.first_attempt_at.elapsed());
@@ -192,6 +186,14 @@ impl Effects {
     async fn wait_for_shared_start(&self, chat: &ChatRequest<'_>) -> Option<Writer> {
         let id = self.run.is_in_a_batch.then(|| chat.shared_start_id())??;
         Box::pin(self.pause_timeout_during(self.services().warm_prefixes.wait_for(id))).await
+    }
+
+    async fn keep_pace(&self, model: &dyn Model, patience: Duration) -> Option<Arc<SharedPace>> {
+        let pace = self.services().paces.get(model.pace_key()?);
+        if !pace.go_unless_slowed() {
+            Box::pin(self.pause_timeout_during(pace.wait(patience))).await;
+        }
+        Some(pace)
     }
 
     fn rate_limiter(&self, model: &dyn Model) -> Option<Arc<RateLimiter>> {

@@ -148,18 +148,21 @@ impl Blueprint {
     }
 }
 
-/// Whether a model node may have a price. If it has none, a `maxCost` of its own is a mistake.
+/// Whether all of a model node's models may have a price. If not, a `maxCost` of its own is a mistake.
 fn check_priced(
     shape: &NodeShape,
     parsed: &mut ParsedOptions,
     models: &ModelTable,
 ) -> Option<bool> {
-    let PriceSource::Table(address) = parsed.price_source.as_ref()? else { return Some(true) };
-    let is_priced = address.look_up(models).has_prices();
+    let unpriced = parsed.price_sources.iter().find_map(|source| match source {
+        PriceSource::Table(address) if !address.look_up(models).has_prices() => Some(address),
+        _ => None,
+    });
     let budgets = BudgetOption::items_in(shape.config.get("budget"));
-    if !is_priced && budgets.iter().any(|it| !it["maxCost"].is_null()) {
+    let limits_cost = budgets.iter().any(|it| !it["maxCost"].is_null());
+    if let Some(address) = unpriced.filter(|_| limits_cost) {
         let mistake = needs_prices("budget.maxCost", &address.model);
         parsed.faults.push((shape.config_place.key("budget"), mistake));
     }
-    Some(is_priced)
+    (!parsed.price_sources.is_empty()).then_some(unpriced.is_none())
 }

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::model::{Dialogue, ModelOptions, Prompt, model_setters};
+use super::model::{Defaults, Dialogue, ModelOptions, Prompt, model_setters};
 use super::typed_reply;
 use crate::actors::host::{Context, Node, Options, Output, Reply, SideEffects, node_builder};
 use crate::failure::Failure;
@@ -15,6 +15,7 @@ use crate::llm::{Action, Role, TokenUsage, Turn};
 use crate::message::{Message, Payload};
 
 pub(super) const TYPE: &str = "LLM_CALL";
+const DEFAULTS: Defaults = Defaults { timeout: Duration::from_secs(120), retries: 0 };
 
 node_builder! {
     /// The node `LLM_CALL`: it calls a chat model, and runs none of the tools that it asks for.
@@ -75,7 +76,7 @@ pub(super) struct LlmCallNode {
 }
 
 pub(super) fn read(options: &mut Options<'_>) -> Option<LlmCallNode> {
-    let model = ModelOptions::read(options);
+    let model = ModelOptions::read(options, DEFAULTS);
     let prompt = Prompt::read(options);
     Some(LlmCallNode { model: model?, prompt })
 }
@@ -116,12 +117,12 @@ impl Node for LlmCallNode {
         let mut dialogue = Dialogue::new(&self.model, cx, turns)?;
         dialogue.reuse = self.prompt.reuse(cx);
         let answer = loop {
-            let failure = match dialogue.next(tools.as_deref()).await {
+            let failure = match dialogue.next(tools.as_deref(), None).await {
                 Ok(answer) => break answer,
                 Err(failure) => failure,
             };
             // The stored history would be as long for the next message, and fail that too.
-            let may_shorten = failure.overflow().is_some() && self.prompt.shows_memory(message);
+            let may_shorten = failure.overflow().is_some() && dialogue.reuse.continues;
             let Some(half) = older_half(&dialogue.turns).filter(|_| may_shorten) else {
                 return Err(failure);
             };

@@ -23,15 +23,24 @@ pub(crate) use self::ask_input::{DECISION_KEY, lift_rejection};
 pub use self::llm_call::{LlmCall, LlmReply};
 pub use self::mcp_list_tools::{McpListTools, ToolList};
 pub use self::mcp_tool_call::McpToolCall;
-pub use self::model::Cache;
+pub use self::model::{Cache, Fallback};
 pub use self::session_memory::SessionMemory;
 pub use self::tools::{Approval, ServerScope};
 use super::host::{NodeType, Output};
 use crate::failure::Failure;
 use crate::workflow::NodeRole::{Aggregate, Processor, Splitter, Terminal, Trigger};
+use crate::workflow::NodeShape;
 
 /// The types whose model can be overridden.
 pub(crate) const MODEL_TYPES: [&str; 2] = [llm_call::TYPE, agent::TYPE];
+
+/// Whether a model node may discard a reply that it has begun to stream, and ask again.
+pub(crate) fn may_ask_again(NodeShape { kind, config, .. }: &NodeShape) -> bool {
+    let causes = ["outputSchema", "tools", "allowAskInput", "fallback"];
+    kind == agent::TYPE
+        || (kind == llm_call::TYPE && causes.iter().any(|key| config.contains_key(*key)))
+        || config.get("retries").is_some_and(|retries| retries != 0)
+}
 
 pub(crate) fn built_in_types() -> BTreeMap<String, NodeType> {
     let types = [

@@ -10,7 +10,7 @@ use super::registry::RunLink;
 use super::relay::PublishGuard;
 use super::{Engine, Execution, Launch, Results, Stopped};
 use crate::actors::effects::{Journal, RunScope};
-use crate::failure::{Failure, FailureKind};
+use crate::failure::{Failure, FailureKind, ModelFault};
 use crate::report::{RunReport, RunStatus};
 use crate::store::{Awaited, StoreError};
 use crate::timestamp::Timestamp;
@@ -61,6 +61,7 @@ pub(super) async fn drive(
     let execution =
         Execution { run: &run, hosts: &hosts, workers: &engine.workers, is_woken_when_due };
     let mut results = Results::default();
+    let mut model_denied = false;
     let stop = {
         let mut executing = pin!(async {
             budgets.map_err(Stopped::outside_nodes)?;
@@ -76,7 +77,11 @@ pub(super) async fn drive(
             Some(()) = OptionFuture::from(guard.map(PublishGuard::ownership_lost)) => {
                 stopped_by(Stopped::outside_nodes(StoreError::NotOwner.into()))
             }
-            ended = &mut executing => ended.map_or_else(stopped_by, |()| Stop::Ended(Ending::Success)),
+            ended = &mut executing => {
+                let fault = ended.as_ref().err().and_then(|stopped| stopped.failure.model_fault());
+                model_denied = fault == Some(ModelFault::Denied);
+                ended.map_or_else(stopped_by, |()| Stop::Ended(Ending::Success))
+            }
             awaited = until_parkable(engine, &run) => Stop::Stalled(awaited),
         };
         // This has to come before the program is dropped, which nodes on other threads see at once.
@@ -102,6 +107,7 @@ pub(super) async fn drive(
         report.unknown_calls = run.unknown_calls();
         report.unchanged = matches!(stop, Stop::Ended(Ending::Success)) && run.is_unchanged();
         report.nodes = run.journal.as_ref().map(Journal::node_statuses).unwrap_or_default();
+        report.model_denied = model_denied;
         if let Some((scripts, playback)) = engine.options.scripts.as_ref().zip(script) {
             scripts.remember(&run.input, &playback);
         }

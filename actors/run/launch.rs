@@ -122,6 +122,7 @@ impl Launch {
         let mut setup = Setup::read(setup)?;
         self.script = setup.take_script(engine)?.map(|(script, at)| Playback::new(script, at, &[]));
         self.model_retries = setup.model_retries;
+        self.is_in_a_batch = setup.batch;
         self.allowance = setup.allowance.map(|name| engine.allowances.get(&name, &engine.services));
         self.is_scheduled = setup.scheduled;
         self.basis = Some(Box::new(Basis::Retried(setup.retried.unwrap_or_default())));

@@ -211,6 +211,7 @@ impl RuntimeBuilder {
             observer: self.observer,
             ended_runs,
             rate_limiters: Default::default(),
+            paces: Default::default(),
             warm_prefixes: Default::default(),
             shutdown: Shutdown::default(),
         });

@@ -45,14 +45,15 @@ impl RunOptions {
         self
     }
 
-    /// `retries` for the model nodes that do not set it.
+    /// `retries` for the model nodes that do not set it, where that is more than their default.
     pub fn model_retries(mut self, retries: u32) -> Self {
         self.model_retries = retries;
         self
     }
 
     /// Says that the run is one of many of its workflow. The start that their prompts share is then
-    /// cached, and one call writes it before the others are sent.
+    /// cached, and one call writes it before the others are sent. A call that a provider refuses as one
+    /// too many waits and is made again, without using up its `retries`.
     pub fn in_batch(mut self) -> Self {
         self.is_in_a_batch = true;
         self

@@ -69,6 +69,10 @@ fn pair_keys(stored: &Value, own: &Value, given: &Keys, paired: &mut Keys) -> Op
         let (_, key) = given.iter().find(|(known, _)| given_name(own) == Some(known))?;
         paired.push((name.into(), key.clone()));
     }
+    if let Some(items) = stored.as_array() {
+        let mut items = items.iter().enumerate();
+        return items.try_for_each(|(index, item)| pair_keys(item, &own[index], given, paired));
+    }
     let is_alike =
         |option: &&str| stored[option] == own[option] || given_name(&stored[option]).is_some();
     let own = if DESTINATION.iter().all(is_alike) { own } else { &Value::Null };

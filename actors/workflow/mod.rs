@@ -32,6 +32,7 @@ use super::effects::{MessagePath, Services, WorkflowNames};
 use super::error::{Error, LoadError};
 use super::host::{Blueprint, Host, InMemoryParts, Requirement, StartScope, Workers};
 use super::machine;
+use super::nodes::may_ask_again;
 use super::run::{Execution, Hosts, Program, Results, Stopped, walk_graph};
 use super::script::Script;
 use crate::digest;
@@ -140,7 +141,7 @@ pub struct NodeInfo {
     /// Whether it has `prices`, or the table has its model. A model that a placeholder names counts
     /// as priced here, and is checked when it is called.
     pub has_prices: bool,
-    /// Whether it may void text that it has streamed, by `retries`, `engine.retry` or `outputSchema`.
+    /// Whether it may void text that it has streamed, by a retry, a correction or a fallback.
     pub may_retry: bool,
 }
 
@@ -198,9 +199,7 @@ impl Workflow {
             node_type: node.shape.kind.clone(),
             calls_model: node.priced.is_some(),
             has_prices: node.priced == Some(true),
-            may_retry: node.policy.retry.is_some()
-                || node.shape.config.contains_key("outputSchema")
-                || node.shape.config.get("retries").is_some_and(|retries| retries != 0),
+            may_retry: node.policy.retry.is_some() || may_ask_again(&node.shape),
         };
         let state = |id: &str| NodeInfo {
             node_id: id.into(),

@@ -18,6 +18,24 @@ FORMATS = {
 }
 
 
+def forecast(city):
+    return f"It is 21 degrees Celsius and sunny in {city}."
+
+
+def example(city):
+    """The model was not trained for tools, but follows a pattern that it has seen three times."""
+    call = {"tool": "get_weather", "arguments": {"city": city}, "id": f"call_{city}"}
+    return [
+        {"role": "user", "content": f"Weather in {city}?"},
+        {"role": "assistant", "content": "", "actions": [call]},
+        {"role": "tool", "content": forecast(city), "toolCallId": call["id"], "toolName": call["tool"]},
+        {"role": "assistant", "content": "Sunny."},
+    ]
+
+
+ASKING = {"messages": example("Rome") + example("Oslo") + example("Lima"), "prompt": "Weather in Paris?"}
+
+
 def server():
     """The server's URL and the model's name. Without one, the check starts again beside one."""
     if "CALLBOARD_LOCAL_URL" not in os.environ:

@@ -7,13 +7,14 @@ use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use tokio::time::timeout;
 
 use super::buffer_pool;
 use super::http::{Http, HttpError, Method, Request, Response, Target};
-use crate::failure::Overflow;
+use crate::failure::{ModelFault, Overflow};
 use crate::llm::{
-    Api, ChatRequest, Completion, Decoder, Delta, Masker, Provider, ProviderError, ReplyError,
-    Route, RouteError, TokenUsage,
+    Api, ChatRequest, Completion, Decoder, Delta, Masker, Provider, ProviderError, Quirks,
+    ReplyError, Route, RouteError, TokenUsage,
 };
 use crate::secret::Secret;
 
@@ -29,6 +30,16 @@ pub(crate) enum ChatError {
     Http(#[from] HttpError),
     #[error("{error}")]
     Reply { error: ReplyError, retry_after: Option<Duration> },
+    #[error("the stream was silent for {} s", .0.as_secs())]
+    Silent(Duration),
+}
+
+/// What a reply may not exceed.
+#[derive(Clone, Copy)]
+pub(crate) struct ReplyLimits {
+    pub bytes: usize,
+    /// The time between two pieces of its body.
+    pub silence: Option<Duration>,
 }
 
 impl ChatError {
@@ -38,6 +49,24 @@ impl ChatError {
             Self::Route(_) => false,
             Self::Http(error) => error.is_transient(),
             Self::Reply { error, .. } => error.is_transient(),
+            Self::Silent(_) => true,
+        }
+    }
+
+    pub(crate) fn fault(&self) -> Option<ModelFault> {
+        match self {
+            Self::Route(_) | Self::Http(HttpError::Egress(_)) => None,
+            Self::Http(error) if error.never_sent() => Some(ModelFault::Down),
+            Self::Http(_) => Some(ModelFault::Lost),
+            Self::Reply { error, .. } => error.fault(),
+            Self::Silent(_) => Some(ModelFault::Late),
+        }
+    }
+
+    pub(crate) fn quirks(&self) -> Quirks {
+        match self {
+            Self::Reply { error, .. } => error.quirks(),
+            _ => Quirks::default(),
         }
     }
 
@@ -51,7 +80,7 @@ impl ChatError {
     /// How long the server asked the client to wait before trying again.
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         match self {
-            Self::Reply { retry_after, .. } => *retry_after,
+            Self::Reply { error, retry_after } => retry_after.or(error.retry_delay()),
             _ => None,
         }
     }
@@ -69,8 +98,9 @@ impl ChatEndpoint {
         provider: Provider,
         api: Option<Api>,
         base_url: Option<&str>,
+        model: &str,
     ) -> Result<Self, ChatError> {
-        let (route, url) = Route::new(provider, api, base_url)?;
+        let (route, url) = Route::new(provider, api, base_url, model)?;
         let mut target = Target::new(url)?;
         for (name, value) in route.headers() {
             target.header(name, value)?;
@@ -118,7 +148,7 @@ impl ChatEndpoint {
         http: &Http,
         request: &ChatRequest<'_>,
         body: Bytes,
-        max_reply_bytes: usize,
+        limits: ReplyLimits,
         spent: &Cell<TokenUsage>,
         mut on_delta: impl FnMut(Delta<'_>),
     ) -> Result<Completion, ChatError> {
@@ -139,14 +169,15 @@ impl ChatEndpoint {
             return Err(self.status_error(response).await);
         }
         let mut decoder =
-            Decoder::new(&self.route, response.media_type(), request_bytes, max_reply_bytes);
+            Decoder::new(&self.route, response.media_type(), request_bytes, limits.bytes);
         response.forget_headers();
         let mut masker = Masker::new(self.target.secrets());
         let mut masked = |delta: Delta<'_>| masker.pass(delta, &mut on_delta);
         loop {
             // Emit text only when the next chunk is not ready yet, so that a burst of chunks
             // becomes one delta.
-            let chunk = with_pending_hook(response.chunk(), || decoder.show(&mut masked)).await;
+            let next = next_chunk(&mut response, limits.silence);
+            let chunk = with_pending_hook(next, || decoder.show(&mut masked)).await;
             let ended = match chunk.inspect_err(|_| decoder.show(&mut masked))? {
                 Some(bytes) => decoder.feed(&bytes).map(|()| decoder.has_ended()),
                 None => decoder.end_of_body(&mut masked).map(|()| true),
@@ -160,6 +191,7 @@ impl ChatEndpoint {
         }
         response.drain();
         let completion = decoder.complete(&self.route, request);
+        let completion = completion.and_then(|it| it.judge(&self.route, request).map(|()| it));
         Ok(masker.finish(completion.map_err(|error| self.failure(error, None))?, &mut on_delta))
     }
 
@@ -180,6 +212,14 @@ impl ChatEndpoint {
     fn failure(&self, error: ReplyError, retry_after: Option<Duration>) -> ChatError {
         ChatError::Reply { error: error.masked(self.target.secrets()), retry_after }
     }
+}
+
+async fn next_chunk(
+    response: &mut Response,
+    longest_silence: Option<Duration>,
+) -> Result<Option<Bytes>, ChatError> {
+    let Some(limit) = longest_silence else { return Ok(response.chunk().await?) };
+    Ok(timeout(limit, response.chunk()).await.map_err(|_| ChatError::Silent(limit))??)
 }
 
 /// Awaits `work`, and calls `meanwhile` each time that it is not ready.

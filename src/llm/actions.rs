@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use super::Action;
 use super::digest::Digest;
 use super::turn::read_action;
+use crate::long_numbers::parse_json;
 
 const OPEN: &str = "<agent_action>";
 const CLOSE: &str = "</agent_action>";
@@ -85,5 +86,5 @@ fn tag_start(text: &str) -> usize {
 }
 
 fn parse_action(json: &str) -> Option<Action> {
-    read_action(&serde_json::from_str(json.trim()).ok()?)?.ok()
+    read_action(&parse_json(json.trim()).ok()?)?.ok()
 }

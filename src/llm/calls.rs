@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::names::ToolAliases;
 use super::wire::json;
 use super::{Action, ReplyError};
+use crate::long_numbers::parse_json;
 
 /// Far more than any model makes. The limit keeps the linear search for a delta's call cheap.
 const MAX_CALLS: usize = 4096;
@@ -84,16 +85,19 @@ impl CallAssembler {
         let mut taken = HashSet::new();
         let finish = |mut call: PartialCall| {
             if call.name.is_empty() {
-                return Err(ReplyError::Malformed("a tool call has no name".into()));
+                return Err(ReplyError::Mistake("a tool call has no name".into()));
             }
             let tool = match names {
                 Some(names) => names.real(call.name),
                 None => call.name,
             };
-            let Some(arguments) = parse_arguments([&call.arguments, &call.initial_arguments])
-            else {
-                return Err(ReplyError::Arguments(tool));
-            };
+            let arguments =
+                parse_arguments([&call.arguments, &call.initial_arguments]).map_err(|why| {
+                    ReplyError::Mistake(format!(
+                        "the arguments of the call to '{tool}' are not a JSON object that can be \
+                         sent: {why}"
+                    ))
+                })?;
             if call.id.is_empty() || !taken.insert(call.id.clone()) {
                 // Random, because an id must not recur anywhere in the conversation.
                 call.id = format!("call_{:016x}", crate::random::u64());
@@ -137,9 +141,9 @@ impl PartialCall {
 
 /// Parses the first of `sources` that is not blank. If both are, there are no arguments. Broken
 /// JSON is never repaired, because a wrong guess could run the wrong thing.
-fn parse_arguments(sources: [&str; 2]) -> Option<Map<String, Value>> {
+fn parse_arguments(sources: [&str; 2]) -> Result<Map<String, Value>, serde_json::Error> {
     match sources.into_iter().find(|text| !text.trim().is_empty()) {
-        Some(text) => serde_json::from_str(text).ok(),
-        None => Some(Map::new()),
+        Some(text) => parse_json(text),
+        None => Ok(Map::new()),
     }
 }

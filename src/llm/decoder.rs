@@ -2,6 +2,7 @@
 
 use super::reasoning::Reasoning;
 use super::reply::PartialReply;
+use super::thinking::ThinkFilter;
 use super::wire::{DONE, Reader};
 use super::{ChatRequest, Completion, Delta, ReplyError, Route, TokenUsage};
 use crate::framing::{FramingError, LineDecoder, SseDecoder};
@@ -44,7 +45,7 @@ impl Decoder {
         let reply = ReplyState {
             reader: route.format.reader(),
             partial: PartialReply::default(),
-            shown_text: 0,
+            text: ThinkFilter::default(),
             shown_reasoning: 0,
             held: None,
         };
@@ -114,9 +115,11 @@ impl Decoder {
         request: &ChatRequest<'_>,
     ) -> Result<Completion, ReplyError> {
         let usage = self.usage();
-        let ReplyState { reader, partial, .. } = self.reply;
-        let reasoning = reader.into_reasoning(&partial);
-        let reasoning = reasoning.map(|data| Reasoning::answering(route, request, data));
+        let ReplyState { reader, mut partial, text, .. } = self.reply;
+        let reasoning = reader.into_reasoning(&partial).map(|data| {
+            request.as_sent_to(route, |request| Reasoning::answering(route, request, data))
+        });
+        text.keep_answer(&mut partial.text);
         partial.complete(
             usage,
             request.encoded_tools(route.format).map(|encoded| &encoded.names),
@@ -128,7 +131,7 @@ impl Decoder {
 struct ReplyState {
     reader: Box<dyn Reader>,
     partial: PartialReply,
-    shown_text: usize,
+    text: ThinkFilter,
     shown_reasoning: usize,
     /// The name and data of an event that ends inside a character, until the next event comes.
     held: Option<Box<(String, String)>>,
@@ -195,19 +198,13 @@ impl ReplyState {
     }
 
     fn show(&mut self, mut on_delta: impl FnMut(Delta<'_>)) {
-        if let Some(reasoning_text) =
-            unseen(&self.partial.reasoning_text, &mut self.shown_reasoning)
-        {
-            on_delta(Delta::Reasoning(reasoning_text));
+        let reasoning = &self.partial.reasoning_text;
+        let shown = std::mem::replace(&mut self.shown_reasoning, reasoning.len());
+        if let Some(more) = reasoning.get(shown..).filter(|more| !more.is_empty()) {
+            on_delta(Delta::Reasoning(more));
         }
-        if let Some(text) = unseen(&self.partial.text, &mut self.shown_text) {
-            on_delta(Delta::Text(text));
-        }
+        self.text.show(&self.partial.text, self.partial.ended, on_delta);
     }
-}
-
-fn unseen<'t>(all: &'t str, shown: &mut usize) -> Option<&'t str> {
-    all.get(std::mem::replace(shown, all.len())..).filter(|new| !new.is_empty())
 }
 
 /// Returns `Incomplete`, which is retried, if `json` is merely truncated. Otherwise returns

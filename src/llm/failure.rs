@@ -1,32 +1,66 @@
 //! How a reply can fail, and which failures are worth another attempt.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde_json::Value;
 
-use super::overflow;
-use crate::failure::Overflow;
+use super::reply::LENGTH;
+use super::{Quirks, overflow};
+use crate::failure::{ModelFault, Overflow};
 use crate::framing::FramingError;
 use crate::secret::{Secret, redact};
 
 /// The most characters of a server's words that an error repeats.
 const LONGEST_QUOTE: usize = 500;
-/// Error codes for a used-up quota. They come with a 429, but waiting does not help.
-const SPENT_QUOTA: [&str; 2] = ["insufficient_quota", "enforced_spend_limit_reached"];
-/// Types and codes that stand for a transient status, in errors that arrive under a 200.
-const TRANSIENT_KINDS: [&str; 11] = [
+/// Types and codes for a used-up quota, a bad key or an unknown model, whatever the status.
+const DENIAL_KINDS: &[&str] = &[
+    "authentication_error",
+    "billing_error",
+    "billing_hard_limit_reached",
+    "credit_balance_exhausted",
+    "enforced_spend_limit_reached",
+    "insufficient_quota",
+    "invalid_api_key",
+    "model_not_found",
+    "organization_spend_limit_exceeded",
+    "organization_usage_limit_exceeded",
+    "permission_error",
+    "project_spend_limit_exceeded",
+    "usage_limit_reached",
+];
+/// The same in Anthropic's and Google's words, which come with a 400 or a 429.
+const DENIAL_WORDS: &[&str] = &[
+    "credit balance is too low",
+    "you have reached your specified",
+    "api key not valid",
+    "requestsperday",
+];
+/// Types and codes that stand for a 429 or a 529, in errors that arrive under a 200.
+const BUSY_KINDS: &[&str] = &[
+    "overloaded_error",
+    "rate_limit_error",
+    "rate_limit_exceeded",
+    "server_is_overloaded",
+    "too_many_requests",
+];
+/// What makes a 503 a matter of too many calls.
+const BUSY_WORDS: &[&str] = &["overloaded", "over capacity"];
+/// Types and codes that stand for another transient status.
+const TRANSIENT_KINDS: &[&str] = &[
     "api_error",
     "conflict_error",
     "internal_error",
     "internal_server_error",
-    "overloaded_error",
-    "rate_limit_error",
-    "rate_limit_exceeded",
     "server_error",
-    "server_is_overloaded",
     "service_unavailable_error",
     "timeout_error",
 ];
+/// How Groq, Ollama and llama.cpp refuse a tool call that their model wrote.
+const MISTAKE_WORDS: &[&str] =
+    &["tool_use_failed", "error parsing tool call", "failed to parse tool call"];
+/// OpenAI's 429 for one request that is larger than a whole minute's tokens.
+const NEVER_ADMITTED: &str = "request too large";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReplyError {
@@ -42,10 +76,17 @@ pub(crate) enum ReplyError {
     Voided(String),
     #[error("a tool call was cut short (finish reason: {0})")]
     CutCall(String),
-    #[error("a tool call was cut short, since the model's window was full")]
+    #[error("{0} was cut short by the limit on its tokens: raise maxTokens")]
+    OutOfTokens(&'static str),
+    #[error("the reply was cut short, since the model's window was full")]
     WindowFull,
-    #[error("the arguments of the call to '{0}' are not a JSON object")]
-    Arguments(String),
+    #[error("the reply has neither text nor a tool call (finish reason: {0})")]
+    Empty(String),
+    #[error("the provider paused its own tools' work before there was an answer (pause_turn)")]
+    Paused,
+    /// In words that the model can act on.
+    #[error("{0}")]
+    Mistake(String),
     #[error("the reply holds more than {0} tool calls")]
     TooManyCalls(usize),
     #[error("the reply exceeds limits.payload-bytes ({0})")]
@@ -58,9 +99,31 @@ impl ReplyError {
     pub(crate) fn is_transient(&self) -> bool {
         match self {
             Self::Provider(error) => error.transient,
-            Self::Incomplete => true,
+            Self::Incomplete | Self::Voided(_) | Self::Empty(_) => true,
             _ => false,
         }
+    }
+
+    pub(crate) fn fault(&self) -> Option<ModelFault> {
+        match self {
+            Self::Provider(error) => error.fault,
+            Self::Incomplete => Some(ModelFault::Lost),
+            Self::Malformed(_) | Self::Voided(_) | Self::Empty(_) | Self::Framing(_) => {
+                Some(ModelFault::Down)
+            }
+            Self::Mistake(_) => Some(ModelFault::Mistake),
+            _ => None,
+        }
+    }
+
+    /// The wait that the body of the error asks for.
+    pub(crate) fn retry_delay(&self) -> Option<Duration> {
+        if let Self::Provider(error) = self { error.retry_delay } else { None }
+    }
+
+    /// What the server's words suggest that the request should have done otherwise.
+    pub(crate) fn quirks(&self) -> Quirks {
+        if let Self::Provider(error) = self { error.quirks } else { Quirks::default() }
     }
 
     pub(crate) fn overflow(&self) -> Option<Overflow> {
@@ -78,7 +141,8 @@ impl ReplyError {
         | Self::Malformed(quote)
         | Self::Refused(quote)
         | Self::Voided(quote)
-        | Self::Arguments(quote) = &mut self
+        | Self::Empty(quote)
+        | Self::Mistake(quote) = &mut self
         {
             let masked = redact(quote, secrets);
             let on_one_line = |c: char| if c.is_control() { ' ' } else { c };
@@ -88,6 +152,15 @@ impl ReplyError {
             *quote = short;
         }
         self
+    }
+
+    /// The error for a call that the model did not finish, for this `reason`.
+    pub(super) fn cut_call(reason: &str) -> Self {
+        if reason == LENGTH {
+            Self::OutOfTokens("a tool call")
+        } else {
+            Self::CutCall(reason.into())
+        }
     }
 
     /// The error that `body` reports although the HTTP status was a success.
@@ -112,7 +185,10 @@ pub(crate) struct ProviderError {
     status: Option<u16>,
     message: String,
     transient: bool,
+    fault: Option<ModelFault>,
     overflow: Option<Overflow>,
+    retry_delay: Option<Duration>,
+    quirks: Quirks,
 }
 
 impl ProviderError {
@@ -125,16 +201,47 @@ impl ProviderError {
         let is_any_of = |known: &[&str]| {
             kinds.iter().filter_map(|kind| kind.as_str()).any(|kind| known.contains(&kind))
         };
-        let by_status = status.or_else(|| status_in(error)).map(is_transient_status);
-        let transient = should_retry.or(by_status).unwrap_or_else(|| is_any_of(&TRANSIENT_KINDS));
         // Written out again, JSON has no escapes in place of signs such as `>`.
-        let plain = if value.is_null() { body.into() } else { value.to_string() };
+        let mut plain = if value.is_null() { body.into() } else { value.to_string() };
+        plain.make_ascii_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| plain.contains(phrase));
         let overflow = overflow::reported_in(&plain).filter(|_| status != Some(429));
+
+        let code = status.or_else(|| status_in(error));
+        let is_denial = is_any_of(DENIAL_KINDS) || says(DENIAL_WORDS);
+        let (fault, transient) = match code {
+            _ if overflow.is_some() => (None, false),
+            _ if is_denial => (Some(ModelFault::Denied), false),
+            _ if says(MISTAKE_WORDS) => (Some(ModelFault::Mistake), false),
+            Some(429) if says(&[NEVER_ADMITTED]) => (Some(ModelFault::Down), false),
+            Some(401..=404) if should_retry != Some(true) => (Some(ModelFault::Denied), false),
+            _ if should_retry == Some(false) => {
+                (code.filter(|code| is_transient_status(*code)).map(|_| ModelFault::Down), false)
+            }
+            Some(429 | 529) => (Some(ModelFault::Busy), true),
+            Some(503) if says(BUSY_WORDS) => (Some(ModelFault::Busy), true),
+            None if is_any_of(BUSY_KINDS) => (Some(ModelFault::Busy), true),
+            _ if should_retry == Some(true)
+                || code.map_or(is_any_of(TRANSIENT_KINDS), is_transient_status) =>
+            {
+                (Some(ModelFault::Down), true)
+            }
+            _ => (None, false),
+        };
+        let is_a_bad_request = matches!(code, Some(400 | 422)) && overflow.is_none();
+        let message = message_of(error).unwrap_or(body);
         Self {
             status,
-            message: message_of(error).unwrap_or(body).into(),
-            transient: transient && !is_any_of(&SPENT_QUOTA) && overflow.is_none(),
+            // OpenRouter's own message says only that the provider behind it failed.
+            message: match error["metadata"]["raw"].as_str() {
+                Some(cause) => format!("{message}: {cause}"),
+                None => message.into(),
+            },
+            transient,
+            fault,
             overflow,
+            retry_delay: retry_delay_in(error),
+            quirks: if is_a_bad_request { Quirks::named_in(&plain) } else { Quirks::default() },
         }
     }
 }
@@ -171,6 +278,13 @@ fn status_in(error: &Value) -> Option<u16> {
         .filter_map(|code| code.as_u64().or_else(|| code.as_str()?.parse().ok()))
         .filter_map(|code| u16::try_from(code).ok())
         .find(|code| (400..600).contains(code))
+}
+
+/// Google's `RetryInfo`, such as `37.5s`.
+fn retry_delay_in(error: &Value) -> Option<Duration> {
+    let delay = error["details"].as_array()?.iter().find_map(|it| it["retryDelay"].as_str())?;
+    let seconds = delay.strip_suffix('s')?.parse().ok()?;
+    Duration::try_from_secs_f64(seconds).ok().filter(|delay| !delay.is_zero())
 }
 
 fn is_transient_status(status: u16) -> bool {

@@ -27,13 +27,12 @@ static WINDOW: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!("(?:{before})([0-9]+)|([0-9]+) maximum context length")).ok()
 });
 
-/// Searches the whole body of an error, since gateways nest the cause, even as JSON in a string.
+/// Searches the whole body of an error, in lower case, since gateways nest the cause, even as JSON in a string.
 pub(super) fn reported_in(body: &str) -> Option<Overflow> {
-    let body = body.to_ascii_lowercase();
     if !SIGNALS.iter().any(|signal| body.contains(signal)) {
         return None;
     }
-    let groups = WINDOW.as_ref().and_then(|pattern| pattern.captures(&body));
+    let groups = WINDOW.as_ref().and_then(|pattern| pattern.captures(body));
     let digits = groups.and_then(|groups| groups.get(1).or(groups.get(2)));
     let window = digits.and_then(|digits| digits.as_str().parse().ok());
     Some(Overflow { window: window.filter(|tokens| *tokens > 0) })

@@ -23,9 +23,9 @@ pub enum Provider {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "&str", try_from = "String")]
 pub enum Api {
-    /// Chat Completions: the default on every host but OpenAI's own.
+    /// Chat Completions: the default on other hosts.
     Chat,
-    /// Responses: the default on OpenAI's own host.
+    /// Responses: the default on OpenAI's own host, and for GPT models on Azure.
     Responses,
 }
 

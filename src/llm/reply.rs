@@ -124,9 +124,18 @@ impl PartialReply {
 
     /// Records why the model stopped, translating the provider's term. An empty reason is ignored.
     pub(super) fn report_finish(&mut self, reason: &str) -> Result<(), ReplyError> {
-        let reason = match reason {
+        // Gemini adds a detail after a colon.
+        let (word, detail) = reason.split_once(':').unwrap_or((reason, reason));
+        let reason = match word {
             "" => return Ok(()),
-            "error" | "schema_enforcement_failed" => return Err(ReplyError::Voided(reason.into())),
+            _ if detail.trim().eq_ignore_ascii_case("malformed_function_call") => {
+                return Err(ReplyError::Mistake("the provider discarded a malformed call".into()));
+            }
+            "error"
+            | "network_error"
+            | "insufficient_system_resource"
+            | "abort"
+            | "schema_enforcement_failed" => return Err(ReplyError::Voided(reason.into())),
             "end_turn" | "stop_sequence" | "eos_token" | "eos" => STOP,
             "tool_use" | "function_call" => TOOL_CALLS,
             "max_tokens" | "max_output_tokens" => LENGTH,
@@ -134,8 +143,8 @@ impl PartialReply {
                 self.filled_window = true;
                 LENGTH
             }
-            "refusal" => CONTENT_FILTER,
-            other => other,
+            "refusal" | "sensitive" | CONTENT_FILTER => CONTENT_FILTER,
+            _ => reason,
         };
         // A later chunk's routine `stop` must not hide that the reply was cut.
         if !self.was_cut() {
@@ -146,6 +155,10 @@ impl PartialReply {
 
     pub(super) fn has_finish_reason(&self) -> bool {
         self.finish_reason.is_some()
+    }
+
+    pub(super) fn finish_reason(&self) -> Option<&str> {
+        self.finish_reason.as_deref()
     }
 
     /// Whether a limit or a filter stopped the model.
@@ -188,12 +201,15 @@ impl PartialReply {
         if !self.refusal.is_empty() {
             return Err(ReplyError::Refused(self.refusal));
         }
+        let is_blank = self.text.trim().is_empty();
+        if self.filled_window && (is_blank || !self.calls.is_empty()) {
+            return Err(ReplyError::WindowFull);
+        }
         // A call that was cut can look whole, or look like a call without arguments.
         if was_cut && !self.calls.is_empty() {
-            let cut = ReplyError::CutCall(reason);
-            return Err(if self.filled_window { ReplyError::WindowFull } else { cut });
+            return Err(ReplyError::cut_call(&reason));
         }
-        if reason == CONTENT_FILTER && self.text.trim().is_empty() {
+        if reason == CONTENT_FILTER && is_blank {
             return Err(ReplyError::Refused("a content filter withheld the answer".into()));
         }
         // Servers report `stop` with calls and `tool_calls` without, so go by the calls themselves.

@@ -6,11 +6,13 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::names::ToolAliases;
+use super::quirks::Quirk;
 use super::reasoning::ReasoningFilter;
+use super::schema::{is_small_enough_for_anthropic, system_with_schema};
 use super::tools::EncodedTools;
 use super::turn::Encoding;
 use super::wire::{Format, Marks, TurnView, json};
-use super::{Caching, Route, ToolSet, Turn};
+use super::{Caching, Quirks, Role, Route, ToolSet, Turn};
 
 /// Room for the fields of a request that do not grow with it.
 const FIXED_FIELDS_BYTES: usize = 320;
@@ -30,21 +32,68 @@ pub(crate) struct ChatRequest<'a> {
     pub(crate) extra_body: Option<&'a Map<String, Value>>,
     pub(crate) stream: bool,
     pub(crate) caching: Caching,
+    /// Those that the server's errors have shown. The route's are added as the request is encoded.
+    pub(crate) quirks: Quirks,
 }
 
 impl<'a> ChatRequest<'a> {
     /// Encodes the request as JSON, reusing the memory of `buffer`.
     pub(crate) fn encode(&self, route: &Route, buffer: Vec<u8>) -> Vec<u8> {
+        self.as_sent_to(route, |request| request.write(route, buffer))
+    }
+
+    /// Calls `then` with the request as `route` takes it: with all its quirks, and with the schema
+    /// in the prompt if its own field will not carry it.
+    pub(super) fn as_sent_to<T>(
+        &self,
+        route: &Route,
+        then: impl FnOnce(&ChatRequest<'_>) -> T,
+    ) -> T {
+        let request = Self { quirks: self.quirks.and(route.quirks), ..*self };
+        let Some(schema) = self.output_schema else { return then(&request) };
+        let is_refused = request.quirks.has(Quirk::NoSchemaField)
+            || (route.format == Format::Anthropic && !is_small_enough_for_anthropic(schema));
+        if !is_refused && !self.removes(route.format.schema_path()) {
+            return then(&request);
+        }
+        let system = system_with_schema(self.system, schema);
+        let output_schema = self.output_schema.filter(|_| !is_refused);
+        then(&ChatRequest { system: Some(&system), output_schema, ..request })
+    }
+
+    /// Whether `extra_body` takes out the object at `path`, or gives it another type.
+    fn removes(&self, path: &[&str]) -> bool {
+        let mut extra = self.extra_body;
+        for key in path {
+            let Some(value) = extra.and_then(|map| map.get(*key)) else { return false };
+            let is_retyped = matches!(value["type"].as_str(), Some("json_object" | "text"));
+            if !value.is_object() || is_retyped {
+                return true;
+            }
+            extra = value.as_object();
+        }
+        false
+    }
+
+    fn write(&self, route: &Route, buffer: Vec<u8>) -> Vec<u8> {
         let mut body = Body::new(route, self, buffer);
         body.field("model", self.model);
         body.field("stream", self.stream);
         if let Some(tools) = self.encoded_tools(route.format) {
             // The system prompt's mark covers the tools, so they need one only without it.
             let need_a_mark = route.format == Format::Anthropic && self.system().is_none();
+            // This is the only way to a tool that the server runs, so it adds to the others.
+            let more = body.take_extra_list("tools");
             body.raw("tools", |out| {
                 out.extend_from_slice(&tools.bytes);
                 if need_a_mark && let Some(marks) = Marks::of(route, self) {
                     marks.mark_last(out, b"}]");
+                }
+                if !more.is_empty() {
+                    out.pop();
+                    out.push(b',');
+                    more.iter().for_each(|tool| json::item(out, tool));
+                    json::close(out, b"]");
                 }
             });
         }
@@ -74,7 +123,9 @@ pub(super) struct HistoryWriter<'a> {
     /// `None` when no turn has reasoning, which saves computing the fingerprints.
     filter: Option<ReasoningFilter>,
     marks: Option<Marks>,
+    quirks: Quirks,
     written: usize,
+    last_role: Option<Role>,
 }
 
 impl<'a> HistoryWriter<'a> {
@@ -85,11 +136,20 @@ impl<'a> HistoryWriter<'a> {
             names: request.encoded_tools(route.format).map(|encoded| &encoded.names),
             filter: has_reasoning.then(|| ReasoningFilter::new(route, request)),
             marks: Marks::of(route, request),
+            quirks: request.quirks,
             written: 0,
+            last_role: None,
         }
     }
 
     pub(super) fn write(&mut self, out: &mut Vec<u8>, turn: &Turn) {
+        let follows_a_result = self.last_role.replace(turn.role()) == Some(Role::Tool);
+        if follows_a_result && turn.role() == Role::User && self.quirks.has(Quirk::NoUserAfterTool)
+        {
+            let Self { format, names, quirks, .. } = *self;
+            let turn = &Turn::assistant(String::new());
+            TurnView { format, turn, reasoning: None, names, quirks }.write(out);
+        }
         let start = out.len();
         self.write_unmarked(out, turn);
         if let Some(marks) = &self.marks {
@@ -99,14 +159,14 @@ impl<'a> HistoryWriter<'a> {
     }
 
     fn write_unmarked(&mut self, out: &mut Vec<u8>, turn: &Turn) {
-        let Self { format, names, .. } = *self;
+        let Self { format, names, quirks, .. } = *self;
         let reasoning = self.filter.as_mut().and_then(|filter| filter.pass(turn));
-        let view = TurnView { format, turn, reasoning, names };
+        let view = TurnView { format, turn, reasoning, names, quirks };
         let mentions_tools = !turn.actions().is_empty() || turn.tool_name().is_some();
         if mentions_tools && names.is_some_and(|names| !names.has_no_collisions()) {
             return view.write(out);
         }
-        let encoding = Encoding { format, with_reasoning: reasoning.is_some() };
+        let encoding = Encoding { format, quirks, with_reasoning: reasoning.is_some() };
         turn.write(out, encoding, |out| view.write(out));
     }
 
@@ -199,6 +259,13 @@ impl<'a> Body<'a> {
     fn take_extra(&mut self, key: &str) -> Option<&'a Value> {
         let position = self.extra.iter().position(|(name, _)| *name == key)?;
         Some(self.extra.remove(position).1)
+    }
+
+    /// Empty unless `extra_body` has a list under `key`.
+    fn take_extra_list(&mut self, key: &str) -> &'a [Value] {
+        let is_a_list = self.extra.iter().any(|(name, value)| *name == key && value.is_array());
+        let list = is_a_list.then(|| self.take_extra(key)?.as_array()).flatten();
+        list.map(Vec::as_slice).unwrap_or_default()
     }
 
     fn entry(&mut self, key: &str, value: &impl Serialize) {

@@ -3,6 +3,7 @@
 use url::Url;
 
 use super::digest::Digest;
+use super::quirks::{Quirk, Quirks, is_azure};
 use super::wire::Format;
 use super::{Api, Provider};
 
@@ -13,8 +14,6 @@ const OPENAI_KEY: &str = "OPENAI_API_KEY";
 const ANTHROPIC_KEY: &str = "ANTHROPIC_API_KEY";
 pub(crate) const KEY_VARIABLES: [&str; 2] = [OPENAI_KEY, ANTHROPIC_KEY];
 const OLLAMA_PORT: u16 = 11434;
-const AZURE_DOMAINS: [&str; 3] =
-    [".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com"];
 /// Later versions refuse `temperature`, whatever its value.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
@@ -29,12 +28,13 @@ pub(crate) enum RouteError {
     NoSuchApi(Provider, Api),
 }
 
-/// What the codecs need to know about an endpoint.
+/// What the codecs need to know about an endpoint and its model.
 #[derive(Clone, Debug)]
 pub(crate) struct Route {
     pub(super) format: Format,
     /// Identifies the endpoint, so that reasoning is sent back only to the endpoint that made it.
     pub(super) endpoint: Digest,
+    pub(super) quirks: Quirks,
     host: HostKind,
 }
 
@@ -56,6 +56,7 @@ impl Route {
         provider: Provider,
         api: Option<Api>,
         base_url: Option<&str>,
+        model: &str,
     ) -> Result<(Self, Url), RouteError> {
         let own = Url::parse(default_base(provider))?;
         let mut url = match base_url.map(str::trim) {
@@ -69,10 +70,13 @@ impl Route {
             }
             (path, ..) => path,
         };
-        let format = choose_format(provider, api, host, base_path)?;
+        let quirks = Quirks::of(url.host_str().unwrap_or_default(), model);
+        let prefers_responses =
+            quirks.has(Quirk::PrefersResponses) && host != HostKind::AzureDeployment;
+        let format = choose_format(provider, api, prefers_responses, base_path)?;
         url.set_path(&full_path(format, base_path));
         let endpoint = Digest::of(url.origin().ascii_serialization()).and(url.path());
-        Ok((Self { format, endpoint, host }, url))
+        Ok((Self { format, endpoint, quirks, host }, url))
     }
 
     /// The variable that may supply the key. A provider's key is never offered to another host.
@@ -104,9 +108,9 @@ impl Route {
         matches!(self.host, HostKind::Own | HostKind::Regional)
     }
 
-    /// Whether the models are OpenAI's own, and not those of a server that imitates its protocol.
-    pub(super) fn serves_openai_models(&self) -> bool {
-        self.host != HostKind::Other
+    /// Identifies `model` at this address.
+    pub(crate) fn id_of(&self, model: &str) -> u64 {
+        self.endpoint.and(model).into()
     }
 }
 
@@ -117,7 +121,7 @@ impl HostKind {
             Self::Own
         } else if name.ends_with(".api.openai.com") {
             Self::Regional
-        } else if !AZURE_DOMAINS.iter().any(|domain| name.ends_with(domain)) {
+        } else if !is_azure(name) {
             Self::Other
         } else if url.path().starts_with("/openai/deployments/") {
             Self::AzureDeployment
@@ -156,7 +160,7 @@ fn ollama_host(host: &str) -> Result<Url, RouteError> {
 fn choose_format(
     provider: Provider,
     api: Option<Api>,
-    host: HostKind,
+    prefers_responses: bool,
     path: &str,
 ) -> Result<Format, RouteError> {
     Ok(match (provider, api) {
@@ -169,7 +173,7 @@ fn choose_format(
         (_, Some(Api::Responses)) => Format::Responses,
         (_, None) if path.ends_with("/chat/completions") => Format::Chat,
         (_, None) if path.ends_with("/responses") => Format::Responses,
-        (_, None) if matches!(host, HostKind::Own | HostKind::Regional) => Format::Responses,
+        (_, None) if prefers_responses => Format::Responses,
         (_, None) => Format::Chat,
     })
 }

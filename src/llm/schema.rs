@@ -9,9 +9,9 @@ type Schema = Map<String, Value>;
 /// Keywords that providers refuse at the root of a tool's schema.
 const NOT_AT_ROOT: [&str; 6] = ["$ref", "allOf", "anyOf", "oneOf", "enum", "not"];
 /// Keywords whose value maps names to schemas.
-const NAMED_SCHEMAS: [&str; 3] = ["properties", "$defs", "definitions"];
+const NAMED_SCHEMAS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
 /// Keywords whose value is a schema, or a list of them.
-const INNER_SCHEMAS: [&str; 4] = ["items", "anyOf", "oneOf", "allOf"];
+const INNER_SCHEMAS: [&str; 5] = ["items", "prefixItems", "anyOf", "oneOf", "allOf"];
 /// Keywords that every provider's constrained decoding understands.
 const PORTABLE: &[&str] = &[
     "type",
@@ -30,13 +30,20 @@ const PORTABLE: &[&str] = &[
 ];
 /// How many references and branches are followed when flattening a root; cycles end here.
 const MAX_BRANCHES: usize = 64;
+/// The most optional properties, and the most with several types, that Anthropic enforces.
+const MOST_OPTIONAL: usize = 24;
+const MOST_UNIONS: usize = 16;
 
 /// Rewrites a tool's schema into a form that every provider accepts. One tool that a provider
 /// rejects would fail the whole request.
 pub(super) fn for_a_tool(schema: &Value) -> Value {
     let mut schema = with_object_root(schema).into_owned();
     // `visit` spells `true` as `{}`, which Ollama and llama.cpp need.
-    visit(&mut schema, |_| {});
+    visit(&mut schema, |node| {
+        if has_type(node, "array") {
+            node.entry("items").or_insert_with(|| json!({}));
+        }
+    });
     schema
 }
 
@@ -117,11 +124,16 @@ pub(super) fn suits_strict_mode(schema: &Value) -> bool {
         let is_typed = ["type", "anyOf", "$ref"].iter().any(|keyword| node.contains_key(*keyword));
         suits &= is_typed
             && node.keys().all(|keyword| PORTABLE.contains(&&**keyword) || keyword == "$schema")
-            && (!node.contains_key("$ref") || node.len() == 1)
+            && node.get("$ref").is_none_or(|to| node.len() == 1 && is_root_or_in_defs(to))
             && (!has_type(node, "array") || node.get("items").is_some_and(Value::is_object))
             && (!has_type(node, "object") || is_closed_and_all_required(node));
     });
     suits
+}
+
+fn is_root_or_in_defs(reference: &Value) -> bool {
+    let name = reference.as_str().and_then(|path| path.strip_prefix("#/$defs/"));
+    reference == "#" || name.is_some_and(|name| !name.contains('/'))
 }
 
 fn is_closed_and_all_required(object: &Schema) -> bool {
@@ -147,6 +159,29 @@ pub(crate) fn suits_anthropic(schema: &Value) -> bool {
         suits &= !is_a_map && !is_refused;
     });
     suits
+}
+
+pub(super) fn is_small_enough_for_anthropic(schema: &Value) -> bool {
+    let (mut optional, mut unions) = (0, 0);
+    visit(&mut schema.clone(), |node| {
+        let required = node.get("required").and_then(Value::as_array);
+        for (name, property) in
+            node.get("properties").and_then(Value::as_object).into_iter().flatten()
+        {
+            optional += usize::from(!required.is_some_and(|all| all.iter().any(|it| it == name)));
+            unions +=
+                usize::from(["type", "anyOf", "oneOf"].iter().any(|key| property[key].is_array()));
+        }
+    });
+    optional <= MOST_OPTIONAL && unions <= MOST_UNIONS
+}
+
+/// The system prompt for a server that does not enforce `schema` itself.
+pub(crate) fn system_with_schema(system: Option<&str>, schema: &Value) -> String {
+    let system = system.unwrap_or_default();
+    let both =
+        format!("{system}\n\nYour final answer must be only JSON that fits this schema:\n{schema}");
+    both.trim_start().into()
 }
 
 /// Whether `schema` is recursive. Following more than `references_left` references counts as that.
@@ -213,7 +248,9 @@ fn visit(schema: &mut Value, mut each: impl FnMut(&mut Schema)) {
         for (keyword, inner) in node {
             if NAMED_SCHEMAS.contains(&keyword.as_str()) {
                 pending.extend(inner.as_object_mut().into_iter().flat_map(Map::values_mut));
-            } else if INNER_SCHEMAS.contains(&keyword.as_str()) {
+            } else if INNER_SCHEMAS.contains(&keyword.as_str())
+                || (keyword == "additionalProperties" && inner.is_object())
+            {
                 match inner {
                     Value::Array(schemas) => pending.extend(schemas),
                     schema => pending.push(schema),

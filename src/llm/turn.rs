@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Quirks;
 use super::context::BYTES_PER_TOKEN;
 use super::digest::Digest;
 use super::reasoning::Reasoning;
@@ -83,6 +84,7 @@ pub(crate) struct Turn {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Encoding {
     pub(super) format: Format,
+    pub(super) quirks: Quirks,
     pub(super) with_reasoning: bool,
 }
 

@@ -138,6 +138,7 @@ pub(crate) enum CallReply {
 pub(crate) struct RpcResult {
     result_type: Option<ResultType>,
     content: Option<Vec<Value>>,
+    #[serde(default, deserialize_with = "crate::long_numbers::as_strings")]
     structured_content: Option<Value>,
     is_error: Option<bool>,
     request_state: Option<Value>,

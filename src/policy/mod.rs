@@ -7,6 +7,7 @@ pub(crate) mod egress;
 pub(crate) mod guards;
 pub(crate) mod input;
 pub(crate) mod ledger;
+pub(crate) mod pace;
 pub(crate) mod period;
 pub(crate) mod prices;
 pub(crate) mod schema;

@@ -12,6 +12,8 @@ const USUAL_READ: f64 = 0.1;
 const USUAL_WRITE: f64 = 1.25;
 /// Both Anthropic and OpenAI charge this multiple for a write that is kept for long.
 const USUAL_LONG_WRITE: f64 = 2.0;
+/// The length of a lost reply for which no limit is known.
+const USUAL_REPLY_TOKENS: u64 = 4096;
 
 /// The option `prices`: money for a million tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -142,6 +144,20 @@ impl Tariff<'_> {
     pub(crate) fn call(&self, tokens: TokenUsage) -> Usage {
         let rates = self.prices.rates(tokens.input_tokens, self.at);
         usage_of(tokens, rates.cost(tokens, self.long_writes(tokens)))
+    }
+
+    /// The worst case of a call whose reply was lost after it had used `so_far`.
+    pub(crate) fn lost_call(
+        &self,
+        request_bytes: usize,
+        most_output_tokens: Option<u64>,
+        so_far: TokenUsage,
+    ) -> Usage {
+        let input_tokens = so_far.input_tokens.max(request_bytes as u64);
+        let output_tokens =
+            so_far.output_tokens.max(most_output_tokens.unwrap_or(USUAL_REPLY_TOKENS));
+        let cost = self.most(input_tokens, Some(output_tokens)).unwrap_or_default();
+        Usage { input_tokens, output_tokens, cost, ..Usage::ONE_CALL }
     }
 
     /// One call that has ended. Each part of its bill has its own tier, and may have its own model.

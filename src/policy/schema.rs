@@ -12,9 +12,9 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
-    /// Compiles a schema without turning on checks of `format`.
+    /// Compiles a schema whose `format` is not checked, whichever draft it names.
     pub(crate) fn compile(source: &Value) -> Result<Self, String> {
-        Self::build(source, jsonschema::options())
+        Self::build(source, jsonschema::options().should_validate_formats(false))
     }
 
     /// Checks formats such as `date` too.
@@ -48,5 +48,21 @@ impl Schema {
         };
         let faults = self.validator.iter_errors(value).take(MAX_FAULTS).map(describe);
         Err(faults.collect::<Vec<_>>().join("; "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_format_is_checked_only_on_request_under_any_draft() {
+        let schema =
+            json!({ "$schema": "http://json-schema.org/draft-07/schema#", "format": "date" });
+        let passes =
+            |schema: Result<Schema, String>| schema.unwrap().check(&json!("today")).is_ok();
+        assert!(passes(Schema::compile(&schema)) && !passes(Schema::compile_with_formats(&schema)));
     }
 }

@@ -85,7 +85,9 @@ async fn fallback_asks_the_local_model_only_when_the_hosted_one_fails() {
         ModelReply::json(200, json!({ "content": [{ "type": "text", "text": "Hosted." }] }));
     let model =
         MockModel::replying([hosted, ModelReply::error(401, "no"), ollama_says("Local.")]).await;
-    let flow = Loader::new().base_url(&model.url).file("examples/fallback.yaml").unwrap();
+    let local = format!("model: llama3.2, baseUrl: '{}'", model.url);
+    let text = include_str!("../../examples/fallback.yaml").replace("model: llama3.2", &local);
+    let flow = Loader::new().base_url(&model.url).text("fallback.yaml", &text).unwrap();
     for (answer, calls) in [("Hosted.", 1), ("Local.", 3)] {
         let report = in_time(runtime().run(&flow, json!({ "message": "Hi" }))).await.unwrap();
         assert_eq!((&report.output().unwrap()["content"], model.calls()), (&json!(answer), calls));

@@ -98,6 +98,7 @@ const ROWS: [&[&str]; 13] = [
         "failure",
         "framing",
         "host",
+        "long_numbers",
         "message",
         "model_table",
         "random",

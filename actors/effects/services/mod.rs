@@ -7,6 +7,7 @@ mod entries;
 mod observer;
 mod open_questions;
 mod outbox;
+mod paces;
 mod rate_limit;
 mod shared_ledger;
 mod supervisor;
@@ -31,6 +32,8 @@ pub use self::observer::Observer;
 pub(super) use self::observer::Stopwatch;
 pub(crate) use self::open_questions::OpenQuestions;
 pub(crate) use self::outbox::Outbox;
+use self::paces::Paces;
+pub(super) use self::paces::SharedPace;
 pub(super) use self::rate_limit::RateLimiter;
 pub(crate) use self::shared_ledger::SharedLedger;
 pub(super) use self::shared_ledger::{IfLost, Refusal, SharedDemand, Ticket};
@@ -64,6 +67,7 @@ pub(crate) struct Services {
     pub ended_runs: Option<mpsc::Sender<Arc<str>>>,
     /// By provider.
     pub rate_limiters: Mutex<HashMap<&'static str, Arc<RateLimiter>>>,
+    pub paces: Paces,
     pub warm_prefixes: WarmPrefixes,
     pub shutdown: Shutdown,
 }

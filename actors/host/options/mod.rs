@@ -54,8 +54,8 @@ pub(crate) struct ParsedOptions {
     pub ports_needing_edges: Vec<String>,
     pub budgets: Vec<BudgetOption>,
     pub policy: Policy,
-    /// Set for a node that calls a model.
-    pub price_source: Option<PriceSource>,
+    /// One for each model that the node may call.
+    pub price_sources: Vec<PriceSource>,
     /// It has a server whose process or session must not exist once on each thread.
     pub needs_one_thread: bool,
     /// It picks its port by what a person decided.
@@ -321,6 +321,22 @@ impl<'a> Options<'a> {
             entry
         };
         entries.into_iter().flatten().filter_map(read_entry).collect()
+    }
+
+    /// Reads each item of the list under `key` as options of its own.
+    pub(crate) fn each_listed<T>(
+        &mut self,
+        key: &'static str,
+        mut read: impl FnMut(&mut Options<'_>) -> T,
+    ) -> Vec<T> {
+        let Some(value) = self.raw(key) else { return Vec::new() };
+        self.allow_secrets(key);
+        let items = self.accept(key, value.as_array().ok_or(format!("{key} must be a list")));
+        let read_item = |(index, value)| {
+            let place = self.place.key(key).index(index);
+            self.within(place, format!("{key}[{index}]."), value, &mut read)
+        };
+        items.into_iter().flatten().enumerate().filter_map(read_item).collect()
     }
 
     fn within<T>(

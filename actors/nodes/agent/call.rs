@@ -74,9 +74,10 @@ impl<'a> PlannedCall<'a> {
         let plan = match (entry.owner, agent.question_options(cx)?) {
             (Owner::Caller, _) => Plan::HandOver,
             (Owner::Person, Some(questions)) => Plan::Ask(questions, budget),
-            (Owner::Reader, _) if let Some(read) = dialogue.read_back(action) => {
-                read.map_or_else(Plan::Refuse, Plan::ReadBack)
-            }
+            (Owner::Reader, _) if let Some(compactor) = &rounds.compactor => compactor
+                .view
+                .read(action, &dialogue.turns)
+                .map_or_else(Plan::Refuse, Plan::ReadBack),
             _ => match entry.complete(&mut arguments, &rounds.bound) {
                 Ok(()) => Plan::Run(Box::new(Rules::settle(entry, &action.tool, budget, rounds)?)),
                 Err(faults) => {

@@ -26,6 +26,12 @@ pub(super) struct ContextOptions {
     learned_window: LastValueCache<String, u64>,
 }
 
+/// Keeps one dialogue inside its model's window.
+pub(super) struct Compactor<'a> {
+    options: &'a ContextOptions,
+    pub view: View,
+}
+
 impl ContextOptions {
     /// `None` for `context: false`.
     pub(super) fn read(options: &mut Options<'_>) -> Option<Self> {
@@ -45,14 +51,14 @@ impl ContextOptions {
         is_on.unwrap_or(true).then(Self::default)
     }
 
-    /// The view of a dialogue that has not begun. Its first turns are `examples`.
+    /// For a dialogue that has not begun. Its first turns are `examples`.
     pub(super) async fn open(
         &self,
         dialogue: &Dialogue<'_>,
         examples: usize,
         toolbox: &Toolbox,
         cx: &Context,
-    ) -> Result<View, Failure> {
+    ) -> Result<Compactor<'_>, Failure> {
         let value = |option: &Option<Dynamic<u32>>| {
             option.as_ref().map_or(Ok(None), |option| option.value_if_set(cx))
         };
@@ -72,42 +78,46 @@ impl ContextOptions {
         };
         let window = Window::new(size, dialogue.max_tokens());
         let preamble = (dialogue.system(), &toolbox.offered);
-        Ok(View::new(rules, window, preamble, &dialogue.turns, examples))
+        let view = View::new(rules, window, preamble, &dialogue.turns, examples);
+        Ok(Compactor { options: self, view })
     }
+}
 
+impl Compactor<'_> {
     /// The model's next turn. Each overflow is followed by a smaller request, so this ends.
     pub(super) async fn next_turn(
-        &self,
+        &mut self,
         dialogue: &mut Dialogue<'_>,
         memory: &mut Memory<'_>,
         toolbox: &Toolbox,
         cx: &Context,
     ) -> Result<Completion, Failure> {
+        let Self { options, view } = self;
         let mut refused: Option<(u64, Failure)> = None;
         loop {
+            view.catch_up(&dialogue.turns);
             // The table's window may be out of date. So a request fails unsent only if the user has
             // set the window, or the provider has already refused one.
-            let trusts_window = self.window.is_some() || refused.is_some();
-            let cannot_fit = dialogue.view().and_then(|view| view.size_that_cannot_fit());
+            let trusts_window = options.window.is_some() || refused.is_some();
+            let cannot_fit = view.size_that_cannot_fit();
             if cannot_fit.is_none() || !trusts_window {
-                compact(dialogue, memory, toolbox, cx).await?;
+                compact(view, dialogue, memory, toolbox, cx).await?;
             }
-            if let Some(view) = dialogue.view().filter(|_| trusts_window) {
+            if trusts_window {
                 let has_not_shrunk = refused.as_ref().is_some_and(|(size, _)| view.size() >= *size);
                 if has_not_shrunk || view.overflows() {
                     let size = cannot_fit.unwrap_or(view.size());
                     return Err(too_large(size, view.window(), refused.map(|(_, why)| why)));
                 }
             }
-            let failure = match dialogue.next(Some(&toolbox.offered)).await {
+            let failure = match dialogue.next(Some(&toolbox.offered), Some(&mut *view)).await {
                 Ok(completion) => return Ok(completion),
                 Err(failure) => failure,
             };
             let Some(overflow) = failure.overflow() else { return Err(failure) };
             if let Some(window) = overflow.window {
-                self.learned_window.put(dialogue.model_name().into(), window);
+                options.learned_window.put(dialogue.model_name().into(), window);
             }
-            let Some(view) = dialogue.view() else { return Err(failure) };
             view.note_overflow(overflow);
             refused = Some((view.size(), failure));
         }
@@ -116,25 +126,24 @@ impl ContextOptions {
 
 /// A summary may be followed by a clearing, for the results of the round that it leaves.
 async fn compact(
+    view: &mut View,
     dialogue: &mut Dialogue<'_>,
     memory: &mut Memory<'_>,
     toolbox: &Toolbox,
     cx: &Context,
 ) -> Result<(), Failure> {
     for (suffix, may_summarise) in [("", true), (".more", false)] {
-        let planned = dialogue.view().and_then(|view| view.plan(may_summarise));
+        let planned = view.plan(may_summarise);
         if planned.is_none() && !cx.follows_a_journal() {
             break;
         }
         let step = format!("context.{}{suffix}", dialogue.next_exchange());
         match decide(&step, dialogue, cx, || planned).await? {
             Some(Compaction::Summarise { .. }) => {
-                Box::pin(summarise(dialogue, memory, toolbox, cx)).await?
+                Box::pin(summarise(view, dialogue, memory, toolbox, cx)).await?
             }
             decided => {
-                if let (Some(view), Some(clearing)) = (dialogue.view(), decided) {
-                    view.apply(&clearing);
-                }
+                decided.inspect(|clearing| view.apply(clearing));
                 break;
             }
         }
@@ -144,6 +153,7 @@ async fn compact(
 
 /// Adds a summary to the conversation. If the model fails to write one, it is made of excerpts.
 async fn summarise(
+    view: &mut View,
     dialogue: &mut Dialogue<'_>,
     memory: &mut Memory<'_>,
     toolbox: &Toolbox,
@@ -152,19 +162,18 @@ async fn summarise(
     let step = format!("summary.{}", dialogue.next_exchange());
     // A script has replies only for the agent's own rounds.
     let has_a_model = cx.substitutes().model().is_none();
-    let written = match dialogue.view().filter(|_| has_a_model).map(|view| view.summary_prompt()) {
+    let written = match has_a_model.then(|| view.summary_prompt()) {
         Some(prompt) => match dialogue.ask_aside(&step, prompt).await {
             Err(failure) if !failure.is_of_a_call() => return Err(failure),
             answer => answer.ok().filter(|text| !text.trim().is_empty()),
         },
         None => None,
     };
-    let turns = dialogue.turns.clone();
-    let Some(view) = dialogue.view() else { return Ok(()) };
-    let text = view.summary(written.as_deref(), &turns, |call| toolbox.may_act(call));
+    let text = view.summary(written.as_deref(), &dialogue.turns, |call| toolbox.may_act(call));
     let summary = Turn::summary(cx.record(&step, (), text).await?).into();
     memory.add(&summary);
     dialogue.turns.push(summary);
+    view.catch_up(&dialogue.turns);
     Ok(())
 }
 

@@ -26,7 +26,7 @@ use self::server::AgentServer;
 use self::sources::Sources;
 use self::toolbox::Toolbox;
 use super::llm_call::succeeded;
-use super::model::{Dialogue, ModelOptions, Prompt};
+use super::model::{Defaults, Dialogue, ModelOptions, Prompt};
 use super::tools::{Caller, QuestionOptions, ToolRules};
 use crate::actors::host::{
     Context, Dynamic, Node, Options, Output, Requirement, SideEffects, parse,
@@ -39,6 +39,8 @@ pub(crate) const TYPE: &str = "AGENT";
 pub(crate) const SERVERS: &str = "servers";
 pub(crate) const SERVERS_FROM: &str = "serversFrom";
 const DEFAULT_MAX_ROUNDS: u32 = 10;
+/// Nobody may be watching, and a failure in a late round wastes all the earlier ones.
+const MODEL_DEFAULTS: Defaults = Defaults { timeout: Duration::from_secs(600), retries: 4 };
 
 pub(super) struct AgentNode {
     model: ModelOptions,
@@ -59,7 +61,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
             "engine.retry is refused on AGENT, since it would run its tools again; use retries";
         options.fault("engine", why);
     }
-    let model = ModelOptions::read(options);
+    let model = ModelOptions::read(options, MODEL_DEFAULTS);
     let prompt = Prompt::read(options);
     let questions = QuestionOptions::read(options, QuestionOptions::default());
     // The loader has added the servers of that file to the others.

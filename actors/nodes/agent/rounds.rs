@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::bind::Bound;
 use super::call::{PlannedCall, Told};
-use super::context::decide;
+use super::context::{Compactor, decide};
 use super::memory::{OpenRound, call_step};
 use super::repetition::Repetition;
 use super::{AgentNode, AgentReply, Memory, ToolCallRecord, Toolbox};
@@ -31,6 +31,8 @@ pub(super) struct Rounds<'a> {
     listed_at: Option<Instant>,
     /// Each server's bound arguments.
     pub bound: Vec<Bound>,
+    /// `None` under `context: false`.
+    pub compactor: Option<Box<Compactor<'a>>>,
     repetition: RefCell<Repetition>,
     number: u32,
     /// The records' `text` is filled in at the end, from the turn beside each. A long result is then
@@ -56,6 +58,7 @@ impl<'a> Rounds<'a> {
             toolbox,
             listed_at,
             bound,
+            compactor: None,
             repetition: RefCell::default(),
             number: 0,
             records: Vec::new(),
@@ -70,20 +73,19 @@ impl<'a> Rounds<'a> {
         memory: &mut Memory<'_>,
     ) -> Result<LlmReply, Failure> {
         let max_rounds = self.agent.max_rounds.value(self.cx)?;
-        let context = self.agent.context.as_ref();
-        if let Some(context) = context {
-            let view = context.open(&dialogue, memory.examples, &self.toolbox, self.cx).await?;
-            dialogue.show_through(view);
+        if let Some(context) = &self.agent.context {
+            let opened = context.open(&dialogue, memory.examples, &self.toolbox, self.cx).await?;
+            self.compactor = Some(Box::new(opened));
         }
         // Reading back is work that compaction gives the model, so it has an allowance of its own.
         let mut reading_rounds = 0;
         loop {
             self.number += 1;
-            let completion = match context {
-                Some(context) => {
-                    context.next_turn(&mut dialogue, memory, &self.toolbox, self.cx).await?
+            let completion = match &mut self.compactor {
+                Some(compactor) => {
+                    compactor.next_turn(&mut dialogue, memory, &self.toolbox, self.cx).await?
                 }
-                None => Box::pin(dialogue.next(Some(&self.toolbox.offered))).await?,
+                None => Box::pin(dialogue.next(Some(&self.toolbox.offered), None)).await?,
             };
             let calls = completion.turn.actions();
             if calls.is_empty() {
@@ -108,7 +110,7 @@ impl<'a> Rounds<'a> {
             dialogue.turns.extend(results);
             let has_changed = self.have_tools_changed();
             if has_changed || self.cx.follows_a_journal() {
-                Box::pin(self.list_again(has_changed, &mut dialogue)).await?;
+                Box::pin(self.list_again(has_changed, &dialogue)).await?;
             }
         }
     }
@@ -123,7 +125,7 @@ impl<'a> Rounds<'a> {
     async fn list_again(
         &mut self,
         has_changed: bool,
-        dialogue: &mut Dialogue<'_>,
+        dialogue: &Dialogue<'_>,
     ) -> Result<(), Failure> {
         let step = format!("tools.changed.{}", self.number);
         if decide(&step, dialogue, self.cx, || has_changed.then_some(true)).await?.is_none() {
@@ -133,8 +135,8 @@ impl<'a> Rounds<'a> {
         self.listed_at = (!is_journaled).then(Instant::now);
         match Toolbox::after_round(self.number, self.agent, &self.bound, self.cx).await {
             Ok(toolbox) => {
-                if let Some(view) = dialogue.view() {
-                    view.replace_tools(&self.toolbox.offered, &toolbox.offered);
+                if let Some(compactor) = &mut self.compactor {
+                    compactor.view.replace_tools(&self.toolbox.offered, &toolbox.offered);
                 }
                 self.toolbox = Arc::new(toolbox);
             }

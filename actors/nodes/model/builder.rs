@@ -1,11 +1,14 @@
-//! The builder methods that `LlmCall` and `Agent` share.
+//! The builder methods that `LlmCall` and `Agent` share, and their fallbacks.
 
-macro_rules! model_setters {
+use crate::actors::host::NodeSpec;
+
+/// The methods that describe one model, whether a node's own or a fallback.
+macro_rules! choice_setters {
     ($node_type:expr) => {
-        /// A node that calls `model` at `provider`. It also needs a prompt or messages.
+        /// Calls `model` at `provider`.
         pub fn new(provider: $crate::Provider, model: impl Into<String>) -> Self {
-            let node = Self($crate::NodeSpec::new($node_type));
-            node.option("provider", provider.to_string()).option("model", model.into())
+            let node = $crate::NodeSpec::new($node_type);
+            Self(node.option("provider", provider.to_string()).option("model", model.into()))
         }
 
         /// The key itself, which is never stored, or a reference such as `decrypted:openai`.
@@ -16,16 +19,53 @@ macro_rules! model_setters {
 
         $crate::actors::nodes::access::header_setters!();
 
-        /// Asks for JSON shaped like `T`, which [`LlmReply::data`](crate::LlmReply::data) then gives.
-        pub fn output<T: schemars::JsonSchema>(self) -> Self {
-            self.output_schema($crate::actors::effects::schema_of::<T>())
-        }
-
         /// The price of a million input tokens and of a million output tokens, in place of the table's.
         pub fn prices(mut self, input: f64, output: f64) -> Self {
             self.spec().put(&["prices", "input"], input.into());
             self.spec().put(&["prices", "output"], output.into());
             self
+        }
+
+        $crate::actors::host::setters! {
+            /// The server, in place of the provider's own.
+            base_url(url: impl Into<String>) => ["baseUrl"] = url.into();
+            /// Which of OpenAI's two APIs to use.
+            api(api: $crate::Api) => ["api"] = api;
+            /// The sampling temperature.
+            temperature(temperature: f64) => ["temperature"] = temperature;
+            /// The most tokens in a reply. It also lets calls under a budget run side by side.
+            max_tokens(tokens: u32) => ["maxTokens"] = tokens;
+            /// The limit on each attempt. By default 120 seconds, and 600 for an agent.
+            timeout(limit: std::time::Duration) => ["timeout"] = limit.as_secs_f64();
+            /// How often a call that failed in passing is made again. By default never, and 4
+            /// times for an agent.
+            retries(retries: u32) => ["retries"] = retries;
+            /// The price of a million tokens that are read from the cache, in place of the table's.
+            cache_read_price(price: f64) => ["prices", "cacheRead"] = price;
+            /// The price of a million tokens that are written to the cache, in place of the table's.
+            cache_write_price(price: f64) => ["prices", "cacheWrite"] = price;
+            /// Whether to ask for prompt caching. By default it is asked for where a prefix recurs.
+            cache(cache: $crate::Cache) => ["cache"] = cache;
+            /// Fields to merge into the request's body.
+            extra_body(fields: $crate::Value) => ["extraBody"] = fields;
+        }
+    };
+}
+pub(crate) use choice_setters;
+
+macro_rules! model_setters {
+    ($node_type:expr) => {
+        $crate::actors::nodes::model::choice_setters!($node_type);
+
+        /// Adds a model to try when those before it are down, out of quota or refuse their key.
+        pub fn fallback(mut self, model: $crate::Fallback) -> Self {
+            model.add_to(self.spec());
+            self
+        }
+
+        /// Asks for JSON shaped like `T`, which [`LlmReply::data`](crate::LlmReply::data) then gives.
+        pub fn output<T: schemars::JsonSchema>(self) -> Self {
+            self.output_schema($crate::actors::effects::schema_of::<T>())
         }
 
         $crate::actors::host::setters! {
@@ -37,28 +77,8 @@ macro_rules! model_setters {
             messages(turns: impl Into<$crate::Value>) => ["messages"] = turns.into();
             /// Tools whose calls come back in `actions`: a list, or an expression.
             tools(tools: impl Into<$crate::Value>) => ["tools"] = tools.into();
-            /// The server, in place of the provider's own.
-            base_url(url: impl Into<String>) => ["baseUrl"] = url.into();
-            /// Which of OpenAI's two APIs to use.
-            api(api: $crate::Api) => ["api"] = api;
-            /// The sampling temperature.
-            temperature(temperature: f64) => ["temperature"] = temperature;
-            /// The most tokens in a reply. It also lets calls under a budget run side by side.
-            max_tokens(tokens: u32) => ["maxTokens"] = tokens;
-            /// The limit on each attempt. 120 seconds by default.
-            timeout(limit: std::time::Duration) => ["timeout"] = limit.as_secs_f64();
-            /// How often a call that failed in passing is made again. None by default.
-            retries(retries: u32) => ["retries"] = retries;
-            /// The price of a million tokens that are read from the cache, in place of the table's.
-            cache_read_price(price: f64) => ["prices", "cacheRead"] = price;
-            /// The price of a million tokens that are written to the cache, in place of the table's.
-            cache_write_price(price: f64) => ["prices", "cacheWrite"] = price;
-            /// Whether to ask for prompt caching. By default it is asked for where a prefix recurs.
-            cache(cache: $crate::Cache) => ["cache"] = cache;
             /// Limits on what is spent.
             budget(budget: $crate::Budget) => ["budget"] = budget;
-            /// Fields to merge into the request's body.
-            extra_body(fields: $crate::Value) => ["extraBody"] = fields;
             /// A JSON Schema that the answer has to fit.
             output_schema(schema: $crate::Value) => ["outputSchema"] = schema;
             /// Offers the model the tool `ask_for_input`.
@@ -71,3 +91,21 @@ macro_rules! model_setters {
     };
 }
 pub(crate) use model_setters;
+
+/// Another model for an [`LlmCall`](crate::LlmCall) or an [`Agent`](crate::Agent) to try. It has the
+/// node's temperature, limits and retries unless it sets its own, and never the node's address or key.
+#[derive(Clone, Debug)]
+pub struct Fallback(NodeSpec);
+
+impl Fallback {
+    choice_setters!("fallback");
+
+    pub(crate) fn add_to(self, node: &mut NodeSpec) {
+        node.add_to_list("fallback", [self.0.config.into()]);
+        node.in_memory.secrets.extend(self.0.in_memory.secrets);
+    }
+
+    fn spec(&mut self) -> &mut NodeSpec {
+        &mut self.0
+    }
+}

@@ -3,9 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::ModelOptions;
+use super::ModelChoice;
 use crate::actors::host::{Context, parse};
-use crate::expr::{Root, Template};
 use crate::failure::Failure;
 use crate::llm::{Caching, Provider, SharedStart};
 use crate::timestamp::Timestamp;
@@ -30,8 +29,8 @@ pub enum Cache {
 pub(crate) struct Reuse {
     /// A later request will go on from this one, in another round or from memory.
     pub continues: bool,
-    /// How much follows the system prompt that is the same for every message. `None` if the tools,
-    /// which come first, are not.
+    /// How much follows the system prompt that is the same for every message. `None` if the tools
+    /// or the system prompt, which come first, are not.
     pub constant: Option<SharedStart>,
 }
 
@@ -41,7 +40,7 @@ impl Reuse {
         Self { continues: true, constant: Some(SharedStart { turns: 0, bytes: 0 }) };
 }
 
-impl ModelOptions {
+impl ModelChoice {
     /// A write costs more than plain input, so by default it is asked for only where a read follows.
     pub(super) fn caching(&self, reuse: Reuse, cx: &Context) -> Result<Caching, Failure> {
         let option = self.cache.as_ref().map(|cache| cache.value_if_set(cx)).transpose()?.flatten();
@@ -52,9 +51,8 @@ impl ModelOptions {
             return Ok(Caching { charges_writes, ..Caching::default() });
         }
         let is_asked = option.is_some();
-        let is_constant = |system: &Template| system.reads_only(&[Root::Env]);
         let is_repeated = is_asked || reuse.continues || cx.is_in_a_batch();
-        let shared = reuse.constant.filter(|_| is_repeated && self.system.iter().all(is_constant));
+        let shared = reuse.constant.filter(|_| is_repeated);
         let shares_with_rows = cx.is_in_a_batch() && shared.is_some();
         Ok(Caching {
             continues: reuse.continues || (is_asked && !shares_with_rows),

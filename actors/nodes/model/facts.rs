@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::ModelOptions;
+use super::ModelChoice;
 use crate::actors::host::Context;
 use crate::llm::{Listing, ModelAddress};
 
-impl ModelOptions {
+impl ModelChoice {
     /// The most tokens that a prompt may have, if the table has the model.
     pub(super) fn listed_window(&self, cx: &Context) -> Option<u64> {
         let listing = self.listing(cx)?;

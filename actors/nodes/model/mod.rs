@@ -1,109 +1,64 @@
 //! Calling a model: the options and the logic that `LLM_CALL` and `AGENT` share.
 
+mod attempts;
 mod builder;
 mod caching;
+mod choice;
 mod dialogue;
 mod facts;
 mod http;
+mod output;
 mod prices;
 mod prompt;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-pub(super) use self::builder::model_setters;
+pub use self::builder::Fallback;
+pub(super) use self::builder::{choice_setters, model_setters};
 pub use self::caching::Cache;
-use self::caching::{Reuse, parse_cache};
+use self::caching::Reuse;
+pub(super) use self::choice::Defaults;
+use self::choice::ModelChoice;
 pub(super) use self::dialogue::{Dialogue, as_failed_call};
-use self::prices::parse_prices;
 pub(super) use self::prompt::Prompt;
-use super::access::{Access, Resolved};
 use crate::actors::host::{BudgetOption, Context, Dynamic, Options, parse};
-use crate::actors::nodes::last_value_cache::LastValueCache;
-use crate::client::chat::ChatEndpoint;
 use crate::expr::Template;
 use crate::failure::Failure;
-use crate::llm::{Api, Listing, ModelAddress, Provider};
 use crate::message::Message;
-use crate::policy::prices::WrittenPrices;
 use crate::policy::schema::Schema;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-
 pub(super) struct ModelOptions {
-    provider: Dynamic<Provider>,
-    api: Option<Dynamic<Api>>,
-    name: Template,
-    access: Access,
+    own: ModelChoice,
+    fallbacks: Vec<ModelChoice>,
     system: Option<Template>,
-    temperature: Option<Dynamic<f64>>,
-    max_tokens: Option<Dynamic<u32>>,
-    timeout: Dynamic<Duration>,
-    retries: Option<Dynamic<u32>>,
-    prices: Option<Dynamic<WrittenPrices>>,
-    cache: Option<Dynamic<Cache>>,
-    extra_body: Option<Dynamic<Map<String, Value>>>,
     output_schema: Option<Dynamic<Arc<Schema>>>,
     pub budget: Option<BudgetOption>,
-    endpoint: LastValueCache<(Provider, Option<Api>, Arc<Resolved>), ChatEndpoint>,
-    listing: LastValueCache<ModelAddress, Listing>,
 }
 
 impl ModelOptions {
-    pub(super) fn read(options: &mut Options<'_>) -> Option<Self> {
-        options.mandatory("provider");
-        options.mandatory("model");
+    pub(super) fn read(options: &mut Options<'_>, defaults: Defaults) -> Option<Self> {
+        let own = ModelChoice::read(options, defaults);
         options.failure_mode();
-        let provider = options.dynamic("provider", parse::named::<Provider>);
-        let name = options.template("model");
-        let api = options.dynamic("api", parse::named::<Api>);
-        let access = Access::read(options, "baseUrl", "apiKey");
-        if let Some(&provider) = provider.as_ref().and_then(Dynamic::fixed) {
-            let api = api.as_ref().and_then(Dynamic::fixed).copied();
-            for (key, api, url) in [("api", api, None), ("baseUrl", None, access.literal_url())] {
-                options
-                    .accept(key, ChatEndpoint::new(provider, api, url).map_err(|e| e.to_string()));
-            }
-        }
+        let fallbacks = options.each_listed("fallback", |entry| {
+            let fallback = ModelChoice::read(entry, defaults)?;
+            Some(fallback.inheriting(own.as_ref()?, entry))
+        });
         let system = options.template("system");
-        let temperature = options.dynamic("temperature", parse::not_negative);
-        let max_tokens = options.dynamic("maxTokens", parse::count);
-        let timeout = options.dynamic_or("timeout", parse::seconds, DEFAULT_TIMEOUT);
-        let retries = options.dynamic("retries", parse::zero_or_more);
-        let prices = options.dynamic("prices", parse_prices);
-        let cache = options.dynamic("cache", parse_cache);
-        let extra_body = options.dynamic("extraBody", parse_extra_body);
         let output_schema = options.dynamic("outputSchema", parse_schema);
         let budget = BudgetOption::read(options);
-        let model = Self {
-            provider: provider?,
-            api,
-            name: name?,
-            access,
-            system,
-            temperature,
-            max_tokens,
-            timeout,
-            retries,
-            prices,
-            cache,
-            extra_body,
-            output_schema,
-            budget,
-            endpoint: LastValueCache::default(),
-            listing: LastValueCache::default(),
-        };
-        options.parsed.price_source = Some(model.price_source());
-        Some(model)
+        let fallbacks = fallbacks.into_iter().collect::<Option<_>>()?;
+        Some(Self { own: own?, fallbacks, system, output_schema, budget })
     }
 
-    /// `(timeout + 1) * (retries + 1) + 5` seconds, plus the backoff.
+    /// For each model, `(timeout + 1) * (retries + 1) + 5` seconds, plus the backoff.
     pub(super) fn node_timeout(&self, cx: &Context) -> Option<Duration> {
-        let timeout = self.timeout.value(cx).ok()?;
-        let retries = self.retries(cx).ok()?;
-        Some(node_timeout(timeout, retries))
+        let seconds = self.choices().filter_map(|model| {
+            Some(seconds_for_attempts(model.timeout(cx).ok()?, model.retries(cx).ok()?))
+        });
+        seconds.reduce(|sum, more| sum + more).map(parse::capped)
     }
 
     /// The input, marked as one that the model failed on.
@@ -114,22 +69,15 @@ impl ModelOptions {
         message
     }
 
-    fn retries(&self, cx: &Context) -> Result<u32, Failure> {
-        self.retries.as_ref().map_or(Ok(cx.default_retries()), |retries| retries.value(cx))
+    /// The models, in the order in which they are tried.
+    fn choices(&self) -> impl Iterator<Item = &ModelChoice> {
+        std::iter::once(&self.own).chain(&self.fallbacks)
     }
 }
 
-fn node_timeout(timeout: Duration, retries: u32) -> Duration {
+fn seconds_for_attempts(timeout: Duration, retries: u32) -> f64 {
     let attempts = (timeout.as_secs_f64() + 1.0) * (f64::from(retries) + 1.0);
-    parse::capped(attempts + 5.0 + 0.5 * f64::from(1u32 << retries.min(10)))
-}
-
-fn parse_extra_body(key: &str, value: &Value) -> Result<Map<String, Value>, String> {
-    let body = parse::map(key, value)?;
-    if body.contains_key("stream") {
-        return Err(format!("{key} cannot set stream: a call streams when someone listens"));
-    }
-    Ok(body)
+    attempts + 5.0 + 0.5 * f64::from(1u32 << retries.min(10))
 }
 
 pub(super) fn parse_schema(key: &str, value: &Value) -> Result<Arc<Schema>, String> {
@@ -145,7 +93,7 @@ mod tests {
 
     #[test]
     fn the_default_node_timeout_covers_every_attempt_and_the_backoff() {
-        assert_eq!(node_timeout(DEFAULT_TIMEOUT, 0), Duration::from_millis(126_500));
-        assert_eq!(node_timeout(Duration::from_secs(10), 2), Duration::from_secs(40));
+        assert_eq!(seconds_for_attempts(Duration::from_secs(120), 0), 126.5);
+        assert_eq!(seconds_for_attempts(Duration::from_secs(10), 2), 40.0);
     }
 }

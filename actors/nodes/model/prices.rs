@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::ModelOptions;
+use super::ModelChoice;
 use crate::actors::host::{Context, Dynamic, PriceSource, parse};
 use crate::failure::Failure;
 use crate::llm::ModelAddress;
 use crate::policy::prices::{Prices, WrittenPrices};
 
-impl ModelOptions {
+impl ModelChoice {
     /// `None` if neither the node nor the table has a price for the model.
     pub(super) fn prices(&self, cx: &Context) -> Result<Option<Prices>, Failure> {
         let written = self.prices.as_ref().map(|prices| prices.value(cx)).transpose()?;

@@ -10,10 +10,9 @@ use crate::actors::host::{Computed, Context, Dynamic, Options, parse};
 use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::actors::nodes::session_memory::{USER_TURN, history_in};
 use crate::actors::nodes::tools::ask_tool;
-use crate::expr::{Expression, Missing, Part, Template};
+use crate::expr::{Expression, Missing, Part, Scope, Template};
 use crate::failure::Failure;
 use crate::llm::{SharedStart, ToolSet, Turn, parse_tools};
-use crate::message::Message;
 
 /// A shorter start is not worth a block of its own.
 const LEAST_SHARED_BYTES: usize = 1024;
@@ -84,12 +83,7 @@ impl Prompt {
         matches!(self.messages, Some(Messages::Expression(_)))
     }
 
-    /// Whether `messages` is worked out for a `message` that a conversation has been loaded into.
-    pub(crate) fn shows_memory(&self, message: &Message) -> bool {
-        self.computes_messages() && message.metadata.get(USER_TURN).is_some()
-    }
-
-    /// What of a single call may be sent again.
+    /// What of a single call may be sent again. It continues if it shows a loaded conversation.
     pub(crate) fn reuse(&self, cx: &Context) -> Reuse {
         let bytes = match self.prompt.as_ref().and_then(|prompt| prompt.parts().first()) {
             Some(Part::Text(start)) if start.len() >= LEAST_SHARED_BYTES => start.len(),
@@ -98,10 +92,9 @@ impl Prompt {
         let (continues, constant) = match &self.messages {
             None => (false, SharedStart { turns: 0, bytes }),
             Some(Messages::Written(turns)) => (false, SharedStart { turns: turns.len(), bytes }),
-            Some(Messages::Expression(expression)) => {
-                let field = expression.payload_field(cx);
-                let remembered = field.and_then(|(payload, key)| history_in(payload, key));
-                (remembered.is_some(), SharedStart::default())
+            Some(Messages::Expression(_)) => {
+                let shows_memory = cx.metadata().get(USER_TURN).is_some();
+                (shows_memory, SharedStart::default())
             }
         };
         let has_constant_tools = self.tools.iter().all(|tools| tools.constant().is_some());

@@ -25,7 +25,7 @@ pub fn read_json(what: &str, given: Option<&str>, settings: &Settings) -> Result
         return Err(bad(too_large(limit)));
     }
     let advice = if name == what { "; give JSON, @FILE, or - for stdin" } else { "" };
-    serde_json::from_slice(utf8_body(&bytes).map_err(|cause| bad(cause.into()))?)
+    callboard::parse_json(utf8_body(&bytes).map_err(|cause| bad(cause.into()))?)
         .map_err(|error| bad(format!("not valid JSON: {error}{advice}")))
 }
 

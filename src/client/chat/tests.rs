@@ -20,7 +20,7 @@ const KEY: &str = "sk-test-0123456789";
 async fn serve(case: Case) -> (ChatEndpoint, JoinHandle<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let base = format!("http://{}", listener.local_addr().unwrap());
-    let mut endpoint = ChatEndpoint::new(case.provider, None, Some(&base)).unwrap();
+    let mut endpoint = ChatEndpoint::new(case.provider, None, Some(&base), "m").unwrap();
     endpoint.authorize(KEY.into()).unwrap();
     let server = actix_rt::spawn(async move {
         let mut peer = BufReader::new(listener.accept().await.unwrap().0);
@@ -67,7 +67,8 @@ async fn call(
     let request = ChatRequest { model: "m", turns: &turns, stream, ..ChatRequest::default() };
     let http = Http::new(Egress::default());
     let body = endpoint.encode(&request);
-    endpoint.send(&http, &request, body, 1 << 20, spent, on_delta).await
+    let limits = ReplyLimits { bytes: 1 << 20, silence: None };
+    endpoint.send(&http, &request, body, limits, spent, on_delta).await
 }
 
 async fn play(case: Case, stream: bool) -> (Result<Completion, ChatError>, TokenUsage) {
@@ -188,13 +189,29 @@ fn a_dropped_call_hangs_up_and_leaves_its_cost() {
 }
 
 #[test]
+fn a_stream_that_falls_silent_is_late() {
+    run(async {
+        let mut case = Case { end: "never".into(), ..case("anthropic_error_in_stream") };
+        case.chunks.pop();
+        let (endpoint, _server) = serve(case).await;
+        let request = ChatRequest::default();
+        let limits = ReplyLimits { bytes: 1 << 20, silence: Some(Duration::from_millis(50)) };
+        let (http, spent) = (Http::new(Egress::default()), Cell::default());
+        let sent =
+            endpoint.send(&http, &request, endpoint.encode(&request), limits, &spent, |_| {});
+        let error = sent.await.unwrap_err();
+        assert!(error.is_transient() && error.fault() == Some(ModelFault::Late), "{error}");
+    });
+}
+
+#[test]
 fn a_call_that_was_never_sent_costs_nothing() {
     run(async {
         // Bound but not listening, so that no other test can take the port.
         let socket = tokio::net::TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
         let base = format!("http://{}", socket.local_addr().unwrap());
-        let endpoint = ChatEndpoint::new(Provider::Ollama, None, Some(&base)).unwrap();
+        let endpoint = ChatEndpoint::new(Provider::Ollama, None, Some(&base), "m").unwrap();
         let spent = Cell::default();
         assert!(call(&endpoint, false, &spent, |_| {}).await.unwrap_err().is_transient());
         assert_eq!(spent.get(), TokenUsage::default());

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt as _;
 use futures_util::stream::FuturesUnordered;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use url::Url;
 
@@ -21,6 +22,8 @@ use crate::policy::egress::Egress;
 
 /// How long to wait for one address before also trying the next ("Happy Eyeballs", RFC 8305).
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
+/// A NAT forgets a connection that is silent for some minutes, as one is while a model thinks.
+const KEEP_ALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 
 /// The configuration for reaching servers: egress rules, proxies and trusted certificates.
 pub(super) struct Network {
@@ -132,7 +135,10 @@ pub(super) async fn dial(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     loop {
         attempts.extend(untried.next().map(TcpStream::connect));
         match tokio::time::timeout(ATTEMPT_DELAY, attempts.next()).await {
-            Ok(Some(Ok(tcp))) => return tcp.set_nodelay(true).map(|()| tcp),
+            Ok(Some(Ok(tcp))) => {
+                SockRef::from(&tcp).set_tcp_keepalive(&KEEP_ALIVE)?;
+                return tcp.set_nodelay(true).map(|()| tcp);
+            }
             Ok(Some(Err(error))) => first_failure = first_failure.or(Some(error)),
             Ok(None) => break,
             Err(_still_connecting) => {}

@@ -12,7 +12,7 @@ const ROW: Caching =
     Caching { continues: false, shared: Some(SharedStart { turns: 0, bytes: 6 }), ..ROUNDS };
 
 fn openai(api: Api) -> Route {
-    Route::new(Provider::OpenAi, Some(api), None).unwrap().0
+    Route::new(Provider::OpenAi, Some(api), None, "m").unwrap().0
 }
 
 fn sent_with(route: &Route, caching: Caching) -> Value {

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::Secret;
+use crate::failure::ModelFault;
 
 #[track_caller]
 fn assert_fails(outcome: Result<Completion, ReplyError>, part: &str, transient: bool) {
@@ -90,7 +91,7 @@ fn a_refusal_is_no_empty_success() {
     assert_fails(read(&responses(), JSON, json!({ "output": [message] })), "refused: No.", false);
     let stopped = json!({ "stop_reason": "refusal", "stop_details": { "explanation": "No." } });
     assert_fails(read(&anthropic(), JSON, stopped), "refused: No.", false);
-    assert_fails(read(&chat(), EVENTS, chat_stream([], "error")), "voided", false);
+    assert_fails(read(&chat(), EVENTS, chat_stream([], "sensitive")), "content filter", false);
 }
 
 #[test]
@@ -146,4 +147,46 @@ fn limits_are_named() {
     assert_fails(decode(&chat(), &ask(&[]), EVENTS, endless), "limits.payload-bytes", false);
     let reply = json!({ "message": { "tool_calls": vec![json!({}); 5000] } });
     assert_fails(read(&ollama(), JSON, reply), "more than 4096 tool calls", false);
+}
+
+#[test]
+fn an_error_says_what_can_be_done_about_it() {
+    use ModelFault::{Busy, Denied, Down, Mistake};
+    let daily = json!({ "details": [{ "violations": [{ "quotaId": "GenerateRequestsPerDay" }] }] });
+    for (status, error, fault, transient) in [
+        (Some(429), json!({}), Some(Busy), true),
+        (Some(529), json!({}), Some(Busy), true),
+        (Some(503), json!({ "message": "The model is overloaded" }), Some(Busy), true),
+        (None, json!({ "code": "too_many_requests" }), Some(Busy), true),
+        (Some(503), json!({}), Some(Down), true),
+        (Some(429), json!({ "message": "Request too large for m" }), Some(Down), false),
+        (Some(401), json!({}), Some(Denied), false),
+        (Some(402), json!({}), Some(Denied), false),
+        (None, json!({ "code": "model_not_found" }), Some(Denied), false),
+        (Some(429), json!({ "code": "project_spend_limit_exceeded" }), Some(Denied), false),
+        (Some(429), daily, Some(Denied), false),
+        (Some(400), json!({ "message": "Your credit balance is too low" }), Some(Denied), false),
+        (Some(400), json!({ "code": "tool_use_failed" }), Some(Mistake), false),
+        (Some(500), json!("error parsing tool call: raw='{'"), Some(Mistake), false),
+        (Some(400), json!({}), None, false),
+    ] {
+        let body = json!({ "error": error }).to_string();
+        let error = ReplyError::Provider(ProviderError::new(status, &body, None));
+        assert_eq!((error.fault(), error.is_transient()), (fault, transient), "{body}");
+    }
+}
+
+#[test]
+fn a_gateways_cause_and_googles_delay_are_read() {
+    let routed =
+        json!({ "error": { "message": "Failed", "metadata": { "raw": "upstream is full" } } });
+    assert!(http_error(429, routed, None).to_string().ends_with("Failed: upstream is full"));
+    let millis = |delay: &str| {
+        let body = json!([{ "error": { "details": [{}, { "retryDelay": delay }] } }]);
+        http_error(429, body, None).retry_delay().map(|delay| delay.as_millis())
+    };
+    assert_eq!(
+        ["37.5s", "0s", "-1s", "1e99s", "soon"].map(millis),
+        [Some(37_500), None, None, None, None]
+    );
 }

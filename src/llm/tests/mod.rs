@@ -3,7 +3,9 @@
 mod actions;
 mod caching;
 pub(crate) mod cases;
+mod endings;
 mod failures;
+mod quirks;
 mod replies;
 mod requests;
 mod routes;
@@ -21,7 +23,7 @@ const LINES: &str = "application/x-ndjson";
 const JSON: &str = "application/json";
 
 fn route(provider: Provider, api: Option<Api>) -> Route {
-    Route::new(provider, api, Some("http://127.0.0.1:1")).unwrap().0
+    Route::new(provider, api, Some("http://127.0.0.1:1"), "m").unwrap().0
 }
 
 fn chat() -> Route {

@@ -13,7 +13,7 @@ fn what_is_unset_is_left_out() {
     assert_eq!(sent(&chat(), &request), json!({ "model": "m", "stream": false, "messages": hi }));
     assert_eq!(
         sent(&anthropic(), &request),
-        json!({ "model": "m", "stream": false, "messages": hi, "max_tokens": 8192 })
+        json!({ "model": "m", "stream": false, "messages": hi, "max_tokens": 20_000 })
     );
 }
 
@@ -46,7 +46,7 @@ fn stream_options_go_only_with_a_stream_and_can_be_removed() {
 #[test]
 fn the_token_limit_goes_under_one_name_that_suits_the_host() {
     let limits = |base, extra| {
-        let route = Route::new(Provider::OpenAi, Some(Api::Chat), base).unwrap().0;
+        let route = Route::new(Provider::OpenAi, Some(Api::Chat), base, "m").unwrap().0;
         let body = sent_with(&route, ChatRequest { max_tokens: Some(9), ..ask(&[]) }, extra);
         (body["max_tokens"].as_u64(), body["max_completion_tokens"].as_u64())
     };
@@ -73,7 +73,7 @@ fn ollamas_context_doubles_to_hold_a_long_history() {
 #[test]
 fn any_text_arrives_as_it_was() {
     let all: String = ('\0'..='\u{2030}').chain(['😀']).collect();
-    for length in (0..200).chain([usize::MAX]) {
+    for length in (1..200).chain([usize::MAX]) {
         let text: String = all.chars().take(length).collect();
         let turns = [user(&text)];
         assert_eq!(sent(&chat(), &ask(&turns))["messages"][0]["content"], text);
@@ -127,6 +127,8 @@ fn strict_mode_is_asked_for_only_when_the_schema_suits_it() {
     };
     assert!(is_strict(json!({ "type": "string", "enum": ["x"] })));
     assert!(!is_strict(json!({ "type": "object", "properties": {} })));
+    assert!(is_strict(json!({ "$ref": "#/$defs/A" })));
+    assert!(!is_strict(json!({ "$ref": "#/properties/a" })));
     assert!(!is_strict(json!({ "oneOf": [{ "type": "string" }] })));
 }
 
@@ -173,9 +175,9 @@ fn a_turn_that_was_encoded_in_one_format_is_right_in_another() {
     }
     // Anthropic takes neither blank text nor such an id.
     let messages = &sent(&anthropic(), &ask(&shared))["messages"];
-    let id = messages[0]["content"][0]["id"].as_str().unwrap();
+    let id = messages[1]["content"][0]["id"].as_str().unwrap();
     assert!(id.starts_with("fn_a_0_"), "{messages}");
-    assert_eq!(messages[1]["content"][0]["tool_use_id"], id);
+    assert_eq!(messages[2]["content"][0]["tool_use_id"], id);
 }
 
 #[test]
@@ -209,4 +211,75 @@ fn entries_of_messages_are_read_leniently_but_bring_no_reasoning() {
     assert!(read(json!("hi")).unwrap_err().contains("must be a map"));
     let broken = json!({ "role": "assistant", "actions": [{ "tool": "t", "arguments": 1 }] });
     assert!(read(broken).unwrap_err().contains("arguments of 't'"));
+}
+
+#[test]
+fn tools_in_extra_body_are_added_to_the_others() {
+    let tools = tool_set(&["own"]);
+    let search = json!({ "type": "web_search" });
+    for route in [chat(), responses(), anthropic(), ollama()] {
+        let request = ChatRequest { tools: Some(&tools), ..ask(&[]) };
+        let own = &sent(&route, &request)["tools"][0];
+        let extra = || json!({ "tools": [search] });
+        assert_eq!(sent_with(&route, request, extra())["tools"], json!([own, search]));
+        assert_eq!(sent_with(&route, ask(&[]), extra())["tools"], json!([search]));
+    }
+}
+
+#[test]
+fn a_schema_that_extra_body_takes_out_goes_in_the_prompt() {
+    let schema = json!({ "type": "object", "properties": { "a": { "type": "string" } } });
+    let request = ChatRequest { output_schema: Some(&schema), ..ask(&[]) };
+    for (route, extra, is_taken_out) in [
+        (chat(), json!({ "response_format": null }), true),
+        (
+            chat(),
+            json!({ "response_format": { "type": "json_object", "json_schema": null } }),
+            true,
+        ),
+        (chat(), json!({ "response_format": { "json_schema": { "strict": false } } }), false),
+        (responses(), json!({ "text": { "format": null } }), true),
+        (responses(), json!({ "text": { "verbosity": "low" } }), false),
+        (anthropic(), json!({ "output_config": null }), true),
+        (ollama(), json!({ "format": "json" }), true),
+    ] {
+        let body = sent_with(&route, request, extra).to_string();
+        assert_eq!(body.contains("fits this schema"), is_taken_out, "{body}");
+    }
+}
+
+#[test]
+fn anthropic_gets_a_schema_with_too_many_optional_or_nullable_fields_in_the_prompt() {
+    let is_enforced = |count: usize, kind: Value| {
+        let fields = Value::from_iter((0..count).map(|n| (n.to_string(), json!({ "type": kind }))));
+        let schema = json!({ "type": "object", "properties": fields });
+        let body = sent(&anthropic(), &ChatRequest { output_schema: Some(&schema), ..ask(&[]) });
+        assert_ne!(body.get("output_config").is_some(), body.get("system").is_some());
+        body.get("output_config").is_some()
+    };
+    assert_eq!([24, 25].map(|count| is_enforced(count, json!("string"))), [true, false]);
+    assert_eq!([16, 17].map(|count| is_enforced(count, json!(["string", "null"]))), [true, false]);
+}
+
+#[test]
+fn every_array_in_a_tools_schema_has_items() {
+    let list = json!({ "type": ["array", "null"] });
+    let map = json!({ "type": "object", "additionalProperties": list });
+    let schema = json!({ "type": "object", "properties": { "list": list, "map": map } });
+    let tools =
+        ToolSet::new(parse_tools(&json!([{ "name": "t", "inputSchema": schema }])).unwrap());
+    let body = sent(&responses(), &ChatRequest { tools: Some(&tools), ..ask(&[]) });
+    let fields = &body["tools"][0]["parameters"]["properties"];
+    assert_eq!(
+        [&fields["list"]["items"], &fields["map"]["additionalProperties"]["items"]],
+        [&json!({}); 2]
+    );
+}
+
+#[test]
+fn no_turn_is_sent_blank() {
+    let turns = [user("a"), Arc::new(Turn::assistant(" ".into())), user("")];
+    for route in [chat(), responses(), anthropic(), ollama()] {
+        assert_eq!(sent(&route, &ask(&turns)).to_string().matches("(no text)").count(), 2);
+    }
 }

@@ -2,7 +2,8 @@ use super::Provider::{Anthropic, Ollama, OpenAi, OpenAiCompatible};
 use super::*;
 
 fn url(provider: Provider, api: Option<Api>, base: Option<&str>) -> String {
-    Route::new(provider, api, base).map_or_else(|error| error.to_string(), |(_, url)| url.into())
+    Route::new(provider, api, base, "m")
+        .map_or_else(|error| error.to_string(), |(_, url)| url.into())
 }
 
 #[test]
@@ -52,7 +53,7 @@ fn only_openai_has_a_choice_of_api() {
 #[test]
 fn a_default_key_serves_only_the_providers_own_origin() {
     let variable =
-        |provider, base| Route::new(provider, None, base).unwrap().0.default_key_variable();
+        |provider, base| Route::new(provider, None, base, "m").unwrap().0.default_key_variable();
     assert_eq!(variable(OpenAi, None), Some("OPENAI_API_KEY"));
     assert_eq!(
         variable(Anthropic, Some("https://api.anthropic.com/v1")),
@@ -68,7 +69,7 @@ fn a_default_key_serves_only_the_providers_own_origin() {
 
 #[test]
 fn azures_older_form_takes_its_key_in_a_header_of_its_own() {
-    let header = |base| Route::new(OpenAi, None, Some(base)).unwrap().0.key_header();
+    let header = |base| Route::new(OpenAi, None, Some(base), "m").unwrap().0.key_header();
     assert_eq!(header("https://r.openai.azure.com/openai/v1"), ("authorization", "Bearer "));
     assert_eq!(header("https://r.openai.azure.com/openai/deployments/d"), ("api-key", ""));
 }

@@ -42,7 +42,7 @@ impl Loop {
     fn assert_bound(&self, provider: Provider, api: Option<Api>, opaque: &str) {
         let holds = |route: &Route, request| sent(route, &request).to_string().contains(opaque);
         let own = route(provider, api);
-        let elsewhere = Route::new(provider, api, Some("http://h"));
+        let elsewhere = Route::new(provider, api, Some("http://h"), "m");
         assert!(holds(&own, self.request()));
         assert!(!holds(&own, ChatRequest { model: "other", ..self.request() }));
         assert!(!holds(&elsewhere.unwrap().0, self.request()));

@@ -12,16 +12,19 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(crate) use self::anthropic::request::DEFAULT_MAX_TOKENS as ANTHROPIC_MAX_TOKENS;
 pub(super) use self::cache_marks::Marks;
 use super::names::{ToolAliases, spell};
 use super::reply::PartialReply;
 use super::request::Body;
-use super::{ChatRequest, ReplyError, Route, Turn};
+use super::{ChatRequest, Quirks, ReplyError, Route, Turn};
 
 /// The last event of a Chat Completions stream. Gateways add it to the other formats too.
 pub(super) const DONE: &str = "[DONE]";
 /// OpenAI's formats want a name for the schema of a structured answer.
 const OUTPUT_NAME: &str = "output";
+/// Stands in for a blank turn. Servers refuse one, and some also two turns of one role in a row.
+const BLANK: &str = "(no text)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {
@@ -66,6 +69,16 @@ impl Format {
         }
     }
 
+    /// Where a request has the schema for the answer.
+    pub(super) fn schema_path(self) -> &'static [&'static str] {
+        match self {
+            Self::Chat => &["response_format", "json_schema"],
+            Self::Responses => &["text", "format"],
+            Self::Anthropic => &["output_config", "format"],
+            Self::Ollama => &["format"],
+        }
+    }
+
     pub(super) fn reader(self) -> Box<dyn Reader> {
         match self {
             Self::Chat => Box::<chat::reply::ChatReader>::default(),
@@ -105,6 +118,7 @@ pub(super) struct TurnView<'a> {
     /// The turn's reasoning, if it is valid in this request.
     pub(super) reasoning: Option<&'a Value>,
     pub(super) names: Option<&'a ToolAliases>,
+    pub(super) quirks: Quirks,
 }
 
 impl<'a> TurnView<'a> {
@@ -124,7 +138,13 @@ impl<'a> TurnView<'a> {
     }
 
     fn write_plain(self, out: &mut Vec<u8>) {
-        write_message(out, self.turn.role(), self.turn.content());
+        write_message(out, self.turn.role(), self.text());
+    }
+
+    /// What a turn that is no tool's result says. Only one with calls may say nothing.
+    fn text(self) -> &'a str {
+        let is_blank = self.turn.actions().is_empty() && self.turn.content().trim().is_empty();
+        if is_blank { BLANK } else { self.turn.content() }
     }
 
     fn wire_name(self, tool: &'a str) -> Cow<'a, str> {

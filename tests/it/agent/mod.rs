@@ -5,6 +5,7 @@ mod budgets;
 mod context;
 mod functions;
 mod memory;
+mod outages;
 mod rounds;
 #[cfg(unix)]
 mod servers;

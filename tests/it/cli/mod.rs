@@ -10,6 +10,7 @@ pub mod harness;
 mod limits;
 mod masking;
 mod mcp;
+mod models;
 mod questions;
 mod rate_limit;
 mod running;

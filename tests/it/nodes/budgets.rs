@@ -83,10 +83,11 @@ async fn tokens_and_cost_overshoot_by_one_call_at_most_among_failures() {
 }
 
 #[tokio::test]
-async fn a_cancelled_call_frees_its_reservation_and_is_charged_an_estimate() {
+async fn a_cancelled_call_frees_its_reservation_and_is_charged_its_worst_case() {
     let model = MockModel::echo().await;
     let runtime = runtime();
-    let node = runtime.spawn(model.node().budget(Budget::new().max_tokens(1000))).unwrap();
+    let node = model.node().max_tokens(500).budget(Budget::new().max_tokens(1000));
+    let node = runtime.spawn(node).unwrap();
     model.hold();
     let first = node.try_send(hello()).unwrap();
     eventually(async || model.in_flight() == 1).await;
@@ -96,9 +97,29 @@ async fn a_cancelled_call_frees_its_reservation_and_is_charged_an_estimate() {
     model.release();
     in_time(second).await.unwrap();
     let usage = node.usage().await;
-    assert!(usage.calls == 2 && usage.tokens() > 15, "{usage:?}");
+    assert!(usage.calls == 2 && usage.output_tokens == 505, "{usage:?}");
     drop(node);
     all_quiet(&runtime).await;
+}
+
+#[tokio::test]
+async fn late_and_lost_replies_use_up_a_cost_limit() {
+    let late = MockModel::echo().await;
+    late.hold();
+    let cut = ModelReply::Raw(200, vec![("content-type", "application/json".into())], "{".into());
+    let lost = MockModel::replying([cut]).await;
+    let cut_by_the_node = json!({ "timeoutSeconds": 0.5, "engine": { "onError": "CONTINUE" } });
+    for (model, limits) in [(&late, json!({ "timeout": 0.05 })), (&lost, json!({}))] {
+        let config = model.config(json!({
+            "maxTokens": 1000, "prices": { "input": 0, "output": 1000 }, "budget": { "maxCost": 3 },
+            "failureMode": "CONTINUE",
+        }));
+        let (flow, input) = fanned_out(&[node("ask", "LLM_CALL", merged(config, limits))], 20);
+        let usage = run(&runtime(), &flow, input).await.usage;
+        assert_eq!((usage.calls, usage.cost, usage.output_tokens), (3, 3.0, 3000));
+    }
+    let report = run(&runtime(), &alone("LLM_CALL", late.config(cut_by_the_node)), hello()).await;
+    assert_eq!(report.usage.output_tokens, 4096, "no limit is known for this model");
 }
 
 #[derive(Clone)]

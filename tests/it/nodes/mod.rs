@@ -4,6 +4,8 @@ mod approvals;
 mod budgets;
 mod builders;
 mod caching;
+mod endings;
+mod fallback;
 mod guards;
 mod host;
 mod limits;

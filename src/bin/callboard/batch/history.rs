@@ -5,6 +5,7 @@
 //! a row that has moved keeps its run, and one that has changed does not.
 
 use std::cmp::Reverse;
+use std::future::ready;
 use std::ops::Range;
 use std::time::Duration;
 use std::{fmt, io};
@@ -128,8 +129,10 @@ impl History {
     /// Switches to the latest stored batch that ran for `caller`.
     pub async fn resume(&mut self, runtime: &Runtime, caller: &str) -> Result<Found, Error> {
         let of_file = RunFilter::default().tag(&self.tag);
+        // A row's retry has the batch's tag, and a key of another kind.
         let latest = async |filter: RunFilter| {
-            runtime.stream_runs(filter.abridged().limit(1)).try_next().await
+            let runs = runtime.stream_runs(filter.abridged());
+            runs.try_filter(|run| ready(RowKey::of(run).is_some())).try_next().await
         };
         let own = latest(of_file.clone().caller(caller)).await?;
         let Some(key) = own.as_ref().and_then(RowKey::of) else {

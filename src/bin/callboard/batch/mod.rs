@@ -1,5 +1,6 @@
 //! `run --each`: one run for each row of a file.
 
+mod denials;
 mod header;
 mod history;
 mod lines;
@@ -19,11 +20,12 @@ use std::path::Path;
 use std::pin::pin;
 
 use callboard::{
-    Allowance, Error, Event, Listen, Run, RunOptions, RunRecord, RunReport, RunStatus, Step,
-    StepKind, Value, Workflow, json,
+    Allowance, Error, Event, Listen, RetryOptions, Run, RunOptions, RunRecord, RunReport,
+    RunStatus, Step, StepKind, Value, Workflow, json,
 };
 use futures_util::{StreamExt, stream};
 
+use self::denials::Denials;
 use self::history::{EarlierRun, Found, History, RowKey};
 use self::rows::{Row, Rows, STDIN};
 use self::tally::{Counts, RowOutcome, Tally};
@@ -137,6 +139,7 @@ struct Batch<'a> {
     args: &'a BatchArgs,
     options: RunOptions,
     allowance: Allowance,
+    denials: Denials,
 }
 
 impl<'a> Batch<'a> {
@@ -156,7 +159,7 @@ impl<'a> Batch<'a> {
         if let Some(history) = history {
             options = history.tagged(options);
         }
-        Ok(Self { session, workflow, args, options, allowance })
+        Ok(Self { session, workflow, args, options, allowance, denials: Denials::default() })
     }
 
     async fn run_rows(
@@ -270,6 +273,9 @@ impl<'a> Batch<'a> {
                     || retry_of.is_some()
                     || runtime.steps(&report.run_id).await?.iter().any(ran_a_tool)
                 {
+                    if report.model_denied && !is_outdated {
+                        return self.go_on_with(report).await;
+                    }
                     row.input = input.json().clone();
                     return Ok(if succeeded {
                         RowOutcome::Reprinted(report)
@@ -283,15 +289,37 @@ impl<'a> Batch<'a> {
             Some((key, None)) => (Some(key), true),
             None => (None, true),
         };
-        if let Some(max) = self.args.max_cost.filter(|_| is_new)
-            && self.allowance.spent().await? >= max
-        {
-            return Ok(RowOutcome::NotRun(format!("the batch has reached --max-cost {max}")));
+        if is_new && let Some(why) = self.reason_to_start_no_more().await? {
+            return Ok(RowOutcome::NotRun(why));
         }
         let keyed = |options: RunOptions, key: RowKey| options.idempotency_key(key.to_string());
         let options = key.into_iter().fold(self.options.clone(), keyed);
         let run = runtime.start_with(self.workflow, row.input.clone(), options).await?;
-        Ok(RowOutcome::Ran(self.outcome(run).await))
+        Ok(self.ran(run).await)
+    }
+
+    /// Retries a row whose key or quota failed after a tool had run. The tool is not called again.
+    async fn go_on_with(&self, denied: RunReport) -> Result<RowOutcome, Error> {
+        if self.reason_to_start_no_more().await?.is_some() {
+            return Ok(RowOutcome::KeptFailed(denied));
+        }
+        let options = RetryOptions::default().listen(Listen::Outcome).workflow(self.workflow);
+        Ok(self.ran(self.session.runtime.retry_with(&denied.run_id, options).await?).await)
+    }
+
+    async fn reason_to_start_no_more(&self) -> Result<Option<String>, Error> {
+        if let Some(max) = self.args.max_cost
+            && self.allowance.spent().await? >= max
+        {
+            return Ok(Some(format!("the batch has reached --max-cost {max}")));
+        }
+        Ok(self.denials.reason_to_stop().map(String::from))
+    }
+
+    async fn ran(&self, run: Run) -> RowOutcome {
+        let report = self.outcome(run).await;
+        self.denials.note(&report);
+        RowOutcome::Ran(report)
     }
 
     /// Waits until the row's run ends or waits for a person. Its questions are not asked at the
@@ -310,6 +338,9 @@ impl<'a> Batch<'a> {
 
     fn advise(&self, counts: &Counts, exit: Exit) {
         let Session { setup, durable, .. } = self.session;
+        if let Some(why) = self.denials.reason_to_stop().filter(|_| counts.not_run > 0) {
+            console::note(format_args!("Stopped early, since {why}"));
+        }
         if counts.kept_failed > 0 {
             let rows = format::count(counts.kept_failed, "failed row");
             console::note(format_args!("Not run again, since a tool had already run: {rows}."));

@@ -107,7 +107,7 @@ fn json_row(line: &NumberedLine, limit: usize) -> Row {
         _ if line.too_long => (Value::Null, Some(too_large(limit))),
         Err(_) => (text(), Some(NOT_UTF8.into())),
         // Files that were joined with `cat` have a byte-order mark at the start of each.
-        Ok(json) => match serde_json::from_str(json.trim_start_matches('\u{feff}').trim_end()) {
+        Ok(json) => match callboard::parse_json(json.trim_start_matches('\u{feff}').trim_end()) {
             Ok(input) => (input, None),
             Err(error) => (text(), Some(format!("not valid JSON: {error}").replace("line 1 ", ""))),
         },

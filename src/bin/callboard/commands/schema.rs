@@ -1,7 +1,7 @@
 //! `schema`: a JSON Schema of workflow files, for completion and typos in an editor.
 //!
 //! Node types and their options come from the loader. What an option may hold is left to `check`,
-//! since nearly any of them can be a `${...}`. Only the keys of approval rules are described.
+//! since nearly any of them can be a `${...}`. Only the keys of fallbacks and approval rules are described.
 
 use callboard::{Loader, Value, json};
 
@@ -29,7 +29,9 @@ fn options_of(node_type: &str, options: &[&str]) -> Value {
 
 fn shape_of(option: &str) -> Value {
     match option {
-        "requireApproval" | "servers" => json!({ "$ref": format!("#/definitions/{option}") }),
+        "fallback" | "requireApproval" | "servers" => {
+            json!({ "$ref": format!("#/definitions/{option}") })
+        }
         _ => json!({}),
     }
 }

@@ -112,7 +112,7 @@ impl ApiRequest {
     /// The body as JSON. An empty one is `{}`.
     pub async fn json(&mut self) -> Result<Value, Refusal> {
         let bytes = self.bytes().await?;
-        serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
+        callboard::parse_json(if bytes.is_empty() { &b"{}"[..] } else { &bytes })
             .map_err(|error| Refusal::bad_request(format!("the body is not JSON: {error}")))
     }
 

@@ -10,9 +10,9 @@ use crate::llm::request::{Body, HistoryWriter};
 use crate::llm::wire::{Format, Function, Marks, TurnView, cache_marks, json};
 use crate::llm::{Action, ChatRequest, Role, Route, schema};
 
-/// The API requires a limit. This one leaves room for thinking, and is low enough to be accepted
-/// without streaming.
-const DEFAULT_MAX_TOKENS: u64 = 8192;
+/// The API requires a limit, which thinking counts towards. A longer reply than this may take more
+/// than the ten minutes that a call without streaming is given.
+pub(crate) const DEFAULT_MAX_TOKENS: u64 = 20_000;
 
 pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &ChatRequest<'_>) {
     body.field("max_tokens", request.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
@@ -58,13 +58,13 @@ pub(in crate::llm::wire) fn write_tool(out: &mut Vec<u8>, function: Function<'_>
     json::item(out, &Tool { name, description, input_schema });
 }
 
-/// Blank text is left out everywhere, because the API refuses it.
+/// No block has blank text, because the API refuses it.
 pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
     if view.turn.role() == Role::Tool {
         write_result(out, view);
     } else if !view.is_plain() {
         json::item(out, &json!({ "role": "assistant", "content": assistant_blocks(view) }));
-    } else if !view.turn.content().trim().is_empty() {
+    } else {
         view.write_plain(out);
     }
 }

@@ -98,6 +98,7 @@ struct Message<'a> {
     #[serde(borrow)]
     reasoning_content: Option<Text<'a>>,
     reasoning_details: Option<Vec<Value>>,
+    extra_content: Option<Box<Value>>,
     #[serde(borrow)]
     tool_calls: Option<Vec<ToolCall<'a>>>,
 }
@@ -146,6 +147,8 @@ struct ChoiceState {
     /// even when empty.
     has_reasoning_content: bool,
     reasoning_details: Vec<Value>,
+    /// Gemini 2.5 signs the message, where later models sign a call.
+    extra_content: Option<Box<Value>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -192,12 +195,15 @@ impl Reader for ChatReader {
         let content = self.choice.has_reasoning_content.then_some(&partial.reasoning_text);
         let details = Some(self.choice.reasoning_details).filter(|details| !details.is_empty());
         let signatures = || partial.calls.iter().map(|call| &call.signature);
-        (content.is_some() || details.is_some() || signatures().any(Option::is_some)).then(|| {
+        let extra = self.choice.extra_content;
+        let is_signed = extra.is_some() || signatures().any(Option::is_some);
+        (content.is_some() || details.is_some() || is_signed).then(|| {
             let signatures: Vec<_> = signatures().collect();
             json!({
                 "reasoning_content": content,
                 "reasoning_details": details,
                 "signatures": signatures,
+                "extra_content": extra,
             })
         })
     }
@@ -255,6 +261,7 @@ impl ChoiceState {
             None => {}
         }
         partial.refusal.push_str(text(&message.refusal));
+        self.extra_content = message.extra_content.or(self.extra_content.take());
         self.has_reasoning_content |= message.reasoning_content.is_some();
         // Some servers send the same words under both names.
         let thought = message.reasoning_content.filter(|it| !it.is_empty()).or(message.reasoning);

@@ -173,7 +173,7 @@ impl ResponsesReader {
         }
         self.kept = add_items(partial, &items)?;
         if partial.calls.len() < self.calls_begun {
-            return Err(ReplyError::CutCall("incomplete".into()));
+            return Err(ReplyError::cut_call(partial.finish_reason().unwrap_or("incomplete")));
         }
         partial.ended = true;
         Ok(())

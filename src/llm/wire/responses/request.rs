@@ -3,12 +3,10 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::llm::quirks::Quirk;
 use crate::llm::request::{Body, HistoryWriter};
 use crate::llm::wire::{Function, Marks, OUTPUT_NAME, TurnView, cache_marks, json};
 use crate::llm::{Action, ChatRequest, Role, Route, schema};
-
-/// Families that do not reason, and refuse to be asked for encrypted reasoning.
-const WITHOUT_REASONING: [&str; 2] = ["gpt-3", "gpt-4"];
 
 pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &ChatRequest<'_>) {
     // `instructions` is bare text, so a system prompt with a mark has to be a message.
@@ -22,8 +20,8 @@ pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &
     });
     cache_marks::write_openai_fields(body, route, request);
     body.field("store", false);
-    let reasons = !WITHOUT_REASONING.iter().any(|family| request.model.starts_with(family));
-    body.optional("include", reasons.then_some(["reasoning.encrypted_content"]));
+    let must_ask = !request.quirks.has(Quirk::NoReasoningInclude);
+    body.optional("include", must_ask.then_some(["reasoning.encrypted_content"]));
     body.optional("temperature", request.temperature);
     body.optional("max_output_tokens", request.max_tokens);
     body.optional("text", request.output_schema.map(text_format));

@@ -1,0 +1,46 @@
+//! What the binary does when a model fails, or a number is too long.
+
+use callboard::json;
+
+use super::harness::{Project, text};
+use super::llm;
+use crate::support::*;
+
+#[tokio::test]
+async fn a_pipe_gets_only_the_text_of_the_model_that_finished() {
+    let half = r#"data: {"choices":[{"delta":{"content":"Half"}}]}"#.to_owned() + "\n\n";
+    let cut = ModelReply::Raw(200, vec![("content-type", "text/event-stream".into())], half);
+    let model = MockModel::replying([cut, ModelReply::text("Whole.")]).await;
+    let fallback = json!([{ "provider": "openai", "model": "spare", "baseUrl": model.url }]);
+    let project = Project::with(&llm("ask", &model, json!({ "fallback": fallback })));
+    project.run("run flow.json -m hi").await.exits(0).prints("Whole.\n").notes("makes attempt 2");
+}
+
+#[tokio::test]
+async fn an_agent_that_an_earlier_release_did_not_retry_is_not_retried_on_resume() {
+    let down = ModelReply::Raw(500, vec![("retry-after-ms", "1".into())], String::new());
+    let model = MockModel::replying([down]).await;
+    let config = model.config(json!({ "failureMode": "CONTINUE" }));
+    let agent = json!({ "nodeId": "agent", "type": "AGENT", "config": config });
+    let ask = json!({ "nodeId": "ask", "type": "ASK_INPUT", "config": { "prompt": "Go on?" } });
+    let project = Project::with(&json!({ "nodes": [agent, ask] }));
+    let waiting = project.run("run flow.json -m hi --json").await.exits(3).json();
+    // Its journal has one attempt, and no `modelFault`.
+    project.store.execute(
+        "DELETE FROM steps WHERE key LIKE '%model.1._' AND key NOT LIKE '%model.1.1';
+         UPDATE steps SET step = replace(step, 'modelFault', 'unknown')",
+    );
+    project.run(&format!("answer {} approve", text(&waiting["inputs"][0]["id"]))).await.exits(0);
+    assert_eq!(model.calls(), 5);
+}
+
+#[tokio::test]
+async fn an_input_with_a_number_past_64_bits_is_refused() {
+    let model = MockModel::echo().await;
+    let project = Project::with(&llm("ask", &model, json!({})));
+    let long = r#"{"message":25000000000000000001}"#;
+    project.run(&format!("run flow.json --input {long}")).await.exits(2).notes("would be rounded");
+    project.write("rows.jsonl", long);
+    project.run("run flow.json --each rows.jsonl").await.exits(1).notes("would be rounded");
+    assert_eq!(model.calls(), 0);
+}
