@@ -125,7 +125,7 @@ impl Engine {
     pub(crate) async fn report(&self, id: &str) -> Result<RunReport, Error> {
         match self.registry.known(id) {
             Some(Known::Driven(run)) => Ok(driver::live_report(self, &run).await?),
-            Some(Known::Report(report)) => Ok(report),
+            Some(Known::Report(report)) => Ok(*report),
             None => Ok(self.record(id).await?.report),
         }
     }

@@ -64,7 +64,7 @@ pub(crate) struct Subscription {
 /// What this process knows of a run without asking the store.
 pub(super) enum Known {
     Driven(Arc<RunScope>),
-    Report(RunReport),
+    Report(Box<RunReport>),
 }
 
 impl Default for Registry {
@@ -150,9 +150,9 @@ impl Registry {
         match runs.entries.get(id) {
             Some(RunEntry { scope: Some(run), .. }) => Some(Known::Driven(run.clone())),
             Some(RunEntry { unstored: Some(names), .. }) => {
-                Some(Known::Report(RunReport::new(id, &names.workflow, RunStatus::Running)))
+                Some(Known::Report(RunReport::new(id, &names.workflow, RunStatus::Running).into()))
             }
-            _ => runs.ended.get(id).cloned().map(Known::Report),
+            _ => runs.ended.get(id).map(|report| Known::Report(report.clone().into())),
         }
     }
 
