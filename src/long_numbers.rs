@@ -1,5 +1,6 @@
 //! Whole numbers past 64 bits, which a JSON parser would round to the nearest float.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::de::{DeserializeOwned, Error as _};
@@ -7,17 +8,25 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::surrogates;
+
 /// Such a number has 19 digits or more, so it fills one of any text's chunks of this size.
 const CHUNK_BYTES: usize = 10;
 
-/// Parses JSON without rounding a whole number, such as a long id or an amount in tiny units.
+/// Parses JSON without rounding a whole number, such as a long id or an amount in tiny units. Half
+/// an emoji, such as a lone `\ud83d`, is read as U+FFFD.
 ///
 /// # Errors
 ///
 /// If the text is not JSON for a `T`, or holds a whole number that does not fit 64 bits.
 pub fn parse_json<T: DeserializeOwned>(json: impl AsRef<[u8]>) -> Result<T, serde_json::Error> {
     let json = json.as_ref();
-    let value = serde_json::from_slice(json)?;
+    let value = serde_json::from_slice(json).or_else(|error| {
+        match str::from_utf8(json).map(surrogates::replaced) {
+            Ok(Cow::Owned(whole)) => serde_json::from_str(&whole),
+            _ => Err(error),
+        }
+    })?;
     match long_numbers(json).into_iter().next() {
         None => Ok(value),
         Some(place) => Err(serde_json::Error::custom(format_args!(

@@ -200,7 +200,7 @@ async fn half_an_emoji_from_a_model_is_rejoined_or_replaced() {
         |text| format!("data: {{\"choices\":[{{\"delta\":{{\"content\":\"{text}\"}}}}]}}\n\n");
     let stream =
         [r"a\ud83d", r"\ude00 b\ud83d", r" c\ud83d"].map(event).concat() + "data: [DONE]\n\n";
-    let function = r#"{"name":"look","arguments":"{\"at\":\"\ud83d\"}"}"#;
+    let function = r#"{"name":"look","arguments":"{\"at\":\"\\ud83d\"}"}"#;
     let message =
         format!(r#"{{"content":"\ude00","tool_calls":[{{"id":"c","function":{function}}}]}}"#);
     let whole = format!(r#"{{"choices":[{{"message":{message},"finish_reason":"tool_calls"}}]}}"#);

@@ -77,7 +77,7 @@ async fn tools_marks_those_that_only_read_and_call_shows_every_part_of_a_result(
     let project = Project::new();
     project.write("browser.sh", include_str!("../agent/browser.sh"));
     project.run("tools stdio -- sh browser.sh").await.shows("enable()\nlook() [read-only]\n");
-    let fetched = project.run("call stdio fetch -- sh browser.sh").await;
+    let fetched = project.run(r#"call stdio fetch {"q":"\ud83d"} -- sh browser.sh"#).await;
     fetched.exits(0).prints("got it\nthe file\n").notes("not printed: image image/png");
 }
 

@@ -95,6 +95,16 @@ async fn a_workflow_is_offered_with_its_input_schema_and_is_held_to_it() {
 }
 
 #[tokio::test]
+async fn half_an_emoji_in_a_call_is_replaced() {
+    let project = Project::new().await;
+    let server = project.serve(&KEYS).await;
+    let (_, within) = shake_hands(&server).await;
+    let call = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"chat","arguments":{"message":"a\ud83d"}}}"#;
+    let reply = server.send(within(ANN, json!({})).body(call)).await;
+    assert!(reply.body.as_str().unwrap().contains("echo: a\u{fffd}"), "{}", reply.body);
+}
+
+#[tokio::test]
 async fn a_run_that_fails_is_a_tool_error() {
     let project = Project::new().await;
     let server = project.serve(&[]).await;

@@ -68,7 +68,7 @@ impl Endpoint {
 
 pub async fn relay(mut request: ApiRequest) -> Reply {
     let caller = request.caller(request.query::<CallerQuery>()?.caller.as_deref())?;
-    let body = request.bytes().await?;
+    let body = with_whole_characters(request.bytes().await?);
     let session = request.header(SESSION_ID)?;
     let endpoint = &request.server.mcp;
     let owner = request.principal.tag();
@@ -96,6 +96,13 @@ pub async fn relay(mut request: ApiRequest) -> Reply {
         response.append_header((name.as_str(), value.as_bytes()));
     }
     Ok(response.streaming(body.into_data_stream()))
+}
+
+/// rmcp would refuse a message with half an emoji in it, which `parse_json` reads as U+FFFD.
+fn with_whole_characters(body: Bytes) -> Bytes {
+    let may_have_a_half = body.windows(3).any(|start| start.eq_ignore_ascii_case(br"\ud"));
+    let message = may_have_a_half.then(|| callboard::parse_json::<callboard::Value>(&body).ok());
+    message.flatten().map_or(body, |message| message.to_string().into())
 }
 
 /// Converts an actix-web request for rmcp. The two use different versions of the `http` crate.
