@@ -92,6 +92,12 @@ impl<'a> Rounds<'a> {
                 memory.close(&completion.turn).await?;
                 return Ok(dialogue.reply(completion));
             }
+            // A server's notice of a new tool may trail the result that told the model of it.
+            if calls.iter().any(|call| self.toolbox.find(&call.tool).is_none()) {
+                // A resumed run may have refused the call already, which leaves no step.
+                let has_changed = !self.cx.follows_a_journal() && self.have_tools_changed();
+                Box::pin(self.list_again(".late", has_changed, &dialogue)).await?;
+            }
             let for_the_caller = calls.iter().filter(|call| self.toolbox.is_the_callers(call));
             let for_the_caller: Vec<Action> = for_the_caller.cloned().collect();
             let only_reads_back =
@@ -110,7 +116,7 @@ impl<'a> Rounds<'a> {
             dialogue.turns.extend(results);
             let has_changed = self.have_tools_changed();
             if has_changed || self.cx.follows_a_journal() {
-                Box::pin(self.list_again(has_changed, &dialogue)).await?;
+                Box::pin(self.list_again("", has_changed, &dialogue)).await?;
             }
         }
     }
@@ -124,16 +130,18 @@ impl<'a> Rounds<'a> {
     /// Renews the toolbox if a server's list `has_changed`, or if the journal says that one had.
     async fn list_again(
         &mut self,
+        suffix: &str,
         has_changed: bool,
         dialogue: &Dialogue<'_>,
     ) -> Result<(), Failure> {
-        let step = format!("tools.changed.{}", self.number);
+        let name = format!("{}{suffix}", self.number);
+        let step = format!("tools.changed.{name}");
         if decide(&step, dialogue, self.cx, || has_changed.then_some(true)).await?.is_none() {
             return Ok(());
         }
         let is_journaled = dialogue.has_journaled_next_exchange();
         self.listed_at = (!is_journaled).then(Instant::now);
-        match Toolbox::after_round(self.number, self.agent, &self.bound, self.cx).await {
+        match Toolbox::relisted(&name, self.agent, &self.bound, self.cx).await {
             Ok(toolbox) => {
                 if let Some(compactor) = &mut self.compactor {
                     compactor.view.replace_tools(&self.toolbox.offered, &toolbox.offered);

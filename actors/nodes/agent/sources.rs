@@ -30,17 +30,17 @@ pub(super) struct ServerListing {
 }
 
 impl Sources {
-    /// `after_round` is `None` for a message's first lists. Only those are checked for typos in the
-    /// rules, since a server may drop a tool later.
+    /// `relisting` names the steps of later lists, and is `None` for a message's first. Only those are
+    /// checked for typos in the rules, since a server may drop a tool later.
     pub(super) async fn gather(
         agent: &AgentNode,
         bound: &[Bound],
-        after_round: Option<u32>,
+        relisting: Option<&str>,
         cx: &Context,
     ) -> Result<Self, Failure> {
         let servers = agent.servers.iter().zip(bound).enumerate();
         let listing = servers.map(|(place, (server, bound))| {
-            ServerListing::fetch(place, after_round, server, bound, cx)
+            ServerListing::fetch(place, relisting, server, bound, cx)
         });
         let mut servers =
             cx.in_parallel(listing).await.into_iter().collect::<Result<Vec<_>, _>>()?;
@@ -56,7 +56,7 @@ impl Sources {
 impl ServerListing {
     async fn fetch(
         place: usize,
-        after_round: Option<u32>,
+        relisting: Option<&str>,
         server: &AgentServer,
         bound: &Bound,
         cx: &Context,
@@ -65,15 +65,15 @@ impl ServerListing {
         let endpoint = &server.options.endpoint;
         let rules = &server.options.rules;
         let source = McpSource::new(&server.options, cx);
-        let step = match after_round {
-            Some(round) => format!("tools.{place}.{round}"),
+        let step = match relisting {
+            Some(name) => format!("tools.{place}.{name}"),
             None => format!("tools.{place}"),
         };
         let tools = cx.list_tools(&step, &source, Freshness::Recent).await;
         let tools = tools.map_err(|failure| failure.prefixed(format!("server '{name}'")))?;
         let names = tools.iter().map(|tool| tool.name.as_str());
         let is_exact = cx.has_exact_list(&source);
-        if is_exact && after_round.is_none() {
+        if is_exact && relisting.is_none() {
             rules
                 .check_names(tools.iter().map(McpTool::name_and_schema), cx)
                 .inspect_err(|_| endpoint.forget_listing())?;

@@ -99,14 +99,14 @@ impl Toolbox {
         Ok(toolbox)
     }
 
-    /// The toolbox once a server has changed its tools.
-    pub(super) async fn after_round(
-        round: u32,
+    /// The toolbox once a server has changed its tools. `name` tells its steps from those of other lists.
+    pub(super) async fn relisted(
+        name: &str,
         agent: &AgentNode,
         bound: &[Bound],
         cx: &Context,
     ) -> Result<Self, Failure> {
-        Self::build(agent, &Sources::gather(agent, bound, Some(round), cx).await?, cx)
+        Self::build(agent, &Sources::gather(agent, bound, Some(name), cx).await?, cx)
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&ToolEntry> {

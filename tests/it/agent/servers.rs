@@ -46,7 +46,7 @@ fn runtime_with(key: &str, value: Value, store: &TestStore) -> Runtime {
     Runtime::builder().settings(settings).store(store.open()).start().unwrap()
 }
 
-async fn pid_for(runtime: &Runtime, flow: &Workflow, caller: &str, user: &str) -> String {
+async fn first_result(runtime: &Runtime, flow: &Workflow, caller: &str, user: &str) -> String {
     let input = json!({ "user": user, "message": "Help" });
     let run = runtime.start_with(flow, input, RunOptions::default().caller(caller)).await.unwrap();
     results(&in_time(run.finish()).await).remove(0)
@@ -75,10 +75,10 @@ async fn the_scope_says_who_shares_a_process() {
     ] {
         let runtime = Runtime::builder().threads(3).start().unwrap();
         let flow = browsing(&model, json!({ "scope": scope }));
-        let first = pid_for(&runtime, &flow, "ann", "a").await;
+        let first = first_result(&runtime, &flow, "ann", "a").await;
         let mut shares = Vec::new();
         for (caller, user) in [("ann", "a"), ("ann", "b"), ("bob", "a")] {
-            shares.push(pid_for(&runtime, &flow, caller, user).await == first);
+            shares.push(first_result(&runtime, &flow, caller, user).await == first);
         }
         assert_eq!(shares, shares_with_the_first, "{scope}");
         if scope == "run" {
@@ -96,7 +96,7 @@ async fn an_idle_server_ends_unless_a_run_that_used_it_waits() {
     let (_run, waiting) = run_to_question(&runtime, &flow).await;
 
     let idle =
-        pid_for(&runtime, &browsing(&asking_for_the_pid().await, json!({})), "bob", "b").await;
+        first_result(&runtime, &browsing(&asking_for_the_pid().await, json!({})), "bob", "b").await;
     eventually(async || !is_running(&idle)).await;
     let results = results(&approve_all(&runtime, &waiting).await);
     assert_eq!(results[2], "clicked on shop");
@@ -112,8 +112,8 @@ async fn a_full_pool_ends_a_server_that_no_run_waits_with() {
     let (_run, waiting) = run_to_question(&runtime, &flow).await;
 
     let other = browsing(&asking_for_the_pid().await, json!({}));
-    let anns = pid_for(&runtime, &other, "ann", "a").await;
-    pid_for(&runtime, &other, "bob", "b").await;
+    let anns = first_result(&runtime, &other, "ann", "a").await;
+    first_result(&runtime, &other, "bob", "b").await;
     eventually(async || !is_running(&anns)).await;
     assert_eq!(results(&approve_all(&runtime, &waiting).await)[1], "clicked on shop");
 }
@@ -183,6 +183,18 @@ async fn a_tool_that_appears_in_a_run_is_offered_in_the_next_round_and_after_a_w
             model.requests().into_iter().map(|it| offered(&it.body).contains(&"extra".into()));
         assert_eq!(Vec::from_iter(offers), [false, true, true, true]);
     }
+}
+
+#[tokio::test]
+async fn a_tool_that_appears_while_the_model_thinks_can_be_called_at_once() {
+    let runtime = runtime();
+    let model = calling(&[&["extra"]]).await;
+    model.hold();
+    let thinking = runtime.start(&browsing(&model, json!({})), input()).await.unwrap();
+    eventually(async || model.calls() == 1).await;
+    first_result(&runtime, &browsing(&calling(&[&["enable"]]).await, json!({})), "", "other").await;
+    model.release();
+    assert_eq!(results(&in_time(thinking.finish()).await), ["extra ran"]);
 }
 
 #[tokio::test]
