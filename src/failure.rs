@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::expr::ExprError;
-use crate::message::Payload;
+use crate::message::{OverLimit, Payload};
 use crate::secret::{Secrets, redact_json};
 
 /// How the cause of a [`FailureKind::OutcomeUnknown`] begins.
@@ -255,6 +255,16 @@ impl From<ExprError> for Failure {
         match error {
             ExprError::NoLongerSet(_) => Self::paused(error),
             _ => Self::invalid(error),
+        }
+    }
+}
+
+impl From<OverLimit> for Failure {
+    fn from(over: OverLimit) -> Self {
+        match over {
+            // A resumed run might have more memory, and must not take another path for that.
+            OverLimit::Memory(_) => Self::fatal(format_args!("The run {over}")),
+            _ => Self::invalid(format_args!("The payload {over}")),
         }
     }
 }

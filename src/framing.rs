@@ -55,6 +55,11 @@ impl SseDecoder {
         self.feed(b"\r\n\r\n", on_event)
     }
 
+    /// The start of a line that has not ended yet.
+    pub(crate) fn unparsed(&self) -> &[u8] {
+        &self.lines.partial
+    }
+
     /// The id of the last complete event, from which a stream can be resumed.
     pub(crate) fn last_event_id(&self) -> Option<&str> {
         Some(self.fields.last_id.as_str()).filter(|id| !id.is_empty())
@@ -151,6 +156,11 @@ impl LineDecoder {
                 text => on_line(text?),
             },
         })
+    }
+
+    /// The start of a line that has not ended yet.
+    pub(crate) fn unparsed(&self) -> &[u8] {
+        &self.lines.partial
     }
 
     /// Delivers a last line that lacks its newline.

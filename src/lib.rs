@@ -36,6 +36,7 @@ mod json_schemas;
 mod llm;
 mod long_numbers;
 mod mcp;
+mod memory_limit;
 mod message;
 mod model_table;
 mod notice;
@@ -63,7 +64,7 @@ pub use failure::{Failure, FailureKind};
 pub use llm::{Action as ToolRequest, Api, Provider, TokenUsage, UnknownName};
 pub use long_numbers::parse_json;
 pub use mcp::{McpTool, ProtocolVersion, UnknownProtocolVersion};
-pub use message::{Message, Metadata, Payload};
+pub use message::{JsonSize, Message, Metadata, OverLimit, Payload};
 pub use otlp::OtlpProtocol;
 pub use policy::input::{
     Answer, AnswerError, InputKind, InputRequest, InputTopic, Responder, Risk, RouteTier,

@@ -20,13 +20,19 @@ const CHUNK_BYTES: usize = 10;
 ///
 /// If the text is not JSON for a `T`, or holds a whole number that does not fit 64 bits.
 pub fn parse_json<T: DeserializeOwned>(json: impl AsRef<[u8]>) -> Result<T, serde_json::Error> {
-    let json = json.as_ref();
-    let value = serde_json::from_slice(json).or_else(|error| {
-        match str::from_utf8(json).map(surrogates::replaced) {
-            Ok(Cow::Owned(whole)) => serde_json::from_str(&whole),
+    parse_with(json.as_ref(), |json| serde_json::from_slice(json))
+}
+
+/// As [`parse_json`], with `read` as the parser.
+pub(crate) fn parse_with<T>(
+    json: &[u8],
+    read: impl Fn(&[u8]) -> Result<T, serde_json::Error>,
+) -> Result<T, serde_json::Error> {
+    let value =
+        read(json).or_else(|error| match str::from_utf8(json).map(surrogates::replaced) {
+            Ok(Cow::Owned(whole)) => read(whole.as_bytes()),
             _ => Err(error),
-        }
-    })?;
+        })?;
     match long_numbers(json).into_iter().next() {
         None => Ok(value),
         Some(place) => Err(serde_json::Error::custom(format_args!(

@@ -1,5 +1,8 @@
 //! What travels between nodes: a payload and its metadata.
 
+mod size;
+mod text;
+
 use std::any::Any;
 use std::borrow::Cow;
 use std::fmt;
@@ -8,6 +11,12 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
+
+pub(crate) use self::size::Scanner;
+pub use self::size::{JsonSize, OverLimit};
+pub(crate) use self::text::RESERVED_KEY;
+use self::text::{FEW_VALUES, Text};
+use crate::long_numbers;
 
 /// The JSON body of a [`Message`]. It dereferences to a [`Value`] and is cheap to clone.
 #[derive(Clone)]
@@ -20,6 +29,10 @@ pub(crate) trait Body: Any + Send + Sync {
 
     fn field(&self, key: &str) -> Option<&Value> {
         self.json().get(key)
+    }
+
+    fn size(&self) -> JsonSize {
+        JsonSize::of(self.json())
     }
 }
 
@@ -56,6 +69,22 @@ impl<T: Serialize + Send + Sync + 'static> Body for Typed<T> {
 }
 
 impl Payload {
+    /// Reads JSON text. If it has many values, it is kept as text until something needs them.
+    ///
+    /// # Errors
+    ///
+    /// If it is not JSON, is nested more than 127 deep, or holds a whole number that does not fit 64 bits.
+    pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
+        if json.len() <= FEW_VALUES || JsonSize::of_text(json).values() <= FEW_VALUES {
+            return long_numbers::parse_json::<Value>(json).map(Self::from);
+        }
+        long_numbers::parse_with(json, |json| {
+            let mut parser = serde_json::Deserializer::from_slice(json);
+            let payload = Text::read(&mut parser)?;
+            parser.end().map(|()| payload)
+        })
+    }
+
     pub(crate) fn from_body(body: impl Body) -> Self {
         Self(Arc::new(body))
     }
@@ -88,6 +117,30 @@ impl Payload {
     pub fn field(&self, key: &str) -> Option<&Value> {
         self.0.field(key)
     }
+
+    /// How large it is. This does not parse a payload that is kept as text.
+    pub fn size(&self) -> JsonSize {
+        self.0.size()
+    }
+
+    /// About how much memory its [compact](Payload::compact) form takes.
+    pub(crate) fn compact_bytes(&self) -> usize {
+        let size = self.size();
+        if size.values() <= FEW_VALUES { size.memory() } else { size.bytes() }
+    }
+
+    /// An equal payload for one look. If this one is kept as text, it stays unparsed.
+    pub(crate) fn scratch_copy(&self) -> Self {
+        self.body::<Text>().map_or_else(|| self.clone(), Text::unparsed_copy)
+    }
+
+    /// An equal payload that takes as little memory as it can, for keeping.
+    pub(crate) fn compact(&self) -> Self {
+        if self.body::<Text>().is_some() || self.size().values() <= FEW_VALUES {
+            return self.scratch_copy();
+        }
+        Text::payload(self.json().to_string()).unwrap_or_else(|_| self.clone())
+    }
 }
 
 impl Default for Payload {
@@ -112,7 +165,10 @@ impl From<Value> for Payload {
 
 impl PartialEq for Payload {
     fn eq(&self, other: &Self) -> bool {
-        self.json() == other.json()
+        match (self.body::<Text>(), other.body::<Text>()) {
+            (Some(one), Some(other)) if one.as_str() == other.as_str() => true,
+            _ => self.json() == other.json(),
+        }
     }
 }
 
@@ -124,13 +180,16 @@ impl fmt::Debug for Payload {
 
 impl Serialize for Payload {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.json().serialize(serializer)
+        match self.body::<Text>() {
+            Some(text) => text.serialize(serializer),
+            None => self.json().serialize(serializer),
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Payload {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Value::deserialize(deserializer).map(Self::from)
+        Text::read(deserializer).map_err(serde::de::Error::custom)
     }
 }
 

@@ -91,6 +91,9 @@ impl Effects {
             } else {
                 (step.unbudgeted(), Usage::default())
             };
+            if !repeatable && self.should_leave_acts() {
+                return Err(Failure::shut_down());
+            }
             let mut in_flight = reserved.record_intent(usage).await?;
             in_flight.set_spent(usage);
             in_flight.send(repeatable, perform(in_flight.connections())).await

@@ -214,6 +214,12 @@ impl Effects {
         self.run.journal.as_ref().is_some_and(is_suspended)
     }
 
+    /// Whether a call that acts is better left to the process that resumes the run. One that began
+    /// now might be cut off, and its outcome would be unknown.
+    fn should_leave_acts(&self) -> bool {
+        self.run.journal.is_some() && self.services().shutdown.draining.is_cancelled()
+    }
+
     pub(crate) fn is_streamed(&self) -> bool {
         self.run.listeners.as_deref().is_some_and(Listeners::want_stream)
     }

@@ -229,8 +229,9 @@ impl Context {
         &self.effects.services().functions
     }
 
-    pub(crate) fn check_size(&self, payload: &Value) -> Result<(), Failure> {
-        self.effects.config().check_size(payload)
+    /// Counts `bytes` towards the memory that the run holds. Call it before making a large copy.
+    pub(crate) fn hold_memory(&self, bytes: usize) -> Result<(), Failure> {
+        Ok(self.effects.run().memory.hold(bytes)?)
     }
 
     pub(crate) fn check_model_host(&self, url: &Url, from_data: bool) -> Result<(), Failure> {

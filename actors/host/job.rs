@@ -74,7 +74,8 @@ impl AssignedJob {
         let mut cx = Context::new(effects, blueprint, message);
         let shutdown = &thread.services.shutdown.requested;
         let handled = {
-            let mut handling = pin!(attempts::handle(&*self.node, &mut cx, &host));
+            let handling = pin!(attempts::handle(&*self.node, &mut cx, &host));
+            let mut handling = pin!(scope.memory.clone().lend_to(handling));
             let handled = tokio::select! {
                 biased;
                 () = reply.closed() => None,

@@ -6,8 +6,11 @@ use super::mapper::put_nested;
 use crate::actors::host::{Context, Dynamic, Node, Options, Output, SideEffects, parse};
 use crate::expr::Expression;
 use crate::failure::Failure;
-use crate::message::Message;
+use crate::message::{JsonSize, Message};
 use crate::workflow::graph::DEFAULT_PORT;
+
+/// The memory that a message takes on its way through a run, beside its payload.
+const MESSAGE_BYTES: usize = 512;
 
 /// A node whose outputs follow from the message alone.
 pub(super) struct Pure<F>(pub F, pub Vec<String>);
@@ -51,6 +54,9 @@ pub(super) fn read_constant(options: &mut Options<'_>) -> Option<impl Node + use
     let into_metadata: Dynamic<bool> = options.dynamic_or("target", targets, false);
     pure(move |_, cx| {
         let variables = variables.value(cx)?;
+        let size: JsonSize = variables.values().map(JsonSize::of).sum();
+        size.check(cx.settings())?;
+        cx.hold_memory(size.memory())?;
         let mut payload = Map::new();
         if into_metadata.value(cx)? {
             return Ok(Message { metadata: variables.into(), ..Message::default() }.into());
@@ -77,6 +83,8 @@ pub(super) fn read_splitter(options: &mut Options<'_>) -> Option<impl Node + use
                 "the list exceeds limits.run-messages ({most})"
             )));
         }
+        let size: JsonSize = items.iter().map(JsonSize::of).sum();
+        cx.hold_memory(size.memory() + items.len() * MESSAGE_BYTES)?;
         Ok(items
             .iter()
             .map(|item| Output::on(DEFAULT_PORT, message.with_payload(item.clone())))
@@ -89,5 +97,8 @@ pub(super) fn read_aggregate(options: &mut Options<'_>) -> Option<impl Node + us
     for key in ["size", "timeoutMs", "by"] {
         options.refuse(key, "is not supported: AGGREGATE emits when no more items can arrive");
     }
-    pure(|message, cx| cx.check_size(&message.payload).map(|()| message.clone().into()))
+    pure(|message, cx| {
+        message.payload.size().check(cx.settings())?;
+        Ok(message.clone().into())
+    })
 }

@@ -5,8 +5,7 @@ use serde_json::{Map, Value};
 use super::flow::pure;
 use crate::actors::host::{Node, Options, parse};
 use crate::expr::MAX_NESTING;
-use crate::failure::Failure;
-use crate::policy::guards::add_to_payload;
+use crate::message::JsonSize;
 
 pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
     options.fixed("mode", |key, value| {
@@ -22,14 +21,17 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
         .collect();
     pure(move |message, cx| {
         let original = if drop_original.value(cx)? { None } else { message.payload.as_object() };
+        original.map_or(Ok(()), |_| cx.hold_memory(message.payload.size().memory()))?;
         let mut mapped = original.cloned().unwrap_or_default();
-        let mut bytes = 0;
+        let mut total = JsonSize::default();
         for (path, expression) in &fields {
             match expression.eval(cx) {
                 Ok(value) => {
                     // Before the copy, or many fields could each take the whole limit.
-                    bytes =
-                        add_to_payload(cx.settings(), bytes, &value).map_err(Failure::invalid)?;
+                    let size = JsonSize::of(&value);
+                    total = total + size;
+                    total.check(cx.settings())?;
+                    cx.hold_memory(size.memory())?;
                     put_nested(&mut mapped, path, value.into_owned());
                 }
                 Err(error) if strict.value(cx)? => return Err(error.into()),
@@ -37,7 +39,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
             }
         }
         let mapped = Value::Object(mapped);
-        cx.check_size(&mapped)?;
+        JsonSize::of(&mapped).check(cx.settings())?;
         Ok(message.with_payload(mapped).into())
     })
 }

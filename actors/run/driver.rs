@@ -3,17 +3,25 @@
 use std::collections::HashSet;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::OptionFuture;
+use tokio::time::timeout;
 
 use super::registry::RunLink;
 use super::relay::PublishGuard;
 use super::{Engine, Execution, Launch, Results, Stopped};
 use crate::actors::effects::{Journal, RunScope};
 use crate::failure::{Failure, FailureKind, ModelFault};
+use crate::memory_limit::{Share, UNCOUNTED_BYTES};
 use crate::report::{RunReport, RunStatus};
 use crate::store::{Awaited, StoreError};
 use crate::timestamp::Timestamp;
+
+/// A resumed run that waits for this many answers stays in memory for [`LINGER`] after each. Parking
+/// it would cost a replay of the whole run for every one of them.
+const MANY_QUESTIONS: usize = 16;
+const LINGER: Duration = Duration::from_secs(1);
 
 /// Why this process stops driving a run.
 pub(super) enum Stop {
@@ -45,6 +53,7 @@ pub(super) async fn drive(
     engine: &Arc<Engine>,
     link: &RunLink,
     launch: Launch,
+    memory: Arc<Share>,
     is_stored: bool,
     guard: Option<&PublishGuard>,
 ) -> (Stop, RunReport) {
@@ -53,8 +62,9 @@ pub(super) async fn drive(
     let script = launch.script.clone();
     link.program.get_or_init(|| program.clone());
     let budgets = launch.budgets();
-    let run =
-        Arc::new(launch.into_scope(engine, link, is_stored, budgets.clone().unwrap_or_default()));
+    let needed = launch.memory();
+    let run_budgets = budgets.clone().unwrap_or_default();
+    let run = Arc::new(launch.into_scope(engine, link, is_stored, run_budgets, memory));
     engine.registry.set_scope(&run.id, Some(run.clone()));
 
     let is_woken_when_due = is_stored && engine.options.resumes_unfinished;
@@ -65,6 +75,7 @@ pub(super) async fn drive(
     let stop = {
         let mut executing = pin!(async {
             budgets.map_err(Stopped::outside_nodes)?;
+            run.memory.admit(needed).await;
             program.execute(&execution, &mut results).await
         });
         let stopped_by = |stopped| why_stopped(engine, link, &run, stopped);
@@ -104,6 +115,10 @@ pub(super) async fn drive(
     report.usage = run.spending.account.usage().await;
     if let Stop::Ended(_) = stop {
         report.results = results.sorted_by_path();
+        if run.memory.bytes() > UNCOUNTED_BYTES {
+            // The report outlives the run's share of memory.
+            report.results.iter_mut().for_each(|result| result.payload = result.payload.compact());
+        }
         report.unknown_calls = run.unknown_calls();
         report.unchanged = matches!(stop, Stop::Ended(Ending::Success)) && run.is_unchanged();
         report.nodes = run.journal.as_ref().map(Journal::node_statuses).unwrap_or_default();
@@ -133,9 +148,19 @@ fn why_stopped(engine: &Engine, link: &RunLink, run: &RunScope, stopped: Stopped
 /// Resolves once the run can be parked, with what it waits for. If it stalls and has
 /// to stay in memory, its listeners are only told that it waits.
 async fn until_parkable(engine: &Engine, run: &RunScope) -> Awaited {
+    let mut is_lingering = false;
     loop {
-        run.activity.next_stall().await;
-        if let Some(awaited) = run.journal.as_ref().and_then(|_| run.activity.freeze()) {
+        let has_stalled_anew = if is_lingering {
+            let stall = timeout(LINGER, run.activity.next_stall());
+            let draining = &engine.services.shutdown.draining;
+            matches!(Box::pin(draining.run_until_cancelled(stall)).await, Some(Ok(())))
+        } else {
+            run.activity.next_stall().await;
+            true
+        };
+        is_lingering = has_stalled_anew && expects_more_answers(engine, run);
+        let may_park = run.journal.is_some() && !is_lingering;
+        if let Some(awaited) = may_park.then(|| run.activity.freeze()).flatten() {
             return awaited;
         }
         let Some(listeners) = run.listeners.as_ref().filter(|it| !it.is_empty()) else { continue };
@@ -149,6 +174,13 @@ async fn until_parkable(engine: &Engine, run: &RunScope) -> Awaited {
     }
 }
 
+/// A process that resumes nothing unasked has come for one answer.
+fn expects_more_answers(engine: &Engine, run: &RunScope) -> bool {
+    engine.options.resumes_unfinished
+        && run.was_resumed()
+        && run.activity.question_count() >= MANY_QUESTIONS
+}
+
 /// The report of a run that is being driven.
 pub(super) async fn live_report(engine: &Engine, run: &RunScope) -> Result<RunReport, StoreError> {
     let mut report = RunReport::new(&run.id, &run.names.workflow, RunStatus::Running);
@@ -159,7 +191,8 @@ pub(super) async fn live_report(engine: &Engine, run: &RunScope) -> Result<RunRe
     let open: HashSet<_> = report.inputs.iter().map(|input| &input.id).collect();
     let is_unanswered = stall.inputs.iter().all(|id| open.contains(id));
     // A run that is about to be parked is `WAITING` only once the store says so.
-    let stays_in_memory = run.journal.is_none() || stall.keeps_call_open;
+    let stays_in_memory =
+        run.journal.is_none() || stall.keeps_call_open || expects_more_answers(engine, run);
     if is_unanswered && stays_in_memory {
         report.status = RunStatus::Waiting;
     }

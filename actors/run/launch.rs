@@ -16,7 +16,8 @@ use crate::actors::host::{BudgetOption, RunStart};
 use crate::actors::script::{Playback, Position, Script};
 use crate::expr::{EnvRef, Environment, Variables};
 use crate::failure::Failure;
-use crate::message::Payload;
+use crate::memory_limit::Share;
+use crate::message::{JsonSize, Payload};
 use crate::policy::budget::RunBudgets;
 use crate::policy::calls::EarlierCall;
 use crate::report::Step;
@@ -192,6 +193,19 @@ impl Launch {
         })
     }
 
+    /// An empty share of the runtime's memory for the run.
+    pub(super) fn new_share(&self, engine: &Engine) -> Arc<Share> {
+        engine.services.config.memory.share(&self.program.names().workflow, &self.caller)
+    }
+
+    /// The memory that its input and its journal take, once they are parsed.
+    pub(super) fn memory(&self) -> usize {
+        let steps = self.progress.iter().flat_map(|progress| &progress.steps);
+        let outputs = steps.filter_map(|step| step.output.as_deref());
+        let outputs: JsonSize = outputs.map(|it| JsonSize::of_text(it.get().as_bytes())).sum();
+        (self.input.size() + outputs).memory_with_copies()
+    }
+
     pub(super) fn budgets(&self) -> Result<RunBudgets, Failure> {
         let nodes = self.hosts.iter().map(|host| (&host.blueprint.id, &host.blueprint.budgets[..]));
         let start = RunStart {
@@ -210,6 +224,7 @@ impl Launch {
         link: &RunLink,
         is_stored: bool,
         budgets: RunBudgets,
+        memory: Arc<Share>,
     ) -> RunScope {
         let services = &engine.services;
         let calls = self.progress.as_mut().map(|progress| std::mem::take(&mut progress.calls));
@@ -241,6 +256,7 @@ impl Launch {
             is_in_a_batch: self.is_in_a_batch,
             trace_parent: self.trace_parent,
             spending: Spending { account, budgets },
+            memory,
             journal,
             earlier: earlier.map(Box::new),
             schedule: self.is_scheduled.then(|| self.program.names().schedule().into()),

@@ -11,7 +11,7 @@ mod tests;
 pub(super) enum State {
     /// Waiting for the store to add the new run.
     Creating,
-    /// Asking the store to make this process the run's owner.
+    /// Waiting for memory to load the run into, and asking the store to make this process its owner.
     Claiming,
     /// Running its nodes. A resumed run first replays its journal.
     Driving,
@@ -38,6 +38,8 @@ pub(super) enum State {
 pub(super) enum Release {
     /// Another process has much less to do.
     ToIdlerProcess,
+    /// It rests in the store until there is memory for it.
+    UntilThereIsRoom,
     /// A shutdown or the store stopped it half-way.
     Interrupted,
     /// It cannot go on in this process as it is set up, and is stored as `PAUSED`.
@@ -66,6 +68,8 @@ pub(super) enum Event {
     Owned,
     /// This process owns the new run, but has too much to do.
     Overloaded,
+    /// This process owns the new run, but has no memory for it now.
+    NoRoom,
     /// The new run is queued behind another.
     Queued,
     /// This process owns the run, and someone has asked to cancel it.
@@ -107,6 +111,7 @@ impl State {
         Some(match (self, event) {
             (Creating, Event::Owned) => Driving,
             (Creating, Event::Overloaded) => Releasing(Release::ToIdlerProcess),
+            (Creating, Event::NoRoom) => Releasing(Release::UntilThereIsRoom),
             (Creating, Event::Queued) => now.claim(),
             (Creating, Event::Duplicate | Event::StoreFailed) => Closed,
 
@@ -116,7 +121,7 @@ impl State {
             (Claiming, Event::CancelRequested) => Finishing,
             (Claiming, Event::NotResumable) => Releasing(Release::Paused),
             (Claiming, Event::Interrupted) => Releasing(Release::Interrupted),
-            (Claiming, Event::NotRunnable) => now.report_to_listeners(),
+            (Claiming, Event::NotRunnable | Event::ShuttingDown) => now.report_to_listeners(),
 
             (Reporting, Event::RunEnded | Event::ShuttingDown) => Closed,
             (Reporting, Event::NotRunnable) => now.idle(self::Idle::Waiting),
@@ -146,6 +151,7 @@ impl State {
             (Releasing(Release::ToIdlerProcess), Event::Done) => {
                 now.idle(self::Idle::BusyElsewhere)
             }
+            (Releasing(Release::UntilThereIsRoom), Event::Done) => now.claim(),
             (Releasing(Release::Interrupted), Event::Done) => now.after_interruption(),
             (Releasing(Release::Paused), Event::Done) => BackingOff(AfterBackoff::Close),
 

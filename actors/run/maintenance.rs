@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::lifecycle::Idle;
 use super::{Engine, relay};
 use crate::store::{Pending, Signals, StoreError};
 use crate::timestamp::Timestamp;
@@ -15,6 +16,9 @@ const TICK: Duration = Duration::from_millis(100);
 const TICKS_PER_SWEEP: u64 = 5;
 /// A store with a relay sends word of followed runs, so polling is only for word that was lost.
 const TICKS_PER_POLL_WITH_RELAY: u64 = 4 * TICKS_PER_SWEEP;
+/// How many followed runs are looked up for each tick, so that any number of them cost little. What
+/// this process does to one reaches its listeners at once.
+const CHECKS_PER_TICK: u64 = 4;
 const TICKS_PER_PRUNE: u64 = 600;
 /// No more runs are resumed unasked while this many are being driven.
 const MOST_DRIVEN: usize = 512;
@@ -31,13 +35,14 @@ impl Engine {
             () = self.resume_when_notified(), if self.options.resumes_unfinished => {}
         }
         // This tells the listeners of idle runs that nothing more will come.
-        self.registry.idle_runs(true).into_iter().for_each(|run| self.wake(run));
+        self.registry.idle_runs(usize::MAX, |_, _| true).into_iter().for_each(|run| self.wake(run));
         shutdown.idle().await;
     }
 
     async fn poll_store(self: &Arc<Self>) {
         let mut has_warned = false;
         let mut next_prune = 0;
+        let mut revision = 0;
         for tick in 0_u64.. {
             let sweeps = tick.is_multiple_of(TICKS_PER_SWEEP);
             let mut result = Ok(());
@@ -47,10 +52,7 @@ impl Engine {
                 result = has_more.map(drop);
             }
             result = result.and(self.pass_on_signals().await);
-            if self.store().relay().is_none() || tick.is_multiple_of(TICKS_PER_POLL_WITH_RELAY) {
-                let followed = self.registry.idle_runs(sweeps).into_iter();
-                followed.filter(|run| !self.backoff.is_paused(run)).for_each(|run| self.wake(run));
-            }
+            self.check_followed(tick, &mut revision).await;
             if sweeps {
                 let paused = self.backoff.sweep();
                 if self.options.resumes_unfinished {
@@ -69,6 +71,29 @@ impl Engine {
         }
     }
 
+    /// Wakes some of the runs that are followed here and not driven, or all of them if another process
+    /// has written since `revision`.
+    async fn check_followed(self: &Arc<Self>, tick: u64, revision: &mut u64) {
+        let sweeps = tick.is_multiple_of(TICKS_PER_SWEEP);
+        let ticks = match self.store().relay() {
+            Some(_) if tick.is_multiple_of(TICKS_PER_POLL_WITH_RELAY) => TICKS_PER_POLL_WITH_RELAY,
+            Some(_) => return,
+            None if sweeps => TICKS_PER_SWEEP,
+            None => 1,
+        };
+        let mut most = (ticks * CHECKS_PER_TICK) as usize;
+        if sweeps
+            && self.registry.len() > most
+            && let Ok(latest) = self.store().revision().await
+            && latest != std::mem::replace(revision, latest)
+        {
+            most = usize::MAX;
+        }
+        let is_due =
+            |run: &str, why| (sweeps || why != Idle::Waiting) && !self.backoff.is_paused(run);
+        self.registry.idle_runs(most, is_due).into_iter().for_each(|run| self.wake(run));
+    }
+
     /// Passes on the cancels and answers that other processes have stored for runs driven here.
     async fn pass_on_signals(&self) -> Result<(), StoreError> {
         if !self.services.shutdown.work.is_empty() {
@@ -85,7 +110,7 @@ impl Engine {
     /// the store offers may be ones that this process is backing off from.
     async fn resume_unfinished(self: &Arc<Self>, paused: usize) -> Result<(), StoreError> {
         let room = MOST_DRIVEN.saturating_sub(self.services.shutdown.work.len());
-        if room > 0 {
+        if room > 0 && !self.is_draining() {
             let ready =
                 self.store().claimable(&self.options.group, Timestamp::now(), room + paused);
             let (declined, due): (Vec<_>, Vec<_>) =

@@ -94,6 +94,9 @@ impl Engine {
         id: &str,
         listen: Listen,
     ) -> Result<Option<Subscription>, StoreError> {
+        if matches!(self.registry.known(id), Some(Known::Driven(run)) if run.journal.is_some()) {
+            return Ok(Some(self.subscribe_stored(id, listen)));
+        }
         Ok(match self.store().run(id, Timestamp::now()).await? {
             Some(_) => Some(self.subscribe_stored(id, listen)),
             None => self.registry.subscribe_known(id, listen),
@@ -156,6 +159,11 @@ impl Engine {
 
     pub(crate) fn store(&self) -> &dyn Backend {
         self.services.store.backend()
+    }
+
+    /// Whether the runtime takes on no more runs. It is so during a shutdown too.
+    pub(crate) fn is_draining(&self) -> bool {
+        self.services.shutdown.draining.is_cancelled()
     }
 
     pub(crate) fn is_shutting_down(&self) -> bool {

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::actors::effects::{MessagePath, RunScope, WorkflowNames};
 use crate::actors::error::Error;
@@ -54,6 +55,28 @@ pub(crate) struct Execution<'a> {
 }
 
 impl Execution<'_> {
+    /// A place in the mailbox of `node`, if the run may send it a message right now.
+    pub(super) fn try_permit(&self, node: usize) -> Option<OwnedSemaphorePermit> {
+        let is_heard = || self.run.listeners.as_ref().is_none_or(|listeners| listeners.have_room());
+        self.hosts[node].try_permit().filter(|_| is_heard() && self.run.memory.may_go_on())
+    }
+
+    /// Waits for the run's listeners, for a place in the mailbox of `node`, and for memory.
+    pub(super) async fn permit(&self, node: usize) -> Result<OwnedSemaphorePermit, Failure> {
+        loop {
+            if let Some(listeners) = &self.run.listeners {
+                listeners.room().await;
+            }
+            let permit = self.hosts[node].permit().await?;
+            if self.run.memory.may_go_on() {
+                return Ok(permit);
+            }
+            // The runs that hold the memory may need this node in order to end.
+            drop(permit);
+            Box::pin(self.run.memory.turn()).await;
+        }
+    }
+
     /// Fails if a run that has sent `messages` to its nodes is past `limits.run-messages`.
     pub(super) fn check_message_count(&self, messages: usize) -> Result<(), Failure> {
         let most = self.workers.services.config.settings.limits.run_messages;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use lru::LruCache;
@@ -39,7 +40,8 @@ struct RunEntry {
 /// Whether a [task](super::task) is at work on a run.
 #[derive(Clone, Copy, PartialEq)]
 enum TaskStatus {
-    None(Idle),
+    /// None has been since this moment, or ever.
+    None(Idle, Option<Instant>),
     Running,
     /// The run was woken meanwhile, so the task has to look at it again before it ends.
     Woken,
@@ -122,7 +124,7 @@ impl Registry {
     pub(super) fn begin_task(&self, id: &Arc<str>) -> Option<Arc<RunLink>> {
         let mut runs = self.0.lock();
         let entry = runs.entry(id);
-        let is_idle = matches!(entry.task, TaskStatus::None(_));
+        let is_idle = matches!(entry.task, TaskStatus::None(..));
         entry.task = if is_idle { TaskStatus::Running } else { TaskStatus::Woken };
         is_idle.then(|| entry.link.clone())
     }
@@ -132,7 +134,8 @@ impl Registry {
         let mut runs = self.0.lock();
         let Some(entry) = runs.entries.get_mut(id) else { return true };
         let may_end = entry.task != TaskStatus::Woken;
-        entry.task = if may_end { TaskStatus::None(why) } else { TaskStatus::Running };
+        entry.task =
+            if may_end { TaskStatus::None(why, Some(Instant::now())) } else { TaskStatus::Running };
         if entry.is_unused() {
             runs.entries.remove(id);
         }
@@ -186,14 +189,23 @@ impl Registry {
         }
     }
 
-    /// The runs that have no task. They have listeners, or they would have been removed.
-    pub(super) fn idle_runs(&self, include_waiting: bool) -> Vec<Arc<str>> {
-        let is_due = |entry: &RunEntry| match entry.task {
-            TaskStatus::None(why) => include_waiting || why != Idle::Waiting,
-            _ => false,
-        };
+    /// Up to `most` of the runs that have no task and are `wanted`, those that have been idle longest.
+    /// They have listeners, or they would have been removed.
+    pub(super) fn idle_runs(
+        &self,
+        most: usize,
+        wanted: impl Fn(&str, Idle) -> bool,
+    ) -> Vec<Arc<str>> {
         let runs = self.0.lock();
-        runs.entries.iter().filter(|(_, entry)| is_due(entry)).map(|(id, _)| id.clone()).collect()
+        let mut idle =
+            Vec::from_iter(runs.entries.iter().filter_map(|(id, entry)| match entry.task {
+                TaskStatus::None(why, since) if wanted(id, why) => Some((since, id)),
+                _ => None,
+            }));
+        if most < idle.len() {
+            idle.select_nth_unstable_by_key(most, |(since, _)| *since);
+        }
+        idle.into_iter().take(most).map(|(_, id)| id.clone()).collect()
     }
 
     /// The listeners of a run that this process is not driving.
@@ -228,7 +240,7 @@ impl RunEntry {
         };
         Self {
             link: Arc::new(link),
-            task: TaskStatus::None(Idle::BusyElsewhere),
+            task: TaskStatus::None(Idle::BusyElsewhere, None),
             scope: None,
             keep_report: false,
             unstored: None,
@@ -237,7 +249,6 @@ impl RunEntry {
 
     fn subscribe(&self, listen: Listen) -> Subscription {
         let listener = self.link.listeners.add(listen);
-        self.scope.iter().for_each(|run| run.activity.repeat_stall());
         Subscription { listener, is_stored: self.unstored.is_none(), link: self.link.clone() }
     }
 
@@ -246,7 +257,7 @@ impl RunEntry {
     }
 
     fn is_unused(&self) -> bool {
-        matches!(self.task, TaskStatus::None(_)) && self.link.listeners.is_empty()
+        matches!(self.task, TaskStatus::None(..)) && self.link.listeners.is_empty()
     }
 }
 

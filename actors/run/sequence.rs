@@ -16,7 +16,7 @@ use crate::actors::effects::{
 use crate::actors::host::{ActorThread, Blueprint, Handled};
 use crate::expr::Environment;
 use crate::failure::Failure;
-use crate::message::{Message, Payload};
+use crate::message::{JsonSize, Message, Payload};
 use crate::secret::Secrets;
 use crate::timestamp::Timestamp;
 
@@ -49,10 +49,7 @@ impl<'a> Sequence<'a> {
         let host = &self.execution.hosts[node];
         self.execution.check_message_count(hop.index)?;
         let path = earlier.then(hop);
-        if let Some(listeners) = &run.listeners {
-            listeners.room().await;
-        }
-        let permit = host.permit().await?;
+        let permit = self.execution.permit(node).await?;
 
         let replay = self.journal_with_steps_left().map(|journal| {
             let own_keys = format!("{path}{}/", host.blueprint.id);
@@ -60,7 +57,10 @@ impl<'a> Sequence<'a> {
             journal.forbid_new_steps(journal.has_steps_left_outside(&own_keys));
             (journal, own_keys)
         });
+        let held = run.memory.bytes();
         let handled = host.send(permit, run.clone(), message, path).await;
+        // A reply takes the place of an earlier one, so the run does not grow with each.
+        run.memory.shrink_to(held);
         if let Some((journal, own_keys)) = replay {
             journal.skip_steps(&own_keys);
             journal.forbid_new_steps(false);
@@ -141,6 +141,6 @@ impl<'a> Sequence<'a> {
     }
 
     pub(crate) fn check_size(&self, payload: &Value) -> Result<(), Failure> {
-        self.execution.workers.services.config.check_size(payload)
+        Ok(JsonSize::of(payload).check(&self.execution.workers.services.config.settings)?)
     }
 }

@@ -14,9 +14,13 @@ use super::relay::{self, PublishGuard};
 use super::{Engine, Launch};
 use crate::actors::effects::RunCalls;
 use crate::actors::error::Error;
+use crate::memory_limit::Share;
+use crate::message::JsonSize;
 use crate::notice::Notice;
 use crate::report::{RunReport, RunStatus, Step};
-use crate::store::{Awaited, Claim, Created, NewRun, Pending, StoreError, json, restore_texts};
+use crate::store::{
+    Awaited, Claim, Created, Footprint, NewRun, Pending, StoreError, json, restore_texts,
+};
 use crate::timestamp::Timestamp;
 
 /// The store's adding of a new run, and where to tell its starter how that went.
@@ -32,6 +36,8 @@ pub(super) struct RunTask {
     is_stored: bool,
     creation: Option<Creation>,
     launch: Option<Launch>,
+    /// The memory that has been set aside for the launch.
+    memory: Option<Arc<Share>>,
     /// What the run is parked on.
     awaited: Awaited,
     /// The best report that this process has. The listeners get it if the task ends now.
@@ -58,6 +64,7 @@ impl RunTask {
             is_stored: true,
             creation: None,
             launch: None,
+            memory: None,
             awaited: Awaited::default(),
             publish_guard: None,
         }
@@ -115,6 +122,7 @@ impl RunTask {
             state = self.next(state, event);
             if !state.is_driven_here() {
                 self.publish_guard = None;
+                self.memory = None;
             }
         }
     }
@@ -123,7 +131,7 @@ impl RunTask {
         let conditions = Conditions {
             is_stored: self.is_stored,
             has_listeners: !self.link.listeners.is_empty(),
-            is_shutting_down: self.engine.is_shutting_down(),
+            is_shutting_down: self.engine.is_draining(),
             waits_for_store: self.engine.options.waits_for_store,
         };
         state.next(event, conditions).unwrap_or_else(|| {
@@ -137,18 +145,19 @@ impl RunTask {
             return Event::NotFound;
         };
         let created = pending.await;
-        // Only this process has what a scheduled run is to be compared with.
+        // What a scheduled run is to be compared with is not stored, so such a run stays in memory.
         let may_move = self.launch.as_ref().is_some_and(|launch| launch.basis.is_none());
         let event = match &created {
             Ok(Created::Owned) if may_move && relay::is_better_elsewhere(&self.engine) => {
                 Event::Overloaded
             }
+            Ok(Created::Owned) if may_move => self.admit(),
             Ok(Created::Owned) => Event::Owned,
             Ok(Created::Queued) => Event::Queued,
             Ok(Created::Existing(_) | Created::Declined) => Event::Duplicate,
             Err(error) => self.store_failed(error),
         };
-        if matches!(event, Event::Overloaded | Event::Queued) {
+        if matches!(event, Event::Overloaded | Event::NoRoom | Event::Queued) {
             // Whichever process claims the run will load it from the store.
             self.launch = None;
             relay::subscribe(&self.engine, &self.link.id);
@@ -157,7 +166,33 @@ impl RunTask {
         event
     }
 
+    /// Sets memory aside for a new run, if that needs no wait.
+    fn admit(&mut self) -> Event {
+        let Some(launch) = &self.launch else { return Event::NotFound };
+        let share = self.memory.insert(launch.new_share(&self.engine));
+        if share.try_admit(launch.memory()) { Event::Owned } else { Event::NoRoom }
+    }
+
+    /// Waits until there is memory for the run's text, if a claim would load that now.
+    async fn make_room(&mut self) {
+        // If the store fails, so does the claim.
+        let footprint = self.engine.store().footprint(&self.link.id, Timestamp::now()).await;
+        let Ok(Some(Footprint { workflow_id, caller, bytes })) = footprint else { return };
+        let services = &self.engine.services;
+        let share = self.memory.insert(services.config.memory.share(&workflow_id, &caller));
+        tokio::select! {
+            biased;
+            () = share.admit(JsonSize::of_bytes(bytes).memory_with_copies()) => {}
+            () = self.link.cancelled.cancelled() => {}
+            () = services.shutdown.draining.cancelled() => {}
+        }
+    }
+
     async fn claim(&mut self) -> Event {
+        self.make_room().await;
+        if self.engine.is_draining() {
+            return Event::ShuttingDown;
+        }
         match self.engine.store().claim(&self.link.id, Timestamp::now()).await {
             Ok(Some(Claim::Taken { run, steps, cancel_requested })) => {
                 self.restore(*run, steps, cancel_requested).await
@@ -210,7 +245,9 @@ impl RunTask {
         let Some(launch) = self.launch.take() else { return Event::NotFound };
         self.publish_guard = PublishGuard::begin(&self.engine, &self.link.id);
         let guard = self.publish_guard.as_ref();
-        let (stop, report) = drive(&self.engine, &self.link, launch, self.is_stored, guard).await;
+        let memory = self.memory.take().unwrap_or_else(|| launch.new_share(&self.engine));
+        let (stop, report) =
+            drive(&self.engine, &self.link, launch, memory, self.is_stored, guard).await;
         self.report = report;
         match stop {
             Stop::Ended(ending) => {
@@ -306,7 +343,7 @@ impl RunTask {
         };
         match self.report.status {
             status if status.has_ended() => Event::RunEnded,
-            _ if self.engine.is_shutting_down() => {
+            _ if self.engine.is_draining() => {
                 self.report.error = Some(Error::ShutDown.to_string());
                 Event::ShuttingDown
             }
@@ -332,7 +369,7 @@ impl RunTask {
     }
 
     fn note_interruption(&mut self, cause: impl fmt::Display) {
-        if !self.engine.is_shutting_down() {
+        if !self.engine.is_draining() {
             log::warn!("run {} was interrupted: {cause}", self.link.id);
         }
         self.report.status = RunStatus::Running;

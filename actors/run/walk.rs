@@ -50,12 +50,8 @@ pub(crate) async fn walk_graph(
         Delivery { message, path: MessagePath::default(), frame: WHOLE_RUN },
     )?;
 
-    let admission = |node: usize| async move {
-        if let Some(listeners) = &run.listeners {
-            listeners.room().await;
-        }
-        (node, Progress::Admitted(hosts[node].permit().await))
-    };
+    let admission =
+        |node: usize| async move { (node, Progress::Admitted(execution.permit(node).await)) };
     let work = |node: usize, permit, (delivery, branch): (Delivery, _)| {
         let Delivery { message, path, .. } = delivery.clone();
         let replying = hosts[node].send(permit, run.clone(), message, path);
@@ -68,10 +64,9 @@ pub(crate) async fn walk_graph(
     loop {
         while let Some((node, delivery)) = walk.next_ready() {
             let waiting = (delivery, run.activity.branch());
-            let has_room = || run.listeners.as_ref().is_none_or(|listeners| listeners.have_room());
             if let Some(queue) = queues.get_mut(&node) {
                 queue.push_back(waiting);
-            } else if let Some(permit) = hosts[node].try_permit().filter(|_| has_room()) {
+            } else if let Some(permit) = execution.try_permit(node) {
                 under_way.push(Either::Left(work(node, permit, waiting)));
             } else {
                 queues.insert(node, VecDeque::from([waiting]));
@@ -108,6 +103,8 @@ impl Walk<'_> {
             let count = self.execution.check_message_count(self.messages);
             count.map_err(|failure| self.stop(node, failure))?;
             if self.role(node) == NodeRole::Aggregate {
+                let copy = self.execution.run.memory.hold(delivery.message.payload.size().memory());
+                copy.map_err(|over| self.stop(node, over.into()))?;
                 self.splits.gather(node, delivery);
             } else {
                 self.splits.enter(delivery.frame, node);

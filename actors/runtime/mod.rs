@@ -211,6 +211,29 @@ impl Runtime {
         self.services().shutdown.idle().await;
     }
 
+    /// Winds work down ahead of a [shutdown](Runtime::shutdown), and waits until it has stopped.
+    ///
+    /// From this call on, no run is started or resumed. A stored run goes on only until its next call
+    /// that acts, and is left to be resumed from there, so that no such call is cut off.
+    pub fn drain(&self) -> impl Future<Output = ()> {
+        self.services().shutdown.draining.cancel();
+        self.idle()
+    }
+
+    /// Whether [`Runtime::drain`] or [`Runtime::shutdown`] has been called.
+    pub fn is_draining(&self) -> bool {
+        self.engine().is_draining()
+    }
+
+    /// Checks that the store takes writes, as it must for a run to start.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Store`] if it does not.
+    pub async fn check_store(&self) -> Result<(), Error> {
+        Ok(self.engine().store().check_writable().await?)
+    }
+
     /// Stops all work, and ends MCP sessions and stdio servers. Stored runs are left to be resumed;
     /// other runs are cancelled, and messages to spawned nodes fail.
     pub async fn shutdown(&self) {

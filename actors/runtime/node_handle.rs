@@ -126,7 +126,7 @@ impl Spawned {
         listeners: Option<Arc<Listeners>>,
     ) -> Result<RunScope, Failure> {
         let services = self.runtime.services();
-        services.config.check_size(&message.payload)?;
+        message.payload.size().check(&services.config.settings)?;
         let blueprint = &self.host.blueprint;
         let input = &message.payload;
         let start = RunStart { workflow: "", caller: "", input, environment: Environment::LIVE };
@@ -142,6 +142,7 @@ impl Spawned {
             is_in_a_batch: false,
             trace_parent: None,
             spending: Spending { account: self.account.clone(), budgets },
+            memory: services.config.memory.share("", ""),
             journal: None,
             earlier: None,
             schedule: None,

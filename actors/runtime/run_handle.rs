@@ -103,13 +103,12 @@ impl Run {
     /// Wakes the run after `input` has been answered, and drops any unread news that it waits for that.
     pub(super) fn go_on_after(&self, input: &str) {
         self.subscription.listener.forget_waits_for(input);
-        // The answer may be to a question that the run has opened, and does not wait for yet.
-        self.runtime.engine().repeat_stall(self.id());
         self.wake();
     }
 
-    /// Has the run driven on, if it is stored and can go on.
+    /// Has the run driven on, if it is stored and can go on, and the handle told if it waits.
     pub(super) fn wake(&self) {
+        self.runtime.engine().repeat_stall(self.id());
         if self.subscription.is_stored {
             self.runtime.engine().wake(self.subscription.run_id().clone());
         }

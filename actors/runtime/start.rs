@@ -139,9 +139,12 @@ impl Runtime {
         input: Payload,
         options: &RunOptions,
     ) -> Result<Launch, Error> {
-        let engine = self.running()?;
-        let size = engine.services.config.check_size(&input);
-        size.map_err(|failure| Error::Input(failure.to_string()))?;
+        if self.is_draining() {
+            return Err(Error::ShutDown);
+        }
+        let engine = self.engine();
+        let size = input.size().check(&engine.services.config.settings);
+        size.map_err(|over| Error::Input(format!("The payload {over}")))?;
         workflow.check_input(&input)?;
         check_caller(&options.caller)?;
         self.0.catalog.check_resumable(workflow)?;
@@ -199,6 +202,15 @@ impl Runtime {
         let record = self.record_of(&id, workflow, &mut launch, options)?;
         let (subscription, created) = self.running()?.start(id, launch, record, listen);
         Ok((Run::new(self.clone(), subscription).cancelling_on_drop(), created))
+    }
+
+    /// The id of the stored run that was started with this [key](RunOptions::idempotency_key).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Store`] if the store fails.
+    pub async fn run_with_key(&self, key: &str) -> Result<Option<String>, Error> {
+        Ok(self.engine().store().run_with_key(key).await?)
     }
 
     /// What to store of a new run. A runtime that was given no store keeps, in memory, only the runs

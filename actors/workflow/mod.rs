@@ -261,10 +261,15 @@ impl Workflow {
     pub(crate) fn check_input(&self, input: &Payload) -> Result<(), Error> {
         let Some(schema) = &self.0.input_schema else { return Ok(()) };
         let misfit = |why| Error::Input(format!("the input does not fit inputSchema: {why}"));
-        schema.check(input).map_err(misfit)
+        schema.check(&input.scratch_copy()).map_err(misfit)
     }
 
-    pub(crate) fn queue_key(&self, input: &Payload, caller: &str) -> Result<Option<String>, Error> {
+    /// Names the `queueBy` queue that a run with this input and caller joins, if the workflow has queues.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Input`] if the input lacks what `queueBy` reads.
+    pub fn queue_key(&self, input: &Payload, caller: &str) -> Result<Option<String>, Error> {
         let Some(template) = &self.0.queue_by else { return Ok(None) };
         let scope = StartScope::new(input, Environment::LIVE);
         let key = template.render(&scope).map_err(|e| Error::Input(format!("queueBy: {e}")))?;

@@ -168,9 +168,11 @@ impl ChatEndpoint {
             spent.take();
             return Err(self.status_error(response).await);
         }
+        response.check_declared_size(limits.bytes)?;
         let mut decoder =
             Decoder::new(&self.route, response.media_type(), request_bytes, limits.bytes);
         response.forget_headers();
+        let mut meter = http.meter();
         let mut masker = Masker::new(self.target.secrets());
         let mut masked = |delta: Delta<'_>| masker.pass(delta, &mut on_delta);
         loop {
@@ -188,8 +190,11 @@ impl ChatEndpoint {
                 ended.map_err(|error| self.failure(error, None))?;
                 break;
             }
+            meter.watch(decoder.unparsed()).await?;
+            meter.reach(decoder.size_as_text()).await?;
         }
         response.drain();
+        meter.reach(decoder.size_as_json()).await?;
         let completion = decoder.complete(&self.route, request);
         let completion = completion.and_then(|it| it.judge(&self.route, request).map(|()| it));
         Ok(masker.finish(completion.map_err(|error| self.failure(error, None))?, &mut on_delta))

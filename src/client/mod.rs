@@ -3,6 +3,7 @@
 mod buffer_pool;
 pub(crate) mod chat;
 pub(crate) mod collector;
+mod descriptors;
 pub(crate) mod http;
 pub(crate) mod mcp;
 pub(crate) mod webhook;

@@ -6,6 +6,7 @@ use super::thinking::ThinkFilter;
 use super::wire::{DONE, Reader};
 use super::{ChatRequest, Completion, Delta, ReplyError, Route, TokenUsage};
 use crate::framing::{FramingError, LineDecoder, SseDecoder};
+use crate::message::JsonSize;
 use crate::surrogates;
 use crate::text::without_bom;
 
@@ -70,6 +71,29 @@ impl Decoder {
             Framing::Whole(body) => body.extend_from_slice(chunk),
         }
         Ok(())
+    }
+
+    /// The bytes that are waiting for the end of their line, or of the body.
+    pub(crate) fn unparsed(&self) -> &[u8] {
+        match &self.framing {
+            Framing::Events(sse) => sse.unparsed(),
+            Framing::Lines(lines) => lines.unparsed(),
+            Framing::Whole(body) => body,
+        }
+    }
+
+    /// The size of what the model has written so far.
+    pub(crate) fn size_as_text(&self) -> JsonSize {
+        JsonSize::of_bytes(self.reply.partial.written_bytes())
+    }
+
+    /// The size of those parts of it that may be parsed: its calls' arguments, and an answer in JSON.
+    pub(crate) fn size_as_json(&self) -> JsonSize {
+        let PartialReply { text, calls, .. } = &self.reply.partial;
+        let answer = Some(text).filter(|text| text.trim_start().starts_with(['{', '[', '`']));
+        let arguments = calls.iter().flat_map(|call| [&call.arguments, &call.initial_arguments]);
+        let parts = arguments.filter(|text| !text.is_empty()).chain(answer);
+        parts.map(|text| JsonSize::of_text(text.as_bytes())).sum()
     }
 
     /// Emits the reasoning and the text that have arrived since the last call, as one delta each.

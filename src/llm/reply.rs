@@ -116,6 +116,11 @@ impl PartialReply {
         *cache_write_tokens = count(written).unwrap_or(*cache_write_tokens);
     }
 
+    pub(super) fn written_bytes(&self) -> usize {
+        let arguments: usize = self.calls.iter().map(|call| call.arguments.len()).sum();
+        self.text.len() + self.reasoning_text.len() + self.refusal.len() + arguments
+    }
+
     pub(super) fn report_model(&mut self, model: &str) {
         if self.model.is_none() && !model.is_empty() {
             self.model = Some(model.into());
@@ -169,10 +174,7 @@ impl PartialReply {
     /// What was reported, with estimates for the rest.
     pub(super) fn usage(&self, request_bytes: usize) -> TokenUsage {
         let estimate = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN).max(1) as u64;
-        let output = || {
-            let arguments: usize = self.calls.iter().map(|call| call.arguments.len()).sum();
-            estimate(self.text.len() + self.reasoning_text.len() + self.refusal.len() + arguments)
-        };
+        let output = || estimate(self.written_bytes());
         let reported = self.bill.iter().map(|item| item.tokens).reduce(Add::add);
         let reported = reported.unwrap_or(self.reported);
         let TokenUsage { input_tokens, output_tokens, .. } = reported;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::expr::MAX_NESTING;
 use crate::llm::Turn;
 use crate::settings::{Patterns, Settings};
 
@@ -25,37 +24,6 @@ pub(crate) enum Refusal {
     Arguments(String),
     #[error("The payload exceeds limits.payload-bytes ({0})")]
     PayloadSize(usize),
-    #[error("The payload is nested deeper than the limit of {MAX_NESTING}")]
-    PayloadDepth,
-}
-
-/// Checks a payload's depth, and its size as compact JSON without escapes.
-pub(crate) fn check_payload(settings: &Settings, payload: &Value) -> Result<(), Refusal> {
-    add_to_payload(settings, 0, payload).map(drop)
-}
-
-/// The size of a payload that is being built, once `part` is added to its `bytes` so far.
-pub(crate) fn add_to_payload(
-    settings: &Settings,
-    bytes: usize,
-    part: &Value,
-) -> Result<usize, Refusal> {
-    fn size(value: &Value, depth: usize) -> Option<usize> {
-        let inner = |item| size(item, depth + 1).map(|bytes| bytes + 1);
-        match value {
-            Value::Array(_) | Value::Object(_) if depth >= MAX_NESTING => None,
-            Value::Array(items) => items.iter().map(inner).sum(),
-            Value::Object(map) => map.iter().map(|(key, v)| Some(key.len() + 3 + inner(v)?)).sum(),
-            Value::String(text) => Some(text.len() + 2),
-            _ => Some(1),
-        }
-    }
-    let limit = settings.limits.payload_bytes;
-    match size(part, 0).map(|more| bytes.saturating_add(more)) {
-        Some(bytes) if bytes <= limit => Ok(bytes),
-        Some(_) => Err(Refusal::PayloadSize(limit)),
-        None => Err(Refusal::PayloadDepth),
-    }
 }
 
 pub(crate) fn check_prompt(

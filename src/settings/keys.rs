@@ -37,11 +37,15 @@ const KEYS: &[(&str, Setter)] = &[
     ("server.keys", |s, _, v| server::keys(v).map(|keys| s.server.keys = keys)),
     ("server.allowed-hosts", |s, _, v| server::hosts(v).map(|hosts| s.server.allowed_hosts = hosts)),
     ("server.max-queued-runs", |s, _, v| positive(v).map(|n| s.server.max_queued_runs = n)),
+    ("server.max-queued-bytes", |s, _, v| positive(v).map(|n| s.server.max_queued_bytes = n)),
+    ("server.max-buffered-bytes", |s, _, v| positive(v).map(|n| s.server.max_buffered_bytes = n)),
     ("server.max-body-bytes", |s, _, v| positive(v).map(|n| s.server.max_body_bytes = n)),
     ("server.drain-time", |s, _, v| duration(v).map(|time| s.server.drain_time = time)),
     ("limits.file-bytes", |s, _, v| positive(v).map(|n| s.limits.file_bytes = n)),
     ("limits.nodes", |s, _, v| positive(v).map(|n| s.limits.nodes = n)),
     ("limits.payload-bytes", |s, _, v| positive(v).map(|n| s.limits.payload_bytes = n)),
+    ("limits.payload-values", |s, _, v| positive(v).map(|n| s.limits.payload_values = n)),
+    ("limits.memory-bytes", |s, _, v| positive(v).map(|n| s.limits.memory_bytes = Some(n))),
     ("limits.run-messages", |s, _, v| positive(v).map(|n| s.limits.run_messages = n)),
 ];
 

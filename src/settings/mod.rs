@@ -1,6 +1,7 @@
 //! Settings that hold for a whole runtime: guards, egress, memory and limits.
 
 mod keys;
+mod machine;
 mod notify;
 mod patterns;
 mod server;
@@ -20,6 +21,7 @@ pub(crate) use self::patterns::Patterns;
 
 pub use self::notify::{NoticeType, Notify};
 pub use self::server::{KeyRole, ServerKey, ServerSettings};
+use crate::message::OverLimit;
 use crate::model_table::ModelTable;
 
 const MIB: usize = 1 << 20;
@@ -103,7 +105,27 @@ pub(crate) struct Limits {
     pub(crate) file_bytes: usize,
     pub(crate) nodes: usize,
     pub(crate) payload_bytes: usize,
+    pub(crate) payload_values: usize,
+    /// `None` is half of what the process may use.
+    memory_bytes: Option<usize>,
     pub(crate) run_messages: usize,
+}
+
+impl Limits {
+    /// `limits.memory-bytes`.
+    pub(crate) fn memory(&self) -> usize {
+        self.memory_bytes.unwrap_or_else(|| machine::usable_memory() / 2)
+    }
+
+    /// Whether one run may hold `bytes` of memory.
+    pub(crate) fn check_memory(&self, bytes: usize) -> Result<(), OverLimit> {
+        // The default is never this low, and takes a system call to find.
+        if self.memory_bytes.is_none() && bytes <= MIB {
+            return Ok(());
+        }
+        let limit = self.memory();
+        if bytes <= limit { Ok(()) } else { Err(OverLimit::Memory(limit)) }
+    }
 }
 
 /// A setting that could not be applied. It never quotes the value.
@@ -161,6 +183,8 @@ impl Default for Settings {
                 file_bytes: 8 * MIB,
                 nodes: 2_000,
                 payload_bytes: 64 * MIB,
+                payload_values: 5_000_000,
+                memory_bytes: None,
                 run_messages: 1_000_000,
             },
         }
@@ -217,6 +241,11 @@ impl Settings {
     /// `store.retention`.
     pub fn retention(&self) -> Duration {
         self.store.retention
+    }
+
+    /// `limits.memory-bytes`, or else half of the memory that the process may use now.
+    pub fn memory_limit(&self) -> usize {
+        self.limits.memory()
     }
 
     /// `limits.payload-bytes`.

@@ -22,6 +22,10 @@ pub struct ServerSettings {
     pub keys: Vec<ServerKey>,
     /// `server.max-queued-runs`: how many accepted runs may be at work or queued at once.
     pub max_queued_runs: usize,
+    /// `server.max-queued-bytes`: how large the inputs of those runs may be in all.
+    pub max_queued_bytes: usize,
+    /// `server.max-buffered-bytes`: how much of large bodies may be on its way in or out at once.
+    pub max_buffered_bytes: usize,
     /// `server.max-body-bytes`.
     pub max_body_bytes: usize,
     /// `server.drain-time`: how long runs may go on after the server is told to stop.
@@ -65,6 +69,8 @@ impl Default for ServerSettings {
         Self {
             keys: Vec::new(),
             max_queued_runs: 10_000,
+            max_queued_bytes: 256 << 20,
+            max_buffered_bytes: 128 << 20,
             max_body_bytes: 8 << 20,
             drain_time: Duration::from_secs(25),
             allowed_hosts: Vec::new(),

@@ -53,6 +53,14 @@ pub(crate) trait Backend: Send + Sync {
         None
     }
 
+    /// Fails if nothing can be written now.
+    fn check_writable(&self) -> Pending<()>;
+
+    /// A number that changes when another process writes, for a store that has no relay to say so.
+    fn revision(&self) -> Pending<u64> {
+        Box::pin(std::future::ready(Ok(0)))
+    }
+
     /// Reads a conversation for the stored run `reader`, or for no stored run. That restarts its `ttl`.
     fn history(
         &self,
@@ -93,6 +101,9 @@ pub(crate) trait Backend: Send + Sync {
     /// Adds a run as owned and `RUNNING`. If an unfinished run has the same queue key, the new run
     /// is `QUEUED` behind it instead. Its [`NewRun::swaps`] are made in the same commit.
     fn create(&self, run: NewRun) -> Pending<Created>;
+
+    /// What [`Backend::claim`] would load now. `None` if it would not take the run, or only to cancel it.
+    fn footprint(&self, run: &str, now: Timestamp) -> Pending<Option<Footprint>>;
 
     /// Takes a run over if it has no live owner and can go on: it is `RUNNING` or `PAUSED`, or first
     /// in its queue, or `WAITING` with a question decided or past its deadline.
@@ -304,6 +315,15 @@ pub(crate) struct Awaited {
     /// Questions, by id.
     pub inputs: Vec<String>,
     pub until: Option<Timestamp>,
+}
+
+/// The result of [`Backend::footprint`].
+#[derive(Debug, PartialEq)]
+pub(crate) struct Footprint {
+    pub workflow_id: String,
+    pub caller: String,
+    /// About how long the text of its input and its steps is.
+    pub bytes: usize,
 }
 
 /// The result of [`Backend::claim`].

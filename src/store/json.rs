@@ -5,11 +5,11 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, Error as _};
 use serde_json::{Deserializer, Error, Result};
 
+use crate::message::RESERVED_KEY;
+
 /// The deepest nesting that a store accepts and parses. It bounds the parser's use of the stack.
 const MAX_DEPTH: usize = 400;
 
-/// `serde_json` writes an object with this key as it is, but parses it as a `RawValue`.
-const RESERVED_KEY: &str = r#""$serde_json::private::RawValue":"#;
 pub(crate) const UNREADABLE: &str =
     "is nested more than 400 deep, or has a key that serde_json reserves";
 

@@ -45,7 +45,8 @@ impl Store {
     /// The name of the SQLite file in a state folder, such as `session-memory.dir`.
     pub const FILE_NAME: &str = "callboard.db";
 
-    /// A store that lasts as long as the process, and keeps the latest 10,000 finished runs.
+    /// A store that lasts as long as the process, and keeps the latest 10,000 finished runs, as
+    /// far as they fit in 256 MiB.
     pub fn memory() -> Self {
         Self(Arc::new(memory::MemoryStore::default()))
     }

@@ -90,7 +90,7 @@ const ROWS: [&[&str]; 13] = [
     &["actors::host"],
     &["actors::effects"],
     &["actors::error", "actors::ids"],
-    &["client", "store"],
+    &["client", "memory_limit", "store"],
     &["llm", "mcp", "notice", "otlp", "policy", "report", "workflow"],
     &[
         "digest",

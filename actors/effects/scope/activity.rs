@@ -60,6 +60,10 @@ impl Activity {
         std::future::pending().await
     }
 
+    pub(crate) fn question_count(&self) -> usize {
+        self.state.lock().waits.len()
+    }
+
     pub(crate) fn stall(&self) -> Option<Stall> {
         let state = self.state.lock();
         state.is_stalled().then(|| Stall {

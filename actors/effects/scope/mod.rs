@@ -28,6 +28,7 @@ pub(crate) use self::message_path::{Hop, MessagePath};
 pub(crate) use self::sessions::{RunSessions, ServerSession};
 use super::{Account, Allowance, AnswerSource, EarlierRun, Model, QuestionCounts, ToolSource};
 use crate::expr::Environment;
+use crate::memory_limit::Share;
 use crate::message::Payload;
 use crate::policy::budget::{Budget, RunBudgets};
 use crate::report::UnknownCall;
@@ -52,6 +53,7 @@ pub(crate) struct RunScope {
     /// The span of another program that started it.
     pub trace_parent: Option<Box<TraceContext>>,
     pub spending: Spending,
+    pub memory: Arc<Share>,
     /// `None` for a run that is not stored.
     pub journal: Option<Journal>,
     pub earlier: Option<Box<EarlierRun>>,

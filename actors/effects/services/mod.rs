@@ -18,7 +18,6 @@ use std::sync::Arc;
 
 use actix::Addr;
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -46,9 +45,8 @@ pub(super) use self::warm_prefixes::Writer;
 use super::Functions;
 use crate::client::http::Http;
 use crate::client::mcp::McpPool;
-use crate::failure::Failure;
+use crate::memory_limit::MemoryLimit;
 use crate::policy::egress::EgressError;
-use crate::policy::guards::check_payload;
 use crate::secret::Secrets;
 use crate::settings::Settings;
 use crate::store::{Retention, Store};
@@ -77,16 +75,13 @@ pub(crate) struct Config {
     pub settings: Arc<Settings>,
     pub secrets: Secrets,
     pub allowed_hosts: AllowedHosts,
+    pub memory: Arc<MemoryLimit>,
 }
 
 impl Config {
     pub(crate) fn new(settings: Arc<Settings>, secrets: Secrets) -> Result<Self, EgressError> {
-        Ok(Self { allowed_hosts: AllowedHosts::new(&settings)?, settings, secrets })
-    }
-
-    /// Refuses a payload above `limits.payload-bytes`.
-    pub(crate) fn check_size(&self, payload: &Value) -> Result<(), Failure> {
-        check_payload(&self.settings, payload).map_err(Failure::invalid)
+        let memory = MemoryLimit::new(settings.clone());
+        Ok(Self { allowed_hosts: AllowedHosts::new(&settings)?, memory, settings, secrets })
     }
 
     pub(crate) fn retention(&self) -> Retention {
@@ -104,7 +99,7 @@ pub(crate) struct Connections {
 
 impl Connections {
     pub(crate) fn new(config: Arc<Config>) -> Self {
-        let http = Http::new(config.allowed_hosts.egress.clone());
+        let http = Http::new(config.allowed_hosts.egress.clone()).within(config.memory.clone());
         let mcp = McpPool::new(http.clone(), &config.settings);
         Self { config, http, mcp }
     }
@@ -114,6 +109,8 @@ impl Connections {
 #[derive(Clone)]
 pub(crate) struct Shutdown {
     pub requested: CancellationToken,
+    /// Cancelled when work should wind down, and at the latest with `requested`.
+    pub draining: CancellationToken,
     /// Counts the runs being driven, and the messages that spawned actors are working on.
     pub work: TaskTracker,
 }
@@ -123,7 +120,8 @@ impl Default for Shutdown {
         let work = TaskTracker::new();
         // A closed tracker still takes new work, and its `wait` ends whenever it is empty.
         work.close();
-        Self { requested: CancellationToken::new(), work }
+        let requested = CancellationToken::new();
+        Self { draining: requested.child_token(), requested, work }
     }
 }
 

@@ -223,6 +223,9 @@ impl OpenCall<'_> {
             Some(permits) => effects.pause_timeout_during(permits.acquire()).await.ok(),
             None => None,
         };
+        if effects.should_leave_acts() && !Box::pin(self.is_marked_read_only()).await {
+            return Err(Failure::shut_down());
+        }
         self.record_intent(step);
         let mut in_flight = reserved.record_intent(Usage::ONE_CALL).await?;
         let was_unknown = self.state.replace(CallState::Sent) == CallState::Unknown;

@@ -2,11 +2,12 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::*;
 
-const EVENTS: [Event; 16] = {
+const EVENTS: [Event; 17] = {
     use Event::*;
     [
         Owned,
         Overloaded,
+        NoRoom,
         Queued,
         CancelRequested,
         NotResumable,

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 
-use callboard::{Settings, Value, json};
+use callboard::{JsonSize, Settings, Value, json};
 
 use crate::args::InputArgs;
 use crate::exit::CliError;
@@ -24,6 +24,7 @@ pub fn read_json(what: &str, given: Option<&str>, settings: &Settings) -> Result
     if bytes.len() > limit {
         return Err(bad(too_large(limit)));
     }
+    JsonSize::of_text(&bytes).check(settings).map_err(|over| bad(over.to_string()))?;
     let advice = if name == what { "; give JSON, @FILE, or - for stdin" } else { "" };
     callboard::parse_json(utf8_body(&bytes).map_err(|cause| bad(cause.into()))?)
         .map_err(|error| bad(format!("not valid JSON: {error}{advice}")))

@@ -27,6 +27,8 @@ fn main() -> ExitCode {
     let environment = setup::load_dotenv();
     let cli = Cli::read();
     console::take_over_logging(cli.command.log_filter());
+    #[cfg(unix)]
+    raise_limit_on_open_files();
     let exit = actix_rt::System::new().block_on(async {
         let outcome = match environment {
             Ok(()) => commands::execute(cli).await,
@@ -39,6 +41,21 @@ fn main() -> ExitCode {
         Exit::Failure
     });
     exit.into()
+}
+
+/// Each connection takes a descriptor, and the usual soft limit is 1,024 or less.
+#[cfg(unix)]
+fn raise_limit_on_open_files() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    /// Servers inherit the limit, and some programs close every possible descriptor as they start.
+    const ENOUGH: u64 = 65_536;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raised = maximum.map_or(ENOUGH, |maximum| maximum.min(ENOUGH));
+    if current.is_some_and(|current| current < raised)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum })
+    {
+        log::debug!("the limit on open files cannot be raised: {error}");
+    }
 }
 
 fn report(error: CliError) -> Exit {

@@ -8,15 +8,15 @@ use std::time::Duration;
 use futures_util::StreamExt as _;
 use futures_util::stream::FuturesUnordered;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use url::Url;
 
-use super::error::describe;
 use super::proxy::{Proxies, Proxy};
 use super::socket::{Socket, Transport};
 use super::target::{peer_of, port_of};
 use super::tls::TrustRoots;
 use super::{HttpError, Target};
+use crate::client::descriptors;
 use crate::host::NormalizedHost;
 use crate::policy::egress::Egress;
 
@@ -72,8 +72,7 @@ impl Route {
     /// Connects to exactly the addresses that were checked. A second DNS lookup could return
     /// others.
     async fn open_directly(&self) -> Result<TcpStream, HttpError> {
-        let failed =
-            |error| HttpError::Connect { peer: self.peer.clone(), cause: describe(&error) };
+        let failed = |error| HttpError::from_connect(&error, &self.peer, "");
         let addresses = resolve(&self.url).await.map_err(failed)?;
         let host = self.url.host_str().unwrap_or_default();
         dial(permitted(&self.egress, host, addresses)?).await.map_err(failed)
@@ -91,8 +90,8 @@ impl Route {
             Ok((tcp, 200..300)) => Ok(tcp),
             Ok((_, status)) => Err(HttpError::ProxyRefused { peer, status }),
             Err(error) => {
-                let cause = format!("proxy {}: {}", peer_of(proxy.url()), describe(&error));
-                Err(HttpError::Connect { peer, cause })
+                let through = format!("proxy {}: ", peer_of(proxy.url()));
+                Err(HttpError::from_connect(&error, &peer, &through))
             }
         }
     }
@@ -104,7 +103,10 @@ async fn resolve(url: &Url) -> io::Result<Vec<SocketAddr>> {
         NormalizedHost::Address(ip) => Ok(vec![SocketAddr::new(ip, port)]),
         NormalizedHost::Name(_) => {
             let name = url.host_str().unwrap_or_default();
-            Ok(tokio::net::lookup_host((name, port)).await?.collect())
+            // A resolver that has no descriptor may say only that the name is unknown.
+            let cause =
+                |error| TcpSocket::new_v4().err().filter(descriptors::ran_out).unwrap_or(error);
+            Ok(tokio::net::lookup_host((name, port)).await.map_err(cause)?.collect())
         }
     }
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use awc::error::{ConnectError, PayloadError, SendRequestError};
 
+use crate::client::descriptors;
+use crate::message::OverLimit;
 use crate::policy::egress::EgressError;
 
 /// `peer` is a host and port. No variant holds a path, a query or a request header's value.
@@ -22,6 +24,8 @@ pub(crate) enum HttpError {
     ProxyRefused { peer: Arc<str>, status: u16 },
     #[error("cannot connect to {peer}: {cause}")]
     Connect { peer: Arc<str>, cause: String },
+    #[error("there is no file descriptor left to connect with")]
+    NoDescriptor,
     #[error("cannot set up TLS with {peer}: {cause}")]
     Tls { peer: Arc<str>, cause: String },
     #[error("lost the connection to {peer}: {cause}")]
@@ -30,6 +34,10 @@ pub(crate) enum HttpError {
     Unreadable { peer: Arc<str>, cause: String },
     #[error("the reply from {peer} is larger than {limit} bytes (limits.payload-bytes)")]
     TooLarge { peer: Arc<str>, limit: usize },
+    #[error("the reply {0}")]
+    OverLimit(#[from] OverLimit),
+    #[error("other runs leave no room for the reply within limits.memory-bytes ({limit})")]
+    NoRoom { limit: usize },
     #[error("{peer} redirected more than {limit} times")]
     Redirects { peer: Arc<str>, limit: usize },
     #[error("after a redirect, {0}")]
@@ -48,6 +56,7 @@ impl HttpError {
                 | Self::ProxySetting { .. }
                 | Self::ProxyRefused { .. }
                 | Self::Connect { .. }
+                | Self::NoDescriptor
                 | Self::Tls { .. }
         )
     }
@@ -55,11 +64,19 @@ impl HttpError {
     /// Whether the same call might work a moment later.
     pub(crate) fn is_transient(&self) -> bool {
         match self {
-            Self::Connect { .. } | Self::Lost { .. } => true,
+            Self::Connect { .. } | Self::Lost { .. } | Self::NoRoom { .. } => true,
             Self::ProxyRefused { status, .. } => matches!(status, 408 | 429 | 500..),
             Self::AfterRedirect(error) => error.is_transient(),
             _ => false,
         }
+    }
+
+    /// `through` names the proxy that could not be reached, or is empty.
+    pub(super) fn from_connect(error: &io::Error, peer: &Arc<str>, through: &str) -> Self {
+        if descriptors::ran_out(error) {
+            return Self::NoDescriptor;
+        }
+        Self::Connect { peer: peer.clone(), cause: format!("{through}{}", describe(error)) }
     }
 
     pub(super) fn after_redirect(self) -> Self {

@@ -5,6 +5,7 @@
 mod connect;
 mod error;
 mod head;
+mod meter;
 mod pools;
 mod proxy;
 mod response;
@@ -15,6 +16,7 @@ mod tests;
 mod tls;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 pub(crate) use awc::http::Method;
 pub(crate) use awc::http::header::{HeaderName, HeaderValue};
@@ -22,11 +24,14 @@ use bytes::Bytes;
 
 use self::connect::Network;
 pub(crate) use self::error::HttpError;
+pub(crate) use self::meter::ReplyMeter;
 use self::pools::Pools;
 use self::proxy::Proxies;
 pub(crate) use self::response::Response;
 pub(crate) use self::target::Target;
 use self::tls::TrustRoots;
+use super::descriptors;
+use crate::memory_limit::MemoryLimit;
 use crate::policy::egress::Egress;
 
 const MAX_REDIRECTS: usize = 5;
@@ -48,6 +53,7 @@ pub(crate) struct Request<'a> {
 #[derive(Clone)]
 pub(crate) struct Http {
     pools: Rc<Pools>,
+    memory: Arc<MemoryLimit>,
 }
 
 impl Http {
@@ -58,7 +64,17 @@ impl Http {
     }
 
     fn on(network: Network) -> Self {
-        Self { pools: Rc::new(Pools::new(network)) }
+        Self { pools: Rc::new(Pools::new(network)), memory: MemoryLimit::new(Arc::default()) }
+    }
+
+    /// Has replies counted towards a runtime's limits.
+    pub(crate) fn within(self, memory: Arc<MemoryLimit>) -> Self {
+        Self { memory, ..self }
+    }
+
+    /// A meter for one reply.
+    pub(crate) fn meter(&self) -> ReplyMeter {
+        ReplyMeter::new(self.memory.clone())
     }
 
     /// Sends `request` and waits for the head of its reply, however long that takes: only
@@ -100,10 +116,14 @@ impl Http {
         request: &Request<'_>,
         target: &Target,
     ) -> Result<Response, HttpError> {
-        let sending = self.pools.head(request, target)?.send((request.body)(), request.long_lived);
-        match sending.await {
-            Ok(reply) => Response::new(reply, target.peer().clone()),
-            Err(error) => Err(HttpError::from_send(error, target.peer())),
+        loop {
+            let sending =
+                self.pools.head(request, target)?.send((request.body)(), request.long_lived);
+            match sending.await.map_err(|error| HttpError::from_send(error, target.peer())) {
+                Err(HttpError::NoDescriptor) => self.pools.close_idle(),
+                reply => return Response::new(reply?, target.peer().clone()),
+            }
+            Box::pin(descriptors::pause()).await;
         }
     }
 }

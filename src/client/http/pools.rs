@@ -28,6 +28,7 @@ pub(super) struct Pools {
 }
 
 struct Pool {
+    route: Rc<Route>,
     client: Client,
     /// The request heads used most recently, newest first.
     heads: Vec<Rc<RequestHead>>,
@@ -37,6 +38,11 @@ struct Pool {
 impl Pools {
     pub(super) fn new(network: Network) -> Self {
         Self { network, by_origin: RefCell::default() }
+    }
+
+    /// Closes the idle connections, and the others as their calls end.
+    pub(super) fn close_idle(&self) {
+        self.by_origin.borrow_mut().values_mut().for_each(Pool::renew);
     }
 
     /// The head for sending `request` to `target` over the connections of its origin.
@@ -49,16 +55,26 @@ impl Pools {
         if let Some(pool) = by_origin.get_mut(target.origin()) {
             return pool.head(request, target);
         }
-        let client = client_for(self.network.route(target)?);
+        let route = Rc::new(self.network.route(target)?);
         if by_origin.is_empty() {
             actix_rt::spawn(sweep_until_empty(Rc::downgrade(self)));
         }
-        let pool = Pool { client, heads: Vec::new(), used_since_sweep: true };
+        let pool = Pool {
+            client: client_for(route.clone()),
+            route,
+            heads: Vec::new(),
+            used_since_sweep: true,
+        };
         by_origin.entry(target.origin().into()).or_insert(pool).head(request, target)
     }
 }
 
 impl Pool {
+    fn renew(&mut self) {
+        self.heads.clear();
+        self.client = client_for(self.route.clone());
+    }
+
     fn head(
         &mut self,
         request: &Request<'_>,
@@ -89,8 +105,7 @@ async fn sweep_until_empty(pools: Weak<Pools>) {
     }
 }
 
-fn client_for(route: Route) -> Client {
-    let route = Rc::new(route);
+fn client_for(route: Rc<Route>) -> Client {
     let open = actix_service::fn_service(move |info: ConnectInfo<Uri>| {
         let route = route.clone();
         // Boxed, or awc would allocate room for a TLS handshake on every call.

@@ -10,7 +10,7 @@ use awc::http::header::{self, AsHeaderName, HeaderMap};
 use bytes::{Bytes, BytesMut};
 use futures_util::{FutureExt as _, StreamExt as _, TryFuture};
 
-use super::{HttpError, Target};
+use super::{HttpError, ReplyMeter, Target};
 
 /// How much of an error's body is read in search of its message.
 const ERROR_BODY_BYTES: usize = 64 * 1024;
@@ -83,12 +83,22 @@ impl Response {
         end.clone().map(|()| None)
     }
 
-    /// The whole body. One that arrives in a single piece is not copied.
-    pub(crate) async fn body(&mut self, limit: usize) -> Result<Bytes, HttpError> {
+    /// Refuses a body that is announced to be too large, before any of it is read.
+    pub(crate) fn check_declared_size(&self, limit: usize) -> Result<(), HttpError> {
         let declared = self.text_of(header::CONTENT_LENGTH).and_then(|size| size.parse().ok());
-        self.check_size(declared.unwrap_or(0), limit)?;
+        self.check_size(declared.unwrap_or(0), limit)
+    }
+
+    /// The whole body. One that arrives in a single piece is not copied.
+    pub(crate) async fn body(
+        &mut self,
+        limit: usize,
+        mut meter: ReplyMeter,
+    ) -> Result<Bytes, HttpError> {
+        self.check_declared_size(limit)?;
         let first = self.chunk().await?.unwrap_or_default();
         self.check_size(first.len(), limit)?;
+        meter.watch(&first).await?;
         let mut joined = BytesMut::new();
         while let Some(chunk) = self.chunk().await? {
             if joined.is_empty() {
@@ -96,6 +106,7 @@ impl Response {
             }
             self.check_size(joined.len() + chunk.len(), limit)?;
             joined.extend_from_slice(&chunk);
+            meter.watch(&joined).await?;
         }
         Ok(if joined.is_empty() { first } else { joined.freeze() })
     }

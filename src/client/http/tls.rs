@@ -1,5 +1,6 @@
 //! TLS: whom to trust, and the handshake.
 
+use std::error::Error as _;
 use std::io;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::HttpError;
 use super::error::describe;
+use crate::client::descriptors;
 use crate::host::NormalizedHost;
 
 /// One for the process, so that the roots are read once and every thread can resume a session.
@@ -30,6 +32,8 @@ pub(super) enum TrustRoots {
 enum SetupError {
     #[error("no root certificates found (install ca-certificates, or set SSL_CERT_FILE)")]
     NoRoots,
+    #[error("there is no file descriptor left to read the root certificates with")]
+    NoDescriptor,
     #[error("cannot read the root certificates: {0}")]
     Unreadable(#[from] rustls_native_certs::Error),
     #[error(transparent)]
@@ -46,7 +50,10 @@ impl TrustRoots {
         peer: &Arc<str>,
     ) -> Result<TlsStream<TcpStream>, HttpError> {
         let refuse = |cause: String| HttpError::Tls { peer: peer.clone(), cause };
-        let config = self.config().await.map_err(|error| refuse(error.to_string()))?;
+        let config = self.config().await.map_err(|error| match error {
+            SetupError::NoDescriptor => HttpError::NoDescriptor,
+            error => refuse(error.to_string()),
+        })?;
         let name = match host {
             NormalizedHost::Address(ip) => ServerName::from(ip),
             NormalizedHost::Name(name) => {
@@ -74,6 +81,10 @@ impl TrustRoots {
 
 fn system_roots() -> Result<RootCertStore, SetupError> {
     let mut found = rustls_native_certs::load_native_certs();
+    let mut causes = found.errors.iter().filter_map(|error| error.source()?.downcast_ref());
+    if causes.any(descriptors::ran_out) {
+        return Err(SetupError::NoDescriptor);
+    }
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found.certs);
     if roots.is_empty() {

@@ -30,7 +30,7 @@ pub(super) async fn open(
     call_timeout: Duration,
 ) -> Result<Session, McpError> {
     let choice = connector.connection.version;
-    let mut session = Session::start(connector)?;
+    let mut session = Session::start(connector).await?;
     let (version, announces_changes) = match choice {
         VersionChoice::Pinned(version) | VersionChoice::Offer(version) => (version, false),
         VersionChoice::Detect => probe(&session, call_timeout / 3).await?,
@@ -38,7 +38,7 @@ pub(super) async fn open(
     let mut agreed = negotiate(&session, version, choice).await;
     if agreed.is_err() && session.router.is_retired() && choice == VersionChoice::Detect {
         // Some legacy programs exit when their first message is not `initialize`.
-        session = Session::start(connector)?;
+        session = Session::start(connector).await?;
         agreed = negotiate(&session, version, choice).await;
     }
     if let Err(error) = agreed {

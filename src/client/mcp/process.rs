@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
+use crate::client::descriptors;
 use crate::secret::{Secret, passwords_in};
 
 /// How long a server gets to exit, before and after it is asked to.
@@ -71,7 +72,23 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub(super) fn spawn(
+    /// Waits, if there are no descriptors for its pipes.
+    pub(super) async fn start(
+        program: &str,
+        args: &[String],
+        env: &[(String, String)],
+        cwd: Option<&str>,
+    ) -> io::Result<(Self, Pipes)> {
+        loop {
+            match Self::spawn(program, args, env, cwd) {
+                Err(error) if descriptors::ran_out(&error) => {}
+                spawned => return spawned,
+            }
+            descriptors::pause().await;
+        }
+    }
+
+    fn spawn(
         program: &str,
         args: &[String],
         env: &[(String, String)],
@@ -88,7 +105,7 @@ impl Process {
         #[cfg(unix)]
         command.process_group(0);
         let mut child = command.kill_on_drop(true).spawn()?;
-        let group = ProcessGroup::led_by(&child);
+        let group = ProcessGroup::led_by(&child)?;
         match (child.stdin.take(), child.stdout.take(), child.stderr.take()) {
             (Some(stdin), Some(stdout), Some(stderr)) => {
                 Ok((Self { child, group }, Pipes { stdin, stdout, stderr }))
@@ -115,12 +132,32 @@ impl Process {
 
 /// Launchers such as `npx` run the real server as their child, so signals go to the whole group.
 #[cfg(unix)]
-struct ProcessGroup(Option<rustix::process::Pid>);
+struct ProcessGroup {
+    leader: Option<rustix::process::Pid>,
+    watchdog: Option<Child>,
+}
+
+/// A shell in the server's group, which reads a pipe that nothing is written to. The pipe closes when
+/// this process ends, however it ends, and the shell then ends the group.
+#[cfg(unix)]
+const WATCHDOG: &str = "trap '' HUP INT TERM; read _; kill -s TERM 0; sleep 1; kill -s KILL 0";
 
 #[cfg(unix)]
 impl ProcessGroup {
-    fn led_by(child: &Child) -> Self {
-        Self(child.id().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?)))
+    fn led_by(child: &Child) -> io::Result<Self> {
+        let id = child.id().and_then(|id| id.try_into().ok());
+        let mut group =
+            Self { leader: id.and_then(rustix::process::Pid::from_raw), watchdog: None };
+        let Some(id) = id else { return Ok(group) };
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", WATCHDOG]).env_clear().env("PATH", "/usr/bin:/bin").process_group(id);
+        match shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
+            Ok(watchdog) => group.watchdog = Some(watchdog),
+            Err(error) if descriptors::ran_out(&error) => return Err(error),
+            // The system has no shell, or the server has exited already.
+            Err(error) => log::debug!("an MCP server may outlive a kill of this process: {error}"),
+        }
+        Ok(group)
     }
 
     fn terminate(&self) {
@@ -128,7 +165,7 @@ impl ProcessGroup {
     }
 
     fn signal(&self, signal: rustix::process::Signal) {
-        if let Some(leader) = self.0 {
+        if let Some(leader) = self.leader {
             // This fails if the group has already exited, which is fine.
             rustix::process::kill_process_group(leader, signal).ok();
         }
@@ -148,8 +185,8 @@ struct ProcessGroup;
 
 #[cfg(not(unix))]
 impl ProcessGroup {
-    fn led_by(_: &Child) -> Self {
-        Self
+    fn led_by(_: &Child) -> io::Result<Self> {
+        Ok(Self)
     }
 
     fn terminate(&self) {}

@@ -18,6 +18,7 @@ use super::{Connection, Server};
 use crate::mcp::incoming::{self, Incoming, RpcError};
 use crate::mcp::tool::RpcResult;
 use crate::mcp::{Form, ProtocolVersion, outgoing};
+use crate::memory_limit::Share;
 use crate::secret::redact_json;
 use crate::surrogates;
 
@@ -47,6 +48,8 @@ struct PendingRequest {
     bytes: usize,
     request: RequestKind,
     sent: bool,
+    /// The memory of the run that waits for it.
+    share: Option<Arc<Share>>,
     /// The server's open questions, by its ids for them.
     questions: Vec<(Box<str>, oneshot::Sender<()>)>,
 }
@@ -112,14 +115,19 @@ impl RequestRouter {
         }
         self.last_id.update(|id| id + 1);
         let (events, receiver) = local::channel();
+        let share = Share::current();
         let waiting =
-            PendingRequest { events, bytes: 0, request, sent: false, questions: Vec::new() };
+            PendingRequest { events, bytes: 0, request, sent: false, share, questions: Vec::new() };
         self.waiting.borrow_mut().insert(self.last_id.get(), waiting);
         Ok((self.last_id.get(), receiver))
     }
 
     pub(super) fn is_waiting(&self, id: u64) -> bool {
         self.waiting.borrow().contains_key(&id)
+    }
+
+    pub(super) fn share_of(&self, id: u64) -> Option<Arc<Share>> {
+        self.waiting.borrow().get(&id)?.share.clone()
     }
 
     pub(super) fn mark_sent(&self, id: u64) {

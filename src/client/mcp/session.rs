@@ -58,7 +58,7 @@ pub(super) struct Session {
 
 impl Session {
     /// Sets up the transport. Nothing is sent yet.
-    pub(super) fn start(connector: &Connector) -> Result<Self, McpError> {
+    pub(super) async fn start(connector: &Connector) -> Result<Self, McpError> {
         let (router, outbox) =
             RequestRouter::new(connector.connection.clone(), connector.max_reply_bytes);
         let router = Rc::new(router);
@@ -75,7 +75,7 @@ impl Session {
             }
             Server::Stdio { command, args, env, cwd, .. } => {
                 let (process, pipes) =
-                    Process::spawn(command, args, env, cwd.as_deref()).map_err(|error| {
+                    Process::start(command, args, env, cwd.as_deref()).await.map_err(|error| {
                         let command = router.server().to_string();
                         let mut reason = error.to_string();
                         if let Some(folder) =
@@ -98,6 +98,7 @@ impl Session {
                     pipes,
                     router.clone(),
                     outbox,
+                    connector.http.clone(),
                 )));
                 None
             }

@@ -12,14 +12,17 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::time::timeout;
 
-use super::error::Cause;
+use super::error::{Cause, McpError};
 use super::process::{Pipes, Process};
 use super::request_router::{Outbox, Outgoing, RequestRouter};
+use crate::client::http::Http;
 use crate::framing::{FramingError, LineDecoder};
 use crate::mcp::incoming::response_id;
 use crate::secret::redact;
 
 const READ_BYTES: usize = 16 * 1024;
+/// A shorter line takes too little memory to be worth finding its run.
+const LONG_LINE_BYTES: usize = 4096;
 /// Far more is kept than shown, so that a secret which the start of the buffer cuts in half, and
 /// which therefore cannot be masked, is never shown.
 const STDERR_KEPT: usize = 16 * 1024;
@@ -33,9 +36,10 @@ pub(super) async fn run(
     pipes: Pipes,
     router: Rc<RequestRouter>,
     outbox: Outbox,
+    http: Http,
 ) {
     let output =
-        join(read_messages(pipes.stdout, &router), keep_tail(pipes.stderr, &router.stderr));
+        join(read_messages(pipes.stdout, &router, &http), keep_tail(pipes.stderr, &router.stderr));
     let mut output = pin!(output.fuse());
     let mut output_ended = false;
     let mut input = pin!(write_messages(pipes.stdin, outbox, &router).fuse());
@@ -87,39 +91,51 @@ async fn write_messages(
     Ok(())
 }
 
-async fn read_messages(mut stdout: ChildStdout, router: &RequestRouter) {
-    let mut lines = LineDecoder::new(router.max_reply_bytes).lossy();
+async fn read_messages(mut stdout: ChildStdout, router: &RequestRouter, http: &Http) {
+    let mut decoder = LineDecoder::new(router.max_reply_bytes).lossy();
     let mut buffer = vec![0; READ_BYTES];
     let mut warned = false;
-    let mut on_line = |line: &str| {
-        if let Err(error) = router.dispatch(line, None) {
-            match response_id(line) {
+    loop {
+        let mut lines = Vec::new();
+        let on_line = |line: &str| {
+            lines.push(line.to_owned());
+            Ok::<_, FramingError>(())
+        };
+        let read = stdout.read(&mut buffer).await.unwrap_or(0);
+        let decoded = match read {
+            0 => decoder.finish(on_line),
+            _ => decoder.feed(&buffer[..read], on_line),
+        };
+        for line in lines {
+            let has_room = make_room(&line, router, http).await;
+            let may_parse = has_room.is_ok();
+            let Err(error) = has_room.and_then(|()| router.dispatch(&line, None)) else { continue };
+            match response_id(&line) {
                 Some(id) => router.settle(id, Err(error)),
                 // Many servers print a banner or a log line where only messages belong.
                 None => {
                     if !std::mem::replace(&mut warned, true) {
                         log::warn!("Ignoring stray output of {}: {error}", router.server());
                     }
-                    router.dispatch_among(line);
+                    if may_parse {
+                        router.dispatch_among(&line);
+                    }
                 }
             }
         }
-        Ok::<_, FramingError>(())
-    };
-    let ended = loop {
-        match stdout.read(&mut buffer).await {
-            Ok(read @ 1..) => {
-                if let Err(error) = lines.feed(&buffer[..read], &mut on_line) {
-                    break Err(error);
-                }
-            }
-            _ => break lines.finish(&mut on_line),
+        match decoded {
+            Ok(()) if read > 0 => {}
+            Ok(()) => return router.retire(),
+            Err(error) => return router.abandon_all(&error.into()),
         }
-    };
-    match ended {
-        Ok(()) => router.retire(),
-        Err(error) => router.abandon_all(&error.into()),
     }
+}
+
+/// Waits until there is memory to parse a line.
+async fn make_room(line: &str, router: &RequestRouter, http: &Http) -> Result<(), McpError> {
+    let request = Some(line).filter(|line| line.len() > LONG_LINE_BYTES).and_then(response_id);
+    let mut meter = http.meter().charged_to(request.and_then(|id| router.share_of(id)));
+    Ok(meter.watch(line.as_bytes()).await?)
 }
 
 /// Reads stderr so that the process never blocks on it.

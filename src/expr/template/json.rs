@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value};
 
-use super::Template;
+use super::{MAX_RENDERED_MIB, Template};
 use crate::expr::scope::UnknownRoot;
 use crate::expr::{ExprError, MAX_NESTING, Scope};
+use crate::message::JsonSize;
 
 /// What to do about a lone placeholder that has no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +105,15 @@ impl JsonTemplate {
         scope: &'a dyn Scope,
         missing: Missing,
     ) -> Result<Cow<'a, Value>, ExprError> {
+        self.render_within(scope, missing, &mut Copies::default())
+    }
+
+    fn render_within<'a>(
+        &'a self,
+        scope: &'a dyn Scope,
+        missing: Missing,
+        copies: &mut Copies,
+    ) -> Result<Cow<'a, Value>, ExprError> {
         let rendered = match &self.0 {
             Tree::Constant(value) => return Ok(Cow::Borrowed(value)),
             Tree::Text(template) => match template.lone() {
@@ -112,26 +122,56 @@ impl JsonTemplate {
             },
             Tree::List(items) => items
                 .iter()
-                .map(|item| item.render(scope, missing).map(Cow::into_owned))
+                .map(|item| item.render_part(scope, missing, copies))
                 .collect::<Result<_, _>>()?,
-            Tree::Map(entries) => Self::render_map(entries, scope, missing)?.into(),
+            Tree::Map(entries) => Self::render_map(entries, scope, missing, copies)?.into(),
         };
         Ok(Cow::Owned(rendered))
+    }
+
+    fn render_part(
+        &self,
+        scope: &dyn Scope,
+        missing: Missing,
+        copies: &mut Copies,
+    ) -> Result<Value, ExprError> {
+        let part = self.render_within(scope, missing, copies)?;
+        match self.0 {
+            Tree::Text(_) => copies.keep(part),
+            _ => Ok(part.into_owned()),
+        }
     }
 
     fn render_map(
         entries: &[(String, Self)],
         scope: &dyn Scope,
         missing: Missing,
+        copies: &mut Copies,
     ) -> Result<Map<String, Value>, ExprError> {
         let mut map = Map::with_capacity(entries.len());
         for (key, item) in entries {
             let value = match (&item.0, missing) {
-                (Tree::Text(template), Missing::DropEntry) => template.value(scope)?,
-                _ => Some(item.render(scope, missing)?),
+                (Tree::Text(template), Missing::DropEntry) => {
+                    template.value(scope)?.map(|value| copies.keep(value)).transpose()?
+                }
+                _ => Some(item.render_part(scope, missing, copies)?),
             };
-            map.extend(value.map(|value| (key.clone(), value.into_owned())));
+            map.extend(value.map(|value| (key.clone(), value)));
         }
         Ok(map)
+    }
+}
+
+/// The memory that the placeholders of one rendering have taken.
+#[derive(Default)]
+struct Copies(usize);
+
+impl Copies {
+    fn keep(&mut self, value: Cow<'_, Value>) -> Result<Value, ExprError> {
+        self.0 += JsonSize::of(&value).memory();
+        if self.0 > MAX_RENDERED_MIB << 20 {
+            return Err(ExprError::TooLarge(MAX_RENDERED_MIB));
+        }
+        Ok(value.into_owned())
     }
 }

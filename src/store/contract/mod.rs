@@ -60,6 +60,8 @@ macro_rules! suite {
             questions::a_parked_run_that_can_go_on_shows_as_running,
             questions::cancelling_withdraws_questions_and_wakes_the_run,
             runs::a_run_is_claimed_with_all_that_it_started_with,
+            runs::a_footprint_is_of_a_run_that_a_claim_would_load,
+            runs::checking_for_writes_changes_nothing,
             runs::a_step_replaces_its_namesake_in_place,
             runs::only_the_owner_may_change_a_run,
             runs::a_paused_run_says_why_until_it_is_claimed,

@@ -29,6 +29,31 @@ pub(super) async fn a_run_is_claimed_with_all_that_it_started_with(store: &dyn B
     assert!(record(store, "r").await.driven);
 }
 
+pub(super) async fn a_footprint_is_of_a_run_that_a_claim_would_load(store: &dyn Backend) {
+    let text = "x".repeat(10_000);
+    let run =
+        NewRun { input: serde_json::json!(text).into(), caller: "ann".into(), ..new_run("r") };
+    let workflow_id = run.workflow_id.clone();
+    store.create(run).await.unwrap();
+    store.write(Some(("r", done("s", &text))), Vec::new()).await.unwrap();
+    assert_eq!(store.footprint("r", at(0)).await, Ok(None));
+    store.release("r", None).await.unwrap();
+    let footprint = store.footprint("r", at(0)).await.unwrap().unwrap();
+    assert_eq!((footprint.workflow_id, &*footprint.caller), (workflow_id, "ann"));
+    assert!((20_000..21_000).contains(&footprint.bytes), "{}", footprint.bytes);
+    store.request_cancel("r").await.unwrap();
+    for run in ["r", "unknown"] {
+        assert_eq!(store.footprint(run, at(0)).await, Ok(None));
+    }
+}
+
+pub(super) async fn checking_for_writes_changes_nothing(store: &dyn Backend) {
+    start(store, "r").await;
+    let before = record(store, "r").await;
+    store.check_writable().await.unwrap();
+    assert_eq!(record(store, "r").await, before);
+}
+
 pub(super) async fn a_step_replaces_its_namesake_in_place(store: &dyn Backend) {
     start(store, "r").await;
     for step in [intent("z"), intent("a"), done("z", "paid")] {

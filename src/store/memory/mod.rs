@@ -45,6 +45,8 @@ struct Tables {
     /// The runs that have no owner, as (time at which it can be claimed, `seq`, id).
     wake_ups: BTreeSet<(Timestamp, i64, String)>,
     finished: VecDeque<String>,
+    finished_bytes: usize,
+    unfinished_bytes: usize,
     inputs: HashMap<String, (i64, Input)>,
     open: BTreeMap<i64, String>,
     open_by_run: HashMap<String, BTreeSet<i64>>,
@@ -91,6 +93,10 @@ impl MemoryStore {
 impl Backend for MemoryStore {
     fn folder(&self) -> Option<&Path> {
         None
+    }
+
+    fn check_writable(&self) -> Pending<()> {
+        self.with(|state| state.check_room(0))
     }
 
     fn history(
@@ -180,6 +186,10 @@ impl Backend for MemoryStore {
 
     fn create(&self, start: NewRun) -> Pending<Created> {
         self.with(|state| state.create(start))
+    }
+
+    fn footprint(&self, id: &str, now: Timestamp) -> Pending<Option<Footprint>> {
+        self.with(|state| Ok(state.footprint(id, now)))
     }
 
     fn claim(&self, id: &str, now: Timestamp) -> Pending<Option<Claim>> {

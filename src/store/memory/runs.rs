@@ -10,10 +10,16 @@ use crate::store::backend::*;
 use crate::timestamp::Timestamp;
 
 const FINISHED_RUNS_KEPT: usize = 10_000;
+/// How much the inputs, steps and results of those may take.
+const FINISHED_BYTES_KEPT: usize = 256 << 20;
+/// How much the inputs of the runs that wait or are at work may take.
+const MOST_UNFINISHED_BYTES: usize = 512 << 20;
 
 pub(super) struct StoredRun {
     pub start: NewRun,
     pub seq: i64,
+    /// What it counts for in `finished_bytes` or `unfinished_bytes`.
+    bytes: usize,
     pub report: RunReport,
     pub ended_at: Option<Timestamp>,
     pub owned: bool,
@@ -25,6 +31,16 @@ pub(super) struct StoredRun {
 }
 
 impl StoredRun {
+    fn step_bytes(&self) -> usize {
+        let parts = self.steps.iter().flat_map(|step| step.output.iter().chain([&step.request]));
+        parts.map(|part| part.get().len()).sum()
+    }
+
+    /// What a reader parses of the input must not stay in the store.
+    fn copy_of_start(&self) -> NewRun {
+        NewRun { input: self.start.input.compact(), ..self.start.clone() }
+    }
+
     pub(super) fn is_ready(&self, now: Timestamp) -> bool {
         self.wake_at.is_some_and(|at| at <= now)
     }
@@ -54,6 +70,16 @@ impl Tables {
         self.wake_ups.extend(at.map(|at| (at, run.seq, id.into())));
     }
 
+    pub(super) fn check_room(&self, bytes: usize) -> Result<(), StoreError> {
+        if self.unfinished_bytes.saturating_add(bytes) < MOST_UNFINISHED_BYTES {
+            return Ok(());
+        }
+        let limit = MOST_UNFINISHED_BYTES >> 20;
+        Err(StoreError::Storage(format!(
+            "the memory store holds its limit of {limit} MiB of unfinished runs"
+        )))
+    }
+
     pub(super) fn create(&mut self, mut start: NewRun) -> Result<Created, StoreError> {
         let id = start.id.clone();
         let key = start.idempotency_key.as_ref();
@@ -63,9 +89,13 @@ impl Tables {
         if self.runs.contains_key(&id) {
             return Err(StoreError::Storage(format!("the store already has a run {id}")));
         }
+        let bytes = start.input.compact_bytes();
+        self.check_room(bytes)?;
         if !self.entries.swap(std::mem::take(&mut start.swaps)) {
             return Ok(Created::Declined);
         }
+        self.unfinished_bytes += bytes;
+        start.input = start.input.compact();
         self.by_idempotency_key.extend(key.map(|key| (key.clone(), id.clone())));
         let owned = start.queue_key.as_ref().is_none_or(|key| {
             let queue = self.queues.entry(key.clone()).or_default();
@@ -77,6 +107,7 @@ impl Tables {
         self.last_seq += 1;
         let run = StoredRun {
             seq: self.last_seq,
+            bytes,
             report: RunReport::new(&id, &start.workflow_id, status),
             start,
             ended_at: None,
@@ -92,6 +123,15 @@ impl Tables {
         Ok(if owned { Created::Owned } else { Created::Queued })
     }
 
+    pub(super) fn footprint(&self, id: &str, now: Timestamp) -> Option<Footprint> {
+        let run = self.runs.get(id).filter(|run| run.is_ready(now) && !run.cancel_requested)?;
+        Some(Footprint {
+            workflow_id: run.start.workflow_id.clone(),
+            caller: run.start.caller.clone(),
+            bytes: run.start.input.size().bytes() + run.step_bytes(),
+        })
+    }
+
     pub(super) fn claim(&mut self, id: &str, now: Timestamp) -> Result<Option<Claim>, StoreError> {
         let Some(run) = self.runs.get_mut(id) else { return Ok(None) };
         if run.is_ready(now) {
@@ -100,7 +140,7 @@ impl Tables {
             run.report.error = None;
             let steps = run.steps.clone();
             let cancel_requested = run.cancel_requested;
-            let run = Box::new(run.start.clone());
+            let run = Box::new(run.copy_of_start());
             self.schedule(id, None);
             return Ok(Some(Claim::Taken { run, steps, cancel_requested }));
         }
@@ -157,12 +197,23 @@ impl Tables {
         run.owned = false;
         run.ended_at = Some(now);
         run.report = report;
+        let unfinished = run.bytes;
+        run.bytes += run.step_bytes();
+        for result in &mut run.report.results {
+            result.payload = result.payload.compact();
+            run.bytes += result.payload.compact_bytes();
+        }
+        let finished = run.bytes;
         let next = run.start.queue_key.clone().and_then(|key| self.leave_queue(&key, &id));
         next.iter().for_each(|next| self.schedule(next, AT_ONCE));
         self.withdraw_inputs(&id);
         self.entries.add(entries);
         self.finished.push_back(id);
-        if self.finished.len() > FINISHED_RUNS_KEPT {
+        self.unfinished_bytes -= unfinished;
+        self.finished_bytes += finished;
+        while self.finished.len() > FINISHED_RUNS_KEPT
+            || (self.finished_bytes > FINISHED_BYTES_KEPT && self.finished.len() > 1)
+        {
             self.finished.pop_front().into_iter().for_each(|oldest| self.erase_run(&oldest));
         }
         Ok(next)
@@ -174,7 +225,7 @@ impl Tables {
             report.usage = run.steps.iter().map(|step| step.usage).sum();
             report.inputs = self.open_inputs(Some(&run.start.id), now);
         }
-        let NewRun { input, caller, tag, idempotency_key, started_at, .. } = run.start.clone();
+        let NewRun { input, caller, tag, idempotency_key, started_at, .. } = run.copy_of_start();
         let caller = Some(caller).filter(|name| !name.is_empty());
         let ended_at = run.ended_at;
         let driven = run.owned;
@@ -231,6 +282,7 @@ impl Tables {
     fn erase_run(&mut self, id: &str) {
         let Some(run) = self.runs.remove(id) else { return };
         self.by_seq.remove(&run.seq);
+        self.finished_bytes -= run.bytes;
         run.start.idempotency_key.and_then(|key| self.by_idempotency_key.remove(&key));
         run.inputs.iter().for_each(|id| drop(self.inputs.remove(id)));
         self.calls.prune_run(&run.start.id);

@@ -3,7 +3,7 @@
 //! The rules are SQL functions, under `functions/`, so that a whole batch of writes is one
 //! statement. Each run that is owned or ready to be claimed has one pgmq message. The message's
 //! visibility timeout is the owner's lease. Its delivery count is the fencing token: once the
-//! message is delivered again, the old owner's writes are refused.
+//! message is delivered again or replaced, the old owner's writes are refused.
 
 mod clock;
 mod entries;
@@ -138,6 +138,13 @@ impl Backend for PostgresStore {
         Some(self)
     }
 
+    fn check_writable(&self) -> Pending<()> {
+        // Leases are renewed every second, and no query is made while that write fails.
+        self.query(|reader| async move {
+            Ok(sqlx::query("SELECT").execute(&reader.pool).await.map(drop)?)
+        })
+    }
+
     fn history(
         &self,
         id: &ConversationId,
@@ -201,6 +208,11 @@ impl Backend for PostgresStore {
                 _ => Created::Existing(reply.text()?),
             })
         })
+    }
+
+    fn footprint(&self, run: &str, now: Timestamp) -> Pending<Option<Footprint>> {
+        let run = run.to_owned();
+        self.query(move |reader| async move { reader.footprint(&run, now).await })
     }
 
     fn claim(&self, run: &str, now: Timestamp) -> Pending<Option<Claim>> {

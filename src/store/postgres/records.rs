@@ -16,7 +16,9 @@ use crate::report::{RunRecord, RunReport, RunStatus, Step, retried_run};
 use crate::store::json::parse;
 use crate::store::listing::RunText;
 use crate::store::rows::read_call;
-use crate::store::{Claim, Definition, History, Input, InputState, NewRun, RunFilter, Signals};
+use crate::store::{
+    Claim, Definition, Footprint, History, Input, InputState, NewRun, RunFilter, Signals,
+};
 use crate::timestamp::Timestamp;
 use crate::usage::Usage;
 
@@ -109,6 +111,23 @@ impl Reader {
     pub(super) async fn run_with_key(&self, key: &str) -> Result<Option<String>, PostgresError> {
         let sql = "SELECT id FROM callboard.runs WHERE idempotency_key = $1";
         Ok(query_scalar(sql).bind(&*name(key)).fetch_optional(&self.pool).await?)
+    }
+
+    pub(super) async fn footprint(
+        &self,
+        run: &str,
+        now: Timestamp,
+    ) -> Result<Option<Footprint>, PostgresError> {
+        let sql = "SELECT start, caller, octet_length(input)
+                + (SELECT coalesce(sum(octet_length(step)), 0) FROM callboard.steps WHERE run = r.seq)
+            FROM callboard.runs r WHERE id = $1 AND NOT cancel_requested
+            AND callboard.is_ready(r, $2) AND NOT callboard.is_driven($3, r)";
+        let statement = query_as(sql).bind(name(run).into_owned());
+        let statement = statement.bind(self.worker.skew.to_database(now)).bind(self.worker.id);
+        let row: Option<(String, String, i64)> = statement.fetch_optional(&self.pool).await?;
+        let Some((start, caller, bytes)) = row else { return Ok(None) };
+        let Start { workflow_id, .. } = parse(&start)?;
+        Ok(Some(Footprint { workflow_id, caller, bytes: bytes.try_into().unwrap_or(usize::MAX) }))
     }
 
     pub(super) async fn steps(&self, run: &str) -> Result<Vec<Step>, PostgresError> {

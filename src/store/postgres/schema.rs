@@ -2,7 +2,7 @@
 
 use futures_util::TryStreamExt;
 use sqlx::postgres::PgRow;
-use sqlx::{Connection, Executor, PgConnection, Row, query, query_scalar};
+use sqlx::{Connection, Executor, PgConnection, Row, query, query_as, query_scalar};
 
 use super::job::parse_all;
 use super::ops::name;
@@ -45,6 +45,7 @@ pub(super) async fn migrate(
         pool.close().await;
         installed.map_err(Box::new)?;
     }
+    check_pgmq(connection).await?;
     let mut tx = connection.begin().await?;
     tx.execute("SELECT pg_advisory_xact_lock(hashtextextended('callboard schema', 0))").await?;
     let found = version(&mut tx).await?;
@@ -55,12 +56,34 @@ pub(super) async fn migrate(
             if *statements == V4 {
                 plan_upgrade(&mut tx).await?;
             }
-            tx.execute(*statements).await?;
+            // An administrator may have made the schema, for a role that may not make one itself.
+            let statements = match statements.split_once("CREATE SCHEMA callboard;") {
+                Some((_, rest)) if has_schema(&mut tx).await? => rest,
+                _ => statements,
+            };
+            tx.execute(statements).await?;
         }
         let sql = "UPDATE callboard.version SET number = $1";
         query(sql).bind(known as i64).execute(&mut *tx).await?;
     }
     Ok(tx.commit().await?)
+}
+
+/// A pgmq that was there before may be too old, or belong to another role.
+async fn check_pgmq(connection: &mut PgConnection) -> Result<(), PostgresError> {
+    let sql = "SELECT has_schema_privilege('pgmq', 'USAGE'), EXISTS (
+        SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+        WHERE nspname = 'pgmq' AND proname = 'read' AND pronargs >= 4)";
+    match query_as(sql).fetch_one(connection).await? {
+        (false, _) => Err(PostgresError::PgmqForbidden),
+        (_, false) => Err(PostgresError::PgmqTooOld),
+        (true, true) => Ok(()),
+    }
+}
+
+async fn has_schema(connection: &mut PgConnection) -> Result<bool, PostgresError> {
+    let sql = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'callboard')";
+    Ok(query_scalar(sql).fetch_one(connection).await?)
 }
 
 /// Fills the table `upgrade`, which `v4.sql` reads.

@@ -32,7 +32,7 @@ const SESSION_SETTINGS: &str =
 
 /// The URL parameters that are accepted. The driver ignores unknown ones, so a misspelt `sslmode`
 /// would silently turn certificate checks off.
-const PARAMETERS: [&str; 12] = [
+const PARAMETERS: [&str; 14] = [
     "sslmode",
     "sslrootcert",
     "sslcert",
@@ -45,6 +45,29 @@ const PARAMETERS: [&str; 12] = [
     "password",
     "application_name",
     "options",
+    CONNECT_TIMEOUT,
+    CHANNEL_BINDING,
+];
+/// The driver has neither of these two, so they are dealt with here.
+const CONNECT_TIMEOUT: &str = "connect_timeout";
+const CHANNEL_BINDING: &str = "channel_binding";
+
+/// Parameters of libpq and of other drivers. An error may name these, since none is a misplaced password.
+const FOREIGN_PARAMETERS: [&str; 14] = [
+    "client_encoding",
+    "gssencmode",
+    "keepalives",
+    "keepalives_idle",
+    "load_balance_hosts",
+    "passfile",
+    "pgbouncer",
+    "require_auth",
+    "schema",
+    "ssl",
+    "sslnegotiation",
+    "sslpassword",
+    "sslsni",
+    "target_session_attrs",
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +88,19 @@ pub(super) enum PostgresError {
     Sql(#[from] sqlx::Error),
     #[error("cannot be given pgmq: {0}")]
     Pgmq(#[from] Box<pgmq::PgmqError>),
+    #[error(
+        "has a pgmq from before 1.5, which is too old; update it, or use a database without it"
+    )]
+    PgmqTooOld,
+    #[error(
+        "has a pgmq that this role may not use; its owner can GRANT USAGE, CREATE ON SCHEMA pgmq and \
+         GRANT SELECT, INSERT ON pgmq.meta"
+    )]
+    PgmqForbidden,
+    #[error(
+        "cannot be used: {0}; channel_binding=require is met by checking the certificate, as sslmode=verify-full does"
+    )]
+    Unverified(sqlx::Error),
     #[error("cannot be used: {0}")]
     Io(#[from] std::io::Error),
 }
@@ -83,8 +119,16 @@ impl PostgresError {
             Self::Sql(error) => {
                 matches!(error, sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_))
             }
-            _ => matches!(self, Self::Timeout),
+            _ => matches!(self, Self::Timeout | Self::Unverified(_)),
         }
+    }
+}
+
+/// rustls reports a certificate that it refuses as invalid data.
+fn is_of_tls(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Io(error) => error.kind() == std::io::ErrorKind::InvalidData,
+        error => matches!(error, sqlx::Error::Tls(_)),
     }
 }
 
@@ -96,59 +140,94 @@ pub(super) async fn with_timeout<T, E: Into<PostgresError>>(
 }
 
 /// It holds the password, so it has no `Debug`.
-pub(super) struct Server(PgConnectOptions);
+pub(super) struct Server {
+    options: PgConnectOptions,
+    connect_timeout: Duration,
+    requires_channel_binding: bool,
+}
 
 impl Server {
     /// No error quotes the URL, any part of which may be a misplaced password.
     pub(super) fn parse(url: &str) -> Result<Self, StoreError> {
         let invalid = |why: &str| StoreError::Storage(format!("the PostgreSQL URL {why}"));
-        let url = Url::parse(url).map_err(|error| invalid(&format!("is not valid: {error}")))?;
+        let mut url =
+            Url::parse(url).map_err(|error| invalid(&format!("is not valid: {error}")))?;
         if !matches!(url.scheme(), "postgres" | "postgresql") {
             return Err(invalid("must start with postgres://"));
         }
         if url.path().contains('@') || url.fragment().is_some() {
             return Err(invalid("is not valid: percent-encode any / ? # or @ in the password"));
         }
-        if url.query_pairs().any(|(name, _)| !PARAMETERS.contains(&&*name)) {
-            return Err(invalid(&format!(
-                "may only have the parameters {}",
-                PARAMETERS.join(", ")
-            )));
+        let parameters = Vec::from_iter(url.query_pairs().into_owned());
+        if let Some((name, _)) = parameters.iter().find(|(name, _)| !PARAMETERS.contains(&&**name))
+        {
+            let known = FOREIGN_PARAMETERS.contains(&&**name).then(|| format!(", and not {name}"));
+            let (allowed, known) = (PARAMETERS.join(", "), known.unwrap_or_default());
+            return Err(invalid(&format!("may only have the parameters {allowed}{known}")));
+        }
+        let mut connect_timeout = SHORT_TIMEOUT;
+        let mut requires_channel_binding = false;
+        url.set_query(None);
+        for (name, value) in &parameters {
+            match (name.as_str(), value.as_str()) {
+                (CONNECT_TIMEOUT, seconds) => {
+                    let seconds = seconds.parse::<u32>().ok().filter(|seconds| *seconds > 0);
+                    let not_seconds =
+                        || invalid("has a connect_timeout that is not 1 or more seconds");
+                    connect_timeout = Duration::from_secs(seconds.ok_or_else(not_seconds)?.into());
+                }
+                (CHANNEL_BINDING, "require") => requires_channel_binding = true,
+                (CHANNEL_BINDING, "prefer" | "disable") => {}
+                (CHANNEL_BINDING, _) => {
+                    return Err(invalid("has a channel_binding that is not valid"));
+                }
+                _ => _ = url.query_pairs_mut().append_pair(name, value),
+            }
         }
         let mut options = PgConnectOptions::from_url(&url)
             .map_err(|_| invalid("has an sslmode, port or hostaddr that is not valid"))?;
         if matches!(options.get_ssl_mode(), PgSslMode::Allow) {
             return Err(invalid("has sslmode=allow, with which the driver never encrypts"));
         }
+        if requires_channel_binding {
+            // Both make sure that nobody stands between the client and the server.
+            options = options.ssl_mode(PgSslMode::VerifyFull);
+        }
         if options.get_application_name().is_none() {
             options = options.application_name("callboard");
         }
         // PgBouncer refuses a client that sets `extra_float_digits`.
-        Ok(Self(options.extra_float_digits(None).disable_statement_logging()))
+        let options = options.extra_float_digits(None).disable_statement_logging();
+        Ok(Self { options, connect_timeout, requires_channel_binding })
     }
 
     pub(super) async fn connect(&self) -> Result<PgConnection, PostgresError> {
-        with_timeout(SHORT_TIMEOUT, async {
-            let mut connection = self.0.connect().await?;
+        let connected = with_timeout(self.connect_timeout, async {
+            let mut connection = self.options.connect().await?;
             connection.execute(SESSION_SETTINGS).await.map(|_| connection)
+        });
+        connected.await.map_err(|error| match error {
+            PostgresError::Sql(error) if self.requires_channel_binding && is_of_tls(&error) => {
+                PostgresError::Unverified(error)
+            }
+            error => error,
         })
-        .await
     }
 
     /// A pool that opens its connections only when they are needed.
     pub(super) fn pool(&self, size: u32) -> PgPool {
         PgPoolOptions::new()
             .max_connections(size)
-            .acquire_timeout(SHORT_TIMEOUT)
+            .acquire_timeout(self.connect_timeout.max(SHORT_TIMEOUT))
             .after_connect(|connection, _| {
                 Box::pin(async move { connection.execute(SESSION_SETTINGS).await.map(drop) })
             })
-            .connect_lazy_with(self.0.clone())
+            .connect_lazy_with(self.options.clone())
     }
 
     pub(super) fn store_error(&self, error: impl Into<PostgresError>) -> StoreError {
-        let host = self.0.get_host();
-        let port = self.0.get_port();
+        let host = self.options.get_host();
+        let port = self.options.get_port();
         StoreError::Storage(format!("the PostgreSQL store at {host}:{port} {}", error.into()))
     }
 }

@@ -72,6 +72,18 @@ impl Backend for SqliteStore {
         self.path.parent()
     }
 
+    fn check_writable(&self) -> Pending<()> {
+        // This writes the file's first page, and changes nothing.
+        self.submit(|tx| {
+            let version: i64 = tx.value("PRAGMA user_version", [])?.unwrap_or_default();
+            tx.execute(&format!("PRAGMA user_version = {version}"), []).map(drop)
+        })
+    }
+
+    fn revision(&self) -> Pending<u64> {
+        self.submit(|tx| Ok(tx.value("PRAGMA data_version", [])?.map_or(0, i64::cast_unsigned)))
+    }
+
     fn history(
         &self,
         id: &ConversationId,
@@ -129,6 +141,11 @@ impl Backend for SqliteStore {
 
     fn create(&self, run: NewRun) -> Pending<Created> {
         self.submit(move |tx| runs::create(tx, &run))
+    }
+
+    fn footprint(&self, run: &str, now: Timestamp) -> Pending<Option<Footprint>> {
+        let run = run.to_owned();
+        self.submit(move |tx| runs::footprint(tx, &run, now))
     }
 
     fn claim(&self, run: &str, now: Timestamp) -> Pending<Option<Claim>> {

@@ -10,7 +10,7 @@ use super::transaction::{Json, Millis, Tx, json, to_readable_json};
 use super::{conversations, entries, inputs, records};
 use crate::report::{RunReport, RunStatus, Step};
 use crate::store::{
-    Awaited, Claim, Created, Definition, Entry, Input, InputState, NewRun, StoreError,
+    Awaited, Claim, Created, Definition, Entry, Footprint, Input, InputState, NewRun, StoreError,
 };
 use crate::timestamp::{Timestamp, millis};
 
@@ -129,6 +129,26 @@ pub(super) fn journal(tx: &Tx, id: &str, step: &Step) -> Result<(), SqliteError>
     let sql = "INSERT INTO steps (run, key, usage, step) VALUES (?, ?, ?, ?)
         ON CONFLICT (run, key) DO UPDATE SET usage = excluded.usage, step = excluded.step";
     tx.execute(sql, (run.seq, &step.key, Json(step.usage), Json(step))).map(drop)
+}
+
+pub(super) fn footprint(
+    tx: &Tx,
+    id: &str,
+    now: Timestamp,
+) -> Result<Option<Footprint>, SqliteError> {
+    let run = RunRow::of(tx, id)?.filter(|run| run.is_ready(now) && !run.cancel_requested);
+    let Some(run) = run else { return Ok(None) };
+    if tx.is_driven(id, run.owner)? {
+        return Ok(None);
+    }
+    let sql = "SELECT workflow_id, caller,
+            (SELECT total(octet_length(input)) FROM starts WHERE run = ?1)
+            + (SELECT total(octet_length(step)) FROM steps WHERE run = ?1)
+        FROM runs WHERE seq = ?1";
+    tx.first(sql, [run.seq], |row| {
+        let bytes = row.get::<_, f64>(2)? as usize;
+        Ok(Footprint { workflow_id: row.get(0)?, caller: row.get(1)?, bytes })
+    })
 }
 
 pub(super) fn claim(tx: &Tx, id: &str, now: Timestamp) -> Result<Option<Claim>, SqliteError> {

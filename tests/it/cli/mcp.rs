@@ -90,3 +90,27 @@ async fn a_stdio_server_inherits_the_proxy_and_the_certificates() {
     let ended = Process::start(command.env("STAGE", "ours")).end().await;
     ended.exits(0).shows("    http://me:[redacted]@127.0.0.1:9 ours.pem\n");
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_stdio_server_and_its_children_do_not_outlive_a_kill() {
+    let project = Project::new();
+    project.write("deaf.sh", "trap '' TERM; sleep 600 & echo $$ $! > new; mv new pids; wait");
+    let process = project.start("tools stdio -- sh deaf.sh");
+    eventually(async || project.path("pids").exists()).await;
+    let pids = std::fs::read_to_string(project.path("pids")).unwrap();
+    let stat = |pid| std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    // The server can get this far before the process that watches over it has been started.
+    let leader = pids.split_whitespace().next().unwrap();
+    let is_watchdog = |pid: &str| {
+        let command = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        command.starts_with("/bin/sh") && stat(pid.to_owned()).split(' ').nth(4) == Some(leader)
+    };
+    let all = || std::fs::read_dir("/proc").unwrap().flatten();
+    eventually(async || all().any(|it| is_watchdog(&it.file_name().to_string_lossy()))).await;
+
+    process.signal(rustix::process::Signal::KILL);
+    // An orphan stays a zombie where nothing reaps it.
+    let is_gone = |stat: String| stat.is_empty() || stat.contains(") Z ");
+    eventually(async || pids.split_whitespace().all(|pid| is_gone(stat(pid.to_owned())))).await;
+}

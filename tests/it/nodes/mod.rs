@@ -12,6 +12,7 @@ mod limits;
 mod llm_call;
 mod mcp;
 mod memory;
+mod memory_limit;
 mod mistakes;
 mod policy;
 mod prices;

@@ -9,6 +9,7 @@ mod finding;
 pub mod harness;
 mod leaks;
 mod lifecycle;
+mod load;
 mod mcp;
 mod notices;
 mod openai;

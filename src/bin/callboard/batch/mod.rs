@@ -174,7 +174,8 @@ impl<'a> Batch<'a> {
         let size = size_of_file(file).filter(|_| self.args.limit.is_none());
         let mut tally = Tally::new(self.workflow.id(), size);
         let cut_short = Cell::new(None);
-        let mut rows = rows.stream(self.args.limit.unwrap_or(usize::MAX));
+        let mut rows =
+            rows.stream(self.args.limit.unwrap_or(usize::MAX), &self.session.setup.settings);
         let finished = stream::poll_fn(|cx| rows.poll_recv(cx))
             .take_until(signal::received())
             .scan((), |(), row| {
@@ -217,7 +218,8 @@ impl<'a> Batch<'a> {
             ));
         }
         if !history.unfinished().is_empty() && size_of_file(file).is_some() {
-            let rows = open(file, self.args, self.session.setup)?.stream(usize::MAX);
+            let rows = open(file, self.args, self.session.setup)?
+                .stream(usize::MAX, &self.session.setup.settings);
             outdated.extend(history.left_over(rows).await.map_err(|e| unreadable(file, &e))?);
         }
         let runs = Vec::from_iter(
@@ -263,7 +265,7 @@ impl<'a> Batch<'a> {
                 }
                 let RunRecord { report, input, retry_of, .. } = run;
                 // `--decimal` can give the same row another input, and then its run was cancelled.
-                let is_outdated = *input != row.input;
+                let is_outdated = input != row.input;
                 let has_ended =
                     if is_outdated { report.status.has_ended() } else { earlier.had_ended };
                 let succeeded = report.status == RunStatus::Success;
@@ -276,7 +278,7 @@ impl<'a> Batch<'a> {
                     if report.model_denied && !is_outdated {
                         return self.go_on_with(report).await;
                     }
-                    row.input = input.json().clone();
+                    row.input = input;
                     return Ok(if succeeded {
                         RowOutcome::Reprinted(report)
                     } else {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::io::{self, Cursor, Read};
 use std::num::NonZeroUsize;
 
-use callboard::Value;
+use callboard::{Payload, Value};
 use csv::{ByteRecord, ReaderBuilder};
 
 use super::lines::LineReader;
@@ -73,7 +73,8 @@ impl CsvRows {
             _ => (self.object(|cell| cell), None),
         };
         let offset = self.reader.get_ref().offset;
-        Ok(Some(Row { line, offset, input, as_read, fault: self.check_row().err() }))
+        let fault = self.check_row().err();
+        Ok(Some(Row { line, offset, input: Payload::from(input), as_read, fault, _memory: None }))
     }
 
     fn object(&self, rewrite: fn(Cow<'_, str>) -> Cow<'_, str>) -> Value {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use callboard::{RunReport, RunStatus, Usage, Value, json};
+use callboard::{Payload, RunReport, RunStatus, Usage, json};
 use serde::Serialize;
 
 use super::rows::Row;
@@ -32,7 +32,7 @@ pub enum RowOutcome {
 #[derive(Serialize)]
 struct Printed<'a, R> {
     line: usize,
-    input: &'a Value,
+    input: &'a Payload,
     #[serde(flatten)]
     report: R,
 }

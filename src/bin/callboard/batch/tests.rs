@@ -17,9 +17,11 @@ fn read_with(
     let lines = LineReader::new(Box::new(Cursor::new(file.as_ref().to_vec())), 100);
     let mut rows = Rows::of(lines, extension, csv).map_err(|error| error.to_string())?;
     let rows = std::iter::from_fn(|| rows.next().transpose());
-    rows.map(|row| row.map(|row| (row.line, row.fault.map_or(row.input, Value::from))))
-        .collect::<Result<_, _>>()
-        .map_err(|error| error.to_string())
+    rows.map(|row| {
+        row.map(|row| (row.line, row.fault.map_or(row.input.json().clone(), Value::from)))
+    })
+    .collect::<Result<_, _>>()
+    .map_err(|error| error.to_string())
 }
 
 fn read(extension: &str, file: impl AsRef<[u8]>) -> Result<Vec<(usize, Value)>, String> {

@@ -1,7 +1,9 @@
 //! `callboard serve`: workflows over HTTP and MCP, and a page on which people answer them.
 
+mod admission;
 mod api;
 mod auth;
+mod buffers;
 mod etag;
 mod events;
 mod mcp;
@@ -29,10 +31,12 @@ use callboard::{
     ConversationFilter, Error, KeyRole, Risk, Runtime, ServerSettings, Store, Timestamp, json,
 };
 use tokio::net::TcpSocket;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
+use self::admission::Admission;
 use self::auth::{Authorizer, Principal};
+use self::buffers::Buffers;
 use self::events::EventHub;
 use self::metrics::Metrics;
 use self::server::Server;
@@ -45,6 +49,8 @@ use crate::{console, format, signal};
 /// line.
 const GROUP: &str = "serve";
 const BACKLOG: u32 = 4096;
+/// How many requests may be reading from the store at once. Each can load a whole run.
+const READS_AT_ONCE: usize = 4;
 /// How long the last replies get to reach their clients, once the runtime has shut down.
 const LAST_REPLIES_SECONDS: u64 = 2;
 
@@ -169,7 +175,10 @@ fn assemble(args: Args, setup: &Setup) -> Result<Server, CliError> {
     Ok(Server {
         authorizer: authorizer(&settings, &runtime)?,
         mcp: mcp::Endpoint::new(prompt_workflow, settings.max_body_bytes),
-        run_permits: Arc::new(Semaphore::new(settings.max_queued_runs.min(Semaphore::MAX_PERMITS))),
+        admission: Admission::new(&settings),
+        buffers: Buffers::new(settings.max_buffered_bytes),
+        reads: Semaphore::new(READS_AT_ONCE),
+        health_check: Mutex::default(),
         hub: EventHub::new(),
         runtime,
         settings,
@@ -221,10 +230,10 @@ async fn hand_over_to_operators(server: &Server) -> Result<(), Error> {
 /// of their runs.
 async fn drain_on_signal(server: Arc<Server>, http: ServerHandle) {
     signal::received().await;
-    server.run_permits.close();
+    let drained = server.runtime.drain();
     server.workflows.values().for_each(|workflow| server.runtime.unschedule(workflow));
     console::note("finishing the runs that are under way; a second signal stops at once");
-    if timeout(server.settings.drain_time, server.runtime.idle()).await.is_err() {
+    if timeout(server.settings.drain_time, drained).await.is_err() {
         console::note("server.drain-time is over, so the rest are left to be resumed");
     }
     server.runtime.shutdown().await;

@@ -89,6 +89,7 @@ impl Refusal {
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
                 response.insert_header((header::RETRY_AFTER, "1"))
             }
+            StatusCode::REQUEST_TIMEOUT => response.force_close(),
             _ => &mut response,
         };
         match form {

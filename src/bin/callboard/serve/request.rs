@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use actix_web::http::{StatusCode, header};
 use actix_web::web::{self, Bytes};
 use actix_web::{HttpRequest, HttpResponse};
-use callboard::{Error, RunRecord, TraceContext, Value};
+use callboard::{Error, JsonSize, Payload, RunRecord, TraceContext, Value};
 use percent_encoding::percent_decode_str;
 use regex::bytes::Regex;
 use schemars::JsonSchema;
@@ -13,12 +13,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::auth::Principal;
+use super::buffers::{Room, too_large};
 use super::refusal::Refusal;
 use super::server::Server;
 
 pub type Reply = Result<HttpResponse, Refusal>;
 
 const LONGEST_IDEMPOTENCY_KEY: usize = 255;
+/// The most values in a body that is parsed at once: any but the input of a run.
+const MOST_PARSED_VALUES: usize = 500_000;
 
 /// Matches `serde_json`'s private `RawValue` key, however it is escaped. The parser reads the
 /// string under that key as JSON again with a fresh depth count, which would bypass its depth
@@ -40,6 +43,8 @@ pub struct ApiRequest {
     pub principal: Arc<Principal>,
     pub http: HttpRequest,
     pub payload: Option<web::Payload>,
+    /// What its body takes of the server's buffers.
+    pub room: Room,
 }
 
 impl ApiRequest {
@@ -90,34 +95,43 @@ impl ApiRequest {
         query.map(web::Query::into_inner).map_err(Refusal::bad_request)
     }
 
-    pub async fn bytes(&mut self) -> Result<Bytes, Refusal> {
+    async fn receive(&mut self) -> Result<Bytes, Refusal> {
         let Some(payload) = self.payload.take() else { return Ok(Bytes::new()) };
         let limit = self.server.settings.max_body_bytes;
-        let too_large = || {
-            let error = format!("the body is larger than server.max-body-bytes ({limit})");
-            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error)
-        };
         let announced = self.header("content-length")?.and_then(|text| text.parse::<usize>().ok());
         if announced.is_some_and(|length| length > limit) {
-            return Err(too_large());
+            return Err(too_large(limit));
         }
-        let read = payload.to_bytes_limited(limit).await.map_err(|_| too_large())?;
-        let body = read.map_err(Refusal::bad_request)?;
+        let body = self.room.receive(payload, limit).await?;
         if RESERVED_KEY.as_ref().is_ok_and(|key| key.is_match(&body)) {
             return Err(Refusal::bad_request("the body has a key that serde_json reserves"));
         }
         Ok(body)
     }
 
-    /// The body as JSON. An empty one is `{}`.
-    pub async fn json(&mut self) -> Result<Value, Refusal> {
-        let bytes = self.bytes().await?;
-        callboard::parse_json(if bytes.is_empty() { &b"{}"[..] } else { &bytes })
-            .map_err(|error| Refusal::bad_request(format!("the body is not JSON: {error}")))
+    /// The body, with room taken for parsing it.
+    pub async fn bytes(&mut self) -> Result<Bytes, Refusal> {
+        let body = self.receive().await?;
+        let size = JsonSize::of_text(&body);
+        if size.values() > MOST_PARSED_VALUES {
+            let error =
+                format!("the body has more than this route's limit of {MOST_PARSED_VALUES} values");
+            return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error));
+        }
+        self.room.grow_to(size.memory())?;
+        Ok(body)
+    }
+
+    /// The body as a run's input, which `server.max-queued-bytes` counts from here on.
+    pub async fn input(&mut self) -> Result<Payload, Refusal> {
+        let body = self.receive().await?;
+        self.room = self.server.buffers.room();
+        parse(&body, Payload::from_json)
     }
 
     pub async fn body<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
-        serde_json::from_value(self.json().await?).map_err(Refusal::unfit)
+        let json: Value = parse(&self.bytes().await?, callboard::parse_json)?;
+        serde_json::from_value(json).map_err(Refusal::unfit)
     }
 
     /// The run in the path.
@@ -134,4 +148,13 @@ impl ApiRequest {
             Err(Error::UnknownRun(id.into()).into())
         }
     }
+}
+
+/// An empty body is `{}`.
+fn parse<'a, T>(
+    body: &'a [u8],
+    read: impl FnOnce(&'a [u8]) -> serde_json::Result<T>,
+) -> Result<T, Refusal> {
+    read(if body.is_empty() { b"{}" } else { body })
+        .map_err(|error| Refusal::bad_request(format!("the body is not JSON: {error}")))
 }

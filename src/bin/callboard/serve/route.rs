@@ -80,7 +80,12 @@ impl Route {
         let route = route
             .refuses(403, "The Host, the Origin or the key is not allowed this")
             .refuses(503, "The store is away, or the server is shutting down");
-        if access == Access::Public { route } else { route.refuses(401, "No key that is known") }
+        if access == Access::Public {
+            return route;
+        }
+        route
+            .refuses(401, "No key that is known")
+            .refuses(429, "The server has no room for this now")
     }
 
     pub fn named(self, name: &'static str, summary: &'static str) -> Self {
@@ -102,7 +107,8 @@ impl Route {
 
     pub fn body<T: JsonSchema>(self) -> Self {
         Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
-            .refuses(413, "The body is larger than server.max-body-bytes")
+            .refuses(408, "The body stalled")
+            .refuses(413, "The body is larger than server.max-body-bytes, or has too many values")
     }
 
     pub fn gives(mut self, status: u16, content: Content, meaning: &'static str) -> Self {
@@ -147,20 +153,25 @@ fn guarded<F: Future<Output = Reply> + 'static>(
     handle: impl Fn(ApiRequest) -> F + Clone + 'static,
 ) -> actix_web::Route {
     web::to(move |request: HttpRequest, payload: web::Payload| {
+        let only_reads = request.method() == Method::GET && access != Access::Public;
         let handling = server.authorizer.admit(request.headers(), access).map(|principal| {
             handle(ApiRequest {
                 server: server.clone(),
                 principal,
                 http: request.clone(),
                 payload: Some(payload),
+                room: server.buffers.room(),
             })
         });
+        let server = server.clone();
         async move {
+            let _turn = if only_reads { server.reads.acquire().await.ok() } else { None };
             let reply = async { handling?.await }.await;
-            reply.map_or_else(
+            let response = reply.map_or_else(
                 |refusal| refusal.response_in(form),
                 |reply| etag::unless_unchanged(&request, reply),
-            )
+            );
+            server.buffers.send(response, only_reads)
         }
     })
 }

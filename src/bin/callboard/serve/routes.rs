@@ -34,8 +34,7 @@ pub fn table() -> Vec<Route> {
             .header("traceparent", "The span that the run's trace goes under")
             .body::<Payload>()
             .refuses(404, "There is no such workflow")
-            .refuses(422, "The input cannot be used, or the Idempotency-Key had another body")
-            .refuses(429, "server.max-queued-runs is reached"),
+            .refuses(422, "The input cannot be used, or the Idempotency-Key had another body"),
         Route::new(Method::GET, "/v1/runs", AnyKey, list::runs)
             .named("listRuns", "The runs: all for an operator, and its own for a caller")
             .query::<RunQuery>()
@@ -78,8 +77,7 @@ pub fn table() -> Vec<Route> {
             .query::<start::WaitQuery>()
             .refuses(404, NO_RUN)
             .refuses(409, "It has succeeded, has not ended or was forgotten")
-            .refuses(422, "The workflow as it is served now cannot use the run's input")
-            .refuses(429, "server.max-queued-runs is reached"),
+            .refuses(422, "The workflow as it is served now cannot use the run's input"),
         Route::new(Method::GET, "/v1/schedules", Operator, read::schedules)
             .named("listSchedules", "The schedules, with their next and last runs")
             .gives(200, Content::json::<Vec<ScheduleStatus>>(), "By workflow id"),

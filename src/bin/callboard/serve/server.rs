@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use actix_web::http::StatusCode;
 use callboard::{
     Answer, ConversationFilter, Error, Forgotten, Listen, Payload, RetryOptions, Run, RunOptions,
     RunRecord, RunReport, RunStatus, Runtime, ServerSettings, Timestamp, TraceContext, Workflow,
     json,
 };
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
+use tokio::sync::{Mutex, Semaphore};
 
+use super::admission::{Admission, Place};
 use super::auth::{Authorizer, Principal, was_started_by_a_server};
+use super::buffers::Buffers;
 use super::events::{Attached, EventHub, LogReader, Since};
 use super::mcp::Endpoint;
 use super::metrics::Metrics;
@@ -26,8 +27,12 @@ pub struct Server {
     pub metrics: Arc<Metrics>,
     pub mcp: Endpoint,
     pub hub: Arc<EventHub>,
-    /// One permit for each of `server.max-queued-runs`. Closed once the server drains.
-    pub run_permits: Arc<Semaphore>,
+    pub admission: Arc<Admission>,
+    pub buffers: Arc<Buffers>,
+    /// Bounds the requests that are loading their replies.
+    pub reads: Semaphore,
+    /// Health checks need no key and each is a commit, so they take turns.
+    pub health_check: Mutex<()>,
 }
 
 /// A run to start.
@@ -47,7 +52,7 @@ impl Server {
     }
 
     pub fn check_open(&self) -> Result<(), Refusal> {
-        if self.run_permits.is_closed() { Err(draining()) } else { Ok(()) }
+        if self.runtime.is_draining() { Err(draining()) } else { Ok(()) }
     }
 
     pub async fn start(
@@ -57,8 +62,12 @@ impl Server {
     ) -> Result<Attached, Refusal> {
         let server = self.clone();
         let principal = principal.clone();
-        let permit = self.take_permit()?;
-        run_detached(async move { server.start_with_permit(permit, &principal, start).await }).await
+        self.check_open()?;
+        let StartRequest { workflow, input, caller, .. } = &start;
+        let queue = workflow.queue_key(input, caller)?;
+        let place =
+            self.admission.admit(caller, (workflow.id(), queue.as_deref()), input.size().bytes());
+        run_detached(async move { server.start_in(place, &principal, start).await }).await
     }
 
     /// Retries a run under the workflow that is served now, whose rules may be stricter than those it
@@ -69,7 +78,9 @@ impl Server {
         run: &str,
         listen: Listen,
     ) -> Result<Attached, Refusal> {
-        let latest = self.runtime.latest_attempt(run).await?.report;
+        self.check_open()?;
+        let RunRecord { report: latest, input, caller, .. } =
+            self.runtime.latest_attempt(run).await?;
         // An operator may have cancelled it to stop a call that was already approved.
         if latest.status == RunStatus::Cancelled && !principal.is_operator() {
             return Err(Refusal::forbidden("only an operator may retry a run that was cancelled"));
@@ -82,11 +93,13 @@ impl Server {
         };
         let server = self.clone();
         let run = run.to_owned();
-        let permit = self.take_permit()?;
+        let queue = (&*latest.workflow_id, None);
+        let place =
+            self.admission.admit(&caller.unwrap_or_default(), queue, input.size().bytes())?;
         run_detached(async move {
             let asked_at = Timestamp::now();
             let retry = server.runtime.retry_with(&run, options).await?;
-            server.attach_to_new_or_joined(retry, asked_at, permit, |_| Ok(())).await
+            server.attach_to_new_or_joined(retry, asked_at, Some(place), |_| Ok(())).await
         })
         .await
     }
@@ -154,20 +167,10 @@ impl Server {
         self.hub.attach(handle, Since::Report(&run.report), None)
     }
 
-    fn take_permit(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        self.run_permits.clone().try_acquire_owned().map_err(|error| match error {
-            TryAcquireError::Closed => draining(),
-            TryAcquireError::NoPermits => {
-                let limit = self.settings.max_queued_runs;
-                let error = format!("server.max-queued-runs ({limit}) runs are under way already");
-                Refusal::new(StatusCode::TOO_MANY_REQUESTS, error)
-            }
-        })
-    }
-
-    async fn start_with_permit(
+    /// A request that only joins an earlier run needs no `place`.
+    async fn start_in(
         &self,
-        permit: OwnedSemaphorePermit,
+        place: Result<Place, Refusal>,
         principal: &Principal,
         StartRequest { workflow, input, caller, idempotency_key, listen, trace_parent }: StartRequest,
     ) -> Result<Attached, Refusal> {
@@ -175,23 +178,33 @@ impl Server {
         let options = RunOptions::default().listen(listen).tag(&tag).caller(&caller);
         let options = trace_parent.into_iter().fold(options, RunOptions::trace_parent);
         let Some(key) = idempotency_key else {
+            let place = place?;
             let run = self.runtime.start_with(&workflow, input, options).await?;
-            return Ok(self.hub.attach(run, Since::Start, Some(permit)));
+            return Ok(self.hub.attach(run, Since::Start, Some(place)));
         };
         let mut parts = vec![&*tag, workflow.id(), &key];
         // The tag already stands for the sender's own caller, and stored keys are made that way.
         parts.extend(Some(&*caller).filter(|caller| *caller != principal.caller()));
-        let options = options.idempotency_key(json!(parts).to_string());
+        let key = json!(parts).to_string();
         let asked_at = Timestamp::now();
-        let run = self.runtime.start_with(&workflow, input.clone(), options).await?;
+        let (run, place) = match place {
+            Ok(place) => {
+                let options = options.idempotency_key(key);
+                (self.runtime.start_with(&workflow, input.clone(), options).await?, Some(place))
+            }
+            Err(full) => {
+                let earlier = self.runtime.run_with_key(&key).await?.ok_or(full)?;
+                (self.runtime.join_with(&earlier, listen).await?, None)
+            }
+        };
         let has_same_body = |record: &RunRecord| {
             // A forgotten run has no input to compare.
-            if record.input != input && !is_forgotten(record) {
+            if !is_same(&record.input, &input) && !is_forgotten(record) {
                 return Err(Refusal::unfit("this Idempotency-Key was used with another body"));
             }
             Ok(())
         };
-        self.attach_to_new_or_joined(run, asked_at, permit, has_same_body).await
+        self.attach_to_new_or_joined(run, asked_at, place, has_same_body).await
     }
 
     /// For a start at the time `asked_at` that may have joined an earlier run, which has to pass `check`.
@@ -199,19 +212,24 @@ impl Server {
         &self,
         run: Run,
         asked_at: Timestamp,
-        permit: OwnedSemaphorePermit,
+        place: Option<Place>,
         check: impl Fn(&RunRecord) -> Result<(), Refusal>,
     ) -> Result<Attached, Refusal> {
         match self.runtime.record(run.id()).await {
             Ok(record) if let Err(refusal) = check(&record) => Err(refusal),
             Ok(record) if record.started_at < asked_at => Ok(self.attach_to_stored(run, &record)),
-            Ok(_) => Ok(self.hub.attach(run, Since::Start, Some(permit))),
+            Ok(_) => Ok(self.hub.attach(run, Since::Start, place)),
             Err(error) => {
                 run.detach();
                 Err(error.into())
             }
         }
     }
+}
+
+/// Comparing large inputs parses them, so their counts of values are compared first.
+fn is_same(one: &Payload, other: &Payload) -> bool {
+    one.size().values() == other.size().values() && one == other
 }
 
 fn draining() -> Refusal {

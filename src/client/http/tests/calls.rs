@@ -60,7 +60,7 @@ async fn a_reply_shows_its_status_headers_and_media_type() {
     assert_eq!(response.status(), StatusCode::TOO_MANY_REQUESTS);
     assert_eq!(response.header("retry-after"), Some("3"));
     assert_eq!(response.media_type(), Some("a/b"));
-    assert_eq!(response.body(4).await.unwrap(), "wait");
+    assert_eq!(response.body(4, http().meter()).await.unwrap(), "wait");
     assert_eq!(response.chunk().await.unwrap(), None);
 }
 
@@ -80,7 +80,13 @@ async fn a_body_past_the_limit_is_refused_without_waiting_for_its_end() {
     let pieces = format!("{CHUNKED}3\r\nabc\r\n3\r\ndef\r\n");
     for reply in [declared, pieces, format!("{CHUNKED}6\r\nabcdef\r\n")] {
         let target = Server::answering(move |_| reply.clone()).await.target("/");
-        let error = http().send(request(&target, "")).await.unwrap().body(5).await.unwrap_err();
+        let error = http()
+            .send(request(&target, ""))
+            .await
+            .unwrap()
+            .body(5, http().meter())
+            .await
+            .unwrap_err();
         assert!(error.to_string().ends_with("larger than 5 bytes (limits.payload-bytes)"));
         assert!(!error.is_transient() && !error.never_sent());
     }

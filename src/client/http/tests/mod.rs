@@ -121,7 +121,7 @@ fn request<'a>(target: &'a Target, body: &str) -> Request<'a> {
 }
 
 async fn text(mut response: Response) -> Result<String, HttpError> {
-    Ok(String::from_utf8(response.body(usize::MAX).await?.into()).unwrap())
+    Ok(String::from_utf8(response.body(usize::MAX, self::http().meter()).await?.into()).unwrap())
 }
 
 async fn post(http: &Http, target: &Target, body: &str) -> Result<String, HttpError> {

@@ -173,6 +173,7 @@ impl HttpTransport {
             _ => Ok(()),
         };
         let mut decoder = SseDecoder::new(router.max_reply_bytes);
+        let mut meter = self.http.meter();
         let broken = loop {
             let chunk = match response.chunk().await {
                 Ok(Some(chunk)) => chunk,
@@ -184,7 +185,12 @@ impl HttpTransport {
             if state.bytes > router.max_reply_bytes {
                 return Err(router.too_large());
             }
+            meter.feed(&chunk).await?;
             let fed = decoder.feed(&chunk, &mut on_event);
+            if request.is_none() && decoder.unparsed().is_empty() {
+                // The session's own stream has no end, and nothing of it is kept.
+                meter = self.http.meter();
+            }
             if settled() {
                 response.drain();
                 return Ok(());

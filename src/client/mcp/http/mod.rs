@@ -117,7 +117,7 @@ impl HttpTransport {
         if events::is_stream(&response) {
             return self.follow(id, response).await;
         }
-        let body = response.body(self.router.max_reply_bytes).await?;
+        let body = response.body(self.router.max_reply_bytes, self.http.meter()).await?;
         let text = str::from_utf8(&body).map_err(|error| self.router.invalid(error))?;
         if text.is_empty() {
             return Err(self

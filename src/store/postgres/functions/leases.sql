@@ -1,5 +1,8 @@
 -- Which worker owns a run. The lease is the visibility timeout of the run's pgmq message, on the
 -- database's clock. Throughout, `me` is the id of the calling worker.
+--
+-- Messages are changed only through functions that every pgmq since 1.5 has. It has none that reads
+-- or locks a message by its id, so that is done in the queue's table.
 
 CREATE OR REPLACE FUNCTION callboard.lease_seconds() RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT 10';
 
@@ -86,23 +89,24 @@ END $$;
 -- claim them.
 CREATE OR REPLACE FUNCTION callboard.decline(declined text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pgmq.set_vt('callboard_runs', ARRAY(
-        SELECT q.msg_id FROM callboard.runs r, LATERAL (
-            SELECT msg_id FROM pgmq.q_callboard_runs
-            WHERE msg_id = r.message AND read_ct IS DISTINCT FROM r.delivery FOR UPDATE SKIP LOCKED) q
-        WHERE r.id = ANY (declined)
-    ), 0);
+    PERFORM pgmq.set_vt('callboard_runs', q.msg_id, 0) FROM callboard.runs r, LATERAL (
+        SELECT msg_id FROM pgmq.q_callboard_runs
+        WHERE msg_id = r.message AND read_ct IS DISTINCT FROM r.delivery FOR UPDATE SKIP LOCKED) q
+    WHERE r.id = ANY (declined);
 END $$;
 
 -- Renews the leases that `owners` still have. One that is locked is left for the next time.
 CREATE OR REPLACE FUNCTION callboard.extend(owners bigint[], only_runs text[]) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pgmq.set_vt('callboard_runs', ARRAY(
+DECLARE
+    locked bigint[] := ARRAY(
         SELECT q.msg_id FROM callboard.runs r, LATERAL (
             SELECT msg_id FROM pgmq.q_callboard_runs
             WHERE msg_id = r.message AND read_ct = r.delivery FOR UPDATE SKIP LOCKED) q
-        WHERE r.owner = ANY (owners) AND (only_runs IS NULL OR r.id IN (SELECT unnest(only_runs)))
-    ), callboard.lease_seconds());
+        WHERE r.owner = ANY (owners) AND (only_runs IS NULL OR r.id IN (SELECT unnest(only_runs))));
+BEGIN
+    -- A statement of its own sees the runs that were released just before their messages were locked.
+    PERFORM pgmq.set_vt('callboard_runs', message, callboard.lease_seconds())
+    FROM callboard.runs WHERE message = ANY (locked) AND owner IS NOT NULL;
 END $$;
 
 -- Extends every worker's leases after a database outage, so that each has time to reconnect before

@@ -42,18 +42,19 @@ AS 'SELECT r.message IS NOT NULL OR coalesce(r.wake_at <= at, false)';
 CREATE OR REPLACE FUNCTION callboard.shown_status(r callboard.runs, at bigint) RETURNS text LANGUAGE sql IMMUTABLE
 AS $$ SELECT CASE WHEN r.status = 'WAITING' AND callboard.is_ready(r, at) THEN 'RUNNING' ELSE r.status END $$;
 
--- Delivers one run's message, as pgmq.read would if it could be asked for a message by its id.
+-- Makes `me` the run's owner. pgmq cannot deliver a message by its id, so the run gets a new one, which
+-- is hidden from the start. An earlier owner's message is then gone, and that fences it out.
 CREATE OR REPLACE FUNCTION callboard.take(me bigint, run text) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE r callboard.runs;
 BEGIN
     PERFORM callboard.enqueue(run);
     SELECT * INTO r FROM callboard.runs WHERE id = run;
-    UPDATE pgmq.q_callboard_runs
-    SET read_ct = read_ct + 1, vt = clock_timestamp() + make_interval(secs => callboard.lease_seconds())
-    WHERE msg_id = r.message AND (read_ct IS DISTINCT FROM r.delivery OR vt <= clock_timestamp())
-    RETURNING read_ct INTO r.delivery;
+    PERFORM FROM pgmq.q_callboard_runs
+    WHERE msg_id = r.message AND (read_ct IS DISTINCT FROM r.delivery OR vt <= clock_timestamp()) FOR UPDATE;
     IF NOT FOUND THEN RETURN ARRAY['busy']; END IF;
-    UPDATE callboard.runs SET owner = me, delivery = r.delivery, status = 'RUNNING', paused_for = NULL
+    PERFORM pgmq.delete('callboard_runs', r.message);
+    UPDATE callboard.runs SET message = callboard.send(id, run_group, callboard.lease_seconds()),
+        owner = me, delivery = 0, status = 'RUNNING', paused_for = NULL
     WHERE seq = r.seq;
     RETURN ARRAY['taken', r.cancel_requested::text];
 END $$;
@@ -128,8 +129,7 @@ CREATE OR REPLACE FUNCTION callboard.release(me bigint, run text, reason text) R
 DECLARE r callboard.runs := callboard.fence(me, run);
 BEGIN
     IF r.id IS NULL THEN RETURN ARRAY['not owner']; END IF;
-    -- Raising the delivery count stops a concurrent renewal from hiding the message again.
-    UPDATE pgmq.q_callboard_runs SET read_ct = read_ct + 1, vt = clock_timestamp() WHERE msg_id = r.message;
+    PERFORM pgmq.set_vt('callboard_runs', r.message, 0);
     UPDATE callboard.runs SET owner = NULL, delivery = NULL, paused_for = reason,
         status = CASE WHEN reason IS NULL THEN status ELSE 'PAUSED' END
     WHERE seq = r.seq;

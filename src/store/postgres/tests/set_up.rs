@@ -12,6 +12,10 @@ fn a_bad_url_is_refused_without_being_quoted() {
         ("postgres://ann:hunter2/x@127.0.0.1/db", "invalid port"),
         ("postgres://127.0.0.1:1/hunter2@127.0.0.1/db", "percent-encode"),
         ("postgres://127.0.0.1/db?pasword=hunter2", "may only have the parameters"),
+        ("postgres://127.0.0.1/db?pgbouncer=hunter2", "and not pgbouncer"),
+        ("postgres://127.0.0.1/db?hunter2", "may only have the parameters"),
+        ("postgres://127.0.0.1/db?connect_timeout=hunter2", "connect_timeout that is not"),
+        ("postgres://127.0.0.1/db?channel_binding=hunter2", "channel_binding that is not"),
         ("postgres://127.0.0.1/db?sslmode=hunter2", "sslmode"),
         ("postgres://ann:hunter2@127.0.0.1/db?sslmode=allow", "never encrypts"),
     ] {

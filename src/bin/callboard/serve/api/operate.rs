@@ -1,12 +1,18 @@
 //! Cancelling, forgetting, the control bus and the health check.
 
+use std::time::Duration;
+
 use actix_web::HttpResponse;
-use callboard::Error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use crate::conversation;
+use crate::serve::refusal::Refusal;
 use crate::serve::request::{ApiRequest, Reply};
+
+/// How long the store gets to show that it takes writes.
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A message for the control bus.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -58,9 +64,11 @@ pub async fn control(mut request: ApiRequest) -> Reply {
 
 pub async fn health(request: ApiRequest) -> Reply {
     request.server.check_open()?;
-    // Looking up a run that cannot exist is the cheapest way to check that the store answers.
-    match request.server.runtime.record("").await {
-        Ok(_) | Err(Error::UnknownRun(_)) => Ok(HttpResponse::Ok().json(Health { status: "ok" })),
-        Err(error) => Err(error.into()),
-    }
+    let check = async {
+        let _turn = request.server.health_check.lock().await;
+        request.server.runtime.check_store().await
+    };
+    let checked = timeout(HEALTH_TIMEOUT, check).await;
+    checked.map_err(|_| Refusal::unavailable("the store does not answer"))??;
+    Ok(HttpResponse::Ok().json(Health { status: "ok" }))
 }

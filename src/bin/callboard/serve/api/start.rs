@@ -95,7 +95,7 @@ pub async fn run(mut request: ApiRequest) -> Reply {
     let mode = ReplyMode::of(&request, wait)?;
     let idempotency_key = request.idempotency_key()?;
     let trace_parent = request.trace_parent();
-    let input = request.json().await?.into();
+    let input = request.input().await?;
     let start = StartRequest {
         workflow,
         input,

@@ -1,6 +1,8 @@
 //! The latest events of one run, numbered, and a cursor that reads them.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use actix_web::web::Bytes;
 use callboard::{Event, RunReport, RunStatus};
@@ -41,6 +43,8 @@ pub struct Log {
     oldest: u64,
     entries: VecDeque<LogEntry>,
     bytes: usize,
+    /// The size of all the logs that share a bound with this one.
+    total: Arc<AtomicUsize>,
     /// The latest two waits, newest first. Two are kept because the run may be waiting again by the
     /// time that an answer is confirmed.
     waits: [Option<Wait>; 2],
@@ -50,11 +54,11 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new() -> Self {
+    pub fn new(total: Arc<AtomicUsize>) -> Self {
         let start = fastrand::u64(1..1 << 52);
         let entries = VecDeque::new();
         let waits = [None, None];
-        Self { start, oldest: start, entries, bytes: 0, waits, ended: false, open: false }
+        Self { start, oldest: start, entries, bytes: 0, total, waits, ended: false, open: false }
     }
 
     pub fn bytes(&self) -> usize {
@@ -63,6 +67,7 @@ impl Log {
 
     pub fn push(&mut self, entry: LogEntry) {
         self.bytes += entry.bytes();
+        self.total.fetch_add(entry.bytes(), Ordering::Relaxed);
         self.entries.push_back(entry);
     }
 
@@ -84,16 +89,23 @@ impl Log {
     /// Drops the oldest entries until the rest fit in `bytes`, but never the newest.
     pub fn trim(&mut self, bytes: usize) {
         while self.bytes > bytes && self.entries.len() > 1 {
-            self.bytes -= self.entries.pop_front().map_or(0, |entry| entry.bytes());
-            self.oldest += 1;
+            self.drop_oldest();
         }
     }
 
-    /// Drops every entry. A reader that had not come to the end meets a gap.
-    pub fn erase(&mut self) {
-        self.oldest = self.next_id();
-        self.entries.clear();
-        self.bytes = 0;
+    /// As [`Log::trim`], the newest too. A reader that had not come to the end may meet a gap.
+    pub fn shed(&mut self, bytes: usize) {
+        while self.bytes > bytes {
+            self.drop_oldest();
+        }
+        self.entries.shrink_to_fit();
+    }
+
+    fn drop_oldest(&mut self) {
+        let bytes = self.entries.pop_front().map_or(0, |entry| entry.bytes());
+        self.bytes -= bytes;
+        self.total.fetch_sub(bytes, Ordering::Relaxed);
+        self.oldest += 1;
     }
 
     /// Whether the last entry says that the run waits with the status and questions in `report`.
@@ -129,6 +141,12 @@ impl Log {
     }
 }
 
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
 /// A cursor in a log.
 pub struct LogReader {
     log: watch::Receiver<Log>,
@@ -143,6 +161,11 @@ impl LogReader {
 
     pub fn move_to(&mut self, id: u64) {
         self.next = id;
+    }
+
+    /// Whether the run's last event has been written, though it may be gone again.
+    pub fn has_ended(&self) -> bool {
+        self.log.borrow().ended
     }
 
     /// The next entry and its id, or `None` once there will be no more. It is safe to cancel.
@@ -171,7 +194,7 @@ mod tests {
     }
 
     fn log_of(texts: &[&'static str]) -> watch::Sender<Log> {
-        let mut log = Log::new();
+        let mut log = Log::new(Arc::default());
         texts.iter().for_each(|text| log.push(event(text)));
         watch::Sender::new(log)
     }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use actix_web::http::header;
 use actix_web::web::Bytes;
 use actix_web::{HttpResponse, HttpResponseBuilder};
-use futures_util::stream::try_unfold;
+use callboard::RunReport;
+use futures_util::TryStreamExt;
+use futures_util::stream::{iter, try_unfold};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::timeout;
@@ -14,6 +16,7 @@ use tokio::time::timeout;
 use super::log::{LAST_ID, LogEntry, LogReader};
 use crate::serve::api::Journal;
 use crate::serve::auth::Principal;
+use crate::serve::buffers::SMALL_BYTES;
 use crate::serve::refusal::Refusal;
 use crate::serve::request::{ApiRequest, Reply};
 use crate::serve::server::Server;
@@ -29,11 +32,20 @@ pub enum Substitute {
     Snapshot(Box<Journal>),
 }
 
+/// [`callboard::Event::RunEnd`], which only the library can construct.
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "runEnd", rename_all = "camelCase")]
+struct RunEnd<'a> {
+    run_id: &'a str,
+    report: RunReport,
+}
+
 struct EventStream {
     server: Arc<Server>,
     principal: Arc<Principal>,
     run: String,
     reader: LogReader,
+    has_sent_end: bool,
 }
 
 /// Streams from the reader's position, or from after `Last-Event-ID`, to the run's end.
@@ -45,10 +57,22 @@ pub fn stream(request: ApiRequest, run: String, mut reader: LogReader) -> Reply 
         None => {}
     }
     let location = format!("/v1/runs/{run}");
-    let events = EventStream { server: request.server, principal: request.principal, run, reader };
+    let events = EventStream {
+        server: request.server,
+        principal: request.principal,
+        run,
+        reader,
+        has_sent_end: false,
+    };
     let frames = try_unfold(events, async |mut events| {
-        Ok::<_, Refusal>(events.next_frame().await?.map(|frame| (frame, events)))
+        Ok::<_, Refusal>(
+            events
+                .next_frame()
+                .await?
+                .map(|frame| (iter(frame.into_iter().map(Ok::<_, Refusal>)), events)),
+        )
     });
+    let frames = frames.try_flatten();
     Ok(response().insert_header((header::CONTENT_LOCATION, location)).streaming(frames))
 }
 
@@ -63,16 +87,27 @@ pub fn response() -> HttpResponseBuilder {
 }
 
 impl EventStream {
-    async fn next_frame(&mut self) -> Result<Option<Bytes>, Refusal> {
+    /// A large frame comes in parts, so that all readers share the one copy of its event.
+    async fn next_frame(&mut self) -> Result<Option<Vec<Bytes>>, Refusal> {
         let Ok(next) = timeout(KEEP_ALIVE, self.reader.next()).await else {
-            return Ok(Some(Bytes::from_static(b":\n\n")));
+            return Ok(Some(vec![Bytes::from_static(b":\n\n")]));
         };
-        let Some((id, entry)) = next else { return Ok(None) };
-        let json = match entry {
-            LogEntry::Event(json) => json,
-            LogEntry::Gap => self.snapshot().await?,
+        let (id, json) = match next {
+            Some((id, LogEntry::Event(json))) => (id, json),
+            Some((id, LogEntry::Gap)) => (id, self.snapshot().await?),
+            None if self.reader.has_ended() && !self.has_sent_end => (LAST_ID, self.end().await?),
+            None => return Ok(None),
         };
-        Ok(Some([format!("id: {id}\ndata: ").as_bytes(), &json, b"\n\n"].concat().into()))
+        self.has_sent_end = id == LAST_ID;
+        let parts = vec![format!("id: {id}\ndata: ").into(), json, Bytes::from_static(b"\n\n")];
+        Ok(Some(if parts[1].len() > SMALL_BYTES { parts } else { vec![parts.concat().into()] }))
+    }
+
+    /// The run's last event, for when that is no longer in memory.
+    async fn end(&self) -> Result<Bytes, Refusal> {
+        let report = self.server.runtime.report(&self.run).await?;
+        let end = RunEnd { run_id: &self.run, report };
+        serde_json::to_vec(&end).map(Bytes::from).map_err(Refusal::unavailable)
     }
 
     async fn snapshot(&self) -> Result<Bytes, Refusal> {

@@ -51,7 +51,6 @@ pub fn routes() -> [Route; 3] {
             .refuses(400, "The request cannot be read, or asks for what a workflow cannot give")
             .refuses(404, NO_MODEL)
             .refuses(422, "The input cannot be used, or the Idempotency-Key had another body")
-            .refuses(429, "The server has no room for this now")
             .refuses(500, "The run failed or was cancelled"),
     ]
     .map(|route| route.errors_in(ErrorForm::OpenAi))

@@ -1,0 +1,183 @@
+//! Bodies on their way in and out. The large ones share `server.max-buffered-bytes`, and a client
+//! that stalls loses its part of that.
+
+use std::error::Error;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use actix_web::HttpResponse;
+use actix_web::body::{BodySize, BodyStream, BoxBody, MessageBody, SizedStream};
+use actix_web::http::StatusCode;
+use actix_web::web::{Bytes, Payload};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::refusal::Refusal;
+
+/// A body up to this size is not counted, and so is never refused. A larger reply is sent in slices
+/// of this size.
+pub const SMALL_BYTES: usize = 64 << 10;
+/// How long a client may send or read nothing.
+const STALL_TIME: Duration = Duration::from_secs(30);
+/// How long it may read nothing while others take more than half of the room.
+const STALL_TIME_WHEN_SHORT: Duration = Duration::from_secs(2);
+/// The least that an upload must average, once it has had [`STALL_TIME`].
+const LEAST_BYTES_PER_SECOND: u64 = 4096;
+
+pub struct Buffers {
+    limit: usize,
+    held: AtomicUsize,
+}
+
+/// One body's part of the room. Dropping it frees that.
+pub struct Room {
+    buffers: Arc<Buffers>,
+    bytes: usize,
+}
+
+impl Buffers {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, held: 0.into() })
+    }
+
+    pub fn room(self: &Arc<Self>) -> Room {
+        Room { buffers: self.clone(), bytes: 0 }
+    }
+
+    /// Has a large reply counted until it is sent. One that `may_refuse` gets a 429 if it does not fit.
+    pub fn send(self: &Arc<Self>, response: HttpResponse, may_refuse: bool) -> HttpResponse {
+        match response.body().size() {
+            BodySize::Sized(bytes) if bytes > SMALL_BYTES as u64 => {
+                let fits = self.room().grow_to(bytes as usize);
+                match fits.err().filter(|_| may_refuse) {
+                    Some(refusal) => refusal.response(),
+                    None => response.map_body(|_, body| {
+                        BoxBody::new(SizedStream::new(bytes, self.paced(body)))
+                    }),
+                }
+            }
+            BodySize::Stream => {
+                response.map_body(|_, body| BoxBody::new(BodyStream::new(self.paced(body))))
+            }
+            _ => response,
+        }
+    }
+
+    /// Passes on a body's chunks. actix would copy a large one whole into its buffer, and keep that for
+    /// as long as the client stays connected.
+    fn paced(self: &Arc<Self>, mut body: BoxBody) -> impl Stream<Item = Chunk> + use<> {
+        let buffers = self.clone();
+        let chunks = stream::poll_fn(move |cx| Pin::new(&mut body).poll_next(cx));
+        let pace = move |chunk: Bytes| match chunk.len() {
+            ..=SMALL_BYTES => stream::iter([Ok(chunk)]).left_stream(),
+            _ => buffers.slices(chunk).right_stream(),
+        };
+        chunks.map_ok(pace).try_flatten()
+    }
+
+    /// A task holds the chunk, since nothing polls the body of a client that has stopped reading.
+    fn slices(self: &Arc<Self>, chunk: Bytes) -> impl Stream<Item = Chunk> + use<> {
+        let mut unsent = chunk.len();
+        let mut room = self.room();
+        room.take(unsent);
+        let (sender, mut slices) = mpsc::channel(1);
+        tokio::spawn(async move {
+            for slice in chunk.chunks(SMALL_BYTES) {
+                tokio::select! {
+                    Ok(place) = sender.reserve() => place.send(Bytes::copy_from_slice(slice)),
+                    () = sender.closed() => return,
+                    () = room.until_stalled() => return,
+                }
+            }
+        });
+        stream::poll_fn(move |cx| {
+            let Some(slice) = ready!(slices.poll_recv(cx)) else {
+                let was_cut = std::mem::take(&mut unsent) > 0;
+                return Poll::Ready(
+                    was_cut.then(|| Err(io::Error::from(io::ErrorKind::TimedOut).into())),
+                );
+            };
+            unsent -= slice.len();
+            Poll::Ready(Some(Ok(slice)))
+        })
+    }
+}
+
+type Chunk = Result<Bytes, Box<dyn Error>>;
+
+impl Room {
+    /// Takes room for `bytes` in all. The only large body fits whatever its size.
+    pub fn grow_to(&mut self, bytes: usize) -> Result<(), Refusal> {
+        let Buffers { limit, held } = &*self.buffers;
+        let others = held.load(Ordering::Relaxed) - self.bytes;
+        if bytes > SMALL_BYTES && others > 0 && others.saturating_add(bytes) > *limit {
+            let error =
+                format!("other bodies leave no room within server.max-buffered-bytes ({limit})");
+            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, error));
+        }
+        self.take(bytes);
+        Ok(())
+    }
+
+    /// Reads a request's body into this room.
+    pub async fn receive(&mut self, mut upload: Payload, limit: usize) -> Result<Bytes, Refusal> {
+        let began = Instant::now();
+        let mut body = Ok(Vec::new());
+        let mut received = 0;
+        loop {
+            let earned = Duration::from_secs(received as u64 / LEAST_BYTES_PER_SECOND);
+            let deadline = Instant::now().min(began + earned) + STALL_TIME;
+            let piece = timeout_at(deadline, upload.next()).await.map_err(|_| {
+                Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body did not come in time")
+            })?;
+            let Some(piece) = piece.transpose().map_err(Refusal::bad_request)? else {
+                return body.map(Bytes::from);
+            };
+            received += piece.len();
+            if received > limit {
+                return Err(too_large(limit));
+            }
+            // A refused body is still read to its end, or most clients would not see the refusal.
+            body = body.and_then(|mut body: Vec<u8>| {
+                self.grow_to(received).inspect_err(|_| self.take(0))?;
+                body.extend_from_slice(&piece);
+                Ok(body)
+            });
+        }
+    }
+
+    fn take(&mut self, bytes: usize) {
+        let bytes = if bytes > SMALL_BYTES { bytes } else { 0 };
+        self.buffers.held.fetch_add(bytes, Ordering::Relaxed);
+        self.buffers.held.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Ordering::Relaxed);
+    }
+
+    async fn until_stalled(&self) {
+        let Buffers { limit, held } = &*self.buffers;
+        let until_short = async {
+            loop {
+                tokio::time::sleep(STALL_TIME_WHEN_SHORT).await;
+                if held.load(Ordering::Relaxed) - self.bytes > limit / 2 {
+                    break;
+                }
+            }
+        };
+        let _ = timeout(STALL_TIME, until_short).await;
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.take(0);
+    }
+}
+
+pub fn too_large(limit: usize) -> Refusal {
+    let error = format!("the body is larger than server.max-body-bytes ({limit})");
+    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error)
+}
