@@ -36,6 +36,9 @@ pub enum Error {
     /// No conversation passes the filter.
     #[error("there is no such conversation")]
     UnknownConversation,
+    /// A login to an MCP server failed.
+    #[error("{0}")]
+    Login(String),
     /// The store failed.
     #[error(transparent)]
     Store(#[from] StoreError),

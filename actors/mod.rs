@@ -27,12 +27,13 @@ pub use llm_actor::{
 };
 pub use machine::Actions;
 pub use nodes::{
-    Agent, AgentReply, Approval, Cache, Fallback, LlmCall, LlmReply, McpListTools, McpServer,
-    McpToolCall, ServerScope, SessionMemory, ToolCallRecord, ToolList,
+    Agent, AgentReply, Approval, Cache, ClientCredentials, Fallback, LlmCall, LlmReply,
+    McpListTools, McpServer, McpToolCall, ServerScope, SessionMemory, ToolCallRecord, ToolList,
 };
 pub use runtime::{
-    Call, InputSubscription, NodeHandle, RetryOptions, Run, RunOptions, Runtime, RuntimeBuilder,
-    ScheduleStatus, ScheduledRun, Spawn, Stats, Streaming, TrySendError,
+    Call, InputSubscription, LoggedIn, Login, LoginOptions, NodeHandle, RetryOptions, Run,
+    RunOptions, Runtime, RuntimeBuilder, ScheduleStatus, ScheduledRun, Spawn, Stats, Streaming,
+    TrySendError,
 };
 pub use script::Script;
 pub use workflow::{Loader, NodeInfo, Schedule, Workflow, WorkflowBuilder};

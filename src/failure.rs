@@ -70,6 +70,25 @@ pub(crate) enum ModelFault {
     Quirk,
 }
 
+/// An MCP server wants a person to log in.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{url} needs a login ({reason}). Run: callboard login {}", shell_word(.url))]
+pub(crate) struct LoginNeeded {
+    /// What the store knows the login by.
+    pub id: String,
+    /// With its secrets masked.
+    pub url: String,
+    pub reason: String,
+}
+
+/// A message may have chosen the URL's path.
+fn shell_word(url: &str) -> String {
+    match url.chars().all(|c| c.is_ascii_alphanumeric() || ":/._-%".contains(c)) {
+        true => url.into(),
+        false => format!("'{}'", url.replace('\'', r"'\''")),
+    }
+}
+
 /// A message that a node could not handle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure(Box<Details>);
@@ -95,6 +114,8 @@ struct Details {
     /// For an interruption: it will recur until someone changes something.
     #[serde(skip)]
     pauses: bool,
+    #[serde(skip)]
+    login_needed: Option<LoginNeeded>,
 }
 
 impl Failure {
@@ -131,9 +152,13 @@ impl Failure {
 
     /// A stored run cannot go on in this process as it is set up, and is `PAUSED`.
     pub(crate) fn paused(cause: impl fmt::Display) -> Self {
-        let mut failure = Self::of(FailureKind::Interrupted, cause);
-        failure.0.pauses = true;
-        failure
+        Self::new(cause).into_pause()
+    }
+
+    pub(crate) fn into_pause(mut self) -> Self {
+        self.0.kind = FailureKind::Interrupted;
+        self.0.pauses = true;
+        self
     }
 
     pub(crate) fn replay_diverged() -> Self {
@@ -151,6 +176,7 @@ impl Failure {
             model_fault: None,
             retry_after: None,
             pauses: false,
+            login_needed: None,
         }))
     }
 
@@ -162,6 +188,20 @@ impl Failure {
     /// The cause alone, without a lead-in such as `LLM call failed: `.
     pub fn cause(&self) -> &str {
         &self.0.cause
+    }
+
+    /// The URL of the MCP server, if the call failed for want of a [login](crate::Runtime::login).
+    pub fn needs_login(&self) -> Option<&str> {
+        self.login_needed().map(|needed| needed.url.as_str())
+    }
+
+    pub(crate) fn login_needed(&self) -> Option<&LoginNeeded> {
+        self.0.login_needed.as_ref()
+    }
+
+    pub(crate) fn with_login_needed(mut self, needed: Option<&LoginNeeded>) -> Self {
+        self.0.login_needed = needed.cloned();
+        self
     }
 
     pub(crate) fn pauses(&self) -> bool {

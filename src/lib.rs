@@ -104,6 +104,8 @@ mod manual {
     mod library {}
     #[doc = include_str!("../docs/llm-actor.md")]
     mod llm_actor {}
+    #[doc = include_str!("../docs/oauth.md")]
+    mod oauth {}
     #[doc = include_str!("../docs/questions.md")]
     mod questions {}
     #[doc = include_str!("../docs/schedules.md")]

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::digest;
-use crate::policy::input::InputRequest;
+use crate::policy::input::{InputRequest, InputTopic};
 use crate::policy::period::{PeriodSpend, Spend};
 use crate::report::RunReport;
 use crate::secret::Secrets;
@@ -44,8 +44,18 @@ impl Notice {
     }
 
     pub(crate) fn question_opened(workflow: &str, question: &InputRequest) -> Self {
+        if question.topic == Some(InputTopic::Login) {
+            return Self::login_needed(workflow, question);
+        }
         let until = format!("waits for an answer until {}", question.expires_at);
         Self::of_question(NoticeType::QuestionOpened, workflow, question, &until)
+    }
+
+    fn login_needed(workflow: &str, question: &InputRequest) -> Self {
+        let news = "waits for a login";
+        let mut notice = Self::of_question(NoticeType::LoginNeeded, workflow, question, news);
+        notice.data["server"] = question.context["url"].clone();
+        notice
     }
 
     pub(crate) fn question_expired(workflow: &str, question: &InputRequest) -> Self {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use super::step::OpenStep;
 use super::unknown_outcome::{Resolution, Subject};
 use super::{Connections, Effects};
-use crate::failure::Failure;
+use crate::failure::{Failure, FailureKind};
 use crate::policy::budget::WorstCase;
 use crate::report::StepKind;
 use crate::usage::Usage;
@@ -96,7 +96,12 @@ impl Effects {
             }
             let mut in_flight = reserved.record_intent(usage).await?;
             in_flight.set_spent(usage);
-            in_flight.send(repeatable, perform(in_flight.connections())).await
+            let outcome = in_flight.send(repeatable, perform(in_flight.connections())).await;
+            outcome.inspect_err(|failure| {
+                if failure.kind() == FailureKind::Interrupted && failure.login_needed().is_some() {
+                    in_flight.never_ran(failure);
+                }
+            })
         };
         self.step(kind, name, request, take).await
     }

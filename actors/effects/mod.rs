@@ -12,6 +12,7 @@ mod conversation;
 mod custom_step;
 mod earlier_run;
 mod function;
+mod login;
 mod meter;
 mod model;
 mod model_call;
@@ -47,6 +48,7 @@ pub(crate) use self::custom_step::{CustomStep, IfUnknown};
 pub(crate) use self::earlier_run::{Baseline, EarlierRun, FinishedWork};
 pub use self::function::{Function, FunctionCall, FunctionError};
 pub(crate) use self::function::{Functions, panic_text, schema_of};
+pub(crate) use self::login::RETRY;
 pub(crate) use self::model::{Model, ModelRequest};
 pub(crate) use self::model_call::{ModelCall, ModelResponse};
 use self::permit::MailboxPermit;
@@ -94,6 +96,8 @@ pub(crate) struct Effects {
     unrepeatable_calls: Cell<u32>,
     /// The ids of the questions that have been announced.
     opened: RefCell<BTreeSet<String>>,
+    /// The logins that the message no longer waits for, by id.
+    logins_given_up: RefCell<Vec<String>>,
     act: Rc<ActInFlight>,
     /// The acts that have succeeded, if another node may take the message over.
     acts: RefCell<Option<Vec<CallRecord>>>,
@@ -125,6 +129,7 @@ impl Effects {
             permit: MailboxPermit::new(permit),
             unrepeatable_calls: Cell::new(0),
             opened: RefCell::default(),
+            logins_given_up: RefCell::default(),
             act: Rc::default(),
             acts: RefCell::new(None),
             has_left_earlier_run: Cell::new(false),

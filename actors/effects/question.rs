@@ -207,7 +207,7 @@ impl Effects {
         })
     }
 
-    async fn wait_for_answer(
+    pub(super) async fn wait_for_answer(
         &self,
         request: InputRequest,
         keeps_call_open: bool,

@@ -354,8 +354,12 @@ impl<'a> InFlight<'a> {
         outcome
     }
 
-    /// Takes the intent back, for a call that is known to have had no effect.
-    pub(super) fn never_ran(&self) {
+    /// Takes the intent back, for a call that is known to have had no effect. One that `failure` only
+    /// interrupts will be made later, and is charged then.
+    pub(super) fn never_ran(&mut self, failure: &Failure) {
+        if failure.kind() == FailureKind::Interrupted {
+            self.set_spent(Usage::default());
+        }
         if let Some(entry) = &self.0.step.entry {
             let mut step = entry.step.borrow_mut();
             step.sends = step.sends.saturating_sub(1);

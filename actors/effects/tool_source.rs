@@ -135,6 +135,7 @@ impl Effects {
         freshness: Freshness,
     ) -> Result<Listing, Failure> {
         let list = || self.tool_source(source).list(freshness, &self.thread.connections);
-        self.step(StepKind::ToolList, name, || (), async |_| list().await).await
+        let take = || self.step(StepKind::ToolList, name, || (), async |_| list().await);
+        self.with_login(name, take).await
     }
 }

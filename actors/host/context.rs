@@ -109,6 +109,18 @@ impl Context {
         self.effects.tools_changed_at(source)
     }
 
+    pub(crate) fn interrupt_for_login(&self, failure: Failure) -> Failure {
+        self.effects.interrupt_for_login(failure)
+    }
+
+    pub(crate) fn with_login<T, F: Future<Output = Result<T, Failure>>>(
+        &self,
+        step: &str,
+        take: impl Fn() -> F,
+    ) -> impl Future<Output = Result<T, Failure>> {
+        self.effects.with_login(step, take)
+    }
+
     pub(crate) fn open_call<'a>(&'a self, call: ToolCall<'a>) -> OpenCall<'a> {
         self.effects.open_call(call, self)
     }

@@ -108,7 +108,8 @@ impl Worker {
         let worker = Addr::new(sender);
         services.supervisor.do_send(Subscribe(worker.downgrade().recipient()));
         arbiter.spawn_fn(move || {
-            let connections = Rc::new(Connections::new(services.config.clone()));
+            let connections =
+                Rc::new(Connections::new(services.config.clone(), Some(services.logins.clone())));
             let tasks = TaskPool::new(ThreadServices { services, connections });
             Context::with_receiver(mailbox).run(Self(tasks));
         });

@@ -170,7 +170,8 @@ impl LlmConnection {
         let target = self.authorized_target(token, config, names)?;
         let secrets = target.secrets().into();
         let server = Server::Http(target);
-        let connection = Connection { server, version: VERSION, elicitation: false };
+        let connection =
+            Connection { server, version: VERSION, elicitation: false, credentials: None };
         let client = connections.mcp.leased(&self.session, connection, CLIENT_VERSION);
         Ok(PreparedCall { client, call, timeout: self.timeout, secrets })
     }
@@ -211,8 +212,12 @@ pub(crate) fn reply_text(result: &ToolResult) -> Result<String, Failure> {
 
 fn call_failed(error: McpError) -> Failure {
     let unknown = error.outcome() == Outcome::Unknown;
-    if unknown { Failure::outcome_unknown(error) } else { Failure::new(error) }
-        .prefixed(CALL_FAILED)
+    if unknown {
+        Failure::outcome_unknown(error)
+    } else {
+        Failure::new(&error).with_login_needed(error.login_needed())
+    }
+    .prefixed(CALL_FAILED)
 }
 
 /// The error leaves the text out, since it may hold a password.

@@ -137,7 +137,7 @@ impl LlmActor {
             return Ok(home.clone());
         }
         let config = Config::new(Arc::default(), Default::default()).map_err(Failure::new)?;
-        let connections = Rc::new(Connections::new(Arc::new(config)));
+        let connections = Rc::new(Connections::new(Arc::new(config), None));
         let thread = ActorThread { connections, shutdown: Shutdown::default() };
         Ok(self.home.insert(Home { thread, names: Arc::default(), _runtime: None }).clone())
     }

@@ -49,7 +49,8 @@ pub(super) struct LlmNode;
 impl Node for LlmNode {
     async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
         let sent: &LlmAction = message.payload.body().ok_or_else(|| Failure::fatal("no action"))?;
-        Ok(message.with_payload(Value::String(sent.take_step(cx).await?)).into())
+        let reply = cx.with_login(STEP, || sent.take_step(cx)).await?;
+        Ok(message.with_payload(Value::String(reply)).into())
     }
 
     /// It journals its steps itself.
@@ -121,7 +122,8 @@ impl LlmAction {
         let listener = cx.text_stream().map(|stream| Arc::new(stream) as _);
         let is_streamed = listener.is_some();
         let sent = self.actor.send(MachineAction { listener, ..action.into() }).await;
-        let reply = sent.map_err(|_| Failure::shut_down())??;
+        let reply = sent.map_err(|_| Failure::shut_down())?;
+        let reply = reply.map_err(|failure| cx.interrupt_for_login(failure))?;
         if is_prompt && !is_streamed {
             cx.send_text(&reply);
         }

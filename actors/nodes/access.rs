@@ -51,7 +51,7 @@ impl Sensitive {
     }
 
     /// An option that takes only a reference, so that a key is never in a file or from a message.
-    fn read_reference(options: &mut Options<'_>, key: &'static str) -> Option<Self> {
+    pub(super) fn read_reference(options: &mut Options<'_>, key: &'static str) -> Option<Self> {
         let value = options.raw(key)?;
         let reference = Self::read(options, key, value)?;
         let is_reference = match &reference {

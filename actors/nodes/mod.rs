@@ -25,7 +25,7 @@ pub use self::mcp_list_tools::{McpListTools, ToolList};
 pub use self::mcp_tool_call::McpToolCall;
 pub use self::model::{Cache, Fallback};
 pub use self::session_memory::SessionMemory;
-pub use self::tools::{Approval, ServerScope};
+pub use self::tools::{Approval, ClientCredentials, ServerScope};
 use super::host::{NodeType, Output};
 use crate::failure::Failure;
 use crate::workflow::NodeRole::{Aggregate, Processor, Splitter, Terminal, Trigger};

@@ -46,7 +46,7 @@ pub(crate) struct Engine {
     pub allowances: Allowances,
     programs: Arc<dyn StoredPrograms>,
     /// The main thread, on which every run's task lives.
-    arbiter: ArbiterHandle,
+    pub arbiter: ArbiterHandle,
     registry: Registry,
     backoff: ResumeBackoff,
     held_sessions: HeldSessions,

@@ -22,6 +22,7 @@ use crate::actors::run::{Engine, EngineOptions};
 use crate::actors::script::{Script, Scripts};
 use crate::actors::workflow::{Catalog, Loader};
 use crate::client::collector::Collector;
+use crate::client::oauth::{KEY_NAME, Logins};
 use crate::secret::{Secret, Secrets};
 use crate::settings::Settings;
 use crate::store::Store;
@@ -39,6 +40,7 @@ pub struct RuntimeBuilder {
     functions: HashMap<String, Function>,
     script: Option<Script>,
     store: Option<Store>,
+    login_store: Option<Store>,
     group: Option<String>,
     resumes_only_on_request: bool,
     leaves_pruning: bool,
@@ -104,6 +106,12 @@ impl RuntimeBuilder {
     /// Records every run, so that it can be listed, can wait outside memory, and can be resumed.
     pub fn store(mut self, store: Store) -> Self {
         self.store = Some(store);
+        self
+    }
+
+    /// Keeps [logins](Runtime::login) here, and not in the store of the runs.
+    pub fn login_store(mut self, store: Store) -> Self {
+        self.login_store = Some(store);
         self
     }
 
@@ -199,9 +207,15 @@ impl RuntimeBuilder {
         if is_left_running {
             outbox.start_sending();
         }
+        let login_key = {
+            let config = config.clone();
+            move || config.secrets.get(KEY_NAME).ok()
+        };
+        let logins = Logins::new(self.login_store.unwrap_or_else(|| store.clone()), login_key);
         let retention = config.settings.store.retention;
         let services = Arc::new(Services {
             shared_ledger: SharedLedger::start(store.clone(), outbox.clone(), retention, &main),
+            logins: Arc::new(logins),
             config,
             outbox,
             supervisor: Supervisor::start_on(&main),

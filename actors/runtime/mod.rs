@@ -3,6 +3,7 @@
 mod builder;
 mod conversations;
 mod listing;
+mod login;
 mod node_handle;
 mod questions;
 mod retry;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 pub use self::builder::RuntimeBuilder;
+pub use self::login::{LoggedIn, Login, LoginOptions};
 pub use self::node_handle::{Call, NodeHandle, Streaming, TrySendError};
 pub use self::questions::InputSubscription;
 pub use self::retry::RetryOptions;

@@ -6,4 +6,5 @@ pub(crate) mod collector;
 mod descriptors;
 pub(crate) mod http;
 pub(crate) mod mcp;
+pub(crate) mod oauth;
 pub(crate) mod webhook;

@@ -1,5 +1,6 @@
 //! The Model Context Protocol as plain data: messages, parameter headers and version rules.
 
+pub(crate) mod authorization;
 mod elicitation;
 pub(crate) mod headers;
 pub(crate) mod incoming;

@@ -38,6 +38,8 @@ pub enum InputTopic {
     ToolApproval,
     /// What became of an interrupted call. With `done`, the answer's text becomes its result.
     UnknownOutcome,
+    /// The MCP server at `context.url` needs a login, which answers the question.
+    Login,
 }
 
 /// Who may answer until when. The first tier that has not ended is the current one.

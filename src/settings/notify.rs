@@ -32,16 +32,19 @@ pub enum NoticeType {
     ScheduleSkipped,
     /// A budget with `per` has reached a limit, for the first time in this period.
     BudgetSpent,
+    /// A run waits for a login to an MCP server.
+    LoginNeeded,
 }
 
 impl NoticeType {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::QuestionOpened,
         Self::QuestionExpired,
         Self::RunFailed,
         Self::RunPaused,
         Self::ScheduleSkipped,
         Self::BudgetSpent,
+        Self::LoginNeeded,
     ];
 
     pub(crate) fn name(self) -> &'static str {
@@ -52,6 +55,7 @@ impl NoticeType {
             Self::RunPaused => "run.paused",
             Self::ScheduleSkipped => "schedule.skipped",
             Self::BudgetSpent => "budget.spent",
+            Self::LoginNeeded => "login.needed",
         }
     }
 }

@@ -14,6 +14,7 @@ mod llm_actor;
 mod machines;
 mod main_job;
 mod nodes;
+mod oauth;
 mod project;
 mod scripts;
 #[cfg(all(unix, feature = "server"))]

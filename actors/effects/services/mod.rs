@@ -45,6 +45,7 @@ pub(super) use self::warm_prefixes::Writer;
 use super::Functions;
 use crate::client::http::Http;
 use crate::client::mcp::McpPool;
+use crate::client::oauth::Logins;
 use crate::memory_limit::MemoryLimit;
 use crate::policy::egress::EgressError;
 use crate::secret::Secrets;
@@ -59,6 +60,7 @@ pub(crate) struct Services {
     pub questions: OpenQuestions,
     pub outbox: Arc<Outbox>,
     pub shared_ledger: SharedLedger,
+    pub logins: Arc<Logins>,
     pub functions: Functions,
     pub observer: Option<Arc<dyn Observer>>,
     /// Takes the id of each run that ends here, if traces are exported.
@@ -98,9 +100,9 @@ pub(crate) struct Connections {
 }
 
 impl Connections {
-    pub(crate) fn new(config: Arc<Config>) -> Self {
+    pub(crate) fn new(config: Arc<Config>, logins: Option<Arc<Logins>>) -> Self {
         let http = Http::new(config.allowed_hosts.egress.clone()).within(config.memory.clone());
-        let mcp = McpPool::new(http.clone(), &config.settings);
+        let mcp = McpPool::new(http.clone(), &config.settings).with_logins(logins);
         Self { config, http, mcp }
     }
 }

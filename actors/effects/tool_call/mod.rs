@@ -159,7 +159,8 @@ impl OpenCall<'_> {
                 outcome
             };
             let journaled = || JournaledCall { tool: call.tool, arguments: call.arguments };
-            let outcome = effects.step(StepKind::Tool, name, journaled, take).await;
+            let step = || effects.step(StepKind::Tool, name, journaled, &take);
+            let outcome = effects.with_login(call.step, step).await;
             self.note_session(&outcome);
             let was_resent =
                 || effects.has_journaled(StepKind::Tool, format_args!("{}.again", call.step));
@@ -260,8 +261,8 @@ impl OpenCall<'_> {
             Ok(_) | Err(ToolError::Answered(_)) => CallState::Failed,
             Err(ToolError::Raised(_)) => CallState::Raised,
             Err(ToolError::Unknown(_) | ToolError::Abandoned(_)) => CallState::Unknown,
-            Err(ToolError::NeverRan(_)) => {
-                in_flight.never_ran();
+            Err(ToolError::NeverRan(failure)) => {
+                in_flight.never_ran(failure);
                 if was_unknown { CallState::Unknown } else { CallState::NotSent }
             }
         });

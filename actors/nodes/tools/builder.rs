@@ -42,6 +42,12 @@ macro_rules! endpoint_setters {
             self
         }
 
+        /// Gets OAuth tokens as this client, in place of using a person's login.
+        pub fn auth(mut self, client: $crate::ClientCredentials) -> Self {
+            client.write_into(self.spec());
+            self
+        }
+
         /// A variable for a stdio server, whose value is never shown or stored.
         pub fn env(mut self, name: &str, value: impl Into<$crate::Secret>) -> Self {
             self.spec().put_secret(&["env", name], value.into());

@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use url::Url;
 
+use super::auth::AuthOption;
 use super::scope::Sharing;
 use crate::actors::effects::Listing;
 use crate::actors::host::{Context, Dynamic, Options, parse};
@@ -18,6 +19,7 @@ use crate::actors::nodes::access::{Access, Resolved, Sensitive};
 use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::client::http::{HttpError, Target};
 use crate::client::mcp::{Connection, Server, SessionOwner, inherited_secrets};
+use crate::client::oauth::Credentials;
 use crate::failure::Failure;
 use crate::mcp::{McpTool, ProtocolVersion, VersionChoice};
 use crate::secret::{MASK, Secret};
@@ -34,8 +36,10 @@ struct KnownListing {
     tools: Listing,
 }
 
+type HttpKey = (Arc<Resolved>, Option<Arc<Credentials>>, VersionChoice);
+
 enum Transport {
-    Http(Access, LastValueCache<(Arc<Resolved>, VersionChoice), Connection>),
+    Http(Access, Option<Box<AuthOption>>, LastValueCache<HttpKey, Connection>),
     Stdio {
         command: Sensitive,
         args: Vec<Sensitive>,
@@ -93,7 +97,7 @@ impl Endpoint {
     pub(super) fn connection(&self, cx: &Context) -> Result<Arc<Connection>, Failure> {
         let pinned = self.version.as_ref().map(|version| version.value(cx)).transpose()?;
         let version = pinned.map_or(VersionChoice::Detect, VersionChoice::Pinned);
-        let connect = |server| Connection { server, version, elicitation: true };
+        let connect = |server| Connection { server, version, elicitation: true, credentials: None };
         match &self.transport {
             Transport::Stdio { command, args, env, cwd } => {
                 let mut secrets = self.concealed.clone();
@@ -107,15 +111,16 @@ impl Endpoint {
                 let env = env.collect::<Result<_, Failure>>()?;
                 Ok(Arc::new(connect(Server::Stdio { command, args, env, cwd, secrets })))
             }
-            Transport::Http(access, known) => {
-                let key = (access.resolve(cx)?, version);
+            Transport::Http(access, auth, known) => {
+                let credentials = auth.as_ref().map(|auth| auth.resolve(cx)).transpose()?;
+                let key = (access.resolve(cx)?, credentials.clone(), version);
                 let from_data = key.0.host_from_data;
                 let connection = match known.get(|known| *known == key) {
                     Some(connection) => connection,
                     None => {
                         let mut target = target(&key.0)?;
                         self.concealed.iter().for_each(|secret| target.conceal(secret.clone()));
-                        known.put(key, connect(Server::Http(target)))
+                        known.put(key, Connection { credentials, ..connect(Server::Http(target)) })
                     }
                 };
                 if let Server::Http(target) = &connection.server {
@@ -179,12 +184,12 @@ fn read_http(options: &mut Options<'_>) -> Transport {
             options.refuse(key, "needs command");
         }
     }
-    Transport::Http(access, LastValueCache::default())
+    Transport::Http(access, AuthOption::read(options).map(Box::new), LastValueCache::default())
 }
 
 fn read_stdio(options: &mut Options<'_>) -> Option<Transport> {
     options.parsed.needs_one_thread = true;
-    for key in ["url", "authToken", "headers"] {
+    for key in ["url", "authToken", "auth", "headers"] {
         options.refuse(key, "cannot be used with command");
     }
     let command =

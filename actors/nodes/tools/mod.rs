@@ -1,6 +1,7 @@
 //! The options for tools and their servers, which the two MCP nodes and `AGENT` share.
 
 mod arguments;
+mod auth;
 mod builder;
 mod endpoint;
 mod questions;
@@ -10,6 +11,7 @@ mod secret_arguments;
 mod source;
 
 pub(super) use self::arguments::{argument_levels, takes_argument};
+pub use self::auth::ClientCredentials;
 pub use self::builder::Approval;
 pub(super) use self::builder::{approval_setters, endpoint_setters, server_setters};
 pub(super) use self::endpoint::Endpoint;

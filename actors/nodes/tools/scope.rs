@@ -12,8 +12,8 @@ use crate::failure::Failure;
 use crate::secret::{Secret, redact};
 
 /// The options that tell one server from another.
-const ADDRESS: [&str; 8] =
-    ["url", "authToken", "headers", "command", "args", "env", "cwd", "protocolVersion"];
+const ADDRESS: [&str; 9] =
+    ["url", "authToken", "auth", "headers", "command", "args", "env", "cwd", "protocolVersion"];
 
 /// Who shares one process of a stdio server, or one session with an HTTP server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -70,7 +70,9 @@ impl<'a> McpSource<'a> {
                 Failure::paused(error)
             }
             _ if error.is_transient() => Failure::transient(error),
-            _ => Failure::new(error),
+            _ => self
+                .cx
+                .interrupt_for_login(Failure::new(&error).with_login_needed(error.login_needed())),
         }
     }
 }

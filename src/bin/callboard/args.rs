@@ -78,6 +78,14 @@ pub enum Command {
     },
     /// Call one tool of an MCP server
     Call(CallArgs),
+    /// Log in to an MCP server with OAuth, and go on with the runs that waited for that
+    Login(crate::commands::LoginArgs),
+    /// Delete the login to an MCP server, and revoke its tokens
+    Logout {
+        /// The MCP server's URL
+        #[arg(value_hint = ValueHint::Url)]
+        url: String,
+    },
     /// List stored runs, newest first: 30 of them, or all with --json
     Runs(RunQuery),
     /// Show a run's steps, with tokens, cost and time

@@ -83,7 +83,7 @@ impl From<Error> for CliError {
     fn from(error: Error) -> Self {
         match error {
             Error::Load(faults) => faults.into(),
-            Error::Store(_) | Error::ShutDown => Self::failed(error),
+            Error::Login(_) | Error::Store(_) | Error::ShutDown => Self::failed(error),
             _ => Self::usage(error),
         }
     }

@@ -37,6 +37,16 @@ impl<'a> Session<'a> {
         Self::stateless(setup)
     }
 
+    /// For runs that are not stored, but use the store's logins.
+    pub fn with_logins(setup: &'a Setup) -> Result<Self, CliError> {
+        let opened = if setup.missing_store().is_none() { setup.open_store() } else { Ok(None) };
+        // Most servers need no login.
+        let store = opened.inspect_err(|why| log::warn!("no login is used: {why}")).ok().flatten();
+        let builder =
+            store.into_iter().fold(setup.stateless_builder(), RuntimeBuilder::login_store);
+        Self::start(setup, builder, false)
+    }
+
     pub fn stateless(setup: &'a Setup) -> Result<Self, CliError> {
         Self::start(setup, setup.stateless_builder(), false)
     }

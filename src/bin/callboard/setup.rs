@@ -82,14 +82,19 @@ impl Setup {
             Collector::from_env().inspect_err(|why| log::warn!("no traces are exported: {why}"));
         let builder =
             collector.into_iter().flatten().fold(self.stateless_builder(), RuntimeBuilder::traces);
+        Ok(self.open_store()?.into_iter().fold(builder, RuntimeBuilder::store))
+    }
+
+    /// It is made if it is missing. `None` for `--store memory`.
+    pub fn open_store(&self) -> Result<Option<Store>, CliError> {
         Ok(match &self.location {
-            StoreLocation::Memory => builder,
-            StoreLocation::File(file) => builder.store(Store::sqlite(file)?),
-            StoreLocation::Postgres(url) => builder.store(open_postgres(url)?),
+            StoreLocation::Memory => None,
+            StoreLocation::File(file) => Some(Store::sqlite(file)?),
+            StoreLocation::Postgres(url) => Some(open_postgres(url)?),
         })
     }
 
-    /// The same with no store, so that nothing is written.
+    /// A runtime with no store, so that nothing is written.
     pub fn stateless_builder(&self) -> RuntimeBuilder {
         let mut builder =
             Runtime::builder().settings(self.settings.clone()).threads(self.args.threads.into());
@@ -229,7 +234,7 @@ fn resolve(path: &Path) -> PathBuf {
 /// `path` as one word of a shell command.
 pub fn quote(path: &Path) -> Cow<'_, str> {
     let text = path.to_string_lossy();
-    match text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+    match text.chars().all(|c| c.is_alphanumeric() || "/:._-".contains(c)) {
         true => text,
         false => format!("'{}'", text.replace('\'', r"'\''")).into(),
     }

@@ -58,6 +58,11 @@ impl Response {
         self.text_of(name)
     }
 
+    /// Each value of a header that may be repeated.
+    pub(crate) fn headers_named(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.headers.get_all(name).filter_map(|value| value.to_str().ok())
+    }
+
     /// The content type without its parameters, in the case that the server used.
     pub(crate) fn media_type(&self) -> Option<&str> {
         self.text_of(header::CONTENT_TYPE)?.split(';').next().map(str::trim)

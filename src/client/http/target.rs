@@ -84,6 +84,16 @@ impl Target {
         }
     }
 
+    pub(crate) fn has_header(&self, name: &str) -> bool {
+        self.headers.iter().any(|(own, _)| own == name)
+    }
+
+    /// Whether a header or the query holds one of its secrets. Others are only there to be masked.
+    pub(crate) fn sends_a_secret(&self) -> bool {
+        let values = self.headers.iter().filter_map(|(_, value)| value.to_str().ok());
+        values.chain(self.url.query()).any(|text| self.secrets.iter().any(|it| it.is_in(text)))
+    }
+
     pub(crate) fn secrets(&self) -> &[Secret] {
         &self.secrets
     }

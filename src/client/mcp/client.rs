@@ -16,6 +16,7 @@ use super::error::{Cause, McpError, Outcome};
 use super::session::{Connector, Session};
 use super::{Connection, handshake, stdio};
 use crate::client::http::Http;
+use crate::client::oauth::Logins;
 use crate::mcp::outgoing::Identity;
 use crate::mcp::{McpTool, ToolResult};
 
@@ -59,9 +60,22 @@ impl McpClient {
         let identity =
             Identity { version: env!("CARGO_PKG_VERSION"), elicitation: connection.elicitation };
         let latest = RefCell::default();
-        let connector =
-            Rc::new(Connector { http, connection, identity, max_reply_bytes, tasks, latest });
+        let connector = Rc::new(Connector {
+            http,
+            connection,
+            logins: None,
+            identity,
+            max_reply_bytes,
+            tasks,
+            latest,
+        });
         Self { connector, slot: Rc::default() }
+    }
+
+    /// Without them, it does no OAuth.
+    pub(super) fn with_logins(mut self, logins: Option<Arc<Logins>>) -> Self {
+        Rc::make_mut(&mut self.connector).logins = logins;
+        self
     }
 
     /// Sets the version in `clientInfo`, which is otherwise the crate's.

@@ -1,10 +1,12 @@
 //! Which server to talk to, and with which protocol options.
 
 use std::fmt;
+use std::sync::Arc;
 
 use url::Position;
 
 use crate::client::http::Target;
+use crate::client::oauth::Credentials;
 use crate::mcp::VersionChoice;
 use crate::secret::{MASK, Secret, redact};
 
@@ -82,4 +84,6 @@ pub(crate) struct Connection {
     pub(crate) version: VersionChoice,
     /// Whether to tell the server that it may ask the user questions.
     pub(crate) elicitation: bool,
+    /// The OAuth client to act as, in place of a person's login.
+    pub(crate) credentials: Option<Arc<Credentials>>,
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 use humantime::format_duration;
 
 use crate::client::http::HttpError;
+use crate::client::oauth::OAuthError;
+use crate::failure::LoginNeeded;
 use crate::framing::FramingError;
 use crate::mcp::headers::ParamHeaderError;
 use crate::mcp::incoming::RpcError;
@@ -36,6 +38,8 @@ pub(super) enum Cause {
     Status { status: u16, body: String, rpc: Option<RpcError> },
     #[error("{} (JSON-RPC error {})", .0.message, .0.code)]
     Rpc(RpcError),
+    #[error(transparent)]
+    OAuth(OAuthError),
     #[error("MCP request timed out after {}", format_duration(*.0))]
     Timeout(Duration),
     #[error("MCP request timed out after {}; the server's stderr ends: {stderr}", format_duration(*limit))]
@@ -89,6 +93,7 @@ impl McpError {
     pub(crate) fn is_transient(&self) -> bool {
         match *self.cause {
             Cause::Transport { transient, .. } => transient,
+            Cause::OAuth(ref error) => error.is_transient(),
             Cause::Status { status, .. } => matches!(status, 408 | 429 | 500..),
             Cause::Timeout(_) | Cause::Stuck { .. } | Cause::Cut | Cause::Stopped { .. } => true,
             _ => false,
@@ -99,6 +104,13 @@ impl McpError {
     pub(crate) fn could_not_start(&self) -> bool {
         self.outcome == Outcome::NeverRan
             && matches!(*self.cause, Cause::Spawn { .. } | Cause::Stopped { .. })
+    }
+
+    pub(crate) fn login_needed(&self) -> Option<&LoginNeeded> {
+        match &*self.cause {
+            Cause::OAuth(OAuthError::LoginNeeded(needed)) => Some(needed),
+            _ => None,
+        }
     }
 
     /// The message of the JSON-RPC error that answered the request.
@@ -147,6 +159,12 @@ impl From<HttpError> for McpError {
         }
         let cause = Cause::Transport { reason: error.to_string(), transient: error.is_transient() };
         if error.never_sent() { cause.never_ran() } else { cause.unknown() }
+    }
+}
+
+impl From<OAuthError> for McpError {
+    fn from(error: OAuthError) -> Self {
+        Cause::OAuth(error).never_ran()
     }
 }
 

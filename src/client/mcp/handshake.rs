@@ -72,6 +72,7 @@ async fn probe(session: &Session, longest: Duration) -> Result<(ProtocolVersion,
         // These failures say nothing about which revision the server speaks.
         Cause::Status { status: 401 | 403 | 408 | 429 | 502.., .. }
         | Cause::Transport { .. }
+        | Cause::OAuth(_)
         | Cause::TooLarge(_) => Err(error),
         _ => Ok(error.rpc().and_then(demanded_by).unwrap_or(ProtocolVersion::NEWEST_LEGACY)),
     };

@@ -16,6 +16,7 @@ use super::client::CLOSE_WAIT;
 use super::lease::{Lease, Leases};
 use super::{Connection, McpClient};
 use crate::client::http::Http;
+use crate::client::oauth::Logins;
 use crate::settings::Settings;
 
 /// Whose calls go to one process or session.
@@ -64,6 +65,7 @@ pub(crate) struct McpPool {
     idle_time: Duration,
     entries: Rc<Entries>,
     leases: Leases,
+    logins: Option<Arc<Logins>>,
     /// The background tasks of every client's session, so that `close` also waits for clients that
     /// have been evicted.
     tasks: TaskTracker,
@@ -78,8 +80,14 @@ impl McpPool {
             idle_time: settings.mcp.idle_time,
             entries: Rc::new(RefCell::new(LruCache::unbounded())),
             leases: Leases::default(),
+            logins: None,
             tasks: TaskTracker::new(),
         }
+    }
+
+    pub(crate) fn with_logins(mut self, logins: Option<Arc<Logins>>) -> Self {
+        self.logins = logins;
+        self
     }
 
     /// The client that `owner` has for `connection`, which is added to `holds`. The caller just drops
@@ -152,6 +160,7 @@ impl McpPool {
 
     fn connect(&self, to: Arc<Connection>) -> McpClient {
         McpClient::tracked(self.http.clone(), to, self.max_reply_bytes, self.tasks.clone())
+            .with_logins(self.logins.clone())
     }
 
     fn new_entry(&self, key: Key) -> Entry {

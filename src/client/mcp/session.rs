@@ -21,7 +21,8 @@ use super::process::Process;
 use super::request_router::{Reply, RequestEvent, RequestKind, RequestRouter};
 use super::tools::ParamHeaderCache;
 use super::{Connection, Server, stdio};
-use crate::client::http::Http;
+use crate::client::http::{Http, Target};
+use crate::client::oauth::{Authorizer, Logins};
 use crate::mcp::Form;
 use crate::mcp::outgoing::{Identity, Request};
 use crate::secret::redact;
@@ -35,12 +36,20 @@ const SUBSCRIPTION_ID: u64 = 0;
 pub(super) struct Connector {
     pub(super) http: Http,
     pub(super) connection: Arc<Connection>,
+    pub(super) logins: Option<Arc<Logins>>,
     pub(super) identity: Identity,
     pub(super) max_reply_bytes: usize,
     /// Tracks each session's background task, so that closing can wait for it to clean up.
     pub(super) tasks: TaskTracker,
     /// The router of the latest session, from before its handshake.
     pub(super) latest: RefCell<Weak<RequestRouter>>,
+}
+
+impl Connector {
+    fn authorizer(&self, target: &Target) -> Option<Authorizer> {
+        let credentials = self.connection.credentials.clone();
+        Authorizer::new(self.logins.as_ref()?, &self.http, target, credentials, &self.tasks)
+    }
 }
 
 /// Dropping it ends the session in the background: with `DELETE`, or by stopping the process.
@@ -68,6 +77,7 @@ impl Session {
                 let transport = Rc::new(HttpTransport::new(
                     connector.http.clone(),
                     target.clone(),
+                    connector.authorizer(target),
                     router.clone(),
                 ));
                 actix_rt::spawn(connector.tasks.track_future(transport.clone().run(outbox)));

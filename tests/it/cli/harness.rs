@@ -151,6 +151,11 @@ impl Process {
         self.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
+    /// What it has printed so far.
+    pub fn stdout(&self) -> String {
+        self.stdout.text()
+    }
+
     /// Waits until `text` has been printed so many times.
     pub async fn shows(&self, times: usize, text: &str) {
         let printed = || self.stdout.text() + &self.stderr.text();

@@ -8,6 +8,8 @@ mod files;
 mod finding;
 pub mod harness;
 mod limits;
+#[cfg(feature = "server")]
+mod login;
 mod masking;
 mod mcp;
 mod models;

@@ -2,6 +2,7 @@
 
 mod llm_server;
 mod model;
+mod oauth;
 mod postgres;
 mod receiver;
 mod store;
@@ -13,6 +14,7 @@ use callboard::{Responder, Runtime, Value, Workflow};
 
 pub use self::llm_server::LlmServer;
 pub use self::model::{MockModel, ModelReply};
+pub use self::oauth::OAuthServer;
 #[cfg(all(unix, feature = "server"))]
 pub use self::receiver::Receiver;
 pub use self::store::TestStore;

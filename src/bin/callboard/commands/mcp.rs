@@ -18,7 +18,7 @@ const STDIO: &str = "stdio";
 pub async fn tools(server: &ServerArgs, stdio: &StdioArgs, setup: &Setup) -> CommandResult {
     let node =
         with_server(NodeSpec::new("MCP_LIST_TOOLS"), server, stdio)?.option("annotations", true);
-    ask(node, json!({}), setup, |ToolList { tools, .. }| {
+    ask(node, server, json!({}), setup, |ToolList { tools, .. }| {
         if setup.args.json {
             console::out_json(&tools);
         } else {
@@ -38,7 +38,7 @@ pub async fn call(args: &CallArgs, setup: &Setup) -> CommandResult {
     let node = with_server(NodeSpec::new("MCP_TOOL_CALL"), &args.server, &args.stdio)?
         .option("tool", literal(&args.tool))
         .option("failureMode", "CONTINUE");
-    ask(node, arguments, setup, |reply: ToolReply| {
+    ask(node, &args.server, arguments, setup, |reply: ToolReply| {
         if setup.args.json {
             console::out_json(&reply);
         } else if reply.success && reply.text.is_empty() {
@@ -55,6 +55,7 @@ pub async fn call(args: &CallArgs, setup: &Setup) -> CommandResult {
 /// Sends `node` one message, in a run so that the server can put questions to the user.
 async fn ask<T: DeserializeOwned>(
     node: NodeSpec,
+    server: &ServerArgs,
     payload: Value,
     setup: &Setup,
     show: impl FnOnce(T) -> CommandResult,
@@ -65,7 +66,9 @@ async fn ask<T: DeserializeOwned>(
         CliError::usage(Vec::from_iter(faults).join("\n"))
     })?;
     setup.announce_script();
-    let session = Session::stateless(setup)?;
+    let may_use_login = server.url != STDIO && server.token.is_none();
+    let session =
+        if may_use_login { Session::with_logins(setup) } else { Session::stateless(setup) }?;
     let job = async {
         let options = RunOptions::default().listen(Listen::Outcome);
         let run = session.runtime.start_with(&workflow, payload, options).await?;

@@ -4,6 +4,7 @@ mod check;
 mod conversations;
 mod init;
 mod lists;
+mod login;
 mod mcp;
 mod retry;
 mod run;
@@ -14,6 +15,7 @@ mod timeline;
 
 use clap_complete::Shell;
 
+pub use self::login::LoginArgs;
 use crate::args::{Cli, Command};
 use crate::exit::{CommandResult, Exit};
 use crate::setup::Setup;
@@ -47,6 +49,8 @@ pub async fn execute(Cli { command, shared }: Cli) -> CommandResult {
         Command::Chat(args) => run::chat(&args, &setup?).await,
         Command::Tools { server, stdio } => mcp::tools(&server, &stdio, &setup?).await,
         Command::Call(args) => mcp::call(&args, &setup?).await,
+        Command::Login(args) => login::login(&args, &setup?).await,
+        Command::Logout { url } => login::logout(&url, &setup?).await,
         Command::Runs(query) => lists::runs(query, &setup?).await,
         Command::Show { run, full } => stored::show(&run, full, &setup?).await,
         Command::Resume { run } => stored::resume(&run, &setup?).await,

@@ -1,11 +1,11 @@
 //! A question as a person reads it, and their reply as an answer.
 
-use callboard::{Answer, InputKind, InputRequest, Timestamp, Value};
+use callboard::{Answer, InputKind, InputRequest, InputTopic, Timestamp, Value};
 use serde::Deserialize;
 use serde_json::Map;
 
 use crate::format;
-use crate::setup::Setup;
+use crate::setup::{Setup, quote};
 
 const APPROVE: &str = "approve";
 
@@ -37,7 +37,7 @@ pub fn describe(input: &InputRequest) -> String {
     let mut lines = vec![format!("Node '{}' asks ({risk} risk, {left} left):", input.node_id)];
     lines.push(format::indent(short_prompt(input), 2));
     for (name, value) in input.context.as_object().into_iter().flatten() {
-        if name != "signal" {
+        if name != "signal" && input.topic != Some(InputTopic::Login) {
             let text = in_words(name, value).unwrap_or_else(|| format!("{value:#}"));
             lines.push(format::indent(format_args!("{name}: {text}"), 4));
         }
@@ -98,6 +98,10 @@ pub fn with_command(input: &InputRequest, setup: &Setup) -> String {
     if can_be_corrected(input) {
         let command = setup.command(format_args!("answer {} {APPROVE} --arguments JSON", input.id));
         text += &format!("\nTo correct it: {command}");
+    }
+    if input.topic == Some(InputTopic::Login) {
+        let url = quote(input.context["url"].as_str().unwrap_or_default().as_ref());
+        text += &format!("\nTo log in: {}", setup.command(format_args!("login {url}")));
     }
     text
 }

@@ -32,6 +32,12 @@ pub(super) fn is_stream(response: &Response) -> bool {
     response.media_type().is_some_and(|media| media.eq_ignore_ascii_case(EVENT_STREAM))
 }
 
+/// A 409 comes from a server that has yet to notice that the last stream broke.
+fn may_open_later(error: &McpError) -> bool {
+    let awaits_login = error.login_needed().is_some() && !error.is_stale();
+    error.is_transient() || error.status() == Some(409) || awaits_login
+}
+
 /// The state of a stream that is kept across reconnections.
 #[derive(Default)]
 struct StreamState {
@@ -121,8 +127,7 @@ impl HttpTransport {
                     pause = SHORTEST_LISTEN_RETRY;
                     self.read(response, None, &mut state).await.ok();
                 }
-                // A 409 comes from a server that has yet to notice that the last stream broke.
-                Err(error) if error.is_transient() || error.status() == Some(409) => {
+                Err(error) if may_open_later(&error) => {
                     pause = LONGEST_LISTEN_RETRY.min(pause * 2);
                 }
                 Err(_) => return,
@@ -138,7 +143,7 @@ impl HttpTransport {
         if let Some(id) = &state.last_event {
             headers.push(header("last-event-id", id)?);
         }
-        self.expect_stream(self.send(Method::GET, &headers, Bytes::new()).await?).await
+        self.expect_stream(self.send(Method::GET, headers, Bytes::new()).await?).await
     }
 
     async fn subscribe(&self, request: Bytes) -> Result<Response, McpError> {
@@ -165,11 +170,13 @@ impl HttpTransport {
         let router = &self.router;
         let settled = || request.is_some_and(|id| !router.is_waiting(id));
         let mut on_event = |event: SseEvent<'_>| match event.name {
-            "" | "message" => router.dispatch(event.data, request).or_else(|error| {
-                // A malformed message fails the request. The session's own stream has no request to
-                // fail, so there it is ignored.
-                request.map_or(Ok(()), |_| Err(error))
-            }),
+            "" | "message" => {
+                router.dispatch(&self.without_tokens(event.data), request).or_else(|error| {
+                    // A malformed message fails the request. The session's own stream has no request to
+                    // fail, so there it is ignored.
+                    request.map_or(Ok(()), |_| Err(error))
+                })
+            }
             _ => Ok(()),
         };
         let mut decoder = SseDecoder::new(router.max_reply_bytes);

@@ -1,5 +1,6 @@
 //! The Streamable HTTP transport: each message is a POST, answered by JSON or by events.
 
+mod authorized;
 mod events;
 
 use std::cell::{Cell, RefCell};
@@ -15,9 +16,8 @@ use tokio::time::timeout;
 
 use super::error::{Cause, McpError, Outcome};
 use super::request_router::{Outbox, RequestRouter};
-use crate::client::http::{
-    HeaderName, HeaderValue, Http, HttpError, Method, Request as HttpRequest, Response, Target,
-};
+use crate::client::http::{HeaderName, HeaderValue, Http, Method, Response, Target};
+use crate::client::oauth::Authorizer;
 use crate::mcp::ProtocolVersion;
 use crate::mcp::headers::header_text;
 use crate::mcp::incoming::{Incoming, RpcError, decode_one, result_without_id};
@@ -48,6 +48,7 @@ pub(super) fn header(name: &str, value: &str) -> Result<Header, McpError> {
 pub(super) struct HttpTransport {
     http: Http,
     target: Target,
+    authorizer: Option<Authorizer>,
     router: Rc<RequestRouter>,
     session: RefCell<Option<HeaderValue>>,
     expired: Cell<bool>,
@@ -55,10 +56,16 @@ pub(super) struct HttpTransport {
 }
 
 impl HttpTransport {
-    pub(super) fn new(http: Http, target: Target, router: Rc<RequestRouter>) -> Self {
+    pub(super) fn new(
+        http: Http,
+        target: Target,
+        authorizer: Option<Authorizer>,
+        router: Rc<RequestRouter>,
+    ) -> Self {
         Self {
             http,
             target,
+            authorizer,
             router,
             session: RefCell::default(),
             expired: Cell::new(false),
@@ -119,6 +126,7 @@ impl HttpTransport {
         }
         let body = response.body(self.router.max_reply_bytes, self.http.meter()).await?;
         let text = str::from_utf8(&body).map_err(|error| self.router.invalid(error))?;
+        let text = &*self.without_tokens(text);
         if text.is_empty() {
             return Err(self
                 .router
@@ -170,7 +178,7 @@ impl HttpTransport {
     async fn delete(&self) {
         let mut headers = Vec::new();
         self.add_session_headers(&mut headers);
-        if let Ok(response) = self.send(Method::DELETE, &headers, Bytes::new()).await {
+        if let Ok(response) = self.send(Method::DELETE, headers, Bytes::new()).await {
             response.drain();
         }
     }
@@ -183,21 +191,10 @@ impl HttpTransport {
         }
     }
 
-    async fn post(&self, mut headers: Vec<Header>, body: Bytes) -> Result<Response, HttpError> {
+    async fn post(&self, mut headers: Vec<Header>, body: Bytes) -> Result<Response, McpError> {
         headers.push((CONTENT_TYPE, HeaderValue::from_static("application/json")));
         headers.push((ACCEPT, HeaderValue::from_static("application/json, text/event-stream")));
-        self.send(Method::POST, &headers, body).await
-    }
-
-    async fn send(
-        &self,
-        method: Method,
-        headers: &[Header],
-        body: Bytes,
-    ) -> Result<Response, HttpError> {
-        let target = &self.target;
-        let body = &|| body.clone();
-        self.http.send(HttpRequest { method, target, headers, body, long_lived: false }).await
+        self.send(Method::POST, headers, body).await
     }
 
     /// The error for an HTTP failure status. `request` is `None` if what was sent was not a
@@ -230,7 +227,7 @@ impl HttpTransport {
     async fn error_body(&self, response: &mut Response) -> String {
         let body = response.error_text().await;
         let session = self.session_id().map(Secret::from);
-        redact(&body, &session).into_owned()
+        redact(&self.without_tokens(&body), &session).into_owned()
     }
 }
 

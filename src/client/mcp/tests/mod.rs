@@ -41,7 +41,7 @@ fn connection(url: &str, version: VersionChoice) -> Connection {
     let mut target = Target::new(url.parse().unwrap()).unwrap();
     target.header("authorization", &format!("Bearer {TOKEN}")).unwrap();
     target.conceal(TOKEN.into());
-    Connection { server: Server::Http(target), version, elicitation: false }
+    Connection { server: Server::Http(target), version, elicitation: false, credentials: None }
 }
 
 fn client_of(connection: Connection) -> McpClient {

@@ -12,7 +12,12 @@ fn program(command: &str, args: &[&str]) -> McpClient {
         cwd: None,
         secrets: vec![TOKEN.into()],
     };
-    client_of(Connection { server, version: VersionChoice::Detect, elicitation: false })
+    client_of(Connection {
+        server,
+        version: VersionChoice::Detect,
+        elicitation: false,
+        credentials: None,
+    })
 }
 
 fn script(mode: &str) -> McpClient {
