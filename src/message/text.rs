@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 
 use super::{Body, JsonSize, Payload};
 
-/// JSON with no more values than this is parsed at once.
-pub(super) const FEW_VALUES: usize = 4096;
+/// JSON with no more values than this is parsed at once. Ten thousand such requests still fit in memory.
+pub(super) const FEW_VALUES: usize = 256;
 /// The most fields that an object may have for them to be read one by one.
 const FEW_FIELDS: usize = 64;
 
