@@ -223,6 +223,15 @@ impl Failure {
         self
     }
 
+    /// Says where it happened, ahead of what it says already.
+    pub(crate) fn within(self, place: impl fmt::Display) -> Self {
+        let prefix = match &self.0.prefix {
+            Some(inner) => format!("{place}: {inner}"),
+            None => place.to_string(),
+        };
+        self.prefixed(prefix)
+    }
+
     /// Keeps what a failed tool returned, for `failureMode: CONTINUE` to pass on.
     pub(crate) fn with_result(mut self, result: Payload) -> Self {
         self.0.result = Some(result);

@@ -72,7 +72,7 @@ pub use policy::input::{
 pub use policy::period::{Period, PeriodSpend, Spend};
 pub use report::{
     InputRecord, InputStatus, RunRecord, RunReport, RunResult, RunStatus, Step, StepKind,
-    UnknownCall,
+    SubAgentReport, UnknownCall,
 };
 pub use secret::Secret;
 pub use serde_json::{Value, json};
@@ -114,6 +114,8 @@ mod manual {
     mod state_machines {}
     #[doc = include_str!("../docs/structured-output.md")]
     mod structured_output {}
+    #[doc = include_str!("../docs/sub-agents.md")]
+    mod sub_agents {}
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
     #[doc = include_str!("../docs/tracing.md")]

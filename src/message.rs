@@ -113,6 +113,15 @@ impl Payload {
         self.0.json()
     }
 
+    /// The text that it is about: itself, a model's answer, or a tool's result.
+    pub fn main_text(&self) -> Option<&str> {
+        let of_a_call = || {
+            let text = self["content"].as_str().or(self["text"].as_str());
+            text.filter(|text| self["success"] == true && !text.is_empty())
+        };
+        self.json().as_str().or_else(of_a_call)
+    }
+
     /// One top-level field, which can be much cheaper to get than the whole.
     pub fn field(&self, key: &str) -> Option<&Value> {
         self.0.field(key)

@@ -101,6 +101,25 @@ pub struct RunReport {
     /// Other runs will then fail too, until a person mends that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub model_denied: bool,
+    /// Once it has ended, the runs of its sub-agents, each before those that it has called.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sub_agents: Vec<SubAgentReport>,
+}
+
+/// How one call of a sub-agent went.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SubAgentReport {
+    /// The calling node and its name for the sub-agent, as in `desk/billing`. In steps, events and
+    /// questions, the ids of the sub-agent's nodes start with this.
+    pub path: String,
+    /// The id of its workflow.
+    pub workflow_id: String,
+    /// `CANCELLED` if the run ended before it did.
+    pub status: RunStatus,
+    /// What it has spent, with its own sub-agents. The run's usage includes this.
+    pub usage: Usage,
 }
 
 /// A call of a tool that acts, which was sent and whose outcome nobody knows.
@@ -126,6 +145,7 @@ impl RunReport {
             unknown_calls: Vec::new(),
             nodes: BTreeMap::new(),
             unchanged: false,
+            sub_agents: Vec::new(),
             model_denied: false,
         }
     }
@@ -269,6 +289,10 @@ pub struct Step {
     pub provider: Option<String>,
     /// The budget's `agent` that it counts for.
     pub agent: Option<String>,
+    /// The same in each child run around it, from the outermost on. Empty if none has one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub(crate) child_agents: Vec<Option<String>>,
     /// What it spent, over all its sends.
     pub usage: Usage,
     /// When it began.
@@ -280,6 +304,9 @@ pub struct Step {
     #[schemars(skip)]
     pub(crate) references: Vec<Reference>,
 }
+
+/// Follows the name of a tool call's step, in the keys of the child run that the call has started.
+pub(crate) const CHILD_RUN_MARK: &str = ".run";
 
 /// A place in a stored step where a text belongs that is stored elsewhere.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -320,6 +347,13 @@ pub(crate) struct TurnRange {
 }
 
 impl Step {
+    /// The starts of its key that name the child runs around it, from the outermost on.
+    pub(crate) fn child_runs(&self) -> impl Iterator<Item = &str> {
+        // A key is made of pairs, and the first of each is a node's id, which may end in anything.
+        let pairs = self.key.match_indices('/').skip(1).step_by(2);
+        pairs.map(|(end, _)| &self.key[..end]).filter(|start| start.ends_with(CHILD_RUN_MARK))
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.output.is_some() || self.failure.is_some()
     }

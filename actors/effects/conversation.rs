@@ -29,6 +29,8 @@ const BYTES_PER_TURN: usize = 2 << 10;
 /// One conversation of the run's workflow and caller.
 pub(crate) struct Conversation<'a> {
     effects: &'a Effects,
+    /// What the node calls it.
+    session: String,
     id: Arc<ConversationId>,
     /// `None` for a conversation that is bounded by its size.
     max_turns: Option<usize>,
@@ -86,10 +88,13 @@ impl Effects {
         if session.trim().is_empty() {
             return Err(Failure::invalid("sessionId is empty"));
         }
+        let id = self.conversation_id(&session);
+        let epoch = self.run.loaded.lock().get(&id.session).copied();
         Ok(Conversation {
             effects: self,
-            epoch: self.run.loaded.lock().get(&session).copied().into(),
-            id: Arc::new(self.run.names.conversation(session, &self.run.caller)),
+            epoch: epoch.into(),
+            id: Arc::new(id),
+            session,
             max_turns: max_turns.map(|turns| turns as usize),
             keep_from: Cell::new(0),
             length: Cell::new(None),
@@ -98,13 +103,25 @@ impl Effects {
 
     /// The conversation with this id, if the run has loaded it.
     pub(crate) fn loaded_conversation(&self, session: &str) -> Option<Access> {
-        let epoch = Some(*self.run.loaded.lock().get(session)?);
-        let id = Arc::new(self.run.names.conversation(session.into(), &self.run.caller));
+        let id = Arc::new(self.conversation_id(session));
+        let epoch = Some(*self.run.loaded.lock().get(&id.session)?);
         Some(Access { id, epoch, retention: self.config().retention() })
     }
 
-    /// The conversation that the run's calls belong to if their node names none.
-    pub(super) fn conversation_of_schedule(&self) -> Option<Access> {
+    /// A sub-agent's conversations are among those of the run's workflow, under its path.
+    fn conversation_id(&self, session: &str) -> ConversationId {
+        let session = match self.child() {
+            Some(child) => format!("{}/{session}", child.path),
+            None => session.into(),
+        };
+        self.run.names.conversation(session, &self.run.caller)
+    }
+
+    /// The conversation that the node's calls belong to if it names none.
+    pub(super) fn default_conversation(&self) -> Option<Access> {
+        if let Some(child) = self.child() {
+            return child.conversation.clone();
+        }
         let id = self.run.schedule.clone()?;
         Some(Access { id, epoch: None, retention: self.config().retention() })
     }
@@ -120,6 +137,7 @@ impl Effects {
 
     /// Stands for the conversation with this id, until that is deleted.
     pub(crate) fn conversation_digest(&self, session: &str) -> String {
+        let session = &self.conversation_id(session).session;
         let epoch = self.run.loaded.lock().get(session).copied().unwrap_or_default().to_string();
         crate::digest::short(&[&self.run.names.conversations, &self.run.caller, session, &epoch])
     }
@@ -132,7 +150,7 @@ impl Effects {
 
 impl Conversation<'_> {
     pub(crate) fn session(&self) -> &str {
-        &self.id.session
+        &self.session
     }
 
     pub(crate) fn access(&self) -> Access {
@@ -155,11 +173,11 @@ impl Conversation<'_> {
             self.offer_to_journal(&loaded);
             Ok(Journaled(loaded))
         };
-        let request = || json!({ "load": self.session() });
+        let request = || json!({ "load": self.id.session });
         let Journaled(loaded) = self.step("load", request, read).await?;
         self.offer_to_journal(&loaded);
         self.epoch.set(Some(loaded.epoch));
-        self.effects.run.loaded.lock().insert(self.session().into(), loaded.epoch);
+        self.effects.run.loaded.lock().insert(self.id.session.clone(), loaded.epoch);
         Ok(loaded.turns)
     }
 
@@ -191,7 +209,7 @@ impl Conversation<'_> {
             step.commit_with(Change::Append(append));
             Ok(())
         };
-        let request = || json!({ "append": self.session(), "turns": turns.len() });
+        let request = || json!({ "append": self.id.session, "turns": turns.len() });
         self.step(step, request, take).await
     }
 
@@ -207,8 +225,8 @@ impl Conversation<'_> {
             Ok(())
         };
         // What this run appends from here on begins a new conversation.
-        self.effects.run.loaded.lock().remove(self.session());
-        self.step("delete", || json!({ "delete": self.session() }), take).await
+        self.effects.run.loaded.lock().remove(&self.id.session);
+        self.step("delete", || json!({ "delete": self.id.session }), take).await
     }
 
     /// A retry neither reads nor changes the conversation again where its earlier run has.

@@ -70,7 +70,7 @@ impl Effects {
                         return Ok(output(text));
                     }
                 }
-                IfUnknown::Ask { subject, .. } if self.run.calls.is_in_doubt(self.node_id()) => {
+                IfUnknown::Ask { subject, .. } if self.run.calls.is_in_doubt(self.local_id()) => {
                     let why = "the outcome of an earlier one is unknown";
                     self.ask_before_repeating(name, subject(), why).await?;
                 }
@@ -86,7 +86,7 @@ impl Effects {
                 return perform(&self.thread.connections).await;
             }
             let (reserved, usage) = if is_a_call {
-                let budget = self.run.spending.default_budget();
+                let budget = self.spending().default_budget();
                 (step.reserve(budget, WorstCase::FREE).await?, Usage::ONE_CALL)
             } else {
                 (step.unbudgeted(), Usage::default())

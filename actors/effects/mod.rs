@@ -7,6 +7,7 @@
 //! The names of steps are keys in stored journals, so they must not change.
 
 mod act_in_flight;
+mod child_run;
 mod clock;
 mod conversation;
 mod custom_step;
@@ -41,6 +42,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use self::act_in_flight::ActInFlight;
+pub(crate) use self::child_run::ChildCall;
 use self::clock::NodeClock;
 pub(crate) use self::clock::{Expired, TimeLimits};
 pub(crate) use self::conversation::Conversation;
@@ -56,8 +58,8 @@ pub(crate) use self::question::{AnswerSource, Question};
 pub(crate) use self::question_limit::{ASK_TOOL, QuestionCounts, form_step};
 pub(crate) use self::scope::ServerSession;
 pub(crate) use self::scope::{
-    Branch, Hop, Journal, Listener, Listeners, MessagePath, REJECTED_KEY, RunCalls, RunScope,
-    Spending, Substitutes, WorkflowNames,
+    Branch, ChildRun, Hop, Journal, Listener, Listeners, MessagePath, REJECTED_KEY, RunCalls,
+    RunScope, Spending, Substitutes, WorkflowNames,
 };
 pub use self::scope::{Event, Listen, Source};
 pub(crate) use self::services::{
@@ -112,13 +114,14 @@ impl Effects {
     pub(crate) fn new(
         thread: Rc<ThreadServices>,
         run: Arc<RunScope>,
-        node_id: Arc<str>,
+        node_id: &Arc<str>,
         path: MessagePath,
         limits: TimeLimits,
         permit: OwnedSemaphorePermit,
     ) -> Self {
         static NEXT_MESSAGE_ID: AtomicU64 = AtomicU64::new(1);
         let message_id = NEXT_MESSAGE_ID.fetch_add(1, Ordering::Relaxed);
+        let node_id = ChildRun::node_id(path.child(), node_id);
         Self {
             source: Source { run_id: run.id.clone(), node_id, message_id },
             thread,
@@ -150,8 +153,18 @@ impl Effects {
         &self.run
     }
 
+    pub(crate) fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// The node's id in the run. In a sub-agent, it starts with the path of the child run.
     pub(crate) fn node_id(&self) -> &str {
         &self.source.node_id
+    }
+
+    /// The node's id in its own workflow.
+    fn local_id(&self) -> &str {
+        &self.node_id()[self.child().map_or(0, |child| child.path.len() + 1)..]
     }
 
     pub(crate) fn path(&self) -> &MessagePath {
@@ -201,7 +214,7 @@ impl Effects {
     pub(crate) fn note_failure(&self, failure: &Failure) {
         let acts = self.acts.take().unwrap_or_default();
         let is_in_doubt = failure.kind() == FailureKind::OutcomeUnknown;
-        self.run.calls.note_failed_node(&self.path, self.node_id(), acts, is_in_doubt);
+        self.run.calls.note_failed_node(&self.path, self.local_id(), acts, is_in_doubt);
         self.suspend_if_interrupted(failure);
     }
 
@@ -225,20 +238,25 @@ impl Effects {
         self.run.journal.is_some() && self.services().shutdown.draining.is_cancelled()
     }
 
+    /// A sub-agent's text is a tool's result, and no part of the run's answer.
+    fn text_listeners(&self) -> Option<&Arc<Listeners>> {
+        self.run.listeners.as_ref().filter(|_| self.child().is_none())
+    }
+
     pub(crate) fn is_streamed(&self) -> bool {
-        self.run.listeners.as_deref().is_some_and(Listeners::want_stream)
+        self.text_listeners().is_some_and(|listeners| listeners.want_stream())
     }
 
     pub(crate) fn send_delta(&self, delta: Delta<'_>) {
         let (Delta::Text(text) | Delta::Reasoning(text)) = delta;
-        if let Some(listeners) = self.run.listeners.as_ref().filter(|_| !text.is_empty()) {
+        if let Some(listeners) = self.text_listeners().filter(|_| !text.is_empty()) {
             listeners.send_delta(&self.source, delta);
         }
     }
 
     /// A function with which another actor can stream this message's text, if anyone wants a stream.
     pub(crate) fn text_stream(&self) -> Option<impl Fn(&str) + Send + Sync + use<>> {
-        let listeners = self.run.listeners.clone().filter(|listeners| listeners.want_stream())?;
+        let listeners = self.text_listeners().filter(|listeners| listeners.want_stream())?.clone();
         let source = self.source.clone();
         Some(move |text: &str| listeners.send_delta(&source, Delta::Text(text)))
     }

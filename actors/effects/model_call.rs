@@ -173,8 +173,11 @@ impl Effects {
     /// too, but sees neither an allowance nor what a placeholder will hold.
     fn check_priced(&self, call: &ModelCall<'_>) -> Result<(), Failure> {
         let spending = &self.run.spending;
+        let mut accounts = self.accounts_of(call.budget.as_ref());
         let limit = match call.prices {
-            None if spending.budgets.limit_cost_of(call.budget.as_ref()) => "budget.maxCost",
+            None if accounts.any(|(it, budget)| it.budgets.limit_cost_of(budget)) => {
+                "budget.maxCost"
+            }
             None if spending.account.allowance.iter().any(Allowance::has_a_limit) => {
                 "the allowance"
             }

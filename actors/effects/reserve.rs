@@ -5,22 +5,64 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::Effects;
 use super::services::{IfLost, Refusal, Reservation, SharedDemand, Ticket};
+use super::{Effects, Spending};
 use crate::failure::{Failure, FailureKind};
 use crate::policy::budget::{Budget, WorstCase};
 use crate::policy::ledger::Exhausted;
 
 impl Effects {
+    /// Where a call under `budget` is counted, and under which budget: in each child run around it
+    /// from the innermost on, and last in the run itself.
+    pub(super) fn accounts_of<'a>(
+        &'a self,
+        budget: Option<&'a Budget>,
+    ) -> impl Iterator<Item = (&'a Spending, Option<&'a Budget>)> {
+        let spendings = self.children().map(|child| &child.spending).chain([&self.run.spending]);
+        let of_parents = self.children().map(|child| child.parent_budget.as_ref());
+        spendings.zip([budget].into_iter().chain(of_parents))
+    }
+
+    /// What a step under `budget` has as its `agent` and its `child_agents`.
+    pub(super) fn agents_of(
+        &self,
+        budget: Option<&Budget>,
+    ) -> (Option<String>, Vec<Option<String>>) {
+        let agent = |(_, it): (&Spending, Option<&Budget>)| Some(it?.agent.as_deref()?.to_owned());
+        let mut agents = Vec::from_iter(self.accounts_of(budget).map(agent));
+        let of_the_run = agents.pop().flatten();
+        agents.reverse();
+        (of_the_run, if agents.iter().any(Option::is_some) { agents } else { Vec::new() })
+    }
+
     /// Waits until every budget that counts a call has room for it to spend `worst`.
     pub(super) async fn reserve(
         &self,
+        mut budget: Option<Budget>,
+        is_model_call: bool,
+        worst: WorstCase,
+        if_lost: IfLost,
+    ) -> Result<Reservation, Failure> {
+        let mut of_children = Vec::new();
+        for child in self.children() {
+            let own = std::mem::replace(&mut budget, child.parent_budget.clone());
+            let reserving = self.reserve_in(&child.spending, own, is_model_call, worst, if_lost);
+            of_children.push(Box::pin(reserving).await?);
+        }
+        let mut reservation =
+            self.reserve_in(&self.run.spending, budget, is_model_call, worst, if_lost).await?;
+        reservation.of_children = of_children;
+        Ok(reservation)
+    }
+
+    async fn reserve_in(
+        &self,
+        spending: &Spending,
         budget: Option<Budget>,
         is_model_call: bool,
         worst: WorstCase,
         if_lost: IfLost,
     ) -> Result<Reservation, Failure> {
-        let spending = &self.run.spending;
         let agent = budget.as_ref().and_then(|budget| budget.agent.clone());
         let mut verdict = pin!(spending.account.reserve(budget, worst, is_model_call));
         let verdict = match verdict.as_mut().now_or_never() {
@@ -30,8 +72,14 @@ impl Effects {
         let verdict = verdict.ok_or_else(Failure::shut_down)?;
         let mut reservation = verdict.map_err(|spent| refused(&spent, is_model_call, ""))?;
         if spending.account.allowance.is_some() || !spending.budgets.periodic.is_empty() {
-            let shared =
-                self.reserve_shared(&mut reservation, agent, is_model_call, worst, if_lost);
+            let shared = self.reserve_shared(
+                spending,
+                &mut reservation,
+                agent,
+                is_model_call,
+                worst,
+                if_lost,
+            );
             Box::pin(shared).await?;
         }
         Ok(reservation)
@@ -49,13 +97,14 @@ impl Effects {
 
     async fn reserve_shared(
         &self,
+        spending: &Spending,
         reservation: &mut Reservation,
         agent: Option<Arc<str>>,
         is_model_call: bool,
         worst: WorstCase,
         if_lost: IfLost,
     ) -> Result<(), Failure> {
-        let (spending, substitutes) = (&self.run.spending, &self.run.substitutes);
+        let substitutes = &self.run.substitutes;
         let allowance = spending.account.allowance.as_ref().filter(|_| is_model_call);
         if let Some(allowance) = allowance.filter(|it| !it.has_a_limit() && worst.cost != Some(0.0))
         {

@@ -170,7 +170,7 @@ impl Effects {
 
     pub(super) fn key_in_run(&self, run: &str, name: impl fmt::Display) -> String {
         let mut id = String::with_capacity(USUAL_ID_BYTES);
-        let _infallible = write!(id, "{run}/{}{}/{name}", self.path, self.node_id());
+        let _infallible = write!(id, "{run}/{}{}/{name}", self.path, self.local_id());
         id
     }
 
@@ -192,7 +192,7 @@ impl Effects {
     /// The step's key in the journal.
     pub(crate) fn step_key(&self, kind: StepKind, name: impl fmt::Display) -> String {
         let path = &self.path;
-        let node = self.node_id();
+        let node = self.local_id();
         // A person is asked once, however many attempts it takes to act on the answer.
         if self.attempt > 1 && kind != StepKind::Question {
             format!("{path}{node}/{name}~{}", self.attempt)
@@ -227,6 +227,7 @@ impl Effects {
                 reused: false,
                 provider: None,
                 agent: None,
+                child_agents: Vec::new(),
                 usage: Usage::default(),
                 started_at: Timestamp::now(),
                 duration_ms: 0,
@@ -296,8 +297,8 @@ impl<'a> OpenStep<'a> {
         if_lost: IfLost,
     ) -> Result<Reserved<'a>, Failure> {
         if let Some(entry) = &self.entry {
-            let agent = budget.as_ref().and_then(|budget| budget.agent.as_deref());
-            entry.step.borrow_mut().agent = agent.map(String::from);
+            let mut step = entry.step.borrow_mut();
+            (step.agent, step.child_agents) = self.effects.agents_of(budget.as_ref());
         }
         let is_model_call = self.kind == StepKind::Model;
         let reservation = self.effects.reserve(budget, is_model_call, worst, if_lost).await?;

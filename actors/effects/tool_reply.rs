@@ -57,6 +57,9 @@ pub(crate) struct ToolResponse {
     /// Says so, if the reply is not simply that of the call as it was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// Whether an earlier call stands for this one, which was not sent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_earlier_call: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session: Option<ServerSession>,
     /// Whether a model is shown structured content beside text. An older journal does not say so, and
@@ -73,6 +76,7 @@ impl From<ToolReply> for ToolResponse {
             latency_ms: 0,
             corrected_arguments: None,
             note: None,
+            is_of_earlier_call: false,
             session: None,
             shows_structured,
         }

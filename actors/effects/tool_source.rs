@@ -58,6 +58,12 @@ pub(crate) trait ToolSource {
         false
     }
 
+    /// Whether its calls only start child runs. No script stands in for it, and a call's result is
+    /// announced when the child run has ended.
+    fn starts_sub_agents(&self) -> bool {
+        false
+    }
+
     /// Whether its list is that of one server, and whole. Otherwise the list may mix the tools of
     /// several servers and leave others out, so a name that it lacks need not be a mistake.
     fn has_exact_list(&self) -> bool {
@@ -120,7 +126,7 @@ pub(crate) enum ToolError {
 impl Effects {
     /// The source that this run uses for the tools of `own`.
     pub(crate) fn tool_source<'a>(&'a self, own: &'a dyn ToolSource) -> &'a dyn ToolSource {
-        self.run.substitutes.tools().unwrap_or(own)
+        self.run.substitutes.tools().filter(|_| !own.starts_sub_agents()).unwrap_or(own)
     }
 
     pub(crate) fn tools_changed_at(&self, source: &dyn ToolSource) -> Option<Instant> {

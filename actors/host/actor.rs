@@ -6,7 +6,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use actix::{Actor, Addr, AsyncContext, Handler};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -22,6 +22,8 @@ use crate::message::Message;
 /// The handle on a node's actor. A sender needs one of its `concurrency` permits first.
 pub(crate) struct Host {
     pub blueprint: Arc<Blueprint>,
+    /// Weak, since a workflow keeps its hosts, and must not keep a runtime's store open.
+    pub(super) workers: Weak<Workers>,
     permits: Arc<Semaphore>,
     actor: Addr<NodeActor>,
 }
@@ -36,7 +38,12 @@ impl Host {
             move |tasks| NodeActor { node, blueprint, tasks, workers }
         });
         let permits = Arc::new(Semaphore::new(blueprint.policy.concurrency));
-        Some(Arc::new(Self { blueprint: blueprint.clone(), permits, actor }))
+        Some(Arc::new(Self {
+            blueprint: blueprint.clone(),
+            workers: Arc::downgrade(workers),
+            permits,
+            actor,
+        }))
     }
 
     pub(crate) async fn permit(&self) -> Result<OwnedSemaphorePermit, Failure> {

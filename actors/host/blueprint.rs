@@ -7,7 +7,7 @@ use serde_json::Map;
 
 use super::node::{AnyNode, Erased};
 use super::options::{ParsedOptions, Policy};
-use super::{BudgetOption, Node, Options, PriceSource, Requirement};
+use super::{BudgetOption, Node, Options, PriceSource, Requirement, SubAgents};
 use crate::expr::{EnvRef, Template, Variables};
 use crate::model_table::ModelTable;
 use crate::policy::prices::needs_prices;
@@ -73,6 +73,8 @@ pub(crate) struct Blueprint {
     pub routes_decisions: bool,
     /// The ids of the conversations that it uses.
     pub session_ids: Vec<Template>,
+    /// The loader adds these.
+    pub sub_agents: SubAgents,
     node_type: NodeType,
     secrets: Vec<(String, Secret)>,
 }
@@ -135,6 +137,7 @@ impl Blueprint {
             read_live,
             routes_decisions,
             session_ids,
+            sub_agents: SubAgents::new(),
             node_type,
             secrets,
         })

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::attempts::CUSTOM_STEP;
-use super::{Blueprint, BudgetOption, RunStart, Text};
+use super::{BudgetOption, Host, RunStart, Text};
 use crate::actors::effects::{
     Connections, Conversation, CustomStep, Effects, Event, Freshness, Functions, Listing,
     ModelCall, ModelResponse, OpenCall, Question, Source, Substitutes, ToolCall, ToolSource,
@@ -35,14 +35,14 @@ use crate::trace_context::TraceContext;
 pub struct Context {
     pub(super) effects: Effects,
     pub(super) message: Message,
-    blueprint: Arc<Blueprint>,
+    pub(super) host: Arc<Host>,
     /// What `${context...}` reads. It is built when it is first needed.
     context_value: OnceCell<Value>,
 }
 
 impl Context {
-    pub(super) fn new(effects: Effects, blueprint: Arc<Blueprint>, message: Message) -> Self {
-        Self { effects, message, blueprint, context_value: OnceCell::new() }
+    pub(super) fn new(effects: Effects, host: Arc<Host>, message: Message) -> Self {
+        Self { effects, message, host, context_value: OnceCell::new() }
     }
 
     /// The run's id. Each message sent straight to a spawned node has its own.
@@ -52,12 +52,12 @@ impl Context {
 
     /// The node's id.
     pub fn node_id(&self) -> &str {
-        &self.blueprint.id
+        &self.host.blueprint.id
     }
 
-    /// What the run was started with.
+    /// What the run was started with. In a sub-agent, that is the arguments of its call.
     pub fn input(&self) -> &Payload {
-        &self.effects.run().input
+        self.effects.input()
     }
 
     /// Names this message at this node, the same in every attempt, after a resume and in a retry.
@@ -126,7 +126,7 @@ impl Context {
     }
 
     pub(crate) fn remember_acts(&self) {
-        self.effects.remember_acts(self.blueprint.policy.handles_failures(self));
+        self.effects.remember_acts(self.host.blueprint.policy.handles_failures(self));
     }
 
     pub(crate) fn suspend_if_interrupted(&self, failure: &Failure) {
@@ -285,23 +285,23 @@ impl Context {
     /// The budget for the calls of a node whose option `budget` is `own`.
     pub(crate) fn budget(&self, own: Option<&BudgetOption>) -> Result<Option<Budget>, Failure> {
         let own = own.map(|own| self.stated_budget(own)).transpose()?.flatten();
-        Ok(own.or_else(|| self.effects.run().spending.default_budget()))
+        Ok(own.or_else(|| self.effects.spending().default_budget()))
     }
 
     /// What `option` allows within this run, if it says anything of one run.
     pub(crate) fn stated_budget(&self, option: &BudgetOption) -> Result<Option<Budget>, Failure> {
         let run = self.effects.run();
         option.for_run(&RunStart {
-            workflow: &run.names.workflow,
+            workflow: &self.effects.names().workflow,
             caller: &run.caller,
-            input: &run.input,
+            input: self.input(),
             environment: &run.environment,
         })
     }
 
     /// Whether `failureMode` is `CONTINUE` for this message.
     pub(crate) fn absorbs_failures(&self) -> bool {
-        self.blueprint.policy.absorbs_failures(self)
+        self.host.blueprint.policy.absorbs_failures(self)
     }
 
     /// `retries` for a model node that does not set it.
@@ -354,7 +354,7 @@ impl Context {
     /// Whether a fault of this process should pause the run and leave it to another. It should
     /// if the run was resumed here, and the node's options name no way round a failure.
     pub(crate) fn should_leave_to_another_process(&self) -> bool {
-        self.effects.run().was_resumed() && !self.blueprint.policy.handles_failures(self)
+        self.effects.run().was_resumed() && !self.host.blueprint.policy.handles_failures(self)
     }
 }
 
@@ -377,7 +377,7 @@ impl Scope for Context {
 
     fn context(&self) -> &Value {
         self.context_value.get_or_init(|| {
-            let mut context = self.effects.run().context();
+            let mut context = self.effects.run().context(self.effects.names());
             context["nodeId"] = self.node_id().into();
             context
         })

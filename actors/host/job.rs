@@ -66,12 +66,12 @@ impl AssignedJob {
     pub(super) async fn run(self, thread: &Rc<ThreadServices>) {
         let Job { host, permit, run, message, path, mut reply, counted } = self.job;
         let started = Instant::now();
-        let blueprint = host.blueprint.clone();
+        let blueprint = &host.blueprint;
         let limits = blueprint.policy.time_limits;
         let scope = run.clone();
-        let effects = Effects::new(thread.clone(), run, blueprint.id.clone(), path, limits, permit);
+        let effects = Effects::new(thread.clone(), run, &blueprint.id, path, limits, permit);
         let act = effects.act_in_flight();
-        let mut cx = Context::new(effects, blueprint, message);
+        let mut cx = Context::new(effects, host.clone(), message);
         let shutdown = &thread.services.shutdown.requested;
         let handled = {
             let handling = pin!(attempts::handle(&*self.node, &mut cx, &host));
@@ -100,7 +100,7 @@ impl AssignedJob {
             });
             failure.inspect(|failure| cx.effects.note_failure(failure));
             if let Some(journal) = &cx.effects.run().journal {
-                journal.note_node_end(&host.blueprint.id, failure);
+                journal.note_node_end(&cx.effects.source().node_id, failure);
             }
         }
         // This frees the permit, which must happen before anyone hears that the job is over.

@@ -8,6 +8,7 @@ mod job;
 mod node;
 mod options;
 mod spec;
+mod sub_agent;
 mod task_pool;
 mod worker;
 
@@ -25,4 +26,5 @@ pub use self::spec::{Budget, NodeSpec};
 pub(crate) use self::spec::{
     GIVEN_PREFIX, InMemoryParts, common_setters, node_builder, setters, texts,
 };
+pub(crate) use self::sub_agent::{SubAgent, SubAgents};
 pub(crate) use self::worker::{ActorThread, Workers};

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::{Node, NodeType};
+use super::{Node, NodeType, SubAgents};
 use crate::policy::period::Period;
 use crate::secret::{REFERENCE_PREFIX, Secret, names_a_credential, spells_out_a_credential};
 
@@ -18,6 +18,8 @@ pub(crate) const GIVEN_PREFIX: &str = "given.";
 pub(crate) struct InMemoryParts {
     pub node_type: Option<NodeType>,
     pub secrets: Vec<(String, Secret)>,
+    /// The workflows that it was given. A run stores these, but for their own such parts.
+    pub sub_agents: SubAgents,
 }
 
 /// A node of any type, with options by name. The typed builders convert into it.

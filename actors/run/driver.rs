@@ -68,8 +68,13 @@ pub(super) async fn drive(
     engine.registry.set_scope(&run.id, Some(run.clone()));
 
     let is_woken_when_due = is_stored && engine.options.resumes_unfinished;
-    let execution =
-        Execution { run: &run, hosts: &hosts, workers: &engine.workers, is_woken_when_due };
+    let execution = Execution {
+        run: &run,
+        child: None,
+        hosts: &hosts,
+        workers: &engine.workers,
+        is_woken_when_due,
+    };
     let mut results = Results::default();
     let mut model_denied = false;
     let stop = {
@@ -105,7 +110,7 @@ pub(super) async fn drive(
     // acts, and settles its budget.
     run.jobs.close();
     run.jobs.wait().await;
-    if run.spending.is_shared() {
+    if run.has_shared_budgets() {
         // Whoever learns that the run has stopped then finds its spending in the store. If the
         // store fails, the ledger tries again by itself.
         drop(Box::pin(engine.services.shared_ledger.flush()).await);
@@ -119,6 +124,7 @@ pub(super) async fn drive(
             // The report outlives the run's share of memory.
             report.results.iter_mut().for_each(|result| result.payload = result.payload.compact());
         }
+        report.sub_agents = run.children.reports().await;
         report.unknown_calls = run.unknown_calls();
         report.unchanged = matches!(stop, Stop::Ended(Ending::Success)) && run.is_unchanged();
         report.nodes = run.journal.as_ref().map(Journal::node_statuses).unwrap_or_default();

@@ -268,6 +268,7 @@ impl Launch {
             calls: calls.map(RunCalls::resuming).unwrap_or_default(),
             loaded: Default::default(),
             sessions: Default::default(),
+            children: Default::default(),
             cancelled: Some(link.cancelled.clone()),
         }
     }

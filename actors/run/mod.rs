@@ -24,7 +24,9 @@ use actix_rt::ArbiterHandle;
 use self::backoff::ResumeBackoff;
 use self::held_sessions::HeldSessions;
 pub(crate) use self::launch::{Basis, Launch, trace_parent_in};
-pub(crate) use self::program::{Execution, Hosts, Program, Results, Stopped, StoredPrograms};
+pub(crate) use self::program::{
+    Execution, Hosts, Program, Results, Stopped, StoredPrograms, execute_child,
+};
 use self::registry::{Known, Registry};
 pub(crate) use self::registry::{Subscription, report_of_error};
 use self::relay::RelayState;

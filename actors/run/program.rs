@@ -6,12 +6,13 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::actors::effects::{MessagePath, RunScope, WorkflowNames};
+use crate::actors::effects::{ChildRun, MessagePath, RunScope, WorkflowNames};
 use crate::actors::error::Error;
 use crate::actors::host::{Host, Workers};
 use crate::actors::script::Script;
 use crate::expr::Environment;
 use crate::failure::Failure;
+use crate::message::Payload;
 use crate::report::RunResult;
 use crate::store::Definition;
 
@@ -48,13 +49,40 @@ pub(crate) trait StoredPrograms: Send + Sync {
 /// One run of a program. Give it to [`walk_graph`](super::walk_graph) or to a [`Sequence`](super::Sequence).
 pub(crate) struct Execution<'a> {
     pub(super) run: &'a Arc<RunScope>,
+    /// Set if the program is a sub-agent's.
+    pub(super) child: Option<&'a Arc<ChildRun>>,
     pub(super) hosts: &'a [Arc<Host>],
     pub(super) workers: &'a Workers,
     /// Whether the run is stored, and will be resumed without anybody asking.
     pub(super) is_woken_when_due: bool,
 }
 
-impl Execution<'_> {
+/// Executes a sub-agent's `program` as `child`, and returns its results.
+pub(crate) async fn execute_child(
+    program: &dyn Program,
+    hosts: &[Arc<Host>],
+    workers: &Workers,
+    run: &Arc<RunScope>,
+    child: &Arc<ChildRun>,
+) -> Result<Vec<RunResult>, Failure> {
+    let execution = Execution { run, child: Some(child), hosts, workers, is_woken_when_due: false };
+    let mut results = Results::default();
+    match program.execute(&execution, &mut results).await {
+        Ok(()) => Ok(results.sorted_by_path()),
+        Err(Stopped { node: None, failure }) => Err(failure),
+        Err(Stopped { node: Some(node), failure }) => Err(failure.within(format!("node '{node}'"))),
+    }
+}
+
+impl<'a> Execution<'a> {
+    pub(super) fn input(&self) -> &'a Payload {
+        self.child.map_or(&self.run.input, |child| &child.input)
+    }
+
+    pub(super) fn names(&self) -> &'a Arc<WorkflowNames> {
+        self.child.map_or(&self.run.names, |child| &child.names)
+    }
+
     /// A place in the mailbox of `node`, if the run may send it a message right now.
     pub(super) fn try_permit(&self, node: usize) -> Option<OwnedSemaphorePermit> {
         let is_heard = || self.run.listeners.as_ref().is_none_or(|listeners| listeners.have_room());

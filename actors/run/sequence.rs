@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::Execution;
 use crate::actors::effects::{
-    Branch, Event, Hop, Journal, MessagePath, Reset, Source, WorkflowNames,
+    Branch, ChildRun, Event, Hop, Journal, MessagePath, Reset, Source, WorkflowNames,
 };
 use crate::actors::host::{ActorThread, Blueprint, Handled};
 use crate::expr::Environment;
@@ -48,7 +48,7 @@ impl<'a> Sequence<'a> {
         let run = self.execution.run;
         let host = &self.execution.hosts[node];
         self.execution.check_message_count(hop.index)?;
-        let path = earlier.then(hop);
+        let path = earlier.then(hop).within(self.execution.child);
         let permit = self.execution.permit(node).await?;
 
         let replay = self.journal_with_steps_left().map(|journal| {
@@ -83,8 +83,11 @@ impl<'a> Sequence<'a> {
         self.journal_with_steps_left().is_some()
     }
 
+    /// `None` in a sub-agent, whose steps are mixed with those of the rest of the run.
     fn journal_with_steps_left(&self) -> Option<&Journal> {
-        self.execution.run.journal.as_ref().filter(|journal| journal.has_steps_left())
+        let journal =
+            self.execution.run.journal.as_ref().filter(|_| self.execution.child.is_none());
+        journal.filter(|journal| journal.has_steps_left())
     }
 
     /// Starts an actor of the run's own. The run does not end before that actor's calls have.
@@ -107,7 +110,7 @@ impl<'a> Sequence<'a> {
         run.emit(|| Event::NodeEnd {
             source: Source {
                 run_id: run.id.clone(),
-                node_id: self.node(node).id.clone(),
+                node_id: ChildRun::node_id(self.execution.child, &self.node(node).id),
                 message_id: 0,
             },
             error: Some(failure.to_string()),
@@ -120,16 +123,16 @@ impl<'a> Sequence<'a> {
     }
 
     pub(crate) fn names(&self) -> &Arc<WorkflowNames> {
-        &self.execution.run.names
+        self.execution.names()
     }
 
     pub(crate) fn input(&self) -> &'a Payload {
-        &self.execution.run.input
+        self.execution.input()
     }
 
     /// What `${context...}` reads.
     pub(crate) fn context(&self) -> Value {
-        self.execution.run.context()
+        self.execution.run.context(self.names())
     }
 
     pub(crate) fn environment(&self) -> &Environment {

@@ -44,7 +44,7 @@ pub(crate) async fn walk_graph(
     let splits = Splits::new(graph);
     let ready = VecDeque::new();
     let mut walk = Walk { graph, hosts, results, splits, execution, messages: 0, ready };
-    let message = Message::new(run.input.clone());
+    let message = Message::new(execution.input().clone());
     walk.deliver(
         graph.entries(),
         Delivery { message, path: MessagePath::default(), frame: WHOLE_RUN },
@@ -54,7 +54,7 @@ pub(crate) async fn walk_graph(
         |node: usize| async move { (node, Progress::Admitted(execution.permit(node).await)) };
     let work = |node: usize, permit, (delivery, branch): (Delivery, _)| {
         let Delivery { message, path, .. } = delivery.clone();
-        let replying = hosts[node].send(permit, run.clone(), message, path);
+        let replying = hosts[node].send(permit, run.clone(), message, path.within(execution.child));
         async move { (node, Progress::Handled(delivery, branch, replying.await)) }
     };
     // Only the first message in each node's queue waits for a permit. Otherwise the items of a wide

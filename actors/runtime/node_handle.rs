@@ -154,6 +154,7 @@ impl Spawned {
             calls: Default::default(),
             loaded: Default::default(),
             sessions: Default::default(),
+            children: Default::default(),
             cancelled: None,
         })
     }

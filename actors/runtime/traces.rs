@@ -11,7 +11,6 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::actors::error::Error;
-use crate::actors::nodes::AGENT_TYPE;
 use crate::actors::run::{Engine, trace_parent_in};
 use crate::actors::workflow::Catalog;
 use crate::client::collector::{Collector, ExportError};
@@ -96,8 +95,8 @@ async fn read_run(
     if has_content {
         restore_texts(&mut steps, store).await?;
     }
-    let nodes = catalog.workflow_of(&start.definition).map(|it| it.nodes()).unwrap_or_default();
-    let agents = nodes.into_iter().filter(|it| it.node_type == AGENT_TYPE).map(|it| it.node_id);
+    let agents = catalog.workflow_of(&start.definition).map(|it| it.agent_ids());
+    let agents = agents.into_iter().flatten();
     let record = engine.record(id).await?;
     Ok(Some(EndedRun { record, steps, parent, agents: agents.collect(), has_content }))
 }

@@ -77,8 +77,8 @@ impl Catalog {
         } else {
             let mut stored = Stored::read(&workflow.definition()).map_err(LoadError::from)?;
             stored.names = names;
-            stored.overrides.replace_with(overrides);
-            self.loader.restore(stored, |_| Some(workflow))?
+            stored.override_with(overrides);
+            self.loader.restore(stored, Some(&workflow))?
         };
         // Its keys and custom nodes come from a workflow that was prepared.
         workflow.mark_prepared();
@@ -98,7 +98,9 @@ impl Catalog {
         if let Some(known) = self.loaded.lock().get(&definition.id) {
             return Ok(known.clone());
         }
-        let workflow = self.loader.restore(Stored::read(definition)?, |id| self.prepared(id))?;
+        let stored = Stored::read(definition)?;
+        let prepared = self.prepared(&stored.names.workflow);
+        let workflow = self.loader.restore(stored, prepared.as_ref())?;
         self.loaded.lock().put(definition.id.clone(), workflow.clone());
         Ok(workflow)
     }

@@ -18,7 +18,8 @@ type Keys = Vec<(String, Secret)>;
 
 impl Workflow {
     pub(crate) fn has_in_memory_parts(&self) -> bool {
-        self.0.in_memory.values().any(|its| its.node_type.is_some() || !its.secrets.is_empty())
+        let mut parts = self.tree().into_iter().flat_map(|it| it.0.in_memory.values());
+        parts.any(|its| its.node_type.is_some() || !its.secrets.is_empty())
     }
 
     pub(crate) fn mark_prepared(&self) {
@@ -40,11 +41,13 @@ impl Workflow {
             let own =
                 self.0.nodes.iter().find(|own| *own.id == *id && node["type"] == own.shape.kind);
             let config = own.map(|own| self.config_to_pair(&own.shape)).unwrap_or_default();
-            let InMemoryParts { node_type, secrets: given } =
+            let InMemoryParts { node_type, secrets: given, .. } =
                 own.and(self.0.in_memory.get(id)).cloned().unwrap_or_default();
             let mut secrets = Keys::new();
             match pair_keys(&node["config"], &config, &given, &mut secrets) {
-                Some(()) => Ok((id.into(), InMemoryParts { node_type, secrets })),
+                Some(()) => {
+                    Ok((id.into(), InMemoryParts { node_type, secrets, ..Default::default() }))
+                }
                 None => Err(format!(
                     "node '{id}' was given a key, and the prepared workflow has none for the same address"
                 )),

@@ -11,6 +11,7 @@ use super::budgets::check_payload_reads;
 use super::overrides::Overrides;
 use super::schedule::why_skipping_cannot_apply;
 use super::servers::{FromFile, ServerFile, fill_in_servers};
+use super::sub_agents::{Ancestor, SubAgentLoader};
 use super::{Loaded, Stored, Structure, Workflow};
 use crate::actors::effects::WorkflowNames;
 use crate::actors::error::{LoadError, unprepared};
@@ -54,6 +55,8 @@ pub(super) struct Origin {
     pub settled: Variables,
     /// The files of servers that a stored workflow was loaded with, by node.
     pub server_files: BTreeMap<String, ServerFile>,
+    /// For a sub-agent's file, the workflows that lead to it.
+    pub ancestors: Vec<Ancestor>,
 }
 
 impl Default for Loader {
@@ -179,21 +182,39 @@ impl Loader {
         self.settings.clone()
     }
 
-    /// Loads the workflow of a stored run. `prepared` finds this process's own workflow with that id.
+    /// The loader for the sub-agent at `path`, which picks the workflow `wanted`.
+    pub(super) fn for_sub_agent(&self, path: &str, wanted: Option<&str>) -> Self {
+        let overrides = self.overrides.below(path);
+        Self { wanted: wanted.map(String::from), overrides, ..self.clone() }
+    }
+
+    pub(super) fn file_below(
+        &self,
+        path: &Path,
+        ancestors: Vec<Ancestor>,
+    ) -> Result<Workflow, LoadError> {
+        let (document, origin) = self.read(path)?;
+        self.one(document, Origin { ancestors, ..origin })
+    }
+
+    /// Loads the workflow of a stored run. `prepared` is this process's own workflow with that id.
     pub(super) fn restore(
         &self,
-        Stored { file, names, overrides, document, salt, settled, server_files }: Stored,
-        prepared: impl FnOnce(&str) -> Option<Workflow>,
+        Stored { file, names, overrides, document, salt, settled, server_files, sub_agents }: Stored,
+        prepared: Option<&Workflow>,
     ) -> Result<Workflow, LoadError> {
         let document = serde_json::from_str(&document).map_err(Stored::fault)?;
         let default_id = names.workflow.clone();
-        let attach = || {
-            prepared(&default_id)
-                .ok_or_else(|| unprepared(&default_id))?
-                .in_memory_parts_for(&document)
-        };
-        let in_memory =
+        let attach =
+            || prepared.ok_or_else(|| unprepared(&default_id))?.in_memory_parts_for(&document);
+        let mut in_memory: HashMap<_, InMemoryParts> =
             salt.map(|_| attach()).transpose().map_err(Stored::fault)?.unwrap_or_default();
+        for (node, name, stored) in sub_agents {
+            let mut own = prepared.into_iter().flat_map(Workflow::sub_agents);
+            let own = own.find(|it| it.0 == node && it.1 == name).map(|(.., workflow)| workflow);
+            let sub_agent = Arc::new(self.restore(stored, own)?);
+            in_memory.entry(node).or_default().sub_agents.insert(name, sub_agent);
+        }
         let loader = Self { wanted: Some(default_id.clone()), overrides, ..self.clone() };
         let origin = Origin {
             default_id,
@@ -255,8 +276,9 @@ impl Loader {
             let bundle = file.bundle_id.clone();
             let names = WorkflowNames { workflow, bundle, conversations: identity.to_string() };
             let wanted = self.wanted.as_ref().is_none_or(|id| *id == shape.id);
-            // A stored run has only what its own workflow needs, such as its files of servers.
-            if !wanted && origin.names.is_some() {
+            // A stored run has only what its own workflow needs, such as its files of servers. A
+            // sub-agent's bundle may also hold the workflow that calls it.
+            if !wanted && (origin.names.is_some() || !origin.ancestors.is_empty()) {
                 continue;
             }
             let names = origin.names.clone().unwrap_or(names);
@@ -277,11 +299,19 @@ impl Loader {
         shape.nodes.iter_mut().for_each(|node| self.overrides.apply(node));
         let mut server_files = BTreeMap::new();
         let mut nodes = Vec::new();
+        let room = Some(self.settings.limits.nodes.saturating_sub(shape.nodes.len()));
+        let mut sub_agent_loader =
+            SubAgentLoader { loader: self, document, origin, workflow_id: &shape.id, room };
         for node in &mut shape.nodes {
             let FromFile { file, keys } =
                 fill_in_servers(node, document, origin, &self.settings, faults);
             server_files.extend(file.map(|file| (node.id.clone(), file)));
-            nodes.push(self.check_node(document, node, keys, origin, faults));
+            let mut blueprint = self.check_node(document, node, keys, origin, faults);
+            let sub_agents = sub_agent_loader.load(node, faults);
+            if let Some(blueprint) = &mut blueprint {
+                blueprint.sub_agents = sub_agents;
+            }
+            nodes.push(blueprint);
         }
         let structure = match &shape.body {
             Body::Graph(edges) => {
@@ -351,7 +381,7 @@ impl Loader {
         origin: &Origin,
         faults: &mut Vec<Fault>,
     ) -> Option<Blueprint> {
-        let InMemoryParts { node_type, mut secrets } =
+        let InMemoryParts { node_type, mut secrets, .. } =
             origin.in_memory.get(&node.id).cloned().unwrap_or_default();
         secrets.extend(keys_from_file);
         let Some(node_type) = node_type.or_else(|| self.types.get(&node.kind).cloned()) else {

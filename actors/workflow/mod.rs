@@ -8,6 +8,7 @@ mod loader;
 mod overrides;
 mod schedule;
 mod servers;
+mod sub_agents;
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -112,6 +113,9 @@ struct Stored {
     settled: Variables,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     server_files: BTreeMap<String, ServerFile>,
+    /// Each with its node and its name there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    sub_agents: Vec<(String, String, Stored)>,
     /// As JSON text, which keeps the deepest document within the parser's limit.
     document: String,
 }
@@ -119,6 +123,13 @@ struct Stored {
 impl Stored {
     fn read(definition: &Definition) -> Result<Self, Fault> {
         serde_json::from_str(&definition.text).map_err(Self::fault)
+    }
+
+    fn override_with(&mut self, newer: &Overrides) {
+        self.overrides.replace_with(newer);
+        for (node, name, sub_agent) in &mut self.sub_agents {
+            sub_agent.override_with(&newer.below(&format!("{node}/{name}")));
+        }
     }
 
     fn fault(message: impl fmt::Display) -> Fault {
@@ -291,31 +302,38 @@ impl Workflow {
     }
 
     pub(crate) fn definition(&self) -> Arc<Definition> {
-        let Loaded { names, document, overrides, definition, .. } = &*self.0;
         let write = || {
-            let file = document.name().into();
-            let document = Value::to_string(document.value());
-            let names = WorkflowNames::clone(names);
-            let overrides = overrides.clone();
-            let salt = self.has_in_memory_parts().then(crate::random::u64);
-            let mut settled =
-                Variables::from_iter(self.0.nodes.iter().flat_map(|node| node.settled.clone()));
-            settled
-                .retain(|name, _| self.ordinary_variables().contains(&EnvRef::Env(name.clone())));
-            let server_files = self.0.server_files.clone();
-            let text =
-                json!(Stored { file, names, overrides, salt, settled, server_files, document })
-                    .to_string();
+            let text = json!(self.stored(self.ordinary_variables())).to_string();
             Arc::new(Definition { id: digest::short(&[&text]), text })
         };
-        definition.get_or_init(write).clone()
+        self.0.definition.get_or_init(write).clone()
+    }
+
+    /// `storable` are the variables whose values may be kept.
+    fn stored(&self, storable: &[EnvRef]) -> Stored {
+        let Loaded { names, document, overrides, nodes, server_files, .. } = &*self.0;
+        let mut settled = Variables::from_iter(nodes.iter().flat_map(|node| node.settled.clone()));
+        settled.retain(|name, _| storable.contains(&EnvRef::Env(name.clone())));
+        let sub_agents = self
+            .sub_agents()
+            .map(|(node, name, it)| (node.into(), name.into(), it.stored(storable)));
+        Stored {
+            file: document.name().into(),
+            names: WorkflowNames::clone(names),
+            overrides: overrides.clone(),
+            salt: self.has_in_memory_parts().then(crate::random::u64),
+            settled,
+            server_files: server_files.clone(),
+            sub_agents: sub_agents.collect(),
+            document: Value::to_string(document.value()),
+        }
     }
 
     /// The variables and secrets that it may read.
     pub(crate) fn env_refs(&self) -> &BTreeSet<EnvRef> {
         self.0.env_refs.get_or_init(|| {
             let mut names = KEY_VARIABLES.map(|name| EnvRef::Env(name.into())).into();
-            EnvRef::collect(self.0.document.value(), &mut names);
+            self.tree().iter().for_each(|it| EnvRef::collect(it.0.document.value(), &mut names));
             names
         })
     }
@@ -328,8 +346,9 @@ impl Workflow {
     fn ordinary_variables(&self) -> &[EnvRef] {
         self.0.ordinary_variables.get_or_init(|| {
             let mut live = BTreeSet::from(KEY_VARIABLES.map(|name| EnvRef::Env(name.into())));
-            live.extend(self.0.nodes.iter().flat_map(|node| node.read_live.clone()));
-            if let Structure::Machine(machine) = &self.0.structure {
+            for Self(loaded) in self.tree() {
+                live.extend(loaded.nodes.iter().flat_map(|node| node.read_live.clone()));
+                let Structure::Machine(machine) = &loaded.structure else { continue };
                 for act in machine.steps.iter().flat_map(|step| &step.actions) {
                     match &act.op {
                         Op::SetUrl(url) => EnvRef::collect_in(url, &mut live),
@@ -343,7 +362,10 @@ impl Workflow {
     }
 
     pub(crate) fn reads_at_load(&self, name: &EnvRef) -> bool {
-        self.0.nodes.iter().any(|node| node.read_at_load.contains(name))
+        self.tree()
+            .into_iter()
+            .flat_map(|it| &it.0.nodes)
+            .any(|node| node.read_at_load.contains(name))
     }
 
     /// Its actors on one runtime, which are started on first use.
@@ -358,6 +380,9 @@ impl Workflow {
             return Ok(hosts.clone());
         }
         self.check_requirements(&workers.services, script.is_some_and(Script::has_tools))?;
+        for (.., sub_agent) in self.sub_agents() {
+            sub_agent.hosts(workers, script)?;
+        }
         let start = |node: &Arc<Blueprint>| {
             let unbuilt =
                 || self.0.document.fault(&node.shape.place, "the node could not be built").into();

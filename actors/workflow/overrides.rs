@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::actors::host::parse;
-use crate::actors::nodes::MODEL_TYPES;
+use crate::actors::nodes::{AGENTS, MODEL_TYPES};
 use crate::llm::Provider;
 use crate::suggest::did_you_mean;
 use crate::workflow::NodeShape;
@@ -42,6 +42,19 @@ impl Overrides {
         }
     }
 
+    /// Those that hold in the sub-agent at `path`.
+    pub(super) fn below(&self, path: &str) -> Self {
+        let models = Vec::from_iter(self.models.iter().filter_map(|model| {
+            let node = match &model.node {
+                Some(node) => Some(node.strip_prefix(path)?.strip_prefix('/')?.into()),
+                None => None,
+            };
+            Some(ModelOverride { node, ..model.clone() })
+        }));
+        let is_for_others = models.is_empty() && !self.models.is_empty();
+        Self { models, base_url: self.base_url.clone().filter(|_| !is_for_others) }
+    }
+
     pub(super) fn apply(&self, node: &mut NodeShape) {
         let named = self.models.iter().rfind(|model| model.node.as_ref() == Some(&node.id));
         let model = named.or_else(|| self.models.iter().rfind(|model| model.node.is_none()));
@@ -74,13 +87,21 @@ impl Overrides {
     /// The overrides that name none of `nodes`.
     pub(super) fn unknown_nodes<'a>(
         &self,
-        nodes: impl Iterator<Item = &'a NodeShape>,
+        nodes: impl Iterator<Item = &'a NodeShape> + Clone,
     ) -> Vec<String> {
-        let ids: Vec<_> = nodes.filter(|node| is_model_node(node)).map(|n| n.id.as_str()).collect();
+        // The loader of a sub-agent's file checks the rest of such a name.
+        let is_in_a_sub_agent = |id: &str| match Vec::from_iter(id.splitn(3, '/'))[..] {
+            [parent, name, _] => nodes.clone().any(|node| {
+                node.id == parent && node.config.get(AGENTS).is_some_and(|it| it[name].is_object())
+            }),
+            _ => false,
+        };
+        let ids: Vec<_> =
+            nodes.clone().filter(|node| is_model_node(node)).map(|n| n.id.as_str()).collect();
         let named = self.models.iter().filter_map(|model| model.node.as_deref());
         let describe =
             |id| format!("there is no model node '{id}'{}", did_you_mean(id, ids.iter().copied()));
-        named.filter(|id| !ids.contains(id)).map(describe).collect()
+        named.filter(|id| !ids.contains(id) && !is_in_a_sub_agent(id)).map(describe).collect()
     }
 }
 

@@ -1,4 +1,5 @@
-//! A run's spans: one for the run, one for each message at an agent, and one for each call and question.
+//! A run's spans: one for the run, one for each message at an agent, one for each child run, and one
+//! for each call and question.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -17,6 +18,8 @@ use crate::usage::Usage;
 const INTERNAL: u8 = 1;
 const CLIENT: u8 = 3;
 const STATUS_ERROR: u8 = 2;
+const INVOKE_AGENT: &str = "invoke_agent";
+const INVOKE_WORKFLOW: &str = "invoke_workflow";
 /// The name from which the run's own span gets its id. Any other span is named by a step's key, or
 /// by the start of one.
 const ROOT: &str = "";
@@ -41,6 +44,17 @@ struct Span<'a> {
     error: Option<(Value, Option<String>)>,
 }
 
+impl<'a> Span<'a> {
+    fn of_group(operation: &'static str, subject: &'a str, time: Range<Timestamp>) -> Self {
+        let keys: &[_] = match operation {
+            INVOKE_AGENT => &["gen_ai.agent.name", "callboard.node.id"],
+            _ => &["gen_ai.workflow.name"],
+        };
+        let attributes = keys.iter().map(|key| (*key, subject.into())).collect();
+        Self { operation, subject, kind: INTERNAL, time, attributes, error: None }
+    }
+}
+
 /// The fields of a step's request or output that are not content.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,34 +74,40 @@ impl Facts {
 impl EndedRun {
     /// The spans in OTLP's JSON form. Each is made when it is asked for.
     pub(crate) fn spans(&self) -> impl Iterator<Item = Value> {
-        let mut visits = BTreeMap::<_, (&str, Range<Timestamp>)>::new();
+        let mut groups = BTreeMap::<&str, (Span<'_>, &str)>::new();
         for step in &self.steps {
-            let Some(visit) = self.agent_visit(step) else { continue };
             let time = self.time_of(step);
-            let (_, whole) = visits.entry(visit).or_insert((&step.node_id, time.clone()));
-            *whole = whole.start.min(time.start)..whole.end.max(time.end);
+            let mut parent = ROOT;
+            for (name, operation, subject) in self.groups_of(step) {
+                let (span, _) = groups
+                    .entry(name)
+                    .or_insert_with(|| (Span::of_group(operation, subject, time.clone()), parent));
+                span.time = span.time.start.min(time.start)..span.time.end.max(time.end);
+                parent = name;
+            }
         }
-        let agents = visits.into_iter().map(|(visit, (node, time))| {
-            let attributes =
-                vec![("gen_ai.agent.name", node.into()), ("callboard.node.id", node.into())];
-            let span = Span {
-                operation: "invoke_agent",
-                subject: node,
-                kind: INTERNAL,
-                time,
-                attributes,
-                error: None,
-            };
-            self.encode(span, visit, Some(ROOT))
-        });
+        let agents =
+            groups.into_iter().map(|(name, (span, parent))| self.encode(span, name, Some(parent)));
         let steps = self.steps.iter().filter_map(|step| self.of_step(step));
         [self.of_run()].into_iter().chain(agents).chain(steps)
     }
 
-    /// What the keys of all steps of one message at an agent start with.
-    fn agent_visit<'a>(&self, step: &'a Step) -> Option<&'a str> {
-        let (visit, _) = step.key.rsplit_once('/')?;
-        self.agents.contains(&step.node_id).then_some(visit)
+    /// The messages at agents and the child runs that `step` is part of, from the outermost on. Each
+    /// has the start of its steps' keys, its operation and its subject.
+    fn groups_of<'a>(&self, step: &'a Step) -> Vec<(&'a str, &'static str, &'a str)> {
+        let without_last_part = |text: &'a str| text.rsplit_once('/').map_or(text, |it| it.0);
+        // A node's id has two more parts for each child run around it.
+        let paths = step.node_id.match_indices('/').skip(1).step_by(2);
+        let mut groups = Vec::new();
+        for (child, (end, _)) in step.child_runs().zip(paths) {
+            let path = &step.node_id[..end];
+            groups.push((without_last_part(child), INVOKE_AGENT, without_last_part(path)));
+            groups.push((child, INVOKE_WORKFLOW, path));
+        }
+        if self.agents.contains(&step.node_id) {
+            groups.push((without_last_part(&step.key), INVOKE_AGENT, step.node_id.as_str()));
+        }
+        groups
     }
 
     fn of_run(&self) -> Value {
@@ -103,7 +123,7 @@ impl EndedRun {
             ("callboard.caller", json!(caller)),
         ];
         let span = Span {
-            operation: "invoke_workflow",
+            operation: INVOKE_WORKFLOW,
             subject: &report.workflow_id,
             kind: INTERNAL,
             time: self.record.started_at..self.ended_at(),
@@ -157,7 +177,8 @@ impl EndedRun {
             None => (output.success == Some(false)).then(|| ("TOOL_ERROR".into(), None)),
         };
         let span = Span { operation, subject, kind, time: self.time_of(step), attributes, error };
-        Some(self.encode(span, &step.key, Some(self.agent_visit(step).unwrap_or(ROOT))))
+        let parent = self.groups_of(step).pop().map_or(ROOT, |(name, ..)| name);
+        Some(self.encode(span, &step.key, Some(parent)))
     }
 
     fn time_of(&self, step: &Step) -> Range<Timestamp> {

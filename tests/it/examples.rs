@@ -22,8 +22,12 @@ use crate::support::*;
 
 const SUPPORT: &str = include_str!("../../examples/support.yaml");
 
-/// With the shop in this process. `scripts/interop` has the file start it as a program.
 async fn support() -> Workflow {
+    Workflow::parse("support.yaml", &with_a_local_shop(SUPPORT).await).unwrap()
+}
+
+/// `file` with the shop in this process. `scripts/interop` has a file start it as a program.
+async fn with_a_local_shop(file: &str) -> String {
     let sessions = Arc::new(LocalSessionManager::default());
     let shop = shop::Shop::default();
     let service = StreamableHttpService::new(
@@ -32,8 +36,8 @@ async fn support() -> Workflow {
         StreamableHttpServerConfig::default(),
     );
     let url = serve(axum::Router::new().route_service("/mcp", service)).await;
-    let command = SUPPORT.lines().map(str::trim).find(|line| line.starts_with("command:")).unwrap();
-    Workflow::parse("support.yaml", &SUPPORT.replace(command, &format!("url: {url}/mcp"))).unwrap()
+    let command = file.lines().map(str::trim).find(|line| line.starts_with("command:")).unwrap();
+    file.replace(command, &format!("url: {url}/mcp"))
 }
 
 fn ollama_says(text: &str) -> ModelReply {
@@ -63,6 +67,32 @@ async fn support_refunds_only_the_customers_own_order_and_remembers_it() {
     let steps = runtime.steps(&say(json!({ "sessionId": "a" })).await.run_id).await.unwrap();
     let asked = steps.iter().find(|step| step.kind == StepKind::Model).unwrap();
     assert!(asked.request.get().contains("refunded order 7"), "{asked:?}");
+}
+
+#[tokio::test]
+async fn the_team_refunds_once_after_one_approval_and_under_one_budget() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["desk.yaml", "billing.yaml", "orders.yaml"] {
+        let mut text = std::fs::read_to_string(format!("examples/team/{name}")).unwrap();
+        if text.contains("command:") {
+            text = with_a_local_shop(&text).await;
+        }
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let flow = Workflow::from_file(folder.path().join("desk.yaml")).unwrap();
+    let script = Script::from_file("examples/team/desk.script.yaml").unwrap();
+    let store = TestStore::postgres_or_memory();
+    let runtime = Runtime::builder().script(script).store(store.open()).start().unwrap();
+    let input = json!({ "message": "My teapot arrived broken. It was order 7." });
+    let report = in_time(runtime.run(&flow, input)).await.unwrap();
+
+    let used = report.sub_agents.iter().map(|it| (it.path.as_str(), it.usage.calls));
+    assert_eq!(Vec::from_iter(used), [("desk/orders", 3), ("desk/billing", 3)], "{report:?}");
+    assert_eq!(report.usage.calls, 11);
+    let steps = runtime.steps(&report.run_id).await.unwrap();
+    assert_eq!(steps.iter().filter(|step| step.kind == StepKind::Question).count(), 1);
+    let outputs = steps.iter().filter_map(|step| step.output.as_ref());
+    assert_eq!(outputs.filter(|it| it.get().contains("refunded order 7: a teapot")).count(), 1);
 }
 
 #[tokio::test]

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, StatusCode};
-use callboard::{Collector, RunOptions, RunStatus, Runtime, TraceContext, Value, Workflow, json};
+use callboard::{
+    Agent, Collector, Provider, RunOptions, RunStatus, Runtime, TraceContext, Value, Workflow, json,
+};
 use parking_lot::Mutex;
 
 use crate::server::harness::{OPERATOR, Project, Served, runs_of};
@@ -180,4 +182,31 @@ async fn a_collector_that_never_answers_holds_up_neither_runs_nor_a_shutdown() {
         assert_eq!(run_under(&runtime, &flow, "01").await, RunStatus::Success);
     }
     in_time(runtime.shutdown()).await;
+}
+
+#[tokio::test]
+async fn a_sub_agents_spans_are_under_the_agent_that_called_it() {
+    let (receiver, tools) = (Receiver::start(0).await, ToolServer::start().await);
+    let call = ModelReply::call("shop", json!({ "message": "Help" }));
+    let model = MockModel::replying([call, ModelReply::text("Done.")]).await;
+    let front = Agent::new(Provider::OpenAi, "m").base_url(&model.url).prompt("Help");
+    let front = front.sub_agent("shop", "Sells", &workflow(desk(&tools, json!({})).await));
+    let flow = Workflow::builder("outer").node("front", front).build().unwrap();
+    let store = TestStore::postgres_or_memory();
+    let builder = Runtime::builder().store(store.open());
+    let runtime = builder.traces(receiver.collector()).start().unwrap();
+    assert_eq!(run_under(&runtime, &flow, "01").await, RunStatus::Success);
+
+    let spans = receiver.spans().await;
+    let parent_of = |span: &&Value| spans.iter().find(|it| it["spanId"] == span["parentSpanId"]);
+    let upwards = std::iter::successors(Some(named(&spans, "execute_tool echo")), parent_of);
+    assert_eq!(
+        Vec::from_iter(upwards.skip(1).map(|span| span["name"].as_str().unwrap())),
+        [
+            "invoke_agent front/shop/clerk",
+            "invoke_workflow front/shop",
+            "invoke_agent front",
+            "invoke_workflow outer"
+        ]
+    );
 }

@@ -1,6 +1,8 @@
 //! Noticing that a run has stalled: every branch that is left waits for a person, or for a distant time.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::pin;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -16,7 +18,8 @@ pub(crate) struct Activity {
 
 #[derive(Default)]
 struct State {
-    branches: usize,
+    /// Below zero for a moment, if a run is dropped while a branch is lent.
+    branches: isize,
     /// Open questions by id, and whether each holds a call open.
     waits: HashMap<String, bool>,
     /// When the delay of a state machine, which is its run's only branch, is over.
@@ -27,7 +30,8 @@ struct State {
 
 impl State {
     fn is_stalled(&self) -> bool {
-        self.sleeps_until.is_some() || (!self.waits.is_empty() && self.waits.len() >= self.branches)
+        self.sleeps_until.is_some()
+            || (!self.waits.is_empty() && self.waits.len() as isize >= self.branches)
     }
 }
 
@@ -40,6 +44,9 @@ pub(crate) struct Stall {
 /// A message of the run, or one of an agent's parallel calls. It is counted until it is dropped.
 pub(crate) struct Branch<'a>(&'a Activity);
 
+/// A branch that is not counted until this is dropped.
+struct Lent<'a>(&'a Activity);
+
 /// A branch's wait for a person.
 pub(crate) struct Wait<'a>(&'a Activity, &'a str);
 
@@ -47,6 +54,23 @@ impl Activity {
     pub(crate) fn branch(&self) -> Branch<'_> {
         self.state.lock().branches += 1;
         Branch(self)
+    }
+
+    /// Runs `work`, which has branches of its own, in the place of the calling branch. That one counts
+    /// only while `work` is polled, so the run never seems stalled between two of its messages.
+    pub(crate) async fn lend_branch_to<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut lent = None;
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            drop(lent.take());
+            let polled = work.as_mut().poll(cx);
+            if polled.is_pending() {
+                self.change(|state| state.branches -= 1);
+                lent = Some(Lent(self));
+            }
+            polled
+        })
+        .await
     }
 
     pub(crate) fn wait<'a>(&'a self, input: &'a str, keeps_call_open: bool) -> Wait<'a> {
@@ -111,6 +135,12 @@ impl Activity {
 impl Drop for Branch<'_> {
     fn drop(&mut self) {
         self.0.change(|state| state.branches -= 1);
+    }
+}
+
+impl Drop for Lent<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().branches += 1;
     }
 }
 

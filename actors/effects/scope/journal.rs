@@ -1,6 +1,7 @@
 //! A stored run's journal, as the process that drives the run holds it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -130,11 +131,20 @@ impl Journal {
         ends.any(|key| !key.starts_with(prefix))
     }
 
+    /// Visits the steps left to replay whose keys start with `prefix`.
+    pub(in crate::actors::effects) fn for_each_step_left(
+        &self,
+        prefix: &str,
+        visit: impl FnMut(&Step),
+    ) {
+        let Some(replay) = &self.replay else { return };
+        replay.steps.lock().range(keys_under(prefix)).map(|(_, step)| step).for_each(visit);
+    }
+
     /// Drops the steps left to replay whose keys start with `prefix`.
     pub(crate) fn skip_steps(&self, prefix: &str) {
         let Some(replay) = &self.replay else { return };
-        let keys = prefix.to_owned()..format!("{prefix}{}", char::MAX);
-        replay.steps.lock().extract_if(keys, |_, _| true).for_each(drop);
+        replay.steps.lock().extract_if(keys_under(prefix), |_, _| true).for_each(drop);
     }
 
     /// Notes that the run is about to be dropped and resumed later. Its nodes then leave their
@@ -160,4 +170,8 @@ impl Journal {
     pub(super) fn is_replaying(&self) -> bool {
         self.replay.as_ref().is_some_and(|replay| replay.is_active.load(Ordering::Relaxed))
     }
+}
+
+fn keys_under(prefix: &str) -> Range<String> {
+    prefix.to_owned()..format!("{prefix}{}", char::MAX)
 }

@@ -5,10 +5,15 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use super::ChildRun;
 use crate::message::Payload;
 
 #[derive(Clone, Default)]
-pub(crate) struct MessagePath(Option<Arc<Link>>);
+pub(crate) struct MessagePath {
+    last: Option<Arc<Link>>,
+    /// Set when the message is sent to a node of a sub-agent.
+    child: Option<Arc<ChildRun>>,
+}
 
 struct Link {
     before: MessagePath,
@@ -34,7 +39,21 @@ pub(crate) struct Hop {
 
 impl MessagePath {
     pub(crate) fn then(&self, hop: Hop) -> Self {
-        Self(Some(Arc::new(Link { before: self.clone(), kind: Kind::Hop(hop) })))
+        Self::ending_in(Link { before: self.clone(), kind: Kind::Hop(hop) })
+    }
+
+    fn ending_in(link: Link) -> Self {
+        Self { last: Some(Arc::new(link)), child: None }
+    }
+
+    /// The same path, as one that begins where `child` does.
+    pub(crate) fn within(mut self, child: Option<&Arc<ChildRun>>) -> Self {
+        self.child = child.cloned();
+        self
+    }
+
+    pub(crate) fn child(&self) -> Option<&Arc<ChildRun>> {
+        self.child.as_ref()
     }
 
     /// An empty path that still has the outputs of the nodes on `branches`. Where two branches
@@ -50,7 +69,7 @@ impl MessagePath {
                 Kind::Join(joined) => joined.iter().for_each(|(node, payload)| note(node, payload)),
             }
         }
-        Self(Some(Arc::new(Link { before: Self::default(), kind: Kind::Join(seen) })))
+        Self::ending_in(Link { before: Self::default(), kind: Kind::Join(seen) })
     }
 
     pub(crate) fn payload_of(&self, node: &str) -> Option<&Payload> {
@@ -72,7 +91,7 @@ impl MessagePath {
     }
 
     fn latest_first(&self) -> impl Iterator<Item = &Kind> {
-        let links = std::iter::successors(self.0.as_deref(), |link| link.before.0.as_deref());
+        let links = std::iter::successors(self.last.as_deref(), |link| link.before.last.as_deref());
         links.map(|link| &link.kind)
     }
 }
@@ -80,6 +99,9 @@ impl MessagePath {
 /// `node/port.index/` for each hop. A node's id has no slash, so no two paths read the same.
 impl fmt::Display for MessagePath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(child) = &self.child {
+            f.write_str(&child.key)?;
+        }
         for Hop { node, port, index, .. } in self.map_hops(|hop| hop) {
             if port.contains(['%', '/']) {
                 write!(f, "{node}/{}.{index}/", port.replace('%', "%25").replace('/', "%2F"))?;
@@ -94,8 +116,8 @@ impl fmt::Display for MessagePath {
 /// Drops one link at a time, since recursion along a long path would overflow the stack.
 impl Drop for MessagePath {
     fn drop(&mut self) {
-        while let Some(mut link) = self.0.take().and_then(Arc::into_inner) {
-            self.0 = link.before.0.take();
+        while let Some(mut link) = self.last.take().and_then(Arc::into_inner) {
+            self.last = link.before.last.take();
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod activity;
 mod calls;
+mod child;
 mod event;
 mod journal;
 mod listeners;
@@ -20,6 +21,8 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::activity::{Activity, Branch};
 pub(crate) use self::calls::RunCalls;
 use self::calls::describe_if_unknown;
+pub(crate) use self::child::ChildRun;
+use self::child::Children;
 pub use self::event::{Event, Source};
 pub(crate) use self::journal::Journal;
 pub use self::listeners::Listen;
@@ -67,6 +70,7 @@ pub(crate) struct RunScope {
     pub question_counts: QuestionCounts,
     pub calls: RunCalls,
     pub sessions: RunSessions,
+    pub children: Children,
     /// The epoch of each conversation that it has loaded, by session.
     pub loaded: Mutex<HashMap<String, u64>>,
     /// `None` for a message to a spawned node, which is cancelled by dropping its call.
@@ -115,12 +119,17 @@ pub(crate) struct Substitutes {
 }
 
 impl RunScope {
-    /// What `${context...}` reads.
-    pub(crate) fn context(&self) -> Value {
+    /// What `${context...}` reads in the workflow with these `names`.
+    pub(crate) fn context(&self, names: &WorkflowNames) -> Value {
         json!({
             "runId": self.id, "executionId": self.id,
-            "workflowId": self.names.workflow, "sessionId": self.names.bundle, "caller": self.caller,
+            "workflowId": names.workflow, "sessionId": names.bundle, "caller": self.caller,
         })
+    }
+
+    /// Whether any of its calls reserve room in the store.
+    pub(crate) fn has_shared_budgets(&self) -> bool {
+        self.spending.is_shared() || self.children.have_shared_budgets()
     }
 
     pub(crate) fn was_resumed(&self) -> bool {
@@ -161,7 +170,7 @@ impl Spending {
     }
 
     /// Whether its calls reserve room in the store.
-    pub(crate) fn is_shared(&self) -> bool {
+    fn is_shared(&self) -> bool {
         !self.budgets.periodic.is_empty()
             || self.account.allowance.iter().any(Allowance::has_a_limit)
     }

@@ -59,6 +59,7 @@ impl Account {
             reserved: false,
             shared: None,
             charged: Some(0.0),
+            of_children: Vec::new(),
             spent: Usage::default(),
         };
         if !limited {
@@ -87,6 +88,8 @@ pub(crate) struct Reservation {
     /// How much of the call's cost has been added to an allowance with no limit. `None` if the
     /// allowance has one, and `shared` holds room under it.
     charged: Option<f64>,
+    /// The same call in the accounts of the child runs around it.
+    pub of_children: Vec<Self>,
     pub spent: Usage,
 }
 
@@ -116,6 +119,7 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         self.charge_allowance(self.spent.cost);
         self.shared.iter_mut().for_each(|hold| hold.spent = self.spent);
+        self.of_children.iter_mut().for_each(|inner| inner.spent = self.spent);
         if let Some(demand) = self.demand.take() {
             let reserved = self.reserved;
             let spent = self.spent;

@@ -110,7 +110,7 @@ impl Effects {
         mut call: ToolCall<'a>,
         message: &'a dyn Scope,
     ) -> OpenCall<'a> {
-        call.conversation = call.conversation.or_else(|| self.conversation_of_schedule());
+        call.conversation = call.conversation.or_else(|| self.default_conversation());
         let earlier = self.run.calls.facts_of(|| self.idempotency_key(call.step));
         OpenCall {
             effects: self,
@@ -179,7 +179,8 @@ impl OpenCall<'_> {
             Ok(response) => self.keep_for_fallbacks(response),
             Err(failure) => effects.suspend_if_interrupted(failure),
         }
-        if !is_from_journal.get() {
+        let result_is_to_come = outcome.is_ok() && call.source.starts_sub_agents();
+        if !is_from_journal.get() && !result_is_to_come {
             effects.emit(|source| {
                 let text =
                     outcome.as_ref().map_or_else(Failure::cause, |done| &done.reply.text).into();
@@ -243,7 +244,7 @@ impl OpenCall<'_> {
             arguments: self.arguments(),
             encoded: &encoded,
             run_id: &effects.run.id,
-            run_input: &effects.run.input,
+            run_input: effects.input(),
             step: call.step,
             idempotency_key: self.idempotency_key(),
             trace: step.trace_context(),

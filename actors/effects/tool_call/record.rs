@@ -76,7 +76,7 @@ impl OpenCall<'_> {
         let values =
             Value::from_iter(self.once()?.iter().map(|name| (name, arguments[name].clone())));
         let values = digest_of(&json!([values, self.call.bound.filter(|bound| !bound.is_empty())]));
-        let workflow = &self.effects.run.names.conversations;
+        let workflow = &self.effects.names().conversations;
         Some(digest::short(&[workflow, &server.digest, self.call.tool, &values]))
     }
 

@@ -180,7 +180,7 @@ impl OpenCall<'_> {
             Some(response) => (response.reply, format!("{made} Its result was:")),
             None => (ToolReply::new(self.call.tool, ToolResult::of(made.into())), made.into()),
         };
-        ToolResponse { note: Some(note), ..reply.into() }
+        ToolResponse { note: Some(note), is_of_earlier_call: true, ..reply.into() }
     }
 }
 

@@ -1,11 +1,12 @@
 //! Describing an agent from Rust.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::TYPE;
-use crate::actors::host::{NodeSpec, node_builder, setters, texts};
+use super::{AGENTS, TYPE};
+use crate::actors::host::{NodeSpec, SubAgent, node_builder, setters, texts};
 use crate::actors::nodes::model::model_setters;
 use crate::actors::nodes::tools::{approval_setters, server_setters};
 
@@ -42,6 +43,17 @@ impl Agent {
         max_result_tokens(tokens: u32) => ["context", "maxResultTokens"] = tokens;
         /// For how many rounds a tool result stays in the model's view. 8 by default.
         keep_rounds(rounds: u32) => ["context", "keepRounds"] = rounds;
+    }
+
+    pub(crate) fn with_sub_agent(
+        mut self,
+        name: &str,
+        description: &str,
+        workflow: Arc<dyn SubAgent>,
+    ) -> Self {
+        self.0.put(&[AGENTS, name, "description"], description.into());
+        self.0.in_memory.sub_agents.insert(name.into(), workflow);
+        self
     }
 
     /// Shows the model every turn whole, however long the conversation gets.

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::memory::OpenRound;
+use super::sub_agents::{self, Starter};
 use super::toolbox::{Owner, ToolEntry};
-use super::{AgentServer, Rounds};
-use crate::actors::effects::{Event, OpenCall, ToolCall, ToolResponse, ToolSource};
+use super::{AGENTS, AgentServer, Rounds};
+use crate::actors::effects::{ChildCall, Event, OpenCall, ToolCall, ToolResponse, ToolSource};
 use crate::actors::host::Context;
 use crate::actors::nodes::model::Dialogue;
 use crate::actors::nodes::tools::{McpSource, QuestionOptions, RulesForTool, ToolRules};
@@ -40,7 +41,7 @@ enum Plan<'a> {
 /// What the agent's options and its server's say about one call, taken together.
 struct Rules<'a> {
     entry: &'a ToolEntry,
-    /// `None` for a function.
+    /// `None` for a function or a sub-agent.
     server: Option<(&'a AgentServer, McpSource<'a>)>,
     for_tool: RulesForTool,
     /// The options whose signal and timeout an approval has.
@@ -54,6 +55,8 @@ pub(super) struct Told {
     pub success: bool,
     pub corrected_arguments: Option<Box<Value>>,
     pub failure: Option<Failure>,
+    /// Whether `failure` ends the agent, in place of going back to the model.
+    pub ends_agent: bool,
 }
 
 impl<'a> PlannedCall<'a> {
@@ -104,8 +107,11 @@ impl<'a> PlannedCall<'a> {
         })
     }
 
-    /// Whether `failure` ends the agent, in place of going back to the model.
-    pub(super) fn is_ended_by(&self, failure: &Failure) -> bool {
+    pub(super) fn starts_a_sub_agent(&self) -> bool {
+        self.rules().is_some_and(|it| it.entry.owner == Owner::SubAgent)
+    }
+
+    fn is_ended_by(&self, failure: &Failure) -> bool {
         self.server().is_some_and(|server| server.strict) || !failure.is_of_a_call()
     }
 
@@ -120,7 +126,11 @@ impl<'a> PlannedCall<'a> {
             return Ok(None);
         };
         let cx = rounds.cx;
-        let source = server.as_ref().map_or(cx.functions() as &dyn ToolSource, |(_, mcp)| mcp);
+        let (source, server_name): (&dyn ToolSource, &str) = match server {
+            Some((server, mcp)) => (mcp, &server.name),
+            None if self.starts_a_sub_agent() => (&Starter, AGENTS),
+            None => (cx.functions(), FUNCTIONS),
+        };
         let server = self.server();
         let allowed_tools = server.map(|server| server.options.endpoint.allowed_tools(cx));
         Ok(Some(cx.open_call(ToolCall {
@@ -128,7 +138,7 @@ impl<'a> PlannedCall<'a> {
             tool: self.tool,
             arguments: &self.arguments,
             source,
-            server_name: server.map_or(FUNCTIONS, |server| &server.name),
+            server_name,
             is_mcp: server.is_some(),
             listed: Some(&entry.tool),
             allowed_tools: allowed_tools.transpose()?.flatten(),
@@ -151,6 +161,7 @@ impl<'a> PlannedCall<'a> {
         &self,
         open: Option<&OpenCall<'_>>,
         after_a_halt: bool,
+        round: &OpenRound<'_>,
         cx: &Context,
     ) -> Told {
         let outcome = match (open, &self.plan) {
@@ -164,12 +175,30 @@ impl<'a> PlannedCall<'a> {
             (None, _) => return Told::new(HANDED_OVER.into(), true),
         };
         let (mut response, failure) = match outcome {
+            Ok(response) if self.starts_a_sub_agent() && !response.is_of_earlier_call => {
+                let arguments = response.corrected_arguments.as_deref().unwrap_or(&self.arguments);
+                let call = ChildCall {
+                    name: self.tool,
+                    step: &self.step,
+                    input: arguments.clone().into(),
+                    budget: self.rules().and_then(|it| it.budget.clone()),
+                    conversation: round.conversation(),
+                };
+                return Box::pin(sub_agents::run(call, response, cx)).await;
+            }
             Ok(response) => (response, None),
             Err(failure) => (ToolResponse::of_failure(self.tool, &failure), Some(failure)),
         };
         let success = response.reply.success;
         let corrected_arguments = response.corrected_arguments.take();
-        Told { text: response.into_text_for_model(), success, corrected_arguments, failure }
+        let ends_agent = failure.as_ref().is_some_and(|failure| self.is_ended_by(failure));
+        Told {
+            text: response.into_text_for_model(),
+            success,
+            corrected_arguments,
+            failure,
+            ends_agent,
+        }
     }
 
     /// Tells the model `why` the call is not made.
@@ -191,6 +220,7 @@ impl<'a> PlannedCall<'a> {
             Err(failure) => {
                 return Told {
                     failure: Some(failure.clone()),
+                    ends_agent: self.is_ended_by(&failure),
                     ..Told::new(failure.to_string(), false)
                 };
             }
@@ -216,7 +246,7 @@ impl<'a> PlannedCall<'a> {
 
 impl Told {
     fn new(text: String, success: bool) -> Self {
-        Self { text, success, corrected_arguments: None, failure: None }
+        Self { text, success, corrected_arguments: None, failure: None, ends_agent: false }
     }
 }
 
@@ -234,13 +264,19 @@ impl<'a> Rules<'a> {
         let (mut for_tool, budget) = match server {
             Some(server) => (server.options.rules.for_tool(tool, cx)?, server.budget(budget, cx)?),
             None => {
-                let idempotent = cx.functions().by_name.get(tool).is_some_and(|it| it.idempotent);
+                // A sub-agent that is started again goes on from its journal.
+                let idempotent = entry.owner == Owner::SubAgent
+                    || cx.functions().by_name.get(tool).is_some_and(|it| it.idempotent);
                 (RulesForTool { idempotent, ..RulesForTool::default() }, budget)
             }
         };
         let asking_server = server.filter(|_| !for_tool.approvals.is_empty());
         let terms = asking_server.map_or(&agent.rules, |server| &server.options.rules);
         agent.rules.add_to(&mut for_tool, &[tool, offered_as], cx)?;
+        if entry.owner == Owner::SubAgent && for_tool.once.is_some() {
+            let why = format_args!("once names the sub-agent '{tool}': set it on that one's tools");
+            return Err(Failure::invalid(why));
+        }
         let server = server.map(|server| (server, McpSource::new(&server.options, cx)));
         Ok(Self { entry, server, for_tool, terms, budget })
     }

@@ -13,6 +13,7 @@ mod reply;
 mod rounds;
 mod server;
 mod sources;
+mod sub_agents;
 mod toolbox;
 
 use std::time::Duration;
@@ -24,6 +25,7 @@ pub use self::reply::{AgentReply, ToolCallRecord};
 use self::rounds::Rounds;
 use self::server::AgentServer;
 use self::sources::Sources;
+use self::sub_agents::SubAgentOptions;
 use self::toolbox::Toolbox;
 use super::llm_call::succeeded;
 use super::model::{Defaults, Dialogue, ModelOptions, Prompt};
@@ -36,6 +38,7 @@ use crate::failure::Failure;
 use crate::message::Message;
 
 pub(crate) const TYPE: &str = "AGENT";
+pub(crate) const AGENTS: &str = "agents";
 pub(crate) const SERVERS: &str = "servers";
 pub(crate) const SERVERS_FROM: &str = "serversFrom";
 const DEFAULT_MAX_ROUNDS: u32 = 10;
@@ -47,6 +50,7 @@ pub(super) struct AgentNode {
     prompt: Prompt,
     servers: Vec<AgentServer>,
     functions: Vec<String>,
+    sub_agents: Vec<SubAgentOptions>,
     rules: ToolRules,
     questions: QuestionOptions,
     memory: Option<MemoryOptions>,
@@ -72,6 +76,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
     functions.iter().for_each(|name| {
         options.require_of_runtime("functions", Requirement::Function(name.clone()))
     });
+    let sub_agents = SubAgentOptions::read_all(options);
     let rules = ToolRules::read(options, Caller::Agent);
     let context = ContextOptions::read(options);
     let memory =
@@ -87,6 +92,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
         prompt,
         servers: servers.into_iter().collect::<Option<_>>()?,
         functions,
+        sub_agents,
         rules,
         questions,
         memory,

@@ -179,7 +179,8 @@ impl<'a> Rounds<'a> {
         let plan =
             |(index, action)| PlannedCall::plan(call_step(number, index), action, dialogue, self);
         let calls = asked.actions().iter().enumerate().map(plan).collect::<Result<Vec<_>, _>>()?;
-        let may_wait = calls.iter().any(PlannedCall::may_need_a_person);
+        let may_wait =
+            calls.iter().any(|call| call.may_need_a_person() || call.starts_a_sub_agent());
         let round = memory.open_round(number, asked, may_wait).await?;
         let answers = self.answer_in_order(&calls, &round).await?;
         let results = round.close().await?;
@@ -188,7 +189,7 @@ impl<'a> Rounds<'a> {
         let mut records = Vec::new();
         let answered = calls.into_iter().zip(answers).zip(asked.actions().iter().zip(&results));
         for ((call, told), (action, result)) in answered {
-            if let Some(failure) = told.failure.filter(|failure| call.is_ended_by(failure)) {
+            if let Some(failure) = told.failure.filter(|_| told.ends_agent) {
                 return Err(failure);
             }
             if let Some(key) = call.server().and_then(|its| its.options.result_key.as_ref()) {
@@ -208,8 +209,8 @@ impl<'a> Rounds<'a> {
         Ok(results)
     }
 
-    /// Each call that acts goes by itself, and neighbouring calls that do not act overlap. The text
-    /// that the model is told goes to `round`.
+    /// Each call that acts goes by itself, and neighbouring calls that do not act overlap. So do
+    /// neighbouring sub-agents. The text that the model is told goes to `round`.
     async fn answer_in_order(
         &self,
         calls: &[PlannedCall<'_>],
@@ -231,14 +232,18 @@ impl<'a> Rounds<'a> {
         let mut answers = Vec::with_capacity(calls.len());
         let mut is_halted = false;
         let mut has_failed = false;
-        for group in open.chunk_by(|(.., a), (.., b)| overlaps(a) && overlaps(b)) {
+        let groups = open.chunk_by(|(_, a, open_a), (_, b, open_b)| {
+            (overlaps(open_a) && overlaps(open_b))
+                || (a.starts_a_sub_agent() && b.starts_a_sub_agent())
+        });
+        for group in groups {
             let answering = group.iter().map(async |(index, call, open)| {
                 let objection = self.repetition.borrow().objection_to(call);
                 let mut told = match objection {
                     _ if has_failed => call.refuse(NOT_MADE, cx),
                     Some(objection) => call.refuse(&objection, cx),
                     None => {
-                        let told = call.answer(open.as_ref(), is_halted, cx).await;
+                        let told = call.answer(open.as_ref(), is_halted, round, cx).await;
                         self.repetition.borrow_mut().note(call, &told.text);
                         told
                     }
@@ -253,11 +258,10 @@ impl<'a> Rounds<'a> {
                     .await
                     .map(|()| told)
             });
-            for (told, (_, call, open)) in cx.in_parallel(answering).await.into_iter().zip(group) {
+            for (told, (.., open)) in cx.in_parallel(answering).await.into_iter().zip(group) {
                 let told = told.inspect_err(|failure| cx.suspend_if_interrupted(failure))?;
                 is_halted |= open.as_ref().is_some_and(OpenCall::halts_later_acts);
-                has_failed |=
-                    told.failure.as_ref().is_some_and(|failure| call.is_ended_by(failure));
+                has_failed |= told.ends_agent;
                 answers.push(told);
             }
         }

@@ -22,6 +22,7 @@ pub(super) enum Owner {
     /// By its place in `servers`.
     Server(usize),
     Function,
+    SubAgent,
     /// `ask_for_input`.
     Person,
     /// `read_result`.
@@ -187,6 +188,8 @@ fn every_tool(agent: &AgentNode, sources: &Sources, cx: &Context) -> Vec<(Owner,
         tools.extend(listed.offered().map(|tool| (Owner::Server(place), tool.clone())));
     }
     tools.extend(agent.functions.iter().map(|name| (Owner::Function, function(name))));
+    let sub_agents = agent.sub_agents.iter().filter_map(|it| it.tool(cx));
+    tools.extend(sub_agents.map(|tool| (Owner::SubAgent, tool)));
     let callers = sources.callers.iter().flat_map(|set| set.tools());
     tools.extend(callers.map(|tool| (Owner::Caller, unmarked(tool.clone()))));
     tools.extend(sources.offers_ask.then(|| (Owner::Person, unmarked(ask_tool()))));

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::time::Duration;
 
-use callboard::{RunReport, RunStatus, Usage, Value};
+use callboard::{Payload, RunReport, RunStatus, Usage};
 
 use crate::conversation::OPERATORS;
 
@@ -69,18 +69,9 @@ pub fn indent(text: impl Display, spaces: usize) -> String {
     Vec::from_iter(text.lines().map(|line| format!("{:spaces$}{line}", ""))).join("\n")
 }
 
-/// The text that a payload is about: itself, a model's answer, or a tool's result.
-pub fn text_in(payload: &Value) -> Option<&str> {
-    let of_a_call = || {
-        let text = payload["content"].as_str().or(payload["text"].as_str());
-        text.filter(|text| payload["success"] == true && !text.is_empty())
-    };
-    payload.as_str().or_else(of_a_call)
-}
-
 /// A payload in its most useful form: its text, or else indented JSON.
-pub fn payload(payload: &Value) -> Cow<'_, str> {
-    text_in(payload).map_or_else(|| format!("{payload:#}").into(), Cow::from)
+pub fn payload(payload: &Payload) -> Cow<'_, str> {
+    payload.main_text().map_or_else(|| format!("{:#}", payload.json()).into(), Cow::from)
 }
 
 /// A run's results, or why it has none, for a client that shows only text.

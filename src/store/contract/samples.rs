@@ -66,6 +66,7 @@ pub(crate) fn intent(key: &str) -> Step {
         sends: 1,
         reused: false,
         provider: None,
+        child_agents: Vec::new(),
         agent: None,
         usage: Usage {
             input_tokens: 10,

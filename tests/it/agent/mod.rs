@@ -9,6 +9,7 @@ mod outages;
 mod rounds;
 #[cfg(unix)]
 mod servers;
+mod sub_agents;
 mod toolbox;
 mod wire;
 

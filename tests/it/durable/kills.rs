@@ -33,6 +33,38 @@ impl Lane {
         Self { site, bank, random: Rng::with_seed(seed), kills_left, verdicts: Vec::new() }
     }
 
+    /// Makes the bank's agent one of two specialists, which a coordinator calls side by side.
+    async fn with_a_coordinator(self) -> Self {
+        let coordinator =
+            MockModel::with(|request, _| match &request["messages"].as_array().unwrap()[..] {
+                [asked] => {
+                    let task = json!({ "message": "settle up", "user": asked["content"] });
+                    ModelReply::Calls(vec![
+                        ("billing".into(), task.clone()),
+                        ("notes".into(), task),
+                    ])
+                }
+                [.., paid, noted] => {
+                    ModelReply::text(format!("{} {}", paid["content"], noted["content"]))
+                }
+                [] => unreachable!(),
+            });
+        let agents = json!({
+            "billing": { "file": "billing.json", "description": "Pays" },
+            "notes": { "file": "notes.json", "description": "Takes notes" },
+        });
+        let options =
+            json!({ "prompt": "${payload.user}", "agents": agents, "budget": { "maxCalls": 500 } });
+        let desk = node("desk", "AGENT", coordinator.await.config(options));
+        let notes = node("notes", "LLM_CALL", MockModel::echo().await.config(json!({})));
+        for (id, node) in [("desk", desk), ("billing", self.bank.agent()), ("notes", notes)] {
+            let file = json!({ "workflowId": id, "nodes": [node] });
+            std::fs::write(self.site.folder.path().join(format!("{id}.json")), file.to_string())
+                .unwrap();
+        }
+        self
+    }
+
     /// `launcher` is a shell line that ends by running its arguments.
     fn command(&self, launcher: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new("sh");
@@ -149,6 +181,25 @@ async fn two_hundred_kills_lose_nothing_and_repeat_nothing() {
     };
     let verdicts = futures_util::future::join_all((0..LANES).map(lane)).await.concat();
     assert!(verdicts.contains(&"done"), "no kill fell inside a tool call");
+}
+
+#[tokio::test]
+async fn a_coordinator_and_its_specialists_survive_kills_at_any_moment() {
+    let outcome = async |lane: &mut Lane, user: &str| {
+        let (payload, _) = lane.converse(user).await;
+        let history = history_of(&lane.site.runtime(), &format!("desk/billing/{user}")).await;
+        (payload["content"].as_str().unwrap().to_owned(), history)
+    };
+    let lane =
+        async |seed, kills| Lane::new(Site::new(), seed, kills).await.with_a_coordinator().await;
+    let undisturbed = outcome(&mut lane(0, 0).await, "ann").await;
+    assert!(undisturbed.0.contains("paid invoice 7") && undisturbed.0.contains("echo: settle up"));
+    assert_eq!(undisturbed.1.as_array().unwrap().len(), 15);
+    let mut lane = lane(1, KILLS_PER_LANE).await;
+    while lane.kills_left > 0 {
+        let user = format!("user-{}", lane.random.u64(..));
+        assert_eq!(outcome(&mut lane, &user).await, undisturbed);
+    }
 }
 
 /// A limit on the size of files stands for the end of the disk.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use callboard::{RunRecord, RunStatus, Step, StepKind, Timestamp, Value};
+use callboard::{RunRecord, RunStatus, Step, StepKind, SubAgentReport, Timestamp, Value};
 use serde_json::value::RawValue;
 
 use crate::{console, conversation, format};
@@ -37,6 +37,9 @@ pub fn print(record: &RunRecord, steps: &[Step], full: bool) {
     field("Input", &shown(&record.input.to_string()));
     if !steps.is_empty() {
         print_steps(steps, record.started_at, full);
+    }
+    for SubAgentReport { path, status, usage, .. } in &report.sub_agents {
+        field("Sub-agent", &format!("{}: {status}, {}", shown(path), format::usage(usage)));
     }
     for result in &report.results {
         field("Result", &shown(&format::payload(&result.payload)));

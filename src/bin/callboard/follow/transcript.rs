@@ -124,14 +124,14 @@ impl Transcript {
             self.text_roles.iter().flatten().any(|(_, role)| *role != TextRole::Intermediate);
         let streamed = has_answer && !self.printed.is_empty();
         for result in report.results.iter().filter(|_| self.prints_text) {
-            let is_new = match format::text_in(&result.payload).map(str::trim) {
+            let is_new = match result.payload.main_text().map(str::trim) {
                 Some(text) => !self.printed.contains(text) && !is_last_printed(text),
                 None => !streamed,
             };
             if is_new {
                 let text = format::payload(&result.payload);
                 console::out_line(text.strip_suffix('\n').unwrap_or(&text));
-            } else if format::text_in(&result.payload).is_none() {
+            } else if result.payload.main_text().is_none() {
                 let preview = format::preview(&result.payload.to_string());
                 console::note(format_args!("result (--json gives it whole): {preview}"));
             }

@@ -15,6 +15,15 @@ import { badge, hasEnded, isLive, isServed } from "./states.js";
 import { drawValue, pairs, prose, summary, visible } from "./text.js";
 import { showEntries } from "./timeline.js";
 
+/**
+ * @param {NonNullable<Journal["subAgents"]>[number]} subAgent
+ * @returns {[string, Child]}
+ */
+function describeSubAgent({ path: name, status, usage }) {
+  const used = `${count(usage.calls, "call")}, ${money(usage.cost)}`;
+  return ["Sub-agent", visible(`${name}: ${status.toLowerCase()}, ${used}`)];
+}
+
 /** @param {Journal} run */
 function drawFacts(run) {
   const { caller, startedAt, endedAt, usage, retryOf, runId, input } = run;
@@ -26,6 +35,7 @@ function drawFacts(run) {
     ["Took", endedAt && duration(Date.parse(endedAt) - Date.parse(startedAt))],
     ["Used", `${count(usage.calls, "call")}, ${count(tokensIn(usage), "token")}`],
     ["Cost", money(usage.cost)],
+    ...(run.subAgents ?? []).map(describeSubAgent),
     ["Conversation", conversation && el("a", { href: conversation }, visible(String(input.sessionId)))],
     ["Retry of", retryOf && el("a", { href: runLink(retryOf) }, retryOf)],
     ["Id", el("code", {}, runId)],

@@ -76,6 +76,7 @@ export interface Report {
   unknownCalls: { tool: string; arguments: Json }[];
   nodes?: Record<string, "SUCCESS" | "FAILURE">;
   unchanged?: boolean;
+  subAgents?: { path: string; status: string; usage: Usage }[];
 }
 
 export interface Run extends Report {
