@@ -168,7 +168,7 @@ async fn a_stored_run_keeps_its_childs_file_and_offers_its_input_schema() {
     let model = calling(ModelReply::call("check", json!({ "order": 7 }))).await;
     let schema = json!({ "type": "object", "properties": { "order": { "type": "integer" } } });
     let ask = json!({ "nodeId": "ask", "type": "ASK_INPUT", "config": { "prompt": "Order ${start.order}?" } });
-    let shape = json!({ "nodeId": "shape", "type": "MAPPER", "config": { "mapping": { "checked": "${start.order}" } } });
+    let shape = json!({ "nodeId": "shape", "type": "MAPPER", "config": { "mapping": { "checked": "start.order" } } });
     let agents = json!({ "agents": { "check": { "file": "check.json" } } });
     let folder = folder_with(&[
         (
