@@ -191,7 +191,7 @@ async fn a_stored_run_keeps_its_childs_file_and_offers_its_input_schema() {
 
     let second = open();
     let run = second.join(&waiting.run_id).await.unwrap();
-    second.answer(&waiting.inputs[0].id, "yes", &operator()).await.unwrap();
+    second.answer(&waiting.inputs[0].id, "approve", &operator()).await.unwrap();
     assert_eq!(payload(&in_time(run.finish()).await)["content"], r#"<{"checked":7}>"#);
 }
 

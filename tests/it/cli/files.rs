@@ -90,7 +90,7 @@ async fn the_schema_knows_every_option_and_refuses_typos() {
 #[tokio::test]
 async fn completions_and_the_manual_cover_every_command_and_flag() {
     let script = Project::new().run("completions fish").await.exits(0).shows("-l max-cost").stdout;
-    let manual = ["cli.md", "batches.md", "finding.md"].map(|page| {
+    let manual = ["cli.md", "batches.md", "finding.md", "oauth.md"].map(|page| {
         std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(page))
     });
     let manual = manual.map(Result::unwrap).concat();
