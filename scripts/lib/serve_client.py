@@ -36,7 +36,7 @@ async def main(url):
         assert greeted["structuredContent"]["status"] == "SUCCESS", greeted
         await call("sendPrompt", {"prompt": "Hi"}, progress_callback=hear)
         waiting = await call("gated", {})
-        assert waiting["isError"] and "Ship it?" in waiting["content"][0]["text"], waiting
+        assert not waiting["isError"] and "Ship it?" in waiting["content"][0]["text"], waiting
         assert "".join(heard) == "Hello there.", heard
     print(f"ok: Python mcp {version('mcp')} on revision {revision}")
 
