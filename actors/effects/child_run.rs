@@ -29,8 +29,8 @@ impl Effects {
         self.path.child().map(|child| &**child)
     }
 
-    /// That child run, and then those around it.
-    pub(super) fn children(&self) -> impl Iterator<Item = &ChildRun> {
+    /// The child run that this message belongs to, then the one that called it, and so on.
+    pub(super) fn enclosing_child_runs(&self) -> impl Iterator<Item = &ChildRun> {
         std::iter::successors(self.child(), |child| child.parent.as_deref())
     }
 
@@ -60,7 +60,7 @@ impl Effects {
         let key = format!("{}{}/{}{CHILD_RUN_MARK}/", self.path, self.local_id(), call.step);
         let account = Account::open(&self.services().supervisor, None);
         if let Some(journal) = &self.run.journal {
-            let depth = self.children().count();
+            let depth = self.enclosing_child_runs().count();
             journal.for_each_step_left(&key, |step| {
                 let agent = step.child_agents.get(depth).and_then(Option::as_deref);
                 account.carry_over(agent, step.usage);

@@ -18,8 +18,9 @@ impl Effects {
         &'a self,
         budget: Option<&'a Budget>,
     ) -> impl Iterator<Item = (&'a Spending, Option<&'a Budget>)> {
-        let spendings = self.children().map(|child| &child.spending).chain([&self.run.spending]);
-        let of_parents = self.children().map(|child| child.parent_budget.as_ref());
+        let spendings =
+            self.enclosing_child_runs().map(|child| &child.spending).chain([&self.run.spending]);
+        let of_parents = self.enclosing_child_runs().map(|child| child.parent_budget.as_ref());
         spendings.zip([budget].into_iter().chain(of_parents))
     }
 
@@ -44,7 +45,7 @@ impl Effects {
         if_lost: IfLost,
     ) -> Result<Reservation, Failure> {
         let mut of_children = Vec::new();
-        for child in self.children() {
+        for child in self.enclosing_child_runs() {
             let own = std::mem::replace(&mut budget, child.parent_budget.clone());
             let reserving = self.reserve_in(&child.spending, own, is_model_call, worst, if_lost);
             of_children.push(Box::pin(reserving).await?);
