@@ -31,6 +31,9 @@ fn every_workflow_script_and_settings_file_in_the_manual_loads() {
     let file = folder.path().join("snippet");
     let servers = r#"{"mcpServers": {"git": {"command": "mcp-server-git"}}}"#;
     fs::write(folder.path().join(".mcp.json"), servers).unwrap();
+    for sub_agent in ["reader.yaml", "writer.yaml"] {
+        fs::write(folder.path().join(sub_agent), "description: Helps\ntype: API_TRIGGER").unwrap();
+    }
     let mut loaded = 0;
     for (page, text) in manual() {
         for (_, [language, snippet]) in fence.captures_iter(&text).map(|found| found.extract()) {
