@@ -26,6 +26,7 @@
 
 #[path = "../actors/mod.rs"]
 mod actors;
+mod attachment;
 mod client;
 mod digest;
 mod expr;
@@ -59,6 +60,7 @@ mod workflow;
 mod zone;
 
 pub use actors::*;
+pub use attachment::{Attachment, AttachmentError, AttachmentFault};
 pub use client::collector::{Collector, CollectorError};
 pub use failure::{Failure, FailureKind};
 pub use llm::{Action as ToolRequest, Api, Provider, TokenUsage, UnknownName};

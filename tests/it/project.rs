@@ -96,6 +96,7 @@ const ROWS: [&[&str]; 13] = [
     &["client", "memory_limit", "store"],
     &["llm", "mcp", "notice", "otlp", "policy", "report", "workflow"],
     &[
+        "attachment",
         "digest",
         "expr",
         "failure",
