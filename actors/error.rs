@@ -33,6 +33,9 @@ pub enum Error {
         /// What stands in the way.
         why: &'static str,
     },
+    /// The run with this id was forgotten, and has no journal left to replay.
+    #[error("run {0} was forgotten, so nothing tells what it has done")]
+    Forgotten(String),
     /// No conversation passes the filter.
     #[error("there is no such conversation")]
     UnknownConversation,

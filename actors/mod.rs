@@ -10,6 +10,7 @@ mod nodes;
 mod run;
 mod runtime;
 mod script;
+mod testing;
 mod workflow;
 
 pub use effects::{
@@ -31,9 +32,10 @@ pub use nodes::{
     McpListTools, McpServer, McpToolCall, ServerScope, SessionMemory, ToolCallRecord, ToolList,
 };
 pub use runtime::{
-    Call, InputSubscription, LoggedIn, Login, LoginOptions, NodeHandle, RetryOptions, Run,
-    RunOptions, Runtime, RuntimeBuilder, ScheduleStatus, ScheduledRun, Spawn, Stats, Streaming,
-    TrySendError,
+    Call, InputSubscription, LoggedIn, Login, LoginOptions, NodeHandle, ReplayOptions,
+    RetryOptions, Run, RunOptions, Runtime, RuntimeBuilder, ScheduleStatus, ScheduledRun, Spawn,
+    Stats, Streaming, TrySendError,
 };
-pub use script::Script;
+pub use script::{Script, ScriptBuilder};
+pub use testing::{Difference, Expect, ExpectedCall, Mismatch, Replay, Test, TestReport};
 pub use workflow::{Loader, NodeInfo, Schedule, Workflow, WorkflowBuilder};

@@ -223,6 +223,10 @@ impl Failure {
         self
     }
 
+    pub(crate) fn is_prefixed(&self) -> bool {
+        self.0.prefix.is_some()
+    }
+
     /// Says where it happened, ahead of what it says already.
     pub(crate) fn within(self, place: impl fmt::Display) -> Self {
         let prefix = match &self.0.prefix {

@@ -12,6 +12,10 @@ use crate::policy::budget::{Budget, RunBudgets};
 use crate::report::{CHILD_RUN_MARK, RunStatus};
 use crate::store::Access;
 
+/// A conversation keeps this as the call's result if the run ends before the sub-agent does.
+pub(crate) const SUB_AGENT_STARTED: &str =
+    "The sub-agent was started, and may have acted. It has not answered yet.";
+
 /// One call of a sub-agent.
 pub(crate) struct ChildCall<'a> {
     /// What the calling node calls the sub-agent.

@@ -108,8 +108,12 @@ impl Effects {
         Some(Access { id, epoch, retention: self.config().retention() })
     }
 
-    /// A sub-agent's conversations are among those of the run's workflow, under its path.
     fn conversation_id(&self, session: &str) -> ConversationId {
+        self.run.substitutes.conversation(self.live_conversation_id(session))
+    }
+
+    /// A sub-agent's conversations are among those of the run's workflow, under its path.
+    fn live_conversation_id(&self, session: &str) -> ConversationId {
         let session = match self.child() {
             Some(child) => format!("{}/{session}", child.path),
             None => session.into(),
@@ -256,6 +260,14 @@ impl Conversation<'_> {
         turns.extend(turns_of(
             pending.iter().filter(|(call, _)| call.run_state != RunState::Driven),
         ));
+        if epoch == 0 && self.effects.run.substitutes.fixtures.is_some() {
+            let mut all = Box::pin(self.turns_before_script()).await?;
+            if !all.is_empty() {
+                all.append(&mut turns);
+                let turns = self.newest_of(all).into();
+                return Ok(Loaded { epoch, range: TurnRange::default(), turns });
+            }
+        }
         let dropped = self.surplus(&turns);
         if dropped > 0 {
             turns.drain(..dropped);
@@ -264,6 +276,22 @@ impl Conversation<'_> {
             range.count = range.count.saturating_sub(dropped as u64);
         }
         Ok(Loaded { epoch, range, turns: turns.into() })
+    }
+
+    /// What a scripted conversation starts with: the script's `history`, or else the live conversation
+    /// that it is kept apart from.
+    async fn turns_before_script(&self) -> Result<Vec<Arc<Turn>>, Failure> {
+        let effects = self.effects;
+        let fixtures = effects.run.substitutes.fixtures.as_ref();
+        if let Some(turns) = fixtures.and_then(|fixtures| fixtures.history(&self.id.session)) {
+            return Ok(turns.into());
+        }
+        let live = effects.live_conversation_id(&self.session);
+        if live == *self.id {
+            return Ok(Vec::new());
+        }
+        let store = effects.services().store.backend();
+        Ok(store.history(&live, None, effects.config().retention()).await?.turns)
     }
 
     async fn history(&self) -> Result<History, Failure> {

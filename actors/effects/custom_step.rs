@@ -10,6 +10,7 @@ use super::{Connections, Effects};
 use crate::failure::{Failure, FailureKind};
 use crate::policy::budget::WorstCase;
 use crate::report::StepKind;
+use crate::store::json;
 use crate::usage::Usage;
 
 /// A side effect whose output is a `T`.
@@ -45,6 +46,7 @@ impl Effects {
     ) -> Result<T, Failure> {
         let CustomStep { kind, name, if_unknown, precondition, is_a_call } = custom;
         let repeatable = !matches!(if_unknown, IfUnknown::Ask { .. });
+        let has_an_effect = !matches!(if_unknown, IfUnknown::Assume(_));
         let take = async |step: &OpenStep<'_>| {
             let mut may_repeat = false;
             if let Some(retried) = self.retried().filter(|_| kind != StepKind::ToolList) {
@@ -81,6 +83,11 @@ impl Effects {
                 _ => {}
             }
             precondition?;
+            let recorded = has_an_effect.then(|| self.recorded_outcome(step, name)).flatten();
+            let perform = async |connections| match recorded {
+                Some(outcome) => outcome,
+                None => perform(connections).await,
+            };
             if kind == StepKind::ToolList {
                 // A listing has no effect, so it needs no intent.
                 return perform(&self.thread.connections).await;
@@ -104,5 +111,23 @@ impl Effects {
             })
         };
         self.step(kind, name, request, take).await
+    }
+
+    /// What stands for performing a step: in a replay its recorded outcome, or else a script's entry.
+    fn recorded_outcome<T: DeserializeOwned>(
+        &self,
+        step: &OpenStep<'_>,
+        name: &str,
+    ) -> Option<Result<T, Failure>> {
+        if let Some(replayed) = self.replayed() {
+            let place = self.place(step.kind(), name);
+            let earlier = replayed.custom_step(self.node_id(), &place, &step.request());
+            return Some(earlier.and_then(|earlier| step.reuse(&earlier)));
+        }
+        let fixtures = self.run.substitutes.fixtures.as_ref();
+        let fixtures = fixtures.filter(|_| step.kind() == StepKind::Custom)?;
+        let misfit = |why| Failure::fatal(format_args!("the script's step does not fit: {why}"));
+        let scripted = fixtures.next_step(&self.name_in_script())?;
+        Some(scripted.and_then(|output| json::parse(&output.to_string()).map_err(misfit)))
     }
 }

@@ -12,6 +12,7 @@ mod clock;
 mod conversation;
 mod custom_step;
 mod earlier_run;
+mod fixtures;
 mod function;
 mod login;
 mod meter;
@@ -42,12 +43,16 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use self::act_in_flight::ActInFlight;
-pub(crate) use self::child_run::ChildCall;
+pub(crate) use self::child_run::{ChildCall, SUB_AGENT_STARTED};
 use self::clock::NodeClock;
 pub(crate) use self::clock::{Expired, TimeLimits};
 pub(crate) use self::conversation::Conversation;
 pub(crate) use self::custom_step::{CustomStep, IfUnknown};
-pub(crate) use self::earlier_run::{Baseline, EarlierRun, FinishedWork};
+pub(crate) use self::earlier_run::{
+    Baseline, CallProgress, EarlierRun, FinishedWork, RecordedCall, RecordedQuestion, Recording,
+    ReplayedRun, output_of,
+};
+pub(crate) use self::fixtures::Fixtures;
 pub use self::function::{Function, FunctionCall, FunctionError};
 pub(crate) use self::function::{Functions, panic_text, schema_of};
 pub(crate) use self::login::RETRY;
@@ -67,7 +72,9 @@ pub(crate) use self::services::{
     Restart, Services, SharedLedger, Shutdown, Subscribe, Supervisor, messages,
 };
 pub use self::services::{Allowance, Observer, Reset};
-pub(crate) use self::tool_call::{ApprovalTerms, CallTurns, OpenCall, Terms, ToolCall, cut_off};
+pub(crate) use self::tool_call::{
+    ApprovalTerms, CallTurns, OpenCall, REPLY_LOST, Terms, ToolCall, cut_off,
+};
 pub use self::tool_reply::ToolReply;
 pub(crate) use self::tool_reply::ToolResponse;
 pub(crate) use self::tool_source::{
@@ -276,7 +283,15 @@ impl Effects {
         }
         log::info!("node '{}' makes attempt {attempt} after: {failure}", self.node_id());
         self.emit(|source| Event::Retry { source, attempt, error: failure.to_string() });
-        self.pause_timeout_during(Box::pin(tokio::time::sleep(wait))).await;
+        if !self.is_in_sandbox() || self.has_reached_a_real_server() {
+            self.pause_timeout_during(Box::pin(tokio::time::sleep(wait))).await;
+        }
+    }
+
+    /// In a sandbox, whether this message's failure may be one that waiting can cure.
+    fn has_reached_a_real_server(&self) -> bool {
+        let Substitutes { model, tools, .. } = &self.run.substitutes;
+        tools.is_none() || (model.is_none() && self.has_left_earlier_run.get())
     }
 
     /// Keeps `wait` from counting towards the node's time limits.

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::meter::{CallCost, Meter};
 use super::services::{Allowance, IfLost, RateLimiter, SharedPace, Writer};
 use super::step::{OpenStep, Reserved};
-use super::{Effects, Model, ModelRequest};
+use super::{Effects, Model, ModelRequest, ReplayedRun};
 use crate::failure::{Failure, ModelFault};
 use crate::llm::{Action, ActionFilter, ChatRequest, Completion, Delta, Turn, extract_actions};
 use crate::policy::budget::{Budget, WorstCase};
@@ -21,6 +21,7 @@ use crate::policy::prices::{Prices, Tariff, needs_prices};
 use crate::report::StepKind;
 use crate::secret::Secrets;
 use crate::timestamp::{Timestamp, millis};
+use crate::usage::Usage;
 
 /// How long a call whose turn has come holds up the others while it asks for room in its budget.
 const LONGEST_BUDGET_CHECK: Duration = Duration::from_millis(20);
@@ -95,6 +96,10 @@ impl Effects {
             .earlier_model_call(&name, || call.journaled_request())
         {
             Some(earlier) => step.reuse(earlier).map(|it| ModelResponse { reused: true, ..it }),
+            None if let Some(replayed) = self.replayed() => {
+                let place = self.place(StepKind::Model, &name);
+                Box::pin(self.replay_model_step(replayed, &place, call, step)).await
+            }
             None => {
                 self.leave_earlier_run();
                 self.take_model_step(call, step).await
@@ -103,12 +108,38 @@ impl Effects {
         let mut response =
             self.step(StepKind::Model, &name, || call.journaled_request(), take).await?;
         // A resumed run has to learn this from its journal.
-        if !response.reused {
+        if !response.reused && self.replayed().is_none() {
             self.leave_earlier_run();
         }
         let tokens = response.completion.usage;
         response.cost = response.cost.or_else(|| call.prices?.written_cost(tokens));
         Ok(response)
+    }
+
+    /// A recorded reply meets the guards, and counts in the run's budget as it did then. A run that
+    /// they stopped is therefore stopped again.
+    async fn replay_model_step(
+        &self,
+        replayed: &ReplayedRun,
+        place: &str,
+        call: &ModelCall<'_>,
+        step: &OpenStep<'_>,
+    ) -> Result<ModelResponse, Failure> {
+        let earlier = replayed.model_call(self.node_id(), place, &step.request());
+        let ChatRequest { system, turns, .. } = call.chat;
+        check_prompt(&self.config().settings, system, turns).map_err(Failure::refused)?;
+        let mut reserved = step.reserve(call.budget.clone(), WorstCase::FREE).await?;
+        let Some(earlier) = earlier.filter(|_| self.run.substitutes.model.is_none()) else {
+            drop(reserved);
+            self.leave_earlier_run();
+            return self.take_model_step(call, step).await;
+        };
+        reserved.set_spent(earlier.usage);
+        let _in_flight = reserved.record_intent(Usage::default()).await?;
+        let response: ModelResponse = step.reuse(&earlier)?;
+        self.check_reply(&response.completion.turn, call.is_heard)?;
+        // The node has to judge the reply as it did when it was new.
+        Ok(ModelResponse { reused: false, ..response })
     }
 
     async fn take_model_step(
@@ -254,7 +285,7 @@ impl Effects {
             }
         };
         let request = ModelRequest {
-            node_id: self.node_id(),
+            node_id: &self.name_in_script(),
             chat,
             body,
             connections: meter.in_flight.connections(),

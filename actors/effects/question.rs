@@ -59,7 +59,8 @@ impl Question {
 
 /// Answers questions in place of people. A script implements it.
 pub(crate) trait AnswerSource {
-    fn answer(&self, question: InputRequest) -> Result<Answered, Failure>;
+    /// `None` means that nobody answered in time.
+    fn answer(&self, question: InputRequest) -> Result<Option<Answered>, Failure>;
 }
 
 /// Withdraws a question if its node stops waiting, unless a resumed run will wait for it again.
@@ -93,6 +94,11 @@ impl Effects {
         let journaled = || json!({ "prompt": question.prompt, "options": question.options });
         let take = async |step: &OpenStep<'_>| {
             let request = self.input_request(&name, &question)?;
+            if let Some(replayed) = self.replayed() {
+                let place = self.place(StepKind::Question, &name);
+                let earlier = replayed.answer(&place, &request, &step.request())?;
+                return step.reuse(&earlier);
+            }
             if question.reuses_answer
                 && let Some(earlier) = self.earlier_answer(&name, step, &request).await?
             {
@@ -102,7 +108,7 @@ impl Effects {
                 self.check_same_as_stored(&request).await?;
             }
             if let Some(substitute) = &self.run.substitutes.answers {
-                return substitute.answer(request).map(Some);
+                return substitute.answer(request);
             }
             let waiting = self.wait_for_answer(request, question.keeps_call_open);
             match self.release_permit_during(waiting).await? {

@@ -143,21 +143,21 @@ impl Effects {
     }
 
     /// Hands out, once, the value that [`Effects::record`] journaled before the run was resumed, or
-    /// in the run that it retries.
+    /// in the run that it retries or replays.
     pub(crate) fn take_recorded<T: DeserializeOwned>(
         &self,
         kind: StepKind,
         name: &str,
     ) -> Option<T> {
         let journal = self.run.journal.as_ref()?;
-        if !journal.was_resumed() && self.retried().is_none() {
+        if !journal.was_resumed() && self.run.earlier.is_none() {
             return None;
         }
         let key = self.step_key(kind, name);
         if let Some(step) = journal.take(&key) {
             return outcome_of(&step)?.ok();
         }
-        let earlier = self.retraced()?.finished_at(&self.place(kind, name))?;
+        let earlier = self.earlier_record(&self.place(kind, name))?;
         drop(journal.write(Step { key, reused: true, ..earlier.clone() }, Vec::new()));
         outcome_of(earlier)?.ok()
     }

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
+use super::step::OpenStep;
 use super::{Connections, Effects, ServerSession};
 use crate::failure::Failure;
 use crate::mcp::{McpTool, ToolResult};
@@ -133,15 +134,35 @@ impl Effects {
         self.tool_source(source).changed_at(&self.thread.connections)
     }
 
-    /// Lists a source's tools, as the step `name`.
+    /// Lists the tools of the source that the workflow calls `server`, as the step `name`.
     pub(crate) async fn list_tools(
         &self,
         name: &str,
+        server: &str,
         source: &dyn ToolSource,
         freshness: Freshness,
     ) -> Result<Listing, Failure> {
-        let list = || self.tool_source(source).list(freshness, &self.thread.connections);
-        let take = || self.step(StepKind::ToolList, name, || (), async |_| list().await);
+        let list = async |step: &OpenStep<'_>| match self.replayed() {
+            Some(replayed) => {
+                let place = self.place(StepKind::ToolList, name);
+                step.reuse(replayed.listing(self.node_id(), &place, server)?)
+            }
+            None => self.listing(server, source, freshness).await,
+        };
+        let take = || self.step(StepKind::ToolList, name, || (), &list);
         self.with_login(name, take).await
+    }
+
+    /// The same, with no step.
+    pub(super) fn listing<'a>(
+        &'a self,
+        server: &str,
+        source: &'a dyn ToolSource,
+        freshness: Freshness,
+    ) -> LocalBoxFuture<'a, Result<Listing, Failure>> {
+        match self.scripted_listing(server) {
+            Some(listing) => ok(listing).boxed_local(),
+            None => self.tool_source(source).list(freshness, &self.thread.connections),
+        }
     }
 }

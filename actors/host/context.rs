@@ -99,10 +99,11 @@ impl Context {
     pub(crate) fn list_tools(
         &self,
         step: &str,
+        server: &str,
         source: &dyn ToolSource,
         freshness: Freshness,
     ) -> impl Future<Output = Result<Listing, Failure>> {
-        self.effects.list_tools(step, source, freshness)
+        self.effects.list_tools(step, server, source, freshness)
     }
 
     pub(crate) fn tools_changed_at(&self, source: &dyn ToolSource) -> Option<Instant> {
@@ -320,6 +321,18 @@ impl Context {
     /// Whether the tools that `source` lists in this run are [exactly its own](ToolSource::has_exact_list).
     pub(crate) fn has_exact_list(&self, source: &dyn ToolSource) -> bool {
         self.effects.tool_source(source).has_exact_list()
+    }
+
+    pub(crate) fn scripted_listing(&self, server: &str) -> Option<Listing> {
+        self.effects.scripted_listing(server)
+    }
+
+    pub(crate) fn has_recorded_listing(&self, server: &str) -> bool {
+        self.effects.has_recorded_listing(server)
+    }
+
+    pub(crate) fn is_in_sandbox(&self) -> bool {
+        self.effects.is_in_sandbox()
     }
 
     /// Called when a reply names a tool that was not offered. That fails the run if a script made it.

@@ -38,7 +38,8 @@ impl Node for BuiltInNode {
                 json!(text).into()
             }
             BuiltInAction::StartSleep(time) => {
-                let ends_at = cx.record("sleep", millis(*time), Timestamp::now().after(*time));
+                let wait = if cx.is_in_sandbox() { Duration::ZERO } else { *time };
+                let ends_at = cx.record("sleep", millis(*time), Timestamp::now().after(wait));
                 Payload::typed(ends_at.await?, None)
             }
         };

@@ -70,10 +70,10 @@ impl LlmAction {
         let Inspection { query, call, token, guards, target } =
             inspected.map_err(|_| Failure::shut_down())??;
         let substitutes = cx.substitutes();
-        let recipient = match &query {
-            Query::Prompt(text) => {
-                substitutes.model().map(|it| Recipient::SubstituteModel(it, text))
-            }
+        let recipient = match (&query, substitutes.model()) {
+            (Query::Prompt(text), Some(model)) => Some(Recipient::SubstituteModel(model, text)),
+            // A prompt is a call of a server's tool, which a replay or a test must not make.
+            (Query::Prompt(_), None) if !cx.is_in_sandbox() => None,
             _ => substitutes.tools().map(Recipient::SubstituteTools),
         };
         let recipient = recipient.unwrap_or(Recipient::Actor);

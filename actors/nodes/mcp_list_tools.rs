@@ -76,7 +76,8 @@ impl Node for ListToolsNode {
     async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
         let mut tools = Vec::new();
         let source = McpSource::for_listing(&self.endpoint, cx);
-        for tool in cx.list_tools("tools", &source, Freshness::Current).await?.iter() {
+        for tool in cx.list_tools("tools", cx.node_id(), &source, Freshness::Current).await?.iter()
+        {
             let read_only = tool.read_only.filter(|_| self.keeps_annotations);
             tools.extend(
                 self.endpoint

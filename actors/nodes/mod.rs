@@ -17,7 +17,7 @@ mod tools;
 
 use std::collections::BTreeMap;
 
-pub(crate) use self::agent::{AGENTS, SERVERS, SERVERS_FROM, TYPE as AGENT_TYPE};
+pub(crate) use self::agent::{AGENTS, FUNCTIONS, SERVERS, SERVERS_FROM, TYPE as AGENT_TYPE};
 pub use self::agent::{Agent, AgentReply, McpServer, ToolCallRecord};
 pub(crate) use self::ask_input::{DECISION_KEY, lift_rejection};
 pub use self::llm_call::{LlmCall, LlmReply};

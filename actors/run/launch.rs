@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::registry::RunLink;
 use super::{Engine, Hosts, Program};
 use crate::actors::effects::{
-    Account, Allowance, Baseline, EarlierRun, FinishedWork, Journal, QuestionCounts, RunCalls,
-    RunScope, Spending,
+    Account, Allowance, Baseline, EarlierRun, FinishedWork, Journal, QuestionCounts, ReplayedRun,
+    RunCalls, RunScope, Spending, Substitutes,
 };
 use crate::actors::error::Error;
 use crate::actors::host::{BudgetOption, RunStart};
@@ -46,6 +46,8 @@ pub(crate) enum Basis {
     Retried(FinishedWork),
     /// This is not stored. A scheduled run that is resumed does the rest of its work anew.
     Baseline(Baseline),
+    /// Nor is this. A replay never waits, and so is never resumed.
+    Replayed(ReplayedRun),
 }
 
 /// How far a stored run has come.
@@ -57,31 +59,36 @@ pub(crate) struct Progress {
 /// What is stored with a run, beside its workflow and its input, so that it can be resumed.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Setup {
-    model_retries: u32,
+pub(crate) struct Setup {
+    pub model_retries: u32,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    batch: bool,
+    pub batch: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     allowance: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace_parent: Option<Box<TraceContext>>,
     /// Stored so that a scripted run never goes on with a real model.
-    script: Option<(Value, Position)>,
+    pub script: Option<(Value, Position)>,
     #[serde(skip_serializing_if = "Variables::is_empty")]
-    variables: Variables,
+    pub variables: Variables,
     /// Those of the workflow's secrets and other variables that were set.
     #[serde(rename = "had", skip_serializing_if = "Vec::is_empty")]
     set_at_start: Vec<EnvRef>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     scheduled: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    retried: Option<FinishedWork>,
+    pub retried: Option<FinishedWork>,
 }
 
 impl Setup {
-    fn read(text: &str) -> Result<Self, StoreError> {
+    pub(crate) fn read(text: &str) -> Result<Self, StoreError> {
         json::parse(text)
             .map_err(|error| StoreError::Storage(format!("its set-up cannot be read: {error}")))
+    }
+
+    /// Forgetting a run leaves an empty object in place of its set-up.
+    pub(crate) fn is_erased(text: &str) -> bool {
+        text == "{}"
     }
 
     /// The script that the run goes on with, and where in it the run began.
@@ -145,7 +152,11 @@ impl Launch {
     }
 
     pub(crate) fn has_scripted_model(&self) -> bool {
-        self.script.as_ref().is_some_and(|script| script.substitutes().model.is_some())
+        self.substitutes().model.is_some()
+    }
+
+    pub(crate) fn substitutes(&self) -> Substitutes {
+        self.script.as_ref().map(Playback::substitutes).unwrap_or_default()
     }
 
     /// The conversations of which a retry holds a copy, so that forgetting one has to erase it too.
@@ -227,6 +238,7 @@ impl Launch {
         memory: Arc<Share>,
     ) -> RunScope {
         let services = &engine.services;
+        let substitutes = self.substitutes();
         let calls = self.progress.as_mut().map(|progress| std::mem::take(&mut progress.calls));
         let steps = self.progress.as_ref().map_or(&[][..], |progress| &progress.steps);
         let account = Account::open(&services.supervisor, self.allowance);
@@ -237,6 +249,7 @@ impl Launch {
         let earlier = self.basis.map(|basis| match *basis {
             Basis::Retried(work) => EarlierRun::Retried(work.into_retried(steps)),
             Basis::Baseline(baseline) => EarlierRun::Baseline(baseline),
+            Basis::Replayed(replayed) => EarlierRun::Replayed(replayed),
         });
         let journal = is_stored.then(|| {
             let journal =
@@ -261,7 +274,7 @@ impl Launch {
             earlier: earlier.map(Box::new),
             schedule: self.is_scheduled.then(|| self.program.names().schedule().into()),
             listeners: Some(link.listeners.clone()),
-            substitutes: self.script.as_ref().map(Playback::substitutes).unwrap_or_default(),
+            substitutes,
             jobs: Default::default(),
             activity: Default::default(),
             question_counts,

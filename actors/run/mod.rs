@@ -23,7 +23,7 @@ use actix_rt::ArbiterHandle;
 
 use self::backoff::ResumeBackoff;
 use self::held_sessions::HeldSessions;
-pub(crate) use self::launch::{Basis, Launch, trace_parent_in};
+pub(crate) use self::launch::{Basis, Launch, Setup, trace_parent_in};
 pub(crate) use self::program::{
     Execution, Hosts, Program, Results, Stopped, StoredPrograms, execute_child,
 };

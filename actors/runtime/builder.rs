@@ -49,9 +49,22 @@ pub struct RuntimeBuilder {
     threads: Option<NonZeroUsize>,
     observer: Option<Arc<dyn Observer>>,
     collector: Option<Collector>,
+    /// Set for a sandbox: the runtime whose settings, secrets, functions and logins it has.
+    parent: Option<Arc<Services>>,
 }
 
 impl RuntimeBuilder {
+    /// A runtime for one replay or test. It has a store of its own, and no notices, traces or observer.
+    pub(super) fn sandbox(parent: Arc<Services>, loader: Loader, script: Script) -> Self {
+        let settings = Settings::clone(&parent.config.settings);
+        let functions = parent.functions.by_name.clone();
+        Self { settings, loader, functions, parent: Some(parent), ..Self::default() }
+            .script(script)
+            .store(Store::memory())
+            .resume_unfinished(false)
+            .prune(false)
+    }
+
     /// Guards, limits and routes.
     pub fn settings(mut self, settings: Settings) -> Self {
         self.settings = settings;
@@ -179,8 +192,13 @@ impl RuntimeBuilder {
     /// [`Error::Store`] if the store under `session-memory.dir` cannot be opened.
     pub fn start(self) -> Result<Runtime, Error> {
         let mut loader = self.loader.settings(self.settings);
-        let config = Config::new(loader.shared_settings(), self.secrets);
-        let config = Arc::new(config.map_err(|error| Error::Start(error.to_string()))?);
+        let config = match &self.parent {
+            Some(parent) => parent.config.clone(),
+            None => Config::new(loader.shared_settings(), self.secrets)
+                .map_err(|error| Error::Start(error.to_string()))?
+                .into(),
+        };
+        let is_sandbox = self.parent.is_some();
         let is_left_running = !self.resumes_only_on_request;
         if is_left_running {
             config.check_receivers().map_err(Error::Start)?;
@@ -203,7 +221,7 @@ impl RuntimeBuilder {
         let mut others = start_threads(threads - usize::from(!owns_thread))?;
         let main = joined.or_else(|| others.pop()).ok_or(Error::ShutDown)?;
 
-        let outbox = Arc::new(Outbox::new(config.clone(), store.clone()));
+        let outbox = Arc::new(Outbox::new(config.clone(), store.clone(), is_sandbox));
         if is_left_running {
             outbox.start_sending();
         }
@@ -215,7 +233,7 @@ impl RuntimeBuilder {
         let retention = config.settings.store.retention;
         let services = Arc::new(Services {
             shared_ledger: SharedLedger::start(store.clone(), outbox.clone(), retention, &main),
-            logins: Arc::new(logins),
+            logins: self.parent.map_or_else(|| Arc::new(logins), |parent| parent.logins.clone()),
             config,
             outbox,
             supervisor: Supervisor::start_on(&main),
@@ -228,6 +246,7 @@ impl RuntimeBuilder {
             paces: Default::default(),
             warm_prefixes: Default::default(),
             shutdown: Shutdown::default(),
+            is_sandbox,
         });
         let workers = Arc::new(Workers::start(services, &main, &others));
         let catalog = Arc::new(Catalog::new(loader, workers.clone()));

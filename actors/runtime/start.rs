@@ -228,11 +228,15 @@ impl Runtime {
         let needs_lookup = queue_key.is_some() || idempotency_key.is_some() || tag.is_some();
         Ok((engine.options.stores_runs || needs_lookup).then(|| {
             let secrets = &engine.services.config.secrets;
-            launch.environment.pinned = workflow.pin_variables();
+            // A replay or a test brings values of its own.
+            let given = std::mem::replace(&mut launch.environment.pinned, workflow.pin_variables());
+            launch.environment.pinned.extend(given);
             let is_pinned = |name: &EnvRef| matches!(name, EnvRef::Env(it) if launch.environment.pinned.contains_key(it));
             let set_at_start = workflow.env_refs().iter().filter(|name| !is_pinned(name) && name.is_set(secrets));
             let mut conversations = workflow.conversations(&launch.input, &launch.caller);
             conversations.extend(launch.inherited_conversations());
+            let substitutes = launch.substitutes();
+            let conversations = conversations.into_iter().map(|it| substitutes.conversation(it)).collect();
             NewRun {
                 id: id.into(),
                 workflow_id: workflow.id().into(),

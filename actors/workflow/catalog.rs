@@ -57,32 +57,39 @@ impl Catalog {
         definition
     }
 
-    /// The workflow for a retry of a run that was started with `definition`: that one or `newer`,
-    /// with `overrides`. It keeps the run's names, and so its conversations and its `once` keys.
+    /// As [`Catalog::variant`], for a retry, which may have to be resumed.
     pub(crate) fn for_retry(
         &self,
         definition: &Definition,
         newer: Option<&Workflow>,
         overrides: &Overrides,
     ) -> Result<Workflow, Error> {
-        let names = Stored::read(definition).map_err(LoadError::from)?.names;
-        let workflow = newer.cloned().map_or_else(|| self.workflow_of(definition), Ok)?;
-        if newer.is_some() {
-            self.check_resumable(&workflow)?;
-        }
-        let is_ready =
-            overrides.is_empty() && workflow.0.names.conversations == names.conversations;
-        let workflow = if is_ready {
-            workflow
-        } else {
-            let mut stored = Stored::read(&workflow.definition()).map_err(LoadError::from)?;
-            stored.names = names;
-            stored.override_with(overrides);
-            self.loader.restore(stored, Some(&workflow))?
-        };
+        newer.map(|newer| self.check_resumable(newer)).transpose()?;
+        let workflow = self.variant(definition, newer, overrides)?;
         // Its keys and custom nodes come from a workflow that was prepared.
         workflow.mark_prepared();
         Ok(workflow)
+    }
+
+    /// The workflow of a run that was started with `definition`, or else `newer`, with `overrides`.
+    /// It keeps the run's names, and so its conversations and its `once` keys.
+    pub(crate) fn variant(
+        &self,
+        definition: &Definition,
+        newer: Option<&Workflow>,
+        overrides: &Overrides,
+    ) -> Result<Workflow, LoadError> {
+        let names = Stored::read(definition)?.names;
+        let workflow = newer.cloned().map_or_else(|| self.workflow_of(definition), Ok)?;
+        let is_ready =
+            overrides.is_empty() && workflow.0.names.conversations == names.conversations;
+        if is_ready {
+            return Ok(workflow);
+        }
+        let mut stored = Stored::read(&workflow.definition())?;
+        stored.names = names;
+        stored.override_with(overrides);
+        self.loader.restore(stored, Some(&workflow))
     }
 
     fn prepared(&self, id: &str) -> Option<Workflow> {

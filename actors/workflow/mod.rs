@@ -6,6 +6,7 @@ mod catalog;
 mod in_memory_parts;
 mod loader;
 mod overrides;
+mod replay;
 mod schedule;
 mod servers;
 mod sub_agents;

@@ -33,6 +33,10 @@ impl Overrides {
         self.models.is_empty() && self.base_url.is_none()
     }
 
+    pub(crate) fn names_a_model(&self) -> bool {
+        !self.models.is_empty()
+    }
+
     /// An address belongs to the models that it was given with, so other models do not keep it.
     pub(super) fn replace_with(&mut self, newer: &Self) {
         if !newer.models.is_empty() {

@@ -22,5 +22,6 @@ mod server;
 mod splits;
 mod structured_output;
 mod support;
+mod testing;
 mod threads;
 mod traces;

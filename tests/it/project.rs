@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use callboard::{Script, Settings, Workflow};
+use callboard::{Script, Settings, Test, Workflow};
 use regex::Regex;
 
 fn root() -> &'static Path {
@@ -42,6 +42,9 @@ fn every_workflow_script_and_settings_file_in_the_manual_loads() {
                 "toml" => Settings::from_file(&file).err().map(|error| error.to_string()),
                 _ if snippet.starts_with("replies:") => {
                     Script::from_file(&file).err().map(|e| e.to_string())
+                }
+                _ if snippet.starts_with("workflow:") => {
+                    Test::from_file(&file).err().map(|e| e.to_string())
                 }
                 _ => Workflow::from_file(&file).err().map(|error| error.to_string()),
             };
@@ -82,8 +85,9 @@ fn the_readme_shows_the_support_example_as_it_is() {
 
 /// From the top. A module uses only its own row and those below. The binary is a crate of its own,
 /// so the compiler holds it to the public API.
-const ROWS: [&[&str]; 13] = [
+const ROWS: [&[&str]; 14] = [
     &["actors::runtime", "json_schemas"],
+    &["actors::testing"],
     &["actors::workflow"],
     &["actors::machine"],
     &["actors::llm_actor"],

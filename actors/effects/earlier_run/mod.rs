@@ -7,8 +7,11 @@
 //! |---|---|---|---|---|
 //! | [`RetriedRun`] | reused | reused | reused | reused |
 //! | [`Baseline`] | reused until something differs | made, and compared | made | asked for |
+//! | [`ReplayedRun`] | reused, or made if they differ | reused | reused; never made | reused |
 
 mod baseline;
+mod recording;
+mod replayed;
 mod retried;
 
 use std::fmt::Display;
@@ -17,6 +20,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub(crate) use self::baseline::Baseline;
+pub(crate) use self::recording::{CallProgress, RecordedCall, RecordedQuestion, Recording};
+pub(crate) use self::replayed::ReplayedRun;
 pub(crate) use self::retried::{FinishedWork, RetriedRun};
 use super::Effects;
 use super::step::OpenStep;
@@ -27,6 +32,7 @@ use crate::store::json;
 pub(crate) enum EarlierRun {
     Retried(RetriedRun),
     Baseline(Baseline),
+    Replayed(ReplayedRun),
 }
 
 /// A step's key without the attempt of `engine.retry` (`~2`), the attempt of a model call (`.2`) or
@@ -55,22 +61,48 @@ fn message_of(place: &str) -> &str {
     place.rfind('/').map_or("", |slash| &place[..=slash])
 }
 
+/// The last part of a place, or of a node's id in a run.
+fn name_of(place: &str) -> &str {
+    &place[message_of(place).len()..]
+}
+
 fn request_of(step: &Step) -> Value {
     json::parse(step.request.get()).unwrap_or_default()
+}
+
+/// `null` for a step that has none.
+pub(crate) fn output_of(step: &Step) -> Value {
+    step.output.as_ref().and_then(|output| json::parse(output.get()).ok()).unwrap_or_default()
 }
 
 impl Effects {
     pub(super) fn retried(&self) -> Option<&RetriedRun> {
         match self.run.earlier.as_deref()? {
             EarlierRun::Retried(retried) => Some(retried),
-            EarlierRun::Baseline(_) => None,
+            _ => None,
         }
     }
 
     pub(super) fn baseline(&self) -> Option<&Baseline> {
         match self.run.earlier.as_deref()? {
             EarlierRun::Baseline(baseline) => Some(baseline),
-            EarlierRun::Retried(_) => None,
+            _ => None,
+        }
+    }
+
+    pub(super) fn replayed(&self) -> Option<&ReplayedRun> {
+        match self.run.earlier.as_deref()? {
+            EarlierRun::Replayed(replayed) => Some(replayed),
+            _ => None,
+        }
+    }
+
+    /// What the earlier run recorded at `place`, while this message has only repeated that run.
+    pub(super) fn earlier_record(&self, place: &str) -> Option<&Step> {
+        match self.run.earlier.as_deref().filter(|_| !self.has_left_earlier_run.get())? {
+            EarlierRun::Retried(retried) => retried.finished_at(place),
+            EarlierRun::Replayed(replayed) => replayed.decision(place),
+            EarlierRun::Baseline(_) => None,
         }
     }
 
@@ -102,6 +134,7 @@ impl Effects {
         match earlier {
             EarlierRun::Retried(retried) => retried.model_call(&place, &request),
             EarlierRun::Baseline(baseline) => baseline.model_call(&place, &request),
+            EarlierRun::Replayed(_) => None,
         }
     }
 

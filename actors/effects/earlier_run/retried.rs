@@ -84,6 +84,19 @@ impl FinishedWork {
             .collect()
     }
 
+    /// Adds to a retry's own `steps` and `records` those that lie behind the calls which it reused.
+    pub(crate) fn complete(self, steps: &mut Vec<Step>, records: &mut Vec<CallRecord>) {
+        let reused = steps.iter().filter(|step| step.reused && step.kind == StepKind::Tool);
+        let reused = HashSet::<String>::from_iter(reused.map(|step| place_of(step).into()));
+        let approves_one = |place: &str| {
+            place.rsplit_once(".approval.").is_some_and(|(call, _)| reused.contains(call))
+        };
+        let approvals = self.steps.into_iter().filter(|(place, _)| approves_one(place));
+        steps.extend(approvals.map(|(_, earlier)| earlier.step));
+        let calls = self.calls.into_iter().map(|(record, _)| record);
+        records.extend(calls.filter(|record| reused.contains(record.facts.place())));
+    }
+
     /// `journal` is what the retry itself has done so far.
     pub(crate) fn into_retried(self, journal: &[Step]) -> RetriedRun {
         let calls = self.calls.into_iter().map(|(record, review)| EarlierCall {

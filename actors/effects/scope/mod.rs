@@ -29,7 +29,9 @@ pub use self::listeners::Listen;
 pub(crate) use self::listeners::{Listener, Listeners};
 pub(crate) use self::message_path::{Hop, MessagePath};
 pub(crate) use self::sessions::{RunSessions, ServerSession};
-use super::{Account, Allowance, AnswerSource, EarlierRun, Model, QuestionCounts, ToolSource};
+use super::{
+    Account, Allowance, AnswerSource, EarlierRun, Fixtures, Model, QuestionCounts, ToolSource,
+};
 use crate::expr::Environment;
 use crate::memory_limit::Share;
 use crate::message::Payload;
@@ -116,6 +118,7 @@ pub(crate) struct Substitutes {
     pub model: Option<Arc<dyn Model + Send + Sync>>,
     pub tools: Option<Arc<dyn ToolSource + Send + Sync>>,
     pub answers: Option<Arc<dyn AnswerSource + Send + Sync>>,
+    pub fixtures: Option<Arc<dyn Fixtures + Send + Sync>>,
 }
 
 impl RunScope {
@@ -177,6 +180,15 @@ impl Spending {
 }
 
 impl Substitutes {
+    /// The conversation that the run uses for `live`. Made-up results must not get into a real one,
+    /// where a model would later take them for facts.
+    pub(crate) fn conversation(&self, live: ConversationId) -> ConversationId {
+        if self.tools.is_none() {
+            return live;
+        }
+        ConversationId { namespace: json!({ "script": live.namespace }).to_string(), ..live }
+    }
+
     pub(crate) fn model(&self) -> Option<&dyn Model> {
         self.model.as_deref().map(|model| model as _)
     }

@@ -70,6 +70,8 @@ pub(crate) struct Services {
     pub paces: Paces,
     pub warm_prefixes: WarmPrefixes,
     pub shutdown: Shutdown,
+    /// Whether the runtime exists for one replay or test.
+    pub is_sandbox: bool,
 }
 
 /// What the application has configured. It does not change while the runtime runs.

@@ -4,6 +4,7 @@
 mod approval;
 mod record;
 mod repeats;
+mod replay;
 mod restarts;
 mod retry;
 
@@ -41,7 +42,7 @@ use crate::wording::excerpt;
 
 const DONE_WITHOUT_RESULT: &str = "The call went through. Its result was not recorded.";
 const TIME_TO_LIST_AFTER_A_LOSS: Duration = Duration::from_secs(1);
-const REPLY_LOST: &str = "no usable reply";
+pub(crate) const REPLY_LOST: &str = "no usable reply";
 
 /// What a node wants from a tool, and the rules that its options set for the call.
 pub(crate) struct ToolCall<'a> {
@@ -203,6 +204,9 @@ impl OpenCall<'_> {
     async fn take(&self, step: &OpenStep<'_>, after_a_halt: bool) -> Result<ToolResponse, Failure> {
         let Self { effects, call, .. } = self;
         let mut encoded = self.check_rules(call.arguments)?;
+        if let Some(outcome) = self.replay_forestalled(step) {
+            return outcome;
+        }
         self.source().check(&effects.thread.connections).await?;
         if effects.run.schedule.is_some() {
             // A schedule has to tell reads from acts, even where no rule of the node does.
@@ -232,6 +236,9 @@ impl OpenCall<'_> {
         let mut in_flight = reserved.record_intent(Usage::ONE_CALL).await?;
         let was_unknown = self.state.replace(CallState::Sent) == CallState::Unknown;
         in_flight.set_spent(Usage::ONE_CALL);
+        if let Some(outcome) = self.replay_send(step) {
+            return outcome;
+        }
         effects.emit(|source| Event::ToolCall {
             source,
             tool: call.tool.into(),
@@ -419,7 +426,8 @@ impl OpenCall<'_> {
     /// If the list cannot be had, the tool counts as one that acts and takes any arguments.
     async fn fetch_listing(&self) {
         if self.call.listed.is_none() && self.fetched.get().is_none() {
-            let listing = self.source().list(Freshness::Recent, &self.effects.thread.connections);
+            let ToolCall { server_name, source, .. } = self.call;
+            let listing = self.effects.listing(server_name, source, Freshness::Recent);
             let tools = self.effects.pause_timeout_during(listing).await.unwrap_or_default();
             let tool = tools.iter().find(|tool| tool.name == self.call.tool);
             self.fetched.get_or_init(|| tool.cloned().map(Box::new));

@@ -42,7 +42,7 @@ impl OpenCall<'_> {
     /// the calls in its journal too, so nothing of this has to be stored.
     pub(super) fn note_in_earlier_run(&self, was_reused: bool) {
         let effects = self.effects;
-        if effects.run.earlier.is_none() {
+        if effects.run.earlier.is_none() || effects.replayed().is_some() {
             return;
         }
         let state = self.state.get();
@@ -66,7 +66,7 @@ impl OpenCall<'_> {
         }
     }
 
-    fn place(&self) -> String {
+    pub(super) fn place(&self) -> String {
         self.effects.place(StepKind::Tool, self.call.step)
     }
 

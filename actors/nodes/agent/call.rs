@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::memory::OpenRound;
 use super::sub_agents::{self, Starter};
 use super::toolbox::{Owner, ToolEntry};
-use super::{AGENTS, AgentServer, Rounds};
+use super::{AGENTS, AgentServer, FUNCTIONS, Rounds};
 use crate::actors::effects::{ChildCall, Event, OpenCall, ToolCall, ToolResponse, ToolSource};
 use crate::actors::host::Context;
 use crate::actors::nodes::model::Dialogue;
@@ -15,8 +15,6 @@ use crate::llm::Action;
 use crate::policy::budget::Budget;
 
 const HANDED_OVER: &str = "This call was handed to the application.";
-/// What a question calls the source of a Rust function.
-const FUNCTIONS: &str = "functions";
 
 pub(super) struct PlannedCall<'a> {
     step: String,

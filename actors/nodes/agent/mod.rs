@@ -39,6 +39,8 @@ use crate::message::Message;
 
 pub(crate) const TYPE: &str = "AGENT";
 pub(crate) const AGENTS: &str = "agents";
+/// The option, and what questions and scripts call the source of Rust functions.
+pub(crate) const FUNCTIONS: &str = "functions";
 pub(crate) const SERVERS: &str = "servers";
 pub(crate) const SERVERS_FROM: &str = "serversFrom";
 const DEFAULT_MAX_ROUNDS: u32 = 10;
@@ -72,9 +74,9 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
     options.raw(SERVERS_FROM);
     let mut servers = options
         .each_nested(SERVERS, "server", |name, its| AgentServer::read(name, its, &questions));
-    let functions = options.fixed("functions", parse::tool_names).unwrap_or_default();
+    let functions = options.fixed(FUNCTIONS, parse::tool_names).unwrap_or_default();
     functions.iter().for_each(|name| {
-        options.require_of_runtime("functions", Requirement::Function(name.clone()))
+        options.require_of_runtime(FUNCTIONS, Requirement::Function(name.clone()))
     });
     let sub_agents = SubAgentOptions::read_all(options);
     let rules = ToolRules::read(options, Caller::Agent);

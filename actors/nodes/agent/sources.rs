@@ -51,6 +51,11 @@ impl Sources {
         let offers_ask = agent.question_options(cx)?.is_some();
         Ok(Self { servers, callers, offers_ask })
     }
+
+    /// Whether there are servers, and each has its own whole list.
+    pub(super) fn has_exact_lists(&self) -> bool {
+        !self.servers.is_empty() && self.servers.iter().all(|listed| listed.is_exact)
+    }
 }
 
 impl ServerListing {
@@ -69,10 +74,10 @@ impl ServerListing {
             Some(name) => format!("tools.{place}.{name}"),
             None => format!("tools.{place}"),
         };
-        let tools = cx.list_tools(&step, &source, Freshness::Recent).await;
+        let tools = cx.list_tools(&step, name, &source, Freshness::Recent).await;
         let tools = tools.map_err(|failure| failure.prefixed(format!("server '{name}'")))?;
         let names = tools.iter().map(|tool| tool.name.as_str());
-        let is_exact = cx.has_exact_list(&source);
+        let is_exact = cx.has_exact_list(&source) || cx.has_recorded_listing(name);
         if is_exact && relisting.is_none() {
             rules
                 .check_names(tools.iter().map(McpTool::name_and_schema), cx)
@@ -103,7 +108,7 @@ impl PartialEq for ServerListing {
     }
 }
 
-/// For servers that all got the same list, as they do from a script. Each tool goes to the first
+/// For the servers that got one list between them, as from a script. Each tool goes to the first
 /// server that requires approval for it, or else to the first that allows it. A test then meets the
 /// same rules as a real run.
 fn assign_tools_to_servers(
@@ -111,10 +116,12 @@ fn assign_tools_to_servers(
     servers: &mut [ServerListing],
     cx: &Context,
 ) -> Result<(), Failure> {
-    let tools = servers.first().map(|first| first.tools.clone()).unwrap_or_default();
+    let shared = servers.iter().find(|listed| !listed.is_exact);
+    let tools = shared.map(|first| first.tools.clone()).unwrap_or_default();
     for (index, McpTool { name, .. }) in tools.iter().enumerate() {
         let mut claims = Vec::new();
-        for (listed, AgentServer { options, .. }) in servers.iter_mut().zip(&agent.servers) {
+        let sharing = servers.iter_mut().zip(&agent.servers).filter(|(it, _)| !it.is_exact);
+        for (listed, AgentServer { options, .. }) in sharing {
             if let Some(offered) = listed.offered.get_mut(index).filter(|offered| **offered) {
                 *offered = false;
                 claims.push((!options.rules.for_tool(name, cx)?.approvals.is_empty(), offered));

@@ -10,16 +10,14 @@ use serde_json::json;
 use super::AGENTS;
 use super::call::Told;
 use crate::actors::effects::{
-    Address, ChildCall, Connections, Event, Freshness, Listing, ToolError, ToolRequest,
-    ToolResponse, ToolSource,
+    Address, ChildCall, Connections, Event, Freshness, Listing, SUB_AGENT_STARTED, ToolError,
+    ToolRequest, ToolResponse, ToolSource,
 };
 use crate::actors::host::{Context, Options, parse};
 use crate::failure::{Failure, FailureKind};
 use crate::mcp::{McpTool, ToolResult};
 use crate::report::RunResult;
 
-/// A conversation keeps this as the call's result if the run ends before the sub-agent does.
-const STARTED: &str = "The sub-agent was started, and may have acted. It has not answered yet.";
 const NO_RESULT: &str = "The sub-agent finished without a result.";
 
 pub(super) struct SubAgentOptions {
@@ -67,7 +65,7 @@ impl ToolSource for Starter {
     }
 
     fn call<'a>(&'a self, _: ToolRequest<'a>) -> LocalBoxFuture<'a, Result<ToolResult, ToolError>> {
-        ok(ToolResult::of(STARTED.into())).boxed_local()
+        ok(ToolResult::of(SUB_AGENT_STARTED.into())).boxed_local()
     }
 
     fn starts_sub_agents(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::{Value, json};
 
 use super::bind::{self, Bound};
-use super::{AgentNode, Sources};
+use super::{AgentNode, FUNCTIONS, Sources};
 use crate::actors::host::Context;
 use crate::actors::nodes::tools::ask_tool;
 use crate::failure::Failure;
@@ -77,6 +77,8 @@ impl Toolbox {
         cx: &Context,
     ) -> Result<Arc<Self>, Failure> {
         let sources = Sources::gather(agent, bound, None, cx).await?;
+        let knows_every_tool = cx.has_exact_list(cx.functions())
+            || (agent.functions.is_empty() && sources.has_exact_lists());
         let toolbox = match agent.toolbox.get(|known| *known == sources) {
             Some(toolbox) => toolbox,
             None => {
@@ -87,7 +89,7 @@ impl Toolbox {
                 agent.toolbox.put(sources, toolbox)
             }
         };
-        if cx.has_exact_list(cx.functions()) {
+        if knows_every_tool {
             let own = toolbox
                 .entries
                 .iter()
@@ -174,9 +176,11 @@ fn unmarked(Tool { name, description, input_schema }: Tool) -> McpTool {
 }
 
 fn every_tool(agent: &AgentNode, sources: &Sources, cx: &Context) -> Vec<(Owner, McpTool)> {
+    let scripted = cx.scripted_listing(FUNCTIONS).unwrap_or_default();
     let function = |name: &String| match cx.functions().by_name.get(name) {
         Some(function) => function.tool.clone(),
         // Only a script can stand in for one that is not registered.
+        None if let Some(tool) = scripted.iter().find(|tool| tool.name == *name) => tool.clone(),
         None => unmarked(Tool {
             name: name.clone(),
             description: String::new(),

@@ -48,7 +48,7 @@ impl Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Write a starter workflow, and a script that runs it with no key
+    /// Write a starter workflow, a script that runs it with no key, and a test
     Init {
         /// Where to write them
         #[arg(default_value = ".", value_hint = ValueHint::DirPath)]
@@ -108,6 +108,23 @@ pub enum Command {
         /// Go on under this version of the workflow
         #[arg(long, value_name = "FILE")]
         with: Option<PathBuf>,
+    },
+    /// Play a stored run again without running any tool, and show what differs
+    Replay {
+        /// The run's id, or the start of it
+        run: String,
+        /// Play it under this version of the workflow
+        #[arg(long, value_name = "FILE")]
+        with: Option<PathBuf>,
+        /// Keep it as a test, in a new YAML or JSON file
+        #[arg(long, value_name = "FILE")]
+        save: Option<PathBuf>,
+    },
+    /// Run tests of workflows, in memory and on recorded tools
+    Test {
+        /// Tests, or folders to look for them in
+        #[arg(default_value = ".", value_name = "PATH")]
+        paths: Vec<PathBuf>,
     },
     /// End a run, wherever it is being driven
     Cancel {

@@ -5,6 +5,7 @@ mod lines;
 #[cfg(test)]
 mod tests;
 mod unique_keys;
+mod write;
 mod yaml;
 
 use std::path::Path;
@@ -69,6 +70,14 @@ impl Document {
     /// A document built in code. Its faults have no line.
     pub(crate) fn from_value(name: &str, value: Value) -> Self {
         Self { name: name.to_owned(), value, source: None, lines: OnceLock::new() }
+    }
+
+    /// The text of a file with this document's name. YAML starts with `comment`.
+    pub(crate) fn to_text(&self, comment: &str) -> String {
+        match Format::of(&self.name, "") {
+            Format::Json => format!("{:#}\n", self.value),
+            Format::Yaml => format!("# {comment}\n{}", write::yaml(&self.value)),
+        }
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -170,6 +170,9 @@ impl Reader<'_> {
             self.check_keys(fields, &known, OPTIONS_ADVICE);
             let id = self.id(fields, "nodeId");
             Some((vec![self.node(fields, id)?], Body::Graph(Vec::new())))
+        } else if fields.has_any(&["expect"]) {
+            self.fault(&fields.place, "this is a test, not a workflow; `callboard test` runs it");
+            None
         } else if fields.has_any(&["replies"]) {
             self.fault(&fields.place, "this is a script, not a workflow; it goes after --script");
             None

@@ -362,3 +362,29 @@ async fn a_chain_with_session_memory_leaves_out_old_exchanges_after_an_overflow(
     assert!(heard[0].starts_with("user: message") && heard.len() > 6, "{}", heard.len());
     assert_fails(&says(&runtime, &flow, &"x".repeat(40_000)).await, "maximum context length");
 }
+
+#[tokio::test]
+async fn a_run_that_overflowed_and_read_back_is_replayed() {
+    let (function, asked) = pages(1_000);
+    let model = reader_of(6, 3_000, true).await;
+    let runtime = runtime_with(&function, &TestStore::postgres_or_memory());
+    let flow = paging_agent(&model, json!({}));
+    let report = says(&runtime, &flow, "Read").await;
+    assert_eq!(report.output().unwrap()["content"], "FACT 1 is 7");
+    let calls = model.calls();
+    let text = assert_replays(&runtime, &flow, &report).await;
+    assert!(text.contains("description: Gives a page"), "a function's schema is kept");
+    assert_eq!((model.calls(), asked.lock().len()), (calls, 6));
+}
+
+#[tokio::test]
+async fn runs_that_summarise_or_know_the_window_from_earlier_ones_are_replayed() {
+    let model = talker(ModelReply::text(SUMMARY)).await;
+    let runtime = runtime_with(&pages(8).0, &TestStore::postgres_or_memory());
+    let flow = paging_agent(&model, memory());
+    for turn in 0..10 {
+        let report = says(&runtime, &flow, &format!("Turn {turn}")).await;
+        assert_replays(&runtime, &flow, &report).await;
+    }
+    assert!(model.requests().iter().any(|request| asks_for_a_summary(&request.body)));
+}

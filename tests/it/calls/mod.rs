@@ -14,6 +14,7 @@ mod order;
 mod process;
 mod rejections;
 mod repeats;
+mod replay;
 mod retry;
 mod room;
 mod schedules;

@@ -15,6 +15,7 @@ mod mcp;
 mod models;
 mod questions;
 mod rate_limit;
+mod replay;
 mod running;
 mod server_files;
 mod terminal;

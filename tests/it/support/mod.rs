@@ -5,6 +5,7 @@ mod model;
 mod oauth;
 mod postgres;
 mod receiver;
+mod replay;
 mod store;
 mod tools;
 
@@ -17,6 +18,7 @@ pub use self::model::{MockModel, ModelReply};
 pub use self::oauth::OAuthServer;
 #[cfg(all(unix, feature = "server"))]
 pub use self::receiver::Receiver;
+pub use self::replay::{assert_replays, saved_test};
 pub use self::store::TestStore;
 pub use self::tools::ToolServer;
 

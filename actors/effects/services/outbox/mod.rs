@@ -32,6 +32,8 @@ pub(crate) struct Outbox {
     /// Cancelled once this process drives runs. One that only looks at the store sends nothing.
     sending: CancellationToken,
     added: watch::Sender<()>,
+    /// A sandbox tells nobody of its runs.
+    is_muted: bool,
 }
 
 /// One notice on its way to one receiver.
@@ -60,8 +62,9 @@ impl Delivery {
 }
 
 impl Outbox {
-    pub(crate) fn new(config: Arc<Config>, store: Store) -> Self {
-        Self { config, store, sending: CancellationToken::new(), added: watch::Sender::new(()) }
+    pub(crate) fn new(config: Arc<Config>, store: Store, is_muted: bool) -> Self {
+        let (sending, added) = (CancellationToken::new(), watch::Sender::new(()));
+        Self { config, store, sending, added, is_muted }
     }
 
     /// What to add to the commit that causes `notice`. Call [`Outbox::announce`] after that commit.
@@ -99,6 +102,9 @@ impl Outbox {
 
     /// Logs a notice whose entries are stored, and has them sent.
     pub(crate) fn announce(&self, notice: &Notice) {
+        if self.is_muted {
+            return;
+        }
         log::info!(target: LOG_TARGET, "{}", notice.log_line(&self.config.secrets));
         self.start_sending();
         self.added.send_replace(());
@@ -116,7 +122,7 @@ impl Outbox {
 
     /// Has this process send what is in the outbox, whichever process has put it there.
     pub(crate) fn start_sending(&self) {
-        if !self.config.settings.notify.is_empty() {
+        if !self.config.settings.notify.is_empty() && !self.is_muted {
             self.sending.cancel();
         }
     }

@@ -1,4 +1,4 @@
-//! `init`: a starter workflow and its script.
+//! `init`: a starter workflow, its script and a test.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,9 +10,10 @@ use crate::console;
 use crate::exit::{CliError, CommandResult, Exit};
 use crate::setup::quote;
 
-const STARTER: [(&str, &str); 2] = [
+const STARTER: [(&str, &str); 3] = [
     ("workflow.yaml", include_str!("starter/workflow.yaml")),
     ("script.yaml", include_str!("starter/script.yaml")),
+    ("workflow.test.yaml", include_str!("starter/workflow.test.yaml")),
 ];
 
 pub fn init(folder: &Path, json: bool) -> CommandResult {
@@ -28,14 +29,15 @@ pub fn init(folder: &Path, json: bool) -> CommandResult {
         let cannot = |error| CliError::usage(format_args!("{}: {error}", file.display()));
         write_new(folder, file, text).map_err(cannot)?;
     }
-    let [workflow, script] = files.each_ref().map(|file| quote(file));
+    let [workflow, script, test] = files.each_ref().map(|file| quote(file));
     let command = format!("callboard run {workflow} --script {script} -m Hello");
     if json {
         let files = files.each_ref().map(|file| file.to_string_lossy());
         console::out_json(&json!({ "files": files, "command": command }));
     } else {
         console::out_line(format_args!(
-            "Wrote {workflow} and {script}. Run it with no key:\n  {command}\n\
+            "Wrote {workflow}, {script} and {test}. Run it with no key:\n  {command}\n\
+             Test it:\n  callboard test {test}\n\
              Then talk to a real model:\n  callboard chat {workflow} --model ollama:llama3.2"
         ));
     }

@@ -6,11 +6,13 @@ mod init;
 mod lists;
 mod login;
 mod mcp;
+mod replay;
 mod retry;
 mod run;
 mod schema;
 mod spend;
 mod stored;
+mod test;
 mod timeline;
 
 use clap_complete::Shell;
@@ -55,6 +57,10 @@ pub async fn execute(Cli { command, shared }: Cli) -> CommandResult {
         Command::Show { run, full } => stored::show(&run, full, &setup?).await,
         Command::Resume { run } => stored::resume(&run, &setup?).await,
         Command::Retry { run, with } => retry::retry(&run, with.as_deref(), &setup?).await,
+        Command::Replay { run, with, save } => {
+            replay::replay(&run, with.as_deref(), save.as_deref(), &setup?).await
+        }
+        Command::Test { paths } => test::test(&paths, &setup?).await,
         Command::Cancel { run } => stored::cancel(&run, &setup?).await,
         Command::Inputs(query) => lists::inputs(query, &setup?).await,
         Command::Answer(args) => stored::answer(&args, &setup?).await,

@@ -37,7 +37,7 @@ pub async fn retry(run: &str, with: Option<&Path>, setup: &Setup) -> CommandResu
 }
 
 /// The file's only workflow, or the one of a bundle that has this `id`.
-fn workflow_in(file: &Path, id: &str, setup: &Setup) -> Result<Workflow, CliError> {
+pub(super) fn workflow_in(file: &Path, id: &str, setup: &Setup) -> Result<Workflow, CliError> {
     let loader = setup.loader();
     match <[Workflow; 1]>::try_from(loader.all_in_file(file)?) {
         Ok([only]) => Ok(only),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use callboard::Workflow;
+use callboard::{Test, Workflow};
 
 use super::ServeError;
 use super::mcp::OWN_TOOLS;
@@ -56,7 +56,8 @@ fn files_at(path: &Path, script: Option<&Path>) -> Result<Vec<PathBuf>, ServeErr
     if files.is_empty() { Err(ServeError::EmptyFolder(path.into())) } else { Ok(files) }
 }
 
-/// Hidden files, scripts (`script.yaml`, `NAME.script.yaml`) and lists of servers lie beside workflows.
+/// Hidden files, scripts (`script.yaml`, `NAME.script.yaml`), tests and lists of servers lie beside
+/// workflows.
 fn may_be_a_workflow(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let mut parts = name.rsplit('.');
@@ -68,4 +69,5 @@ fn may_be_a_workflow(file: &Path) -> bool {
         && !name.starts_with('.')
         && !lists_servers
         && file.is_file()
+        && !Test::is_in_file(file)
 }
