@@ -22,6 +22,9 @@ pub enum Error {
     /// The workflow of this id needs [`Runtime::prepare`](crate::Runtime::prepare) first.
     #[error("{}", unprepared(.0))]
     Unprepared(String),
+    /// The run of this id has the idempotency key, and another workflow, input or caller.
+    #[error("the idempotency key belongs to run {0}, which was started with something else")]
+    KeyReused(String),
     /// No run has this id.
     #[error("there is no run '{0}'")]
     UnknownRun(String),
@@ -51,6 +54,22 @@ pub enum Error {
     /// The runtime has shut down.
     #[error("the runtime has shut down")]
     ShutDown,
+}
+
+impl Error {
+    /// The HTTP status that suits it, for a service whose request has led to it.
+    pub fn http_status(&self) -> u16 {
+        match self {
+            Self::Answer(AnswerError::NotAllowed { .. }) => 403,
+            Self::UnknownRun(_)
+            | Self::UnknownConversation
+            | Self::Answer(AnswerError::Unknown(_)) => 404,
+            Self::Answer(AnswerError::Closed(_)) | Self::NotRetryable { .. } => 409,
+            Self::Answer(_) | Self::Input(_) | Self::KeyReused(_) => 422,
+            Self::Store(_) | Self::ShutDown => 503,
+            _ => 500,
+        }
+    }
 }
 
 pub(crate) fn unprepared(workflow: &str) -> String {

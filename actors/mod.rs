@@ -14,13 +14,13 @@ mod testing;
 mod workflow;
 
 pub use effects::{
-    Allowance, Event, Function, FunctionCall, FunctionError, Listen, Observer, Reset, Source,
-    ToolReply,
+    Allowance, Chat, ChatModel, ChatReply, ChatTurn, Event, Function, FunctionCall, FunctionError,
+    Listen, ModelError, Observer, Reset, Source, Tool, ToolOutput, ToolReply,
 };
 pub use error::{Error, LoadError};
 pub use host::{
-    Budget, Context, FailureMode, Node, NodeSpec, OnError, Options, Output, Reply, SideEffects,
-    Text,
+    Budget, Context, FailureMode, Key, Name, Node, NodeSpec, OnError, Options, Output, Reply,
+    SideEffects, Template, Text,
 };
 pub use llm_actor::{
     Action, ActionResult, GetStatus, ListTools, LlmActor, Prompt, SetOutputListener, SetToken,
@@ -28,14 +28,15 @@ pub use llm_actor::{
 };
 pub use machine::Actions;
 pub use nodes::{
-    Agent, AgentReply, Approval, Cache, ClientCredentials, Fallback, LlmCall, LlmReply,
-    McpListTools, McpServer, McpToolCall, ServerScope, SessionMemory, ToolCallRecord, ToolList,
+    Agent, AgentReply, Aggregate, Approval, AskInput, Branch, Cache, ClientCredentials,
+    ConstantSource, Fallback, LlmCall, LlmReply, Mapper, McpListTools, McpServer, McpToolCall,
+    RustToolCall, ServerScope, SessionMemory, Splitter, ToolCallRecord, ToolList,
 };
 pub use runtime::{
-    Call, InputSubscription, LoggedIn, Login, LoginOptions, NodeHandle, ReplayOptions,
+    Call, EventStream, InputSubscription, LoggedIn, Login, LoginOptions, NodeHandle, ReplayOptions,
     RetryOptions, Run, RunOptions, Runtime, RuntimeBuilder, ScheduleStatus, ScheduledRun, Spawn,
     Stats, Streaming, TrySendError,
 };
 pub use script::{Script, ScriptBuilder};
 pub use testing::{Difference, Expect, ExpectedCall, Mismatch, Replay, Test, TestReport};
-pub use workflow::{Loader, NodeInfo, Schedule, Workflow, WorkflowBuilder};
+pub use workflow::{Callable, Loader, NodeInfo, Schedule, Workflow, WorkflowBuilder};

@@ -39,11 +39,11 @@ async fn play(runtime: &Runtime, url: &str) -> Outcome<()> {
     match (scenario.as_str(), context["client_id"].as_str().zip(context["client_secret"].as_str()))
     {
         ("auth/client-credentials-basic", Some((id, secret))) => {
-            lister = lister.auth(ClientCredentials::new(id, secret));
-            caller = caller.auth(ClientCredentials::new(id, secret));
+            lister = lister.auth(ClientCredentials::new(id, secret.to_owned()));
+            caller = caller.auth(ClientCredentials::new(id, secret.to_owned()));
         }
         ("auth/basic-cimd", _) => login = login.client_metadata_url(CLIENT_METADATA_URL),
-        (_, Some((id, secret))) => login = login.client_id(id).client_secret(secret),
+        (_, Some((id, secret))) => login = login.client_id(id).client_secret(secret.to_owned()),
         (_, None) => {}
     }
 

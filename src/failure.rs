@@ -142,7 +142,8 @@ impl Failure {
         Self::of(FailureKind::Fatal, cause)
     }
 
-    pub(crate) fn outcome_unknown(cause: impl fmt::Display) -> Self {
+    /// Something may or may not have had its effect, as when a request timed out.
+    pub fn outcome_unknown(cause: impl fmt::Display) -> Self {
         Self::of(FailureKind::OutcomeUnknown, format_args!("{OUTCOME_UNKNOWN}: {cause}"))
     }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, FailureKind};
 use crate::message::{Metadata, Payload};
 use crate::policy::input::{Answer, InputRequest};
 use crate::timestamp::Timestamp;
@@ -17,6 +18,7 @@ use crate::usage::Usage;
 /// Where a run stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
 pub enum RunStatus {
     /// Behind another run with the same `queueBy` key.
     Queued,
@@ -81,6 +83,9 @@ pub struct RunReport {
     pub status: RunStatus,
     /// What ended it, unless it succeeded, or what it is paused for.
     pub error: Option<String>,
+    /// If it failed, what sort of failure that was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error_kind: Option<FailureKind>,
     /// The results, in an order that does not depend on timing.
     pub results: Vec<RunResult>,
     /// What it has spent.
@@ -139,6 +144,7 @@ impl RunReport {
             workflow_id: workflow_id.into(),
             status,
             error: None,
+            error_kind: None,
             results: Vec::new(),
             usage: Usage::default(),
             inputs: Vec::new(),
@@ -159,6 +165,50 @@ impl RunReport {
     pub fn output(&self) -> Option<&Payload> {
         self.results.last().map(|result| &result.payload)
     }
+
+    /// The text of its [output](RunReport::output): a model's answer, a tool's result, or the output
+    /// itself if that is text.
+    pub fn text(&self) -> Option<&str> {
+        self.output()?.main_text()
+    }
+
+    /// The result of a run that has succeeded, as a `T`. That is the structured answer if its
+    /// [output](RunReport::output) is a model's reply with one, and otherwise the whole output.
+    ///
+    /// # Errors
+    ///
+    /// If the run has not succeeded, or its result does not have the shape of a `T`.
+    pub fn data<T: DeserializeOwned>(&self) -> Result<T, DataError> {
+        match self.status {
+            RunStatus::Success => {}
+            RunStatus::Failure => {
+                let kind = self.error_kind.unwrap_or(FailureKind::Failed);
+                return Err(DataError::Failed(Failure::of(
+                    kind,
+                    self.error.as_deref().unwrap_or_default(),
+                )));
+            }
+            status => return Err(DataError::Unfinished(status)),
+        }
+        let output = self.output().map_or(&Value::Null, Payload::json);
+        let answer = output.get("data").filter(|_| output.get("finishReason").is_some());
+        T::deserialize(answer.unwrap_or(output)).map_err(DataError::Shape)
+    }
+}
+
+/// Why [`RunReport::data`] has nothing to give.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum DataError {
+    /// The run failed.
+    #[error(transparent)]
+    Failed(Failure),
+    /// The run has not ended, or was cancelled.
+    #[error("the run is {0}, and has no result")]
+    Unfinished(RunStatus),
+    /// The result is not of the type that was asked for.
+    #[error("the run's result has another shape: {0}")]
+    Shape(serde_json::Error),
 }
 
 /// A run as the store knows it.
@@ -188,6 +238,25 @@ pub struct RunRecord {
     /// Whether a listing has left out a large part: the input, which is then `null`, the results or
     /// the open questions.
     pub abridged: bool,
+}
+
+impl RunRecord {
+    /// Whether its text has been erased with its conversation.
+    pub fn is_forgotten(&self) -> bool {
+        let RunReport { status, results, error, .. } = &self.report;
+        let has_no_input = || self.input.as_object().is_some_and(|fields| fields.is_empty());
+        status.has_ended() && results.is_empty() && error.is_none() && has_no_input()
+    }
+
+    /// Whether it is the run that such a start would make. A forgotten run has no input to compare.
+    pub fn was_started_with(&self, workflow_id: &str, input: &Payload, caller: &str) -> bool {
+        // Comparing large inputs parses them, so their counts of values are compared first.
+        let has_input =
+            || self.input.size().values() == input.size().values() && self.input == *input;
+        self.report.workflow_id == workflow_id
+            && self.caller.as_deref().unwrap_or_default() == caller
+            && (has_input() || self.is_forgotten())
+    }
 }
 
 const RETRY_KEY_PREFIX: &str = "callboard.retry:";

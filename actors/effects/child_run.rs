@@ -83,14 +83,13 @@ impl Effects {
         });
         self.run.children.add(child.clone());
 
-        // The child's nodes have mailboxes and time limits of their own.
         let executing = self.run.activity.lend_branch_to(execute(&self.run, &child));
-        let outcome = self.release_permit_during(self.pause_timeout_during(executing)).await;
+        let outcome = self.wait_for_other_node(executing).await;
         *child.ending.lock() = match &outcome {
             Ok(_) => Some(RunStatus::Success),
             Err(failure) if failure.kind() == FailureKind::Interrupted => None,
             Err(_) => Some(RunStatus::Failure),
         };
-        outcome.inspect_err(|failure| self.suspend_if_interrupted(failure))
+        outcome
     }
 }

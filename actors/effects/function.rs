@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::runtime::Handle;
+use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -21,11 +22,12 @@ use super::{
     ToolSource,
 };
 use crate::failure::Failure;
+use crate::llm::Tool;
 use crate::mcp::{McpTool, ToolResult};
 use crate::message::Payload;
 
-type Running = BoxFuture<'static, Result<Value, FunctionError>>;
-type Start = dyn Fn(&Value, FunctionCall) -> serde_json::Result<Running> + Send + Sync;
+pub(super) type Running = BoxFuture<'static, Result<ToolResult, FunctionError>>;
+pub(super) type Start = dyn Fn(&Value, FunctionCall) -> serde_json::Result<Running> + Send + Sync;
 
 /// A Rust function that agents can call as a tool. Register it with
 /// [`RuntimeBuilder::function`](crate::RuntimeBuilder::function).
@@ -47,8 +49,25 @@ pub struct FunctionCall {
     pub run_id: String,
     /// What the run was started with. The model has no say in it.
     pub input: Payload,
+    /// The [caller](crate::RunOptions::caller) that the run acts for. Empty for the operators.
+    pub caller: String,
     /// The same each time that this call is sent: an idempotency key.
     pub step_id: String,
+}
+
+impl FunctionCall {
+    /// What the run was started with, as a `T`.
+    ///
+    /// # Errors
+    ///
+    /// If it has another shape. The error says that [nothing happened](FunctionError::nothing_happened).
+    pub fn input<T: DeserializeOwned>(&self) -> Result<T, FunctionError> {
+        T::deserialize(self.input.json()).map_err(|error| {
+            FunctionError::nothing_happened(format_args!(
+                "the run's input has another shape: {error}"
+            ))
+        })
+    }
 }
 
 /// An error with which a [`Function`] says what became of its effect.
@@ -112,14 +131,19 @@ impl Function {
             let function = function.clone();
             let running = async move {
                 let result = function(arguments, call).await.map_err(FunctionError::of)?;
-                serde_json::to_value(result).map_err(FunctionError::of)
+                serde_json::to_value(result).map(ToolResult::of).map_err(FunctionError::of)
             };
             Ok(running.boxed())
         };
-        let name = name.into();
-        let description = description.into();
-        let tool = McpTool { name, description, input_schema: schema_of::<A>(), read_only: None };
-        Self { tool, idempotent: false, timeout: DEFAULT_TOOL_TIMEOUT, start: Arc::new(start) }
+        Self::with_start(Tool::new(name, description, schema_of::<A>()), Arc::new(start))
+    }
+
+    pub(super) fn with_start(
+        Tool { name, description, input_schema }: Tool,
+        start: Arc<Start>,
+    ) -> Self {
+        let tool = McpTool { name, description, input_schema, read_only: None };
+        Self { tool, idempotent: false, timeout: DEFAULT_TOOL_TIMEOUT, start }
     }
 
     /// The limit on one call. 60 seconds by default.
@@ -149,6 +173,7 @@ impl Function {
         let call = FunctionCall {
             run_id: request.run_id.into(),
             input: request.run_input.clone(),
+            caller: request.caller.into(),
             step_id: request.idempotency_key,
         };
         let running = (self.start)(request.arguments, call).map_err(|error| {
@@ -158,16 +183,13 @@ impl Function {
         let late =
             |_| ToolError::Unknown(format!("timed out after {} s", self.timeout.as_secs_f64()));
         match tokio::time::timeout(self.timeout, task).await.map_err(late)? {
-            Ok(Ok(value)) => Ok(ToolResult::of(value)),
+            Ok(Ok(result)) => Ok(result),
             Ok(Err(FunctionError { message, effect })) => Err(match effect {
                 Effect::None => ToolError::NeverRan(Failure::new(message)),
                 Effect::Unknown => ToolError::Unknown(message),
                 Effect::NotStated => ToolError::Raised(message),
             }),
-            Err(ended) => Err(ToolError::Unknown(match ended.try_into_panic() {
-                Ok(panic) => format!("it panicked: {}", panic_text(&*panic)),
-                Err(_) => "its tokio runtime has shut down".into(),
-            })),
+            Err(ended) => Err(ToolError::Unknown(why_ended(ended))),
         }
     }
 }
@@ -200,6 +222,13 @@ impl ToolSource for Functions {
             })?;
             function.call(request, self.tokio.clone().unwrap_or_else(Handle::current)).await
         })
+    }
+}
+
+pub(super) fn why_ended(task: JoinError) -> String {
+    match task.try_into_panic() {
+        Ok(panic) => format!("it panicked: {}", panic_text(&*panic)),
+        Err(_) => "its tokio runtime has shut down".into(),
     }
 }
 

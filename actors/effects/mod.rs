@@ -7,10 +7,13 @@
 //! The names of steps are keys in stored journals, so they must not change.
 
 mod act_in_flight;
+mod chat_model;
 mod child_run;
 mod clock;
 mod conversation;
+mod custom_model;
 mod custom_step;
+mod custom_tool;
 mod earlier_run;
 mod fixtures;
 mod function;
@@ -43,11 +46,14 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use self::act_in_flight::ActInFlight;
+pub use self::chat_model::{Chat, ChatModel, ChatReply, ChatTurn, ModelError};
 pub(crate) use self::child_run::{ChildCall, SUB_AGENT_STARTED};
 use self::clock::NodeClock;
 pub(crate) use self::clock::{Expired, TimeLimits};
 pub(crate) use self::conversation::Conversation;
+pub(crate) use self::custom_model::CustomModel;
 pub(crate) use self::custom_step::{CustomStep, IfUnknown};
+pub use self::custom_tool::{Tool, ToolOutput};
 pub(crate) use self::earlier_run::{
     Baseline, CallProgress, EarlierRun, FinishedWork, RecordedCall, RecordedQuestion, Recording,
     ReplayedRun, output_of,
@@ -158,6 +164,10 @@ impl Effects {
 
     pub(crate) fn run(&self) -> &RunScope {
         &self.run
+    }
+
+    pub(crate) fn shared_run(&self) -> Arc<RunScope> {
+        self.run.clone()
     }
 
     pub(crate) fn source(&self) -> &Source {
@@ -281,8 +291,16 @@ impl Effects {
         if self.run.is_replaying() {
             return;
         }
-        log::info!("node '{}' makes attempt {attempt} after: {failure}", self.node_id());
-        self.emit(|source| Event::Retry { source, attempt, error: failure.to_string() });
+        log::info!(
+            "run {}: node '{}' makes attempt {attempt} after: {failure}",
+            self.run.id,
+            self.node_id()
+        );
+        let is_news = self.is_replayed.get() != Some(true);
+        if let Some(listeners) = self.run.listeners.as_ref().filter(|_| is_news) {
+            let source = self.source.clone();
+            listeners.send_retry(Event::Retry { source, attempt, error: failure.to_string() });
+        }
         if !self.is_in_sandbox() || self.has_reached_a_real_server() {
             self.pause_timeout_during(Box::pin(tokio::time::sleep(wait))).await;
         }
@@ -307,6 +325,16 @@ impl Effects {
         drop(released);
         self.pause_timeout_during(self.permit.reacquire()).await;
         done
+    }
+
+    /// Waits for nodes that work for this message. They have time limits of their own, and need places
+    /// in mailboxes.
+    pub(crate) async fn wait_for_other_node<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let outcome = self.release_permit_during(self.pause_timeout_during(work)).await;
+        outcome.inspect_err(|failure| self.suspend_if_interrupted(failure))
     }
 
     /// Runs `parts` at once. Each is a branch of the run, so that the run counts as waiting for

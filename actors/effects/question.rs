@@ -198,6 +198,9 @@ impl Effects {
         Ok(InputRequest {
             id: digest::short(&[&self.run.id, &step]),
             run_id: self.run.id.to_string(),
+            workflow_id: self.run.names.workflow.clone(),
+            caller: Some(self.run.caller.clone()).filter(|caller| !caller.is_empty()),
+            tag: self.run.tag.clone(),
             node_id: self.node_id().into(),
             step: Some(step),
             topic: question.topic,

@@ -76,12 +76,19 @@ impl Effects {
         let secrets = &self.config().secrets;
         let mut entry = None;
         if let Some(journal) = &self.run.journal {
-            let step = self.find_step(journal, kind, name, request())?;
+            let step = self.find_step(journal, kind, &name, request())?;
             if let Some(outcome) = outcome_of(&step) {
                 self.is_replayed.update(|so_far| so_far.or(Some(true)));
                 return outcome;
             }
             journal.begin_new_step()?;
+            if step.sends > 0 {
+                log::info!(
+                    "run {}: step '{}' was cut off, and has no outcome",
+                    self.run.id,
+                    step.key
+                );
+            }
             self.is_replayed.set(Some(false));
             entry = Some(Box::new(JournalEntry {
                 journal,
@@ -102,6 +109,7 @@ impl Effects {
             stopwatch: observer.map(|to| Stopwatch::new(to, &self.run.names.workflow, kind)),
         };
         let outcome = take(&open).await.map_err(|failure| failure.redacted(secrets));
+        self.log_step(kind, &name, outcome.as_ref().err());
         let changes = open.changes.into_inner();
         match open.entry {
             Some(entry) => entry.write_outcome(outcome, open.spent.get(), changes),
@@ -110,6 +118,16 @@ impl Effects {
                 self.services().store.backend().write(None, changes).await?;
                 outcome
             }
+        }
+    }
+
+    fn log_step(&self, kind: StepKind, name: &dyn fmt::Display, failure: Option<&Failure>) {
+        let run = &self.run.id;
+        match failure.map(Failure::to_string) {
+            Some(error) => {
+                log::info!("run {run}: step '{}' failed: {error:?}", self.step_key(kind, name))
+            }
+            None => log::debug!("run {run}: step '{}' is done", self.step_key(kind, name)),
         }
     }
 

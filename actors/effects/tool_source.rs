@@ -96,6 +96,7 @@ pub(crate) struct ToolRequest<'a> {
     pub encoded: &'a RawValue,
     pub run_id: &'a str,
     pub run_input: &'a Payload,
+    pub caller: &'a str,
     /// The step's name at its node.
     pub step: &'a str,
     pub idempotency_key: String,

@@ -13,6 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::job::{AssignedJob, Job, PendingReply};
 use super::node::AnyNode;
+use super::steps::CalledNodes;
 use super::task_pool::TaskPool;
 use super::{Blueprint, Workers};
 use crate::actors::effects::{MessagePath, Panicked, Reset, Restart, RunScope};
@@ -24,6 +25,7 @@ pub(crate) struct Host {
     pub blueprint: Arc<Blueprint>,
     /// Weak, since a workflow keeps its hosts, and must not keep a runtime's store open.
     pub(super) workers: Weak<Workers>,
+    pub(super) called: CalledNodes,
     permits: Arc<Semaphore>,
     actor: Addr<NodeActor>,
 }
@@ -41,6 +43,7 @@ impl Host {
         Some(Arc::new(Self {
             blueprint: blueprint.clone(),
             workers: Arc::downgrade(workers),
+            called: CalledNodes::default(),
             permits,
             actor,
         }))

@@ -84,10 +84,11 @@ async fn attempt(
         }
         let default_timeout = || node.timeout(cx).map(|limit| parse::capped(limit.as_secs_f64()));
         let work = match node.side_effects() {
-            SideEffects::None => node.process(&cx.message, cx),
+            SideEffects::None | SideEffects::Steps => node.process(&cx.message, cx),
             effects => Box::pin(process_as_step(node, cx, effects == SideEffects::Once)),
         };
-        cx.effects.clock().limit(default_timeout, work).await
+        let outcome = cx.effects.clock().limit(default_timeout, work).await;
+        cx.steps.ending.get().map_or(outcome, |ending| Ok(Err(ending.clone())))
     };
     let (failure, returned_by_node) = match contain_panic(limited, host, cx).await {
         Ok(Ok(Ok(outputs))) => return Ok(Ok(outputs)),
@@ -200,7 +201,11 @@ fn apply_on_error(
     let outputs = match on_error {
         OnError::Fail => return Err(failure),
         OnError::Continue => {
-            log::info!("node '{}' dropped a message (engine.onError): {failure}", cx.node_id());
+            log::info!(
+                "run {}: node '{}' dropped a message (engine.onError): {failure}",
+                cx.run_id(),
+                cx.node_id()
+            );
             Vec::new()
         }
         OnError::Route => {

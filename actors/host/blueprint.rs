@@ -7,7 +7,7 @@ use serde_json::Map;
 
 use super::node::{AnyNode, Erased};
 use super::options::{ParsedOptions, Policy};
-use super::{BudgetOption, Node, Options, PriceSource, Requirement, SubAgents};
+use super::{BudgetOption, Node, Options, PriceSource, Requirement, SideEffects, SubAgents};
 use crate::expr::{EnvRef, Template, Variables};
 use crate::model_table::ModelTable;
 use crate::policy::prices::needs_prices;
@@ -40,7 +40,11 @@ impl NodeType {
     ) -> Self {
         Self::new(NodeRole::Processor, move |options| {
             options.failure_mode();
-            construct(options)
+            let node = construct(options)?;
+            if node.side_effects() == SideEffects::Steps {
+                read_options_for_steps(options);
+            }
+            Some(node)
         })
     }
 
@@ -50,6 +54,17 @@ impl NodeType {
         Options::read(&Map::new(), Place::default(), &[], &mut parsed, &*self.construct);
         parsed.names
     }
+}
+
+fn read_options_for_steps(options: &mut Options<'_>) {
+    if options.parsed.policy.retry.is_some() {
+        let why = "engine.retry would take the node's steps again; set retries on its calls";
+        options.fault("engine", why);
+    }
+    if BudgetOption::items_in(options.raw("budget")).iter().any(|it| !it["agent"].is_null()) {
+        options.fault("budget", "budget.agent is not supported here: its calls count for the run");
+    }
+    BudgetOption::read(options);
 }
 
 pub(crate) struct Blueprint {
@@ -73,6 +88,7 @@ pub(crate) struct Blueprint {
     pub routes_decisions: bool,
     /// The ids of the conversations that it uses.
     pub session_ids: Vec<Template>,
+    pub(super) takes_steps: bool,
     /// The loader adds these.
     pub sub_agents: SubAgents,
     node_type: NodeType,
@@ -137,6 +153,7 @@ impl Blueprint {
             read_live,
             routes_decisions,
             session_ids,
+            takes_steps: node.side_effects() == SideEffects::Steps,
             sub_agents: SubAgents::new(),
             node_type,
             secrets,

@@ -13,10 +13,12 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::attempts::CUSTOM_STEP;
+use super::steps::Steps;
 use super::{BudgetOption, Host, RunStart, Text};
 use crate::actors::effects::{
-    Connections, Conversation, CustomStep, Effects, Event, Freshness, Functions, Listing,
-    ModelCall, ModelResponse, OpenCall, Question, Source, Substitutes, ToolCall, ToolSource,
+    Connections, Conversation, CustomModel, CustomStep, Effects, Event, Freshness, Functions,
+    Listing, ModelCall, ModelResponse, OpenCall, Question, Source, Substitutes, ToolCall,
+    ToolSource,
 };
 use crate::client::mcp::Holds;
 use crate::expr::{Environment, ExprError, Scope};
@@ -36,13 +38,14 @@ pub struct Context {
     pub(super) effects: Effects,
     pub(super) message: Message,
     pub(super) host: Arc<Host>,
+    pub(super) steps: Steps,
     /// What `${context...}` reads. It is built when it is first needed.
     context_value: OnceCell<Value>,
 }
 
 impl Context {
     pub(super) fn new(effects: Effects, host: Arc<Host>, message: Message) -> Self {
-        Self { effects, message, host, context_value: OnceCell::new() }
+        Self { effects, message, host, steps: Steps::default(), context_value: OnceCell::new() }
     }
 
     /// The run's id. Each message sent straight to a spawned node has its own.
@@ -58,6 +61,11 @@ impl Context {
     /// What the run was started with. In a sub-agent, that is the arguments of its call.
     pub fn input(&self) -> &Payload {
         self.effects.input()
+    }
+
+    /// The [caller](crate::RunOptions::caller) that the run acts for. Empty for the operators.
+    pub fn caller(&self) -> &str {
+        &self.effects.run().caller
     }
 
     /// Names this message at this node, the same in every attempt, after a resume and in a retry.
@@ -166,7 +174,7 @@ impl Context {
         self.effects.run().was_resumed() || self.effects.run().earlier.is_some()
     }
 
-    pub(crate) async fn ask(
+    pub(crate) async fn put_question(
         &self,
         step: &str,
         question: Question,
@@ -242,6 +250,10 @@ impl Context {
         &self.effects.services().functions
     }
 
+    pub(crate) fn custom_model(&self, name: &str) -> Option<&CustomModel> {
+        self.effects.services().models.get(name)
+    }
+
     /// Counts `bytes` towards the memory that the run holds. Call it before making a large copy.
     pub(crate) fn hold_memory(&self, bytes: usize) -> Result<(), Failure> {
         Ok(self.effects.run().memory.hold(bytes)?)
@@ -258,11 +270,6 @@ impl Context {
 
 /// Facts about the run and the message.
 impl Context {
-    /// Who the run acts for. Empty for the operators.
-    pub(crate) fn caller(&self) -> &str {
-        &self.effects.run().caller
-    }
-
     pub(crate) fn conversation_digest(&self, session: &str) -> String {
         self.effects.conversation_digest(session)
     }

@@ -74,10 +74,14 @@ pub trait Node: Send + Sync + 'static {
 
 /// Whether handling the same message twice does harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SideEffects {
-    /// The host journals nothing, and after a resume the node handles the message again. The built-in
-    /// nodes say this too, since they journal each of their calls themselves.
+    /// It has none. Nothing is journaled, and after a resume the node handles the message again.
     None,
+    /// It has them only through [`Context::step`], [`Context::call`] and [`Context::ask`], which journal
+    /// each. After a resume the node handles the message again, and those that had finished return at
+    /// once. So its code must take the same way when it gets the same results.
+    Steps,
     /// The output is journaled, and an attempt that was cut off is simply made again.
     Idempotent,
     /// The output is journaled, and an attempt that was cut off is made again only if a person

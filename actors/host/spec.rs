@@ -3,15 +3,17 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::{Node, NodeType, SubAgents};
-use crate::policy::period::Period;
+use super::template::{KeySource, append};
+use super::{Budget, FailureMode, Key, Node, NodeType, SubAgents, Template};
 use crate::secret::{REFERENCE_PREFIX, Secret, names_a_credential, spells_out_a_credential};
 
 /// A key given in Rust is replaced in the `config` by a reference, whose name starts with this.
 pub(crate) const GIVEN_PREFIX: &str = "given.";
+
+/// The options of the built-in nodes that take text as an expression.
+const EXPRESSIONS: [&str; 5] = ["arguments", "itemsPath", "messages", "selector", "tools"];
 
 /// The parts of a node described in Rust that no store can keep: its code and its keys.
 #[derive(Clone, Default)]
@@ -28,12 +30,19 @@ pub struct NodeSpec {
     pub(crate) kind: String,
     pub(crate) config: Map<String, Value>,
     pub(crate) in_memory: InMemoryParts,
+    /// What was wrong with the builder's calls. Loading the node reports it.
+    pub(crate) mistakes: Vec<String>,
 }
 
 impl NodeSpec {
     /// A node of a built-in or registered type, such as `BRANCH`.
     pub fn new(node_type: impl Into<String>) -> Self {
-        Self { kind: node_type.into(), config: Map::new(), in_memory: InMemoryParts::default() }
+        Self {
+            kind: node_type.into(),
+            config: Map::new(),
+            in_memory: InMemoryParts::default(),
+            mistakes: Vec::new(),
+        }
     }
 
     /// An application's own node. The supervisor starts from a fresh clone after a panic.
@@ -43,39 +52,70 @@ impl NodeSpec {
         spec
     }
 
-    /// Sets the option at `path`, making maps on the way. A literal key is kept as a secret.
-    pub(crate) fn put(&mut self, path: &[&str], value: Value) {
-        let Some((last, parents)) = path.split_last() else { return };
-        if let Some(text) = value.as_str().filter(|text| spells_out_a_key(path, text)) {
-            return self.put_secret(path, text.into());
+    /// Sets the option at `path`. A literal key is kept as a secret.
+    pub(crate) fn put(&mut self, path: &[&str], value: Template) {
+        match value.constant_text().filter(|text| spells_out_a_key(path, text)) {
+            Some(key) => self.put_key(path, Secret::from(key).into()),
+            None => self.write(path, value, |option, value| *option = value),
         }
+    }
+
+    /// Adds to the list at `path`.
+    pub(crate) fn add(&mut self, path: &[&str], more: Template) {
+        self.write(path, more, append);
+    }
+
+    /// Adds to the map at `path`.
+    pub(crate) fn merge(&mut self, path: &[&str], more: Template) {
+        self.write(path, more, merge);
+    }
+
+    pub(crate) fn put_by_name(&mut self, name: &str, value: Template) {
+        self.put(&[name], if EXPRESSIONS.contains(&name) { value.or_expression() } else { value });
+    }
+
+    /// Keeps a key out of the `config`, which may be stored. A reference stays a reference.
+    pub(crate) fn put_key(&mut self, path: &[&str], Key(key): Key) {
+        let reference = match key {
+            KeySource::Reference(reference) => reference,
+            KeySource::Given(secret) => {
+                let name = format!("{GIVEN_PREFIX}{:016x}", crate::random::u64());
+                let reference = Template::new(format!("{REFERENCE_PREFIX}{name}"));
+                self.in_memory.secrets.push((name, secret));
+                reference
+            }
+        };
+        self.put(path, reference);
+    }
+
+    /// Sets the entry `name` of the map `option`. A second entry of that name is a mistake.
+    pub(crate) fn put_entry(&mut self, option: &str, name: &str, entry: Template) {
+        if self.config.get(option).is_some_and(|entries| entries.get(name).is_some()) {
+            self.mistakes.push(format!("two of its {option} are named '{name}'"));
+        }
+        self.put(&[option, name], entry);
+    }
+
+    /// Takes over the keys and the mistakes of `part`, such as a server, and returns its options.
+    pub(crate) fn adopt(&mut self, part: Self) -> Template {
+        self.in_memory.secrets.extend(part.in_memory.secrets);
+        self.mistakes.extend(part.mistakes);
+        Template::new(part.config)
+    }
+
+    /// Has `combine` put `value` at `path`, making maps on the way.
+    fn write(&mut self, path: &[&str], value: Template, combine: fn(&mut Value, Value)) {
+        self.mistakes.extend(value.mistake().map(|why| format!("{} {why}", path.join("."))));
+        let Some((last, parents)) = path.split_last() else { return };
         let mut map = &mut self.config;
         for parent in parents {
-            let parent = map.entry(*parent).or_insert_with(|| json!({}));
-            let Value::Object(inner) = parent else { return };
+            let Value::Object(inner) = map.entry(*parent).or_insert_with(|| json!({})) else {
+                let why = format!("{} cannot be set, since {parent} is no map", path.join("."));
+                return self.mistakes.push(why);
+            };
             map = inner;
         }
-        map.insert((*last).into(), value);
-    }
-
-    /// Keeps `secret` out of the `config`, which may be stored. A reference stays a reference.
-    pub(crate) fn add_to_list(&mut self, key: &str, items: impl IntoIterator<Item = Value>) {
-        let list = self.config.entry(key).or_insert(Value::Null);
-        let earlier = match list.take() {
-            Value::Null => Vec::new(),
-            Value::Array(earlier) => earlier,
-            single => vec![single],
-        };
-        *list = earlier.into_iter().chain(items).collect();
-    }
-
-    pub(crate) fn put_secret(&mut self, path: &[&str], secret: Secret) {
-        if [REFERENCE_PREFIX, "${env."].iter().any(|start| secret.expose().starts_with(start)) {
-            return self.put(path, secret.expose().into());
-        }
-        let name = format!("{GIVEN_PREFIX}{:016x}", crate::random::u64());
-        self.put(path, format!("{REFERENCE_PREFIX}{name}").into());
-        self.in_memory.secrets.push((name, secret));
+        combine(map.entry(*last).or_insert(Value::Null), value.into_written());
     }
 
     fn spec(&mut self) -> &mut Self {
@@ -90,25 +130,36 @@ impl fmt::Debug for NodeSpec {
 }
 
 fn spells_out_a_key(path: &[&str], text: &str) -> bool {
-    let holds_a_key = match path {
+    match path {
         ["headers" | "env", name] => names_a_credential(name),
         [.., "url" | "baseUrl"] => spells_out_a_credential(text),
         _ => false,
-    };
-    holds_a_key && !text.contains("${") && !text.starts_with(REFERENCE_PREFIX)
+    }
 }
 
-pub(crate) fn texts(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
-    items.into_iter().map(Into::into).collect()
+fn merge(into: &mut Value, more: Value) {
+    match (into, more) {
+        (Value::Object(into), Value::Object(more)) => {
+            for (key, value) in more {
+                merge(into.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (into, more) => *into = more,
+    }
 }
 
-/// Builder methods: `name(argument: Type) => ["path"] = value;`.
+/// Builder methods: `name(argument: Type) => ["path"] = value;`. The value converts into a
+/// [`Template`]. `+=` adds to a list, and `|=` to a map.
 macro_rules! setters {
-    ($($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty),*) => [$($key:expr),+] = $value:expr;)*) => {
+    (@write $spec:expr, =, $path:expr, $value:expr) => { $spec.put($path, $value) };
+    (@write $spec:expr, +=, $path:expr, $value:expr) => { $spec.add($path, $value) };
+    (@write $spec:expr, |=, $path:expr, $value:expr) => { $spec.merge($path, $value) };
+    ($($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty),*) => [$($key:expr),+] $how:tt $value:expr;)*) => {
         $(
             $(#[$doc])*
             pub fn $name(mut self, $($argument: $type),*) -> Self {
-                self.spec().put(&[$($key),+], serde_json::json!($value));
+                let value: $crate::Template = Into::into($value);
+                $crate::actors::host::setters!(@write self.spec(), $how, &[$($key),+], value);
                 self
             }
         )*
@@ -119,15 +170,26 @@ pub(crate) use setters;
 /// The methods that every node's builder has.
 macro_rules! common_setters {
     () => {
+        /// Sets any option by its name in a workflow file, in place of what it had. The expressions
+        /// in a JSON map, as in `mapping`, are evaluated, so none of them may come from a user.
+        pub fn option(mut self, name: &str, value: impl Into<$crate::Template>) -> Self {
+            self.spec().put_by_name(name, value.into());
+            self
+        }
+
         $crate::actors::host::setters! {
-            /// Sets any option by its name in a workflow file.
-            option(name: &str, value: impl Into<serde_json::Value>) => [name] = value.into();
             /// How many messages it works on at once: the size of its mailbox. 16 by default.
             concurrency(messages: usize) => ["concurrency"] = messages;
             /// The limit on one attempt at a message: `timeoutSeconds`.
             node_timeout(limit: std::time::Duration) => ["timeoutSeconds"] = limit.as_secs_f64();
             /// What becomes of a message that it fails on: `engine.onError`.
-            on_error(policy: $crate::OnError) => ["engine", "onError"] = policy;
+            on_error(policy: $crate::OnError) => ["engine", "onError"] = serde_json::json!(policy);
+            /// How often a message is tried whose failures are transient: `engine.retry.maxAttempts`.
+            max_attempts(attempts: u32) => ["engine", "retry", "maxAttempts"] = attempts;
+            /// The wait before the second attempt, which doubles for each later one up to `longest`.
+            backoff(first: std::time::Duration, longest: std::time::Duration) => ["engine", "retry"] |= serde_json::json!({ "backoffMs": first.as_secs_f64() * 1e3, "maxBackoffMs": longest.as_secs_f64() * 1e3 });
+            /// A limit on one attempt that nothing restarts: `engine.elementTimeoutMs`.
+            element_timeout(limit: std::time::Duration) => ["engine", "elementTimeoutMs"] = limit.as_secs_f64() * 1e3;
         }
     };
 }
@@ -159,93 +221,19 @@ pub(crate) use node_builder;
 
 impl NodeSpec {
     common_setters!();
+
+    setters! {
+        /// Adds limits on the calls that the node makes.
+        budget(budget: Budget) => ["budget"] += budget;
+        /// What to do with a call that failed.
+        failure_mode(mode: FailureMode) => ["failureMode"] = json!(mode);
+        /// Emits on `success` or `failure`. It needs `FailureMode::Continue`.
+        route_by_status() => ["routeByStatus"] = true;
+    }
 }
 
 impl<N: Node + Clone> From<N> for NodeSpec {
     fn from(node: N) -> Self {
         Self::custom(node)
-    }
-}
-
-/// Limits on all the calls of one run, of one spawned node, or of one period. At most one call
-/// overshoots.
-///
-/// ```
-/// use callboard::{Budget, Period};
-///
-/// let each_customer = Budget::new().max_cost(0.2).per(Period::Day).by("${start.customer}");
-/// let budget = Budget::new().max_calls(30).and(each_customer);
-/// ```
-#[derive(Clone, Debug, Default)]
-pub struct Budget {
-    own: Map<String, Value>,
-    others: Vec<Map<String, Value>>,
-}
-
-impl Serialize for Budget {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.others.is_empty() {
-            true => self.own.serialize(serializer),
-            false => serializer.collect_seq([&self.own].into_iter().chain(&self.others)),
-        }
-    }
-}
-
-impl Budget {
-    /// A budget with no limit yet.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Input and output tokens together.
-    pub fn max_tokens(self, tokens: u64) -> Self {
-        self.with("maxTokens", tokens)
-    }
-
-    /// Cost: in dollars, or in the unit of the node's own `prices`.
-    pub fn max_cost(self, cost: f64) -> Self {
-        // JSON would turn a cost that is not finite into `null`, which is no limit at all.
-        self.with("maxCost", if cost.is_finite() { json!(cost) } else { json!(cost.to_string()) })
-    }
-
-    /// Model and tool calls together. This one is exact.
-    pub fn max_calls(self, calls: u64) -> Self {
-        self.with("maxCalls", calls)
-    }
-
-    /// Counts apart from the run, together with the other nodes that name this agent.
-    pub fn agent(self, name: &str) -> Self {
-        self.with("agent", name)
-    }
-
-    /// Ends the whole run once it is used up, past every retry and route.
-    pub fn hard_stop(self) -> Self {
-        self.with("hardStop", true)
-    }
-
-    /// Counts all the workflow's runs in each such period, in every process that shares the store.
-    pub fn per(self, period: Period) -> Self {
-        self.with("per", period.to_string())
-    }
-
-    /// The IANA time zone in which its periods begin, in place of UTC.
-    pub fn timezone(self, name: &str) -> Self {
-        self.with("timezone", name)
-    }
-
-    /// Counts each period apart for each value of `template`, such as `${start.customer}`.
-    pub fn by(self, template: &str) -> Self {
-        self.with("by", template)
-    }
-
-    /// Has `other` hold as well. The other methods do not change it.
-    pub fn and(mut self, other: Self) -> Self {
-        self.others.extend([other.own].into_iter().chain(other.others));
-        self
-    }
-
-    fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
-        self.own.insert(key.into(), value.into());
-        self
     }
 }

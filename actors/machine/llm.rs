@@ -170,6 +170,7 @@ async fn ask_tools(
         encoded: &to_raw_value(arguments).map_err(Failure::invalid)?,
         run_id: cx.run_id(),
         run_input: cx.input(),
+        caller: cx.caller(),
         step: STEP,
         idempotency_key: cx.idempotency_key(STEP),
         trace: None,

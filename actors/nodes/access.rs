@@ -273,12 +273,12 @@ macro_rules! header_setters {
         $crate::actors::host::setters! {
             /// Adds a request header, with placeholders. A stored run keeps its text, unless that
             /// is a literal key, as in `Authorization`.
-            header(name: &str, template: impl Into<String>) => ["headers", name] = template.into();
+            header(name: &str, template: impl Into<$crate::Template>) => ["headers", name] = template;
         }
 
         /// Adds a request header whose value is never shown or stored.
-        pub fn secret_header(mut self, name: &str, value: impl Into<$crate::Secret>) -> Self {
-            self.spec().put_secret(&["headers", name], value.into());
+        pub fn secret_header(mut self, name: &str, value: impl Into<$crate::Key>) -> Self {
+            self.spec().put_key(&["headers", name], value.into());
             self
         }
     };

@@ -9,7 +9,7 @@ use super::model::parse_schema;
 use super::tools::{parse_kind, parse_risk};
 use crate::actors::effects::{Question, REJECTED_KEY};
 use crate::actors::host::{
-    Context, Dynamic, Node, Options, Output, Requirement, SideEffects, parse,
+    Context, Dynamic, Node, Options, Output, Reply, Requirement, SideEffects, parse,
 };
 use crate::expr::Template;
 use crate::failure::{Failure, FailureKind};
@@ -168,7 +168,7 @@ impl Node for AskInputNode {
         let mut output = message.clone();
         // An earlier question's answer must not pass for this one's.
         output.metadata.remove_where(|key| key.starts_with("input."));
-        let answer = match (cx.ask("question", question).await?, default_decision) {
+        let answer = match (cx.put_question("question", question).await?, default_decision) {
             (Some(answered), _) => {
                 output.metadata.insert("input.requestId", answered.request_id);
                 output.metadata.insert("input.responder", answered.responder);
@@ -193,10 +193,22 @@ impl Node for AskInputNode {
     }
 
     fn side_effects(&self) -> SideEffects {
-        SideEffects::None
+        SideEffects::Steps
     }
 
     fn timeout(&self, _: &Context) -> Option<Duration> {
         None
+    }
+}
+
+/// The answer that `ASK_INPUT` has put in its output's metadata.
+impl Reply for Answer {
+    fn from_outputs(outputs: Vec<Output>, failure: Option<Failure>) -> Result<Self, Failure> {
+        let metadata = Message::from_outputs(outputs, failure.clone())?.metadata;
+        let text_at = |key| metadata.get(key).and_then(Value::as_str).map(String::from);
+        let silence = || Failure::of(FailureKind::TimedOut, "Nobody answered");
+        let decision = failure.map_or_else(|| text_at(DECISION_KEY).ok_or_else(silence), Err)?;
+        let data = metadata.get("input.data").filter(|data| !data.is_null()).cloned();
+        Ok(Self { text: text_at("input.text"), data, ..Self::new(decision) })
     }
 }

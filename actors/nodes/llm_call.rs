@@ -133,7 +133,7 @@ impl Node for LlmCallNode {
     }
 
     fn side_effects(&self) -> SideEffects {
-        SideEffects::None
+        SideEffects::Steps
     }
 
     fn timeout(&self, cx: &Context) -> Option<Duration> {

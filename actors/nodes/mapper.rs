@@ -35,7 +35,11 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<impl Node + use<>> {
                     put_nested(&mut mapped, path, value.into_owned());
                 }
                 Err(error) if strict.value(cx)? => return Err(error.into()),
-                Err(error) => log::debug!("node '{}' left out {path}: {error}", cx.node_id()),
+                Err(error) => log::debug!(
+                    "run {}: node '{}' left out {path}: {error}",
+                    cx.run_id(),
+                    cx.node_id()
+                ),
             }
         }
         let mapped = Value::Object(mapped);

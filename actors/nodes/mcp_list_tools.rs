@@ -8,7 +8,8 @@ use super::tools::{Endpoint, McpSource, endpoint_setters};
 use super::typed_reply;
 use crate::actors::effects::Freshness;
 use crate::actors::host::{
-    Context, Node, NodeSpec, Options, Output, Reply, SideEffects, node_builder, parse, setters,
+    Context, Name, Node, NodeSpec, Options, Output, Reply, SideEffects, named, node_builder, parse,
+    setters,
 };
 use crate::failure::Failure;
 use crate::mcp::McpTool;
@@ -26,13 +27,13 @@ node_builder! {
 
 impl McpListTools {
     /// Lists the tools of the server at `url`.
-    pub fn new(url: impl Into<String>) -> Self {
-        Self(NodeSpec::new(TYPE)).option("url", url.into())
+    pub fn new(url: impl Into<Name>) -> Self {
+        Self(NodeSpec::new(TYPE)).option("url", named(url))
     }
 
     /// Lists the tools of the stdio server that `command` starts, with no shell.
-    pub fn stdio(command: impl Into<String>) -> Self {
-        Self(NodeSpec::new(TYPE)).option("command", command.into())
+    pub fn stdio(command: impl Into<Name>) -> Self {
+        Self(NodeSpec::new(TYPE)).option("command", named(command))
     }
 
     endpoint_setters!();
@@ -91,7 +92,7 @@ impl Node for ListToolsNode {
     }
 
     fn side_effects(&self) -> SideEffects {
-        SideEffects::None
+        SideEffects::Steps
     }
 
     fn timeout(&self, cx: &Context) -> Option<Duration> {

@@ -10,7 +10,8 @@ use super::session_memory::SESSION_ID;
 use super::tools::{Caller, Endpoint, McpSource, SecretArguments, ServerOptions, server_setters};
 use crate::actors::effects::{ASK_TOOL, ToolCall, ToolResponse};
 use crate::actors::host::{
-    Computed, Context, Node, NodeSpec, Options, Output, SideEffects, node_builder, setters,
+    self, Computed, Context, Name, Node, NodeSpec, Options, Output, SideEffects, named,
+    node_builder, setters,
 };
 use crate::expr::{Missing, Template};
 use crate::failure::Failure;
@@ -28,20 +29,22 @@ node_builder! {
 
 impl McpToolCall {
     /// Calls `tool`, which may be a placeholder, on the server at `url`.
-    pub fn new(url: impl Into<String>, tool: impl Into<String>) -> Self {
-        Self(NodeSpec::new(TYPE)).option("url", url.into()).option("tool", tool.into())
+    pub fn new(url: impl Into<Name>, tool: impl Into<host::Template>) -> Self {
+        Self(NodeSpec::new(TYPE)).option("url", named(url)).option("tool", tool)
     }
 
     /// Calls `tool` on the stdio server that `command` starts, with no shell.
-    pub fn stdio(command: impl Into<String>, tool: impl Into<String>) -> Self {
-        Self(NodeSpec::new(TYPE)).option("command", command.into()).option("tool", tool.into())
+    pub fn stdio(command: impl Into<Name>, tool: impl Into<host::Template>) -> Self {
+        Self(NodeSpec::new(TYPE)).option("command", named(command)).option("tool", tool)
     }
 
     server_setters!();
 
     setters! {
-        /// A map with placeholders, or an expression that gives one. The payload by default.
-        arguments(arguments: impl Into<Value>) => ["arguments"] = arguments.into();
+        /// Adds a map of arguments, or sets an expression that gives one. The payload by default.
+        arguments(arguments: impl Into<host::Template>) => ["arguments"] |= host::Template::or_expression(arguments.into());
+        /// Adds one argument, such as `${payload.order}`.
+        argument(name: &str, value: impl Into<host::Template>) => ["arguments", name] = value;
         /// Emits on `success` or `failure`. It needs `FailureMode::Continue`.
         route_by_status() => ["routeByStatus"] = true;
     }
@@ -154,7 +157,7 @@ impl Node for ToolCallNode {
     }
 
     fn side_effects(&self) -> SideEffects {
-        SideEffects::None
+        SideEffects::Steps
     }
 
     fn timeout(&self, cx: &Context) -> Option<Duration> {

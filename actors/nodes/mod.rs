@@ -5,6 +5,7 @@ mod agent;
 mod ask_input;
 mod branch;
 mod flow;
+mod flow_builders;
 mod headers;
 mod last_value_cache;
 mod llm_call;
@@ -12,6 +13,7 @@ mod mapper;
 mod mcp_list_tools;
 mod mcp_tool_call;
 mod model;
+mod rust_tool_call;
 mod session_memory;
 mod tools;
 
@@ -20,15 +22,17 @@ use std::collections::BTreeMap;
 pub(crate) use self::agent::{AGENTS, FUNCTIONS, SERVERS, SERVERS_FROM, TYPE as AGENT_TYPE};
 pub use self::agent::{Agent, AgentReply, McpServer, ToolCallRecord};
 pub(crate) use self::ask_input::{DECISION_KEY, lift_rejection};
+pub use self::flow_builders::{Aggregate, AskInput, Branch, ConstantSource, Mapper, Splitter};
 pub use self::llm_call::{LlmCall, LlmReply};
 pub use self::mcp_list_tools::{McpListTools, ToolList};
 pub use self::mcp_tool_call::McpToolCall;
 pub use self::model::{Cache, Fallback};
+pub use self::rust_tool_call::RustToolCall;
 pub use self::session_memory::SessionMemory;
 pub use self::tools::{Approval, ClientCredentials, ServerScope};
 use super::host::{NodeType, Output};
 use crate::failure::Failure;
-use crate::workflow::NodeRole::{Aggregate, Processor, Splitter, Terminal, Trigger};
+use crate::workflow::NodeRole::{self, Processor, Terminal, Trigger};
 use crate::workflow::NodeShape;
 
 /// The types whose model can be overridden.
@@ -54,8 +58,8 @@ pub(crate) fn built_in_types() -> BTreeMap<String, NodeType> {
         ("MAPPER", NodeType::new(Processor, mapper::read)),
         ("API_TRIGGER", NodeType::new(Trigger, flow::read_pass_through)),
         ("CONSTANT_SOURCE", NodeType::new(Trigger, flow::read_constant)),
-        ("SPLITTER", NodeType::new(Splitter, flow::read_splitter)),
-        ("AGGREGATE", NodeType::new(Aggregate, flow::read_aggregate)),
+        ("SPLITTER", NodeType::new(NodeRole::Splitter, flow::read_splitter)),
+        ("AGGREGATE", NodeType::new(NodeRole::Aggregate, flow::read_aggregate)),
         ("CONSOLE_TERMINAL", NodeType::new(Terminal, flow::read_pass_through)),
     ];
     types.into_iter().map(|(name, node_type)| (name.into(), node_type)).collect()

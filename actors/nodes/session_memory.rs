@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 use serde_json::{Value, json};
 
 use crate::actors::host::{
-    Context, Dynamic, Node, NodeSpec, Options, Output, SideEffects, node_builder, parse, setters,
+    self, Context, Dynamic, Node, NodeSpec, Options, Output, SideEffects, node_builder, parse,
+    setters,
 };
 use crate::expr::Template;
 use crate::failure::Failure;
@@ -28,7 +29,7 @@ node_builder! {
 
 impl SessionMemory {
     /// Adds `history` to the payload, and notes the user's turn for a later `append`.
-    pub fn load(session_id: impl Into<String>, message: impl Into<String>) -> Self {
+    pub fn load(session_id: impl Into<host::Template>, message: impl Into<host::Template>) -> Self {
         Self::in_mode("load").session_id(session_id).message(message)
     }
 
@@ -38,21 +39,21 @@ impl SessionMemory {
     }
 
     /// Erases the conversation.
-    pub fn delete(session_id: impl Into<String>) -> Self {
+    pub fn delete(session_id: impl Into<host::Template>) -> Self {
         Self::in_mode("delete").session_id(session_id)
     }
 
-    fn in_mode(mode: &str) -> Self {
+    fn in_mode(mode: &'static str) -> Self {
         Self(NodeSpec::new(TYPE)).option("mode", mode)
     }
 
     setters! {
         /// The conversation's id, with placeholders. For `append`, that of the `load` by default.
-        session_id(template: impl Into<String>) => ["sessionId"] = template.into();
+        session_id(template: impl Into<host::Template>) => ["sessionId"] = template;
         /// The user's turn, with placeholders. For `append`, that of the `load` by default.
-        message(template: impl Into<String>) => ["message"] = template.into();
+        message(template: impl Into<host::Template>) => ["message"] = template;
         /// The reply to record. `${payload.content}` by default.
-        assistant(template: impl Into<String>) => ["assistant"] = template.into();
+        assistant(template: impl Into<host::Template>) => ["assistant"] = template;
         /// How many turns are kept and loaded. 20 by default.
         max_turns(turns: u32) => ["maxTurns"] = turns;
     }
@@ -193,6 +194,6 @@ impl Node for MemoryNode {
     }
 
     fn side_effects(&self) -> SideEffects {
-        SideEffects::None
+        SideEffects::Steps
     }
 }

@@ -34,15 +34,17 @@ pub(super) enum Stop {
 
 pub(super) enum Ending {
     Success,
-    Failure(String),
+    Failure(Failure),
     Cancelled,
 }
 
 impl Ending {
     pub(super) fn write_into(self, report: &mut RunReport) {
+        report.error_kind =
+            if let Self::Failure(failure) = &self { Some(failure.kind()) } else { None };
         (report.status, report.error) = match self {
             Self::Success => (RunStatus::Success, None),
-            Self::Failure(error) => (RunStatus::Failure, Some(error)),
+            Self::Failure(failure) => (RunStatus::Failure, Some(failure.to_string())),
             Self::Cancelled => (RunStatus::Cancelled, Some("the run was cancelled".into())),
         };
     }
@@ -146,8 +148,8 @@ fn why_stopped(engine: &Engine, link: &RunLink, run: &RunScope, stopped: Stopped
         _ if interrupted && run.journal.is_some() => return Stop::Interrupted(failure),
         // A run that is not stored cannot be resumed.
         _ if interrupted && engine.is_shutting_down() => Ending::Cancelled,
-        Some(node) => Ending::Failure(format!("node '{node}': {failure}")),
-        None => Ending::Failure(failure.to_string()),
+        Some(node) => Ending::Failure(failure.within(format_args!("node '{node}'"))),
+        None => Ending::Failure(failure),
     })
 }
 

@@ -29,6 +29,7 @@ pub(crate) struct Launch {
     pub hosts: Hosts,
     pub input: Payload,
     pub caller: String,
+    pub tag: Option<String>,
     pub environment: Environment,
     pub model_retries: u32,
     pub is_in_a_batch: bool,
@@ -192,6 +193,7 @@ impl Launch {
             hosts,
             input: run.input,
             caller: run.caller,
+            tag: run.tag,
             environment,
             model_retries: setup.model_retries,
             is_in_a_batch: setup.batch,
@@ -202,6 +204,10 @@ impl Launch {
             basis: setup.retried.map(|work| Box::new(Basis::Retried(work))),
             progress: Some(Progress { steps, calls }),
         })
+    }
+
+    pub(super) fn journaled_steps(&self) -> usize {
+        self.progress.as_ref().map_or(0, |progress| progress.steps.len())
     }
 
     /// An empty share of the runtime's memory for the run.
@@ -264,6 +270,7 @@ impl Launch {
             names: self.program.names().clone(),
             input: self.input,
             caller: self.caller,
+            tag: self.tag,
             environment: self.environment,
             model_retries: self.model_retries,
             is_in_a_batch: self.is_in_a_batch,

@@ -84,7 +84,8 @@ impl Registry {
         listen: Listen,
         unstored: Option<Arc<WorkflowNames>>,
     ) -> Subscription {
-        let entry = RunEntry { task: TaskStatus::Running, unstored, ..RunEntry::new(id.clone()) };
+        let entry = RunEntry::new(id.clone(), Listeners::of_new_run());
+        let entry = RunEntry { task: TaskStatus::Running, unstored, ..entry };
         let subscription = entry.subscribe(listen);
         self.0.lock().entries.insert(id, entry);
         subscription
@@ -97,7 +98,7 @@ impl Registry {
             return Some(entry.subscribe(listen));
         }
         let report = runs.ended.get(id)?;
-        let subscription = RunEntry::new(id.into()).subscribe(listen);
+        let subscription = RunEntry::new(id.into(), Listeners::default()).subscribe(listen);
         subscription.link.listeners.close(report);
         Some(Subscription { is_stored: false, ..subscription })
     }
@@ -226,15 +227,17 @@ impl Registry {
 
 impl Runs {
     fn entry(&mut self, id: &Arc<str>) -> &mut RunEntry {
-        self.entries.entry(id.clone()).or_insert_with(|| RunEntry::new(id.clone()))
+        self.entries
+            .entry(id.clone())
+            .or_insert_with(|| RunEntry::new(id.clone(), Listeners::default()))
     }
 }
 
 impl RunEntry {
-    fn new(id: Arc<str>) -> Self {
+    fn new(id: Arc<str>, listeners: Listeners) -> Self {
         let link = RunLink {
             id,
-            listeners: Arc::default(),
+            listeners: Arc::new(listeners),
             cancelled: CancellationToken::new(),
             program: OnceLock::new(),
         };

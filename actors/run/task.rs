@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use log::Level;
 use tokio::sync::oneshot;
 
 use super::driver::{Ending, Stop, drive};
@@ -14,6 +15,7 @@ use super::relay::{self, PublishGuard};
 use super::{Engine, Launch};
 use crate::actors::effects::RunCalls;
 use crate::actors::error::Error;
+use crate::failure::Failure;
 use crate::memory_limit::Share;
 use crate::message::JsonSize;
 use crate::notice::Notice;
@@ -108,6 +110,7 @@ impl RunTask {
                     if !self.is_stored && self.report.status == RunStatus::Failure {
                         Box::pin(self.add_failure_notice()).await;
                     }
+                    log_end(&self.report);
                     self.engine.held_sessions.release(&self.link.id);
                     let observer = &self.engine.services.observer;
                     observer.iter().for_each(|observer| observer.run_ended(&self.report));
@@ -243,6 +246,7 @@ impl RunTask {
 
     async fn drive(&mut self) -> Event {
         let Some(launch) = self.launch.take() else { return Event::NotFound };
+        log_drive(&self.link.id, &launch);
         self.publish_guard = PublishGuard::begin(&self.engine, &self.link.id);
         let guard = self.publish_guard.as_ref();
         let memory = self.memory.take().unwrap_or_else(|| launch.new_share(&self.engine));
@@ -266,6 +270,11 @@ impl RunTask {
     async fn park(&mut self) -> Event {
         self.engine.registry.set_scope(&self.link.id, None);
         let awaited = std::mem::take(&mut self.awaited);
+        log::info!(
+            "run {} waits in the store, for {} questions",
+            self.link.id,
+            awaited.inputs.len()
+        );
         match self.engine.store().park(&self.link.id, awaited).await {
             Ok(()) => Event::Done,
             Err(error) => {
@@ -279,7 +288,7 @@ impl RunTask {
         if !self.report.results.iter().all(json::can_hold) {
             self.report.results.clear();
             let error = format!("the store cannot hold a result that {}", json::UNREADABLE);
-            Ending::Failure(error).write_into(&mut self.report);
+            Ending::Failure(Failure::fatal(error)).write_into(&mut self.report);
         }
         let outbox = &self.engine.services.outbox;
         let has_failed = self.report.status == RunStatus::Failure;
@@ -369,10 +378,10 @@ impl RunTask {
     }
 
     fn note_interruption(&mut self, cause: impl fmt::Display) {
-        if !self.engine.is_draining() {
-            log::warn!("run {} was interrupted: {cause}", self.link.id);
-        }
+        let level = if self.engine.is_draining() { Level::Info } else { Level::Warn };
+        log::log!(level, "run {} was interrupted: {cause}", self.link.id);
         self.report.status = RunStatus::Running;
+        self.report.error_kind = None;
         self.report.results.clear();
         self.report.unknown_calls.clear();
         self.report.unchanged = false;
@@ -387,5 +396,21 @@ impl RunTask {
     fn store_failed(&mut self, error: &StoreError) -> Event {
         self.report = report_of_error(&self.link.id, error);
         Event::StoreFailed
+    }
+}
+
+fn log_drive(id: &str, launch: &Launch) {
+    let workflow = &launch.program.names().workflow;
+    match launch.journaled_steps() {
+        0 => log::info!("run {id} of '{workflow}' starts"),
+        steps => log::info!("run {id} of '{workflow}' is resumed, after {steps} steps"),
+    }
+}
+
+fn log_end(RunReport { run_id, status, error, .. }: &RunReport) {
+    match error {
+        // The quotes keep a server's or a user's text on one line.
+        Some(error) => log::info!("run {run_id} has ended: {status}, {error:?}"),
+        None => log::info!("run {run_id} has ended: {status}"),
     }
 }

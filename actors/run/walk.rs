@@ -138,7 +138,10 @@ impl Walk<'_> {
                 self.results
                     .push(path, RunResult { node_id, port: port.into(), payload, metadata });
             } else {
-                log::debug!("node '{id}' dropped a message: its port '{port}' has no edge");
+                log::debug!(
+                    "run {}: node '{id}' dropped a message: its port '{port}' has no edge",
+                    self.execution.run.id
+                );
             }
         }
         self.splits.leave(input.frame, node);

@@ -1,6 +1,6 @@
 //! Setting a runtime up.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, mpsc};
@@ -12,8 +12,8 @@ use super::shutdown::MainTask;
 use super::traces::TraceExporter;
 use super::{Owner, Runtime};
 use crate::actors::effects::{
-    Config, Function, Functions, Observer, OpenQuestions, Outbox, Services, SharedLedger, Shutdown,
-    Supervisor,
+    ChatModel, Config, CustomModel, Function, Functions, Observer, OpenQuestions, Outbox, Services,
+    SharedLedger, Shutdown, Supervisor,
 };
 use crate::actors::error::Error;
 use crate::actors::host::{Node, Options, Workers};
@@ -38,6 +38,9 @@ pub struct RuntimeBuilder {
     secrets: Secrets,
     loader: Loader,
     functions: HashMap<String, Function>,
+    models: HashMap<String, CustomModel>,
+    /// What there may be only one of, as in "functions named 'refund'".
+    named: Vec<String>,
     script: Option<Script>,
     store: Option<Store>,
     login_store: Option<Store>,
@@ -58,7 +61,8 @@ impl RuntimeBuilder {
     pub(super) fn sandbox(parent: Arc<Services>, loader: Loader, script: Script) -> Self {
         let settings = Settings::clone(&parent.config.settings);
         let functions = parent.functions.by_name.clone();
-        Self { settings, loader, functions, parent: Some(parent), ..Self::default() }
+        let models = parent.models.clone();
+        Self { settings, loader, functions, models, parent: Some(parent), ..Self::default() }
             .script(script)
             .store(Store::memory())
             .resume_unfinished(false)
@@ -94,19 +98,32 @@ impl RuntimeBuilder {
         name: &str,
         construct: impl Fn(&mut Options<'_>) -> Option<N> + Send + Sync + 'static,
     ) -> Self {
+        self.named.push(format!("node types named '{}'", name.to_uppercase()));
         self.loader = self.loader.node_type(name, construct);
         self
     }
 
     /// Adds an actor for the state machines of [`Runtime::loader`], and for resumed runs.
     pub fn actor(mut self, name: impl Into<String>, actions: Actions) -> Self {
+        let name = name.into();
+        self.named.push(format!("actors named '{name}'"));
         self.loader = self.loader.actor(name, actions);
         self
     }
 
-    /// Adds a tool that agents can list under `functions`.
-    pub fn function(mut self, function: Function) -> Self {
+    /// Adds a [`Function`] or a [`Tool`](crate::Tool), which agents can list under `functions`.
+    pub fn function(mut self, function: impl Into<Function>) -> Self {
+        let function = function.into();
+        self.named.push(format!("functions named '{}'", function.name()));
         self.functions.insert(function.name().into(), function);
+        self
+    }
+
+    /// Adds a model that nodes can name, with the provider [`Custom`](crate::Provider::Custom).
+    pub fn model(mut self, name: impl Into<String>, model: impl ChatModel) -> Self {
+        let name = name.into();
+        self.named.push(format!("models named '{name}'"));
+        self.models.insert(name, CustomModel::new(model));
         self
     }
 
@@ -156,6 +173,7 @@ impl RuntimeBuilder {
 
     /// Tells `observer` of every call and of every run's end.
     pub fn observer(mut self, observer: Arc<dyn Observer>) -> Self {
+        self.named.push("observers".into());
         self.observer = Some(observer);
         self
     }
@@ -187,10 +205,14 @@ impl RuntimeBuilder {
     ///
     /// # Errors
     ///
-    /// [`Error::Start`] if a list of hosts in the settings is invalid, a receiver of notices cannot be
-    /// used or a thread cannot be started, and
+    /// [`Error::Start`] if two functions or the like have one name, a list of hosts in the settings is
+    /// invalid, a receiver of notices cannot be used or a thread cannot be started, and
     /// [`Error::Store`] if the store under `session-memory.dir` cannot be opened.
     pub fn start(self) -> Result<Runtime, Error> {
+        let mut seen = HashSet::new();
+        if let Some(twins) = self.named.iter().find(|name| !seen.insert(*name)) {
+            return Err(Error::Start(format!("the runtime was given two {twins}")));
+        }
         let mut loader = self.loader.settings(self.settings);
         let config = match &self.parent {
             Some(parent) => parent.config.clone(),
@@ -206,7 +228,8 @@ impl RuntimeBuilder {
         let store =
             self.store.map(Ok).or_else(|| store_in_settings(&config.settings)).transpose()?;
         let (trace_exporter, ended_runs) = self.collector.map(TraceExporter::new).unzip();
-        let stores_runs = store.is_some() || ended_runs.is_some();
+        let has_store = store.is_some();
+        let stores_runs = has_store || ended_runs.is_some();
         let store = store.unwrap_or_else(Store::memory);
         if let Some(folder) = store.backend().folder() {
             loader = loader.state_folder(folder);
@@ -231,7 +254,10 @@ impl RuntimeBuilder {
         };
         let logins = Logins::new(self.login_store.unwrap_or_else(|| store.clone()), login_key);
         let retention = config.settings.store.retention;
+        let mut models = self.models;
+        models.values_mut().for_each(|model| model.tokio.clone_from(&tokio));
         let services = Arc::new(Services {
+            models,
             shared_ledger: SharedLedger::start(store.clone(), outbox.clone(), retention, &main),
             logins: self.parent.map_or_else(|| Arc::new(logins), |parent| parent.logins.clone()),
             config,
@@ -271,6 +297,7 @@ impl RuntimeBuilder {
         let owner = Owner {
             engine,
             catalog,
+            has_store,
             timer: Arc::default(),
             shutdown_done: task.shutdown_done.clone(),
             last_handle_dropped: task.last_handle_dropped.clone(),

@@ -9,10 +9,9 @@ use url::Url;
 use super::Runtime;
 use crate::actors::effects::RETRY;
 use crate::actors::error::Error;
-use crate::actors::host::texts;
+use crate::actors::host::Key;
 use crate::client::http::{Http, Target};
 use crate::client::oauth::{LoginRequest, Logins, OAuthError, OpenLogin};
-use crate::expr::SecretRef;
 use crate::policy::input::InputTopic;
 use crate::secret::Secret;
 use crate::store::InputState;
@@ -26,7 +25,7 @@ pub struct LoginOptions {
     url: Secret,
     redirect_uri: String,
     client_id: Option<String>,
-    client_secret: Option<Secret>,
+    client_secret: Option<Key>,
     client_metadata_url: Option<String>,
     scopes: Option<Vec<String>>,
 }
@@ -51,7 +50,7 @@ impl LoginOptions {
     }
 
     /// That client's secret, or a reference such as `decrypted:crm`. It is stored with the login.
-    pub fn client_secret(mut self, secret: impl Into<Secret>) -> Self {
+    pub fn client_secret(mut self, secret: impl Into<Key>) -> Self {
         self.client_secret = Some(secret.into());
         self
     }
@@ -62,9 +61,9 @@ impl LoginOptions {
         self
     }
 
-    /// Asks for these scopes, in place of those that the server names.
+    /// Adds scopes to ask for, in place of those that the server names.
     pub fn scopes(mut self, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.scopes = Some(texts(scopes));
+        self.scopes.get_or_insert_default().extend(scopes.into_iter().map(Into::into));
         self
     }
 }
@@ -131,8 +130,8 @@ impl Runtime {
         if options.client_secret.is_some() && options.client_id.is_none() {
             return Err(Error::Input("a client's secret needs its id".into()));
         }
-        let resolve = |given: Secret| {
-            let secret = SecretRef::parse(given.expose()).unwrap_or(SecretRef::Given(given));
+        let resolve = |key: Key| {
+            let secret = key.into_reference().map_err(bad_input)?;
             secret.resolve(&self.services().config.secrets).map_err(bad_input)
         };
         let request = LoginRequest {

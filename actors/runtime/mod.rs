@@ -2,6 +2,7 @@
 
 mod builder;
 mod conversations;
+mod event_stream;
 mod listing;
 mod login;
 mod node_handle;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 pub use self::builder::RuntimeBuilder;
+pub use self::event_stream::EventStream;
 pub use self::login::{LoggedIn, Login, LoginOptions};
 pub use self::node_handle::{Call, NodeHandle, Streaming, TrySendError};
 pub use self::questions::InputSubscription;
@@ -53,6 +55,8 @@ pub struct Runtime(Arc<Owner>);
 struct Owner {
     engine: Arc<Engine>,
     catalog: Arc<Catalog>,
+    /// Whether the application gave it one.
+    has_store: bool,
     timer: Arc<Timer>,
     shutdown_done: CancellationToken,
     last_handle_dropped: CancellationToken,

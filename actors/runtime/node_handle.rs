@@ -137,6 +137,7 @@ impl Spawned {
             names: self.names.clone(),
             input: message.payload.clone(),
             caller: String::new(),
+            tag: None,
             environment: Environment::default(),
             model_retries: 0,
             is_in_a_batch: false,

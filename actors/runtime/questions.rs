@@ -110,6 +110,7 @@ impl Runtime {
         if !won {
             still_open(&state)?;
         }
+        log::info!("run {}: question {input} is answered", asked.request.run_id);
         Ok(run.inspect(|run| run.go_on_after(input)))
     }
 

@@ -12,6 +12,7 @@ impl Runtime {
     ///
     /// [`Error::Start`] if the secret is not set, or if the text looks like a mistyped reference.
     /// Taken as it stands, that would be a key which anyone who reads the settings could use.
+    #[doc(hidden)]
     pub fn reveal(&self, written: &Secret) -> Result<Secret, Error> {
         let text = written.expose().trim();
         match SecretRef::parse(text) {

@@ -16,9 +16,11 @@ use crate::report::RunReport;
 
 /// A run, as a stream of its events that ends with [`Event::RunEnd`].
 ///
-/// Dropping the handle that [`Runtime::start`] gave cancels the run, unless it was detached. A
-/// handle that is held but not read holds its run up, and no other, after a few hundred events.
-#[must_use = "dropping a started run cancels it; call `detach` to let it go on"]
+/// If the runtime has a store, dropping the handle lets the run go on. Without one, dropping the
+/// handle that [`Runtime::start`] gave cancels the run, unless it was [detached](Run::detach).
+///
+/// A handle that is held but not read holds its run up, and no other, after a few hundred events.
+#[must_use = "without a store, dropping a started run cancels it; call `detach` to let it go on"]
 pub struct Run {
     runtime: Runtime,
     subscription: Subscription,
@@ -38,7 +40,8 @@ impl Run {
         }
     }
 
-    pub(super) fn cancelling_on_drop(mut self) -> Self {
+    /// Has the run cancelled when this handle is dropped, even if it is stored.
+    pub fn cancel_on_drop(mut self) -> Self {
         self.cancels_on_drop = true;
         self
     }
@@ -106,6 +109,13 @@ impl Run {
         self.wake();
     }
 
+    /// For a handle that has just joined: gives it the text that it has missed, and wakes the run.
+    pub(super) fn catch_up(self) -> Self {
+        self.subscription.listener.catch_up(self.subscription.run_id());
+        self.wake();
+        self
+    }
+
     /// Has the run driven on, if it is stored and can go on, and the handle told if it waits.
     pub(super) fn wake(&self) {
         self.runtime.engine().repeat_stall(self.id());
@@ -151,8 +161,11 @@ impl fmt::Debug for Run {
 }
 
 impl Runtime {
-    /// Follows a run from now on, and resumes it if it is stored and nobody drives it. Dropping
-    /// this handle leaves the run alone.
+    /// Follows a run, and resumes it if it is stored and nobody drives it. Dropping this handle leaves
+    /// the run alone.
+    ///
+    /// The handle first gets the text that the run has streamed so far, or an [`Event::Gap`] if this
+    /// process does not have all of it.
     ///
     /// Without a store, the reports of the latest 1,000 detached runs are kept for this.
     ///
@@ -171,8 +184,7 @@ impl Runtime {
     /// As [`Runtime::join`].
     pub async fn join_with(&self, id: &str, listen: Listen) -> Result<Run, Error> {
         let run = self.follow(id, listen).await?.ok_or_else(|| Error::UnknownRun(id.into()))?;
-        run.wake();
-        Ok(run)
+        Ok(run.catch_up())
     }
 
     /// Cancels a run, wherever it is driven, and gives its last report.

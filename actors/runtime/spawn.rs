@@ -5,13 +5,14 @@ use std::sync::Arc;
 use actix::Addr;
 
 use super::{NodeHandle, Runtime};
-use crate::actors::effects::ToolReply;
 use crate::actors::error::Error;
-use crate::actors::host::{Node, NodeSpec};
+use crate::actors::host::{Node, NodeSpec, Output};
 use crate::actors::llm_actor::LlmActor;
 use crate::actors::nodes::{
-    Agent, AgentReply, LlmCall, LlmReply, McpListTools, McpToolCall, SessionMemory, ToolList,
+    Agent, AskInput, Branch, LlmCall, Mapper, McpListTools, McpToolCall, RustToolCall,
+    SessionMemory, Splitter,
 };
+use crate::actors::workflow::Callable;
 use crate::message::Message;
 
 /// Something that [`Runtime::spawn`] can turn into an actor.
@@ -28,6 +29,9 @@ pub trait Spawn {
 }
 
 macro_rules! spawn_with_reply {
+    ($($builder:ty),*) => {
+        spawn_with_reply!($($builder => <$builder as Callable>::Reply),*);
+    };
     ($($builder:ty => $reply:ty),* $(,)?) => {
         $(impl Spawn for $builder {
             type Handle = NodeHandle<$reply>;
@@ -41,12 +45,11 @@ macro_rules! spawn_with_reply {
 
 spawn_with_reply! {
     NodeSpec => Message,
-    Agent => AgentReply,
-    LlmCall => LlmReply,
-    McpListTools => ToolList,
-    McpToolCall => ToolReply,
-    SessionMemory => Message,
+    Branch => Vec<Output>,
+    Mapper => Message,
+    Splitter => Vec<Output>,
 }
+spawn_with_reply!(Agent, AskInput, LlmCall, McpListTools, McpToolCall, RustToolCall, SessionMemory);
 
 impl<N: Node + Clone> Spawn for N {
     type Handle = NodeHandle<Message>;

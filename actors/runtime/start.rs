@@ -78,7 +78,8 @@ impl RunOptions {
         self
     }
 
-    /// If a stored run already has this key, that run is joined and no new one starts.
+    /// If a stored run already has this key, that run is joined and no new one starts. It must have
+    /// the same workflow, input and caller, or the start fails with [`Error::KeyReused`].
     pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
         self.idempotency_key = Some(key.into());
         self
@@ -86,7 +87,7 @@ impl RunOptions {
 }
 
 impl Runtime {
-    /// Starts a run. Its handle is a stream of events, and dropping it cancels the run.
+    /// Starts a run. Its handle is a stream of events. [`Run`] says what dropping it does.
     ///
     /// # Errors
     ///
@@ -121,7 +122,7 @@ impl Runtime {
     ///
     /// # Errors
     ///
-    /// As [`Runtime::start`].
+    /// As [`Runtime::start`], and [`Error::KeyReused`] if another run has its idempotency key.
     pub async fn start_with(
         &self,
         workflow: &Workflow,
@@ -154,6 +155,7 @@ impl Runtime {
             script: engine.options.scripts.as_ref().map(|scripts| scripts.playback(&input)),
             input,
             caller: options.caller.clone(),
+            tag: options.tag.clone(),
             environment: Environment::default(),
             model_retries: options.model_retries,
             is_in_a_batch: options.is_in_a_batch,
@@ -172,14 +174,22 @@ impl Runtime {
         options: RunOptions,
     ) -> Result<Run, Error> {
         let listen = options.listen;
+        let input = launch.input.clone();
+        let caller = options.caller.clone();
+        // A retry's key names the run that it goes on with, whatever its workflow is now called.
+        let is_a_retry = launch.basis.is_some();
         let (run, created) = self.start_as(ids::fresh().into(), workflow, launch, options)?;
         match created.await {
             Ok(Created::Existing(earlier)) => {
                 run.detach();
-                let joined =
-                    Run::new(self.clone(), self.engine().subscribe_stored(&earlier, listen));
-                joined.wake();
-                Ok(joined)
+                if !is_a_retry {
+                    let record = Box::pin(self.record(&earlier)).await?;
+                    if !record.was_started_with(workflow.id(), &input, &caller) {
+                        return Err(Error::KeyReused(earlier));
+                    }
+                }
+                let subscription = self.engine().subscribe_stored(&earlier, listen);
+                Ok(Run::new(self.clone(), subscription).catch_up())
             }
             Ok(_) => Ok(run),
             Err(error) => {
@@ -190,7 +200,7 @@ impl Runtime {
     }
 
     /// Starts the run `id`. The future says whether the store has added it. The handle exists before
-    /// that, so that a caller who gives up cancels the run.
+    /// that, so that a caller who gives up drops it.
     pub(super) fn start_as(
         &self,
         id: Arc<str>,
@@ -201,7 +211,8 @@ impl Runtime {
         let listen = options.listen;
         let record = self.record_of(&id, workflow, &mut launch, options)?;
         let (subscription, created) = self.running()?.start(id, launch, record, listen);
-        Ok((Run::new(self.clone(), subscription).cancelling_on_drop(), created))
+        let run = Run::new(self.clone(), subscription);
+        Ok((if self.0.has_store { run } else { run.cancel_on_drop() }, created))
     }
 
     /// The id of the stored run that was started with this [key](RunOptions::idempotency_key).

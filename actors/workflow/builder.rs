@@ -7,8 +7,8 @@ use super::loader::{Loader, Origin};
 use super::{Schedule, Workflow};
 use crate::actors::effects::schema_of;
 use crate::actors::error::LoadError;
-use crate::actors::host::NodeSpec;
-use crate::workflow::Document;
+use crate::actors::host::{NodeSpec, Template};
+use crate::workflow::{Document, Fault};
 
 /// Builds a [`Workflow`]. Without edges, the nodes form a chain.
 #[derive(Clone, Debug)]
@@ -17,7 +17,8 @@ pub struct WorkflowBuilder {
     nodes: Vec<(String, NodeSpec)>,
     edges: Vec<Value>,
     input_schema: Option<Value>,
-    queue_by: Option<String>,
+    description: Option<String>,
+    queue_by: Option<Template>,
     schedule: Option<Schedule>,
 }
 
@@ -28,6 +29,7 @@ impl WorkflowBuilder {
             nodes: Vec::new(),
             edges: Vec::new(),
             input_schema: None,
+            description: None,
             queue_by: None,
             schedule: None,
         }
@@ -51,6 +53,12 @@ impl WorkflowBuilder {
         self
     }
 
+    /// What it does, for a model that has it as a sub-agent.
+    pub fn description(mut self, description: impl Into<String>) -> Self {
+        self.description = Some(description.into());
+        self
+    }
+
     /// Refuses to start a run whose input does not fit this JSON Schema of an object.
     pub fn input_schema(mut self, schema: Value) -> Self {
         self.input_schema = Some(schema);
@@ -63,7 +71,7 @@ impl WorkflowBuilder {
     }
 
     /// Makes runs for which `key`, such as `${payload.user}`, is the same go one at a time.
-    pub fn queue_by(mut self, key: impl Into<String>) -> Self {
+    pub fn queue_by(mut self, key: impl Into<Template>) -> Self {
         self.queue_by = Some(key.into());
         self
     }
@@ -91,10 +99,17 @@ impl WorkflowBuilder {
     pub fn build_with(self, loader: &Loader) -> Result<Workflow, LoadError> {
         let mut origin = Origin::default();
         let mut nodes = Vec::new();
-        for (id, NodeSpec { kind, config, in_memory }) in self.nodes {
+        let mut faults = Vec::new();
+        for (id, NodeSpec { kind, config, in_memory, mistakes }) in self.nodes {
+            faults.extend(mistakes.iter().map(|mistake| Fault {
+                file: String::new(),
+                line: 0,
+                message: format!("node '{id}': {mistake}"),
+            }));
             nodes.push(json!({ "nodeId": id, "type": kind, "config": config }));
             origin.in_memory.insert(id, in_memory);
         }
+        LoadError::check(faults)?;
         let mut document = json!({ "workflowId": self.id, "nodes": nodes });
         if !self.edges.is_empty() {
             document["edges"] = self.edges.into();
@@ -102,8 +117,11 @@ impl WorkflowBuilder {
         if let Some(schema) = self.input_schema {
             document["inputSchema"] = schema;
         }
+        if let Some(description) = self.description {
+            document["description"] = description.into();
+        }
         if let Some(key) = self.queue_by {
-            document["queueBy"] = key.into();
+            document["queueBy"] = key.into_written();
         }
         if let Some(schedule) = self.schedule {
             document["schedule"] = schedule.0;

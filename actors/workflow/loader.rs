@@ -178,6 +178,10 @@ impl Loader {
             .collect()
     }
 
+    pub(super) fn sharing(settings: Arc<Settings>) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
     pub(crate) fn shared_settings(&self) -> Arc<Settings> {
         self.settings.clone()
     }

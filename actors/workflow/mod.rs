@@ -2,6 +2,7 @@
 
 mod budgets;
 mod builder;
+mod called_nodes;
 mod catalog;
 mod in_memory_parts;
 mod loader;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::builder::WorkflowBuilder;
+pub use self::called_nodes::Callable;
 pub(crate) use self::catalog::Catalog;
 pub use self::loader::Loader;
 pub(crate) use self::overrides::Overrides;
@@ -380,7 +382,7 @@ impl Workflow {
         {
             return Ok(hosts.clone());
         }
-        self.check_requirements(&workers.services, script.is_some_and(Script::has_tools))?;
+        self.check_requirements(&workers.services, script)?;
         for (.., sub_agent) in self.sub_agents() {
             sub_agent.hosts(workers, script)?;
         }
@@ -399,7 +401,7 @@ impl Workflow {
     fn check_requirements(
         &self,
         services: &Services,
-        tools_are_scripted: bool,
+        script: Option<&Script>,
     ) -> Result<(), LoadError> {
         let routes = &services.config.settings.input.routes;
         let functions = &services.functions.by_name;
@@ -412,10 +414,18 @@ impl Workflow {
                         format!("route '{name}' is not in input.routes{hint}")
                     }
                     Requirement::Function(name)
-                        if !functions.contains_key(name) && !tools_are_scripted =>
+                        if !functions.contains_key(name)
+                            && !script.is_some_and(Script::has_tools) =>
                     {
                         let hint = did_you_mean(name, functions.keys().map(String::as_str));
                         format!("function '{name}' is not registered on the runtime{hint}")
+                    }
+                    Requirement::Model(name)
+                        if !services.models.contains_key(name)
+                            && !script.is_some_and(Script::has_replies) =>
+                    {
+                        let hint = did_you_mean(name, services.models.keys().map(String::as_str));
+                        format!("model '{name}' is not registered on the runtime{hint}")
                     }
                     _ => continue,
                 };

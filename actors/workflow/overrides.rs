@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::actors::host::parse;
 use crate::actors::nodes::{AGENTS, MODEL_TYPES};
+use crate::expr::escape;
 use crate::llm::Provider;
 use crate::suggest::did_you_mean;
 use crate::workflow::NodeShape;
@@ -114,5 +115,5 @@ fn is_model_node(node: &NodeShape) -> bool {
 }
 
 fn literal(text: &str) -> Value {
-    text.replace("${", "$${").into()
+    escape(text.into())
 }

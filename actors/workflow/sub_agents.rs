@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Workflow;
 use super::loader::{Loader, Origin};
 use crate::actors::effects::{ChildRun, RunScope, WorkflowNames};
-use crate::actors::host::{Blueprint, SubAgent, SubAgents, Workers};
+use crate::actors::host::{Blueprint, Name, SubAgent, SubAgents, Workers, named};
 use crate::actors::nodes::{AGENT_TYPE, AGENTS, Agent};
 use crate::actors::run::execute_child;
 use crate::failure::Failure;
@@ -180,7 +180,7 @@ impl SubAgent for Workflow {
 impl Agent {
     /// Offers `workflow` to the model as the tool `name`. Each call is a child run, inside the
     /// agent's budget.
-    pub fn sub_agent(self, name: &str, description: &str, workflow: &Workflow) -> Self {
-        self.with_sub_agent(name, description, Arc::new(workflow.clone()))
+    pub fn sub_agent(self, name: &str, description: impl Into<Name>, workflow: &Workflow) -> Self {
+        self.with_sub_agent(name, named(description), Arc::new(workflow.clone()))
     }
 }

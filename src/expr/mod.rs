@@ -22,9 +22,11 @@ use serde_json::Value;
 pub(crate) use environment::{EnvRef, Environment, Variables};
 pub(crate) use error::ExprError;
 pub(crate) use scope::{Root, Scope};
-pub(crate) use secret_ref::{SecretRef, mentions_a_secret, refuse_bare_reference, refuse_secrets};
+pub(crate) use secret_ref::{
+    NotAReference, SecretRef, mentions_a_secret, refuse_bare_reference, refuse_secrets,
+};
 pub(crate) use spel::Expression;
-pub(crate) use template::{JsonTemplate, Lookup, Missing, Part, Template};
+pub(crate) use template::{JsonTemplate, Lookup, Missing, Part, Template, escape};
 pub(crate) use url_text::UrlText;
 
 /// How deep expressions, paths and the values that they build may go.

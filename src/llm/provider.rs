@@ -8,20 +8,25 @@ use serde::{Deserialize, Serialize};
 /// Whose protocol a model server speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "&str", try_from = "String")]
+#[non_exhaustive]
 pub enum Provider {
     /// OpenAI, or with a base URL any server that speaks its protocol.
     OpenAi,
-    /// Another name for [`Provider::OpenAi`].
+    /// Any other server that speaks OpenAI's protocol. It is not taken to have OpenAI's prices, or to
+    /// allow a schema beside tools.
     OpenAiCompatible,
     /// Anthropic's Messages API.
     Anthropic,
     /// Ollama's native chat API.
     Ollama,
+    /// A [`ChatModel`](crate::ChatModel) of the application's own.
+    Custom,
 }
 
 /// Which of OpenAI's two APIs to call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "&str", try_from = "String")]
+#[non_exhaustive]
 pub enum Api {
     /// Chat Completions: the default on other hosts.
     Chat,
@@ -92,5 +97,6 @@ named!(Provider, "provider", {
     OpenAiCompatible => "openai-compatible",
     Anthropic => "anthropic",
     Ollama => "ollama",
+    Custom => "custom",
 });
 named!(Api, "api", { Chat => "chat", Responses => "responses" });

@@ -58,7 +58,7 @@ impl Route {
         base_url: Option<&str>,
         model: &str,
     ) -> Result<(Self, Url), RouteError> {
-        let own = Url::parse(default_base(provider))?;
+        let own = Url::parse(default_base(provider).ok_or(RouteError::NotHttp)?)?;
         let mut url = match base_url.map(str::trim) {
             Some(base) => parse_base(provider, base)?,
             None => own.clone(),
@@ -131,11 +131,12 @@ impl HostKind {
     }
 }
 
-fn default_base(provider: Provider) -> &'static str {
+fn default_base(provider: Provider) -> Option<&'static str> {
     match provider {
-        Provider::OpenAi | Provider::OpenAiCompatible => OPENAI_BASE,
-        Provider::Anthropic => ANTHROPIC_BASE,
-        Provider::Ollama => OLLAMA_BASE,
+        Provider::OpenAi | Provider::OpenAiCompatible => Some(OPENAI_BASE),
+        Provider::Anthropic => Some(ANTHROPIC_BASE),
+        Provider::Ollama => Some(OLLAMA_BASE),
+        Provider::Custom => None,
     }
 }
 

@@ -13,12 +13,28 @@ use super::schema;
 use super::turn::text_at;
 use super::wire::{Format, json};
 
+/// What a model is told of a tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Tool {
-    pub(crate) name: String,
-    pub(crate) description: String,
-    pub(crate) input_schema: Value,
+#[non_exhaustive]
+pub struct Tool {
+    /// What to call it by.
+    pub name: String,
+    /// What it does.
+    pub description: String,
+    /// The JSON Schema of its arguments, which are an object.
+    pub input_schema: Value,
+}
+
+impl Tool {
+    /// Describes a tool.
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        input_schema: Value,
+    ) -> Self {
+        Self { name: name.into(), description: description.into(), input_schema }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

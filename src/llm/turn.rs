@@ -17,7 +17,8 @@ const FRAME_BYTES: usize = 20;
 /// Who a turn is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Role {
+#[non_exhaustive]
+pub enum Role {
     /// The person or program that asks.
     User,
     /// The model.

@@ -61,6 +61,15 @@ pub struct InputRequest {
     pub id: String,
     /// The run that waits.
     pub run_id: String,
+    /// The run's workflow. Empty for a spawned node, and if an earlier version asked the question.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub workflow_id: String,
+    /// The caller that the run acts for, if it is not the operators'.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
+    /// The label that the run was started with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<String>,
     /// The node that asks.
     pub node_id: String,
     /// The key that its step has in the journal, once it is closed. A question about a call has
@@ -149,6 +158,11 @@ impl Answer {
     /// An answer that is only a decision.
     pub fn new(decision: impl Into<String>) -> Self {
         Self { decision: decision.into(), ..Self::default() }
+    }
+
+    /// Whether the decision is `approve`.
+    pub fn is_approved(&self) -> bool {
+        self.decision == APPROVE
     }
 
     /// Adds a reason or free text.

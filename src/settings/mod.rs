@@ -5,6 +5,7 @@ mod machine;
 mod notify;
 mod patterns;
 mod server;
+mod setters;
 #[cfg(test)]
 mod tests;
 mod toml_text;

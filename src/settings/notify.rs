@@ -97,9 +97,10 @@ impl Notify {
         self
     }
 
-    /// Sends only these types, in place of all.
+    /// Adds to the types that are sent. Without this, all are.
     pub fn on(mut self, types: impl IntoIterator<Item = NoticeType>) -> Self {
-        self.0["on"] = types.into_iter().map(NoticeType::name).collect();
+        let earlier = self.0["on"].as_array().into_iter().flatten().cloned();
+        self.0["on"] = earlier.chain(types.into_iter().map(|it| it.name().into())).collect();
         self
     }
 }

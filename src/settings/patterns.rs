@@ -29,6 +29,10 @@ impl Patterns {
         Ok(Self { id, exact, loose: worth_it.then(|| RegexSet::new(loose).ok()).flatten() })
     }
 
+    pub(super) fn written(&self) -> &[String] {
+        self.exact.patterns()
+    }
+
     pub(crate) fn is_match(&self, text: &str) -> bool {
         self.loose.as_ref().is_none_or(|loose| loose.is_match(text)) && self.exact.is_match(text)
     }

@@ -43,7 +43,7 @@ pub struct ServerKey {
     pub name: String,
     /// What it may do.
     pub role: KeyRole,
-    /// The bearer token, or a reference to it for [`Runtime::reveal`](crate::Runtime::reveal).
+    /// The bearer token, or a reference to it for `Runtime::reveal`.
     pub key: Secret,
     /// The riskiest question that it may answer.
     pub max_risk: Risk,
@@ -51,6 +51,7 @@ pub struct ServerKey {
 
 /// What a [`ServerKey`] may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum KeyRole {
     /// Start runs, and read and cancel its own.
     Caller,

@@ -1,9 +1,6 @@
 //! The files in `examples/`. The programs are compiled in, so that no other build has to come first.
 
 #[expect(dead_code, reason = "its main")]
-#[path = "../../examples/axum_chat.rs"]
-mod axum_chat;
-#[expect(dead_code, reason = "its main")]
 #[path = "../../examples/custom_node.rs"]
 mod custom_node;
 #[path = "../../examples/quickstart.rs"]
@@ -122,23 +119,6 @@ async fn fallback_asks_the_local_model_only_when_the_hosted_one_fails() {
         let report = in_time(runtime().run(&flow, json!({ "message": "Hi" }))).await.unwrap();
         assert_eq!((&report.output().unwrap()["content"], model.calls()), (&json!(answer), calls));
     }
-}
-
-#[tokio::test]
-async fn axum_chat_streams_text_and_then_the_report() {
-    let script = Script::from_json(json!({ "replies": { "answer": ["Light is scattered."] } }));
-    let runtime = Runtime::builder().script(script.unwrap()).start().unwrap();
-    let url = serve(axum_chat::app(runtime).unwrap()).await + "/chat/ada";
-    let client = reqwest::Client::builder().no_proxy().build().unwrap();
-    let reply = in_time(client.post(url).body("Why?").send()).await.unwrap();
-    let body = in_time(reply.text()).await.unwrap();
-    let data = body.lines().filter_map(|line| line.strip_prefix("data: "));
-    let events: Vec<Value> = data.map(|json| serde_json::from_str(json).unwrap()).collect();
-    assert_eq!(
-        String::from_iter(events.iter().filter_map(|it| it["text"].as_str())),
-        "Light is scattered."
-    );
-    assert_eq!(events.last().unwrap()["report"]["status"], "SUCCESS");
 }
 
 #[tokio::test]

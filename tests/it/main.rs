@@ -10,6 +10,7 @@ mod cli;
 mod durable;
 mod examples;
 mod input_schema;
+mod library;
 mod llm_actor;
 mod machines;
 mod main_job;

@@ -164,7 +164,7 @@ async fn an_llm_actor_uses_the_login_and_its_machine_waits_for_one() {
 #[tokio::test]
 async fn client_credentials_need_no_person() {
     let (server, runtime) = (OAuthServer::start().await, runtime());
-    let client = |secret: &str| ClientCredentials::new("robot", secret).scopes(["jobs"]);
+    let client = |secret: &'static str| ClientCredentials::new("robot", secret).scopes(["jobs"]);
     let call = async |client: ClientCredentials| {
         runtime.spawn(echo(&server).auth(client)).unwrap().send(hello()).await
     };

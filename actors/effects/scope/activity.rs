@@ -56,6 +56,11 @@ impl Activity {
         Branch(self)
     }
 
+    /// For branches that no [`Branch`] can stand for. Each has to be taken away again.
+    pub(crate) fn add_branches(&self, count: isize) {
+        self.change(|state| state.branches += count);
+    }
+
     /// Runs `work`, which has branches of its own, in the place of the calling branch. That one counts
     /// only while `work` is polled, so the run never seems stalled between two of its messages.
     pub(crate) async fn lend_branch_to<T>(&self, work: impl Future<Output = T>) -> T {

@@ -109,6 +109,13 @@ pub enum Event {
         /// How long it took.
         duration_ms: u64,
     },
+    /// The handle has joined a run whose earlier text this process does not have. The last report has
+    /// the whole answer.
+    #[non_exhaustive]
+    Gap {
+        /// The run.
+        run_id: Arc<str>,
+    },
     /// Nothing more can happen until a person acts. The report is `WAITING` or `QUEUED`.
     #[non_exhaustive]
     Waiting {
@@ -141,7 +148,7 @@ impl Event {
             | Self::Retry { source, .. }
             | Self::Input { source, .. }
             | Self::NodeEnd { source, .. } => Some(source),
-            Self::Waiting { .. } | Self::RunEnd { .. } => None,
+            Self::Gap { .. } | Self::Waiting { .. } | Self::RunEnd { .. } => None,
         }
     }
 }

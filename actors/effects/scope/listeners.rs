@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use super::event::{Event, Source};
+use super::text_so_far::TextSoFar;
 use crate::llm::Delta;
 use crate::report::{RunReport, RunStatus};
 
@@ -20,6 +21,7 @@ const CAPACITY: usize = 256;
 
 /// How much of a run its handle hears.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Listen {
     /// Only that the run waits or has ended.
     Outcome,
@@ -73,8 +75,15 @@ impl Queue {
 #[derive(Default)]
 struct Queues {
     all: Vec<Queue>,
+    text_so_far: TextSoFar,
     added: u64,
     closed: bool,
+}
+
+impl Queues {
+    fn of_event_listeners(&mut self) -> impl Iterator<Item = &mut Queue> {
+        self.all.iter_mut().filter(|queue| queue.listen != Listen::Outcome)
+    }
 }
 
 #[derive(Default)]
@@ -84,8 +93,18 @@ pub(crate) struct Listeners {
 }
 
 impl Listeners {
+    /// For a run that has not said anything yet.
+    pub(crate) fn of_new_run() -> Self {
+        let listeners = Self::default();
+        listeners.queues.lock().text_so_far = TextSoFar::of_new_run();
+        listeners
+    }
+
     pub(crate) fn add(self: &Arc<Self>, listen: Listen) -> Listener {
         let mut queues = self.queues.lock();
+        if listen != Listen::Outcome {
+            queues.text_so_far.keep_from_now();
+        }
         queues.added += 1;
         let id = queues.added;
         let events = VecDeque::new();
@@ -107,11 +126,22 @@ impl Listeners {
     }
 
     pub(crate) fn send(&self, event: impl Fn() -> Event) {
-        self.for_each_event_listener(|queue| queue.push(event()));
+        self.queues.lock().of_event_listeners().for_each(|queue| queue.push(event()));
     }
 
     pub(crate) fn send_delta(&self, source: &Source, delta: Delta<'_>) {
-        self.for_each_event_listener(|queue| queue.push_delta(source, delta));
+        let mut queues = self.queues.lock();
+        if let Delta::Text(text) = delta {
+            queues.text_so_far.add_text(source, text);
+        }
+        queues.of_event_listeners().for_each(|queue| queue.push_delta(source, delta));
+    }
+
+    /// Sends an [`Event::Retry`], which a late listener needs too.
+    pub(crate) fn send_retry(&self, retry: Event) {
+        let mut queues = self.queues.lock();
+        queues.of_event_listeners().for_each(|queue| queue.push(retry.clone()));
+        queues.text_so_far.add_retry(retry);
     }
 
     pub(crate) fn send_waiting(&self, report: &RunReport, stored: bool) {
@@ -119,7 +149,11 @@ impl Listeners {
         let wait = Some((report.status, stored, ids));
         let is_untold =
             |queue: &&mut Queue| queue.wait != wait && !awaits(report, queue.answered.as_deref());
-        for queue in self.queues.lock().all.iter_mut().filter(is_untold) {
+        let mut queues = self.queues.lock();
+        if stored {
+            queues.text_so_far.forget();
+        }
+        for queue in queues.all.iter_mut().filter(is_untold) {
             queue.wait.clone_from(&wait);
             let run_id = report.run_id.as_str().into();
             let report = Box::new(report.clone());
@@ -152,11 +186,6 @@ impl Listeners {
             drained.await;
         }
     }
-
-    fn for_each_event_listener(&self, send: impl FnMut(&mut Queue)) {
-        let mut queues = self.queues.lock();
-        queues.all.iter_mut().filter(|queue| queue.listen != Listen::Outcome).for_each(send);
-    }
 }
 
 /// The receiving end. Dropping it stops the listening.
@@ -181,6 +210,16 @@ impl Listener {
             return Poll::Pending;
         }
         Poll::Ready(event)
+    }
+
+    /// Puts the text of the run `run_id` so far ahead of the other events, none of which has been read.
+    pub(crate) fn catch_up(&self, run_id: &Arc<str>) {
+        let mut queues = self.listeners.queues.lock();
+        let missed = queues.text_so_far.events(run_id);
+        if let Some(queue) = queues.of_event_listeners().find(|queue| queue.id == self.id) {
+            queue.events.retain(|event| !matches!(event, Event::Text { .. } | Event::Retry { .. }));
+            missed.into_iter().rev().for_each(|event| queue.events.push_front(event));
+        }
     }
 
     /// Drops the news that the run waits for `input`, which has just been answered.

@@ -8,6 +8,7 @@ mod journal;
 mod listeners;
 mod message_path;
 mod sessions;
+mod text_so_far;
 
 use std::sync::Arc;
 
@@ -50,6 +51,7 @@ pub(crate) struct RunScope {
     pub input: Payload,
     /// Who it acts for. Empty for the operators.
     pub caller: String,
+    pub tag: Option<String>,
     pub environment: Environment,
     /// `retries` for a model node that does not set it.
     pub model_retries: u32,

@@ -62,6 +62,8 @@ pub(crate) struct Services {
     pub shared_ledger: SharedLedger,
     pub logins: Arc<Logins>,
     pub functions: Functions,
+    /// The application's own, by name.
+    pub models: std::collections::HashMap<String, super::CustomModel>,
     pub observer: Option<Arc<dyn Observer>>,
     /// Takes the id of each run that ends here, if traces are exported.
     pub ended_runs: Option<mpsc::Sender<Arc<str>>>,

@@ -252,6 +252,7 @@ impl OpenCall<'_> {
             encoded: &encoded,
             run_id: &effects.run.id,
             run_input: effects.input(),
+            caller: &effects.run.caller,
             step: call.step,
             idempotency_key: self.idempotency_key(),
             trace: step.trace_context(),

@@ -31,6 +31,7 @@ use crate::workflow::Place;
 pub(crate) enum Requirement {
     Route(String),
     Function(String),
+    Model(String),
 }
 
 /// Where a model node's prices come from.

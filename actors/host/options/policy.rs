@@ -29,6 +29,7 @@ const UNSUPPORTED_ENGINE_KEYS: [&str; 9] = [
 /// What a node does with a call that failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
 pub enum FailureMode {
     /// The message fails.
     #[default]
@@ -50,6 +51,7 @@ impl FailureMode {
 /// What becomes of a message that a node has finally failed on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
 pub enum OnError {
     /// The run fails.
     #[default]

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::{AGENTS, TYPE};
-use crate::actors::host::{NodeSpec, SubAgent, node_builder, setters, texts};
+use super::{AGENTS, SERVERS, TYPE};
+use crate::actors::host::{
+    Name, NodeSpec, SubAgent, Template, named, names, node_builder, setters,
+};
 use crate::actors::nodes::model::model_setters;
-use crate::actors::nodes::tools::{approval_setters, server_setters};
+use crate::actors::nodes::tools::{approval_setters, question_setters, server_setters};
 
 node_builder! {
     /// The node `AGENT`: a model that calls tools until it has an answer.
@@ -18,21 +18,22 @@ node_builder! {
 impl Agent {
     model_setters!(TYPE);
     approval_setters!();
+    question_setters!();
 
     /// Gives the agent the tools of an MCP server.
     pub fn server(mut self, name: &str, McpServer(server): McpServer) -> Self {
-        self.0.put(&["servers", name], server.config.into());
-        self.0.in_memory.secrets.extend(server.in_memory.secrets);
+        let server = self.0.adopt(server);
+        self.0.put_entry(SERVERS, name, server);
         self
     }
 
     setters! {
         /// Gives the agent the servers of an `mcp.json`. [`McpServer::from_file`] adds options to one.
-        servers_from(path: impl AsRef<Path>) => ["serversFrom"] = path.as_ref().to_string_lossy();
-        /// Gives the agent these of the runtime's [`Function`](crate::Function)s.
-        functions(names: impl IntoIterator<Item = impl Into<String>>) => ["functions"] = texts(names);
+        servers_from(path: impl AsRef<Path>) => ["serversFrom"] = named(path.as_ref().to_string_lossy());
+        /// Adds these of the runtime's [`Function`](crate::Function)s.
+        functions(functions: impl IntoIterator<Item = impl Into<Name>>) => ["functions"] += names(functions);
         /// Remembers the conversation with this id, such as `${payload.user}`, tool calls included.
-        memory(session_id: impl Into<String>) => ["memory", "sessionId"] = session_id.into();
+        memory(session_id: impl Into<Template>) => ["memory", "sessionId"] = session_id;
         /// How many turns the memory keeps. By default it is bounded by its size.
         max_turns(turns: u32) => ["memory", "maxTurns"] = turns;
         /// How often the model may be asked for one message. 10 by default.
@@ -48,10 +49,10 @@ impl Agent {
     pub(crate) fn with_sub_agent(
         mut self,
         name: &str,
-        description: &str,
+        description: Template,
         workflow: Arc<dyn SubAgent>,
     ) -> Self {
-        self.0.put(&[AGENTS, name, "description"], description.into());
+        self.0.put_entry(AGENTS, name, Template::empty_map().with("description", description));
         self.0.in_memory.sub_agents.insert(name.into(), workflow);
         self
     }
@@ -68,13 +69,13 @@ pub struct McpServer(NodeSpec);
 
 impl McpServer {
     /// The server at `url`.
-    pub fn new(url: impl Into<String>) -> Self {
-        Self(NodeSpec::new("server").option("url", url.into()))
+    pub fn new(url: impl Into<Name>) -> Self {
+        Self(NodeSpec::new("server").option("url", named(url)))
     }
 
     /// The stdio server that `command` starts, with no shell.
-    pub fn stdio(command: impl Into<String>) -> Self {
-        Self(NodeSpec::new("server").option("command", command.into()))
+    pub fn stdio(command: impl Into<Name>) -> Self {
+        Self(NodeSpec::new("server").option("command", named(command)))
     }
 
     /// The server of the same name in [`Agent::servers_from`], to add options to.
@@ -86,9 +87,9 @@ impl McpServer {
 
     setters! {
         /// Hides an argument from the model and fills it in, as from `${start.customer}`.
-        bind(argument: &str, value: impl Into<Value>) => ["bind", argument] = value.into();
-        /// Tools that the model is not offered.
-        exclude_tools(tools: impl IntoIterator<Item = impl Into<String>>) => ["excludeTools"] = texts(tools);
+        bind(argument: &str, value: impl Into<Template>) => ["bind", argument] = value;
+        /// Adds tools that the model is not offered.
+        exclude_tools(tools: impl IntoIterator<Item = impl Into<Name>>) => ["excludeTools"] += names(tools);
         /// Leaves the server out.
         disabled() => ["disabled"] = true;
         /// How many calls it gets at once, from all runs. 16 by default.

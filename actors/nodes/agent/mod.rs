@@ -130,7 +130,7 @@ impl Node for AgentNode {
     }
 
     fn side_effects(&self) -> SideEffects {
-        SideEffects::None
+        SideEffects::Steps
     }
 
     /// Each call and each question in it has a limit of its own, and `maxRounds` bounds their number.

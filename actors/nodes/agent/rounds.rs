@@ -151,7 +151,8 @@ impl<'a> Rounds<'a> {
             // The work so far is worth more than the new tools.
             Err(failure) if failure.is_of_a_call() => {
                 log::warn!(
-                    "node '{}' goes on with the tools that it had: {failure}",
+                    "run {}: node '{}' goes on with the tools that it had: {failure}",
+                    self.cx.run_id(),
                     self.cx.node_id()
                 );
             }

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::choice::{ChosenModel, ModelChoice};
 use super::http::HttpModel;
 use super::{ModelOptions, Reuse};
-use crate::actors::effects::{ModelCall, ModelResponse};
+use crate::actors::effects::{Model, ModelCall, ModelResponse};
 use crate::actors::host::{Context, backoff};
 use crate::failure::{Failure, FailureKind, ModelFault};
 use crate::llm::{
@@ -152,13 +152,15 @@ impl<'a> Models<'a> {
             quirks: MOST_QUIRKS,
         };
         let http = HttpModel::new(model, patience, cx);
+        let custom = (model.provider == Provider::Custom).then(|| cx.custom_model(&model.name));
+        let answerer = custom.flatten().map_or(&http as &dyn Model, |custom| custom);
         let mut schema = request.schema;
         let in_prompt = schema.take_if(|schema| !self.can_enforce(schema, request.tools.is_some()));
         let system = in_prompt.map(|schema| system_with_schema(request.system, schema));
         let mut corrected_turns: Option<Vec<_>> = None;
         loop {
             let call = ModelCall {
-                model: &http,
+                model: answerer,
                 chat: ChatRequest {
                     model: &model.name,
                     system: system.as_deref().or(request.system),

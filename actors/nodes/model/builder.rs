@@ -6,14 +6,14 @@ use crate::actors::host::NodeSpec;
 macro_rules! choice_setters {
     ($node_type:expr) => {
         /// Calls `model` at `provider`.
-        pub fn new(provider: $crate::Provider, model: impl Into<String>) -> Self {
+        pub fn new(provider: $crate::Provider, model: impl Into<$crate::Name>) -> Self {
             let node = $crate::NodeSpec::new($node_type);
-            Self(node.option("provider", provider.to_string()).option("model", model.into()))
+            Self(node.option("provider", provider.to_string()).option("model", $crate::actors::host::named(model)))
         }
 
         /// The key itself, which is never stored, or a reference such as `decrypted:openai`.
-        pub fn api_key(mut self, key: impl Into<$crate::Secret>) -> Self {
-            self.spec().put_secret(&["apiKey"], key.into());
+        pub fn api_key(mut self, key: impl Into<$crate::Key>) -> Self {
+            self.spec().put_key(&["apiKey"], key.into());
             self
         }
 
@@ -28,9 +28,9 @@ macro_rules! choice_setters {
 
         $crate::actors::host::setters! {
             /// The server, in place of the provider's own.
-            base_url(url: impl Into<String>) => ["baseUrl"] = url.into();
+            base_url(url: impl Into<$crate::Name>) => ["baseUrl"] = $crate::actors::host::named(url);
             /// Which of OpenAI's two APIs to use.
-            api(api: $crate::Api) => ["api"] = api;
+            api(api: $crate::Api) => ["api"] = serde_json::json!(api);
             /// The sampling temperature.
             temperature(temperature: f64) => ["temperature"] = temperature;
             /// The most tokens in a reply. It also lets calls under a budget run side by side.
@@ -45,9 +45,9 @@ macro_rules! choice_setters {
             /// The price of a million tokens that are written to the cache, in place of the table's.
             cache_write_price(price: f64) => ["prices", "cacheWrite"] = price;
             /// Whether to ask for prompt caching. By default it is asked for where a prefix recurs.
-            cache(cache: $crate::Cache) => ["cache"] = cache;
-            /// Fields to merge into the request's body.
-            extra_body(fields: $crate::Value) => ["extraBody"] = fields;
+            cache(cache: $crate::Cache) => ["cache"] = serde_json::json!(cache);
+            /// Adds fields to merge into the request's body.
+            extra_body(fields: impl Into<$crate::Template>) => ["extraBody"] |= fields;
         }
     };
 }
@@ -63,28 +63,28 @@ macro_rules! model_setters {
             self
         }
 
-        /// Asks for JSON shaped like `T`, which [`LlmReply::data`](crate::LlmReply::data) then gives.
+        /// Asks for JSON shaped like `T`, which `data` on the reply or the run's report then gives.
         pub fn output<T: schemars::JsonSchema>(self) -> Self {
-            self.output_schema($crate::actors::effects::schema_of::<T>())
+            self.output_schema($crate::Template::plain($crate::actors::effects::schema_of::<T>()))
         }
 
         $crate::actors::host::setters! {
             /// The last user turn, with placeholders such as `${payload.question}`.
-            prompt(template: impl Into<String>) => ["prompt"] = template.into();
+            prompt(template: impl Into<$crate::Template>) => ["prompt"] = template;
             /// The system prompt, with placeholders.
-            system(template: impl Into<String>) => ["system"] = template.into();
-            /// Earlier turns: a list of `{role, content}`, or an expression such as `payload.history`.
-            messages(turns: impl Into<$crate::Value>) => ["messages"] = turns.into();
-            /// Tools whose calls come back in `actions`: a list, or an expression.
-            tools(tools: impl Into<$crate::Value>) => ["tools"] = tools.into();
-            /// Limits on what is spent.
-            budget(budget: $crate::Budget) => ["budget"] = budget;
+            system(template: impl Into<$crate::Template>) => ["system"] = template;
+            /// Adds earlier turns: a list of `{role, content}`, or an expression such as `payload.history`.
+            messages(turns: impl Into<$crate::Template>) => ["messages"] += $crate::Template::or_plain_list(turns.into());
+            /// Adds tools whose calls come back in `actions`: a list, or an expression.
+            tools(tools: impl Into<$crate::Template>) => ["tools"] += $crate::Template::or_expression(tools.into());
+            /// Adds limits on what is spent.
+            budget(budget: $crate::Budget) => ["budget"] += budget;
             /// A JSON Schema that the answer has to fit.
-            output_schema(schema: $crate::Value) => ["outputSchema"] = schema;
+            output_schema(schema: impl Into<$crate::Template>) => ["outputSchema"] = schema;
             /// Offers the model the tool `ask_for_input`.
             allow_ask_input() => ["allowAskInput"] = true;
             /// What to do with a call that failed.
-            failure_mode(mode: $crate::FailureMode) => ["failureMode"] = mode;
+            failure_mode(mode: $crate::FailureMode) => ["failureMode"] = serde_json::json!(mode);
             /// Emits on `success` or `failure`. It needs `FailureMode::Continue`.
             route_by_status() => ["routeByStatus"] = true;
         }
@@ -101,8 +101,8 @@ impl Fallback {
     choice_setters!("fallback");
 
     pub(crate) fn add_to(self, node: &mut NodeSpec) {
-        node.add_to_list("fallback", [self.0.config.into()]);
-        node.in_memory.secrets.extend(self.0.in_memory.secrets);
+        let entry = node.adopt(self.0);
+        node.add(&["fallback"], [entry].into());
     }
 
     fn spec(&mut self) -> &mut NodeSpec {

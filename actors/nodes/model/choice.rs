@@ -10,7 +10,7 @@ use super::Cache;
 use super::caching::parse_cache;
 use super::http::Endpoint;
 use super::prices::parse_prices;
-use crate::actors::host::{Context, Dynamic, Options, parse};
+use crate::actors::host::{Context, Dynamic, Options, Requirement, parse};
 use crate::actors::nodes::access::{Access, Resolved};
 use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::client::chat::ChatEndpoint;
@@ -65,7 +65,15 @@ impl ModelChoice {
         let name = options.template("model");
         let api = options.dynamic("api", parse::named::<Api>);
         let access = Access::read(options, "baseUrl", "apiKey");
-        if let Some(&provider) = provider.as_ref().and_then(Dynamic::fixed) {
+        let fixed_provider = provider.as_ref().and_then(Dynamic::fixed).copied();
+        if fixed_provider == Some(Provider::Custom) {
+            for key in ["api", "baseUrl", "apiKey", "headers", "cache", "extraBody"] {
+                options.refuse(key, "has no effect with provider custom");
+            }
+            if let Some(name) = name.as_ref().and_then(Template::literal) {
+                options.require_of_runtime("model", Requirement::Model(name.into()));
+            }
+        } else if let Some(provider) = fixed_provider {
             let api = api.as_ref().and_then(Dynamic::fixed).copied();
             for (key, api, url) in [("api", api, None), ("baseUrl", None, access.literal_url())] {
                 let endpoint = ChatEndpoint::new(provider, api, url, "");

@@ -15,7 +15,7 @@ use crate::actors::nodes::access::Resolved;
 use crate::client::chat::{ChatEndpoint, ChatError, ReplyLimits};
 use crate::expr::{EnvRef, Root, Scope};
 use crate::failure::{Failure, ModelFault};
-use crate::llm::{Api, ChatRequest, Completion, Quirks};
+use crate::llm::{Api, ChatRequest, Completion, Provider, Quirks};
 use crate::policy::guards::Refusal;
 use crate::policy::pace::LONGEST_STORM;
 
@@ -57,6 +57,11 @@ impl<'a> HttpModel<'a> {
     fn resolve_endpoint(&self) -> Result<Arc<Endpoint>, Failure> {
         let cx = self.cx;
         let ChosenModel { options, provider, name, .. } = self.model;
+        if *provider == Provider::Custom {
+            return Err(Failure::invalid(format_args!(
+                "model '{name}' is not registered on the runtime"
+            )));
+        }
         let api = options.api.as_ref().map(|api| api.value(cx)).transpose()?;
         let resolved = options.access.resolve(cx)?;
         // With no `baseUrl`, whatever picks the provider also picks the host.

@@ -2,46 +2,43 @@
 
 use std::sync::Arc;
 
-use crate::actors::host::{Context, NodeSpec, Options, texts};
+use crate::actors::host::{Context, Key, Name, NodeSpec, Options, Template, named, names};
 use crate::actors::nodes::access::Sensitive;
 use crate::client::oauth::Credentials;
 use crate::failure::Failure;
-use crate::secret::Secret;
 
 const KEY: &str = "auth";
 
 /// An OAuth client of an MCP server's authorization server, for the grant `client_credentials`.
 #[derive(Clone, Debug)]
 pub struct ClientCredentials {
-    client_id: String,
-    secret: Secret,
-    scopes: Option<Vec<String>>,
-    issuer: Option<String>,
+    /// All but the secret.
+    options: Template,
+    secret: Key,
 }
 
 impl ClientCredentials {
     /// `secret` is the secret itself, which is never stored, or a reference such as `decrypted:crm`.
-    pub fn new(client_id: impl Into<String>, secret: impl Into<Secret>) -> Self {
-        Self { client_id: client_id.into(), secret: secret.into(), scopes: None, issuer: None }
+    pub fn new(client_id: impl Into<Name>, secret: impl Into<Key>) -> Self {
+        Self {
+            options: Template::empty_map().with("clientId", named(client_id)),
+            secret: secret.into(),
+        }
     }
 
-    /// Asks for these scopes, in place of those that the server names.
-    pub fn scopes(mut self, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.scopes = Some(texts(scopes));
-        self
+    /// Adds scopes to ask for, in place of those that the server names.
+    pub fn scopes(self, scopes: impl IntoIterator<Item = impl Into<Name>>) -> Self {
+        Self { options: self.options.with_more("scopes", names(scopes)), ..self }
     }
 
     /// Sends the secret only to this authorization server, whichever the MCP server names.
-    pub fn issuer(mut self, issuer: impl Into<String>) -> Self {
-        self.issuer = Some(issuer.into());
-        self
+    pub fn issuer(self, issuer: impl Into<Name>) -> Self {
+        Self { options: self.options.with("issuer", named(issuer)), ..self }
     }
 
     pub(crate) fn write_into(self, spec: &mut NodeSpec) {
-        spec.put(&[KEY, "clientId"], self.client_id.into());
-        spec.put_secret(&[KEY, "clientSecret"], self.secret);
-        spec.put(&[KEY, "scopes"], self.scopes.into());
-        spec.put(&[KEY, "issuer"], self.issuer.into());
+        spec.put(&[KEY], self.options);
+        spec.put_key(&[KEY, "clientSecret"], self.secret);
     }
 }
 

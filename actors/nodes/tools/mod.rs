@@ -13,7 +13,9 @@ mod source;
 pub(super) use self::arguments::{argument_levels, takes_argument};
 pub use self::auth::ClientCredentials;
 pub use self::builder::Approval;
-pub(super) use self::builder::{approval_setters, endpoint_setters, server_setters};
+pub(super) use self::builder::{
+    approval_setters, endpoint_setters, question_setters, server_setters,
+};
 pub(super) use self::endpoint::Endpoint;
 pub(super) use self::questions::{QuestionOptions, ask_tool, parse_kind, parse_risk};
 pub(super) use self::rules::{Caller, RulesForTool, ToolRules};

@@ -101,13 +101,14 @@ impl QuestionOptions {
         cx.count_ask_call(step, arguments, budget, most, asked.as_ref().err()).await?;
         let question = self.apply_to(asked.map_err(Failure::new)?, cx)?;
         let silence = format!("Nobody answered within {} s", question.ttl.as_secs_f64());
-        let reply = match cx.ask(&format!("{step}.question.{}", cx.attempt()), question).await? {
-            Some(answered) => reply_of(answered),
-            None if self.silence_fails_node.value(cx)? => {
-                return Err(Failure::of(FailureKind::TimedOut, silence));
-            }
-            None => ToolReply::failed(ASK_TOOL, &silence),
-        };
+        let reply =
+            match cx.put_question(&format!("{step}.question.{}", cx.attempt()), question).await? {
+                Some(answered) => reply_of(answered),
+                None if self.silence_fails_node.value(cx)? => {
+                    return Err(Failure::of(FailureKind::TimedOut, silence));
+                }
+                None => ToolReply::failed(ASK_TOOL, &silence),
+            };
         Ok(reply.into())
     }
 
@@ -119,7 +120,11 @@ impl QuestionOptions {
         cx: &Context,
     ) -> Result<ElicitationAnswer, Failure> {
         if let Err(too_many) = cx.count_question(self.max_asks.value(cx)?) {
-            log::warn!("node '{}' declined a question from {server}: {too_many}", cx.node_id());
+            log::warn!(
+                "run {}: node '{}' declined a question from {server}: {too_many}",
+                cx.run_id(),
+                cx.node_id()
+            );
             return Ok(ElicitationAnswer::Decline);
         }
         let prompt = format!("{server} asks: {}", visible_text(&message, LONGEST_PROMPT));
@@ -129,7 +134,8 @@ impl QuestionOptions {
             keeps_call_open: true,
             ..Question::new(InputKind::Structured, Risk::Low, prompt, Duration::ZERO)
         };
-        let answered = cx.pause_timeout_during(cx.ask(step, self.apply_to(question, cx)?)).await?;
+        let answered =
+            cx.pause_timeout_during(cx.put_question(step, self.apply_to(question, cx)?)).await?;
         Ok(match answered.map(|answered| (answered.answer.decision, answered.answer.data)) {
             Some((decision, Some(Value::Object(form)))) if decision == ACCEPT => {
                 ElicitationAnswer::Accept(form)

@@ -18,6 +18,7 @@ const ADDRESS: [&str; 9] =
 /// Who shares one process of a stdio server, or one session with an HTTP server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum ServerScope {
     /// The runs of one caller. The operators count as one.
     #[default]

@@ -48,6 +48,7 @@ pub(super) fn receive(engine: &Arc<Engine>, run: Arc<str>, events: Vec<Event>, l
             Event::Reasoning { source, text } => {
                 listeners.send_delta(&source, Delta::Reasoning(&text));
             }
+            retry @ Event::Retry { .. } => listeners.send_retry(retry),
             Event::Waiting { report, stored, .. } => listeners.send_waiting(&report, stored),
             event => listeners.send(|| event.clone()),
         }

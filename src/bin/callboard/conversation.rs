@@ -1,6 +1,7 @@
 //! Whose conversation is meant, for the command line and the server alike.
 
-use callboard::{ConversationFilter, KeyRole, RunRecord, ServerSettings};
+use callboard::cli_support::{KeyRole, ServerSettings};
+use callboard::{ConversationFilter, RunRecord};
 
 /// The caller's name that operators, the command line and requests without a key share.
 pub const OPERATORS: &str = "";
@@ -24,11 +25,4 @@ pub fn filter(session: &str, caller: &str, workflow: Option<&str>) -> Conversati
 
 pub fn caller_of(run: &RunRecord) -> &str {
     run.caller.as_deref().unwrap_or(OPERATORS)
-}
-
-/// Whether the run's text has been erased.
-pub fn is_forgotten(run: &RunRecord) -> bool {
-    let report = &run.report;
-    let has_no_input = run.input.as_object().is_some_and(|fields| fields.is_empty());
-    report.status.has_ended() && has_no_input && report.results.is_empty() && report.error.is_none()
 }

@@ -29,7 +29,7 @@ impl From<RunStatus> for Exit {
             (RunStatus::Failure | RunStatus::Cancelled, _) => Self::Failure,
             (_, Some(signal)) => Self::Stopped(signal),
             (RunStatus::Waiting | RunStatus::Queued | RunStatus::Paused, None) => Self::Waiting,
-            (RunStatus::Running, None) => Self::Failure,
+            (_, None) => Self::Failure,
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::io::{self, Read};
 
-use callboard::{JsonSize, Settings, Value, json};
+use callboard::cli_support::JsonSize;
+use callboard::{Settings, Value, json};
 
 use crate::args::InputArgs;
 use crate::exit::CliError;
@@ -26,7 +27,7 @@ pub fn read_json(what: &str, given: Option<&str>, settings: &Settings) -> Result
     }
     JsonSize::of_text(&bytes).check(settings).map_err(|over| bad(over.to_string()))?;
     let advice = if name == what { "; give JSON, @FILE, or - for stdin" } else { "" };
-    callboard::parse_json(utf8_body(&bytes).map_err(|cause| bad(cause.into()))?)
+    callboard::cli_support::parse_json(utf8_body(&bytes).map_err(|cause| bad(cause.into()))?)
         .map_err(|error| bad(format!("not valid JSON: {error}{advice}")))
 }
 

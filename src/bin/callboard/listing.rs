@@ -4,7 +4,8 @@
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use callboard::{InputFilter, RunFilter, RunStatus, ServerSettings, Timestamp};
+use callboard::cli_support::ServerSettings;
+use callboard::{InputFilter, RunFilter, RunStatus, Timestamp};
 use clap::Args;
 use futures_util::{Stream, StreamExt, stream};
 use schemars::JsonSchema;

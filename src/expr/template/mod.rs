@@ -16,13 +16,13 @@ pub(crate) use lookup::Lookup;
 
 use super::scope::UnknownRoot;
 use super::{ExprError, Root, Scope};
-use crate::secret::{Secret, Secrets};
+use crate::secret::{REFERENCE_PREFIX, Secret, Secrets};
 
 /// Keeps a template that repeats a large value from exhausting memory.
 const MAX_RENDERED_MIB: usize = 512;
 
 /// Parsed text. A placeholder is `${path}`, with an optional `:cast` and `:-fallback`, and `$${`
-/// stands for a literal `${`.
+/// stands for a literal `${`. `${:}` is a colon that cannot be part of a secret's name.
 #[derive(Clone, Debug)]
 pub(crate) struct Template {
     parts: Vec<Part>,
@@ -32,6 +32,19 @@ pub(crate) struct Template {
 pub(crate) enum Part {
     Text(String),
     Lookup(Lookup),
+}
+
+/// Writes `value` so that it renders as itself, and names no secret.
+pub(crate) fn escape(value: Value) -> Value {
+    match value {
+        Value::String(text) => {
+            let no_reference = REFERENCE_PREFIX.replace(':', "${:}");
+            text.replace("${", "$${").replace(REFERENCE_PREFIX, &no_reference).into()
+        }
+        Value::Array(items) => items.into_iter().map(escape).collect(),
+        Value::Object(map) => map.into_iter().map(|(key, item)| (key, escape(item))).collect(),
+        other => other,
+    }
 }
 
 impl Template {
@@ -56,6 +69,11 @@ impl Template {
             }
             if !text.is_empty() {
                 parts.push(Part::Text(std::mem::take(&mut text)));
+            }
+            if let Some(after) = after.strip_prefix(":}") {
+                text.push(':');
+                rest = after;
+                continue;
             }
             let (lookup, after) = Lookup::parse(after, unknown)?;
             parts.push(Part::Lookup(lookup));

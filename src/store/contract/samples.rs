@@ -94,6 +94,9 @@ pub(crate) fn question(id: &str, run: &str, deadline: u64) -> InputRequest {
     InputRequest {
         id: id.into(),
         run_id: run.into(),
+        workflow_id: "support".into(),
+        caller: Some("ada".into()),
+        tag: Some("web".into()),
         node_id: "ask".into(),
         step: Some("ask/question".into()),
         topic: None,

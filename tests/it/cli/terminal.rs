@@ -91,7 +91,7 @@ async fn control_codes_never_reach_a_terminal_and_a_pipe_gets_the_exact_text() {
         screens.push(project.start_at_terminal(line).end().await.stdout.replace("\r\n", "\n"));
     }
     for screen in screens {
-        let is_raw = |c| callboard::is_hidden(c) && c != '\n';
+        let is_raw = |c| callboard::cli_support::is_hidden(c) && c != '\n';
         assert!(screen.contains(r"\u202e") && !screen.contains(is_raw), "{screen:?}");
     }
 }

@@ -46,7 +46,8 @@ async fn a_run_is_kept_as_long_as_the_process_that_started_it_said() {
 
 /// Messages to a spawned node have no journal, so the conversation is all that holds `text`.
 async fn remember(runtime: &Runtime, user: &str, text: &str) {
-    let append = runtime.spawn(SessionMemory::append().session_id(user).message("hi")).unwrap();
+    let append =
+        runtime.spawn(SessionMemory::append().session_id(user.to_owned()).message("hi")).unwrap();
     in_time(append.send(json!({ "content": text }))).await.unwrap();
 }
 

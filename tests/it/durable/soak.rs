@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use callboard::{Error, RunFilter};
 use fastrand::Rng;
-use futures_util::StreamExt;
 use futures_util::future::{join, join_all};
+use futures_util::{FutureExt, StreamExt};
 
 use super::sharing::queued_agent;
 use super::*;
@@ -22,12 +22,13 @@ async fn meddle(runtimes: &[Runtime], flows: &[Workflow], mut random: Rng) {
     let pause = tokio::time::sleep(Duration::from_millis(random.u64(..40)));
     if random.u8(..12) == 0 {
         // The caller goes away before it has the handle.
-        return drop(futures_util::FutureExt::now_or_never(starting));
+        return drop(starting.now_or_never());
     }
     let run = starting.await.unwrap();
     let id = run.id().to_owned();
     pause.await;
     match random.u8(..6) {
+        0 if random.bool() => drop(run.cancel_on_drop()),
         0 => drop(run),
         1 => {
             let (cancelled, seen) = join(other.cancel(&id), run.finish()).await;
@@ -74,15 +75,17 @@ async fn soak(runtimes: &[Runtime], seed: u64) {
     let operators = join_all(runtimes.iter().map(|on| operate(on.clone(), random.fork())));
     let runs = futures_util::stream::iter(0..RUNS)
         .for_each_concurrent(24, |_| in_time(meddle(runtimes, &flows, random.fork())));
+    // A stored run outlives its handle, and these runtimes resume nothing unasked.
+    let have_ended = async || {
+        let mut records = runtimes[0].runs(RunFilter::default()).await.unwrap();
+        records.retain(|record| !record.report.status.has_ended());
+        join_all(records.iter().map(|record| runtimes[0].join(&record.report.run_id))).await;
+        records.is_empty()
+    };
     tokio::select! {
         _ = operators => unreachable!(),
-        () = runs => {}
+        () = runs.then(|()| eventually(have_ended)) => {}
     }
-    let have_ended = async || {
-        let records = runtimes[0].runs(RunFilter::default()).await.unwrap();
-        records.iter().all(|record| record.report.status.has_ended())
-    };
-    eventually(have_ended).await;
     join_all(runtimes.iter().map(holds_nothing)).await;
     eventually(async || runtimes[0].inputs().await.unwrap().is_empty()).await;
     let calls = shop.tools.calls();

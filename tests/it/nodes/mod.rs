@@ -62,7 +62,9 @@ fn runtime_with(entries: Value) -> Runtime {
 
 fn spawn(runtime: &Runtime, kind: &str, config: Value) -> NodeHandle<Message> {
     let options = config.as_object().unwrap().iter();
-    let spec = options.fold(NodeSpec::new(kind), |spec, (k, v)| spec.option(k, v.clone()));
+    let spec = options.fold(NodeSpec::new(kind), |spec, (k, v)| {
+        spec.option(k, callboard::Template::new(v.clone()))
+    });
     runtime.spawn(spec).unwrap()
 }
 

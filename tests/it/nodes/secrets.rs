@@ -6,6 +6,8 @@ use axum::http::HeaderMap;
 use parking_lot::Mutex;
 
 use super::mcp::{STDIO_SERVER, Scripted};
+use callboard::Template;
+
 use super::*;
 
 /// Every secret starts with this.
@@ -68,9 +70,12 @@ async fn indiscreet_tools() -> Scripted {
 
 fn nodes_with_secrets(model: &MockModel, tools: &str) -> Vec<NodeSpec> {
     let login = |url: &str, password| url.replace("://", &format!("://me:{password}@"));
-    let from_env = format!("${{env.{VARIABLE}}}");
-    let stdio =
-        |tool| McpToolCall::stdio("sh", tool).args([STDIO_SERVER, "plain", "${decrypted:named}"]);
+    let variable = format!("${{env.{VARIABLE}}}");
+    let from_env = || Template::new(variable.as_str());
+    let stdio = |tool| {
+        McpToolCall::stdio("sh", tool)
+            .args([STDIO_SERVER, "plain", "${decrypted:named}"].map(Template::new))
+    };
     vec![
         // The space makes the mock stream this key in two pieces.
         model
@@ -79,19 +84,23 @@ fn nodes_with_secrets(model: &MockModel, tools: &str) -> Vec<NodeSpec> {
             .api_key("planted key-given")
             .secret_header("x-key", "planted-header")
             .into(),
-        model.node().api_key("decrypted:named").header("x-key", format!("a {from_env}")).into(),
-        model.node().api_key(from_env.as_str()).failure_mode(FailureMode::Continue).into(),
+        model
+            .node()
+            .api_key("decrypted:named")
+            .header("x-key", Template::new(format!("a {variable}")))
+            .into(),
+        model.node().api_key(from_env()).failure_mode(FailureMode::Continue).into(),
         model.node().header("Authorization", "Bearer planted-literal").into(),
         model.node().base_url(login(&model.url, "planted-password")).into(),
-        model.node().base_url(login(&model.url, &from_env)).into(),
+        model.node().base_url(Template::new(login(&model.url, &variable))).into(),
         McpToolCall::new(tools, "tell")
             .auth_token("planted-token")
-            .header("x-key", &from_env)
+            .header("x-key", from_env())
             .into(),
         McpToolCall::new(login(tools, "planted-password"), "tell").result_key("said").into(),
         McpListTools::new(tools).auth_token("decrypted:named").into(),
         stdio("env").env("KEY", "planted-env").into(),
-        stdio("crash").env("KEY", from_env.as_str()).into(),
+        stdio("crash").env("KEY", from_env()).into(),
     ]
 }
 

@@ -55,7 +55,7 @@ async fn each_workflow_is_a_tool_in_every_revision() {
 async fn a_run_that_waits_is_no_error_and_its_caller_can_fetch_its_result() {
     let project = Project::new().await;
     let server = project.serve(&KEYS).await;
-    let call_as = async |key: &str, tool: &str, arguments: Value| {
+    let call_as = async |key: &'static str, tool: &'static str, arguments: Value| {
         let node = McpToolCall::new(format!("{}/mcp", server.url), tool).auth_token(key);
         in_time(runtime().spawn(node).unwrap().send(arguments)).await
     };

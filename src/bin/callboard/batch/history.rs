@@ -18,7 +18,7 @@ use tokio::sync::mpsc::Receiver;
 use super::numbers::is_comma_number;
 use super::rows::Row;
 use crate::args::DecimalMark;
-use crate::conversation::{caller_of, is_forgotten};
+use crate::conversation::caller_of;
 
 const KEY_PREFIX: &str = "each";
 
@@ -82,7 +82,7 @@ enum DecimalUse {
 impl DecimalUse {
     fn of(run: &RunRecord, content: Content) -> Self {
         let cells = run.input.as_object().into_iter().flatten();
-        if is_forgotten(run) {
+        if run.is_forgotten() {
             Self::ChangesNothing
         } else if digest(&run.input.json().to_string()) != content {
             Self::Rewrote

@@ -33,7 +33,7 @@ use crate::args::{BatchArgs, RunArgs};
 use crate::exit::{CliError, CommandResult, Exit};
 use crate::session::Session;
 use crate::setup::Setup;
-use crate::{console, conversation, follow, format, signal};
+use crate::{console, follow, format, signal};
 
 const DEFAULT_PARALLEL: usize = 256;
 /// A batch retries model calls by default: among many, some fail by chance, and nobody is watching.
@@ -260,7 +260,7 @@ impl<'a> Batch<'a> {
             Some((key, Some(earlier))) => {
                 let run = runtime.latest_attempt(&earlier.id).await?;
                 // Its steps are gone, so nothing tells whether a tool ran.
-                if conversation::is_forgotten(&run) {
+                if run.is_forgotten() {
                     return Ok(RowOutcome::Forgotten(run.report));
                 }
                 let RunRecord { report, input, retry_of, .. } = run;
@@ -270,6 +270,7 @@ impl<'a> Batch<'a> {
                     if is_outdated { report.status.has_ended() } else { earlier.had_ended };
                 let succeeded = report.status == RunStatus::Success;
                 if !has_ended && retry_of.is_none() {
+                    row.input = input;
                     (Some(key), false)
                 } else if succeeded && !is_outdated
                     || retry_of.is_some()

@@ -1,7 +1,7 @@
 //! `tools` and `call`: an MCP server, reached just as a workflow's node would reach it.
 
 use callboard::{
-    Listen, McpTool, NodeSpec, RunOptions, ToolList, ToolReply, Value, Workflow, json,
+    Listen, McpTool, NodeSpec, RunOptions, Template, ToolList, ToolReply, Value, Workflow, json,
 };
 use serde::de::DeserializeOwned;
 
@@ -36,7 +36,7 @@ pub async fn call(args: &CallArgs, setup: &Setup) -> CommandResult {
         return Err(CliError::usage("the arguments must be a JSON object"));
     }
     let node = with_server(NodeSpec::new("MCP_TOOL_CALL"), &args.server, &args.stdio)?
-        .option("tool", literal(&args.tool))
+        .option("tool", &args.tool)
         .option("failureMode", "CONTINUE");
     ask(node, &args.server, arguments, setup, |reply: ToolReply| {
         if setup.args.json {
@@ -90,10 +90,10 @@ fn with_server(
     stdio: &StdioArgs,
 ) -> Result<NodeSpec, CliError> {
     let node = match (server.url.as_str(), stdio.command.as_slice()) {
-        (STDIO, [program, args @ ..]) => node
-            .option("command", literal(program))
-            .option("args", Value::from_iter(args.iter().map(|arg| literal(arg)))),
-        (url, []) if url != STDIO => node.option("url", url),
+        (STDIO, [program, args @ ..]) => {
+            node.option("command", program).option("args", args.to_vec())
+        }
+        (url, []) if url != STDIO => node.option("url", Template::new(url)),
         _ => {
             return Err(CliError::usage("give a URL, or stdio with the server's command after --"));
         }
@@ -116,12 +116,7 @@ fn with_server(
         ("protocolVersion", json!(server.protocol_version.map(|version| version.as_str()))),
     ];
     let given = options.into_iter().filter(|(_, value)| !value.is_null() && *value != json!({}));
-    Ok(given.fold(node, |node, (name, value)| node.option(name, value)))
-}
-
-/// Escapes `${`, so that an option takes the text literally.
-fn literal(text: &str) -> String {
-    text.replace("${", "$${")
+    Ok(given.fold(node, |node, (name, value)| node.option(name, Template::new(value))))
 }
 
 /// Names a block of a result that has no text.

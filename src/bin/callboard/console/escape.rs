@@ -6,7 +6,7 @@ use std::fmt::Write;
 /// `text` with each control code and invisible character escaped, except line feeds and tabs. The
 /// escapes are JSON's, so JSON stays valid and means the same.
 pub fn escape(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |c| callboard::is_hidden(c) && !matches!(c, '\n' | '\t');
+    let is_unsafe = |c| callboard::cli_support::is_hidden(c) && !matches!(c, '\n' | '\t');
     if !text.contains(is_unsafe) {
         return text.into();
     }

@@ -173,10 +173,12 @@ pub fn needs_this_process(session: &Session<'_>, report: &RunReport, stored: boo
     stays
 }
 
-/// Leaves a waiting run in the store. Without a store, dropping its handle cancels it.
+/// Leaves a waiting run in the store. Without a store, it is cancelled.
 pub fn leave(session: &Session<'_>, run: Run) {
     if session.durable {
         run.detach();
+    } else {
+        run.cancel();
     }
 }
 

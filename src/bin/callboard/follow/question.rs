@@ -126,7 +126,8 @@ pub fn read_answer(input: &InputRequest, line: &str) -> Result<Answer, BadCorrec
     let corrects = |decision: &str| decision.trim().eq_ignore_ascii_case(APPROVE);
     Ok(match line.split_once(':') {
         Some((decision, text)) if can_be_corrected(input) && corrects(decision) => {
-            Answer::new(APPROVE).arguments(Value::Object(callboard::parse_json::<Map<_, _>>(text)?))
+            Answer::new(APPROVE)
+                .arguments(Value::Object(callboard::cli_support::parse_json::<Map<_, _>>(text)?))
         }
         Some((decision, text)) if !is_decision(line) && is_decision(decision) => {
             Answer::new(decision).text(text.trim())

@@ -9,7 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use actix_web::http::StatusCode;
-use callboard::ServerSettings;
+use callboard::cli_support::ServerSettings;
 use parking_lot::Mutex;
 
 use super::refusal::Refusal;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderMap, HeaderValue};
-use callboard::{KeyRole, Responder, Risk, RunRecord, Schedule, Secret, ServerSettings};
+use callboard::cli_support::{KeyRole, ServerSettings};
+use callboard::{Responder, Risk, RunRecord, Schedule, Secret};
 use schemars::JsonSchema;
 use serde::Serialize;
 use sha2::{Digest, Sha256};

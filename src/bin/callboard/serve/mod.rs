@@ -27,9 +27,8 @@ use std::sync::Arc;
 
 use actix_web::dev::ServerHandle;
 use actix_web::{App, HttpServer};
-use callboard::{
-    ConversationFilter, Error, KeyRole, Risk, Runtime, ServerSettings, Store, Timestamp, json,
-};
+use callboard::cli_support::{KeyRole, ServerSettings};
+use callboard::{ConversationFilter, Error, Risk, Runtime, Store, Timestamp, json};
 use tokio::net::TcpSocket;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use actix_web::HttpResponse;
 use actix_web::http::{StatusCode, header};
-use callboard::{AnswerError, Error};
+use callboard::Error;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -101,18 +101,10 @@ impl Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        let status = match &error {
-            Error::UnknownRun(_)
-            | Error::UnknownConversation
-            | Error::Answer(AnswerError::Unknown(_)) => StatusCode::NOT_FOUND,
-            Error::Answer(AnswerError::Closed(_)) | Error::NotRetryable { .. } => {
-                StatusCode::CONFLICT
-            }
-            Error::Answer(AnswerError::NotAllowed { .. }) => StatusCode::FORBIDDEN,
-            Error::Answer(_) | Error::Input(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            Error::Store(_) | Error::ShutDown => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self::new(status, error)
+        if let Error::KeyReused(_) = error {
+            return Self::unfit("this Idempotency-Key was used with another body");
+        }
+        let status = StatusCode::from_u16(error.http_status());
+        Self::new(status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), error)
     }
 }

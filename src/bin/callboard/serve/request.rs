@@ -5,7 +5,8 @@ use std::sync::{Arc, LazyLock};
 use actix_web::http::{StatusCode, header};
 use actix_web::web::{self, Bytes};
 use actix_web::{HttpRequest, HttpResponse};
-use callboard::{Error, JsonSize, Payload, RunRecord, TraceContext, Value};
+use callboard::cli_support::JsonSize;
+use callboard::{Error, Payload, RunRecord, TraceContext, Value};
 use percent_encoding::percent_decode_str;
 use regex::bytes::Regex;
 use schemars::JsonSchema;
@@ -130,7 +131,7 @@ impl ApiRequest {
     }
 
     pub async fn body<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
-        let json: Value = parse(&self.bytes().await?, callboard::parse_json)?;
+        let json: Value = parse(&self.bytes().await?, callboard::cli_support::parse_json)?;
         serde_json::from_value(json).map_err(Refusal::unfit)
     }
 

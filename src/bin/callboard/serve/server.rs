@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use callboard::cli_support::ServerSettings;
 use callboard::{
     Answer, ConversationFilter, Error, Forgotten, Listen, Payload, RetryOptions, Run, RunOptions,
-    RunRecord, RunReport, RunStatus, Runtime, ServerSettings, Timestamp, TraceContext, Workflow,
-    json,
+    RunRecord, RunReport, RunStatus, Runtime, Timestamp, TraceContext, Workflow, json,
 };
 use tokio::sync::{Mutex, Semaphore};
 
@@ -17,7 +17,6 @@ use super::mcp::Endpoint;
 use super::metrics::Metrics;
 use super::refusal::Refusal;
 use super::workflows::Workflows;
-use crate::conversation::is_forgotten;
 
 pub struct Server {
     pub runtime: Runtime,
@@ -99,7 +98,7 @@ impl Server {
         run_detached(async move {
             let asked_at = Timestamp::now();
             let retry = server.runtime.retry_with(&run, options).await?;
-            server.attach_to_new_or_joined(retry, asked_at, Some(place), |_| Ok(())).await
+            server.attach_to_new_or_joined(retry, asked_at, Some(place)).await
         })
         .await
     }
@@ -133,7 +132,7 @@ impl Server {
             let forgotten = server.runtime.forget(filter).await?;
             for id in server.hub.runs() {
                 // A run that cannot be read may be one of them.
-                if server.runtime.record(&id).await.ok().is_none_or(|run| is_forgotten(&run)) {
+                if server.runtime.record(&id).await.ok().is_none_or(|run| run.is_forgotten()) {
                     server.hub.erase(&id);
                 }
             }
@@ -161,7 +160,7 @@ impl Server {
 
     fn attach_to_stored(&self, handle: Run, run: &RunRecord) -> Attached {
         // Another process may have forgotten the run, and this one still have its events.
-        if is_forgotten(run) {
+        if run.is_forgotten() {
             self.hub.erase(handle.id());
         }
         self.hub.attach(handle, Since::Report(&run.report), None)
@@ -190,46 +189,33 @@ impl Server {
         let (run, place) = match place {
             Ok(place) => {
                 let options = options.idempotency_key(key);
-                (self.runtime.start_with(&workflow, input.clone(), options).await?, Some(place))
+                (self.runtime.start_with(&workflow, input, options).await?, Some(place))
             }
             Err(full) => {
                 let earlier = self.runtime.run_with_key(&key).await?.ok_or(full)?;
+                let record = self.runtime.record(&earlier).await?;
+                if !record.was_started_with(workflow.id(), &input, &caller) {
+                    return Err(Error::KeyReused(earlier).into());
+                }
                 (self.runtime.join_with(&earlier, listen).await?, None)
             }
         };
-        let has_same_body = |record: &RunRecord| {
-            // A forgotten run has no input to compare.
-            if !is_same(&record.input, &input) && !is_forgotten(record) {
-                return Err(Refusal::unfit("this Idempotency-Key was used with another body"));
-            }
-            Ok(())
-        };
-        self.attach_to_new_or_joined(run, asked_at, place, has_same_body).await
+        self.attach_to_new_or_joined(run, asked_at, place).await
     }
 
-    /// For a start at the time `asked_at` that may have joined an earlier run, which has to pass `check`.
+    /// For a start at the time `asked_at` that may have joined an earlier run.
     async fn attach_to_new_or_joined(
         &self,
         run: Run,
         asked_at: Timestamp,
         place: Option<Place>,
-        check: impl Fn(&RunRecord) -> Result<(), Refusal>,
     ) -> Result<Attached, Refusal> {
         match self.runtime.record(run.id()).await {
-            Ok(record) if let Err(refusal) = check(&record) => Err(refusal),
             Ok(record) if record.started_at < asked_at => Ok(self.attach_to_stored(run, &record)),
             Ok(_) => Ok(self.hub.attach(run, Since::Start, place)),
-            Err(error) => {
-                run.detach();
-                Err(error.into())
-            }
+            Err(error) => Err(error.into()),
         }
     }
-}
-
-/// Comparing large inputs parses them, so their counts of values are compared first.
-fn is_same(one: &Payload, other: &Payload) -> bool {
-    one.size().values() == other.size().values() && one == other
 }
 
 fn draining() -> Refusal {
@@ -237,7 +223,7 @@ fn draining() -> Refusal {
 }
 
 /// Runs `work` in a task of its own. Otherwise a dropped request would stop it half-way, or drop
-/// a run's handle and so cancel the run.
+/// a run's handle before its events are logged.
 async fn run_detached<T: Send + 'static>(
     work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
 ) -> Result<T, Refusal> {

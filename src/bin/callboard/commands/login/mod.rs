@@ -5,7 +5,7 @@ mod callback;
 use std::future::pending;
 use std::time::Duration;
 
-use callboard::{LoggedIn, Login, LoginOptions, json};
+use callboard::{LoggedIn, Login, LoginOptions, Template, json};
 use clap::{Args, ValueHint};
 use tokio::time::sleep;
 
@@ -49,7 +49,12 @@ impl LoginArgs {
         }
         let mut options = LoginOptions::new(&self.url, redirect_uri);
         options = self.client_id.iter().fold(options, LoginOptions::client_id);
-        options = self.client_secret.iter().cloned().fold(options, LoginOptions::client_secret);
+        options = self
+            .client_secret
+            .iter()
+            .cloned()
+            .map(Template::new)
+            .fold(options, LoginOptions::client_secret);
         options = self.client_metadata_url.iter().fold(options, LoginOptions::client_metadata_url);
         Ok(if self.scope.is_empty() { options } else { options.scopes(&self.scope) })
     }

@@ -73,6 +73,8 @@ impl Log {
 
     pub fn record(&mut self, event: &Event) {
         match event {
+            // The log knows by itself what it lacks.
+            Event::Gap { .. } => return,
             Event::Waiting { report, .. } if self.ends_waiting_as(report) => return,
             Event::Waiting { report, .. } => {
                 let questions = report.inputs.iter().map(|input| input.id.clone()).collect();

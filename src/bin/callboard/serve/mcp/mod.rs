@@ -101,7 +101,8 @@ pub async fn relay(mut request: ApiRequest) -> Reply {
 /// rmcp would refuse a message with half an emoji in it, which `parse_json` reads as U+FFFD.
 fn with_whole_characters(body: Bytes) -> Bytes {
     let may_have_a_half = body.windows(3).any(|start| start.eq_ignore_ascii_case(br"\ud"));
-    let message = may_have_a_half.then(|| callboard::parse_json::<callboard::Value>(&body).ok());
+    let message =
+        may_have_a_half.then(|| callboard::cli_support::parse_json::<callboard::Value>(&body).ok());
     message.flatten().map_or(body, |message| message.to_string().into())
 }
 

@@ -53,7 +53,7 @@ struct ChatMessage {
 
 impl ChatRequest {
     pub fn read(body: &[u8]) -> Result<Self, Refusal> {
-        let request: Self = callboard::parse_json(body).map_err(|error| {
+        let request: Self = callboard::cli_support::parse_json(body).map_err(|error| {
             Refusal::bad_request(format!(
                 "the body is not a request for a chat completion: {error}"
             ))
