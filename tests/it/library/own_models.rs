@@ -23,7 +23,9 @@ impl ChatModel for Relay {
     }
 }
 
-struct Failing(fn(&'static str) -> ModelError, Arc<AtomicUsize>);
+type MakeError = fn(&'static str) -> ModelError;
+
+struct Failing(MakeError, Arc<AtomicUsize>);
 
 impl ChatModel for Failing {
     async fn reply(&self, _: Chat) -> Result<ChatReply, ModelError> {
@@ -79,7 +81,7 @@ async fn they_are_journaled_approved_streamed_and_charged() {
 
 #[tokio::test]
 async fn the_kind_of_error_decides_on_retries_and_fallbacks() {
-    let cases: [(fn(&'static str) -> ModelError, _, _); 3] = [
+    let cases: [(MakeError, _, _); 3] = [
         (ModelError::unavailable, 2, RunStatus::Success),
         (ModelError::denied, 1, RunStatus::Success),
         (ModelError::failed, 1, RunStatus::Failure),
