@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Effects, Listing};
+use super::{Effects, Listing, ReplayedRun};
 use crate::failure::Failure;
 use crate::llm::Turn;
 
@@ -44,6 +44,7 @@ impl Effects {
 
     /// Whether this run has the whole list of `server` without asking it.
     pub(crate) fn has_recorded_listing(&self, server: &str) -> bool {
-        self.replayed().is_some() || self.scripted_listing(server).is_some()
+        self.replayed().is_some_and(ReplayedRun::has_listings)
+            || self.scripted_listing(server).is_some()
     }
 }

@@ -143,7 +143,8 @@ impl Effects {
         source: &dyn ToolSource,
         freshness: Freshness,
     ) -> Result<Listing, Failure> {
-        let list = async |step: &OpenStep<'_>| match self.replayed() {
+        let list = async |step: &OpenStep<'_>| match self.replayed().filter(|it| it.has_listings())
+        {
             Some(replayed) => {
                 let place = self.place(StepKind::ToolList, name);
                 step.reuse(replayed.listing(self.node_id(), &place, server)?)

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Runtime;
 use crate::actors::effects::{Recording, ReplayedRun};
 use crate::actors::error::Error;
 use crate::actors::run::{Basis, Launch, Setup};
-use crate::actors::script::{Playback, Position, REAL, Script};
-use crate::actors::testing::{Ran, Replay, Saved, Start, surroundings};
+use crate::actors::script::{Playback, REAL, Script};
+use crate::actors::testing::{Ran, Replay, Replayed, Start, surroundings};
 use crate::actors::workflow::{Overrides, Workflow};
 use crate::llm::Provider;
 
@@ -83,12 +83,23 @@ impl Runtime {
         let (mut steps, mut records) = (self.steps(id).await?, self.call_records(id).await?);
         retried.into_iter().for_each(|work| work.complete(&mut steps, &mut records));
         let recording = Arc::new(Recording::new(steps, &records, &|it| earlier.server_names(it)));
-        let replayed = ReplayedRun::new(recording.clone(), &|it| workflow.asks_as(&earlier, it));
 
-        let (replies, position) = self.replies_for_replay(script, &options.overrides);
-        let mut script = surroundings(&recording);
-        (script["replies"], script["tools"], script["answers"]) = (replies, json!({}), json!([]));
+        let (source, position) = script.unzip();
+        let earlier_script = source.map(Script::from_json).transpose()?;
+        let scripted_tools = earlier_script.as_ref().and_then(Script::listed_tools);
+        let still_holds = |step: &_| workflow.asks_as(&earlier, step);
+        let replayed = ReplayedRun::new(recording.clone(), scripted_tools.is_none(), &still_holds);
+        let surroundings = surroundings(&recording, scripted_tools);
+
+        // A scripted run gets a real model only if one is named.
+        let replying = self.script().or(earlier_script.as_ref());
+        let replying = replying.filter(|_| !options.overrides.names_a_model());
+        let mut script = surroundings.clone();
+        script["replies"] =
+            replying.and_then(Script::written_replies).cloned().unwrap_or(REAL.into());
+        script["answers"] = json!([]);
         let script = Script::from_json(script)?;
+        let position = position.filter(|_| self.script().is_none()).unwrap_or_default();
         let playback = Playback::new(script.clone(), position, &[]);
         let prepare = Box::new(move |launch: &mut Launch| {
             launch.script = Some(playback);
@@ -101,28 +112,15 @@ impl Runtime {
         let replay = self.run_in_sandbox(&workflow, &start, &script, prepare).await?;
 
         let services = self.services();
-        Ok(Replay::new(Saved {
+        Ok(Replay::new(Replayed {
             run: Ran { report, recording },
             replay,
             workflow: &workflow,
             start: &start,
+            surroundings,
+            has_scripted_model: script.has_replies(),
             functions: &services.functions,
             secrets: &services.config.secrets,
         }))
-    }
-
-    /// A script's `replies`, and where they begin: this runtime's, or else those that the run had. A
-    /// scripted run gets a real model only if one is named.
-    fn replies_for_replay(
-        &self,
-        of_the_run: Option<(Value, Position)>,
-        overrides: &Overrides,
-    ) -> (Value, Position) {
-        let own =
-            self.script().map(|it| Playback::new(it.clone(), Position::default(), &[]).saved());
-        match own.or(of_the_run).filter(|_| !overrides.names_a_model()) {
-            Some((mut source, position)) => (source["replies"].take(), position),
-            None => (REAL.into(), Position::default()),
-        }
     }
 }

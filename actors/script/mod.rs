@@ -10,7 +10,7 @@ pub(crate) mod write;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::builder::ScriptBuilder;
 use self::entries::Entries;
@@ -88,8 +88,19 @@ impl Script {
         if self.has_tools() || self.0.source["tools"] == REAL {
             return self;
         }
-        let none = Value::Object(Default::default());
-        self.changed("tools", none, |entries| entries.tools = Some(Vec::new()))
+        self.changed("tools", json!({}), |entries| entries.tools = Some(Vec::new()))
+    }
+
+    /// The tools that it lists, as a script with no results. `None` if it leaves tools alone.
+    pub(crate) fn listed_tools(&self) -> Option<Value> {
+        let names = self.0.tools.as_ref()?.iter().map(|(name, _)| name);
+        let tools = Value::from_iter(names.map(|name| (name, json!({ "byArguments": [] }))));
+        Some(json!({ "tools": tools, "schemas": self.0.source["schemas"] }))
+    }
+
+    /// Its `replies` as they are written, if it stands in for models.
+    pub(crate) fn written_replies(&self) -> Option<&Value> {
+        self.has_replies().then(|| &self.0.source["replies"])
     }
 
     /// Adds each mistake to `faults`.

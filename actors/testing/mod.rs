@@ -14,7 +14,7 @@ pub use self::differences::Difference;
 pub use self::expect::{Expect, ExpectedCall};
 pub use self::replay::Replay;
 pub use self::report::{Mismatch, TestReport};
-pub(crate) use self::save::{Saved, surroundings};
+pub(crate) use self::save::{Replayed, surroundings};
 pub(crate) use self::test::Start;
 pub use self::test::Test;
 use crate::actors::effects::Recording;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Difference, Saved, differences};
+use super::{Difference, Replayed, differences};
 use crate::report::{RunReport, RunStatus, StepKind};
 use crate::usage::Usage;
 use crate::workflow::Document;
@@ -22,7 +22,7 @@ pub struct Replay {
     pub same: bool,
     /// All that differs, also what [`same`](Replay::same) leaves aside, such as a model's words.
     pub differences: Vec<Difference>,
-    /// How many model calls were taken from the run.
+    /// How many model calls were taken from the run, or from its script.
     pub reused_model_calls: u64,
     /// The model calls that were made anew. They are all that the replay has cost.
     pub spent: Usage,
@@ -37,21 +37,23 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub(crate) fn new(saved: Saved<'_>) -> Self {
-        let differences = differences::between(&saved.run, &saved.replay);
-        let test = saved.test();
-        let Saved { run, replay, workflow, .. } = saved;
+    pub(crate) fn new(replayed: Replayed<'_>) -> Self {
+        let differences = differences::between(&replayed.run, &replayed.replay);
+        let test = replayed.test();
+        let Replayed { run, replay, workflow, has_scripted_model, .. } = replayed;
         let has_broken =
             run.report.status == RunStatus::Success && replay.report.status != RunStatus::Success;
-        let steps = &replay.recording.steps;
-        let model_calls = || steps.iter().filter(|it| it.kind == StepKind::Model && it.sends > 0);
+        let steps = replay.recording.steps.iter();
+        let model_calls = steps.filter(|step| step.kind == StepKind::Model && step.sends > 0);
+        let (reused, made): (Vec<_>, Vec<_>) =
+            model_calls.partition(|step| step.reused || has_scripted_model);
         Self {
             same: replay.report.status.has_ended()
                 && !has_broken
                 && !differences.iter().any(Difference::is_of_calls),
             differences,
-            reused_model_calls: model_calls().filter(|step| step.reused).count() as u64,
-            spent: model_calls().filter(|step| !step.reused).map(|step| step.usage).sum(),
+            reused_model_calls: reused.len() as u64,
+            spent: made.iter().map(|step| step.usage).sum(),
             workflow_file: Some(workflow.file_name())
                 .filter(|it| !it.is_empty())
                 .map(PathBuf::from),

@@ -15,20 +15,26 @@ use crate::policy::calls::{CallState, digest_of};
 use crate::report::{RunStatus, Step, StepKind};
 use crate::secret::Secrets;
 
-/// All that a test is made from.
-pub(crate) struct Saved<'a> {
+/// A run and its replay, with all that it takes to make a test of them.
+pub(crate) struct Replayed<'a> {
     pub run: Ran,
     pub replay: Ran,
     /// The one that was replayed.
     pub workflow: &'a Workflow,
     pub start: &'a Start,
+    /// See [`surroundings`].
+    pub surroundings: Value,
+    pub has_scripted_model: bool,
     pub functions: &'a Functions,
     pub secrets: &'a Secrets,
 }
 
-/// The part of a script that says what a run found around it: its conversations and its tools.
-pub(crate) fn surroundings(run: &Recording) -> Value {
-    json!({ "history": run.histories(), "schemas": schemas(run) })
+/// A script with no results, which says what a run found around it: its conversations and its tools.
+/// `scripted` is that of the run's own script, if that stood in for its tools.
+pub(crate) fn surroundings(run: &Recording, scripted: Option<Value>) -> Value {
+    let mut script = scripted.unwrap_or_else(|| json!({ "tools": {}, "schemas": schemas(run) }));
+    script["history"] = run.histories().into();
+    script
 }
 
 /// By server, every tool that it listed during the run. A list that differs from that of another
@@ -64,7 +70,7 @@ fn schemas(run: &Recording) -> Map<String, Value> {
     schemas
 }
 
-impl Saved<'_> {
+impl Replayed<'_> {
     /// The test, but for its `workflow`.
     pub(super) fn test(&self) -> Map<String, Value> {
         let Start { input, caller, variables, run_id } = self.start;
@@ -79,13 +85,13 @@ impl Saved<'_> {
             "tools": self.tools(),
             "answers": self.answers(),
             "steps": self.workflow.has_custom_nodes().then(|| self.steps()),
+            "history": self.surroundings["history"],
+            "schemas": self.surroundings["schemas"],
         });
-        let mut around = surroundings(&self.run.recording);
-        for function in self.offered_functions() {
-            push(&mut around, &["schemas", FUNCTIONS], json!(function));
+        let functions = self.offered_functions();
+        if !functions.is_empty() {
+            test["schemas"][FUNCTIONS] = json!(functions);
         }
-        test["history"] = around["history"].take();
-        test["schemas"] = around["schemas"].take();
         masking::mask(&mut test, self.workflow, self.secrets);
 
         let Value::Object(mut test) = test else { return Map::new() };
@@ -189,7 +195,7 @@ impl Saved<'_> {
             CallProgress::Forestalled => !made.contains(&key_of(call)),
             CallProgress::Refused => false,
         };
-        let mut tools = json!({});
+        let mut tools = self.surroundings["tools"].clone();
         for call in run.calls.iter().filter(has_a_result) {
             if let Some(case) = write::tool_case(call) {
                 push(&mut tools, &[&call.tool, "byArguments"], case);

@@ -29,6 +29,7 @@ pub(crate) struct ReplayedRun {
     /// By place, the questions of nodes and the decisions of agents.
     by_place: HashMap<String, Arc<Step>>,
     dialogues: Mutex<Dialogues>,
+    has_listings: bool,
 }
 
 /// Follows each message's requests to its model. The journal has only what is new in a request, so
@@ -62,7 +63,11 @@ impl Dialogues {
 impl ReplayedRun {
     /// `still_holds` says whether the workflow still asks its model as it did for a step. The journal
     /// does not have options such as `temperature`.
-    pub(crate) fn new(recording: Arc<Recording>, still_holds: &dyn Fn(&Step) -> bool) -> Self {
+    pub(crate) fn new(
+        recording: Arc<Recording>,
+        has_listings: bool,
+        still_holds: &dyn Fn(&Step) -> bool,
+    ) -> Self {
         let mut steps = HashMap::<_, Vec<_>>::new();
         let mut by_place = HashMap::new();
         let mut dialogues = Dialogues::default();
@@ -105,6 +110,7 @@ impl ReplayedRun {
             calls: calls.into(),
             by_place,
             dialogues: Mutex::default(),
+            has_listings,
         }
     }
 
@@ -195,6 +201,11 @@ impl ReplayedRun {
     /// What an agent decided at `place`, such as when to compact its context.
     pub(super) fn decision(&self, place: &str) -> Option<&Step> {
         self.by_place.get(place).map(|step| &**step).filter(|step| step.kind == StepKind::Custom)
+    }
+
+    /// False if a script stood in for the run's tools. What that listed was no server's own list.
+    pub(in crate::actors::effects) fn has_listings(&self) -> bool {
+        self.has_listings
     }
 
     /// The list of the server with this name, or else of the one that had its place.

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-/// A list or a map that fits in this many bytes stays on one line.
+/// A list or a map stays on one line if it has at most so many bytes, and so many levels.
 const LONGEST_INLINE: usize = 100;
+const DEEPEST_INLINE: usize = 2;
 /// Words that YAML readers take for something other than text.
 const RESERVED: [&str; 12] =
     ["true", "false", "null", "yes", "no", "on", "off", "y", "n", "nan", "inf", "infinity"];
@@ -40,8 +41,19 @@ fn block(value: &Value) -> Vec<String> {
 }
 
 fn one_line(value: &Value) -> Option<String> {
-    let is_a_scalar = !value.is_object() && !value.is_array();
-    Some(inline(value)).filter(|line| is_a_scalar || line.len() <= LONGEST_INLINE)
+    match depth(value) {
+        0 => Some(inline(value)),
+        1..=DEEPEST_INLINE => Some(inline(value)).filter(|line| line.len() <= LONGEST_INLINE),
+        _ => None,
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(map) => 1 + map.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 fn inline(value: &Value) -> String {

@@ -327,3 +327,17 @@ async fn a_scripts_made_up_result_stays_out_of_the_live_conversation() {
     let forgotten = desk.runtime.forget(ConversationFilter::session("s")).await.unwrap();
     assert_eq!(forgotten.runs, 4);
 }
+
+#[tokio::test]
+async fn a_scripted_run_is_replayed_with_its_scripts_one_list_for_all_servers() {
+    let script = Script::builder().tool_call("agent", "refund", json!({ "order": 7 }));
+    let script = script.reply("agent", "Done.").tool_result("refund", "ok").answer("approve");
+    let desk = Desk::with(|builder| builder.script(script.build().unwrap())).await;
+    let server = |rule| merged(json!({ "url": desk.bank.urls[0] }), approval_of(rule));
+    let servers = json!({ "servers": { "a": server("pay"), "b": server("refund") } });
+    let flow = desk.agent_with(json!({}), servers);
+    let ran = desk.send(&flow, says("hello")).await;
+    assert_eq!(ran.status, RunStatus::Success);
+    assert_replays(&desk.builder().start().unwrap(), &flow, &ran).await;
+    assert_eq!((desk.bank.count(), desk.model.calls()), (0, 0));
+}
