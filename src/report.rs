@@ -353,7 +353,7 @@ pub struct Step {
     /// Whether its outcome was taken from an earlier run, by a retry or by `skipIfUnchanged`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reused: bool,
-    /// For a model call: `openai`, `anthropic` or `ollama`.
+    /// For a model call: `openai`, `anthropic` or `ollama`. For a list of tools: its server's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider: Option<String>,
     /// The budget's `agent` that it counts for.

@@ -4,6 +4,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::earlier_run::label_of;
 use super::step::OpenStep;
 use super::unknown_outcome::{Resolution, Subject};
 use super::{Connections, Effects};
@@ -127,7 +128,7 @@ impl Effects {
         let fixtures = self.run.substitutes.fixtures.as_ref();
         let fixtures = fixtures.filter(|_| step.kind() == StepKind::Custom)?;
         let misfit = |why| Failure::fatal(format_args!("the script's step does not fit: {why}"));
-        let scripted = fixtures.next_step(&self.name_in_script())?;
+        let scripted = fixtures.next_step(&self.name_in_script(), label_of(name))?;
         Some(scripted.and_then(|output| json::parse(&output.to_string()).map_err(misfit)))
     }
 }

@@ -19,8 +19,8 @@ pub(crate) trait Fixtures {
 
     fn history(&self, session: &str) -> Option<&[Arc<Turn>]>;
 
-    /// The outcome of the next custom step under `name`. `None` if those are really taken.
-    fn next_step(&self, name: &str) -> Option<Result<Value, Failure>>;
+    /// The outcome of the next custom step with this `label` under `name`. `None` if those are really taken.
+    fn next_step(&self, name: &str, label: &str) -> Option<Result<Value, Failure>>;
 }
 
 impl Effects {

@@ -143,13 +143,15 @@ impl Effects {
         source: &dyn ToolSource,
         freshness: Freshness,
     ) -> Result<Listing, Failure> {
-        let list = async |step: &OpenStep<'_>| match self.replayed().filter(|it| it.has_listings())
-        {
-            Some(replayed) => {
-                let place = self.place(StepKind::ToolList, name);
-                step.reuse(replayed.listing(self.node_id(), &place, server)?)
+        let list = async |step: &OpenStep<'_>| {
+            step.set_provider(Some(server));
+            match self.replayed().filter(|it| it.has_listings()) {
+                Some(replayed) => {
+                    let place = self.place(StepKind::ToolList, name);
+                    step.reuse(replayed.listing(self.node_id(), &place, server)?)
+                }
+                None => self.listing(server, source, freshness).await,
             }
-            None => self.listing(server, source, freshness).await,
         };
         let take = || self.step(StepKind::ToolList, name, || (), &list);
         self.with_login(name, take).await

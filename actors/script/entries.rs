@@ -35,7 +35,7 @@ pub(super) struct Entries {
     pub replies: Option<Lists<Result<Reply, Failure>>>,
     pub tools: Option<Vec<(String, Vec<ToolCase>)>>,
     pub answers: Option<Vec<ScriptedAnswer>>,
-    pub steps: Option<Lists<Result<Value, Failure>>>,
+    pub steps: Option<Lists<ScriptedStep>>,
     pub schemas: BTreeMap<String, Listing>,
     pub history: Lists<Arc<Turn>>,
 }
@@ -70,6 +70,12 @@ pub(super) struct ScriptedAnswer {
     /// `None` if nobody answers in time.
     pub answer: Option<Answer>,
     pub responder: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct ScriptedStep {
+    pub name: String,
+    pub outcome: Result<Value, Failure>,
 }
 
 struct Reader<'a> {
@@ -290,11 +296,12 @@ fn read_answer(answer: &Value) -> Result<ScriptedAnswer, String> {
     Ok(ScriptedAnswer { question: text_of(question), answer, responder: text_of(responder) })
 }
 
-fn read_step(step: &Value) -> Result<Result<Value, Failure>, String> {
-    let [_, failure] = parse::entries("step", step, ["output", "failure"])?;
-    match (step.get("output"), failure) {
-        (Some(output), None) => Ok(Ok(output.clone())),
-        (None, Some(failure)) => read_failure(failure, |text| Failure::new(text)).map(Err),
-        _ => Err("a step needs either output or failure".into()),
-    }
+fn read_step(step: &Value) -> Result<ScriptedStep, String> {
+    let [name, _, failure] = parse::entries("step", step, ["name", "output", "failure"])?;
+    let outcome = match (step.get("output"), failure) {
+        (Some(output), None) => Ok(output.clone()),
+        (None, Some(failure)) => Err(read_failure(failure, |text| Failure::new(text))?),
+        _ => return Err("a step needs either output or failure".into()),
+    };
+    Ok(ScriptedStep { name: parse::text("name", name.unwrap_or(&Value::Null))?, outcome })
 }

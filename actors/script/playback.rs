@@ -84,7 +84,7 @@ impl Playback {
                 }
                 _ if step.sends == 0 => {}
                 StepKind::Model => _ = position.next_reply(name),
-                StepKind::Custom => _ = position.next_step(name),
+                StepKind::Custom => _ = position.next_step(name, step.label()),
                 StepKind::Tool => {
                     let request = request();
                     let tool = as_text(&request["tool"]);
@@ -269,11 +269,12 @@ impl Fixtures for Playback {
         self.script.0.history.get(session).map(Vec::as_slice)
     }
 
-    fn next_step(&self, name: &str) -> Option<Result<Value, Failure>> {
-        let steps = self.script.0.steps.as_ref()?.get(name);
-        let index = self.position.lock().next_step(name);
-        Some(steps.and_then(|steps| steps.get(index)).cloned().unwrap_or_else(|| {
-            Err(missing(format_args!("entry {} under steps.{name}", index + 1)))
-        }))
+    fn next_step(&self, name: &str, label: &str) -> Option<Result<Value, Failure>> {
+        let steps = self.script.0.steps.as_ref()?.get(name).into_iter().flatten();
+        let index = self.position.lock().next_step(name, label);
+        let next = steps.filter(|step| step.name == label).nth(index);
+        let lack =
+            || missing(format_args!("step '{label}' number {} under steps.{name}", index + 1));
+        Some(next.map_or_else(|| Err(lack()), |step| step.outcome.clone()))
     }
 }

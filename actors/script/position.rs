@@ -32,8 +32,8 @@ impl Position {
         advance(&mut self.replies, name)
     }
 
-    pub(super) fn next_step(&mut self, name: &str) -> usize {
-        advance(&mut self.steps, name)
+    pub(super) fn next_step(&mut self, name: &str, label: &str) -> usize {
+        advance(&mut self.steps, &format!("{name}/{label}"))
     }
 
     pub(super) fn replies_used(&self, name: &str) -> usize {

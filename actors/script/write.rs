@@ -95,7 +95,7 @@ pub(crate) fn answer(step: &Step) -> Value {
 /// A custom step as an entry of `steps`.
 pub(crate) fn custom_step(step: &Step) -> Value {
     match &step.failure {
-        Some(failure) => json!({ "failure": failure }),
-        None => json!({ "output": output_of(step) }),
+        Some(failure) => json!({ "name": step.label(), "failure": failure }),
+        None => json!({ "name": step.label(), "output": output_of(step) }),
     }
 }

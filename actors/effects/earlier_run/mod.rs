@@ -66,6 +66,11 @@ fn name_of(place: &str) -> &str {
     &place[message_of(place).len()..]
 }
 
+/// The name at `place`, up to its first dot.
+pub(super) fn label_of(place: &str) -> &str {
+    name_of(place).split('.').next().unwrap_or_default()
+}
+
 fn request_of(step: &Step) -> Value {
     json::parse(step.request.get()).unwrap_or_default()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{message_of, name_of, output_of, place_of, request_of};
+use super::{label_of, message_of, name_of, output_of, place_of, request_of};
 use crate::actors::effects::child_run::SUB_AGENT_STARTED;
 use crate::actors::effects::tool_call::REPLY_LOST;
 use crate::actors::effects::{ASK_TOOL, Listing, ToolResponse};
@@ -64,7 +64,7 @@ pub(crate) struct RecordedListing {
 }
 
 impl Recording {
-    /// `servers` gives the names of an agent's servers, which the journal only numbers.
+    /// `servers` gives the names of an agent's servers, which the journals of earlier versions only number.
     pub(crate) fn new(
         steps: Vec<Step>,
         records: &[CallRecord],
@@ -134,6 +134,11 @@ impl Step {
     /// Its name at its node, without the attempt.
     pub(crate) fn name(&self) -> &str {
         name_of(place_of(self))
+    }
+
+    /// Its name, without the number that tells it from others of that name.
+    pub(crate) fn label(&self) -> &str {
+        label_of(place_of(self))
     }
 
     /// Its node's id in that node's own workflow.
@@ -256,9 +261,10 @@ impl RecordedListing {
     /// An agent's steps are `tools.0`, `tools.1` and so on. `MCP_LIST_TOOLS` has one, `tools`.
     fn read(step: &Arc<Step>, servers: &dyn Fn(&str) -> Vec<String>) -> Option<Self> {
         let rest = step.name().strip_prefix("tools").filter(|_| step.kind == StepKind::ToolList)?;
-        let server = match rest.split('.').nth(1) {
-            Some(number) => servers(&step.node_id).into_iter().nth(number.parse().ok()?)?,
-            None => step.local_id().into(),
+        let server = match (&step.provider, rest.split('.').nth(1)) {
+            (Some(server), _) => server.clone(),
+            (None, Some(number)) => servers(&step.node_id).into_iter().nth(number.parse().ok()?)?,
+            (None, None) => step.local_id().into(),
         };
         Some(Self { step: step.clone(), server })
     }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::recording::{CallProgress, RecordedCall, Recording};
-use super::{message_of, name_of, place_of, request_of};
+use super::{label_of, message_of, name_of, place_of, request_of};
 use crate::digest;
 use crate::failure::Failure;
 use crate::policy::calls::{CallState, digest_of};
@@ -80,10 +80,10 @@ impl ReplayedRun {
                 }
                 StepKind::Custom if step.sends == 0 && still_holds(step) => {
                     by_place.insert(place_of(step).to_owned(), step.clone());
-                    Some(key_of(&step.node_id, &request))
+                    Some(key_of_step(&step.node_id, place_of(step), &request))
                 }
                 StepKind::Question | StepKind::Memory | StepKind::Failure => None,
-                _ => Some(key_of(&step.node_id, &request)),
+                _ => Some(key_of_step(&step.node_id, place_of(step), &request)),
             };
             if let Some(key) = key.filter(|_| step.has_outside_outcome()) {
                 steps.entry(key).or_default().push(step.clone());
@@ -194,8 +194,10 @@ impl ReplayedRun {
         place: &str,
         request: &Value,
     ) -> Result<Arc<Step>, Failure> {
-        let earlier = self.take(&key_of(node, request), place);
-        earlier.ok_or_else(|| not_recorded(format!("result of this node for {request}")))
+        let earlier = self.take(&key_of_step(node, place, request), place);
+        earlier.ok_or_else(|| {
+            not_recorded(format!("result of the step '{}' for {request}", label_of(place)))
+        })
     }
 
     /// What an agent decided at `place`, such as when to compact its context.
@@ -242,6 +244,10 @@ impl ReplayedRun {
 
 fn key_of(name: &str, request: &Value) -> String {
     digest::short(&[name, &digest_of(request)])
+}
+
+fn key_of_step(node: &str, place: &str, request: &Value) -> String {
+    key_of(&format!("{node}/{}", label_of(place)), request)
 }
 
 /// Which of some equal steps to use: the first at `place`, or else the first of all.
