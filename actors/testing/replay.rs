@@ -17,8 +17,8 @@ use crate::workflow::Document;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Replay {
-    /// Whether it came to its end with the calls that the run made, and did not fail where the run
-    /// had succeeded.
+    /// Whether it came to its end with the calls that the run made, and did not fail unless the run
+    /// had failed too.
     pub same: bool,
     /// All that differs, also what [`same`](Replay::same) leaves aside, such as a model's words.
     pub differences: Vec<Difference>,
@@ -42,7 +42,7 @@ impl Replay {
         let test = replayed.test();
         let Replayed { run, replay, workflow, has_scripted_model, .. } = replayed;
         let has_broken =
-            run.report.status == RunStatus::Success && replay.report.status != RunStatus::Success;
+            run.report.status != RunStatus::Failure && replay.report.status != RunStatus::Success;
         let steps = replay.recording.steps.iter();
         let model_calls = steps.filter(|step| step.kind == StepKind::Model && step.sends > 0);
         let (reused, made): (Vec<_>, Vec<_>) =
