@@ -39,13 +39,16 @@ impl Runtime {
     ) -> Result<Ran, Error> {
         let services = self.running()?.services.clone();
         let sandbox = RuntimeBuilder::sandbox(services, self.loader(), script.clone()).start()?;
+        let id = start.run_id.clone().unwrap_or_else(ids::fresh);
+        // A replay has the id of its run, so its lines in the log must not pass for that run's.
+        log::info!("run {id}: a sandbox starts, for a replay or a test");
         let running = async {
             let options = RunOptions::default().listen(Listen::Outcome).caller(&start.caller);
             let mut launch = sandbox.launch_of(workflow, start.input.clone(), &options)?;
             launch.environment.pinned = start.variables.clone();
             prepare(&mut launch);
-            let id = start.run_id.clone().unwrap_or_else(ids::fresh);
-            let (mut run, created) = sandbox.start_as(id.into(), workflow, launch, options)?;
+            let (mut run, created) =
+                sandbox.start_as(id.as_str().into(), workflow, launch, options)?;
             created.await?;
             let report = run.settle().await;
             let steps = sandbox.steps(run.id()).await?;
@@ -55,6 +58,7 @@ impl Runtime {
         };
         let ran = self.services().shutdown.requested.run_until_cancelled(Box::pin(running)).await;
         sandbox.shutdown().await;
+        log::info!("run {id}: its sandbox has ended");
         ran.unwrap_or(Err(Error::ShutDown))
     }
 

@@ -80,8 +80,7 @@ async fn its_effects_happen_once_across_processes_and_count_in_the_run() {
     assert_eq!((model.calls(), clerk.booked.load(SeqCst), paid.load(SeqCst)), (2, 1, 1));
     assert_eq!(report.usage.calls, 4);
 
-    let replay = in_time(runtime.replay(&report.run_id)).await.unwrap();
-    assert_eq!(replay.differences, []);
+    assert!(assert_replays(&runtime, &flow, &report).await.contains("name: book"));
     assert_eq!((model.calls(), clerk.booked.load(SeqCst), paid.load(SeqCst)), (2, 1, 1));
 
     let again = approve(&runtime, &start_for_ada(&runtime, &flow).await).await;
