@@ -201,6 +201,8 @@ mod manual {
     mod durability {}
     #[doc = include_str!("../docs/extending.md")]
     mod extending {}
+    #[doc = include_str!("../docs/files.md")]
+    mod files {}
     #[doc = include_str!("../docs/finding.md")]
     mod finding {}
     #[doc = include_str!("../docs/library.md")]

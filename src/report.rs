@@ -397,6 +397,8 @@ pub(crate) enum Part {
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Referent {
     Turns(TurnRange),
+    /// The same turns with their files only described, as a model call has them.
+    Outlines(TurnRange),
     /// A stretch of a step of the same run, as that step is stored.
     Step {
         key: String,

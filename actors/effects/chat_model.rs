@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::attachment::Attachment;
 use crate::failure::{Failure, ModelFault, Overflow};
-use crate::llm::{Action, Role, TokenUsage, Tool, Turn};
+use crate::llm::{Action, Media, Role, TokenUsage, Tool, Turn};
 
 /// A chat model that Callboard has no provider for. Register it with
 /// [`RuntimeBuilder::model`](crate::RuntimeBuilder::model), and name it with
@@ -83,6 +84,11 @@ impl ChatTurn {
     /// What was said, or a tool's result.
     pub fn text(&self) -> &str {
         self.0.content()
+    }
+
+    /// The images and PDFs that go with the text. Text files are a part of that.
+    pub fn files(&self) -> Vec<Attachment> {
+        self.0.files().iter().filter_map(Media::to_attachment).collect()
     }
 
     /// The calls that the model asked for in this turn.

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use super::Effects;
 use super::step::OpenStep;
 use crate::failure::Failure;
-use crate::llm::Turn;
 use crate::llm::context::BYTES_PER_TOKEN;
+use crate::llm::{Media, Turn};
 use crate::policy::calls::{EarlierCall, RunState};
 use crate::report::{StepKind, TurnRange};
 use crate::store::{
@@ -25,6 +25,8 @@ use crate::store::{
 const LARGEST_CONVERSATION: usize = 16 << 20;
 /// What a turn counts for beside its text, since many short turns are slow to load too.
 const BYTES_PER_TURN: usize = 2 << 10;
+/// Files count at this fraction of their size, so that the largest one leaves room for its conversation.
+const FILE_BYTES_PER_BYTE: usize = 8;
 
 /// One conversation of the run's workflow and caller.
 pub(crate) struct Conversation<'a> {
@@ -362,7 +364,10 @@ impl Conversation<'_> {
 /// How many of the latest `turns` a conversation keeps if it is bounded by size. Once it is too
 /// large it is halved, since each trim voids the provider's cache.
 fn turns_within_size(turns: &[Arc<Turn>]) -> usize {
-    let size = |turn: &Arc<Turn>| BYTES_PER_TURN + turn.tokens() * BYTES_PER_TOKEN;
+    let size = |turn: &Arc<Turn>| {
+        let files: usize = turn.files().iter().map(Media::bytes).sum();
+        BYTES_PER_TURN + turn.tokens() * BYTES_PER_TOKEN + files / FILE_BYTES_PER_BYTE
+    };
     if turns.iter().map(size).sum::<usize>() <= LARGEST_CONVERSATION {
         return turns.len();
     }

@@ -14,9 +14,10 @@ use super::chat_model::{Chat, ChatModel, ChatReply, ChatTurn, ModelError};
 use super::function::why_ended;
 use super::{Model, ModelRequest};
 use crate::failure::{Failure, ModelFault};
+use crate::llm::context::BYTES_PER_TOKEN;
 use crate::llm::{
-    Action, ChatRequest, Completion, Decoder, Delta, Provider, ReplyError, TokenUsage, Turn,
-    system_with_schema,
+    Action, ChatRequest, Completion, Decoder, Delta, Outlines, Provider, ReplyError, TokenUsage,
+    Turn, system_with_schema,
 };
 
 type Reply = dyn Fn(Chat) -> BoxFuture<'static, Result<ChatReply, ModelError>> + Send + Sync;
@@ -40,9 +41,10 @@ impl CustomModel {
 
     async fn complete(&self, request: ModelRequest<'_>) -> Result<Completion, Failure> {
         let ModelRequest { chat, body, tokens_so_far, on_delta, .. } = request;
+        let request_bytes = self.counted_bytes(chat, &body);
         let estimate = |written: usize| TokenUsage {
             output_tokens: Decoder::usage_before_reply(written).input_tokens,
-            ..Decoder::usage_before_reply(body.len())
+            ..Decoder::usage_before_reply(request_bytes)
         };
         tokens_so_far.set(estimate(0));
 
@@ -81,8 +83,13 @@ impl Model for CustomModel {
     /// Nothing sends this. Its size stands for the request's.
     fn encode(&self, chat: &ChatRequest<'_>) -> Result<Bytes, Failure> {
         let tools = chat.tools.map(|set| set.tools());
-        let request = (chat.system, chat.turns, tools, chat.output_schema);
+        let request = (chat.system, Outlines(chat.turns), tools, chat.output_schema);
         serde_json::to_vec(&request).map(Bytes::from).map_err(Failure::invalid)
+    }
+
+    fn counted_bytes(&self, chat: &ChatRequest<'_>, body: &Bytes) -> usize {
+        let file_tokens: usize = chat.turns.iter().map(|turn| turn.file_tokens()).sum();
+        body.len() + file_tokens * BYTES_PER_TOKEN
     }
 
     fn send<'a>(

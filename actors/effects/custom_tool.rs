@@ -5,12 +5,13 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use serde_json::Value;
 
+use super::function::result_of;
 use super::{Function, FunctionCall, FunctionError};
 use crate::llm;
 use crate::mcp::ToolResult;
 
-/// A tool for agents, where [`Function::new`] does not fit: its schema is not that of a Rust type, or
-/// its result has files. It converts into a [`Function`], and is called under the same rules.
+/// A tool for agents, where [`Function::new`] does not fit: its schema is not that of a Rust type.
+/// It converts into a [`Function`], and is called under the same rules.
 ///
 /// ```
 /// use callboard::{Function, FunctionCall, FunctionError, Runtime, Tool, ToolDefinition, ToolOutput};
@@ -53,9 +54,9 @@ pub trait Tool: Send + Sync + 'static {
 pub struct ToolOutput(ToolResult);
 
 impl ToolOutput {
-    /// Text, or any other JSON.
+    /// Text, or any other JSON. An [`Attachment`](crate::Attachment) anywhere in it goes as a file.
     pub fn new(result: impl Into<Value>) -> Self {
-        Self(ToolResult::of(result.into()))
+        Self(result_of(result.into()))
     }
 }
 

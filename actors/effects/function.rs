@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
@@ -21,6 +21,7 @@ use super::{
     Address, Connections, DEFAULT_TOOL_TIMEOUT, Freshness, Listing, ToolError, ToolRequest,
     ToolSource,
 };
+use crate::attachment::Attachment;
 use crate::failure::Failure;
 use crate::llm::Tool;
 use crate::mcp::{McpTool, ToolResult};
@@ -113,7 +114,8 @@ impl FunctionError {
 
 impl Function {
     /// A tool whose schema comes from `A`. Its result goes to the model as text or JSON, and so
-    /// does its error, which may be a [`FunctionError`].
+    /// does its error, which may be a [`FunctionError`]. An [`Attachment`] anywhere in the result goes
+    /// as a file.
     pub fn new<A, R, E, F>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -131,7 +133,7 @@ impl Function {
             let function = function.clone();
             let running = async move {
                 let result = function(arguments, call).await.map_err(FunctionError::of)?;
-                serde_json::to_value(result).map(ToolResult::of).map_err(FunctionError::of)
+                serde_json::to_value(result).map(result_of).map_err(FunctionError::of)
             };
             Ok(running.boxed())
         };
@@ -191,6 +193,34 @@ impl Function {
             }),
             Err(ended) => Err(ToolError::Unknown(why_ended(ended))),
         }
+    }
+}
+
+/// What a function has returned, as a tool's result.
+pub(super) fn result_of(mut value: Value) -> ToolResult {
+    let mut files = Vec::new();
+    take_files(&mut value, &mut files);
+    let mut result = ToolResult::of(value);
+    result.content.append(&mut files);
+    result
+}
+
+/// Moves the data of each [`Attachment`] in `value` into a content block, as an MCP server sends a file.
+fn take_files(value: &mut Value, blocks: &mut Vec<Value>) {
+    let is_a_file = value["mediaType"].is_string()
+        && Attachment::from_part(value).is_some_and(|file| file.is_ok());
+    match value {
+        Value::Object(file) if is_a_file => {
+            let mut block = json!({
+                "type": "resource",
+                "resource": { "uri": file.get("name"), "mimeType": file.get("mediaType") },
+            });
+            block["resource"]["blob"] = file.shift_remove("data").unwrap_or_default();
+            blocks.push(block);
+        }
+        Value::Object(map) => map.values_mut().for_each(|item| take_files(item, blocks)),
+        Value::Array(items) => items.iter_mut().for_each(|item| take_files(item, blocks)),
+        _ => {}
     }
 }
 

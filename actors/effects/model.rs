@@ -11,12 +11,17 @@ use crate::llm::{ChatRequest, Completion, Delta, TokenUsage};
 
 /// Answers chat requests. A provider's HTTP API and a script implement it.
 pub(crate) trait Model {
-    /// Makes the request's body, whose size sets how much budget is reserved. It sends nothing.
+    /// Makes the request's body. It sends nothing.
     ///
     /// # Errors
     ///
     /// If the request cannot be sent, as when a key is missing or the host is not allowed.
     fn encode(&self, chat: &ChatRequest<'_>) -> Result<Bytes, Failure>;
+
+    /// The size that sets how much budget is reserved. The data of files does not count as text.
+    fn counted_bytes(&self, _chat: &ChatRequest<'_>, body: &Bytes) -> usize {
+        body.len()
+    }
 
     /// Sends the request. Dropping the future cancels it.
     ///

@@ -14,7 +14,9 @@ use super::services::{Allowance, IfLost, RateLimiter, SharedPace, Writer};
 use super::step::{OpenStep, Reserved};
 use super::{Effects, Model, ModelRequest, ReplayedRun};
 use crate::failure::{Failure, ModelFault};
-use crate::llm::{Action, ActionFilter, ChatRequest, Completion, Delta, Turn, extract_actions};
+use crate::llm::{
+    Action, ActionFilter, ChatRequest, Completion, Delta, Outlines, Turn, extract_actions,
+};
 use crate::policy::budget::{Budget, WorstCase};
 use crate::policy::guards::{check_answer, check_prompt};
 use crate::policy::prices::{Prices, Tariff, needs_prices};
@@ -67,7 +69,7 @@ struct JournaledRequest<'a> {
     system: Option<&'a str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<&'a str>,
-    messages: &'a [Arc<Turn>],
+    messages: Outlines<'a>,
 }
 
 impl ModelCall<'_> {
@@ -79,7 +81,7 @@ impl ModelCall<'_> {
             model,
             system: system.filter(|_| is_first),
             tools: tools.map(String::as_str).collect(),
-            messages: self.new_turns,
+            messages: Outlines(self.new_turns),
         }
     }
 }
@@ -162,10 +164,10 @@ impl Effects {
             Tariff { prices, at: Timestamp::now(), caches_for_long: chat.caches_for_long() };
         let bounded = ChatRequest { max_tokens: chat.max_tokens.or(prices.output_limit()), ..chat };
         let most_output_tokens = bounded.most_output_tokens();
-        let worst = WorstCase::of_model_call(body.len(), most_output_tokens, tariff);
+        let request_bytes = model.counted_bytes(&chat, &body);
+        let worst = WorstCase::of_model_call(request_bytes, most_output_tokens, tariff);
         let has_own_limit = chat.most_output_tokens().is_some();
-        let cost =
-            CallCost { tariff, request_bytes: body.len(), most_output_tokens, has_own_limit };
+        let cost = CallCost { tariff, request_bytes, most_output_tokens, has_own_limit };
         let if_killed = cost.if_killed();
         let if_lost = IfLost { after: call.timeout, charge: worst.or(if_killed) };
         let reserve = || step.reserve_or_charge(call.budget.clone(), worst, if_lost);

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::ServerSession;
+use crate::attachment::Attachment;
 use crate::failure::Failure;
+use crate::llm::Parts;
 use crate::mcp::{ToolResult, structured};
 
 /// What a tool returned: the payload of `MCP_TOOL_CALL`.
@@ -66,11 +68,15 @@ pub(crate) struct ToolResponse {
     /// its run must go on with the text that its model was sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shows_structured: bool,
+    /// The same for images and other files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shows_files: bool,
 }
 
 impl From<ToolReply> for ToolResponse {
     fn from(reply: ToolReply) -> Self {
         let shows_structured = reply.structured.is_some();
+        let shows_files = reply.content.iter().any(Attachment::is_part);
         Self {
             reply,
             latency_ms: 0,
@@ -79,6 +85,7 @@ impl From<ToolReply> for ToolResponse {
             is_of_earlier_call: false,
             session: None,
             shows_structured,
+            shows_files,
         }
     }
 }
@@ -95,12 +102,12 @@ impl ToolResponse {
         failure.with_result(json!(self).into())
     }
 
-    /// The response as text. What is not text is named, so that the model knows that it exists.
-    pub(crate) fn into_text_for_model(self) -> String {
-        let Self { reply, note, shows_structured, .. } = self;
+    /// The response as text and files. What a model cannot take is named, so that it knows of it.
+    pub(crate) fn into_parts_for_model(self) -> Parts {
+        let Self { reply, note, shows_structured, shows_files, .. } = self;
         let ToolReply { text, error, content, structured, .. } = reply;
         let (texts, others): (Vec<_>, Vec<_>) = content.iter().partition(|it| it["type"] == "text");
-        let mut text = match others[..] {
+        let text = match others[..] {
             [] => error.unwrap_or(text),
             _ => Vec::from_iter(texts.iter().filter_map(|block| block["text"].as_str())).join("\n"),
         };
@@ -110,15 +117,24 @@ impl ToolResponse {
             }
             data => data.filter(|_| text.is_empty()),
         };
-        let data = structured.map(|data| data.to_string());
-        for more in data.into_iter().chain(others.into_iter().map(describe_block)) {
-            text.push_str(if text.is_empty() { "" } else { "\n" });
-            text.push_str(&more);
+        let mut told = Parts::from(text);
+        if let Some(mut data) = structured {
+            if shows_files {
+                Attachment::abridge(&mut data);
+            }
+            told.push_text(&data.to_string());
         }
-        match note {
-            Some(note) if note != text => format!("{note}\n{text}"),
-            _ => text,
+        for block in others {
+            match shows_files.then(|| Attachment::from_part(block)).flatten() {
+                Some(Ok(file)) => told.push_named_file(file),
+                Some(Err(error)) => told.push_text(&format!("[Not shown: {error}]")),
+                None => told.push_text(&describe_block(block)),
+            }
         }
+        if let Some(note) = note.filter(|note| *note != told.text) {
+            told.text = format!("{note}\n{}", told.text);
+        }
+        told
     }
 }
 

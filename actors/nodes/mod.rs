@@ -26,6 +26,7 @@ pub use self::flow_builders::{Aggregate, AskInput, Branch, ConstantSource, Mappe
 pub use self::llm_call::{LlmCall, LlmReply};
 pub use self::mcp_list_tools::{McpListTools, ToolList};
 pub use self::mcp_tool_call::McpToolCall;
+pub(crate) use self::model::{ATTACH, items_of};
 pub use self::model::{Cache, Fallback};
 pub use self::rust_tool_call::RustToolCall;
 pub use self::session_memory::SessionMemory;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::attachments::fill_in_files;
 use super::budgets::check_payload_reads;
 use super::overrides::Overrides;
 use super::schedule::why_skipping_cannot_apply;
@@ -55,6 +56,8 @@ pub(super) struct Origin {
     pub settled: Variables,
     /// The files of servers that a stored workflow was loaded with, by node.
     pub server_files: BTreeMap<String, ServerFile>,
+    /// The same for `attach`.
+    pub attached: BTreeMap<String, Value>,
     /// For a sub-agent's file, the workflows that lead to it.
     pub ancestors: Vec<Ancestor>,
 }
@@ -204,7 +207,17 @@ impl Loader {
     /// Loads the workflow of a stored run. `prepared` is this process's own workflow with that id.
     pub(super) fn restore(
         &self,
-        Stored { file, names, overrides, document, salt, settled, server_files, sub_agents }: Stored,
+        Stored {
+            file,
+            names,
+            overrides,
+            document,
+            salt,
+            settled,
+            server_files,
+            attached,
+            sub_agents,
+        }: Stored,
         prepared: Option<&Workflow>,
     ) -> Result<Workflow, LoadError> {
         let document = serde_json::from_str(&document).map_err(Stored::fault)?;
@@ -226,6 +239,7 @@ impl Loader {
             names: Some(names),
             settled,
             server_files,
+            attached,
             ..Origin::default()
         };
         loader.one(Document::from_value(&file, document), origin)
@@ -302,6 +316,7 @@ impl Loader {
     ) -> Option<Workflow> {
         shape.nodes.iter_mut().for_each(|node| self.overrides.apply(node));
         let mut server_files = BTreeMap::new();
+        let mut attached = BTreeMap::new();
         let mut nodes = Vec::new();
         let room = Some(self.settings.limits.nodes.saturating_sub(shape.nodes.len()));
         let mut sub_agent_loader =
@@ -310,6 +325,8 @@ impl Loader {
             let FromFile { file, keys } =
                 fill_in_servers(node, document, origin, &self.settings, faults);
             server_files.extend(file.map(|file| (node.id.clone(), file)));
+            let files = fill_in_files(node, document, origin, faults);
+            attached.extend(files.map(|files| (node.id.clone(), files)));
             let mut blueprint = self.check_node(document, node, keys, origin, faults);
             let sub_agents = sub_agent_loader.load(node, faults);
             if let Some(blueprint) = &mut blueprint {
@@ -364,6 +381,7 @@ impl Loader {
             overrides: self.overrides.clone(),
             in_memory: origin.in_memory.clone(),
             server_files,
+            attached,
             nodes: nodes.into_iter().map(|node| node.map(Arc::new)).collect::<Option<_>>()?,
             structure,
             input_schema: shape.input_schema,

@@ -1,5 +1,6 @@
 //! A loaded workflow: checked once, with one actor per node for all its runs.
 
+mod attachments;
 mod budgets;
 mod builder;
 mod called_nodes;
@@ -63,6 +64,8 @@ struct Loaded {
     in_memory: HashMap<String, InMemoryParts>,
     /// By node.
     server_files: BTreeMap<String, ServerFile>,
+    /// By node, the option `attach` with files in place of its paths.
+    attached: BTreeMap<String, Value>,
     nodes: Vec<Arc<Blueprint>>,
     structure: Structure,
     input_schema: Option<Schema>,
@@ -116,6 +119,8 @@ struct Stored {
     settled: Variables,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     server_files: BTreeMap<String, ServerFile>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    attached: BTreeMap<String, Value>,
     /// Each with its node and its name there.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     sub_agents: Vec<(String, String, Stored)>,
@@ -314,7 +319,7 @@ impl Workflow {
 
     /// `storable` are the variables whose values may be kept.
     fn stored(&self, storable: &[EnvRef]) -> Stored {
-        let Loaded { names, document, overrides, nodes, server_files, .. } = &*self.0;
+        let Loaded { names, document, overrides, nodes, server_files, attached, .. } = &*self.0;
         let mut settled = Variables::from_iter(nodes.iter().flat_map(|node| node.settled.clone()));
         settled.retain(|name, _| storable.contains(&EnvRef::Env(name.clone())));
         let sub_agents = self
@@ -327,6 +332,7 @@ impl Workflow {
             salt: self.has_in_memory_parts().then(crate::random::u64),
             settled,
             server_files: server_files.clone(),
+            attached: attached.clone(),
             sub_agents: sub_agents.collect(),
             document: Value::to_string(document.value()),
         }

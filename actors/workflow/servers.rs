@@ -81,7 +81,7 @@ pub(super) fn fill_in_servers(
 }
 
 /// The absolute path that `written` names. A relative one starts at the workflow's file.
-fn find(written: &Value, origin: &Origin) -> Result<String, String> {
+pub(super) fn find(written: &Value, origin: &Origin) -> Result<String, String> {
     let template = Template::parse(written.as_str().ok_or("it must be a path")?);
     let template = template.map_err(|error| error.to_string())?;
     if !template.reads_only(&[Root::Env]) || template.names_a_secret() {

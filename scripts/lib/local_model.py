@@ -36,11 +36,11 @@ def example(city):
 ASKING = {"messages": example("Rome") + example("Oslo") + example("Lima"), "prompt": "Weather in Paris?"}
 
 
-def server():
+def server(*flags):
     """The server's URL and the model's name. Without one, the check starts again beside one."""
     if "CALLBOARD_LOCAL_URL" not in os.environ:
         wrapper = ROOT / "scripts/with-local-model"
-        os.execv(wrapper, [wrapper, sys.executable, *sys.argv])
+        os.execv(wrapper, [wrapper, *flags, sys.executable, *sys.argv])
     return os.environ["CALLBOARD_LOCAL_URL"], os.environ["CALLBOARD_LOCAL_MODEL"]
 
 

@@ -87,10 +87,15 @@ def check(wire_format: str, body: dict[str, Any]) -> list[str]:
         module, name = TYPED_DICTS[wire_format]
         return misfits(body, getattr(importlib.import_module(module), name), "body")
     client = importlib.import_module("ollama._types")
+
+    def with_images(message: dict[str, Any]) -> dict[str, Any]:
+        """The client wraps each image in a type of its own, which checks the base64."""
+        return message | {"images": [client.Image(value=it) for it in message.get("images", [])]}
+
     try:
         client.Options.model_validate(body["options"], extra="forbid")
         # Left as dictionaries, the messages would pass whatever they hold.
-        messages = [client.Message.model_validate(message) for message in body["messages"]]
+        messages = [client.Message.model_validate(with_images(it)) for it in body["messages"]]
         request = client.ChatRequest.model_validate(body | {"messages": messages})
     except ValueError as error:
         return [str(error)]

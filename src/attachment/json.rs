@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 
 use super::{Attachment, AttachmentError, AttachmentFault};
 
+const TYPE_KEYS: [&str; 3] = ["mediaType", "mimeType", "media_type"];
+const DATA_KEYS: [&str; 2] = ["data", "blob"];
+
 impl Attachment {
     /// Reads `{name, mediaType, data}`, or a content part with an image or a file as OpenAI, Anthropic
     /// or MCP write one. `None` if `part` is neither.
@@ -14,27 +17,7 @@ impl Attachment {
     ///
     /// If the part only points to its data, and as [`Attachment::from_bytes`].
     pub fn from_part(part: &Value) -> Option<Result<Self, AttachmentError>> {
-        let (name, media_type, data) = match part["type"].as_str() {
-            None if part["name"].is_string() && part.get("data").is_some() => own_fields(part),
-            None if part["mediaType"].is_string() => own_fields(part),
-            Some("image_url" | "input_image") => {
-                let image = &part["image_url"];
-                (&Value::Null, &Value::Null, image.get("url").unwrap_or(image))
-            }
-            Some("file" | "input_file") => {
-                let file = part.get("file").unwrap_or(part);
-                (&file["filename"], &Value::Null, &file["file_data"])
-            }
-            Some("image" | "document") => match part.get("source") {
-                Some(source) => (&part["title"], &source["media_type"], &source["data"]),
-                None => (&Value::Null, &part["mimeType"], &part["data"]),
-            },
-            Some("resource") if part["resource"].get("blob").is_some() => {
-                let resource = &part["resource"];
-                (&resource["uri"], &resource["mimeType"], &resource["blob"])
-            }
-            _ => return None,
-        };
+        let (name, media_type, data) = fields_of(part)?;
         let is_an_image = part["type"].as_str().is_some_and(|kind| kind.contains("image"));
         let name = name.as_str().and_then(|path| path.rsplit('/').find(|last| !last.is_empty()));
         let name = name.unwrap_or(if is_an_image { "image" } else { "file" }).to_owned();
@@ -47,10 +30,77 @@ impl Attachment {
             None => Self::from_base64(name, media_type.as_str(), data),
         })
     }
+
+    /// Replaces the base64 of each file in `json` by a note of its size, so that the rest can be read.
+    pub fn abridge(json: &mut Value) {
+        let note = |data: &str| Value::from(format!("[{} bytes]", decoded_length(data)));
+        match json {
+            Value::Array(items) => items.iter_mut().for_each(Self::abridge),
+            Value::Object(map) => {
+                let has_a_type = TYPE_KEYS.iter().any(|key| map.contains_key(*key));
+                for (key, value) in map {
+                    match value.as_str().filter(|_| has_a_type && DATA_KEYS.contains(&&**key)) {
+                        Some(data) => *value = note(data),
+                        None => Self::abridge(value),
+                    }
+                }
+            }
+            Value::String(text) => {
+                if let Some((_, data)) = split_data_url(text) {
+                    *json = note(data);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether [`Attachment::from_part`] takes it for a file, whole or not.
+    pub(crate) fn is_part(part: &Value) -> bool {
+        fields_of(part).is_some()
+    }
 }
 
-fn own_fields(file: &Value) -> (&Value, &Value, &Value) {
-    (&file["name"], &file["mediaType"], &file["data"])
+/// Whether the string `text`, which stands under `key`, is a file's base64.
+pub(crate) fn is_file_data(key: &str, text: &str) -> bool {
+    // Anything shorter may be a word.
+    const SHORTEST: usize = 32;
+    let is_digit = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte);
+    let is_base64 = || text.len() >= SHORTEST && text.bytes().all(is_digit);
+    split_data_url(text).is_some() || (DATA_KEYS.contains(&key) && is_base64())
+}
+
+/// How many bytes the base64 `data` stands for.
+pub(crate) fn decoded_length(data: &str) -> usize {
+    data.trim_end_matches('=').len() * 3 / 4
+}
+
+/// A part's name, media type and data.
+fn fields_of(part: &Value) -> Option<(&Value, &Value, &Value)> {
+    let has = |key| part.get(key).is_some();
+    Some(match part["type"].as_str() {
+        None if has("mediaType") || (has("name") && part["data"].is_string()) => {
+            (&part["name"], &part["mediaType"], &part["data"])
+        }
+        Some("image_url" | "input_image") => {
+            let image = &part["image_url"];
+            (&Value::Null, &Value::Null, image.get("url").unwrap_or(image))
+        }
+        Some("file" | "input_file")
+            if ["file", "file_data", "file_id", "file_url"].map(has).contains(&true) =>
+        {
+            let file = part.get("file").unwrap_or(part);
+            (&file["filename"], &Value::Null, &file["file_data"])
+        }
+        Some("image" | "document") if part["source"].is_object() => {
+            (&part["title"], &part["source"]["media_type"], &part["source"]["data"])
+        }
+        Some("image") if has("data") => (&Value::Null, &part["mimeType"], &part["data"]),
+        Some("resource") if part["resource"].get("blob").is_some() => {
+            let resource = &part["resource"];
+            (&resource["uri"], &resource["mimeType"], &resource["blob"])
+        }
+        _ => return None,
+    })
 }
 
 /// The media type and the base64 of a `data:` URL.

@@ -17,6 +17,7 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use encoding_rs::{Encoding, UTF_8};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::json::{decoded_length, is_file_data};
 use crate::wording::excerpt;
 
 /// The most that any provider takes.
@@ -158,7 +159,7 @@ impl Attachment {
     }
 
     /// Also takes base64 as other programs write it: in lines, unpadded, or with the URL alphabet.
-    fn from_base64(
+    pub(crate) fn from_base64(
         name: String,
         stated_type: Option<&str>,
         data: &str,

@@ -152,7 +152,7 @@ impl ChatEndpoint {
         spent: &Cell<TokenUsage>,
         mut on_delta: impl FnMut(Delta<'_>),
     ) -> Result<Completion, ChatError> {
-        let request_bytes = body.len();
+        let request_bytes = request.counted_bytes(&self.route, body.len());
         spent.set(Decoder::usage_before_reply(request_bytes));
         let target = &self.target;
         let long_lived = request.stream;

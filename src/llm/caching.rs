@@ -1,8 +1,9 @@
 //! What a request asks of the provider's prompt cache.
 
+use super::context::BYTES_PER_TOKEN;
 use super::digest::Digest;
 use super::wire::Format;
-use super::{ChatRequest, Route};
+use super::{ChatRequest, Media, Route};
 
 /// No provider caches a prefix of fewer than 512 tokens.
 const LEAST_CACHED_BYTES: usize = 2048;
@@ -24,11 +25,13 @@ pub(crate) struct Caching {
     pub trusts_gateway: bool,
 }
 
-/// The tools, the system prompt, the first `turns`, and `bytes` of the next turn's text.
+/// The tools, the system prompt, the first `turns`, and of the next turn `bytes` of its text and its
+/// first `files`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct SharedStart {
     pub turns: usize,
     pub bytes: usize,
+    pub files: usize,
 }
 
 impl Caching {
@@ -75,8 +78,9 @@ impl ChatRequest<'_> {
         let tools = self.tools.iter().flat_map(|set| set.tools());
         let tool_bytes = tools.map(|it| it.description.len() + it.input_schema.to_string().len());
         let text_bytes = self.shared_texts(shared).map(str::len);
+        let file_bytes = self.shared_files(shared).map(|file| file.tokens() * BYTES_PER_TOKEN);
         let mut total = 0;
-        let is_long_enough = text_bytes.chain(tool_bytes).any(|bytes| {
+        let is_long_enough = text_bytes.chain(file_bytes).chain(tool_bytes).any(|bytes| {
             total += bytes;
             total >= LEAST_CACHED_BYTES
         });
@@ -86,13 +90,23 @@ impl ChatRequest<'_> {
     /// The same for all requests that begin alike.
     pub(super) fn start_digest(&self) -> Digest {
         let tools = self.tools.iter().flat_map(|set| set.tools()).map(|tool| tool.name.as_str());
-        let texts = self.shared_texts(self.caching.shared.unwrap_or_default());
-        tools.chain(texts).fold(Digest::of(self.model), Digest::and)
+        let shared = self.caching.shared.unwrap_or_default();
+        let files = self.shared_files(shared).map(|file| file.digest.as_str());
+        tools
+            .chain(self.shared_texts(shared))
+            .chain(files)
+            .fold(Digest::of(self.model), Digest::and)
+    }
+
+    fn shared_files(&self, shared: SharedStart) -> impl Iterator<Item = &Media> {
+        let whole = self.turns.iter().take(shared.turns).flat_map(|turn| turn.files());
+        let begun = self.turns.get(shared.turns).and_then(|turn| turn.files().get(..shared.files));
+        whole.chain(begun.unwrap_or_default())
     }
 
     fn shared_texts(
         &self,
-        SharedStart { turns, bytes }: SharedStart,
+        SharedStart { turns, bytes, .. }: SharedStart,
     ) -> impl Iterator<Item = &str> {
         let whole = self.turns.iter().take(turns).map(|turn| turn.content());
         let begun = self.turns.get(turns).and_then(|turn| turn.content().get(..bytes));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::quirks::Quirk;
 use super::reply::LENGTH;
 use super::{Quirks, overflow};
 use crate::failure::{ModelFault, Overflow};
@@ -209,8 +210,11 @@ impl ProviderError {
 
         let code = status.or_else(|| status_in(error));
         let is_denial = is_any_of(DENIAL_KINDS) || says(DENIAL_WORDS);
+        let named = Quirks::named_in(&plain);
+        // Servers say so with any status, also those that would mean an outage or an unknown model.
+        let refuses_files = named.has(Quirk::NoImages) || named.has(Quirk::NoPdfs);
         let (fault, transient) = match code {
-            _ if overflow.is_some() => (None, false),
+            _ if overflow.is_some() || refuses_files => (None, false),
             _ if is_denial => (Some(ModelFault::Denied), false),
             _ if says(MISTAKE_WORDS) => (Some(ModelFault::Mistake), false),
             Some(429) if says(&[NEVER_ADMITTED]) => (Some(ModelFault::Down), false),
@@ -228,7 +232,8 @@ impl ProviderError {
             }
             _ => (None, false),
         };
-        let is_a_bad_request = matches!(code, Some(400 | 422)) && overflow.is_none();
+        let is_a_bad_request =
+            (matches!(code, Some(400 | 422)) || refuses_files) && overflow.is_none();
         let message = message_of(error).unwrap_or(body);
         Self {
             status,
@@ -241,7 +246,7 @@ impl ProviderError {
             fault,
             overflow,
             retry_delay: retry_delay_in(error),
-            quirks: if is_a_bad_request { Quirks::named_in(&plain) } else { Quirks::default() },
+            quirks: if is_a_bad_request { named } else { Quirks::default() },
         }
     }
 }

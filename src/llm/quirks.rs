@@ -23,6 +23,9 @@ pub(super) enum Quirk {
     NeedsCallSignature,
     /// A turn of the model's has to lie between a tool's result and the user's next turn.
     NoUserAfterTool,
+    /// The model reads only text.
+    NoImages,
+    NoPdfs,
 }
 
 enum Sign {
@@ -80,6 +83,19 @@ const TABLE: &[(Quirk, Sign)] = &[
     (NoUserAfterTool, Model(MISTRAL_MODELS)),
     (NoUserAfterTool, Error(&["'user' after role 'tool'"])),
     (NoUserAfterTool, Error(&["roles must alternate"])),
+    (NoImages, Error(&["not support image"])),
+    (NoImages, Error(&["not support vision"])),
+    (NoImages, Error(&["not support multimodal"])),
+    (NoImages, Error(&["not a multimodal model"])),
+    (NoImages, Error(&["no endpoints", "image input"])),
+    (NoImages, Error(&["image input is not supported"])),
+    (NoImages, Error(&["missing data required for image input"])),
+    (NoImages, Error(&["image_url is only supported"])),
+    (NoImages, Error(&["unknown variant `image_url`"])),
+    (NoImages, Error(&["content must be a string"])),
+    (NoPdfs, Error(&["unknown variant `file`"])),
+    (NoPdfs, Error(&["unknown part type: file"])),
+    (NoPdfs, Error(&["unsupported content[].type"])),
 ];
 
 /// A set of quirks.

@@ -32,6 +32,8 @@ pub(crate) struct ChatRequest<'a> {
     pub(crate) extra_body: Option<&'a Map<String, Value>>,
     pub(crate) stream: bool,
     pub(crate) caching: Caching,
+    /// The model's window, if it is known. Some limits on files depend on it.
+    pub(crate) window: Option<u64>,
     /// Those that the server's errors have shown. The route's are added as the request is encoded.
     pub(crate) quirks: Quirks,
 }
@@ -42,14 +44,16 @@ impl<'a> ChatRequest<'a> {
         self.as_sent_to(route, |request| request.write(route, buffer))
     }
 
-    /// Calls `then` with the request as `route` takes it: with all its quirks, and with the schema
-    /// in the prompt if its own field will not carry it.
+    /// Calls `then` with the request as `route` takes it: with all its quirks, within its limits on
+    /// files, and with the schema in the prompt if its own field will not carry it.
     pub(super) fn as_sent_to<T>(
         &self,
         route: &Route,
         then: impl FnOnce(&ChatRequest<'_>) -> T,
     ) -> T {
-        let request = Self { quirks: self.quirks.and(route.quirks), ..*self };
+        let within_limits = self.turns_within_limits(route);
+        let turns = within_limits.as_deref().unwrap_or(self.turns);
+        let request = ChatRequest { quirks: self.quirks.and(route.quirks), turns, ..*self };
         let Some(schema) = self.output_schema else { return then(&request) };
         let is_refused = request.quirks.has(Quirk::NoSchemaField)
             || (route.format == Format::Anthropic && !is_small_enough_for_anthropic(schema));
@@ -143,6 +147,17 @@ impl<'a> HistoryWriter<'a> {
     }
 
     pub(super) fn write(&mut self, out: &mut Vec<u8>, turn: &Turn) {
+        self.make_way_for(out, turn);
+        let start = out.len();
+        self.write_unmarked(out, turn);
+        if let Some(marks) = &self.marks {
+            marks.mark_turn(out, start, self.written, turn);
+        }
+        self.written += 1;
+    }
+
+    /// Writes the empty turn that some servers need before `turn`.
+    fn make_way_for(&mut self, out: &mut Vec<u8>, turn: &Turn) {
         let follows_a_result = self.last_role.replace(turn.role()) == Some(Role::Tool);
         if follows_a_result && turn.role() == Role::User && self.quirks.has(Quirk::NoUserAfterTool)
         {
@@ -150,12 +165,6 @@ impl<'a> HistoryWriter<'a> {
             let turn = &Turn::assistant(String::new());
             TurnView { format, turn, reasoning: None, names, quirks }.write(out);
         }
-        let start = out.len();
-        self.write_unmarked(out, turn);
-        if let Some(marks) = &self.marks {
-            marks.mark_turn(out, start, self.written, turn);
-        }
-        self.written += 1;
     }
 
     fn write_unmarked(&mut self, out: &mut Vec<u8>, turn: &Turn) {
@@ -171,8 +180,13 @@ impl<'a> HistoryWriter<'a> {
     }
 
     pub(super) fn write_all(mut self, out: &mut Vec<u8>, turns: &[Arc<Turn>]) {
-        for turn in turns {
-            self.write(out, turn);
+        for run in turns.chunk_by(|a, b| a.role() == b.role()) {
+            run.iter().for_each(|turn| self.write(out, turn));
+            let are_results = self.last_role == Some(Role::Tool);
+            if let Some(turn) = are_results.then(|| self.format.turn_for_files_of(run)).flatten() {
+                self.make_way_for(out, &turn);
+                self.format.write_turn_with_files(out, &turn);
+            }
         }
     }
 }

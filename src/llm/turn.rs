@@ -5,11 +5,12 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Quirks;
 use super::context::BYTES_PER_TOKEN;
 use super::digest::Digest;
+use super::parts::{PartError, is_a_list_of_parts};
 use super::reasoning::Reasoning;
 use super::wire::Format;
+use super::{Media, Parts, Quirks};
 
 /// What a provider adds around a turn or a call.
 const FRAME_BYTES: usize = 20;
@@ -46,6 +47,10 @@ pub(crate) enum TurnError {
     ActionsNotAList,
     #[error("the arguments of '{0}' in messages must be a JSON object")]
     Arguments(String),
+    #[error("messages: {0}")]
+    Part(#[from] PartError),
+    #[error("an assistant's turn in messages cannot have images or PDFs")]
+    FilesOfAssistant,
 }
 
 /// One message of a conversation. It never changes, so it caches its wire encoding, and a growing
@@ -56,6 +61,8 @@ pub(crate) struct Turn {
     role: Role,
     #[serde(default)]
     content: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    files: Vec<Media>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     actions: Vec<Action>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -94,6 +101,10 @@ impl Turn {
         Self::new(Role::User, content, Vec::new())
     }
 
+    pub(crate) fn user_with(Parts { text, files }: Parts) -> Self {
+        Self::user(text).with_files(files)
+    }
+
     pub(crate) fn summary(content: String) -> Self {
         Self { is_summary: true, ..Self::user(content) }
     }
@@ -119,9 +130,12 @@ impl Turn {
     /// cannot set the system prompt (an unknown role counts as `user`) or carry reasoning.
     pub(crate) fn from_json(entry: &Value) -> Result<Self, TurnError> {
         let entry = entry.as_object().ok_or(TurnError::NotAMap)?;
-        let content = text_at(entry, "content").unwrap_or_default();
+        let Parts { text: content, files } = parts_of(entry)?;
         let role = entry.get("role").and_then(Value::as_str).unwrap_or_default();
-        Ok(if role.eq_ignore_ascii_case("assistant") {
+        let turn = if role.eq_ignore_ascii_case("assistant") {
+            if !files.is_empty() {
+                return Err(TurnError::FilesOfAssistant);
+            }
             Self::assistant_with_actions(content, read_actions(entry.get("actions"))?)
         } else if role.eq_ignore_ascii_case("tool") {
             Self {
@@ -132,7 +146,8 @@ impl Turn {
             }
         } else {
             Self::user(content)
-        })
+        };
+        Ok(turn.with_files(files))
     }
 
     pub(crate) fn role(&self) -> Role {
@@ -141,6 +156,14 @@ impl Turn {
 
     pub(crate) fn content(&self) -> &str {
         &self.content
+    }
+
+    pub(crate) fn files(&self) -> &[Media] {
+        &self.files
+    }
+
+    pub(crate) fn with_files(self, files: Vec<Media>) -> Self {
+        Self { files, ..self }
     }
 
     /// Its text, which is copied only if the turn is still in use.
@@ -169,11 +192,12 @@ impl Turn {
             tool_name: self.tool_name.clone(),
             is_error: self.is_error,
             is_summary: self.is_summary,
+            files: self.files.clone(),
             ..self.remembered(&self.content, actions.collect())
         }
     }
 
-    /// A tool's result with other text.
+    /// A user's turn or a tool's result with other text, and no files.
     pub(super) fn with_content(&self, content: String) -> Self {
         Self {
             tool_call_id: self.tool_call_id.clone(),
@@ -219,8 +243,14 @@ impl Turn {
                 FRAME_BYTES + call.id.len() + call.tool.len() + call.arguments.to_string().len()
             };
             let calls: usize = self.actions.iter().map(of_call).sum();
-            (FRAME_BYTES + self.content.len() + self.tool_call_id().len() + calls) / BYTES_PER_TOKEN
+            let bytes = FRAME_BYTES + self.content.len() + self.tool_call_id().len() + calls;
+            bytes / BYTES_PER_TOKEN + self.file_tokens()
         })
+    }
+
+    /// The part of [`Self::tokens`] that its files make up.
+    pub(crate) fn file_tokens(&self) -> usize {
+        self.files.iter().map(Media::tokens).sum()
     }
 
     /// Appends the turn's bytes, calling `encode` unless they were kept from an earlier request.
@@ -232,6 +262,8 @@ impl Turn {
     ) {
         match self.encoded.get() {
             Some((kept, bytes)) if *kept == how => out.extend_from_slice(bytes),
+            // Keeping the bytes would hold each file twice, to save a plain copy.
+            _ if !self.files.is_empty() => encode(out),
             _ => {
                 let start = out.len();
                 encode(out);
@@ -244,7 +276,10 @@ impl Turn {
     pub(super) fn size_hint(&self) -> usize {
         match self.encoded.get() {
             Some((_, bytes)) => bytes.len(),
-            None => self.content.len() + self.content.len() / 16 + 64 + 256 * self.actions.len(),
+            None => {
+                let files: usize = self.files.iter().map(|file| file.data.len() + 512).sum();
+                self.content.len() + self.content.len() / 16 + 64 + 256 * self.actions.len() + files
+            }
         }
     }
 
@@ -252,6 +287,7 @@ impl Turn {
     pub(super) fn digest(&self) -> Digest {
         *self.digest.get_or_init(|| {
             let own = Digest::of([self.role as u8, self.is_error.into()]);
+            let own = self.files.iter().fold(own, |all, file| all.and(&file.digest));
             self.actions
                 .iter()
                 .fold(own.and(&self.content).and(self.tool_call_id()), |all, call| {
@@ -264,6 +300,7 @@ impl Turn {
         Self {
             role,
             content,
+            files: Vec::new(),
             actions,
             tool_call_id: None,
             tool_name: None,
@@ -276,6 +313,23 @@ impl Turn {
             cleared_by: OnceLock::new(),
         }
     }
+}
+
+/// An entry's `files`, and then its `content`.
+fn parts_of(entry: &Map<String, Value>) -> Result<Parts, PartError> {
+    let mut parts = Parts::default();
+    // A field of this name may be a program's own, as in a list of file names.
+    entry
+        .get("files")
+        .filter(|it| is_a_list_of_parts(it))
+        .map(|it| parts.push_json(it))
+        .transpose()?;
+    match entry.get("content").filter(|content| is_a_list_of_parts(content)) {
+        Some(list) => parts.push_json(list)?,
+        None if parts.is_empty() => parts.text = text_at(entry, "content").unwrap_or_default(),
+        None => parts.push_text(&text_at(entry, "content").unwrap_or_default()),
+    }
+    Ok(parts)
 }
 
 /// A string as it is and any other value as JSON text; nothing for null.

@@ -55,7 +55,12 @@ fn message(turn: &Value) -> Value {
     let calls = turn["actions"].as_array().into_iter().flatten().map(|call| {
         json!({ "type": "tool_call", "id": call["id"], "name": call["tool"], "arguments": call["arguments"] })
     });
-    json!({ "role": turn["role"], "parts": Value::from_iter(said.into_iter().chain(calls)) })
+    let files = turn["attached"].as_array().into_iter().flatten().map(|file| {
+        let modality = if file["mediaType"] == "application/pdf" { "document" } else { "image" };
+        json!({ "type": "file", "modality": modality, "mime_type": file["mediaType"], "file_id": file["name"] })
+    });
+    let parts = Value::from_iter(said.into_iter().chain(files).chain(calls));
+    json!({ "role": turn["role"], "parts": parts })
 }
 
 fn text_part(text: &str) -> Value {

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::{Backend, StoreError};
 use crate::digest;
-use crate::llm::Turn;
+use crate::llm::{Outlines, Turn};
 use crate::report::{Part, Reference, Referent, Step, TurnRange};
 
 /// A reference takes about a hundred bytes, so a shorter text stays where it is.
@@ -32,12 +32,15 @@ pub(crate) struct StoredTexts {
 impl StoredTexts {
     /// `turns` are the ones that `range` names.
     pub(crate) fn add_history(&mut self, range: TurnRange, turns: &[Arc<Turn>]) {
-        let referent = Referent::Turns(range);
-        if self.histories.iter().all(|(_, known)| *known != referent)
-            && let Ok(json) = serde_json::to_string(turns)
-            && json.len() >= SHORTEST_HISTORY
-        {
-            self.histories.push((without_brackets(&json).into(), referent));
+        let has_files = turns.iter().any(|turn| !turn.files().is_empty());
+        let outlines = has_files.then_some(Referent::Outlines(range));
+        for referent in [Referent::Turns(range)].into_iter().chain(outlines) {
+            if self.histories.iter().all(|(_, known)| *known != referent)
+                && let Ok(json) = json_of(turns, &referent)
+                && json.len() >= SHORTEST_HISTORY
+            {
+                self.histories.push((without_brackets(&json).into(), referent));
+            }
         }
     }
 
@@ -62,7 +65,9 @@ impl StoredTexts {
     }
 
     fn cut(&mut self, json: &str, key: Option<&str>, part: Part) -> (String, Vec<Reference>) {
-        let history = self.histories.iter().find_map(|(text, referent)| {
+        // Preparing a search takes as long as reading its text, which may hold large files.
+        let mut may_fit = self.histories.iter().filter(|(text, _)| text.len() <= json.len());
+        let history = may_fit.find_map(|(text, referent)| {
             let at = memchr::memmem::find(json.as_bytes(), text.as_bytes())?;
             Some((at..at + text.len(), Some(referent.clone())))
         });
@@ -98,6 +103,13 @@ impl StoredTexts {
     }
 }
 
+fn json_of(turns: &[Arc<Turn>], referent: &Referent) -> serde_json::Result<String> {
+    match referent {
+        Referent::Outlines(_) => serde_json::to_string(&Outlines(turns)),
+        _ => serde_json::to_string(turns),
+    }
+}
+
 fn without_brackets(list: &str) -> &str {
     list.get(1..list.len().saturating_sub(1)).unwrap_or_default()
 }
@@ -128,18 +140,18 @@ pub(crate) async fn restore(steps: &mut [Step], store: &dyn Backend) -> Result<(
     }
     let mut histories: Vec<(&Referent, String)> = Vec::new();
     for Reference { to, .. } in steps.iter().flat_map(|step| &step.references) {
-        if let Referent::Turns(range) = to
+        if let Referent::Turns(range) | Referent::Outlines(range) = to
             && !histories.iter().any(|(known, _)| *known == to)
         {
             let turns = store.turns(*range).await?;
             if turns.len() as u64 == range.count {
-                histories.extend(serde_json::to_string(&turns).ok().map(|json| (to, json)));
+                histories.extend(json_of(&turns, to).ok().map(|json| (to, json)));
             }
         }
     }
     let by_key: HashMap<_, _> = steps.iter().map(|step| (step.key.as_str(), step)).collect();
     let text_of = |referent: &Referent| match referent {
-        Referent::Turns(_) => {
+        Referent::Turns(_) | Referent::Outlines(_) => {
             let (_, json) = histories.iter().find(|(known, _)| *known == referent)?;
             Some(without_brackets(json))
         }

@@ -9,6 +9,7 @@ mod cli;
 #[cfg(feature = "sqlite")]
 mod durable;
 mod examples;
+mod files;
 mod input_schema;
 mod library;
 mod llm_actor;

@@ -172,14 +172,15 @@ impl OpenCall<'_> {
     ) -> Option<PendingTurns> {
         let CallTurns { append_step, before, reply, text, action } = self.call.turns.as_ref()?;
         let told = match outcome {
-            Some(Ok(response)) => response.clone().into_text_for_model(),
+            Some(Ok(response)) => response.clone().into_parts_for_model(),
             Some(Err(failure)) => {
-                ToolResponse::of_failure(self.call.tool, failure).into_text_for_model()
+                ToolResponse::of_failure(self.call.tool, failure).into_parts_for_model()
             }
-            None => cut_off(),
+            None => cut_off().into(),
         };
-        let told = self.effects.config().secrets.redact(&told).into_owned();
-        let result = Turn::tool_result(action, told, outcome.is_none_or(Result::is_err));
+        let said = self.effects.config().secrets.redact(&told.text).into_owned();
+        let result = Turn::tool_result(action, said, outcome.is_none_or(Result::is_err))
+            .with_files(told.files);
         let turns = vec![reply.remembered(text, vec![(*action).clone()]).into(), result.into()];
         Some(PendingTurns {
             reply: self.effects.idempotency_key(append_step),

@@ -11,7 +11,8 @@ use crate::actors::host::Context;
 use crate::actors::nodes::model::Dialogue;
 use crate::actors::nodes::tools::{McpSource, QuestionOptions, RulesForTool, ToolRules};
 use crate::failure::Failure;
-use crate::llm::Action;
+use crate::llm::context::files_read_by;
+use crate::llm::{Action, Parts};
 use crate::policy::budget::Budget;
 
 const HANDED_OVER: &str = "This call was handed to the application.";
@@ -32,7 +33,7 @@ enum Plan<'a> {
     HandOver,
     Ask(&'a QuestionOptions, Option<Budget>),
     /// Give it this part of an earlier result.
-    ReadBack(String),
+    ReadBack(Parts),
     Run(Box<Rules<'a>>),
 }
 
@@ -49,7 +50,7 @@ struct Rules<'a> {
 
 /// What the model is told of a call.
 pub(super) struct Told {
-    pub text: String,
+    pub parts: Parts,
     pub success: bool,
     pub corrected_arguments: Option<Box<Value>>,
     pub failure: Option<Failure>,
@@ -75,10 +76,15 @@ impl<'a> PlannedCall<'a> {
         let plan = match (entry.owner, agent.question_options(cx)?) {
             (Owner::Caller, _) => Plan::HandOver,
             (Owner::Person, Some(questions)) => Plan::Ask(questions, budget),
-            (Owner::Reader, _) if let Some(compactor) = &rounds.compactor => compactor
-                .view
-                .read(action, &dialogue.turns)
-                .map_or_else(Plan::Refuse, Plan::ReadBack),
+            (Owner::Reader, _) if let Some(compactor) = &rounds.compactor => {
+                match compactor.view.read(action, &dialogue.turns) {
+                    Ok(text) => Plan::ReadBack(Parts {
+                        text,
+                        files: files_read_by(action, &dialogue.turns),
+                    }),
+                    Err(why) => Plan::Refuse(why),
+                }
+            }
             _ => match entry.complete(&mut arguments, &rounds.bound) {
                 Ok(()) => Plan::Run(Box::new(Rules::settle(entry, &action.tool, budget, rounds)?)),
                 Err(faults) => {
@@ -168,7 +174,7 @@ impl<'a> PlannedCall<'a> {
                 Box::pin(questions.ask_for_model(&self.step, &self.arguments, budget.clone(), cx))
                     .await
             }
-            (None, Plan::ReadBack(text)) => return Box::pin(self.read_back(text, cx)).await,
+            (None, Plan::ReadBack(read)) => return Box::pin(self.read_back(read, cx)).await,
             (None, Plan::Refuse(text)) => return self.refuse(text, cx),
             (None, _) => return Told::new(HANDED_OVER.into(), true),
         };
@@ -191,7 +197,7 @@ impl<'a> PlannedCall<'a> {
         let corrected_arguments = response.corrected_arguments.take();
         let ends_agent = failure.as_ref().is_some_and(|failure| self.is_ended_by(failure));
         Told {
-            text: response.into_text_for_model(),
+            parts: response.into_parts_for_model(),
             success,
             corrected_arguments,
             failure,
@@ -210,10 +216,10 @@ impl<'a> PlannedCall<'a> {
         Told::new(why.into(), false)
     }
 
-    async fn read_back(&self, text: &str, cx: &Context) -> Told {
+    async fn read_back(&self, read: &Parts, cx: &Context) -> Told {
         let Self { step, tool, arguments, .. } = self;
         let request = json!({ "tool": tool, "arguments": arguments });
-        let text = match cx.record(step, request, text.to_owned()).await {
+        let text = match cx.record(step, request, read.text.clone()).await {
             Ok(text) => text,
             Err(failure) => {
                 return Told {
@@ -234,7 +240,7 @@ impl<'a> PlannedCall<'a> {
             success: true,
             text: text.clone(),
         });
-        Told::new(text, true)
+        Told { parts: Parts { text, files: read.files.clone() }, ..Told::new(String::new(), true) }
     }
 
     fn rules(&self) -> Option<&Rules<'a>> {
@@ -244,7 +250,13 @@ impl<'a> PlannedCall<'a> {
 
 impl Told {
     fn new(text: String, success: bool) -> Self {
-        Self { text, success, corrected_arguments: None, failure: None, ends_agent: false }
+        Self {
+            parts: text.into(),
+            success,
+            corrected_arguments: None,
+            failure: None,
+            ends_agent: false,
+        }
     }
 }
 

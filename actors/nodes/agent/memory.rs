@@ -12,7 +12,7 @@ use crate::actors::nodes::model::Prompt;
 use crate::actors::nodes::session_memory::{DEFAULT_MAX_TURNS, SESSION_ID};
 use crate::expr::Template;
 use crate::failure::Failure;
-use crate::llm::{Action, Turn};
+use crate::llm::{Action, Parts, Turn};
 use crate::message::{Metadata, Payload};
 use crate::store::Access;
 
@@ -69,7 +69,7 @@ impl<'a> Memory<'a> {
             examples = turns.len();
             let remembered = conversation.load().await?;
             if remembered.is_empty() && options.is_some_and(|it| it.starts_from_input) {
-                unsaved.splice(..0, conversation.newest_of(earlier_turns(cx.input())));
+                unsaved.splice(..0, conversation.newest_of(earlier_turns(cx.input())?));
             }
             turns.extend_from_slice(&remembered);
         }
@@ -123,20 +123,25 @@ impl<'a> Memory<'a> {
 }
 
 /// What was said before a chat's `message`, if `input` is of the form `{message, messages}`.
-fn earlier_turns(input: &Payload) -> Vec<Arc<Turn>> {
+fn earlier_turns(input: &Payload) -> Result<Vec<Arc<Turn>>, Failure> {
     let is_a_chat = input.field("message").is_some_and(Value::is_string);
-    let entries = input.field("messages").and_then(Value::as_array).filter(|_| is_a_chat);
-    let turn = |entry: &Value| {
-        let text = entry["content"].as_str()?.to_owned();
-        Some(if entry["role"].as_str()? == "assistant" {
-            Turn::assistant(text)
-        } else {
-            Turn::user(text)
-        })
-    };
-    let turns: Option<Vec<_>> = entries.and_then(|entries| entries.iter().map(turn).collect());
-    // Providers refuse a turn without text.
-    turns.into_iter().flatten().filter(|turn| !turn.content().is_empty()).map(Arc::new).collect()
+    let is_a_turn = |entry: &Value| entry["content"].is_string() && entry["role"].is_string();
+    let entries = input.field("messages").and_then(Value::as_array);
+    let entries = entries.filter(|entries| is_a_chat && entries.iter().all(is_a_turn));
+    let mut turns = Vec::new();
+    for entry in entries.into_iter().flatten() {
+        let said = Turn::from_json(entry).map_err(Failure::invalid)?;
+        let text = said.content().to_owned();
+        let turn = match entry["role"] == "assistant" {
+            true => Turn::assistant(text),
+            false => Turn::user(text).with_files(said.files().to_vec()),
+        };
+        // Providers refuse an empty turn.
+        if !turn.content().is_empty() || !turn.files().is_empty() {
+            turns.push(Arc::new(turn));
+        }
+    }
+    Ok(turns)
 }
 
 /// A round whose calls are being answered. Dropped half-way, it stores what there is of it.
@@ -179,11 +184,11 @@ impl OpenRound<'_> {
     pub(super) async fn record(
         &self,
         index: usize,
-        text: String,
+        Parts { text, files }: Parts,
         success: bool,
     ) -> Result<(), Failure> {
         let Some((call, place)) = self.calls().nth(index) else { return Ok(()) };
-        let result = Turn::tool_result(call, text, !success);
+        let result = Turn::tool_result(call, text, !success).with_files(files);
         let result = place.get_or_init(|| result.into()).clone();
         let Some(conversation) = self.conversation.filter(|_| self.call_by_call) else {
             return Ok(());

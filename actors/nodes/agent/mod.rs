@@ -16,6 +16,7 @@ mod sources;
 mod sub_agents;
 mod toolbox;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::builder::{Agent, McpServer};
@@ -35,6 +36,7 @@ use crate::actors::host::{
 };
 use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::failure::Failure;
+use crate::llm::Turn;
 use crate::message::Message;
 
 pub(crate) const TYPE: &str = "AGENT";
@@ -50,6 +52,8 @@ const MODEL_DEFAULTS: Defaults = Defaults { timeout: Duration::from_secs(600), r
 pub(super) struct AgentNode {
     model: ModelOptions,
     prompt: Prompt,
+    /// The turns that show the workflow's own files once, before a conversation that is remembered.
+    opening: Vec<Arc<Turn>>,
     servers: Vec<AgentServer>,
     functions: Vec<String>,
     sub_agents: Vec<SubAgentOptions>,
@@ -68,7 +72,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
         options.fault("engine", why);
     }
     let model = ModelOptions::read(options, MODEL_DEFAULTS);
-    let prompt = Prompt::read(options);
+    let mut prompt = Prompt::read(options);
     let questions = QuestionOptions::read(options, QuestionOptions::default());
     // The loader has added the servers of that file to the others.
     options.raw(SERVERS_FROM);
@@ -84,6 +88,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
     let memory =
         options.nested("memory", |its| MemoryOptions::read(its, &prompt, context.is_some()));
     let memory = memory.flatten();
+    let opening = memory.as_ref().map(|_| prompt.take_written_files()).unwrap_or_default();
     for server in servers.iter_mut().flatten() {
         server.options.endpoint.sharing.session_id =
             memory.as_ref().map(|it| it.session_id.clone());
@@ -92,6 +97,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Option<AgentNode> {
     Some(AgentNode {
         model: model?,
         prompt,
+        opening,
         servers: servers.into_iter().collect::<Option<_>>()?,
         functions,
         sub_agents,
@@ -120,7 +126,10 @@ impl AgentNode {
 impl Node for AgentNode {
     async fn process(&self, message: &Message, cx: &Context) -> Result<Vec<Output>, Failure> {
         let (messages, prompt) = self.prompt.turns(cx)?;
-        let (mut memory, turns) = Memory::open(self.memory.as_ref(), messages, prompt, cx).await?;
+        let (mut memory, mut turns) =
+            Memory::open(self.memory.as_ref(), messages, prompt, cx).await?;
+        turns.splice(..0, self.opening.iter().cloned());
+        memory.examples += self.opening.len();
         let dialogue = Dialogue::new(&self.model, cx, turns)?;
         let mut rounds = Rounds::prepare(self, message.metadata.clone(), cx).await?;
         let reply = rounds.converse(dialogue, &mut memory).await?;

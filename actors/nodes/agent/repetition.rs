@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::call::PlannedCall;
+use crate::llm::Parts;
 
 const MOST_IN_A_ROW: usize = 3;
 
@@ -13,7 +14,7 @@ pub(super) struct Repetition(Option<Latest>);
 struct Latest {
     tool: String,
     arguments: Value,
-    result: String,
+    result: Parts,
     /// How often in a row it has been made with this result.
     times: usize,
 }
@@ -37,16 +38,16 @@ impl Repetition {
         ))
     }
 
-    pub(super) fn note(&mut self, call: &PlannedCall<'_>, result: &str) {
+    pub(super) fn note(&mut self, call: &PlannedCall<'_>, result: &Parts) {
         match &mut self.0 {
-            Some(latest) if latest.is_repeated_by(call) && latest.result == result => {
+            Some(latest) if latest.is_repeated_by(call) && latest.result == *result => {
                 latest.times += 1
             }
             latest => {
                 *latest = call.is_marked_as_acting().then(|| Latest {
                     tool: call.tool.into(),
                     arguments: call.arguments.clone(),
-                    result: result.into(),
+                    result: result.clone(),
                     times: 1,
                 });
             }

@@ -211,7 +211,7 @@ impl<'a> Rounds<'a> {
     }
 
     /// Each call that acts goes by itself, and neighbouring calls that do not act overlap. So do
-    /// neighbouring sub-agents. The text that the model is told goes to `round`.
+    /// neighbouring sub-agents. What the model is told goes to `round`.
     async fn answer_in_order(
         &self,
         calls: &[PlannedCall<'_>],
@@ -245,7 +245,7 @@ impl<'a> Rounds<'a> {
                     Some(objection) => call.refuse(&objection, cx),
                     None => {
                         let told = call.answer(open.as_ref(), is_halted, round, cx).await;
-                        self.repetition.borrow_mut().note(call, &told.text);
+                        self.repetition.borrow_mut().note(call, &told.parts);
                         told
                     }
                 };
@@ -255,7 +255,7 @@ impl<'a> Rounds<'a> {
                     return Err(interruption);
                 }
                 round
-                    .record(*index, std::mem::take(&mut told.text), told.success)
+                    .record(*index, std::mem::take(&mut told.parts), told.success)
                     .await
                     .map(|()| told)
             });

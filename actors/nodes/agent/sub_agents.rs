@@ -14,6 +14,7 @@ use crate::actors::effects::{
     ToolRequest, ToolResponse, ToolSource,
 };
 use crate::actors::host::{Context, Options, parse};
+use crate::attachment::Attachment;
 use crate::failure::{Failure, FailureKind};
 use crate::mcp::{McpTool, ToolResult};
 use crate::report::RunResult;
@@ -92,7 +93,7 @@ pub(super) async fn run(call: ChildCall<'_>, started: ToolResponse, cx: &Context
     }
     let ToolResponse { note, corrected_arguments, .. } = started;
     let text = Vec::from_iter(note.into_iter().chain([text])).join("\n");
-    Told { text, success, corrected_arguments, failure, ends_agent: !success }
+    Told { parts: text.into(), success, corrected_arguments, failure, ends_agent: !success }
 }
 
 fn text_of(results: &[RunResult]) -> String {
@@ -100,7 +101,11 @@ fn text_of(results: &[RunResult]) -> String {
         return NO_RESULT.into();
     }
     let text = |RunResult { payload, .. }: &RunResult| {
-        payload.main_text().map_or_else(|| payload.json().to_string(), String::from)
+        payload.main_text().map(String::from).unwrap_or_else(|| {
+            let mut json = payload.json().clone();
+            Attachment::abridge(&mut json);
+            json.to_string()
+        })
     };
     Vec::from_iter(results.iter().map(text)).join("\n")
 }

@@ -75,6 +75,11 @@ macro_rules! model_setters {
             system(template: impl Into<$crate::Template>) => ["system"] = template;
             /// Adds earlier turns: a list of `{role, content}`, or an expression such as `payload.history`.
             messages(turns: impl Into<$crate::Template>) => ["messages"] += $crate::Template::or_plain_list(turns.into());
+            /// Adds a file that the model is shown with every message.
+            attach(file: $crate::Attachment) => ["attach"] += $crate::Template::plain(file);
+            /// Adds the file, or the list of files, that a placeholder such as `${payload.files}` finds
+            /// in each message.
+            attach_from(placeholder: impl Into<$crate::Template>) => ["attach"] += $crate::Template::or_expression(placeholder.into());
             /// Adds tools whose calls come back in `actions`: a list, or an expression.
             tools(tools: impl Into<$crate::Template>) => ["tools"] += $crate::Template::or_expression(tools.into());
             /// Adds limits on what is spent.

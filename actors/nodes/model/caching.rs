@@ -37,7 +37,7 @@ pub(crate) struct Reuse {
 impl Reuse {
     pub(super) const NONE: Self = Self { continues: false, constant: None };
     pub(super) const IN_ROUNDS: Self =
-        Self { continues: true, constant: Some(SharedStart { turns: 0, bytes: 0 }) };
+        Self { continues: true, constant: Some(SharedStart { turns: 0, bytes: 0, files: 0 }) };
 }
 
 impl ModelChoice {

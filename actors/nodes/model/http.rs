@@ -103,6 +103,12 @@ impl<'a> HttpModel<'a> {
         Ok(endpoint)
     }
 
+    /// `chat`, with what is known of the model.
+    fn as_tried<'c>(&self, chat: &ChatRequest<'c>) -> ChatRequest<'c> {
+        let window = chat.has_files().then(|| self.model.options.listed_window(self.cx)).flatten();
+        ChatRequest { quirks: self.quirks.get(), window, ..*chat }
+    }
+
     fn failure_of(&self, error: ChatError) -> Failure {
         let tried = self.quirks.replace(self.quirks.get().and(error.quirks()));
         let fault = error.fault();
@@ -134,12 +140,19 @@ impl Model for HttpModel<'_> {
         if let Some(why) = endpoint.route().cannot_cache(&chat.caching) {
             return Err(Failure::invalid(why));
         }
-        let body = endpoint.encode(&ChatRequest { quirks: self.quirks.get(), ..*chat });
+        let chat = self.as_tried(chat);
+        chat.check_files(endpoint.route()).map_err(Failure::invalid)?;
+        let body = endpoint.encode(&chat);
         let limit = self.cx.settings().limits.payload_bytes;
         if body.len() > limit {
             return Err(Failure::invalid(Refusal::PayloadSize(limit)));
         }
         Ok(body)
+    }
+
+    fn counted_bytes(&self, chat: &ChatRequest<'_>, body: &Bytes) -> usize {
+        let route = self.endpoint.get().map(|endpoint| endpoint.chat.route());
+        route.map_or(body.len(), |route| self.as_tried(chat).counted_bytes(route, body.len()))
     }
 
     fn send<'a>(
@@ -155,8 +168,8 @@ impl Model for HttpModel<'_> {
         };
         Box::pin(async move {
             let endpoint = self.endpoint()?;
-            let quirks = self.quirks.get();
-            let chat = ChatRequest { quirks, ..*chat };
+            let chat = self.as_tried(chat);
+            let quirks = chat.quirks;
             let http = &connections.http;
             let sent = endpoint.chat.send(http, &chat, body, limits, tokens_so_far, on_delta);
             let completion = sent.await.map_err(|error| self.failure_of(error))?;

@@ -1,5 +1,6 @@
 //! Calling a model: the options and the logic that `LLM_CALL` and `AGENT` share.
 
+mod attach;
 mod attempts;
 mod builder;
 mod caching;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+pub(crate) use self::attach::{ATTACH, items_of};
 pub use self::builder::Fallback;
 pub(super) use self::builder::{choice_setters, model_setters};
 pub use self::caching::Cache;

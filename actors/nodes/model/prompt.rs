@@ -1,10 +1,11 @@
-//! What a model is shown: `messages`, `prompt` and `tools`.
+//! What a model is shown: `messages`, `prompt`, `attach` and `tools`.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::Reuse;
+use super::attach::{ATTACH, Attach, refuse_file_as_text};
 use crate::actors::effects::ASK_TOOL;
 use crate::actors::host::{Computed, Context, Dynamic, Options, parse};
 use crate::actors::nodes::last_value_cache::LastValueCache;
@@ -12,7 +13,7 @@ use crate::actors::nodes::session_memory::{USER_TURN, history_in};
 use crate::actors::nodes::tools::ask_tool;
 use crate::expr::{Expression, Missing, Part, Scope, Template};
 use crate::failure::Failure;
-use crate::llm::{SharedStart, ToolSet, Turn, parse_tools};
+use crate::llm::{Parts, Role, SharedStart, ToolSet, Turn, parse_tools};
 
 /// A shorter start is not worth a block of its own.
 const LEAST_SHARED_BYTES: usize = 1024;
@@ -29,6 +30,7 @@ enum Messages {
 pub(crate) struct Prompt {
     messages: Option<Messages>,
     prompt: Option<Template>,
+    attach: Attach,
     tools: Option<Computed>,
     pub allow_ask: Dynamic<bool>,
     /// The key is `allowAskInput` and, unless the option is constant, its value for the message.
@@ -37,7 +39,7 @@ pub(crate) struct Prompt {
 
 impl Prompt {
     pub(crate) fn read(options: &mut Options<'_>) -> Self {
-        if !options.has("messages") & !options.has("prompt") {
+        if !options.has("messages") & !options.has("prompt") & !options.has(ATTACH) {
             options.fault("prompt", "messages or prompt is mandatory");
         }
         let messages = match options.raw("messages") {
@@ -52,6 +54,7 @@ impl Prompt {
         Self {
             messages,
             prompt: options.template("prompt"),
+            attach: Attach::read(options),
             tools,
             allow_ask: options.dynamic_or("allowAskInput", parse::boolean, false),
             tool_set: LastValueCache::default(),
@@ -60,7 +63,7 @@ impl Prompt {
 
     /// Gives at least one turn.
     pub(crate) fn turns(&self, cx: &Context) -> Result<PromptTurns, Failure> {
-        let messages = match &self.messages {
+        let mut messages = match &self.messages {
             None => Vec::new(),
             Some(Messages::Written(turns)) => turns.clone(),
             Some(Messages::Expression(expression)) => {
@@ -72,11 +75,58 @@ impl Prompt {
             }
         };
         let prompt = self.prompt.as_ref().map(|prompt| prompt.render(cx)).transpose()?;
-        let prompt = prompt.filter(|text| !text.is_empty()).map(|text| Turn::user(text.into()));
+        prompt.as_deref().map(refuse_file_as_text).transpose()?;
+        let said = match prompt {
+            Some(text) => self.with_files(text.into_owned().into(), cx)?,
+            None if self.attach.is_empty() => Parts::default(),
+            None => {
+                let last = messages.pop_if(|last| last.role() == Role::User);
+                let said =
+                    last.map(|it| Parts { text: it.content().into(), files: it.files().into() });
+                let said = self.with_files(said.unwrap_or_default(), cx)?;
+                messages.extend((!said.is_empty()).then(|| Turn::user_with(said).into()));
+                Parts::default()
+            }
+        };
+        let prompt = (!said.is_empty()).then(|| Turn::user_with(said));
         if messages.is_empty() && prompt.is_none() {
             return Err(Failure::invalid("messages and/or prompt must yield at least one turn"));
         }
         Ok((messages, prompt.map(Arc::new)))
+    }
+
+    /// Models do best with files before the text. But what is the same for every message goes first,
+    /// so that the provider can cache it.
+    fn with_files(&self, said: Parts, cx: &Context) -> Result<Parts, Failure> {
+        if self.attach.is_empty() {
+            return Ok(said);
+        }
+        let mut parts = self.attach.written.clone();
+        if self.long_start().is_some() {
+            parts.append(&said.text, &said.files);
+            self.attach.add_computed(&mut parts, cx)?;
+        } else {
+            self.attach.add_computed(&mut parts, cx)?;
+            parts.append(&said.text, &said.files);
+        }
+        Ok(parts)
+    }
+
+    /// The text before the prompt's first placeholder, if it is worth caching.
+    fn long_start(&self) -> Option<&str> {
+        match self.prompt.as_ref()?.parts().first()? {
+            Part::Text(start) if start.len() >= LEAST_SHARED_BYTES => Some(start),
+            _ => None,
+        }
+    }
+
+    /// Takes the workflow's own files out of the user's turn, and gives an exchange that shows them.
+    pub(crate) fn take_written_files(&mut self) -> Vec<Arc<Turn>> {
+        let written = std::mem::take(&mut self.attach.written);
+        if written.is_empty() {
+            return Vec::new();
+        }
+        vec![Turn::user_with(written).into(), Turn::assistant("Noted.".into()).into()]
     }
 
     pub(crate) fn computes_messages(&self) -> bool {
@@ -85,13 +135,18 @@ impl Prompt {
 
     /// What of a single call may be sent again. It continues if it shows a loaded conversation.
     pub(crate) fn reuse(&self, cx: &Context) -> Reuse {
-        let bytes = match self.prompt.as_ref().and_then(|prompt| prompt.parts().first()) {
-            Some(Part::Text(start)) if start.len() >= LEAST_SHARED_BYTES => start.len(),
-            _ => 0,
-        };
+        let Parts { text, files } = &self.attach.written;
+        let start = self.long_start().map(|start| usize::from(!text.is_empty()) + start.len());
+        let (bytes, files) = (text.len() + start.unwrap_or(0), files.len());
+        let bytes = if bytes < LEAST_SHARED_BYTES && files == 0 { 0 } else { bytes };
         let (continues, constant) = match &self.messages {
-            None => (false, SharedStart { turns: 0, bytes }),
-            Some(Messages::Written(turns)) => (false, SharedStart { turns: turns.len(), bytes }),
+            None => (false, SharedStart { turns: 0, bytes, files }),
+            Some(Messages::Written(turns)) => {
+                let gains_files = self.prompt.is_none()
+                    && !self.attach.is_empty()
+                    && turns.last().is_some_and(|last| last.role() == Role::User);
+                (false, SharedStart { turns: turns.len() - usize::from(gains_files), bytes, files })
+            }
             Some(Messages::Expression(_)) => {
                 let shows_memory = cx.metadata().get(USER_TURN).is_some();
                 (shows_memory, SharedStart::default())

@@ -4,6 +4,7 @@ import "./answering.js";
 import "./cards.js";
 import "./history.js";
 import "./starting.js";
+import "./attaching.js";
 import "./finding.js";
 import "./unattended.js";
 import "./outages.js";

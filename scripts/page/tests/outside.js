@@ -38,6 +38,8 @@ export class Outside {
   calls = [];
   /** @type {any[]} The answers to the shop's forms. */
   forms = [];
+  /** @type {unknown} The content of the user's turn that the model saw last. */
+  lastAsked;
   isShopHeld = false;
   isModelDown = false;
   #events = new EventEmitter();
@@ -61,6 +63,7 @@ export class Outside {
     const messages = body.messages;
     const asked = messages.filter(({ role }) => role === "user");
     const since = messages.slice(messages.lastIndexOf(asked[asked.length - 1]));
+    this.lastAsked = since[0].content;
     const round = since.filter(({ role }) => role === "assistant").length;
     const reply = this.replies.get(since[0].content)?.[round] ?? { text: `That is message ${asked.length}.` };
     const tool_calls = reply.calls?.map((call, index) => ({

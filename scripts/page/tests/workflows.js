@@ -18,6 +18,7 @@ export function workflowsFor(outside) {
   const agent = {
     ...model,
     prompt: "${payload.message}",
+    attach: "${payload.files}",
     memory: { sessionId: "${payload.sessionId}" },
     servers: { shop: { url, requireApproval } },
   };

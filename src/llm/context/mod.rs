@@ -10,7 +10,7 @@ mod tests;
 mod view;
 mod window;
 
-pub(crate) use self::reader::{READ_RESULT, reader_tool};
+pub(crate) use self::reader::{READ_RESULT, files_read_by, reader_tool};
 pub(crate) use self::view::{Compaction, Rules, View};
 pub(crate) use self::window::Window;
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{start_and_end, summary};
-use crate::llm::{Action, Role, Tool, Turn};
+use crate::llm::{Action, Media, Role, Tool, Turn};
 use crate::wording::{excerpt, pattern_fault};
 
 pub(crate) const READ_RESULT: &str = "read_result";
@@ -55,6 +55,13 @@ pub(super) fn note(reader: &str, result: &Turn) -> String {
     format!("[Set aside: {}]", call(reader, &result.id()))
 }
 
+/// What is shown in place of the files of `turn`.
+pub(super) fn note_of_files(reader: Option<&str>, turn: &Turn) -> String {
+    let files = Vec::from_iter(turn.files().iter().map(Media::to_string)).join(", ");
+    let way_back = reader.map(|reader| format!(": {}", call(reader, &turn.id())));
+    format!("[Files set aside, {files}{}]", way_back.unwrap_or_default())
+}
+
 /// The start and the end of a result that is too big.
 pub(super) fn preview(reader: &str, result: &Turn, bytes: usize) -> String {
     start_and_end(result.content(), bytes, |from, to| {
@@ -88,8 +95,22 @@ fn text_of<'a>(id: &str, turns: &'a [Arc<Turn>], reader: &str) -> Option<Cow<'a,
         let summarised = &turns[..turns.iter().rposition(|turn| turn.is_summary())?];
         return Some(summary::transcript(summarised, Some(reader)).into());
     }
-    let result = turns.iter().rfind(|turn| turn.role() == Role::Tool && turn.id() == id)?;
-    Some(result.content().into())
+    Some(turn_with(id, turns)?.content().into())
+}
+
+/// The files that go with the answer to `call`. A search or a later slice has none.
+pub(crate) fn files_read_by(call: &Action, turns: &[Arc<Turn>]) -> Vec<Media> {
+    let from_the_start = Arguments::deserialize(&call.arguments)
+        .ok()
+        .filter(|it| it.offset.unwrap_or(0) == 0 && it.find.as_ref().is_none_or(String::is_empty));
+    let turn = from_the_start.and_then(|it| turn_with(it.id.trim(), turns));
+    turn.map(|turn| turn.files().to_vec()).unwrap_or_default()
+}
+
+/// A user's turn can be read back too, once its files are set aside.
+fn turn_with<'a>(id: &str, turns: &'a [Arc<Turn>]) -> Option<&'a Arc<Turn>> {
+    let can_be_set_aside = |turn: &Turn| turn.role() == Role::Tool || !turn.files().is_empty();
+    turns.iter().rfind(|turn| can_be_set_aside(turn) && turn.id() == id)
 }
 
 fn slice(text: &str, from: usize, most: usize) -> String {

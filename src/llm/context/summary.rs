@@ -23,6 +23,9 @@ pub(super) fn transcript(turns: &[Arc<Turn>], reader: Option<&str>) -> String {
             (Role::Tool, Some(reader)) => writeln!(text, "Result: {}", reader::note(reader, turn)),
             (Role::Tool, None) => writeln!(text, "Result: {content}"),
         };
+        if !turn.files().is_empty() {
+            let _infallible = writeln!(text, "{}", reader::note_of_files(reader, turn));
+        }
         for Action { tool, arguments, .. } in turn.actions() {
             let _infallible = writeln!(text, "Assistant calls {tool} {arguments}");
         }
@@ -63,13 +66,6 @@ pub(super) fn compose(
         None => shortened(&transcript(turns, reader), rest),
     };
     format!("{text}]\n{notes}\n{calls}")
-}
-
-pub(super) fn with_task(summary: &str, task: Option<&str>) -> String {
-    match task {
-        Some(task) => format!("{summary}\n[The user's latest message]\n{task}"),
-        None => summary.into(),
-    }
 }
 
 /// Lists as many of the latest acts as fit in `bytes`.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{BYTES_PER_TOKEN, Window, reader, summary};
 use crate::failure::Overflow;
-use crate::llm::{Action, Role, ToolSet, Turn};
+use crate::llm::{Action, Parts, Role, ToolSet, Turn};
 
 /// What it costs more to write a token to a provider's cache again than to read it, in reads.
 /// Anthropic bills 1.25 times the input price for a write, and 0.1 times for a read.
@@ -60,6 +60,8 @@ pub(crate) struct View {
     /// How many rounds have called a tool other than the reader.
     rounds: u32,
     clearable: Vec<Clearable>,
+    /// The turns with files in what the user said last. They become clearable with the next message.
+    task_files: Vec<Clearable>,
     /// The tokens that have been sent since the last compaction, and could have been cleared.
     carried: usize,
     /// See [`View::settled`].
@@ -67,7 +69,7 @@ pub(crate) struct View {
     settled_tokens: usize,
 }
 
-/// A result that is in view, and is longer than its note would be.
+/// A result that is in view, and is longer than its note would be, or a user's turn with files.
 struct Clearable {
     result: Arc<Turn>,
     in_conversation: usize,
@@ -104,6 +106,7 @@ impl View {
             latest_round: None,
             rounds: 0,
             clearable: Vec::new(),
+            task_files: Vec::new(),
             carried: 0,
             settled: [0; 2],
             settled_tokens: 0,
@@ -193,7 +196,13 @@ impl View {
         };
         let is_chosen = |it: &mut Clearable| results.binary_search(&it.in_conversation).is_ok();
         for Clearable { result, in_view, .. } in self.clearable.extract_if(.., is_chosen) {
-            let note = Arc::new(result.with_content(reader::note(reader, &result)));
+            let note = Arc::new(result.with_content(match result.role() {
+                Role::Tool => reader::note(reader, &result),
+                _ => {
+                    let files = reader::note_of_files(Some(reader), &result);
+                    format!("{}\n{files}", self.shown[in_view].content())
+                }
+            }));
             self.tokens = self.tokens + note.tokens() - self.shown[in_view].tokens();
             self.shown[in_view] = note;
         }
@@ -291,7 +300,7 @@ impl View {
     fn take_in(&mut self, turn: &Arc<Turn>) {
         match turn.role() {
             Role::User if turn.is_summary() => self.start_again_from(turn),
-            Role::User => self.show(turn.clone()),
+            Role::User => self.take_in_user_turn(turn),
             Role::Assistant => {
                 self.carried += self.old().map(|result| result.saving).sum::<usize>();
                 let reader = self.rules.reader.as_ref();
@@ -310,25 +319,56 @@ impl View {
         let largest = self.largest_result();
         let is_too_big = result.content().len() > largest * BYTES_PER_TOKEN
             && result.tool_name() != Some(reader);
-        let shown = if is_too_big {
+        let mut shown = result.clone();
+        if is_too_big {
             let bytes = PREVIEW_TOKENS.min(largest / 2) * BYTES_PER_TOKEN;
-            Arc::new(result.with_content(reader::preview(reader, result, bytes)))
-        } else {
-            result.clone()
-        };
-        let tokens = shown.content().len() / BYTES_PER_TOKEN;
+            let preview = result.with_content(reader::preview(reader, result, bytes));
+            shown = Arc::new(preview.with_files(result.files().to_vec()));
+        }
+        if shown.file_tokens() > self.room() {
+            let text = format!("{}\n[Its files are too large for your context]", shown.content());
+            shown = Arc::new(result.with_content(text));
+        }
+        let tokens = shown.content().len() / BYTES_PER_TOKEN + shown.file_tokens();
         if tokens > 2 * reader::NOTE_TOKENS {
-            let Rules { keep_rounds, keep_large_rounds, .. } = self.rules;
-            let keep = if tokens > LARGE_RESULT { keep_large_rounds } else { keep_rounds };
-            self.clearable.push(Clearable {
-                result: result.clone(),
-                in_conversation: self.taken,
-                in_view: self.shown.len(),
-                saving: tokens - reader::NOTE_TOKENS,
-                kept_until: self.rounds.saturating_add(keep),
-            });
+            self.clearable.push(self.as_clearable(result, tokens));
         }
         self.show(shown);
+    }
+
+    fn take_in_user_turn(&mut self, turn: &Arc<Turn>) {
+        let is_a_new_message = self.shown.last().is_some_and(|last| last.role() != Role::User);
+        if is_a_new_message && !self.task_files.is_empty() {
+            for earlier in std::mem::take(&mut self.task_files) {
+                let kept_until = self.kept_until(earlier.saving);
+                self.clearable.push(Clearable { kept_until, ..earlier });
+            }
+            self.clearable.sort_unstable_by_key(|it| it.in_view);
+        }
+        if self.rules.reader.is_some() && !turn.files().is_empty() {
+            self.task_files.push(self.as_clearable(turn, turn.file_tokens()));
+        }
+        self.show(turn.clone());
+    }
+
+    /// For the turn that is being taken in, of which `tokens` can give way to a note.
+    fn as_clearable(&self, turn: &Arc<Turn>, tokens: usize) -> Clearable {
+        Clearable {
+            result: turn.clone(),
+            in_conversation: self.taken,
+            in_view: self.shown.len(),
+            saving: tokens - reader::NOTE_TOKENS,
+            kept_until: self.kept_until(tokens),
+        }
+    }
+
+    fn kept_until(&self, tokens: usize) -> u32 {
+        let Rules { keep_rounds, keep_large_rounds, .. } = self.rules;
+        self.rounds.saturating_add(if tokens > LARGE_RESULT {
+            keep_large_rounds
+        } else {
+            keep_rounds
+        })
     }
 
     fn show(&mut self, turn: Arc<Turn>) {
@@ -339,9 +379,15 @@ impl View {
     /// Leaves the examples, one turn with `summary` and the task, and the latest round.
     fn start_again_from(&mut self, summary: &Turn) {
         let latest = self.latest_round.unwrap_or(self.shown.len());
-        let task = self.task.as_ref().map(|task| task.content());
-        let opening = Arc::new(Turn::user(summary::with_task(summary.content(), task)));
-        self.shown.splice(self.examples..latest, [opening]);
+        let mut opening = Parts::from(summary.content().to_owned());
+        if let Some(task) = &self.task {
+            opening.text.push_str("\n[The user's latest message]");
+            opening.append(task.content(), task.files());
+        }
+        self.shown.splice(self.examples..latest, [Arc::new(Turn::user_with(opening))]);
+        self.task_files
+            .retain(|it| self.task.as_ref().is_some_and(|task| Arc::ptr_eq(task, &it.result)));
+        self.task_files.iter_mut().for_each(|it| it.in_view = self.examples);
         let moved = |place: usize| place - latest + self.examples + 1;
         self.clearable.retain(|result| result.in_view >= latest);
         self.clearable.iter_mut().for_each(|result| result.in_view = moved(result.in_view));

@@ -2,14 +2,17 @@ use super::*;
 
 const ROUNDS: Caching = Caching {
     continues: true,
-    shared: Some(SharedStart { turns: 0, bytes: 0 }),
+    shared: Some(SharedStart { turns: 0, bytes: 0, files: 0 }),
     settled: [0; 2],
     is_long: false,
     charges_writes: true,
     trusts_gateway: false,
 };
-const ROW: Caching =
-    Caching { continues: false, shared: Some(SharedStart { turns: 0, bytes: 6 }), ..ROUNDS };
+const ROW: Caching = Caching {
+    continues: false,
+    shared: Some(SharedStart { turns: 0, bytes: 6, files: 0 }),
+    ..ROUNDS
+};
 
 fn openai(api: Api) -> Route {
     Route::new(Provider::OpenAi, Some(api), None, "m").unwrap().0

@@ -5,6 +5,7 @@ mod caching;
 pub(crate) mod cases;
 mod endings;
 mod failures;
+mod files;
 mod quirks;
 mod replies;
 mod requests;

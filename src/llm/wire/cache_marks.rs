@@ -22,8 +22,8 @@ pub(in crate::llm) struct Marks {
     format: Format,
     /// The member that marks a block.
     member: &'static str,
-    /// The turn in which the shared start ends, and where in its text.
-    shared_end: Option<(usize, usize)>,
+    /// The turn in which the shared start ends, and how much of that it takes.
+    shared_end: Option<SharedStart>,
     /// The turns that have a mark at their end.
     turn_ends: [Option<usize>; 2],
 }
@@ -57,16 +57,28 @@ impl Marks {
         index: usize,
         turn: &Turn,
     ) {
-        let offset = match self.shared_end {
-            Some((shared, offset)) if shared == index => offset,
-            _ if self.turn_ends.contains(&Some(index)) => turn.content().len(),
+        let SharedStart { bytes, files, .. } = match self.shared_end {
+            Some(end) if end.turns == index => end,
+            _ if self.turn_ends.contains(&Some(index)) => through(index, turn),
             _ => return,
         };
         if turn.role() == Role::Tool {
             self.mark_last(out, b"},");
+        } else if !turn.files().is_empty() {
+            let (Some((text, later_text)), Some((files, later_files))) =
+                (turn.content().split_at_checked(bytes), turn.files().split_at_checked(files))
+            else {
+                return;
+            };
+            out.truncate(start);
+            json::item_with_list(out, &json!({ "role": "user" }), "content", |out| {
+                self.format.write_blocks(out, text, 0, files);
+                self.mark_last(out, b"},");
+                self.format.write_blocks(out, later_text, bytes, later_files);
+            });
         } else if !turn.content().trim().is_empty() {
             out.truncate(start);
-            self.write_message(out, "user", turn.content(), offset);
+            self.write_message(out, "user", turn.content(), bytes);
         }
     }
 
@@ -82,37 +94,38 @@ impl Marks {
 
     /// Appends a message whose text has a mark at `offset`.
     pub(super) fn write_message(&self, out: &mut Vec<u8>, role: &str, text: &str, offset: usize) {
-        out.extend_from_slice(br#"{"role":"#);
-        json::item(out, &role);
-        out.extend_from_slice(br#""content":["#);
-        self.write_blocks(out, text, offset);
-        json::close(out, b"]},");
+        json::item_with_list(out, &json!({ "role": role }), "content", |out| {
+            self.write_blocks(out, text, offset);
+        });
     }
 
     /// Appends `text` as a marked block, and another for what is after `offset`.
     pub(super) fn write_blocks(&self, out: &mut Vec<u8>, text: &str, offset: usize) {
-        let kind = if self.format == Format::Responses { "input_text" } else { "text" };
-        let block = json!({ "type": kind });
         // Anthropic refuses a blank block.
         let parts = text.split_at_checked(offset);
         let parts =
             parts.filter(|(start, rest)| !start.trim().is_empty() && !rest.trim().is_empty());
-        json::item_with(out, &block, "text", parts.map_or(text, |(start, _)| start));
+        self.format.write_text_block(out, parts.map_or(text, |(start, _)| start));
         self.mark_last(out, b"},");
         if let Some((_, rest)) = parts {
-            json::item_with(out, &block, "text", rest);
+            self.format.write_text_block(out, rest);
         }
     }
 }
 
 /// Only a user's turn takes a mark in every format.
-fn shared_end(turns: &[Arc<Turn>], shared: SharedStart) -> Option<(usize, usize)> {
+fn shared_end(turns: &[Arc<Turn>], shared: SharedStart) -> Option<SharedStart> {
     let is_users = |turn: &Arc<Turn>| turn.role() == Role::User;
-    if shared.bytes > 0 && turns.get(shared.turns).is_some_and(is_users) {
-        return Some((shared.turns, shared.bytes));
+    if shared.bytes + shared.files > 0 && turns.get(shared.turns).is_some_and(is_users) {
+        return Some(shared);
     }
     let mut whole = turns.iter().take(shared.turns).enumerate();
-    whole.rfind(|(_, turn)| is_users(turn)).map(|(index, turn)| (index, turn.content().len()))
+    whole.rfind(|(_, turn)| is_users(turn)).map(|(index, turn)| through(index, turn))
+}
+
+/// The start that ends with all of `turn`, which is numbered `index`.
+fn through(index: usize, turn: &Turn) -> SharedStart {
+    SharedStart { turns: index, bytes: turn.content().len(), files: turn.files().len() }
 }
 
 /// The last of the first `count` turns that can take a mark.
@@ -124,7 +137,8 @@ fn last_to_mark(turns: &[Arc<Turn>], count: usize) -> Option<usize> {
 fn distant_previous_end(turns: &[Arc<Turn>]) -> Option<usize> {
     let reply = turns.iter().rposition(|turn| turn.role() == Role::Assistant)?;
     // One more for the reply's thinking.
-    let added = 1 + turns[reply..].iter().map(|turn| 1 + turn.actions().len()).sum::<usize>();
+    let blocks = |turn: &Arc<Turn>| 1 + turn.actions().len() + turn.files().len();
+    let added = 1 + turns[reply..].iter().map(blocks).sum::<usize>();
     let previous = reply.checked_sub(1).filter(|&index| turns[index].role() != Role::Assistant);
     previous.filter(|_| added >= LOOK_BACK_BLOCKS)
 }

@@ -33,12 +33,29 @@ pub(in crate::llm) fn string(out: &mut Vec<u8>, mut text: &str) {
 /// Like [`item`] for the object `fields`, with the long string `text` added under `name`. `fields`
 /// must not be empty.
 pub(super) fn item_with(out: &mut Vec<u8>, fields: &impl Serialize, name: &str, text: &str) {
+    open_item(out, fields, name);
+    string(out, text);
+    close(out, b"},");
+}
+
+/// Like [`item_with`], for a list whose items `write` appends.
+pub(super) fn item_with_list(
+    out: &mut Vec<u8>,
+    fields: &impl Serialize,
+    name: &str,
+    write: impl FnOnce(&mut Vec<u8>),
+) {
+    open_item(out, fields, name);
+    out.push(b'[');
+    write(out);
+    close(out, b"]},");
+}
+
+fn open_item(out: &mut Vec<u8>, fields: &impl Serialize, name: &str) {
     item(out, fields);
     out.truncate(out.len() - "},".len());
     out.push(b',');
     key(out, name);
-    string(out, text);
-    close(out, b"},");
 }
 
 pub(in crate::llm) fn key(out: &mut Vec<u8>, name: &str) {

@@ -1,6 +1,7 @@
 //! The four wire formats. Each has a `request` module that writes and a `reply` module that reads.
 
 mod anthropic;
+mod blocks;
 mod cache_marks;
 mod chat;
 pub(super) mod json;
@@ -17,7 +18,7 @@ pub(super) use self::cache_marks::Marks;
 use super::names::{ToolAliases, spell};
 use super::reply::PartialReply;
 use super::request::Body;
-use super::{ChatRequest, Quirks, ReplyError, Route, Turn};
+use super::{ChatRequest, Quirks, ReplyError, Role, Route, Turn};
 
 /// The last event of a Chat Completions stream. Gateways add it to the other formats too.
 pub(super) const DONE: &str = "[DONE]";
@@ -125,6 +126,9 @@ impl<'a> TurnView<'a> {
     /// Appends the turn as list items, of which there may be none or several.
     pub(super) fn write(self, out: &mut Vec<u8>) {
         match self.format {
+            format if self.turn.role() == Role::User && !self.turn.files().is_empty() => {
+                format.write_turn_with_files(out, self.turn);
+            }
             Format::Chat => chat::request::write_turn(out, self),
             Format::Responses => responses::request::write_turn(out, self),
             Format::Anthropic => anthropic::request::write_turn(out, self),

@@ -8,6 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::attachment::is_file_data;
+
 /// How much of the wanted text goes into the quick test.
 const QUICK_TEST_CHARS: usize = 32;
 
@@ -45,13 +47,18 @@ impl Search {
         self.quick_test.as_ref().is_none_or(|test| test.is_match(json))
     }
 
-    /// Whether a string or a number in `json` has the text. Keys do not count.
+    /// Whether a string or a number in `json` has the text. Keys and the data of files do not count.
     pub(super) fn is_in(&self, json: &str) -> bool {
         let has_text = |value: &str| value.to_lowercase().contains(&self.lowercase);
         let tokens = JSON_TOKEN.iter().flat_map(|token| token.find_iter(json));
+        let mut key = "";
         self.may_be_in(json)
             && tokens.map(|token| token.as_str()).any(|token| match token.bytes().last() {
-                Some(b':') => false,
+                Some(b':') => {
+                    key = token.trim_matches(['"', ':', ' ']);
+                    false
+                }
+                Some(b'"') if is_file_data(key, token.trim_matches('"')) => false,
                 Some(b'"') => serde_json::from_str::<String>(token).is_ok_and(|it| has_text(&it)),
                 _ => has_text(token),
             })

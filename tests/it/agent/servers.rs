@@ -202,7 +202,10 @@ async fn the_model_gets_every_part_of_a_result_once() {
     let model = calling(&[&["find", "fetch"]]).await;
     assert_eq!(
         results(&run(&browsing(&model, json!({}))).await),
-        ["Found 2.\n{\"orders\":[7,8]}", "got it\nthe file\n[image, not shown]"]
+        [
+            "Found 2.\n{\"orders\":[7,8]}",
+            "got it\nthe file\n[Not shown: the file 'image' is empty]"
+        ]
     );
 }
 

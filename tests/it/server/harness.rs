@@ -47,7 +47,7 @@ impl Project {
         };
         let ask = |config| node("ask", "ASK_INPUT", config);
         let gate = ask(json!({ "prompt": "Send it?" }));
-        let remembers = json!({ "memory": { "sessionId": "${payload.sessionId}" } });
+        let remembers = json!({ "memory": { "sessionId": "${payload.sessionId}" }, "attach": "${payload.files}" });
         let workflows = json!({ "workflows": {
             "chat": { "description": "Says it back", "nodes": [say("say", "${payload.message}")] },
             "gated": { "nodes": [say("draft", "${payload.message}"), gate, say("send", "sent it")] },

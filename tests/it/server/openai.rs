@@ -4,6 +4,7 @@ use callboard::{Value, json};
 use reqwest::RequestBuilder;
 
 use super::harness::*;
+use crate::files::{data, picture, times_sent};
 use crate::support::{MockModel, ModelReply, merged};
 
 fn says(model: &str, text: &str) -> Value {
@@ -150,6 +151,30 @@ async fn streamed_text_that_a_retry_voids_is_marked() {
 }
 
 #[tokio::test]
+async fn images_reach_a_workflow_that_attaches_them_also_from_a_resent_history() {
+    let project = Project::with(MockModel::replying([ModelReply::text("Nice.")]).await);
+    let server = project.serve(&KEYS).await;
+    let [earlier, latest] = [1, 2].map(|letter| picture(letter, 9));
+    let showing = |file| {
+        let url = format!("data:image/png;base64,{}", data(file));
+        json!({ "role": "user", "content": [{ "type": "image_url", "image_url": { "url": url } }] })
+    };
+    let messages =
+        json!([showing(&earlier), { "role": "assistant", "content": "Hm." }, showing(&latest)]);
+    let send = |model| server.send(chat(&server, &json!({ "model": model, "messages": messages })));
+    assert_eq!(content(&send("friend").await.expect(200)), "Nice.");
+    assert_eq!([&earlier, &latest].map(|file| times_sent(&project.model, file)), [1, 1]);
+    let files = server.get(ANN, "/v1/runs").await.expect(200)[0]["input"]["files"].take();
+    assert_eq!(
+        files,
+        json!([{ "name": "image", "mediaType": "image/png", "data": data(&latest) }])
+    );
+
+    assert!(send("chat").await.expect(400).to_string().contains("takes no images or files"));
+    assert_eq!(project.model.calls(), 1);
+}
+
+#[tokio::test]
 async fn what_a_workflow_cannot_take_is_refused_and_starts_nothing() {
     let project = Project::new().await;
     let server = project.serve(&KEYS).await;
@@ -158,7 +183,7 @@ async fn what_a_workflow_cannot_take_is_refused_and_starts_nothing() {
         (
             user(json!([{ "type": "image_url", "image_url": { "url": "data:," } }])),
             400,
-            "image_url",
+            "has no data in base64",
         ),
         (user(json!([{ "type": "text", "text": "hi" }, { "type": "file" }])), 400, "'file'"),
         (user(Value::Null), 400, "messages[0]"),

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use callboard::{RunRecord, RunStatus, Step, StepKind, SubAgentReport, Timestamp, Value};
+use callboard::{
+    Attachment, RunRecord, RunStatus, Step, StepKind, SubAgentReport, Timestamp, Value,
+};
 use serde_json::value::RawValue;
 
 use crate::{console, conversation, format};
@@ -34,7 +36,7 @@ pub fn print(record: &RunRecord, steps: &[Step], full: bool) {
     let took = took.map(|time| format!(", and took {time}")).unwrap_or_default();
     field("Started", &format!("{}{took}", record.started_at));
     field("Usage", &format::usage(&report.usage));
-    field("Input", &shown(&record.input.to_string()));
+    field("Input", &shown(&abridged(record.input.json().clone()).to_string()));
     if !steps.is_empty() {
         print_steps(steps, record.started_at, full);
     }
@@ -42,7 +44,8 @@ pub fn print(record: &RunRecord, steps: &[Step], full: bool) {
         field("Sub-agent", &format!("{}: {status}, {}", shown(path), format::usage(usage)));
     }
     for result in &report.results {
-        field("Result", &shown(&format::payload(&result.payload)));
+        let payload = abridged(result.payload.json().clone()).into();
+        field("Result", &shown(&format::payload(&payload)));
     }
     let label = if report.status == RunStatus::Paused { "Paused" } else { "Error" };
     report.error.iter().for_each(|error| field(label, error));
@@ -76,7 +79,7 @@ impl<'a> ParsedStep<'a> {
         let parse = |raw: &RawValue| {
             serde_json::from_str(raw.get()).unwrap_or_else(|_| Value::from(raw.get()))
         };
-        let output = step.output.as_deref().map(parse).unwrap_or_default();
+        let output = step.output.as_deref().map(parse).map(abridged).unwrap_or_default();
         Self { step, request: parse(&step.request), output }
     }
 
@@ -127,7 +130,12 @@ impl<'a> ParsedStep<'a> {
                 format!("summarises about {} tokens", output["tokens"])
             }
             (StepKind::Model, _) => turn(&output["turn"]),
-            (StepKind::Tool, _) => text(&output["text"]),
+            (StepKind::Tool, _) => {
+                let others = items(&output["content"])
+                    .iter()
+                    .filter(|it| it["type"] != "text" && it["resource"]["text"].is_null());
+                lines([text(&output["text"])].into_iter().chain(others.map(text)))
+            }
             (StepKind::ToolList, _) => format::count(items(output).len() as u64, "tool"),
             (StepKind::Memory, _) if output.is_null() => String::new(),
             // In a store of format 3, a load's output is the list of turns.
@@ -169,11 +177,23 @@ impl<'a> ParsedStep<'a> {
     }
 }
 
-/// A turn's text, and then the calls that it asks for.
+/// A turn's text, its files, and then the calls that it asks for.
 fn turn(turn: &Value) -> String {
+    let file = |it: &Value| {
+        format!("[{}, {}, {} bytes]", text(&it["name"]), text(&it["mediaType"]), it["bytes"])
+    };
+    let files = items(&turn["attached"]).iter().map(file);
     let calls = items(&turn["actions"]).iter().map(|action| format!("calls {}", call(action)));
-    let parts = [text(&turn["content"])].into_iter().filter(|text| !text.is_empty()).chain(calls);
-    Vec::from_iter(parts).join("\n")
+    lines([text(&turn["content"])].into_iter().chain(files).chain(calls))
+}
+
+fn lines(parts: impl Iterator<Item = String>) -> String {
+    Vec::from_iter(parts.filter(|part| !part.is_empty())).join("\n")
+}
+
+fn abridged(mut json: Value) -> Value {
+    Attachment::abridge(&mut json);
+    json
 }
 
 fn call(call: &Value) -> String {

@@ -77,7 +77,7 @@ fn write_result(out: &mut Vec<u8>, TurnView { turn, .. }: TurnView<'_>) {
     if turn.is_error() {
         block["is_error"] = true.into();
     }
-    json::item_with(out, &block, "content", content);
+    Format::Anthropic.write_result(out, (&block, "content"), content, turn.files());
 }
 
 /// The turn's content blocks in their original order. Each null among the saved blocks is replaced

@@ -33,7 +33,7 @@ pub(in crate::llm::wire) fn write(body: &mut Body<'_>, route: &Route, request: &
     // during the answer.
     body.field("truncate", false);
     body.field("shift", false);
-    let num_ctx = context_for(body.len(), request.max_tokens);
+    let num_ctx = context_for(request.counted_bytes(route, body.len()), request.max_tokens);
     let options =
         Options { temperature: request.temperature, num_predict: request.max_tokens, num_ctx };
     body.field("options", options);

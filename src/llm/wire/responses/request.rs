@@ -50,7 +50,8 @@ pub(in crate::llm::wire) fn write_turn(out: &mut Vec<u8>, view: TurnView<'_>) {
     let TurnView { turn, .. } = view;
     if turn.role() == Role::Tool {
         let result = json!({ "type": "function_call_output", "call_id": turn.tool_call_id() });
-        return json::item_with(out, &result, "output", &view.result_text());
+        let text = view.result_text();
+        return view.format.write_result(out, (&result, "output"), &text, turn.files());
     }
     let mut actions = turn.actions().iter();
     match view.kept_parts() {

@@ -3,10 +3,12 @@
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use callboard::{
-    Error, InputRecord, NodeInfo, RunRecord, RunStatus, Runtime, Step, StepKind, Workflow,
+    Attachment, Error, InputRecord, NodeInfo, RunRecord, RunStatus, Runtime, Step, StepKind,
+    Workflow,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::serve::auth::Principal;
 use crate::serve::events;
@@ -27,6 +29,9 @@ pub struct Journal {
 impl Journal {
     pub async fn of(run: RunRecord, runtime: &Runtime, reader: &Principal) -> Result<Self, Error> {
         let mut steps = runtime.steps(&run.report.run_id).await?;
+        // Each run of a conversation would repeat all its earlier files.
+        let loads = steps.iter_mut().filter(|step| step.kind == StepKind::Memory);
+        loads.filter_map(|step| step.output.as_mut()).for_each(leave_out_file_data);
         let mut questions = Vec::new();
         if reader.is_operator() {
             questions = runtime.input_records(&run.report.run_id).await?;
@@ -38,12 +43,23 @@ impl Journal {
     }
 }
 
+fn leave_out_file_data(json: &mut Box<RawValue>) {
+    if json.get().contains(r#""mediaType":"#)
+        && let Ok(mut value) = serde_json::from_str(json.get())
+    {
+        Attachment::abridge(&mut value);
+        *json = to_raw_value(&value).unwrap_or_default();
+    }
+}
+
 /// A workflow's graph.
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Outline<'a> {
     workflow_id: &'a str,
     description: Option<&'a str>,
+    /// Whether a node reads the `files` of an input.
+    takes_files: bool,
     /// Each comes after those that feed it.
     nodes: Vec<NodeInfo>,
     edges: Vec<Edge<'a>>,
@@ -62,6 +78,7 @@ impl<'a> Outline<'a> {
         Self {
             workflow_id: workflow.id(),
             description: workflow.description(),
+            takes_files: workflow.takes_files(),
             nodes: workflow.nodes(),
             edges: edges.map(|(source, port, target)| Edge { source, port, target }).collect(),
         }

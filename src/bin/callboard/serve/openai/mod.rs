@@ -78,7 +78,7 @@ async fn chat(mut request: ApiRequest) -> Reply {
     } else {
         Listen::Events
     };
-    let input = chat.into_input(&session)?;
+    let input = chat.into_input(&workflow, &session)?;
     let trace_parent = request.trace_parent();
     let start = StartRequest { workflow, input, caller, idempotency_key, listen, trace_parent };
     let Attached { id, reader, pending_report } =

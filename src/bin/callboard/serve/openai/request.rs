@@ -1,8 +1,8 @@
 //! A request for a chat completion, and the run's input that it stands for.
 
-use callboard::{Payload, Value, json};
+use callboard::{Attachment, Payload, Value, Workflow, json};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::serve::refusal::Refusal;
 
@@ -43,7 +43,7 @@ struct Unsupported {
 struct ChatMessage {
     /// `user`, `assistant`, `system` or `developer`.
     role: String,
-    /// Text, or a list of parts of the type `text`.
+    /// Text, or a list of parts of the types `text`, `image_url` and `file`. Files are `data:` URLs.
     #[serde(default)]
     content: Value,
     #[serde(default)]
@@ -70,22 +70,39 @@ impl ChatRequest {
         self.stream_options.as_ref().is_some_and(|options| options.include_usage == Some(true))
     }
 
-    pub fn into_input(self, session: &str) -> Result<Payload, Refusal> {
+    pub fn into_input(self, workflow: &Workflow, session: &str) -> Result<Payload, Refusal> {
         let mut turns = Vec::new();
         for (place, message) in self.messages.into_iter().enumerate() {
             let at_fault = |why| Refusal::bad_request(format!("messages[{place}]: {why}"));
             turns.push(message.into_turn().map_err(at_fault)?);
         }
         // Some front ends put instructions after what the user says.
-        let last = turns.iter().rposition(|(role, _)| *role != "system");
-        let Some(("user", message)) = last.map(|place| turns.remove(place)) else {
+        let last = turns.iter().rposition(|turn| turn.role != "system");
+        let Some(Turn { role: "user", content, files }) = last.map(|place| turns.remove(place))
+        else {
             return Err(Refusal::bad_request("messages must end with a message from the user"));
         };
-        let turns = turns.into_iter().map(|(role, text)| json!({ "role": role, "content": text }));
-        let messages = Vec::from_iter(turns);
-        Ok(json!({ "message": message, "messages": messages, "files": [], "sessionId": session })
+        // Its model would answer, and be paid, without having seen them.
+        if !files.is_empty()
+            && !workflow.takes_files()
+            && workflow.nodes().iter().any(|node| node.calls_model)
+        {
+            return Err(Refusal::bad_request(
+                "this workflow takes no images or files: its model node needs attach: ${start.files}",
+            ));
+        }
+        Ok(json!({ "message": content, "messages": turns, "files": files, "sessionId": session })
             .into())
     }
+}
+
+/// A message as the run's input has it.
+#[derive(Serialize)]
+struct Turn {
+    role: &'static str,
+    content: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    files: Vec<Attachment>,
 }
 
 impl Unsupported {
@@ -108,8 +125,7 @@ impl Unsupported {
 }
 
 impl ChatMessage {
-    /// Its role and its text.
-    fn into_turn(self) -> Result<(&'static str, String), String> {
+    fn into_turn(self) -> Result<Turn, String> {
         const OWN_TOOLS: &str =
             "tool calls and their results are not supported: a workflow makes its own";
         let role = match self.role.as_str() {
@@ -120,15 +136,26 @@ impl ChatMessage {
             "system" | "developer" => "system",
             _ => return Err("role must be user, assistant, system or developer".into()),
         };
-        let text = match self.content {
+        let mut files = Vec::new();
+        let content = match self.content {
             Value::String(text) => text,
             Value::Array(parts) => {
-                parts.iter().map(text_of).collect::<Result<Vec<_>, _>>()?.join("\n")
+                let mut texts = Vec::new();
+                for part in &parts {
+                    match Attachment::from_part(part) {
+                        Some(_) if role != "user" => {
+                            return Err("only the user can send files".into());
+                        }
+                        Some(file) => files.push(file.map_err(|error| error.to_string())?),
+                        None => texts.push(text_of(part)?),
+                    }
+                }
+                texts.join("\n")
             }
             Value::Null if role == "assistant" => String::new(),
             _ => return Err("content must be text or a list of parts".into()),
         };
-        Ok((role, text))
+        Ok(Turn { role, content, files })
     }
 }
 
@@ -138,7 +165,7 @@ fn text_of(part: &Value) -> Result<&str, String> {
             part[kind].as_str().ok_or_else(|| format!("a part of the type {kind} has no {kind}"))
         }
         Some(kind) => Err(format!(
-            "a part of the type '{}' is not supported: send text only, without images or files",
+            "a part of the type '{}' is not supported: send text, or images and files with their data",
             crate::format::preview(kind)
         )),
         None => Err("each part of content needs a type".into()),

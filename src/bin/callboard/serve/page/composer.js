@@ -3,6 +3,7 @@
 /** @import { Json, Report } from "./types.js" */
 import { post, randomId } from "./api.js";
 import { el } from "./dom.js";
+import { FilePicker } from "./files.js";
 import { Problem } from "./poll.js";
 
 /**
@@ -19,6 +20,7 @@ export function composer({ label, action, rows, request, onStart }) {
   const box = el("textarea", { rows, "aria-label": label, placeholder: label });
   const button = el("button", { class: "primary" }, action);
   const problem = new Problem();
+  const picker = new FilePicker();
   // It lasts until a start is confirmed, so a request that is sent again joins the first one's run.
   let id = randomId();
   /** @type {string | undefined} The request that `id` has been used for. */
@@ -26,9 +28,15 @@ export function composer({ label, action, rows, request, onStart }) {
 
   async function start() {
     const text = box.value;
-    if (!text.trim()) throw new Error("write something first");
-    if (sent && sent !== JSON.stringify(request(text, id))) id = randomId();
-    const { url, input } = request(text, id);
+    const { picked } = picker;
+    if (!text.trim() && picked.length === 0) throw new Error("write something first");
+    const files = await picker.read();
+    const withFiles = () => {
+      const { url, input } = request(text, id);
+      return { url, input: files.length > 0 ? { ...input, files } : input };
+    };
+    if (sent && sent !== JSON.stringify(withFiles())) id = randomId();
+    const { url, input } = withFiles();
     sent = JSON.stringify({ url, input });
     button.ariaDisabled = "true";
     const run = await post(url, input, { "idempotency-key": id }).finally(
@@ -36,19 +44,31 @@ export function composer({ label, action, rows, request, onStart }) {
     );
     [id, sent] = [randomId(), undefined];
     if (box.value === text) box.value = "";
+    picker.remove(picked);
     onStart(run);
   }
 
-  const footer = el("footer", {}, problem.element, el("small", { class: "keys" }, "Ctrl+Enter"), button);
-  const element = el("form", { class: "composer" }, box, footer);
+  const footer = el(
+    "footer",
+    {},
+    problem.element,
+    el("small", { class: "keys" }, "Ctrl+Enter"),
+    picker.controls,
+    button,
+  );
+  const element = el("form", { class: "composer" }, box, picker.list, footer);
   element.addEventListener("submit", (event) => {
     event.preventDefault();
     problem.attempt(start, `Press ${action} again: it will not run twice.`);
   });
   button.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
   box.addEventListener("input", () => problem.clear());
+  box.addEventListener("paste", ({ clipboardData: pasted }) => {
+    // Text from an office program comes with a picture of itself.
+    if (picker.isOffered && pasted && !pasted.types.includes("text/plain")) picker.add(pasted.files);
+  });
   box.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) element.requestSubmit();
   });
-  return { element, box };
+  return { element, box, picker };
 }

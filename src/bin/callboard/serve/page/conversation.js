@@ -1,10 +1,11 @@
 // A conversation: each of its runs as a message and a reply, and a box for the next message.
 
-/** @import { Json, Run, Visit } from "./types.js" */
+/** @import { Json, Run, Visit, Workflow } from "./types.js" */
 import { get, path, Resource, withQuery } from "./api.js";
 import { composer } from "./composer.js";
 import { el, redraw, syncRows } from "./dom.js";
 import { Drafts } from "./drafts.js";
+import { abridged, filesIn } from "./files.js";
 import { clipped, count, dotted, moment } from "./format.js";
 import { isObject } from "./json.js";
 import { messageIn, replyIn, runLink } from "./links.js";
@@ -21,7 +22,7 @@ const OF_ONE_MESSAGE = ["message", "messages", "files", "dueAt"];
 function drawTurn({ runId, input, status, results, error, unknownCalls, startedAt, retryOf }) {
   const replies = results.map(({ payload }) => {
     const text = replyIn(payload);
-    return text ? prose(text) : drawValue(payload);
+    return text ? prose(text) : drawValue(abridged(payload));
   });
   const doubt = unknownCalls.length > 0 && `${count(unknownCalls.length, "call")} may have gone through.`;
   const reply = [
@@ -29,8 +30,9 @@ function drawTurn({ runId, input, status, results, error, unknownCalls, startedA
     error && el("p", { class: "prose muted" }, visible(error)),
     doubt && el("p", { class: "notice" }, doubt),
   ];
+  const files = filesIn(input).map((name) => el("li", {}, visible(name)));
   return [
-    el("div", { class: "bubble asked" }, prose(messageIn(input))),
+    el("div", { class: "bubble asked" }, prose(messageIn(input)), el("ul", { class: "files" }, files)),
     reply.some(Boolean) && el("div", { class: "bubble" }, reply),
     el(
       "small",
@@ -63,8 +65,11 @@ class ConversationView {
   /** @type {Record<string, Json>} What a reply is sent with. */
   #fields;
 
-  /** @param {Visit} visit */
-  constructor({ id, query, me, signal }) {
+  /**
+   * @param {Visit} visit
+   * @param {Workflow[]} workflows
+   */
+  constructor({ id, query, me, signal }, workflows) {
     const workflow = query.get("workflow") ?? "";
     const caller = query.get("caller");
     this.#fields = { sessionId: id };
@@ -81,6 +86,7 @@ class ConversationView {
       request: (message) => ({ url, input: { ...this.#fields, message } }),
       onStart: wake,
     });
+    reply.picker.offer(workflows.some(({ workflowId, takesFiles }) => workflowId === workflow && takesFiles));
     const log = el(
       "div",
       { class: "stack" },
@@ -168,5 +174,8 @@ class ConversationView {
   }
 }
 
-/** @param {Visit} visit */
-export const conversationScreen = (visit) => new ConversationView(visit).element;
+/**
+ * @param {Visit} visit
+ * @param {Workflow[]} workflows
+ */
+export const conversationScreen = (visit, workflows) => new ConversationView(visit, workflows).element;

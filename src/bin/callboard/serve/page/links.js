@@ -2,6 +2,7 @@
 
 /** @import { Json, Run } from "./types.js" */
 import { path, withQuery } from "./api.js";
+import { abridged } from "./files.js";
 import { isObject } from "./json.js";
 import { summary } from "./text.js";
 
@@ -26,7 +27,8 @@ export function conversationLink({ input, workflowId, caller }) {
  * @param {Json} input
  * @returns {string}
  */
-export const messageIn = (input) => (typeof input?.message === "string" ? input.message : summary(input));
+export const messageIn = (input) =>
+  typeof input?.message === "string" ? input.message : summary(abridged(input));
 
 /**
  * The text that a result has for whoever started the run, if it has any.

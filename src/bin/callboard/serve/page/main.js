@@ -117,7 +117,7 @@ class Board {
       case "runs":
         return visit.id ? runScreen(visit) : runsScreen(visit, this.#workflows);
       case "conversations":
-        return conversationScreen(visit);
+        return conversationScreen(visit, this.#workflows);
       case "schedules":
         return schedulesScreen(visit);
       case "spend":

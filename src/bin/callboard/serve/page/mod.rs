@@ -25,6 +25,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "dom.js",
     "drafts.js",
     "fields.js",
+    "files.js",
     "format.js",
     "graph.js",
     "history.js",

@@ -4,6 +4,7 @@
 /** @import { Child } from "./dom.js" */
 import { get, hasStatus, path, post, Resource } from "./api.js";
 import { el, redraw } from "./dom.js";
+import { abridged, filesIn } from "./files.js";
 import { Drafts } from "./drafts.js";
 import { count, duration, moment, money, tokensIn } from "./format.js";
 import { centreGraph, drawGraph, graphFrame } from "./graph.js";
@@ -87,7 +88,7 @@ function drawResults({ results, steps }) {
       "details",
       { open },
       el("summary", {}, "Result of ", visible(nodeId)),
-      el("div", { class: "well" }, drawValue(payload)),
+      el("div", { class: "well" }, drawValue(abridged(payload))),
     );
   });
 }
@@ -195,8 +196,12 @@ class RunView {
       el(
         "details",
         { class: "input" },
-        el("summary", { class: "prose" }, visible(messageIn(input).slice(0, 500) || "No input")),
-        el("div", { class: "well" }, drawValue(input)),
+        el(
+          "summary",
+          { class: "prose" },
+          visible(messageIn(input).slice(0, 500) || filesIn(input).join(", ") || "No input"),
+        ),
+        el("div", { class: "well" }, drawValue(abridged(input))),
       ),
     );
     showEntries(this.#entries, entries);

@@ -27,10 +27,10 @@ export function startScreen({ query }, workflows) {
     el("option", { value, selected: value === query.get("workflow") }, value),
   );
   const workflow = el("select", { change: describe }, options);
-  const asJson = el("input", { type: "checkbox" });
+  const asJson = el("input", { type: "checkbox", change: describe });
   const description = el("p", { class: "muted" });
   const frame = graphFrame();
-  const { element, box } = composer({
+  const { element, box, picker } = composer({
     label: "Message",
     action: "Start",
     rows: 5,
@@ -45,6 +45,7 @@ export function startScreen({ query }, workflows) {
     const chosen = workflows[workflow.selectedIndex];
     description.textContent = chosen?.description ?? "";
     fill(frame, chosen && drawGraph(chosen));
+    picker.offer(chosen?.takesFiles && !asJson.checked);
   }
   describe();
   asJson.addEventListener("change", () => box.classList.toggle("code", asJson.checked));

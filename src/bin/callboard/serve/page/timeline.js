@@ -3,6 +3,7 @@
 /** @import { Entry, Json, Step } from "./types.js" */
 /** @import { Child } from "./dom.js" */
 import { el, fill, redraw, syncRows } from "./dom.js";
+import { abridged } from "./files.js";
 import { clipped, count, dotted, duration, money, tokensIn } from "./format.js";
 import { asText } from "./json.js";
 import { badge, describeOutcome, stateOfQuestion, STATES } from "./states.js";
@@ -55,8 +56,12 @@ function titleOf(entry) {
 }
 
 /** @param {Json} turn */
-const turnText = ({ content, actions = [] }) =>
-  [content, ...actions.map((/** @type {Json} */ call) => `→ ${call.tool} ${summary(call.arguments)}`)]
+const turnText = ({ content, attached = [], actions = [] }) =>
+  [
+    content,
+    ...attached.map((/** @type {Json} */ file) => `[${file.name}, ${count(file.bytes, "byte")}]`),
+    ...actions.map((/** @type {Json} */ call) => `→ ${call.tool} ${summary(call.arguments)}`),
+  ]
     .filter(Boolean)
     .join("\n");
 
@@ -73,7 +78,7 @@ function previewOf({ kind, request, output }) {
   if (kind === "custom") return [output, request].find((side) => typeof side === "string");
   if (kind !== "tool" || !output) return undefined;
   // The line about the approval tells of a correction.
-  return [!output.correctedArguments && output.note, output.text || asText(output.structured ?? "")]
+  return [!output.correctedArguments && output.note, output.text || asText(abridged(output.structured) ?? "")]
     .filter(Boolean)
     .join("\n");
 }
@@ -112,7 +117,7 @@ function drawOutcome({ step, questions, state }) {
  */
 function drawDetails(entry) {
   const { step, questions } = entry;
-  const { request, output } = step ?? {};
+  const [request, output] = [step?.request, abridged(step?.output)];
   const call = callOf(entry);
   /** @type {[string, Json][]} */
   let rows;

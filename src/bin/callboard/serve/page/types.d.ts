@@ -22,6 +22,14 @@ export interface Graph {
 export interface Workflow extends Graph {
   workflowId: string;
   description: string | null;
+  takesFiles: boolean;
+}
+
+export interface FileValue {
+  name: string;
+  mediaType: string;
+  /** In base64. */
+  data: string;
 }
 
 export interface InputRequest {
