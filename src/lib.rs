@@ -180,6 +180,7 @@ pub mod testing {
 
 /// What the `callboard` binary needs beside the rest. It may change in any release.
 pub mod cli_support {
+    pub use crate::expr::{Condition, ConditionError};
     pub use crate::long_numbers::parse_json;
     pub use crate::message::{JsonSize, OverLimit};
     pub use crate::settings::{KeyRole, ServerKey, ServerSettings};

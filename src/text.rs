@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use encoding_rs::UTF_8;
+
 /// Why a file could not be read as text.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum TextError {
@@ -11,8 +13,6 @@ pub(crate) enum TextError {
     Io(#[from] io::Error),
     #[error("the file is larger than limits.file-bytes ({0} bytes)")]
     TooLarge(usize),
-    #[error("the file is UTF-16; save it as UTF-8")]
-    Utf16,
     #[error("the file is not UTF-8 text; save it as UTF-8")]
     NotUtf8 { line: usize },
 }
@@ -27,20 +27,20 @@ impl TextError {
     }
 }
 
-/// Reads a UTF-8 file, stopping as soon as it passes `max_bytes`.
+/// Reads UTF-8, or UTF-16 with its byte-order mark, stopping as soon as it passes `max_bytes`.
 pub(crate) fn read(path: &Path, max_bytes: usize) -> Result<String, TextError> {
     let mut bytes = Vec::new();
     File::open(path)?.take((max_bytes as u64).saturating_add(1)).read_to_end(&mut bytes)?;
     if bytes.len() > max_bytes {
         return Err(TextError::TooLarge(max_bytes));
     }
-    if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0, _, 0, ..] | [_, 0, _, 0, ..] = bytes.as_slice()
-    {
-        return Err(TextError::Utf16);
+    let (text, _, is_damaged) = UTF_8.decode(&bytes);
+    // UTF-16 without its mark is valid UTF-8, with a zero in every other byte.
+    let first_fault = text.find(|c| c == '\0' || is_damaged && c == char::REPLACEMENT_CHARACTER);
+    match first_fault {
+        Some(offset) => Err(TextError::NotUtf8 { line: line_at(text.as_bytes(), offset) }),
+        None => Ok(text.into_owned()),
     }
-    String::from_utf8(bytes).map_err(|error| TextError::NotUtf8 {
-        line: line_at(error.as_bytes(), error.utf8_error().valid_up_to()),
-    })
 }
 
 /// The text after its byte-order mark, if it has one.

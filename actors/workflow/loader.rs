@@ -272,6 +272,7 @@ impl Loader {
     }
 
     fn load(&self, document: &Arc<Document>, origin: &Origin) -> Result<Vec<Workflow>, LoadError> {
+        document.warnings().iter().for_each(|warning| log::warn!("{warning}"));
         let top = Place::default();
         let mut faults = Vec::new();
         let file = read_shape(document, &origin.default_id, &self.settings, &mut faults);

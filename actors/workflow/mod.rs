@@ -203,6 +203,17 @@ impl Workflow {
         self.0.input_schema.as_ref().map(Schema::source)
     }
 
+    /// Whether `other` and its sub-agents say the same as this one, and were loaded with the same
+    /// [models](Loader::model). The file's name, its layout and its comments do not count.
+    pub fn has_same_text(&self, other: &Self) -> bool {
+        let (own, others) = (self.tree(), other.tree());
+        own.len() == others.len()
+            && own.iter().zip(others).all(|(Self(own), Self(other))| {
+                own.document.value() == other.document.value()
+                    && own.overrides.has_same_models(&other.overrides)
+            })
+    }
+
     /// Whether it is a state machine, and not a graph.
     pub fn is_state_machine(&self) -> bool {
         matches!(self.0.structure, Structure::Machine(_))

@@ -17,7 +17,7 @@ pub(crate) struct Overrides {
     pub base_url: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct ModelOverride {
     /// `None` is every model node.
     pub node: Option<String>,
@@ -36,6 +36,10 @@ impl Overrides {
 
     pub(crate) fn names_a_model(&self) -> bool {
         !self.models.is_empty()
+    }
+
+    pub(super) fn has_same_models(&self, other: &Self) -> bool {
+        self.models == other.models
     }
 
     /// An address belongs to the models that it was given with, so other models do not keep it.

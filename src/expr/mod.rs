@@ -3,6 +3,7 @@
 //! Only the text of a workflow is ever parsed. A value that a placeholder looks up is never
 //! expanded again, even if it contains `${...}`.
 
+mod condition;
 mod environment;
 mod error;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
+pub use condition::{Condition, ConditionError};
 pub(crate) use environment::{EnvRef, Environment, Variables};
 pub(crate) use error::ExprError;
 pub(crate) use scope::{Root, Scope};
@@ -26,7 +28,9 @@ pub(crate) use secret_ref::{
     NotAReference, SecretRef, mentions_a_secret, refuse_bare_reference, refuse_secrets,
 };
 pub(crate) use spel::Expression;
-pub(crate) use template::{JsonTemplate, Lookup, Missing, Part, Template, escape};
+pub(crate) use template::{
+    JsonTemplate, Lookup, Missing, Part, Template, escape, escaped_placeholder,
+};
 pub(crate) use url_text::UrlText;
 
 /// How deep expressions, paths and the values that they build may go.

@@ -111,7 +111,7 @@ fn set_rate_limit(settings: &mut Settings, provider: &str, value: &Value) -> Res
 fn model_table(path: &Value) -> Result<ModelTable, Problem> {
     let json = crate::text::read(text(path)?.as_ref(), MAX_TABLE_BYTES)
         .map_err(|error| Problem(format!("names a file that is of no use: {error}")))?;
-    ModelTable::from_json(crate::text::without_bom(&json)).map_err(|error| {
+    ModelTable::from_json(&json).map_err(|error| {
         let (line, column) = (error.line(), error.column());
         Problem(format!(
             "names no table in the format of genai-prices: see line {line}, column {column}"

@@ -19,8 +19,7 @@ pub(super) fn read(path: &Path) -> Result<Settings, SettingsError> {
     let mut settings = Settings::default();
     let source = text::read(path, settings.limits.file_bytes)
         .map_err(|error| at(Some(error.line()).filter(|line| *line > 0), error.to_string()))?;
-    let source = text::without_bom(&source);
-    DeTable::parse(source)
+    DeTable::parse(&source)
         .map_err(|error| invalid(&error))
         .and_then(|table| apply(&mut settings, "", table.into_inner()))
         .map_err(|(offset, message)| at(Some(text::line_at(source.as_bytes(), offset)), message))?;

@@ -4,8 +4,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use callboard::cli_support::Condition;
 use callboard::{ProtocolVersion, Provider};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{
+    ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint,
+};
+use encoding_rs::Encoding;
 
 use crate::listing::{InputQuery, RunQuery};
 
@@ -54,7 +58,7 @@ pub enum Command {
         #[arg(default_value = ".", value_hint = ValueHint::DirPath)]
         folder: PathBuf,
     },
-    /// Run a workflow once, or once for each row of a file
+    /// Run a workflow once, or once for each row of a file or each file of a folder
     Run(RunArgs),
     /// Talk to a workflow: each line is one run in the same conversation
     Chat(ChatArgs),
@@ -230,12 +234,19 @@ pub struct ConversationArgs {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("files").args(["attach", "each"]).multiple(true))]
 pub struct RunArgs {
     #[command(flatten)]
     pub source: WorkflowArgs,
     /// Add {message, sessionId} to the input
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     pub message: Option<String>,
+    /// Add an image, a PDF or a text file to the input's files
+    #[arg(long, value_name = "FILE", conflicts_with = "each")]
+    pub attach: Vec<PathBuf>,
+    /// The encoding of rows and text files that are not UTF-8, such as windows-1252
+    #[arg(long, value_name = "NAME", requires = "files", value_parser = crate::encoding::named)]
+    pub encoding: Option<&'static Encoding>,
     #[command(flatten)]
     pub input: InputArgs,
     #[command(flatten)]
@@ -245,9 +256,12 @@ pub struct RunArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Batches")]
 pub struct BatchArgs {
-    /// Run once for each row of a JSON Lines or CSV file, or of - for stdin
+    /// Run once for each row of a CSV or JSON file or of - for stdin, or for each file of a folder
     #[arg(long, value_name = "ROWS", conflicts_with_all = ["message", "input", "session"])]
     pub each: Option<PathBuf>,
+    /// Write the rows and their answers to a table
+    #[arg(long, value_name = "FILE.csv", requires = "each")]
+    pub out: Option<PathBuf>,
     /// Stop calling models once the whole batch has cost this much
     #[arg(long, value_name = "N", requires = "each", value_parser = amount)]
     pub max_cost: Option<f64>,
@@ -257,7 +271,10 @@ pub struct BatchArgs {
     /// Go on with the last batch of this file: finished rows are not run again
     #[arg(long, requires = "each")]
     pub resume: bool,
-    /// How many rows may be under way at once [default: 256]
+    /// Run the rows again whose last report matches, as in "data.total > 1000"
+    #[arg(long, value_name = "EXPRESSION", requires = "resume", value_parser = crate::batch::redo::condition)]
+    pub redo: Option<Condition>,
+    /// How many rows may be under way at once [default: 256, or 24 files]
     #[arg(long, value_name = "N", requires = "each")]
     pub parallel: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -269,7 +286,7 @@ pub struct CsvArgs {
     /// The line of a CSV file that names the columns
     #[arg(long, value_name = "N", requires = "each")]
     pub header_line: Option<NonZeroUsize>,
-    /// How a CSV file writes numbers; with comma, 1.200,50 becomes 1200.50
+    /// How CSV rows and --out write numbers; with comma, 1.200,50 becomes 1200.50
     #[arg(long, value_name = "MARK", ignore_case = true, requires = "each")]
     pub decimal: Option<DecimalMark>,
 }

@@ -7,10 +7,10 @@ use callboard::cli_support::JsonSize;
 use callboard::{Settings, Value, json};
 
 use crate::args::InputArgs;
+use crate::encoding;
 use crate::exit::CliError;
 
 const SESSION_KEY: &str = "sessionId";
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Reads `JSON`, `@FILE` or `-`, and gives `{}` for none. `what` names the argument in errors.
 pub fn read_json(what: &str, given: Option<&str>, settings: &Settings) -> Result<Value, CliError> {
@@ -27,29 +27,24 @@ pub fn read_json(what: &str, given: Option<&str>, settings: &Settings) -> Result
     }
     JsonSize::of_text(&bytes).check(settings).map_err(|over| bad(over.to_string()))?;
     let advice = if name == what { "; give JSON, @FILE, or - for stdin" } else { "" };
-    callboard::cli_support::parse_json(utf8_body(&bytes).map_err(|cause| bad(cause.into()))?)
+    if bytes.contains(&0) || str::from_utf8(&bytes).is_err() {
+        return Err(bad(encoding::SAVE_AS_UTF8.into()));
+    }
+    callboard::cli_support::parse_json(&bytes)
         .map_err(|error| bad(format!("not valid JSON: {error}{advice}")))
 }
 
 /// Reads just enough to tell whether there is more than `limit`.
 fn read_past(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes)?;
+    encoding::decoded(source, None)
+        .take((limit as u64).saturating_add(1))
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 pub fn too_large(limit: usize) -> String {
     format!("larger than limits.payload-bytes ({limit} bytes)")
-}
-
-/// The start of a file, without its byte-order mark.
-pub fn utf8_body(start: &[u8]) -> Result<&[u8], &'static str> {
-    match start {
-        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0, _, 0, ..] | [_, 0, _, 0, ..] => {
-            Err("the file is UTF-16; save it as UTF-8")
-        }
-        _ => Ok(start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start)),
-    }
 }
 
 /// `--input` with the conversation's id: `--session`, the input's own, or else a new one.

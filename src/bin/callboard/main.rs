@@ -1,10 +1,13 @@
 //! The `callboard` command. It uses the library's public API only.
 
 mod args;
+mod attach;
 mod batch;
 mod commands;
 mod console;
 mod conversation;
+mod dotenv;
+mod encoding;
 mod exit;
 mod follow;
 mod format;
@@ -24,17 +27,13 @@ use self::exit::{CliError, Exit};
 fn main() -> ExitCode {
     // Load `.env` first: changing the environment is sound only before there are threads, and some
     // flags take their defaults from it.
-    let environment = setup::load_dotenv();
+    let environment = dotenv::load();
     let cli = Cli::read();
     console::take_over_logging(cli.command.log_filter());
     #[cfg(unix)]
     raise_limit_on_open_files();
     let exit = actix_rt::System::new().block_on(async {
-        let outcome = match environment {
-            Ok(()) => commands::execute(cli).await,
-            Err(error) => Err(error),
-        };
-        let exit = outcome.unwrap_or_else(report);
+        let exit = commands::execute(cli, environment).await.unwrap_or_else(report);
         let Err(error) = console::finish().await else { return exit };
         report(CliError::failed(format_args!("cannot write to stdout: {error}")));
         let _ = console::finish().await;

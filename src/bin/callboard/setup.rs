@@ -11,24 +11,8 @@ use crate::args::{SharedArgs, WorkflowArgs};
 use crate::exit::CliError;
 use crate::{console, conversation};
 
-const DOTENV_FILE: &str = ".env";
 const SETTINGS_FILE: &str = "callboard.toml";
 const STATE_FOLDER: &str = ".callboard";
-
-/// Adds `./.env` to the environment. Variables that are already set stay as they are.
-pub fn load_dotenv() -> Result<(), CliError> {
-    // A folder called `.env` is probably a Python virtual environment.
-    if !Path::new(DOTENV_FILE).is_file() {
-        return Ok(());
-    }
-    dotenvy::from_path(DOTENV_FILE).map_err(|error| match error {
-        // Its own message would quote the line, which holds a secret.
-        dotenvy::Error::LineParse(..) => CliError::usage(format_args!(
-            "{DOTENV_FILE}: a line is not NAME=VALUE; quote any value that holds spaces"
-        )),
-        error => CliError::usage(format_args!("{DOTENV_FILE}: {error}")),
-    })
-}
 
 /// Where state is kept.
 enum StoreLocation {
@@ -135,7 +119,7 @@ impl Setup {
     /// The path of `file` relative to the state folder, which stays the same when a project is
     /// moved.
     pub fn relative_to_store(&self, file: &Path) -> String {
-        let file = file.canonicalize().ok().filter(|file| file.is_file());
+        let file = file.canonicalize().ok().filter(|file| file.is_file() || file.is_dir());
         let relative = file.and_then(|file| pathdiff::diff_paths(file, self.state_folder()));
         relative.unwrap_or_default().to_string_lossy().into()
     }
@@ -221,7 +205,7 @@ fn open_postgres(_url: &str) -> Result<Store, CliError> {
 }
 
 /// The name that `path` has, or will have once it is made, with links followed.
-fn resolve(path: &Path) -> PathBuf {
+pub fn resolve(path: &Path) -> PathBuf {
     let path = path::absolute(path).unwrap_or_else(|_| path.into());
     let through = |known: &Path| {
         let mut resolved = known.canonicalize().ok()?;

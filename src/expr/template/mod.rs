@@ -20,9 +20,21 @@ use crate::secret::{REFERENCE_PREFIX, Secret, Secrets};
 
 /// Keeps a template that repeats a large value from exhausting memory.
 const MAX_RENDERED_MIB: usize = 512;
+/// What follows `${` for a dollar sign. The second suits YAML in single quotes.
+const DOLLAR_SIGNS: [&str; 2] = ["'$'}", "\"$\"}"];
 
-/// Parsed text. A placeholder is `${path}`, with an optional `:cast` and `:-fallback`, and `$${`
-/// stands for a literal `${`. `${:}` is a colon that cannot be part of a secret's name.
+/// The path of the first `$${...}` in `text` that would read the message if it were not escaped. Its
+/// author more likely meant a price than a literal `${`.
+pub(crate) fn escaped_placeholder(text: &str) -> Option<String> {
+    let parse = |after| Lookup::parse(after, UnknownRoot::Refuse).ok();
+    let mut lookups = text.split("$${").skip(1).filter_map(parse).map(|(lookup, _)| lookup);
+    let found = lookups.find(|lookup| !matches!(lookup.root(), Root::Env | Root::Secret));
+    found.map(|lookup| lookup.path().into())
+}
+
+/// Parsed text. A placeholder is `${path}`, with an optional `:cast` and `:-fallback`. `$${`
+/// stands for a literal `${`, and `${'$'}` for a dollar sign. `${:}` is a colon that cannot be part
+/// of a secret's name.
 #[derive(Clone, Debug)]
 pub(crate) struct Template {
     parts: Vec<Part>,
@@ -64,6 +76,11 @@ impl Template {
             text.push_str(before);
             if before.ends_with('$') {
                 text.push('{');
+                rest = after;
+                continue;
+            }
+            if let Some(after) = DOLLAR_SIGNS.iter().find_map(|sign| after.strip_prefix(sign)) {
+                text.push('$');
                 rest = after;
                 continue;
             }

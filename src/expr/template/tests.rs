@@ -16,6 +16,7 @@ fn placeholders_are_filled_in() {
     for (text, expected) in [
         ("", ""),
         ("$5 {a} $${payload.n}", "$5 {a} ${payload.n}"),
+        (r#"${'$'}${payload.n} ${"$"}{payload.n}"#, "$7 ${payload.n}"),
         ("${ payload.n }/${payload.x}/${payload.flag}", "7/2.5/true"),
         ("${payload.call}", r#"{"args":{"q":1}}"#),
         ("${payload.items[1].id} ${payload.items.2.id}", "2 3"),

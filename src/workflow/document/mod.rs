@@ -16,6 +16,7 @@ use serde_json::Value;
 use self::lines::LineIndex;
 use super::fault::Step;
 use super::{Fault, Place};
+use crate::expr::escaped_placeholder;
 use crate::settings::Settings;
 use crate::text;
 
@@ -95,6 +96,32 @@ impl Document {
         })
     }
 
+    /// What is allowed, and probably not meant.
+    pub(crate) fn warnings(&self) -> Vec<Fault> {
+        let mut warnings = Vec::new();
+        if self.source.as_ref().is_some_and(|(_, text)| text.contains("$${")) {
+            self.warn_of_escapes(&self.value, &Place::default(), &mut warnings);
+        }
+        warnings
+    }
+
+    fn warn_of_escapes(&self, value: &Value, place: &Place, warnings: &mut Vec<Fault>) {
+        match value {
+            Value::String(text) => warnings.extend(escaped_placeholder(text).map(|path| {
+                let advice = format!(
+                    "$${{{path}}} is the text ${{{path}}}, and is not filled in. Write \
+                     ${{'$'}}${{{path}}} for a dollar sign and the value, or ${{'$'}}{{{path}}} for the text"
+                );
+                self.fault(place, advice)
+            })),
+            Value::Array(items) => (items.iter().enumerate())
+                .for_each(|(at, item)| self.warn_of_escapes(item, &place.index(at), warnings)),
+            Value::Object(map) => (map.iter())
+                .for_each(|(key, item)| self.warn_of_escapes(item, &place.key(key), warnings)),
+            _ => {}
+        }
+    }
+
     /// A fault on the line of `place`, or of its nearest ancestor that is written in the file.
     pub(crate) fn fault(&self, place: &Place, message: impl Into<String>) -> Fault {
         let lines = self.lines.get_or_init(|| match &self.source {
@@ -123,7 +150,7 @@ impl Format {
     }
 }
 
-/// Reads a UTF-8 file of at most `limits.file-bytes`.
+/// Reads a text file of at most `limits.file-bytes`.
 pub(crate) fn read_text(path: &Path, settings: &Settings) -> Result<String, Fault> {
     text::read(path, settings.limits.file_bytes).map_err(|error| Fault {
         file: path.display().to_string(),

@@ -145,7 +145,8 @@ fn reading_names_what_is_wrong_with_a_file() {
     assert_eq!(read(b"12345678").unwrap(), "12345678");
     assert!(read(b"123456789").unwrap_err().contains("limits.file-bytes (8 bytes)"));
     assert!(read(b"a\ncaf\xe9").unwrap_err().contains("menu.yaml:2: the file is not UTF-8"));
-    assert!(read(b"\xff\xfea\0").unwrap_err().contains("UTF-16"));
+    assert_eq!(read(b"\xff\xfe\xe9\0").unwrap(), "é");
+    assert!(read(b"a\0:\0").unwrap_err().contains("not UTF-8"));
     let absent = read_text(&folder.path().join("absent"), &settings).unwrap_err();
     assert!(absent.message.starts_with("cannot read the file"));
 }

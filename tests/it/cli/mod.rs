@@ -16,8 +16,11 @@ mod models;
 mod questions;
 mod rate_limit;
 mod replay;
+mod resuming_batches;
 mod running;
+mod saved_files;
 mod server_files;
+mod tables;
 mod terminal;
 
 use callboard::{Value, json};

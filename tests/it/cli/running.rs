@@ -195,8 +195,9 @@ async fn settings_and_secrets_come_from_the_folder_and_the_flags() {
     project.run(both_sides).await.exits(1).notes("llm.deny-input-patterns");
     project.run("run flow.json --config gone.toml").await.exits(2).notes("gone.toml");
     project.run("run flow.json --set limits.node=9").await.exits(2).notes("limits.nodes");
-    project.write(".env", "KEY=sk-planted and more\n");
-    assert!(!project.run("runs").await.exits(2).notes(".env").stderr.contains("sk-planted"));
+    project.write(".env", "A=1\nKEY='sk-planted' and more\n");
+    assert!(!project.run("runs").await.exits(2).notes(".env:2: ").stderr.contains("sk-planted"));
+    project.run("init new").await.exits(0);
 }
 
 #[tokio::test]

@@ -1,79 +1,52 @@
 //! Which stored run belongs to which row, so that `--resume` can pick a batch up.
 //!
-//! Every run of a workflow over one file has the same tag. Its idempotency key adds the batch, which
-//! is new unless it is resumed, the row's content, its place among equal rows, and the attempt. So
-//! a row that has moved keeps its run, and one that has changed does not.
+//! Every run of a workflow over one file has the same tag, and a [key](RowKey) with its batch and
+//! its row's content. So a row that has moved keeps its run.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::future::ready;
 use std::ops::Range;
 use std::time::Duration;
-use std::{fmt, io};
 
-use callboard::{Error, RunFilter, RunOptions, RunRecord, Runtime, Timestamp};
+use callboard::{Error, RunFilter, RunOptions, RunRecord, RunStatus, Runtime};
 use futures_util::TryStreamExt;
-use sha2::{Digest, Sha256};
-use tokio::sync::mpsc::Receiver;
 
-use super::numbers::is_comma_number;
+use super::key::{self, BatchId, Content, RowKey, content_of};
 use super::rows::Row;
-use crate::args::DecimalMark;
+use super::rows::numbers::is_comma_number;
 use crate::conversation::caller_of;
-
-const KEY_PREFIX: &str = "each";
-
-/// The digest of a row.
-type Content = u128;
-
-#[derive(Clone, Debug)]
-pub struct RowKey {
-    batch: String,
-    content: Content,
-    /// The line on which the row was first met.
-    first_line: usize,
-    attempt: u32,
-}
-
-impl RowKey {
-    pub fn next_attempt(self) -> Self {
-        Self { attempt: self.attempt + 1, ..self }
-    }
-
-    fn of(run: &RunRecord) -> Option<Self> {
-        let text = run.idempotency_key.as_ref()?;
-        let [KEY_PREFIX, batch, content, first_line, attempt] = Vec::from_iter(text.split('/'))[..]
-        else {
-            return None;
-        };
-        let content = Content::from_str_radix(content, 16).ok()?;
-        let first_line = first_line.parse().ok()?;
-        let attempt = attempt.parse().ok()?;
-        Some(Self { batch: batch.into(), content, first_line, attempt })
-    }
-}
-
-impl fmt::Display for RowKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { batch, content, first_line, attempt } = self;
-        write!(f, "{KEY_PREFIX}/{batch}/{content:032x}/{first_line}/{attempt}")
-    }
-}
 
 /// A row's earlier run. A batch may have millions, so its input and its report stay in the store.
 #[derive(Clone)]
 pub struct EarlierRun {
     pub id: Box<str>,
     /// As it was when the batch was resumed.
-    pub had_ended: bool,
-    decimal: DecimalUse,
-    content: Content,
-    first_line: usize,
+    pub status: RunStatus,
+    pub fit: Fit,
+    pub decimal: DecimalUse,
+    /// Its place in [`History::batches`].
+    batch: usize,
+    original: Content,
+    number: usize,
     attempt: u32,
+    content: Content,
 }
 
-/// What `--decimal comma` has to do with a run's input.
+/// How the row that a run was started on compares with the file as it is now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    Exact,
+    /// It says the same, in other columns or in another spelling.
+    Resaved,
+    /// A cell says something else.
+    Changed,
+    Gone,
+}
+
+/// What `--decimal comma` has to do with the input of a CSV row's run.
 #[derive(Clone, Copy, PartialEq)]
-enum DecimalUse {
+pub enum DecimalUse {
     Rewrote,
     WouldRewrite,
     ChangesNothing,
@@ -84,7 +57,7 @@ impl DecimalUse {
         let cells = run.input.as_object().into_iter().flatten();
         if run.is_forgotten() {
             Self::ChangesNothing
-        } else if digest(&run.input.json().to_string()) != content {
+        } else if content_of(&run.input) != content {
             Self::Rewrote
         } else if cells.filter_map(|(_, cell)| cell.as_str()).any(is_comma_number) {
             Self::WouldRewrite
@@ -98,156 +71,221 @@ impl DecimalUse {
 pub enum Found {
     Nothing,
     Batch,
+    /// A batch whose first runs may have been pruned.
+    OldBatch,
     /// Only batches for other callers. This is the caller of the latest.
     OtherCaller(String),
 }
 
+/// What a row gets from the history.
+pub struct Claim {
+    /// The key of a new run, should the row need one.
+    pub key: RowKey,
+    pub earlier: Option<EarlierRun>,
+}
+
 pub struct History {
     tag: String,
-    batch: String,
-    unfinished: Vec<String>,
-    /// The latest attempt of each row, sorted by content and then by first line.
+    /// A batch and the trials that followed it. It is never empty.
+    batches: Vec<BatchId>,
+    /// The one that new rows join, and whose cost limit they are under.
+    main: usize,
+    /// The runs that have not ended, newest first.
+    pub unfinished: Vec<String>,
+    /// The latest attempt at each row, sorted by content and then as equal rows take them.
     earlier: Vec<EarlierRun>,
     /// At the place of each content's first run in `earlier`: how many rows have had that content.
     rows_seen: Vec<usize>,
+    /// By a row's original content, the highest number that a key has with it.
+    last_numbers: HashMap<Content, usize>,
 }
 
 impl History {
-    /// Starts a new batch, whose runs are kept for `retention`. A later `--resume` finds it by giving
-    /// the same `identity`.
-    pub fn new(identity: &str, retention: Duration) -> Self {
-        let began = Timestamp::now().as_millis();
+    /// Starts a new batch. A later `--resume` finds it by giving the same `identity`.
+    pub fn new(identity: &str, batch: BatchId) -> Self {
         Self {
-            tag: format!("{KEY_PREFIX}/{:032x}", digest(identity)),
-            batch: format!("{began}-{:08x}-{}", fastrand::u32(..), retention.as_millis()),
+            tag: key::tag(identity),
+            batches: vec![batch],
+            main: 0,
             unfinished: Vec::new(),
             earlier: Vec::new(),
             rows_seen: Vec::new(),
+            last_numbers: HashMap::new(),
         }
     }
 
-    /// Switches to the latest stored batch that ran for `caller`.
-    pub async fn resume(&mut self, runtime: &Runtime, caller: &str) -> Result<Found, Error> {
-        let of_file = RunFilter::default().tag(&self.tag);
-        // A row's retry has the batch's tag, and a key of another kind.
-        let latest = async |filter: RunFilter| {
-            let runs = runtime.stream_runs(filter.abridged());
-            runs.try_filter(|run| ready(RowKey::of(run).is_some())).try_next().await
-        };
-        let own = latest(of_file.clone().caller(caller)).await?;
-        let Some(key) = own.as_ref().and_then(RowKey::of) else {
-            let other = latest(of_file).await?;
+    /// Whether any batch has had this identity.
+    pub async fn is_stored(&self, runtime: &Runtime) -> Result<bool, Error> {
+        Ok(!runtime.runs(self.filter().abridged().limit(1)).await?.is_empty())
+    }
+
+    /// Switches to the latest batch that ran for `caller`. A trial does not displace the batch before
+    /// it, but adds its rows to it.
+    pub async fn resume(
+        &mut self,
+        runtime: &Runtime,
+        caller: &str,
+        retention: Duration,
+        is_csv: bool,
+    ) -> Result<Found, Error> {
+        let mut batches = self.latest_batches(runtime, caller).await?;
+        let Some(newest) = batches.first() else {
+            let runs = runtime.stream_runs(self.filter().abridged());
+            let other = runs.try_filter(|run| ready(RowKey::of(run).is_some())).try_next().await?;
             return Ok(
                 other.map_or(Found::Nothing, |run| Found::OtherCaller(caller_of(&run).into()))
             );
         };
-        self.batch = key.batch;
-        // A run that has been handed over to another caller still belongs to its row.
-        let mut runs = runtime.stream_runs(of_file);
+        if newest.may_be_pruned(retention) {
+            return Ok(Found::OldBatch);
+        }
+        batches.retain(|batch| !batch.may_be_pruned(retention));
+        let Some(oldest) = batches.iter().map(BatchId::began).min() else {
+            return Ok(Found::OldBatch);
+        };
+        let filter = if is_csv { self.filter() } else { self.filter().abridged() };
+        let mut runs = runtime.stream_runs(filter);
         while let Some(run) = runs.try_next().await? {
-            if let Some(key) = RowKey::of(&run).filter(|key| key.batch == self.batch) {
-                self.remember(&key, &run);
+            let Some(key) = RowKey::of(&run) else { continue };
+            // Rows that `--resume` has added to a batch are newer than the trials after it.
+            let is_a_later_trial = key.batch.is_trial() && key.batch.began() > oldest;
+            if is_a_later_trial && caller_of(&run) == caller && !batches.contains(&key.batch) {
+                batches.push(key.batch.clone());
+            }
+            // A run that has been handed over to another caller still belongs to its row.
+            if let Some(batch) = batches.iter().position(|batch| *batch == key.batch) {
+                self.remember(batch, &key, &run, is_csv);
             }
         }
-        self.earlier
-            .sort_unstable_by_key(|run| (run.content, run.first_line, Reverse(run.attempt)));
-        self.earlier.dedup_by_key(|run| (run.content, run.first_line));
-        self.rows_seen = vec![0; self.earlier.len()];
+        self.batches = batches;
+        self.keep_one_run_for_each_row();
+        self.sort();
         Ok(Found::Batch)
     }
 
-    /// Whether some of the batch's runs may have been pruned: it is older than the retention that it
-    /// began with, or than `retention`, with which it may have been resumed before.
-    pub fn may_be_pruned(&self, retention: Duration) -> bool {
-        let millis = |place| self.batch.split('-').nth(place)?.parse::<u64>().ok();
-        let age = millis(0).map(|began| Timestamp::now().since(Timestamp::from_millis(began)));
-        let shortest = millis(2).map_or(retention, |own| retention.min(Duration::from_millis(own)));
-        age > Some(shortest)
+    /// The caller's batches, from that of its newest run back to the first that is no trial.
+    async fn latest_batches(&self, runtime: &Runtime, caller: &str) -> Result<Vec<BatchId>, Error> {
+        let mut batches = Vec::<BatchId>::new();
+        let mut runs = runtime.stream_runs(self.filter().caller(caller).abridged());
+        while batches.last().is_none_or(BatchId::is_trial)
+            && let Some(run) = runs.try_next().await?
+        {
+            let batch = RowKey::of(&run).map(|key| key.batch);
+            let unseen = batch.filter(|batch| !batches.contains(batch));
+            batches.extend(unseen);
+        }
+        Ok(batches)
     }
 
-    /// The row's key, and the earlier run with that key if there is one.
-    pub fn claim(&mut self, row: &Row) -> (RowKey, Option<EarlierRun>) {
-        let batch = self.batch.clone();
-        let content = content_of(row);
-        let key = RowKey { batch, content, first_line: row.line, attempt: 1 };
-        let places = self.places_of(content);
-        let equal = &self.earlier[places.clone()];
-        let Some(last) = equal.last() else { return (key, None) };
-        self.rows_seen[places.start] += 1;
-        let seen = self.rows_seen[places.start];
-        match equal.get(seen - 1) {
-            Some(run) => (
-                RowKey { first_line: run.first_line, attempt: run.attempt, ..key },
-                Some(run.clone()),
-            ),
-            // The line must differ from those of the equal rows that have moved.
-            None => {
-                let first_line = row.line.max(last.first_line + seen - equal.len());
-                (RowKey { first_line, ..key }, None)
+    fn remember(&mut self, batch: usize, key: &RowKey, run: &RunRecord, is_csv: bool) {
+        let &RowKey { original, number, attempt, content, .. } = key;
+        let (id, status) = (&run.report.run_id, run.report.status);
+        self.unfinished.extend((!status.has_ended()).then(|| id.clone()));
+        let last = self.last_numbers.entry(original).or_default();
+        *last = number.max(*last);
+        self.earlier.push(EarlierRun {
+            id: id.as_str().into(),
+            status,
+            fit: Fit::Exact,
+            decimal: if is_csv { DecimalUse::of(run, content) } else { DecimalUse::ChangesNothing },
+            batch,
+            original,
+            number,
+            attempt,
+            content,
+        });
+    }
+
+    /// Keeps a row's last attempt. Where several batches have the row, the newest success counts,
+    /// or else the newest run.
+    fn keep_one_run_for_each_row(&mut self) {
+        let runs = &mut self.earlier;
+        runs.sort_by_cached_key(|run| (run.batch, run.original, run.number, Reverse(run.attempt)));
+        runs.dedup_by_key(|run| (run.batch, run.original, run.number));
+        if self.batches.len() == 1 {
+            return;
+        }
+        let mut equal_rows = HashMap::<_, usize>::new();
+        let mut best = HashMap::<_, EarlierRun>::new();
+        let merit =
+            |run: &EarlierRun| (run.status == RunStatus::Success, self.batches[run.batch].began());
+        for run in runs.drain(..) {
+            let among_equals = equal_rows.entry((run.batch, run.content)).or_default();
+            *among_equals += 1;
+            let row = (run.content, *among_equals);
+            if best.get(&row).is_none_or(|other| merit(&run) > merit(other)) {
+                best.insert(row, run);
             }
         }
+        runs.extend(best.into_values());
     }
 
-    /// Where the runs of rows with this content are in `earlier`.
+    /// Puts the runs in the order in which rows claim them. The batch with most of them is the main one.
+    fn sort(&mut self) {
+        self.earlier.sort_by_cached_key(|run| (run.content, run.fit, run.number, run.batch));
+        self.rows_seen = vec![0; self.earlier.len()];
+        let mut counts = vec![0_usize; self.batches.len()];
+        self.earlier
+            .iter()
+            .filter(|run| run.fit != Fit::Gone)
+            .for_each(|run| counts[run.batch] += 1);
+        let main = (0..counts.len()).max_by_key(|&at| (counts[at], self.batches[at].began()));
+        self.main = main.unwrap_or_default();
+    }
+
+    pub fn runs(&self) -> &[EarlierRun] {
+        &self.earlier
+    }
+
+    /// The place in [`History::runs`] of the first run with this content that no row has taken yet.
+    pub fn take(&mut self, content: Content) -> Option<usize> {
+        let mut places = self.places_of(content);
+        let seen = self.rows_seen.get_mut(places.start).filter(|_| !places.is_empty())?;
+        *seen += 1;
+        places.nth(*seen - 1)
+    }
+
+    /// Gives some runs, by their places, a new fit and perhaps another row. All can be taken again.
+    pub fn reassign(&mut self, changes: Vec<(usize, Fit, Option<Content>)>) {
+        for (place, fit, content) in changes {
+            let run = &mut self.earlier[place];
+            (run.fit, run.content) = (fit, content.unwrap_or(run.content));
+        }
+        self.sort();
+    }
+
+    pub fn claim(&mut self, row: &Row) -> Claim {
+        let content = content_of(row.as_read());
+        let earlier = self.take(content).map(|place| self.earlier[place].clone());
+        let (batch, original, number, attempt) = match &earlier {
+            Some(run) => (run.batch, run.original, run.number, run.attempt + 1),
+            None => (self.main, content, self.unused_number(content, row.number), 1),
+        };
+        let batch = self.batches[batch].clone();
+        Claim { key: RowKey { batch, original, number, attempt, content }, earlier }
+    }
+
+    /// A row's own number, unless an equal row that has moved may have that in its key.
+    fn unused_number(&mut self, original: Content, number: usize) -> usize {
+        let Some(last) = self.last_numbers.get_mut(&original) else { return number };
+        *last = number.max(*last + 1);
+        *last
+    }
+
     fn places_of(&self, content: Content) -> Range<usize> {
         self.earlier.partition_point(|run| run.content < content)
             ..self.earlier.partition_point(|run| run.content <= content)
     }
 
-    /// The runs that have not ended, newest first.
-    pub fn unfinished(&self) -> &[String] {
-        &self.unfinished
-    }
-
-    /// The runs that none of `rows` will claim.
-    pub async fn left_over(&self, mut rows: Receiver<io::Result<Row>>) -> io::Result<Vec<&str>> {
-        let mut is_claimed = vec![false; self.earlier.len()];
-        while let Some(row) = rows.recv().await.transpose()? {
-            let equal = &mut is_claimed[self.places_of(content_of(&row))];
-            let claimed = equal.partition_point(|is| *is);
-            if let Some(next) = equal.get_mut(claimed) {
-                *next = true;
-            }
-        }
-        let runs = self.earlier.iter().zip(is_claimed);
-        Ok(runs.filter(|(_, is_claimed)| !is_claimed).map(|(run, _)| &*run.id).collect())
-    }
-
-    /// The runs whose CSV rows were read with a decimal mark other than `mark`, where that changes
-    /// a cell.
-    pub fn misread(&self, mark: Option<DecimalMark>) -> impl Iterator<Item = &str> {
-        let wrong = match mark {
-            Some(DecimalMark::Comma) => DecimalUse::WouldRewrite,
-            _ => DecimalUse::Rewrote,
-        };
-        self.earlier.iter().filter(move |run| run.decimal == wrong).map(|run| &*run.id)
-    }
-
-    /// A name that is unique among the batches in the store.
-    pub fn name(&self) -> String {
-        format!("{KEY_PREFIX}/{}", self.batch)
+    pub fn allowance(&self) -> String {
+        self.batches[self.main].allowance()
     }
 
     pub fn tagged(&self, options: RunOptions) -> RunOptions {
         options.tag(&self.tag)
     }
 
-    fn remember(&mut self, &RowKey { content, first_line, attempt, .. }: &RowKey, run: &RunRecord) {
-        let id = &run.report.run_id;
-        let had_ended = run.report.status.has_ended();
-        self.unfinished.extend((!had_ended).then(|| id.clone()));
-        let decimal = DecimalUse::of(run, content);
-        let id = id.as_str().into();
-        self.earlier.push(EarlierRun { id, had_ended, decimal, content, first_line, attempt });
+    fn filter(&self) -> RunFilter {
+        RunFilter::default().tag(&self.tag)
     }
-}
-
-fn content_of(row: &Row) -> Content {
-    digest(&row.as_read.as_ref().unwrap_or(&row.input).to_string())
-}
-
-fn digest(text: &str) -> u128 {
-    let mut start = [0; 16];
-    start.copy_from_slice(&Sha256::digest(text)[..16]);
-    u128::from_be_bytes(start)
 }

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use callboard::{Payload, RunReport, RunStatus, Usage, json};
-use serde::Serialize;
+use callboard::{RunReport, RunStatus, Usage, json};
 
+use super::out::{Ending, Table};
+use super::outcome::{Answer, Kept, Line, RowOutcome, RowReport};
 use super::rows::Row;
 use crate::console::{self, Progress};
 use crate::exit::Exit;
@@ -14,28 +15,7 @@ const REDRAW_EVERY: Duration = Duration::from_millis(100);
 /// How many failures, and how many pauses, are also noted on stderr. More would bury the summary,
 /// and all are on stdout.
 const FAILURES_NOTED: u64 = 10;
-
-/// What became of a row.
-pub enum RowOutcome {
-    Ran(RunReport),
-    /// An earlier process ran it.
-    Reprinted(RunReport),
-    /// The same, but it failed after a tool had run, so it is not safe to run again.
-    KeptFailed(RunReport),
-    /// An earlier process ran it, and the run's text has been erased since.
-    Forgotten(RunReport),
-    /// The row could not be read, or is not a valid input.
-    Bad(String),
-    NotRun(String),
-}
-
-#[derive(Serialize)]
-struct Printed<'a, R> {
-    line: usize,
-    input: &'a Payload,
-    #[serde(flatten)]
-    report: R,
-}
+const CHANGED: &str = "the row has changed since it ran";
 
 #[derive(Default)]
 pub struct Counts {
@@ -48,60 +28,70 @@ pub struct Counts {
     pub reprinted: u64,
     pub kept_failed: u64,
     pub forgotten: u64,
+    pub changed: u64,
+    pub edited: u64,
     pub unknown_calls: u64,
+}
+
+impl Counts {
+    pub fn has_work_left(&self) -> bool {
+        self.failed + self.not_run + self.waiting + self.paused + self.interrupted > 0
+    }
 }
 
 pub struct Tally<'a> {
     pub counts: Counts,
     workflow_id: &'a str,
-    file_size: Option<u64>,
+    pub table: Option<Table>,
+    prints_reports: bool,
+    total: Option<usize>,
     usage: Usage,
     began: Instant,
     drawn: Instant,
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(workflow_id: &'a str, file_size: Option<u64>) -> Self {
-        let counts = Counts::default();
-        let usage = Usage::default();
+    pub fn new(
+        workflow_id: &'a str,
+        total: Option<usize>,
+        table: Option<Table>,
+        prints_reports: bool,
+    ) -> Self {
         let now = Instant::now();
-        let tally = Self { counts, workflow_id, file_size, usage, began: now, drawn: now };
-        tally.draw(0);
+        let tally = Self {
+            counts: Counts::default(),
+            workflow_id,
+            table,
+            prints_reports,
+            total,
+            usage: Usage::default(),
+            began: now,
+            drawn: now,
+        };
+        tally.draw();
         tally
     }
 
     pub fn record(&mut self, row: &Row, outcome: RowOutcome) {
         self.counts.rows += 1;
-        self.counts.reprinted += u64::from(matches!(
-            outcome,
-            RowOutcome::Reprinted(_) | RowOutcome::KeptFailed(_) | RowOutcome::Forgotten(_)
-        ));
-        self.counts.forgotten += u64::from(matches!(outcome, RowOutcome::Forgotten(_)));
-        self.counts.kept_failed += u64::from(matches!(outcome, RowOutcome::KeptFailed(_)));
         match outcome {
-            RowOutcome::Ran(report)
-            | RowOutcome::Reprinted(report)
-            | RowOutcome::KeptFailed(report)
-            | RowOutcome::Forgotten(report) => {
-                self.count(row, &report);
-                console::out_json_line(&Printed { line: row.line, input: &row.input, report });
+            RowOutcome::Report(report) => {
+                self.count_earlier(&report);
+                self.count(row, &report.report);
+                self.show(row, &report);
             }
             RowOutcome::Bad(fault) => {
                 self.fail(row, &fault);
-                self.print_without_run(
-                    row,
-                    RunStatus::Failure,
-                    &format!("line {}: {fault}", row.line),
-                );
+                self.show_without_run(row, RunStatus::Failure, &format!("{}: {fault}", row.place));
             }
             RowOutcome::NotRun(reason) => {
                 self.counts.not_run += 1;
-                self.print_without_run(row, RunStatus::Cancelled, &format!("not run: {reason}"));
+                self.show_without_run(row, RunStatus::Cancelled, &format!("not run: {reason}"));
             }
         }
         if self.drawn.elapsed() >= REDRAW_EVERY {
             self.drawn = Instant::now();
-            self.draw(row.offset);
+            self.draw();
         }
     }
 
@@ -111,8 +101,9 @@ impl<'a> Tally<'a> {
         let usage = format::usage(&self.usage);
         let time = format::duration(self.began.elapsed());
         console::note(format_args!("{}; {usage}, {time}", self.summary()));
-        let Counts { failed, not_run, waiting, paused, interrupted, unknown_calls, .. } =
-            self.counts;
+        let Counts {
+            failed, not_run, waiting, paused, interrupted, changed, unknown_calls, ..
+        } = self.counts;
         if unknown_calls > 0 {
             let calls = format::count(unknown_calls, "tool call");
             console::note(format_args!(
@@ -121,19 +112,33 @@ impl<'a> Tally<'a> {
         }
         match signal::pending() {
             Some(signal) => Exit::Stopped(signal),
-            None if failed + not_run + interrupted > 0 => Exit::Failure,
+            None if failed + not_run + interrupted + changed > 0 => Exit::Failure,
             None if waiting + paused > 0 => Exit::Waiting,
             None => Exit::Success,
         }
     }
 
-    /// Prints the batch's `total` cost if it differs from the summary, which adds up only the
-    /// reports that were printed.
-    pub fn mention_other_costs(&self, total: f64) {
-        let printed = format::cost(self.usage.cost);
-        let total = format::cost(total);
-        if printed != total {
+    /// Says what this pass has cost, from what the batch had spent before and after it. The summary
+    /// adds up the printed reports instead, so the total follows where it differs from that.
+    pub fn mention_costs(&self, before: f64, after: f64) {
+        let this_pass = format::cost((after - before).max(0.0));
+        console::note(format_args!("This pass has cost {this_pass}."));
+        if after > self.usage.cost && format::cost(after) != format::cost(self.usage.cost) {
+            let total = format::cost(after);
             console::note(format_args!("With its other runs, the batch has cost {total}."));
+        }
+    }
+
+    fn count_earlier(&mut self, row: &RowReport) {
+        let counts = &mut self.counts;
+        counts.reprinted += u64::from(row.kept.is_some());
+        counts.edited += u64::from(row.workflow_edited);
+        match row.kept {
+            Some(Kept::NotRedone) => counts.not_run += 1,
+            Some(Kept::Forgotten) => counts.forgotten += 1,
+            _ if row.outdated_input.is_some() => counts.changed += 1,
+            Some(Kept::ToolRan) => counts.kept_failed += 1,
+            _ => {}
         }
     }
 
@@ -147,7 +152,7 @@ impl<'a> Tally<'a> {
             RunStatus::Paused => {
                 self.counts.paused += 1;
                 if self.counts.paused <= FAILURES_NOTED {
-                    console::note(format_args!("line {} is paused: {error}", row.line));
+                    console::note(format_args!("{} is paused: {error}", row.place));
                 }
             }
             RunStatus::Running => self.counts.interrupted += 1,
@@ -159,17 +164,39 @@ impl<'a> Tally<'a> {
     fn fail(&mut self, row: &Row, error: &str) {
         self.counts.failed += 1;
         if self.counts.failed <= FAILURES_NOTED {
-            console::note(format_args!("line {} failed: {error}", row.line));
+            console::note(format_args!("{} failed: {error}", row.place));
         }
     }
 
+    fn show(&mut self, row: &Row, outcome: &RowReport) {
+        if self.prints_reports {
+            console::out_json_line(&outcome.line(row));
+        }
+        let Some(table) = &mut self.table else { return };
+        let report = &outcome.report;
+        // Under `failureMode: CONTINUE`, the run succeeds and its result says what failed.
+        let passed_on = report.output().filter(|result| result["success"] == false);
+        let error = (report.error.as_deref())
+            .or(passed_on.and_then(|result| result["error"].as_str()))
+            .or(outcome.outdated_input.as_ref().map(|_| CHANGED))
+            .unwrap_or_default();
+        let (answer, status, cost) = (Answer::of(report), report.status, report.usage.cost);
+        table.add(row.as_read(), Ending { answer, status, error, cost });
+    }
+
     /// A report with the fields of any other, and no `runId`.
-    fn print_without_run(&self, row: &Row, status: RunStatus, error: &str) {
-        let report = json!({
-            "runId": null, "workflowId": self.workflow_id, "status": status, "error": error,
-            "results": [], "usage": Usage::default(), "inputs": [], "unknownCalls": [], "nodes": {},
-        });
-        console::out_json_line(&Printed { line: row.line, input: &row.input, report });
+    fn show_without_run(&mut self, row: &Row, status: RunStatus, error: &str) {
+        if self.prints_reports {
+            let report = json!({
+                "runId": null, "workflowId": self.workflow_id, "status": status, "error": error,
+                "results": [], "usage": Usage::default(), "inputs": [], "unknownCalls": [],
+                "nodes": {},
+            });
+            console::out_json_line(&Line::new(row.line, &row.input, report));
+        }
+        if let Some(table) = &mut self.table {
+            table.add(row.as_read(), Ending { answer: Answer::Nothing, status, error, cost: 0.0 });
+        }
     }
 
     fn summary(&self) -> String {
@@ -186,10 +213,11 @@ impl<'a> Tally<'a> {
         format!("{}, {failed} failed{}", format::count(rows, "row"), String::from_iter(rarer))
     }
 
-    fn draw(&self, done: u64) {
+    fn draw(&self) {
         let rate = self.counts.rows as f64 / self.began.elapsed().max(REDRAW_EVERY).as_secs_f64();
         let text =
             format!("{}, {rate:.1}/s, cost {}", self.summary(), format::cost(self.usage.cost));
-        console::progress(Some(Progress { done, total: self.file_size, text }));
+        let (done, total) = (self.counts.rows, self.total.map(|total| total as u64));
+        console::progress(Some(Progress { done, total, text }));
     }
 }

@@ -15,11 +15,12 @@ mod stored;
 mod test;
 mod timeline;
 
+use callboard::SettingsError;
 use clap_complete::Shell;
 
 pub use self::login::LoginArgs;
 use crate::args::{Cli, Command};
-use crate::exit::{CommandResult, Exit};
+use crate::exit::{CliError, CommandResult, Exit};
 use crate::setup::Setup;
 use crate::{batch, console};
 
@@ -34,9 +35,12 @@ impl Command {
     }
 }
 
-pub async fn execute(Cli { command, shared }: Cli) -> CommandResult {
+pub async fn execute(
+    Cli { command, shared }: Cli,
+    environment: Result<(), SettingsError>,
+) -> CommandResult {
     let json = shared.json;
-    let setup = Setup::new(shared);
+    let setup = environment.map_err(CliError::from).and_then(|()| Setup::new(shared));
     // Commands that need no settings work even where those are broken.
     match command {
         Command::Init { folder } => init::init(&folder, json),

@@ -8,7 +8,7 @@ use crate::exit::{CliError, CommandResult, Exit};
 use crate::follow::Follower;
 use crate::session::Session;
 use crate::setup::Setup;
-use crate::{input, signal};
+use crate::{attach, input, signal};
 
 pub async fn once(args: &RunArgs, setup: &Setup) -> CommandResult {
     let workflow = setup.workflow(&args.source)?;
@@ -23,6 +23,10 @@ pub async fn once(args: &RunArgs, setup: &Setup) -> CommandResult {
             message.iter().fold(conversation, |input, text| input::with_message(input, text))
         }
     };
+    let input = attach::add_files(input, &args.attach, args.encoding)?;
+    if !args.attach.is_empty() {
+        attach::warn_if_unseen(&workflow);
+    }
     setup.announce_script();
     let session = Session::with_store(setup)?;
     session.run(take_turn(&session, &workflow, &args.input, input)).await

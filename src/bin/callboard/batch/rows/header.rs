@@ -40,25 +40,24 @@ fn declared_delimiter(line: &NumberedLine) -> Option<u8> {
     }
 }
 
-/// The number of the header's line. One-cell lines above a wider table count as a title if they end
-/// with a blank line or a `#` comment. Otherwise the file may really have one column, so this fails
-/// and asks for `--header-line`.
+/// The number of the header's line. Short lines above a wider table count as a title if they end
+/// with a blank line or a `#` comment. Otherwise the first of them may really be the header, so this
+/// fails and asks for `--header-line`.
 fn below_title(sample: &[NumberedLine], delimiters: &[u8]) -> io::Result<usize> {
     let shapes: Vec<_> = sample.iter().map(|line| LineShape::of(line, delimiters)).collect();
     let first = shapes.first().map_or(0, |shape| shape.number);
-    let (above, table) = shapes.split_at(shapes.iter().take_while(|s| s.may_be_title).count());
+    let short = shapes.iter().take_while(|shape| shape.may_be_title).count();
+    let above = (short + 1..shapes.len()).find(|&at| heads_a_fuller_table(at, &shapes, sample));
+    let (above, table) = shapes.split_at(above.unwrap_or(short));
     let (Some(last_above), Some(header)) = (above.last(), table.first()) else { return Ok(first) };
-    let rows = sample.iter().skip(above.len() + 1).filter(|line| !line.is_blank());
-    let fits = |row: &&NumberedLine| cells(row, header.delimiter).len() == header.width;
-    if rows.clone().filter(fits).count() * 2 <= rows.count() {
+    if !holds_for_most(&sample[above.len() + 1..], |row| header.fits(row)) {
         return Ok(first);
     }
     let number = header.number;
-    let width = header.width;
     if last_above.filled > 0 && !last_above.is_comment {
         return Err(io::Error::other(format!(
-            "line {first} has one cell, but line {number} has {width}; give --header-line {number} \
-             if a title stands above the header, or else --header-line {first}"
+            "line {first} looks like a title, and line {number} like the header; give \
+             --header-line {number} if so, or else --header-line {first}"
         )));
     }
     // Print this only once, although a resumed batch reads its file twice.
@@ -71,13 +70,39 @@ fn below_title(sample: &[NumberedLine], delimiters: &[u8]) -> io::Result<usize> 
     Ok(number)
 }
 
+/// Whether the line `at` has only names, and each line above has another delimiter, or fills fewer
+/// cells than both it and most rows below.
+fn heads_a_fuller_table(at: usize, shapes: &[LineShape], sample: &[NumberedLine]) -> bool {
+    let (header, rows) = (&shapes[at], &sample[at + 1..]);
+    let is_a_title = |above: &LineShape| {
+        above.may_be_title
+            || width(&sample[at], above.delimiter) == 1
+            || above.is_outdone_by(&sample[at])
+                && holds_for_most(rows, |row| above.is_outdone_by(row))
+    };
+    header.has_only_names
+        && !header.may_be_title
+        && shapes[..at].iter().all(is_a_title)
+        && holds_for_most(rows, |row| header.fits(row))
+}
+
+/// Whether `test` holds for more than half of the lines that are not blank.
+pub fn holds_for_most(lines: &[NumberedLine], test: impl Fn(&NumberedLine) -> bool) -> bool {
+    let lines = lines.iter().filter(|line| !line.is_blank());
+    lines.clone().filter(|line| test(line)).count() * 2 > lines.count()
+}
+
 /// How a line splits into cells, with the delimiter that gives the most.
 struct LineShape {
     number: usize,
     delimiter: u8,
     width: usize,
     filled: usize,
+    /// A header may leave its first column without a name, as pandas does.
+    filled_after_first: usize,
+    has_only_names: bool,
     is_comment: bool,
+    /// Whatever stands below it: it has one cell, or is a comment or a label such as `Report:,May`.
     may_be_title: bool,
 }
 
@@ -86,20 +111,44 @@ impl LineShape {
         let splits = delimiters.iter().rev().map(|&delimiter| (delimiter, cells(line, delimiter)));
         let (delimiter, cells) = splits.max_by_key(|(_, cells)| cells.len()).unwrap_or_default();
         let is_comment = line.bytes.starts_with(b"# ");
+        let is_a_label =
+            matches!(&cells[..], [label, text, ..] if label.ends_with(':') && !text.ends_with(':'));
+        let filled_after_first = filled(cells.iter().skip(1));
         Self {
             number: line.number,
             delimiter,
             width: cells.len(),
-            filled: cells.iter().filter(|filled| **filled).count(),
+            filled: filled(cells.iter()),
+            filled_after_first,
+            has_only_names: cells
+                .iter()
+                .all(|cell| cell.is_empty() || cell.contains(char::is_alphabetic)),
             is_comment,
-            may_be_title: is_comment || !cells.iter().skip(1).any(|filled| *filled),
+            may_be_title: is_comment || is_a_label || filled_after_first == 0,
         }
+    }
+
+    fn fits(&self, row: &NumberedLine) -> bool {
+        width(row, self.delimiter) == self.width
+    }
+
+    /// Whether this line could not name all the cells of `row`.
+    fn is_outdone_by(&self, row: &NumberedLine) -> bool {
+        filled(cells(row, self.delimiter).iter().skip(1)) > self.filled_after_first
     }
 }
 
-/// For each cell, whether there is anything in it.
-fn cells(line: &NumberedLine, delimiter: u8) -> Vec<bool> {
+pub fn width(line: &NumberedLine, delimiter: u8) -> usize {
+    cells(line, delimiter).len()
+}
+
+fn filled<'a>(cells: impl Iterator<Item = &'a String>) -> usize {
+    cells.filter(|cell| !cell.is_empty()).count()
+}
+
+/// Trimmed.
+fn cells(line: &NumberedLine, delimiter: u8) -> Vec<String> {
     let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).from_reader(&line.bytes[..]);
     let record = reader.byte_headers().into_iter().flatten();
-    record.map(|cell| !cell.trim_ascii().is_empty()).collect()
+    record.map(|cell| String::from_utf8_lossy(cell.trim_ascii()).into()).collect()
 }

@@ -4,8 +4,8 @@ use std::io::Cursor;
 
 use callboard::{Value, json};
 
+use super::Rows;
 use super::lines::LineReader;
-use super::rows::Rows;
 use crate::args::{CsvArgs, DecimalMark};
 
 /// Each row's line, with its input or else its fault.
@@ -14,9 +14,9 @@ fn read_with(
     csv: CsvArgs,
     file: impl AsRef<[u8]>,
 ) -> Result<Vec<(usize, Value)>, String> {
-    let lines = LineReader::new(Box::new(Cursor::new(file.as_ref().to_vec())), 100);
-    let mut rows = Rows::of(lines, extension, csv).map_err(|error| error.to_string())?;
-    let rows = std::iter::from_fn(|| rows.next().transpose());
+    let lines = LineReader::new(Box::new(Cursor::new(file.as_ref().to_vec())), None, 100);
+    let rows =
+        lines.and_then(|lines| Rows::of(lines, extension, csv)).map_err(|e| e.to_string())?;
     rows.map(|row| {
         row.map(|row| (row.line, row.fault.map_or(row.input.json().clone(), Value::from)))
     })
@@ -50,6 +50,10 @@ fn every_way_of_saving_a_table_gives_the_same_rows_with_their_own_lines() {
         ("Tickets\n\nid,text\n1,\"a, b; c\"\n02,é\n", [4, 5]),
         ("Tickets;\n;\nid;text\n1;\"a, b; c\"\n02;é\n", [4, 5]),
         ("# saved today, by me\nid,text\n1,\"a, b; c\"\n02,é\n", [3, 4]),
+        ("id,text\r1,\"a, b; c\"\r02,é\r", [2, 3]),
+        ("id,text\r\r\n1,\"a, b; c\"\r\r\n02,é\r\r\n", [2, 3]),
+        ("Report:,May\n,\nid,text\n1,\"a, b; c\"\n02,é\n", [4, 5]),
+        ("Tickets, May\n\nid;text\n1;\"a, b; c\"\n02;é\n", [4, 5]),
         ("id,text,\n1,\"a, b; c\",,\n02,é\n", [2, 3]),
     ] {
         let expected = Vec::from_iter(lines.into_iter().zip(rows.clone()));
@@ -85,12 +89,12 @@ fn a_line_that_may_be_a_title_is_not_guessed_at() {
 
 #[test]
 fn a_bad_record_is_one_bad_row() {
-    let rows = read("csv", b"id,text\n1\n2,a,b\n3,caf\xe9\n4,fine\n5,\"open\n6,lost\n").unwrap();
+    let rows = read("csv", b"id,text\n1\n2,a,b\n3,\"a\nb\",c\n4,fine\n5,\"open\nlost\n").unwrap();
     assert!(says(&rows[0].1, "has 1 cell, but the header on line 1 has 2"));
     assert!(says(&rows[1].1, "has 3 cells"));
-    assert!(says(&rows[2].1, "not UTF-8"));
-    assert_eq!(rows[3], (5, json!({ "id": "4", "text": "fine" })));
-    assert!(says(&rows[4].1, "never closed") && rows[4].0 == 6 && rows.len() == 5);
+    assert!(says(&rows[2].1, "runs on to line 5"));
+    assert_eq!(rows[3], (6, json!({ "id": "4", "text": "fine" })));
+    assert!(says(&rows[4].1, "never closed") && rows[4].0 == 7 && rows.len() == 5);
 }
 
 #[test]
@@ -108,11 +112,14 @@ fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
     let endless = format!("a,b\n1,\"{}", "x\n".repeat(100));
     for (extension, file, cause) in [
         ("csv", &b"id,text,id\n1,2,3\n"[..], "two columns are called 'id'"),
-        ("csv", b"\xff\xfei\0d\0", "UTF-16"),
-        ("csv", b"id,text\r1,a\r", "carriage return"),
+        ("csv", b"i\0d\0", "--encoding utf-16le"),
+        ("csv", b"id\n1\ncaf\xe9\n", "line 3 is not UTF-8 text; name its encoding"),
+        ("pdf", b"%PDF-1.4\n%\xe2", "--attach"),
         ("csv", endless.as_bytes(), "line 2 is larger than limits.payload-bytes"),
         ("xlsx", b"PK\x03\x04", "spreadsheet"),
-        ("json", b"[{\"a\":1},{\"a\":2}]", "JSON array"),
+        ("json", b"[{\"a\":1},{\"a\":2}", "never closed"),
+        ("json", b"```json\n[\n{}\n]\n```", "Markdown fence"),
+        ("jsonl", b"[1,2]\n[3,4]", "line 2 has text after the JSON array"),
         ("json", b"{\n  \"a\": 1\n}", "indented JSON"),
     ] {
         let error = read(extension, file).unwrap_err();
@@ -130,8 +137,8 @@ fn an_empty_file_has_no_rows() {
 #[test]
 fn a_line_with_no_end_is_refused_at_the_limit() {
     let first_row = |extension| {
-        let lines = LineReader::new(Box::new(std::io::repeat(b'x')), 100);
-        Rows::of(lines, extension, CsvArgs::default()).and_then(|mut rows| rows.next())
+        let lines = LineReader::new(Box::new(std::io::repeat(b'x')), None, 100).unwrap();
+        Rows::of(lines, extension, CsvArgs::default()).and_then(|mut rows| rows.next().transpose())
     };
     assert!(first_row("csv").err().unwrap().to_string().contains("limits.payload-bytes"));
     assert!(first_row("jsonl").unwrap().unwrap().fault.unwrap().contains("limits.payload-bytes"));
@@ -163,4 +170,43 @@ fn a_point_that_may_mark_thousands_is_not_guessed_at() {
             (json!(text), json!(text))
         );
     }
+}
+
+#[test]
+fn a_title_of_several_cells_is_not_taken_for_the_header() {
+    for title in ["Report:,Tickets,", "Tickets,May,", "Tickets,May", "Tickets,,May", ",Tickets,"] {
+        let file = format!("{title}\nid,name,text\n1,Ada,late\n");
+        assert!(read("csv", &file).unwrap_err().contains("--header-line 2 if so"), "{title}");
+    }
+    for (file, columns) in [
+        ("name,text,\nAda,late,\nBob,fine,note\nCy,fine,\n", 2),
+        (",name\nfirst,Ada\nsecond,Bob\n", 2),
+        ("name,tags\nAda,a;b;c\nBob,d;e;f\n", 2),
+        ("Name:,Town:\nAda,Rome\n", 2),
+    ] {
+        let (line, row) = read("csv", file).unwrap().remove(0);
+        assert_eq!((line, row.as_object().unwrap().len()), (2, columns), "{file}");
+    }
+}
+
+#[test]
+fn a_stray_quote_costs_only_its_own_row() {
+    for later in ["my 5\" phone", "screen 5\"", "\"a, b\"", "plain"] {
+        let rows = read("csv", format!("id,text\n1,\"Broken\n2,fine\n3,{later}\n4,ok\n")).unwrap();
+        assert!(says(&rows[0].1, "never closed"), "{later}");
+        let ids = Vec::from_iter(rows[1..].iter().map(|(line, row)| (*line, row["id"].clone())));
+        assert_eq!(ids, [(3, json!("2")), (4, json!("3")), (5, json!("4"))], "{later}");
+    }
+}
+
+#[test]
+fn the_items_of_an_array_are_rows_however_it_is_laid_out() {
+    let items = json!([{ "a": "],\\\"[", "b": [1, {}] }, 7, "x"]);
+    for (file, lines) in [(format!("{items}"), [1, 1, 1]), (format!("{items:#}\r\n"), [2, 9, 10])] {
+        let expected = lines.into_iter().zip(items.as_array().unwrap().clone());
+        assert_eq!(read("json", file), Ok(Vec::from_iter(expected)));
+    }
+    let rows = read("", "[\n{oops},\n{\"a\":1},\n]").unwrap();
+    assert!(says(&rows[0].1, "not valid JSON") && rows[1..] == [(3, json!({ "a": 1 }))]);
+    assert_eq!(read("json", "[ ]"), Ok(Vec::new()));
 }

@@ -1,0 +1,124 @@
+//! Files in and a table out: `--attach`, `--each FOLDER` and `--out`.
+
+use callboard::{Value, json};
+use rustix::process::Signal;
+
+use super::harness::Project;
+use super::llm;
+use crate::support::*;
+
+/// Without its byte-order mark, and with plain line ends.
+fn table(project: &Project) -> String {
+    let text = std::fs::read_to_string(project.path("out.csv")).unwrap();
+    text.strip_prefix('\u{feff}').unwrap().replace("\r\n", "\n")
+}
+
+fn mapper(mapping: Value) -> Project {
+    Project::with(&json!({ "type": "MAPPER", "config": { "mapping": mapping } }))
+}
+
+#[tokio::test]
+async fn attached_files_join_the_input() {
+    let project = Project::with(&json!({ "type": "API_TRIGGER" }));
+    project.write("a.txt", "Ada");
+    project.write("b.txt", b"\xe9");
+    let attach = "run flow.json -m hi --json --attach a.txt --attach b.txt";
+    project.run(attach).await.exits(2).notes("b.txt: ").notes("--encoding");
+    let report = project.run(&format!("{attach} --encoding latin1")).await.exits(0).json();
+    let file = |name, data| json!({ "name": name, "mediaType": "text/plain", "data": data });
+    let input = &report["results"][0]["payload"];
+    assert_eq!(input["files"], json!([file("a.txt", "QWRh"), file("b.txt", "w6k=")]));
+    assert_eq!(input["message"], "hi");
+    project.run("run flow.json --attach gone.pdf").await.exits(2).notes("gone.pdf");
+    project.run("run flow.json --attach a.txt --input 7").await.exits(2).notes("an object");
+}
+
+#[tokio::test]
+async fn each_file_of_a_folder_is_a_row_and_a_bad_one_fails_alone() {
+    let project = mapper(json!({ "base64": "payload.files[0].data" }));
+    std::fs::create_dir_all(project.path("in/sub")).unwrap();
+    let large = "x".repeat(900);
+    for (name, content) in [
+        ("é.txt", "Ada"),
+        ("a.pdf", "not one"),
+        ("b.txt", ""),
+        ("c.txt", &large),
+        (".DS_Store", "x"),
+        ("Thumbs.db", "x"),
+    ] {
+        project.write(&format!("in/{name}"), content);
+    }
+    let each = "run flow.json --each in --out out.csv --set limits.payload-bytes=1000";
+    let ended = project.run(each).await.exits(1).notes("4 rows, 3 failed").notes("1 subfolder");
+    let shown =
+        json!({ "name": "é.txt", "files": [{ "name": "é.txt", "mediaType": "text/plain" }] });
+    assert_eq!(ended.json_lines()[3]["input"], shown);
+    let expected = "name,base64,status,error,cost
+a.pdf,,FAILURE,a.pdf: the file is damaged: it is not a PDF,0
+b.txt,,FAILURE,b.txt: the file is empty,0
+c.txt,,FAILURE,c.txt: in base64 the file exceeds limits.payload-bytes (1000),0
+é.txt,QWRh,SUCCESS,,0
+";
+    assert_eq!(table(&project), expected);
+
+    std::fs::rename(project.path("in/é.txt"), project.path("in/renamed.txt")).unwrap();
+    project.write("in/b.txt", "Bob");
+    project.run(&format!("{each} --resume")).await.exits(1).notes("2 failed, 1 from before");
+}
+
+#[tokio::test]
+async fn a_table_keeps_the_columns_and_delimiter_and_holds_no_formula() {
+    let project = mapper(json!({ "id": "payload.text", "half": "-0.5", "list": "{1, 2}" }));
+    project.write("rows.csv", "id;status;text;sum\n1;open;=1+1;1.200,5\n2;é;\" @a;b\";-3\n");
+    project.run("run flow.json --each rows.csv --out out.csv --decimal comma").await.exits(0);
+    let expected = "id;input.status;text;sum;data.id;half;list;status;error;cost
+1;open;'=1+1;1.200,5;'=1+1;-0,5;[1,2];SUCCESS;;0
+2;é;\"' @a;b\";-3;\"' @a;b\";-0,5;[1,2];SUCCESS;;0
+";
+    assert_eq!(table(&project), expected);
+}
+
+#[tokio::test]
+async fn a_table_is_whole_after_a_kill_and_a_resume() {
+    let model = MockModel::echo().await;
+    let prices = json!({ "prices": { "input": 50_000, "output": 100_000 } });
+    let project = Project::with(&llm("ask", &model, prices));
+    project.write("rows.json", r#"[{"message": "a"}, {"message": "b", "more": 1}]"#);
+    let each = "run flow.json --each rows.json --out out.csv";
+    project.run(&format!("{each} --limit 1")).await.exits(0);
+    let trial = "message,content,status,error,cost\na,echo: a,SUCCESS,,1\n";
+    model.hold();
+    let process = project.start(&format!("{each} --resume"));
+    eventually(async || model.calls() == 2).await;
+    process.signal(Signal::KILL);
+    process.end().await;
+    assert_eq!(table(&project), trial);
+
+    model.release();
+    project.run(&format!("{each} --resume")).await.exits(0);
+    let whole =
+        "message,more,content,status,error,cost\na,,echo: a,SUCCESS,,1\nb,1,echo: b,SUCCESS,,";
+    assert!(table(&project).starts_with(whole), "{}", table(&project));
+}
+
+#[tokio::test]
+async fn a_table_that_would_harm_the_input_or_cannot_be_written_is_refused_at_once() {
+    let project = Project::with(&json!({ "type": "API_TRIGGER" }));
+    std::fs::create_dir(project.path("in")).unwrap();
+    project.write("in/rows.csv", "id\n1\n");
+    std::os::unix::fs::symlink("in/rows.csv", project.path("link.csv")).unwrap();
+    for (flags, cause) in [
+        ("in/rows.csv --out ./in/../in/rows.csv", "that is the input"),
+        ("in/rows.csv --out link.csv", "that is the input"),
+        ("in --out in/out.csv", "in the input folder"),
+        ("in --out out.xlsx", ".csv or .tsv"),
+        ("in --out gone/out.csv", "cannot be written"),
+    ] {
+        project
+            .run(&format!("run flow.json --each {flags}"))
+            .await
+            .exits(2)
+            .prints("")
+            .notes(cause);
+    }
+}
