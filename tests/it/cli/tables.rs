@@ -122,3 +122,48 @@ async fn a_table_that_would_harm_the_input_or_cannot_be_written_is_refused_at_on
             .notes(cause);
     }
 }
+
+#[tokio::test]
+async fn the_invoices_example_turns_its_folder_into_a_table() {
+    let project = Project::new();
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
+    std::os::unix::fs::symlink(examples, project.path("examples")).unwrap();
+    let each = "run examples/invoices.yaml --each examples/invoices --out out.csv --max-cost 2";
+    project.run(&format!("{each} --script examples/invoices.script.yaml")).await.exits(0);
+    let start = "name,supplier,date,total,currency,status,error,cost\nhosting.txt,Scripted Café,";
+    assert!(table(&project).starts_with(start), "{}", table(&project));
+
+    // This model says what kind of file it was shown.
+    let model = MockModel::with(|request, _| {
+        let request = request.to_string();
+        let mut signs = ["data:application/pdf", "data:image/png", "Northwind"].into_iter();
+        let seen = signs.find(|sign| request.contains(sign));
+        let answer = json!({ "supplier": seen, "date": null, "total": 1.5, "currency": "EUR" });
+        ModelReply::text(answer.to_string())
+    })
+    .await;
+    project.run(&format!("{each} --model openai:gpt-5 --base-url {}", model.url)).await.exits(0);
+    let table = table(&project);
+    let rows = Vec::from_iter(table.lines().skip(1).map(|row| row.rsplit_once(',').unwrap().0));
+    assert_eq!(
+        rows,
+        [
+            "hosting.txt,Northwind,,1.5,EUR,SUCCESS,",
+            "lunch.pdf,data:application/pdf,,1.5,EUR,SUCCESS,",
+            "stationery.png,data:image/png,,1.5,EUR,SUCCESS,",
+        ]
+    );
+    let guide = include_str!("../../../docs/guides/folder-to-table.md");
+    assert!(guide.contains(include_str!("../../../examples/invoices.yaml")));
+}
+
+#[tokio::test]
+async fn files_that_no_model_is_shown_get_a_warning() {
+    let model = MockModel::echo().await;
+    let project = Project::with(&llm("ask", &model, json!({ "prompt": "Well?" })));
+    std::fs::create_dir(project.path("in")).unwrap();
+    project.write("in/a.txt", "Ada");
+    for flag in ["--each in", "--attach in/a.txt"] {
+        project.run(&format!("run flow.json {flag}")).await.exits(0).notes("no model is shown");
+    }
+}
