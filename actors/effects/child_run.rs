@@ -40,12 +40,12 @@ impl Effects {
 
     /// The names of the workflow that the node is in.
     pub(crate) fn names(&self) -> &WorkflowNames {
-        self.child().map_or(&self.run.names, |child| &child.names)
+        self.run.names_in(self.path.child())
     }
 
     /// What the workflow that the node is in was started with.
     pub(crate) fn input(&self) -> &Payload {
-        self.child().map_or(&self.run.input, |child| &child.input)
+        self.run.input_in(self.path.child())
     }
 
     /// The budgets of the workflow that the node is in.

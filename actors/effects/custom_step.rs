@@ -9,7 +9,6 @@ use super::step::OpenStep;
 use super::unknown_outcome::{Resolution, Subject};
 use super::{Connections, Effects};
 use crate::failure::{Failure, FailureKind};
-use crate::policy::budget::WorstCase;
 use crate::report::StepKind;
 use crate::store::json;
 use crate::usage::Usage;
@@ -95,7 +94,7 @@ impl Effects {
             }
             let (reserved, usage) = if is_a_call {
                 let budget = self.spending().default_budget();
-                (step.reserve(budget, WorstCase::FREE).await?, Usage::ONE_CALL)
+                (step.reserve_one_call(budget.as_ref()).await?, Usage::ONE_CALL)
             } else {
                 (step.unbudgeted(), Usage::default())
             };

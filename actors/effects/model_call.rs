@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::meter::{CallCost, Meter};
-use super::services::{Allowance, IfLost, RateLimiter, SharedPace, Writer};
+use super::services::{Allowance, Outlay, RateLimiter, SharedPace, Writer};
 use super::step::{OpenStep, Reserved};
 use super::{Effects, Model, ModelRequest, ReplayedRun};
 use crate::failure::{Failure, ModelFault};
@@ -130,7 +130,7 @@ impl Effects {
         let earlier = replayed.model_call(self.node_id(), place, &step.request());
         let ChatRequest { system, turns, .. } = call.chat;
         check_prompt(&self.config().settings, system, turns).map_err(Failure::refused)?;
-        let mut reserved = step.reserve(call.budget.clone(), WorstCase::FREE).await?;
+        let mut reserved = step.reserve_one_call(call.budget.as_ref()).await?;
         let Some(earlier) = earlier.filter(|_| self.run.substitutes.model.is_none()) else {
             drop(reserved);
             self.leave_earlier_run();
@@ -169,8 +169,9 @@ impl Effects {
         let has_own_limit = chat.most_output_tokens().is_some();
         let cost = CallCost { tariff, request_bytes, most_output_tokens, has_own_limit };
         let if_killed = cost.if_killed();
-        let if_lost = IfLost { after: call.timeout, charge: worst.or(if_killed) };
-        let reserve = || step.reserve_or_charge(call.budget.clone(), worst, if_lost);
+        let if_lost = worst.or(if_killed);
+        let outlay = Outlay { is_model_call: true, worst, if_lost, lost_after: call.timeout };
+        let reserve = || step.reserve(call.budget.as_ref(), outlay);
         let reserved = match self.rate_limiter(model) {
             Some(limiter) => Box::pin(self.reserve_in_turn(&limiter, reserve())).await?,
             None => reserve().await?,

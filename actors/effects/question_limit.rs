@@ -9,7 +9,7 @@ use super::Effects;
 use super::step::OpenStep;
 use super::tool_call::JournaledCall;
 use crate::failure::Failure;
-use crate::policy::budget::{Budget, WorstCase};
+use crate::policy::budget::Budget;
 use crate::report::{Step, StepKind};
 use crate::usage::Usage;
 
@@ -85,7 +85,7 @@ impl Effects {
     ) -> Result<(), Failure> {
         let take = async |step: &OpenStep<'_>| {
             let too_many = self.count_question(most).err();
-            step.reserve(budget, WorstCase::FREE).await?.set_spent(Usage::ONE_CALL);
+            step.reserve_one_call(budget.as_ref()).await?.set_spent(Usage::ONE_CALL);
             match too_many.as_ref().or(mistake) {
                 Some(why) => Err(Failure::new(why).prefixed(format!("MCP tool {ASK_TOOL} failed"))),
                 None => Ok(()),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::services::{IfLost, Refusal, Reservation, SharedDemand, Ticket};
+use super::services::{Outlay, Refusal, Reservation, SharedDemand, Ticket};
 use super::{Effects, Spending};
 use crate::failure::{Failure, FailureKind};
-use crate::policy::budget::{Budget, WorstCase};
+use crate::policy::budget::Budget;
 use crate::policy::ledger::Exhausted;
 
 impl Effects {
@@ -36,52 +36,38 @@ impl Effects {
         (of_the_run, if agents.iter().any(Option::is_some) { agents } else { Vec::new() })
     }
 
-    /// Waits until every budget that counts a call has room for it to spend `worst`.
+    /// Waits until every budget that counts a call has room for its `outlay`.
     pub(super) async fn reserve(
         &self,
-        mut budget: Option<Budget>,
-        is_model_call: bool,
-        worst: WorstCase,
-        if_lost: IfLost,
+        budget: Option<&Budget>,
+        outlay: Outlay,
     ) -> Result<Reservation, Failure> {
-        let mut of_children = Vec::new();
-        for child in self.enclosing_child_runs() {
-            let own = std::mem::replace(&mut budget, child.parent_budget.clone());
-            let reserving = self.reserve_in(&child.spending, own, is_model_call, worst, if_lost);
-            of_children.push(Box::pin(reserving).await?);
+        let mut reserved = None;
+        for (spending, budget) in self.accounts_of(budget) {
+            let mut outer = self.reserve_in(spending, budget.cloned(), outlay).await?;
+            outer.in_child_run = reserved.map(Box::new);
+            reserved = Some(outer);
         }
-        let mut reservation =
-            self.reserve_in(&self.run.spending, budget, is_model_call, worst, if_lost).await?;
-        reservation.of_children = of_children;
-        Ok(reservation)
+        // The run's own account is always among them.
+        reserved.ok_or_else(Failure::shut_down)
     }
 
     async fn reserve_in(
         &self,
         spending: &Spending,
         budget: Option<Budget>,
-        is_model_call: bool,
-        worst: WorstCase,
-        if_lost: IfLost,
+        outlay: Outlay,
     ) -> Result<Reservation, Failure> {
         let agent = budget.as_ref().and_then(|budget| budget.agent.clone());
-        let mut verdict = pin!(spending.account.reserve(budget, worst, is_model_call));
+        let mut verdict = pin!(spending.account.reserve(budget, outlay));
         let verdict = match verdict.as_mut().now_or_never() {
             Some(verdict) => verdict,
             None => Box::pin(self.wait_for_ledger(verdict)).await,
         };
         let verdict = verdict.ok_or_else(Failure::shut_down)?;
-        let mut reservation = verdict.map_err(|spent| refused(&spent, is_model_call, ""))?;
+        let mut reservation = verdict.map_err(|spent| refused(&spent, outlay.is_model_call, ""))?;
         if spending.account.allowance.is_some() || !spending.budgets.periodic.is_empty() {
-            let shared = self.reserve_shared(
-                spending,
-                &mut reservation,
-                agent,
-                is_model_call,
-                worst,
-                if_lost,
-            );
-            Box::pin(shared).await?;
+            Box::pin(self.reserve_shared(spending, &mut reservation, agent, outlay)).await?;
         }
         Ok(reservation)
     }
@@ -101,10 +87,9 @@ impl Effects {
         spending: &Spending,
         reservation: &mut Reservation,
         agent: Option<Arc<str>>,
-        is_model_call: bool,
-        worst: WorstCase,
-        if_lost: IfLost,
+        outlay: Outlay,
     ) -> Result<(), Failure> {
+        let Outlay { is_model_call, worst, .. } = outlay;
         let substitutes = &self.run.substitutes;
         let allowance = spending.account.allowance.as_ref().filter(|_| is_model_call);
         if let Some(allowance) = allowance.filter(|it| !it.has_a_limit() && worst.cost != Some(0.0))
@@ -123,7 +108,7 @@ impl Effects {
 
         let holds_allowance = allowance.is_some();
         let run = self.run.id.clone();
-        let demand = SharedDemand { run, allowance, budgets, is_model_call, worst, if_lost };
+        let demand = SharedDemand { run, allowance, budgets, outlay };
         let Ticket { queued, verdict } = self.services().shared_ledger.reserve(demand);
         let verdict = match self.pause_timeout_during(queued).await {
             Ok(()) => self.release_permit_during(self.pause_timeout_during(verdict)).await,

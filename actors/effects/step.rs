@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::services::{IfLost, Reservation, Stopwatch};
+use super::services::{Outlay, Reservation, Stopwatch};
 use super::{Baseline, Connections, Effects, Journal};
 use crate::failure::{Failure, FailureKind};
 use crate::policy::budget::{Budget, WorstCase};
@@ -296,31 +296,32 @@ impl<'a> OpenStep<'a> {
         Reserved { step: self, reservation: None }
     }
 
-    /// Waits until `budget` has room for a call that spends `worst` at most. Other processes count
-    /// the call at once.
+    /// Waits until `budget` has room for a call with this `outlay`.
     pub(super) async fn reserve(
         &'a self,
-        budget: Option<Budget>,
-        worst: WorstCase,
-    ) -> Result<Reserved<'a>, Failure> {
-        let if_lost = IfLost { after: Duration::ZERO, charge: Usage::ONE_CALL };
-        self.reserve_or_charge(budget, worst, if_lost).await
-    }
-
-    /// As [`OpenStep::reserve`], for a call whose cost is known only when it ends.
-    pub(super) async fn reserve_or_charge(
-        &'a self,
-        budget: Option<Budget>,
-        worst: WorstCase,
-        if_lost: IfLost,
+        budget: Option<&Budget>,
+        outlay: Outlay,
     ) -> Result<Reserved<'a>, Failure> {
         if let Some(entry) = &self.entry {
             let mut step = entry.step.borrow_mut();
-            (step.agent, step.child_agents) = self.effects.agents_of(budget.as_ref());
+            (step.agent, step.child_agents) = self.effects.agents_of(budget);
         }
-        let is_model_call = self.kind == StepKind::Model;
-        let reservation = self.effects.reserve(budget, is_model_call, worst, if_lost).await?;
+        let reservation = self.effects.reserve(budget, outlay).await?;
         Ok(Reserved { step: self, reservation: Some(reservation) })
+    }
+
+    /// Waits until `budget` has room for a call that uses no tokens. Other processes count it at once.
+    pub(super) async fn reserve_one_call(
+        &'a self,
+        budget: Option<&Budget>,
+    ) -> Result<Reserved<'a>, Failure> {
+        let outlay = Outlay {
+            is_model_call: self.kind == StepKind::Model,
+            worst: WorstCase::FREE,
+            if_lost: Usage::ONE_CALL,
+            lost_after: Duration::ZERO,
+        };
+        self.reserve(budget, outlay).await
     }
 }
 

@@ -76,11 +76,11 @@ pub(crate) async fn execute_child(
 
 impl<'a> Execution<'a> {
     pub(super) fn input(&self) -> &'a Payload {
-        self.child.map_or(&self.run.input, |child| &child.input)
+        self.run.input_in(self.child)
     }
 
     pub(super) fn names(&self) -> &'a Arc<WorkflowNames> {
-        self.child.map_or(&self.run.names, |child| &child.names)
+        self.run.names_in(self.child)
     }
 
     /// A place in the mailbox of `node`, if the run may send it a message right now.

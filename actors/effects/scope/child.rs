@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Spending, WorkflowNames};
+use super::{RunScope, Spending, WorkflowNames};
 use crate::message::Payload;
 use crate::policy::budget::Budget;
 use crate::report::{RunStatus, SubAgentReport};
@@ -34,6 +34,21 @@ impl ChildRun {
     /// The id in the run of the node `id`, which is in `child` if that is given.
     pub(crate) fn node_id(child: Option<&Arc<Self>>, id: &Arc<str>) -> Arc<str> {
         child.map_or_else(|| id.clone(), |child| format!("{}/{id}", child.path).into())
+    }
+}
+
+impl RunScope {
+    /// The names of the workflow that `child` walks, or else of the run's own.
+    pub(crate) fn names_in<'a>(
+        &'a self,
+        child: Option<&'a Arc<ChildRun>>,
+    ) -> &'a Arc<WorkflowNames> {
+        child.map_or(&self.names, |child| &child.names)
+    }
+
+    /// What `child` was started with, or else the run.
+    pub(crate) fn input_in<'a>(&'a self, child: Option<&'a Arc<ChildRun>>) -> &'a Payload {
+        child.map_or(&self.input, |child| &child.input)
     }
 }
 

@@ -8,7 +8,7 @@ use actix::Addr;
 use tokio::sync::oneshot;
 
 use super::allowance::Allowance;
-use super::shared_ledger::SharedHold;
+use super::shared_ledger::{Outlay, SharedHold};
 use super::supervisor::{CloseAccount, ReadAccount, Reserve, Settle, Supervisor, Waiter};
 use crate::policy::budget::{Budget, WorstCase};
 use crate::policy::ledger::{AccountId, Demand, Exhausted};
@@ -44,8 +44,7 @@ impl Account {
     pub(crate) async fn reserve(
         self: &Arc<Self>,
         budget: Option<Budget>,
-        worst: WorstCase,
-        is_model_call: bool,
+        Outlay { is_model_call, worst, .. }: Outlay,
     ) -> Option<Result<Reservation, Exhausted>> {
         let limited = budget.is_some();
         let mut budget = budget.unwrap_or_default();
@@ -59,7 +58,7 @@ impl Account {
             reserved: false,
             shared: None,
             charged: Some(0.0),
-            of_children: Vec::new(),
+            in_child_run: None,
             spent: Usage::default(),
         };
         if !limited {
@@ -88,8 +87,8 @@ pub(crate) struct Reservation {
     /// How much of the call's cost has been added to an allowance with no limit. `None` if the
     /// allowance has one, and `shared` holds room under it.
     charged: Option<f64>,
-    /// The same call in the accounts of the child runs around it.
-    pub of_children: Vec<Self>,
+    /// The same call in the account of the next child run further in.
+    pub in_child_run: Option<Box<Self>>,
     pub spent: Usage,
 }
 
@@ -119,7 +118,7 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         self.charge_allowance(self.spent.cost);
         self.shared.iter_mut().for_each(|hold| hold.spent = self.spent);
-        self.of_children.iter_mut().for_each(|inner| inner.spent = self.spent);
+        self.in_child_run.iter_mut().for_each(|inner| inner.spent = self.spent);
         if let Some(demand) = self.demand.take() {
             let reserved = self.reserved;
             let spent = self.spent;

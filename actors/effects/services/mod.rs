@@ -35,7 +35,7 @@ use self::paces::Paces;
 pub(super) use self::paces::SharedPace;
 pub(super) use self::rate_limit::RateLimiter;
 pub(crate) use self::shared_ledger::SharedLedger;
-pub(super) use self::shared_ledger::{IfLost, Refusal, SharedDemand, Ticket};
+pub(super) use self::shared_ledger::{Outlay, Refusal, SharedDemand, Ticket};
 pub use self::supervisor::Reset;
 pub(crate) use self::supervisor::{
     CountAccounts, Panicked, Restart, Subscribe, Supervisor, messages,

@@ -31,7 +31,7 @@ use crate::expr::Scope;
 use crate::failure::{Failure, FailureKind, OUTCOME_UNKNOWN};
 use crate::mcp::{McpTool, ToolResult};
 use crate::policy::approval::ApprovalRule;
-use crate::policy::budget::{Budget, WorstCase};
+use crate::policy::budget::Budget;
 use crate::policy::calls::{CallFacts, CallState};
 use crate::policy::guards::check_tool_call;
 use crate::report::StepKind;
@@ -224,7 +224,7 @@ impl OpenCall<'_> {
             Box::pin(self.is_marked_read_only()).await;
         }
 
-        let reserved = step.reserve(call.budget.clone(), WorstCase::FREE).await?;
+        let reserved = step.reserve_one_call(call.budget.as_ref()).await?;
         let permit = match call.concurrency {
             Some(permits) => effects.pause_timeout_during(permits.acquire()).await.ok(),
             None => None,

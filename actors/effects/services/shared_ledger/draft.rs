@@ -7,7 +7,7 @@ use futures_util::future::OptionFuture;
 use serde_json::json;
 
 use super::counters::{BY_VALUES, ByValue, Counter, read};
-use super::{Change, Edit, Refusal, SharedDemand};
+use super::{Change, Edit, Outlay, Refusal, SharedDemand};
 use crate::notice::Notice;
 use crate::policy::budget::{Cap, Limits};
 use crate::policy::ledger::Tally;
@@ -106,11 +106,12 @@ impl Draft {
         counters: &[Counter],
     ) -> Decision {
         let now = self.now;
+        let Outlay { is_model_call, worst, if_lost, lost_after } = demand.outlay;
         let mut has_room = true;
         for counter in counters {
             let Some(drafted) = self.get(counter) else { continue };
             let limits = drafted.limits(counter);
-            let limits = if demand.is_model_call { limits } else { limits.calls_only() };
+            let limits = if is_model_call { limits } else { limits.calls_only() };
             match drafted.tally(now).has_room(&limits) {
                 Ok(fits) => has_room &= fits,
                 Err(exhausted) => {
@@ -122,8 +123,7 @@ impl Draft {
         if !has_room {
             return Decision::Queued;
         }
-        let SharedDemand { worst, if_lost, .. } = *demand;
-        let hold = Hold { id, worst, deadline: now.after(if_lost.after), if_lost: if_lost.charge };
+        let hold = Hold { id, worst, deadline: now.after(lost_after), if_lost };
         for counter in counters {
             let Some(drafted) = self.get(counter) else { continue };
             drafted.tally(now).hold(worst);

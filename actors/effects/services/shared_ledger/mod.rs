@@ -37,16 +37,18 @@ pub(crate) struct SharedDemand {
     pub run: Arc<str>,
     pub allowance: Option<String>,
     pub budgets: Vec<Arc<PeriodicBudget>>,
-    pub is_model_call: bool,
-    pub worst: WorstCase,
-    pub if_lost: IfLost,
+    pub outlay: Outlay,
 }
 
-/// What a call is charged, and when, if its process dies.
+/// What one call may spend.
 #[derive(Clone, Copy)]
-pub(crate) struct IfLost {
-    pub after: Duration,
-    pub charge: Usage,
+pub(crate) struct Outlay {
+    /// Limits on tokens and cost stop only such calls.
+    pub is_model_call: bool,
+    pub worst: WorstCase,
+    /// What it is charged if its process dies, once `lost_after` has passed.
+    pub if_lost: Usage,
+    pub lost_after: Duration,
 }
 
 /// Why a call gets no room.
