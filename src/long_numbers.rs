@@ -45,10 +45,14 @@ pub(crate) fn parse_with<T>(
 /// Reads a value that cannot be refused, with the digits of each long number as a string.
 pub(crate) fn as_strings<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
     let Some(raw) = Option::<Box<RawValue>>::deserialize(from)? else { return Ok(None) };
-    let json = raw.get();
+    serde_json::from_str(&quoted(raw.get())).map_err(D::Error::custom)
+}
+
+/// Valid `json` with the digits of each long number as a string.
+pub(crate) fn quoted(json: &str) -> Cow<'_, str> {
     let places = long_numbers(json.as_bytes());
     if places.is_empty() {
-        return serde_json::from_str(json).map_err(D::Error::custom);
+        return json.into();
     }
     let mut quoted = String::new();
     let mut copied = 0;
@@ -56,7 +60,7 @@ pub(crate) fn as_strings<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Va
         quoted.extend([&json[copied..start], "\"", &json[start..end], "\""]);
         copied = end;
     }
-    serde_json::from_str(&(quoted + &json[copied..])).map_err(D::Error::custom)
+    (quoted + &json[copied..]).into()
 }
 
 /// Where they are in valid `json`.

@@ -1,13 +1,25 @@
 //! JSON documents.
 
+use std::borrow::Cow;
+
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::lines::{LineIndex, LineRecorder};
 use super::unique_keys::UniqueKeys;
 use super::{SyntaxError, too_deep};
+use crate::long_numbers;
 
+/// A whole number past 64 bits is text, as it is in YAML.
 pub(super) fn parse(text: &str) -> Result<Value, SyntaxError> {
+    let value = parse_as_written(text)?;
+    match long_numbers::quoted(text) {
+        Cow::Borrowed(_) => Ok(value),
+        Cow::Owned(exact) => parse_as_written(&exact),
+    }
+}
+
+fn parse_as_written(text: &str) -> Result<Value, SyntaxError> {
     match serde_json::from_str(text) {
         Ok(UniqueKeys(value)) => Ok(value),
         Err(error) => Err(SyntaxError { line: error.line(), message: explain(&error, text) }),

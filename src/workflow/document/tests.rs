@@ -150,3 +150,16 @@ fn reading_names_what_is_wrong_with_a_file() {
     let absent = read_text(&folder.path().join("absent"), &settings).unwrap_err();
     assert!(absent.message.starts_with("cannot read the file"));
 }
+
+#[test]
+fn no_whole_number_is_rounded() {
+    let text = r#"{"id": 25000000000000000001, "small": 7, "large": 2.5e30}"#;
+    let exact = json!({ "id": "25000000000000000001", "small": 7, "large": 2.5e30 });
+    assert_eq!([value("a.json", text), value("a.yaml", text)], [exact.clone(), exact]);
+
+    let digits = "1234567891".repeat(5);
+    assert_eq!(value("a.json", &format!("[-{digits}]")), json!([format!("-{digits}")]));
+    assert_eq!(value("a.yaml", &format!("['{digits}']")), json!([digits]));
+    let refused = refusal("a.yaml", &format!("a: 1\nb: {digits}"));
+    assert!(refused.starts_with("a.yaml:2") && refused.contains("rounded"), "{refused}");
+}

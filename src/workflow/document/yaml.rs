@@ -4,7 +4,7 @@ use std::thread;
 
 use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::granit_parser::{Event, Parser};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 use serde_saphyr::{Error, MessageFormatter, NonFiniteFloatPolicy, Options, UserMessageFormatter};
 
 use super::lines::{LineIndex, LineRecorder};
@@ -33,9 +33,34 @@ pub(super) fn parse(text: &str) -> Result<Value, SyntaxError> {
 
 fn deserialize(text: &str) -> Result<Value, SyntaxError> {
     let parsed = serde_saphyr::from_str_with_options(text, options(text.len()));
-    parsed.map(|UniqueKeys(value)| value).map_err(|error| SyntaxError {
+    let UniqueKeys(value) = parsed.map_err(|error| SyntaxError {
         line: error.location().and_then(|at| at.line().try_into().ok()).unwrap_or(1),
         message: explain(&error),
+    })?;
+    match line_of_rounded_number(text) {
+        None => Ok(value),
+        Some(line) => {
+            let message = "this number is so long that it would be rounded; put it in quotes";
+            Err(SyntaxError { line, message: message.into() })
+        }
+    }
+}
+
+/// The parser gives a whole number of up to 128 bits exactly, and a longer one as a float.
+fn line_of_rounded_number(text: &str) -> Option<usize> {
+    const FEWEST_DIGITS: usize = 39;
+    text.split(|c: char| !c.is_ascii_digit()).find(|digits| digits.len() >= FEWEST_DIGITS)?;
+    let is_rounded = |scalar: &str| {
+        let digits = scalar.strip_prefix(['-', '+']).unwrap_or(scalar);
+        let is_whole =
+            digits.starts_with(|c| c != '0') && digits.bytes().all(|byte| byte.is_ascii_digit());
+        is_whole && scalar.parse::<i128>().is_err() && scalar.parse::<u128>().is_err()
+    };
+    Parser::new_from_str(text).map_while(Result::ok).find_map(|(event, span)| match event {
+        Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } if is_rounded(&value) => {
+            Some(span.start.line())
+        }
+        _ => None,
     })
 }
 

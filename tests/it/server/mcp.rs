@@ -215,3 +215,19 @@ async fn a_session_belongs_to_the_key_that_opened_it_and_can_cancel_its_call() {
     server.send(end).await.expect(204);
     server.send(within(ANN, ping)).await.refusal(404, "session");
 }
+
+#[tokio::test]
+async fn a_number_that_would_be_rounded_starts_no_run() {
+    let project = Project::new().await;
+    let server = project.serve(&KEYS).await;
+    let (_, within) = shake_hands(&server).await;
+    let call = r#"{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params":
+        {"name": "chat", "arguments": {"message": "Hi", "order": 25000000000000000001}}}"#;
+    let events = server.send(within(ANN, json!({})).body(call)).await.expect(200);
+    let events = events.as_str().unwrap();
+    assert!(
+        events.contains("would be rounded") && events.contains(r#""isError":true"#),
+        "{events}"
+    );
+    assert_eq!(server.get(ANN, "/v1/runs").await.expect(200), json!([]));
+}

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::SessionManager;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
+use serde::de::IgnoredAny;
 
 pub use self::tools::OWN_TOOLS;
 use self::tools::{RequestScope, Tools};
@@ -77,7 +78,11 @@ pub async fn relay(mut request: ApiRequest) -> Reply {
     }
     let server = request.server.clone();
     let principal = request.principal.clone();
-    let scope = RequestScope { server, principal, caller, trace_parent: request.trace_parent() };
+    let trace_parent = request.trace_parent();
+    let inexact = callboard::cli_support::parse_json::<IgnoredAny>(&body)
+        .err()
+        .map(|error| error.to_string());
+    let scope = RequestScope { server, principal, caller, trace_parent, inexact };
     let translated = translate(&request.http, scope, body).map_err(Refusal::bad_request)?;
     let (head, body) = endpoint.service.handle(translated).await.into_parts();
 

@@ -37,6 +37,8 @@ pub struct RequestScope {
     pub caller: String,
     /// From the request's headers.
     pub trace_parent: Option<TraceContext>,
+    /// Why the message cannot be taken as rmcp has read it, which rounds long numbers.
+    pub inexact: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -134,6 +136,9 @@ impl ServerHandler for Tools {
         context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
         let scope = RequestScope::of(&context)?;
+        if let Some(why) = &scope.inexact {
+            return Ok(CallToolResult::error(vec![ContentBlock::text(why.clone())]).into());
+        }
         let arguments = call.arguments.unwrap_or_default().into();
         let outcome = match &*call.name {
             GET_STATUS => scope.status(arguments).await,
