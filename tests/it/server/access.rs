@@ -109,6 +109,10 @@ async fn a_foreign_host_or_origin_is_refused_on_every_route() {
     };
     start("", "Origin", "http://localhost:1").await.refusal(403, "another Origin");
     start(OPERATOR, "Origin", "http://localhost:1").await.expect(200);
+    for added_by_a_proxy in ["Forwarded", "Via", "X-Forwarded-For", "X-Real-IP"] {
+        start("", added_by_a_proxy, "unknown").await.refusal(401, "through a proxy");
+        start(OPERATOR, added_by_a_proxy, "unknown").await.expect(200);
+    }
     start("", "Origin", &server.url).await.expect(200);
     start("", "Origin", "https://board.test").await.expect(200);
     for host in ["board.test:8090", "LOCALHOST", "[::1]:8090"] {

@@ -18,6 +18,8 @@ use crate::conversation::{OPERATORS, caller_named};
 
 /// Begins the tag of every run that a server starts. The key's name follows.
 const TAG_PREFIX: &str = "serve:";
+/// A proxy connects over loopback, so only these headers tell that a request is from elsewhere.
+const ADDED_BY_PROXIES: [&str; 4] = ["forwarded", "via", "x-forwarded-for", "x-real-ip"];
 
 /// Who may use a route.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -117,6 +119,9 @@ impl Authorizer {
                 .and_then(|key| self.owner_of(key))
                 .ok_or_else(|| unauthorized("the key is not known"))?,
             (Access::Start, None) if self.settings.keys.is_empty() => {
+                if ADDED_BY_PROXIES.iter().any(|name| headers.contains_key(*name)) {
+                    return Err(unauthorized("a request through a proxy needs a key"));
+                }
                 self.check_own_page(host, origin)?;
                 &self.keyless
             }
