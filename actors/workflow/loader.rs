@@ -11,7 +11,7 @@ use super::attachments::fill_in_files;
 use super::budgets::check_payload_reads;
 use super::overrides::Overrides;
 use super::schedule::why_skipping_cannot_apply;
-use super::servers::{FromFile, ServerFile, fill_in_servers};
+use super::servers::{FromFile, ServerFile, fill_in_servers, warn_of_keys};
 use super::sub_agents::{Ancestor, SubAgentLoader};
 use super::{Loaded, Stored, Structure, Workflow};
 use crate::actors::effects::WorkflowNames;
@@ -323,6 +323,10 @@ impl Loader {
         let mut sub_agent_loader =
             SubAgentLoader { loader: self, document, origin, workflow_id: &shape.id, room };
         for node in &mut shape.nodes {
+            // Whoever resumes a stored run can no longer change its workflow.
+            if origin.names.is_none() {
+                warn_of_keys(node);
+            }
             let FromFile { file, keys } =
                 fill_in_servers(node, document, origin, &self.settings, faults);
             server_files.extend(file.map(|file| (node.id.clone(), file)));

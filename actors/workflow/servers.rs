@@ -18,7 +18,9 @@ use crate::message::Payload;
 use crate::secret::Secret;
 use crate::settings::Settings;
 use crate::suggest::did_you_mean;
-use crate::workflow::servers::{Entry, Source, is_disabled, read_entries, take_keys};
+use crate::workflow::servers::{
+    Entry, Source, is_disabled, options_with_keys, read_entries, take_keys,
+};
 use crate::workflow::{Document, Fault, NodeShape, Place, read_text};
 
 /// What a stored run keeps of the file that `serversFrom` names.
@@ -78,6 +80,23 @@ pub(super) fn fill_in_servers(
     let servers = filler.servers;
     node.config.insert(SERVERS.into(), servers.into());
     from_file
+}
+
+/// Warns of what seems to be a key in a node's options, or in those of its servers. It is only a
+/// guess, so it is no mistake.
+pub(super) fn warn_of_keys(node: &NodeShape) {
+    let servers = node.config.get(SERVERS).and_then(Value::as_object).into_iter().flatten();
+    let servers =
+        servers.filter_map(|(name, its)| Some((format!("{SERVERS}.{name}."), its.as_object()?)));
+    for (place, options) in [(String::new(), &node.config)].into_iter().chain(servers) {
+        for option in options_with_keys(options) {
+            log::warn!(
+                "node '{}': {place}{option} seems to hold a key, which is stored with each run and \
+                 is not masked: write ${{decrypted:<name>}} or ${{env.NAME}} in its place",
+                node.id
+            );
+        }
+    }
 }
 
 /// The absolute path that `written` names. A relative one starts at the workflow's file.

@@ -11,23 +11,17 @@ use crate::secret::{
 /// Starts the names of a node's secrets that are to be masked in all that its servers say. One
 /// server may well read the file that has another's key.
 pub(crate) const FILE_KEY_PREFIX: &str = "file.";
+const MAY_HOLD_KEYS: [&str; 4] = ["url", "args", "env", "headers"];
 
 /// The keys in the `options` of `server`, each with a name. Those that a workflow could not spell out
 /// give way to references.
 pub(crate) fn take_keys(server: &str, options: &mut Map<String, Value>) -> Vec<(String, Secret)> {
     let server = digest::short(&[server]);
     let mut keys: Vec<(String, Secret)> = Vec::new();
-    for (option, value) in options {
-        let found = match (option.as_str(), &*value) {
-            ("url", Value::String(url)) => in_url(url),
-            ("args", Value::Array(args)) => in_arguments(args),
-            ("env" | "headers", Value::Object(map)) => {
-                map.iter().flat_map(|(name, value)| in_entry(name, text_of(value))).collect()
-            }
-            _ => continue,
-        };
-        let is_masked = |key: &&str| key.len() >= SHORTEST_MASKED_IN_DATA && !key.contains("${");
-        let found = found.into_iter().filter(is_masked);
+    for (option, value) in
+        options.iter_mut().filter(|(option, _)| MAY_HOLD_KEYS.contains(&option.as_str()))
+    {
+        let found = keys_in(option, value);
         keys.extend(found.map(|key| (format!("{FILE_KEY_PREFIX}{server}"), key.into())));
 
         let mut refer = |name: String, value: &mut Value| {
@@ -45,6 +39,26 @@ pub(crate) fn take_keys(server: &str, options: &mut Map<String, Value>) -> Vec<(
         }
     }
     keys
+}
+
+/// Those of `options` that seem to spell out a key.
+pub(crate) fn options_with_keys(options: &Map<String, Value>) -> impl Iterator<Item = &str> {
+    MAY_HOLD_KEYS.into_iter().filter(|option| {
+        let mut keys = options.get(*option).into_iter().flat_map(|value| keys_in(option, value));
+        keys.any(|key| !key.starts_with(REFERENCE_PREFIX))
+    })
+}
+
+fn keys_in<'a>(option: &str, value: &'a Value) -> impl Iterator<Item = &'a str> + use<'a> {
+    let found = match (option, value) {
+        ("url", Value::String(url)) => in_url(url),
+        ("args", Value::Array(args)) => in_arguments(args),
+        ("env" | "headers", Value::Object(map)) => {
+            map.iter().flat_map(|(name, value)| in_entry(name, text_of(value))).collect()
+        }
+        _ => Vec::new(),
+    };
+    found.into_iter().filter(|key| key.len() >= SHORTEST_MASKED_IN_DATA && !key.contains("${"))
 }
 
 fn text_of(value: &Value) -> &str {

@@ -15,7 +15,7 @@ use regex::{Captures, Regex};
 use serde_json::{Map, Value};
 
 pub(crate) use self::entry::{Entry, is_disabled};
-pub(crate) use self::keys::{FILE_KEY_PREFIX, take_keys};
+pub(crate) use self::keys::{FILE_KEY_PREFIX, options_with_keys, take_keys};
 pub(crate) use self::variables::Source;
 use super::{Document, Fault, Place};
 

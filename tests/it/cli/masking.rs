@@ -124,3 +124,24 @@ async fn a_secrets_variable_is_refused_wherever_its_name_is() {
     let config = json!({ "url": model.url, "tool": "t", "arguments": { "key": secret } });
     run(&Project::with(&tool_node(config)), "check flow.json").await.exits(0);
 }
+
+#[tokio::test]
+async fn what_seems_to_be_a_key_in_a_workflow_gets_a_warning_that_does_not_quote_it() {
+    let check = async |server: Value| {
+        let config = json!({ "provider": "ollama", "model": "m", "prompt": "x", "servers": { "db": server } });
+        let project = Project::with(&json!({ "type": "AGENT", "config": config }));
+        project.run("check flow.json").await.exits(0)
+    };
+    for (option, value) in [
+        ("env", json!({ "DATABASE": "postgres://ada:planted-word@127.0.0.1/shop" })),
+        ("env", json!({ "DB_PASS": "planted-word" })),
+        ("args", json!(["--token", "planted-word"])),
+    ] {
+        let checked = check(json!({ "command": "db", option: value })).await;
+        let checked = checked.notes(&format!("servers.db.{option} seems to hold a key"));
+        assert!(!checked.stderr.contains("planted"), "{}", checked.stderr);
+    }
+    let env = json!({ "DB_PASS": "${env.USER}", "STAGE": "production" });
+    let args = json!(["--token", "decrypted:database", "/srv/data"]);
+    assert_eq!(check(json!({ "command": "db", "env": env, "args": args })).await.stderr, "");
+}
