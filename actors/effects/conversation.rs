@@ -31,8 +31,6 @@ const FILE_BYTES_PER_BYTE: usize = 8;
 /// One conversation of the run's workflow and caller.
 pub(crate) struct Conversation<'a> {
     effects: &'a Effects,
-    /// What the node calls it.
-    session: String,
     id: Arc<ConversationId>,
     /// `None` for a conversation that is bounded by its size.
     max_turns: Option<usize>,
@@ -91,12 +89,11 @@ impl Effects {
             return Err(Failure::invalid("sessionId is empty"));
         }
         let id = self.conversation_id(&session);
-        let epoch = self.run.loaded.lock().get(&id.session).copied();
+        let epoch = self.run.loaded.lock().get(&id.name()).copied();
         Ok(Conversation {
             effects: self,
             epoch: epoch.into(),
             id: Arc::new(id),
-            session,
             max_turns: max_turns.map(|turns| turns as usize),
             keep_from: Cell::new(0),
             length: Cell::new(None),
@@ -106,7 +103,7 @@ impl Effects {
     /// The conversation with this id, if the run has loaded it.
     pub(crate) fn loaded_conversation(&self, session: &str) -> Option<Access> {
         let id = Arc::new(self.conversation_id(session));
-        let epoch = Some(*self.run.loaded.lock().get(&id.session)?);
+        let epoch = Some(*self.run.loaded.lock().get(&id.name())?);
         Some(Access { id, epoch, retention: self.config().retention() })
     }
 
@@ -116,11 +113,11 @@ impl Effects {
 
     /// A sub-agent's conversations are among those of the run's workflow, under its path.
     fn live_conversation_id(&self, session: &str) -> ConversationId {
-        let session = match self.child() {
-            Some(child) => format!("{}/{session}", child.path),
-            None => session.into(),
-        };
-        self.run.names.conversation(session, &self.run.caller)
+        let child_path = self.child().map(|child| format!("{}/", child.path)).unwrap_or_default();
+        ConversationId {
+            child_path,
+            ..self.run.names.conversation(session.into(), &self.run.caller)
+        }
     }
 
     /// The conversation that the node's calls belong to if it names none.
@@ -143,9 +140,9 @@ impl Effects {
 
     /// Stands for the conversation with this id, until that is deleted.
     pub(crate) fn conversation_digest(&self, session: &str) -> String {
-        let session = &self.conversation_id(session).session;
-        let epoch = self.run.loaded.lock().get(session).copied().unwrap_or_default().to_string();
-        crate::digest::short(&[&self.run.names.conversations, &self.run.caller, session, &epoch])
+        let name = &self.conversation_id(session).name();
+        let epoch = self.run.loaded.lock().get(name).copied().unwrap_or_default().to_string();
+        crate::digest::short(&[&self.run.names.conversations, &self.run.caller, name, &epoch])
     }
 
     /// `access` for a write that is made now.
@@ -156,7 +153,7 @@ impl Effects {
 
 impl Conversation<'_> {
     pub(crate) fn session(&self) -> &str {
-        &self.session
+        &self.id.session
     }
 
     pub(crate) fn access(&self) -> Access {
@@ -179,11 +176,11 @@ impl Conversation<'_> {
             self.offer_to_journal(&loaded);
             Ok(Journaled(loaded))
         };
-        let request = || json!({ "load": self.id.session });
+        let request = || json!({ "load": self.id.name() });
         let Journaled(loaded) = self.step("load", request, read).await?;
         self.offer_to_journal(&loaded);
         self.epoch.set(Some(loaded.epoch));
-        self.effects.run.loaded.lock().insert(self.id.session.clone(), loaded.epoch);
+        self.effects.run.loaded.lock().insert(self.id.name(), loaded.epoch);
         Ok(loaded.turns)
     }
 
@@ -215,7 +212,7 @@ impl Conversation<'_> {
             step.commit_with(Change::Append(append));
             Ok(())
         };
-        let request = || json!({ "append": self.id.session, "turns": turns.len() });
+        let request = || json!({ "append": self.id.name(), "turns": turns.len() });
         self.step(step, request, take).await
     }
 
@@ -231,8 +228,8 @@ impl Conversation<'_> {
             Ok(())
         };
         // What this run appends from here on begins a new conversation.
-        self.effects.run.loaded.lock().remove(&self.id.session);
-        self.step("delete", || json!({ "delete": self.id.session }), take).await
+        self.effects.run.loaded.lock().remove(&self.id.name());
+        self.step("delete", || json!({ "delete": self.id.name() }), take).await
     }
 
     /// A retry neither reads nor changes the conversation again where its earlier run has.
@@ -285,10 +282,10 @@ impl Conversation<'_> {
     async fn turns_before_script(&self) -> Result<Vec<Arc<Turn>>, Failure> {
         let effects = self.effects;
         let fixtures = effects.run.substitutes.fixtures.as_ref();
-        if let Some(turns) = fixtures.and_then(|fixtures| fixtures.history(&self.id.session)) {
+        if let Some(turns) = fixtures.and_then(|fixtures| fixtures.history(&self.id.name())) {
             return Ok(turns.into());
         }
-        let live = effects.live_conversation_id(&self.session);
+        let live = effects.live_conversation_id(&self.id.session);
         if live == *self.id {
             return Ok(Vec::new());
         }

@@ -163,7 +163,10 @@ impl Launch {
     /// The conversations of which a retry holds a copy, so that forgetting one has to erase it too.
     pub(crate) fn inherited_conversations(&self) -> impl Iterator<Item = ConversationId> {
         let sessions = self.retried_work().into_iter().flat_map(FinishedWork::sessions);
-        sessions.map(|session| self.program.names().conversation(session, &self.caller))
+        sessions.map(|(child_path, session)| ConversationId {
+            child_path,
+            ..self.program.names().conversation(session, &self.caller)
+        })
     }
 
     fn retried_work(&self) -> Option<&FinishedWork> {

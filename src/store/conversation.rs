@@ -20,9 +20,18 @@ pub(crate) struct ConversationId {
     /// value, or empty.
     pub namespace: String,
     pub workflow: String,
+    /// For a sub-agent's conversation, the path of its child run and a slash. Otherwise empty.
+    pub child_path: String,
     pub session: String,
     /// Empty for the operators.
     pub caller: String,
+}
+
+impl ConversationId {
+    /// What tells it from the other conversations of its workflow and caller.
+    pub(crate) fn name(&self) -> String {
+        format!("{}{}", self.child_path, self.session)
+    }
 }
 
 /// How long and how many conversations are kept.
@@ -100,7 +109,7 @@ pub struct ConversationFilter {
 }
 
 impl ConversationFilter {
-    /// The conversations with this `sessionId`: one for each workflow that has used it.
+    /// The conversations with this `sessionId`: one for each workflow or sub-agent that has used it.
     pub fn session(id: impl Into<String>) -> Self {
         Self { session: Some(id.into()), ..Self::all() }
     }

@@ -30,9 +30,10 @@ pub(super) struct ConversationRow {
 }
 
 impl From<&ConversationId> for ConversationRow {
-    fn from(ConversationId { namespace, workflow, session, caller }: &ConversationId) -> Self {
+    fn from(id: &ConversationId) -> Self {
+        let ConversationId { namespace, workflow, child_path, session, caller } = id;
         Self {
-            id: digest::full(&format!("{namespace}:{session}")),
+            id: digest::full(&format!("{namespace}:{child_path}{session}")),
             workflow: digest::full(workflow),
             session: digest::full(session),
             caller: caller.clone(),

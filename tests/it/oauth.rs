@@ -1,9 +1,9 @@
 //! Logins and client credentials, through the library.
 
 use callboard::{
-    ClientCredentials, FailureKind, LoginOptions, McpListTools, McpToolCall, NodeSpec,
-    ProtocolVersion, RunReport, RunStatus, Runtime, RuntimeBuilder, Settings, Store, Value,
-    Workflow, json,
+    Agent, ClientCredentials, FailureKind, LoginOptions, McpListTools, McpToolCall, NodeSpec,
+    ProtocolVersion, Provider, RunReport, RunStatus, Runtime, RuntimeBuilder, Settings, Store,
+    Value, Workflow, json,
 };
 use futures_util::future::join_all;
 
@@ -125,6 +125,26 @@ async fn an_agent_waits_for_a_first_login_and_then_for_a_wider_one() {
     let report = go_on(&runtime, &waiting.run_id).await;
     assert_eq!((report.status, report.usage.calls), (RunStatus::Success, 3), "{report:?}");
     assert_eq!(server.tools.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn a_sub_agents_wait_for_a_login_is_its_parents() {
+    let (server, store) = (OAuthServer::start().await, TestStore::postgres_or_memory());
+    let calling = |tool, arguments| [ModelReply::call(tool, arguments), ModelReply::text("Done.")];
+    let clerk = MockModel::replying(calling("echo", hello())).await;
+    let config = clerk.config(json!({ "servers": { "crm": { "url": server.url } } }));
+    let child = workflow(json!({ "type": "AGENT", "config": config }));
+    let model = MockModel::replying(calling("clerk", json!({ "message": "Hi" }))).await;
+    let front = Agent::new(Provider::OpenAi, "m").base_url(&model.url).prompt("Hi");
+    let front = front.sub_agent("clerk", "Echoes", &child);
+    let flow = Workflow::builder("desk").node("front", front).build().unwrap();
+    let runtime = on(&store.open()).start().unwrap();
+
+    let waiting = settle(&runtime, &flow, json!({})).await;
+    assert_eq!(waiting.inputs[0].node_id, "front/clerk/agent", "{waiting:?}");
+    assert_eq!(server.log_in(&runtime).await.runs, [waiting.run_id.as_str()]);
+    assert_eq!(go_on(&runtime, &waiting.run_id).await.status, RunStatus::Success);
+    assert_eq!((model.calls(), clerk.calls(), server.tools.calls().len()), (2, 2, 1));
 }
 
 #[tokio::test]

@@ -71,17 +71,16 @@ impl FinishedWork {
         }
     }
 
-    /// The ids of the conversations that the work has read or changed.
-    pub(crate) fn sessions(&self) -> HashSet<String> {
-        let steps = self.steps.values().filter(|it| it.step.kind == StepKind::Memory);
-        steps
-            .filter_map(|it| {
-                let request = request_of(&it.step);
-                ["load", "append", "delete"]
-                    .iter()
-                    .find_map(|key| Some(request[key].as_str()?.into()))
-            })
-            .collect()
+    /// The conversations that the work has read or changed, each as its child path and its session.
+    pub(crate) fn sessions(&self) -> HashSet<(String, String)> {
+        let steps = self.steps.values().map(|it| &it.step).filter(|it| it.kind == StepKind::Memory);
+        let session_of = |step: &Step| {
+            let request = request_of(step);
+            let name = ["load", "append", "delete"].iter().find_map(|key| request[key].as_str())?;
+            let child_path = step.node_id.trim_end_matches(|c| c != '/');
+            Some((child_path.into(), name.strip_prefix(child_path)?.into()))
+        };
+        steps.filter_map(session_of).collect()
     }
 
     /// Adds to a retry's own `steps` and `records` those that lie behind the calls which it reused.

@@ -75,7 +75,7 @@ pub(crate) struct RunScope {
     pub calls: RunCalls,
     pub sessions: RunSessions,
     pub children: Children,
-    /// The epoch of each conversation that it has loaded, by session.
+    /// The epoch of each conversation that it has loaded, by its name.
     pub loaded: Mutex<HashMap<String, u64>>,
     /// `None` for a message to a spawned node, which is cancelled by dropping its call.
     pub cancelled: Option<CancellationToken>,
@@ -102,6 +102,7 @@ impl WorkflowNames {
         ConversationId {
             namespace,
             workflow: self.workflow.clone(),
+            child_path: String::new(),
             session,
             caller: caller.into(),
         }

@@ -157,6 +157,7 @@ pub(crate) fn ten_seconds(now: u64) -> Retention {
 
 pub(crate) fn conversation(session: &str) -> ConversationId {
     ConversationId {
+        child_path: String::new(),
         namespace: r#"[null,"support"]"#.into(),
         workflow: "support".into(),
         session: session.into(),

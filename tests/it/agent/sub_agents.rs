@@ -1,6 +1,6 @@
 //! Agents that call other workflows.
 
-use callboard::{Agent, Answer, Budget, Event, Loader, Provider, RetryOptions};
+use callboard::{Agent, Answer, Budget, ConversationFilter, Event, Loader, Provider, RetryOptions};
 use tempfile::TempDir;
 
 use super::*;
@@ -263,4 +263,21 @@ fn mistakes_in_the_tree_of_files_are_found_at_load() {
     settings.set_text("limits.nodes=4").unwrap();
     let error = Loader::new().settings(settings).file(folder.path().join("1.json")).unwrap_err();
     assert!(error.to_string().contains("exceeds limits.nodes"), "{error}");
+}
+
+#[tokio::test]
+async fn forgetting_a_conversation_erases_what_a_child_remembers_of_it() {
+    for runtime in with_and_without(&TestStore::postgres_or_memory()) {
+        let writer = MockModel::echo().await;
+        let notes = agent(&writer, json!({ "memory": { "sessionId": "c1" } }));
+        let model = calling(calls([task("notes")])).await;
+        let flow = desk(coordinator(&model, &[("notes", &notes)]).memory("c1"));
+        let turns_heard = async || {
+            in_time(runtime.run(&flow, json!({ "message": "Help" }))).await.unwrap();
+            last_heard(&writer).len()
+        };
+        assert_eq!([turns_heard().await, turns_heard().await], [1, 3]);
+        let forgotten = runtime.forget(ConversationFilter::session("c1")).await.unwrap();
+        assert_eq!((forgotten.conversations, turns_heard().await), (2, 1));
+    }
 }
