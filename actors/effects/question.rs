@@ -267,15 +267,21 @@ impl Effects {
             }
         }
         if state == InputState::Open {
-            state = self.expire(&request).await?;
+            state = self.services().expire(&self.run.names.workflow, &request).await?;
         }
         Ok(state)
     }
+}
 
+impl Services {
     /// Closes a question whose time is up, and gives its state: an answer may have come first.
-    async fn expire(&self, request: &InputRequest) -> Result<InputState, Failure> {
-        let Services { questions, outbox, .. } = self.services();
-        let notice = Notice::question_expired(&self.run.names.workflow, request);
+    pub(crate) async fn expire(
+        &self,
+        workflow: &str,
+        request: &InputRequest,
+    ) -> Result<InputState, Failure> {
+        let Self { questions, outbox, .. } = self;
+        let notice = Notice::question_expired(workflow, request);
         let closing = questions.close(&request.id, InputState::Expired, outbox.entries(&notice));
         let closed = closing.await.map_err(|_| Failure::shut_down())??;
         if let Some((_, true)) = closed {

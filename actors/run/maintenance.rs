@@ -1,14 +1,18 @@
 //! The background work on the store: resuming unfinished runs, passing on what other processes have
-//! done, and erasing what is past its retention.
+//! done, telling of deadlines, and erasing what is past its retention.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use tokio::time::sleep;
 
 use super::lifecycle::Idle;
 use super::{Engine, relay};
-use crate::store::{Pending, Signals, StoreError};
+use crate::failure::Failure;
+use crate::report::{RunRecord, RunStatus};
+use crate::store::{Input, InputState, Pending, RunFilter, Signals, StoreError, listing};
 use crate::timestamp::Timestamp;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -27,10 +31,12 @@ impl Engine {
     /// Does the background work until a shutdown is requested, and then waits for all work to stop.
     pub(crate) async fn run_until_shutdown(self: &Arc<Self>) {
         let shutdown = &self.services.shutdown;
+        let has_receivers = !self.services.config.settings.notify.is_empty();
         tokio::select! {
             () = shutdown.requested.cancelled() => {}
             () = self.poll_store() => {}
             () = self.prune_entries(), if self.options.prunes => {}
+            () = self.watch_deadlines(), if self.options.prunes && has_receivers => {}
             () = relay::serve(self) => {}
             () = self.resume_when_notified(), if self.options.resumes_unfinished => {}
         }
@@ -131,6 +137,35 @@ impl Engine {
             drop(self.resume_unfinished(0).await);
             sleep(TICK / 10).await;
         }
+    }
+
+    /// Sends `question.expired` for the runs that no process resumes unasked, such as those of
+    /// another group. The runs themselves are left to whoever has what they need.
+    async fn watch_deadlines(&self) {
+        loop {
+            // If the store fails, the next sweep reports it.
+            drop(self.expire_overdue_questions().await);
+            sleep(Duration::from_mins(1)).await;
+        }
+    }
+
+    async fn expire_overdue_questions(&self) -> Result<(), Failure> {
+        let now = Timestamp::now();
+        // A run that could go on is listed as running.
+        let filter = RunFilter::default().status(RunStatus::Running).abridged();
+        let mut runs =
+            pin!(listing::items(None, |span| self.store().list_runs(&filter, span, now)));
+        while let Some(RunRecord { report, driven, .. }) = runs.try_next().await? {
+            if driven {
+                continue;
+            }
+            for Input { request, state } in self.store().inputs_of(&report.run_id).await? {
+                if state == InputState::Open && request.expires_at <= now {
+                    self.services.expire(&report.workflow_id, &request).await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn prune_entries(&self) {

@@ -350,8 +350,10 @@ impl Backend for PostgresStore {
         state: InputState,
         entries: Vec<Entry>,
     ) -> Pending<Option<(InputState, bool)>> {
-        let by_asker = !matches!(state, InputState::Answered(_));
-        let on_outage = if by_asker { OutagePolicy::Wait } else { OutagePolicy::Fail };
+        let is_an_answer = matches!(state, InputState::Answered(_));
+        let on_outage = if is_an_answer { OutagePolicy::Fail } else { OutagePolicy::Wait };
+        // Any process may see that a deadline has passed.
+        let by_asker = state == InputState::Withdrawn;
         let op = to_readable_json(&state).map(|state| Op::CloseInput {
             question: name(id),
             state,

@@ -6,7 +6,7 @@ use callboard::{NoticeType, Notify, RunStatus, Runtime, Settings, Value, json};
 use futures_util::future::join_all;
 
 use super::harness::*;
-use crate::support::{Receiver, in_time, workflow};
+use crate::support::{Receiver, eventually, in_time, workflow};
 
 /// With the workflows `broken`, which fails, and `hasty`, whose question expires at once.
 async fn project() -> Project {
@@ -68,6 +68,24 @@ async fn questions_deadlines_and_failures_are_sent_and_logged_with_nobody_asking
     let log = String::from_utf8(log).unwrap();
     assert_eq!(log.matches(&format!("in run {run} of 'gated' waits")).count(), 1, "{log}");
     assert!(log.contains("of 'broken' has failed: node 'ask'"), "{log}");
+}
+
+#[tokio::test]
+async fn a_server_tells_of_the_deadline_of_a_run_from_a_terminal_and_leaves_the_run_alone() {
+    let project = project().await;
+    // On a busy machine, the deadline may pass before the command has left the run.
+    let leaves_a_run = async || run(&project, &["run", "more.json", "--workflow", "hasty"]).await.0;
+    eventually(async || leaves_a_run().await == Some(3)).await;
+    let listed = async || {
+        String::from_utf8(project.command(&["runs"]).output().await.unwrap().stdout).unwrap()
+    };
+    eventually(async || !listed().await.contains("WAITING")).await;
+
+    let receiver = Receiver::answering(&[]).await;
+    notify(&project, &[(&receiver, "")]);
+    let _served = project.serve(&[]).await;
+    assert_eq!(receiver.until(1).await[0].body["type"], "question.expired");
+    assert!(listed().await.contains("RUNNING (question expired)"));
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::pin::pin;
 
-use callboard::{Error, RunRecord, Timestamp};
+use callboard::{Error, RunRecord, Runtime, Timestamp};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::Serialize;
 
@@ -30,7 +30,8 @@ pub async fn runs(mut query: RunQuery, setup: &Setup) -> CommandResult {
         if setup.args.json {
             return print_json(records).await;
         }
-        let rows: Vec<_> = records.map_ok(|record| row(&record)).try_collect().await?;
+        let rows: Vec<_> =
+            records.and_then(|record| row(record, &session.runtime)).try_collect().await?;
         let Some([oldest, ..]) = rows.last().cloned() else {
             console::note("No runs.");
             return Ok(Exit::Success);
@@ -49,16 +50,16 @@ pub async fn runs(mut query: RunQuery, setup: &Setup) -> CommandResult {
     session.run(job).await
 }
 
-fn row(record: &RunRecord) -> [String; 5] {
+async fn row(record: RunRecord, runtime: &Runtime) -> Result<[String; 5], Error> {
     let report = &record.report;
     let age = Timestamp::now().since(record.started_at);
-    [
+    Ok([
         report.run_id.clone(),
         format::preview(&report.workflow_id),
-        timeline::status(record),
+        timeline::status(&record, runtime).await?,
         format!("{} ago", format::duration(age)),
         format::usage(&report.usage),
-    ]
+    ])
 }
 
 pub async fn inputs(mut query: InputQuery, setup: &Setup) -> CommandResult {

@@ -32,7 +32,8 @@ pub async fn show(run: &str, full: bool, setup: &Setup) -> CommandResult {
                 console::out_json(&whole);
             }
             (false, _) => {
-                timeline::print(&record, &steps.await?, full);
+                let status = timeline::status(&record, &session.runtime).await?;
+                timeline::print(&record, &status, &steps.await?, full);
                 if !record.driven || !record.report.inputs.is_empty() {
                     follow::advise(&session, &record.report);
                 }

@@ -3,22 +3,28 @@
 use std::time::Duration;
 
 use callboard::{
-    Attachment, RunRecord, RunStatus, Step, StepKind, SubAgentReport, Timestamp, Value,
+    Attachment, Error, InputStatus, RunRecord, RunStatus, Runtime, Step, StepKind, SubAgentReport,
+    Timestamp, Value,
 };
 use serde_json::value::RawValue;
 
 use crate::{console, conversation, format};
 
 /// The report's status, marked as interrupted if it is `RUNNING` but no process drives the run.
-pub fn status(record: &RunRecord) -> String {
-    match record.report.status {
-        RunStatus::Running if !record.driven => "RUNNING (interrupted)".into(),
-        RunStatus::Success if record.report.unchanged => "SUCCESS (unchanged)".into(),
+pub async fn status(record: &RunRecord, runtime: &Runtime) -> Result<String, Error> {
+    let report = &record.report;
+    Ok(match report.status {
+        RunStatus::Running if !record.driven => {
+            let latest = runtime.input_records(&report.run_id).await?.pop();
+            let has_expired = latest.is_some_and(|it| it.status == InputStatus::Expired);
+            format!("RUNNING ({})", if has_expired { "question expired" } else { "interrupted" })
+        }
+        RunStatus::Success if report.unchanged => "SUCCESS (unchanged)".into(),
         status => status.to_string(),
-    }
+    })
 }
 
-pub fn print(record: &RunRecord, steps: &[Step], full: bool) {
+pub fn print(record: &RunRecord, status: &str, steps: &[Step], full: bool) {
     let report = &record.report;
     let shown = |text: &str| match full {
         true => format::indent(text, 10).trim_start().to_owned(),
@@ -26,7 +32,7 @@ pub fn print(record: &RunRecord, steps: &[Step], full: bool) {
     };
     let field = |name: &str, text: &str| console::out_line(format_args!("{name:10}{text}"));
     field("Run", &format!("{} of '{}'", report.run_id, report.workflow_id));
-    field("Status", &status(record));
+    field("Status", status);
     record.retry_of.iter().for_each(|earlier| field("Retry of", earlier));
     let caller = conversation::caller_of(record);
     if caller != conversation::OPERATORS {
