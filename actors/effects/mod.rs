@@ -75,7 +75,7 @@ pub(crate) use self::scope::{
 pub use self::scope::{Event, Listen, Source};
 pub(crate) use self::services::{
     Account, Allowances, Config, Connections, CountAccounts, OpenQuestions, Outbox, Panicked,
-    Restart, Services, SharedLedger, Shutdown, Subscribe, Supervisor, messages,
+    Restart, Services, SharedLedger, Shutdown, Subscribe, Supervisor, TraceQueue, messages,
 };
 pub use self::services::{Allowance, Observer, Reset};
 pub(crate) use self::tool_call::{

@@ -199,7 +199,7 @@ impl Effects {
     ) -> Option<Box<TraceContext>> {
         let parent = self.run.trace_parent.as_deref();
         let is_exported =
-            self.services().ended_runs.is_some() && parent.is_none_or(TraceContext::is_sampled);
+            self.services().traces.is_some() && parent.is_none_or(TraceContext::is_sampled);
         let own = is_exported
             .then(key)
             .flatten()

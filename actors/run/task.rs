@@ -114,10 +114,6 @@ impl RunTask {
                     self.engine.held_sessions.release(&self.link.id);
                     let observer = &self.engine.services.observer;
                     observer.iter().for_each(|observer| observer.run_ended(&self.report));
-                    if let Some(queue) = &self.engine.services.ended_runs {
-                        // If the queue is full, the exporter has already warned of its collector.
-                        drop(queue.try_send(self.link.id.clone()));
-                    }
                     return self.engine.registry.close(self.report);
                 }
                 State::Closed => return self.engine.registry.close(self.report),
@@ -293,10 +289,13 @@ impl RunTask {
         let outbox = &self.engine.services.outbox;
         let has_failed = self.report.status == RunStatus::Failure;
         let notice = has_failed.then(|| Notice::run_failed(&self.report));
-        let entries = notice.iter().flat_map(|notice| outbox.entries(notice)).collect();
-        match self.engine.store().finish_with(self.report.clone(), Timestamp::now(), entries).await
-        {
+        let (traces, now) = (&self.engine.services.traces, Timestamp::now());
+        let trace = traces.iter().map(|queue| queue.entry(&self.link.id, now));
+        let entries =
+            notice.iter().flat_map(|notice| outbox.entries(notice)).chain(trace).collect();
+        match self.engine.store().finish_with(self.report.clone(), now, entries).await {
             Ok(next_in_queue) => {
+                traces.iter().for_each(|queue| queue.added.notify_one());
                 notice.iter().for_each(|notice| outbox.announce(notice));
                 next_in_queue.into_iter().for_each(|next| self.engine.wake(next.into()));
                 Event::Done

@@ -9,11 +9,10 @@ use actix_rt::{Arbiter, ArbiterHandle, System};
 use tokio_util::sync::CancellationToken;
 
 use super::shutdown::MainTask;
-use super::traces::TraceExporter;
 use super::{Owner, Runtime};
 use crate::actors::effects::{
     ChatModel, Config, CustomModel, Function, Functions, Observer, OpenQuestions, Outbox, Services,
-    SharedLedger, Shutdown, Supervisor,
+    SharedLedger, Shutdown, Supervisor, TraceQueue,
 };
 use crate::actors::error::Error;
 use crate::actors::host::{Node, Options, Workers};
@@ -227,9 +226,9 @@ impl RuntimeBuilder {
         }
         let store =
             self.store.map(Ok).or_else(|| store_in_settings(&config.settings)).transpose()?;
-        let (trace_exporter, ended_runs) = self.collector.map(TraceExporter::new).unzip();
+        let traces = self.collector.as_ref().map(|collector| TraceQueue::new(collector.id()));
         let has_store = store.is_some();
-        let stores_runs = has_store || ended_runs.is_some();
+        let stores_runs = has_store || traces.is_some();
         let store = store.unwrap_or_else(Store::memory);
         if let Some(folder) = store.backend().folder() {
             loader = loader.state_folder(folder);
@@ -267,7 +266,7 @@ impl RuntimeBuilder {
             store,
             functions: Functions { by_name: self.functions, tokio },
             observer: self.observer,
-            ended_runs,
+            traces,
             rate_limiters: Default::default(),
             paces: Default::default(),
             warm_prefixes: Default::default(),
@@ -292,7 +291,7 @@ impl RuntimeBuilder {
             shutdown_done: CancellationToken::new(),
             last_handle_dropped: CancellationToken::new(),
             owns_thread,
-            trace_exporter,
+            collector: self.collector,
         };
         let owner = Owner {
             engine,

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::traces::TraceExporter;
+use super::traces::export_traces;
 use crate::actors::run::Engine;
 use crate::actors::workflow::Catalog;
+use crate::client::collector::Collector;
 
 pub(super) struct MainTask {
     pub engine: Arc<Engine>,
@@ -15,14 +16,16 @@ pub(super) struct MainTask {
     pub shutdown_done: CancellationToken,
     pub last_handle_dropped: CancellationToken,
     pub owns_thread: bool,
-    pub trace_exporter: Option<TraceExporter>,
+    pub collector: Option<Collector>,
 }
 
 impl MainTask {
-    pub(super) async fn run(mut self) {
+    pub(super) async fn run(self) {
         let ending = CancellationToken::new();
-        let traces =
-            self.trace_exporter.take().map(|it| it.run(&self.engine, &self.catalog, &ending));
+        let traces = self
+            .collector
+            .as_ref()
+            .map(|to| export_traces(to, &self.engine, &self.catalog, &ending));
         let work = async {
             self.engine.run_until_shutdown().await;
             if let Err(error) = self.engine.services.shared_ledger.flush().await {

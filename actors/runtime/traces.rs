@@ -1,80 +1,144 @@
-//! The task that exports the trace of each run that has ended here. A run only leaves its id in a
-//! queue, so a collector that is slow or away holds nothing up.
+//! The task that exports the traces of the runs in the [`TraceQueue`]. No run waits for it, so a
+//! collector that is slow or away holds nothing up.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde_json::Value;
-use tokio::sync::mpsc::{Receiver, Sender, channel};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::actors::effects::TraceQueue;
 use crate::actors::error::Error;
+use crate::actors::host::backoff;
 use crate::actors::run::{Engine, trace_parent_in};
 use crate::actors::workflow::Catalog;
 use crate::client::collector::{Collector, ExportError};
 use crate::client::http::Http;
 use crate::otlp::EndedRun;
-use crate::store::restore_texts;
+use crate::store::{StoreError, restore_texts};
 use crate::trace_context::TraceContext;
 
-/// Past this, the traces of further runs are dropped.
-const MOST_RUNS_QUEUED: usize = 100_000;
+const RUNS_AT_ONCE: usize = 64;
 const SPANS_PER_REQUEST: usize = 128;
 /// How long a request waits for the spans of more runs.
 const BATCH_DELAY: Duration = Duration::from_millis(200);
+/// How often to look for the runs that other processes have left.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// What a collector that does not answer adds to a shutdown.
 const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
-/// The waits before a request is sent again, in seconds.
-const PAUSES: [u64; 6] = [1, 2, 4, 8, 15, 30];
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-pub(super) struct TraceExporter {
-    collector: Collector,
-    ended_runs: Receiver<Arc<str>>,
-}
-
-impl TraceExporter {
-    /// Also gives where to put the id of each run that ends.
-    pub(super) fn new(collector: Collector) -> (Self, Sender<Arc<str>>) {
-        let (sender, ended_runs) = channel(MOST_RUNS_QUEUED);
-        (Self { collector, ended_runs }, sender)
+/// Exports until the runtime is `ending`, and then for as long as the collector takes what is left.
+pub(super) async fn export_traces(
+    collector: &Collector,
+    engine: &Engine,
+    catalog: &Catalog,
+    ending: &CancellationToken,
+) {
+    let Some(queue) = &engine.services.traces else { return };
+    // A process that only looks at the store sends nothing.
+    if !engine.options.resumes_unfinished {
+        tokio::select! {
+            biased;
+            () = queue.added.notified() => {}
+            () = ending.cancelled() => return,
+        }
     }
-
-    /// Exports until the runtime is `ending`, and then for as long as the collector takes what is left.
-    pub(super) async fn run(
-        mut self,
-        engine: &Engine,
-        catalog: &Catalog,
-        ending: &CancellationToken,
-    ) {
-        let http = Http::new(engine.services.config.allowed_hosts.egress.clone());
-        let mut delivery =
-            Delivery { collector: &self.collector, engine, http, ending, has_warned: false };
-        let mut spans = Vec::new();
-        loop {
-            let first = tokio::select! {
-                biased;
-                Some(run) = self.ended_runs.recv() => run,
-                () = ending.cancelled() => return,
-            };
-            ending.run_until_cancelled(sleep(BATCH_DELAY)).await;
-            let others = std::iter::from_fn(|| self.ended_runs.try_recv().ok());
-            for id in [first].into_iter().chain(others) {
-                let read = read_run(&id, engine, catalog, self.collector.gets_content).await;
-                let run = read.inspect_err(|error| log::debug!("run {id} has no trace: {error}"));
-                for span in run.iter().flatten().flat_map(EndedRun::spans) {
-                    spans.push(span);
-                    if spans.len() == SPANS_PER_REQUEST && !delivery.send(&mut spans).await {
-                        return;
-                    }
-                }
+    let http = Http::new(engine.services.config.allowed_hosts.egress.clone());
+    let mut exporter =
+        Exporter { collector, queue, engine, catalog, http, ending, has_warned: false };
+    let mut failures = 0;
+    loop {
+        let was_ending = ending.is_cancelled();
+        // The sweep for unfinished runs warns of a store that fails.
+        let outcome = exporter.export_some().await.unwrap_or(Outcome::Failed);
+        failures = if outcome == Outcome::Failed { failures + 1 } else { 0 };
+        match outcome {
+            Outcome::MoreAreLeft => {}
+            Outcome::Done if was_ending => return,
+            Outcome::Done => {
+                ending.run_until_cancelled(timeout(POLL_INTERVAL, queue.added.notified())).await;
+                ending.run_until_cancelled(sleep(BATCH_DELAY)).await;
             }
-            if !spans.is_empty() && !delivery.send(&mut spans).await {
-                return;
+            Outcome::Failed if ending.is_cancelled() => return,
+            Outcome::Failed => {
+                let pause = backoff(FIRST_PAUSE, LONGEST_PAUSE, failures);
+                ending.run_until_cancelled(sleep(pause)).await;
             }
         }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Done,
+    MoreAreLeft,
+    /// The runs are back in the queue.
+    Failed,
+}
+
+struct Exporter<'a> {
+    collector: &'a Collector,
+    queue: &'a TraceQueue,
+    engine: &'a Engine,
+    catalog: &'a Catalog,
+    http: Http,
+    ending: &'a CancellationToken,
+    /// One warning stands for all failures until a request succeeds.
+    has_warned: bool,
+}
+
+impl Exporter<'_> {
+    async fn export_some(&mut self) -> Result<Outcome, StoreError> {
+        let store = self.engine.store();
+        let runs = self.queue.take(store, RUNS_AT_ONCE).await?;
+        if runs.ids.is_empty() {
+            return Ok(Outcome::Done);
+        }
+        if self.export(&runs.ids).await.is_err() {
+            return runs.put_back(store).await.map(|()| Outcome::Failed);
+        }
+        let is_full = runs.ids.len() == RUNS_AT_ONCE;
+        runs.remove(store).await?;
+        Ok(if is_full { Outcome::MoreAreLeft } else { Outcome::Done })
+    }
+
+    async fn export(&mut self, runs: &[String]) -> Result<(), ExportError> {
+        let mut spans = Vec::new();
+        for id in runs {
+            let read = read_run(id, self.engine, self.catalog, self.collector.gets_content).await;
+            let run = read.inspect_err(|error| log::debug!("run {id} has no trace: {error}"));
+            for span in run.iter().flatten().flat_map(EndedRun::spans) {
+                spans.push(span);
+                if spans.len() == SPANS_PER_REQUEST {
+                    self.send(std::mem::take(&mut spans)).await?;
+                }
+            }
+        }
+        if spans.is_empty() { Ok(()) } else { self.send(spans).await }
+    }
+
+    /// Fails only if it is worth sending the spans again.
+    async fn send(&mut self, spans: Vec<Value>) -> Result<(), ExportError> {
+        let body = self.collector.encode(spans);
+        let egress = &self.engine.services.config.allowed_hosts.egress;
+        let posted = tokio::select! {
+            biased;
+            posted = self.collector.post(&body, &self.http, egress) => posted,
+            () = sleep(REQUEST_TIMEOUT) => Err(ExportError::Timeout),
+            () = self.ending.cancelled().then(|()| sleep(LAST_REQUEST_TIMEOUT)) => {
+                Err(ExportError::Timeout)
+            }
+        };
+        let has_warned = std::mem::replace(&mut self.has_warned, posted.is_err());
+        let Err(error) = posted else { return Ok(()) };
+        if !has_warned {
+            log::warn!("traces cannot be exported: {error}");
+        }
+        if error.may_pass() { Err(error) } else { Ok(()) }
     }
 }
 
@@ -99,43 +163,4 @@ async fn read_run(
     let agents = agents.into_iter().flatten();
     let record = engine.record(id).await?;
     Ok(Some(EndedRun { record, steps, parent, agents: agents.collect(), has_content }))
-}
-
-struct Delivery<'a> {
-    collector: &'a Collector,
-    engine: &'a Engine,
-    http: Http,
-    ending: &'a CancellationToken,
-    /// One warning stands for all failures until a request succeeds.
-    has_warned: bool,
-}
-
-impl Delivery<'_> {
-    /// Takes `spans` and sends them, or drops them after the last attempt. Returns whether to go on.
-    async fn send(&mut self, spans: &mut Vec<Value>) -> bool {
-        let body = self.collector.encode(std::mem::take(spans));
-        let mut pauses = PAUSES.into_iter().map(Duration::from_secs);
-        loop {
-            let egress = &self.engine.services.config.allowed_hosts.egress;
-            let posted = tokio::select! {
-                biased;
-                posted = self.collector.post(&body, &self.http, egress) => posted,
-                () = sleep(REQUEST_TIMEOUT) => Err(ExportError::Timeout),
-                () = self.ending.cancelled().then(|()| sleep(LAST_REQUEST_TIMEOUT)) => {
-                    Err(ExportError::Timeout)
-                }
-            };
-            let Err(error) = posted else {
-                self.has_warned = false;
-                return true;
-            };
-            if !std::mem::replace(&mut self.has_warned, true) {
-                log::warn!("traces cannot be exported: {error}");
-            }
-            match pauses.next().filter(|_| error.may_pass() && !self.ending.is_cancelled()) {
-                Some(pause) => _ = self.ending.run_until_cancelled(sleep(pause)).await,
-                None => return !self.ending.is_cancelled(),
-            }
-        }
-    }
 }

@@ -5,10 +5,11 @@ use std::env;
 use awc::http::header::CONTENT_TYPE;
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 
 use super::http::{HeaderValue, Http, HttpError, Method, Request, Target};
+use crate::digest;
 use crate::otlp::OtlpProtocol;
 use crate::policy::egress::Egress;
 
@@ -143,6 +144,12 @@ impl Collector {
     pub fn content(mut self, content: bool) -> Self {
         self.gets_content = content;
         self
+    }
+
+    /// Equal for collectors that would be sent the same, at the same address.
+    pub(crate) fn id(&self) -> String {
+        let alike = json!([self.target.url(), self.resource, self.gets_content]);
+        digest::short(&[&alike.to_string()])
     }
 
     pub(crate) fn encode(&self, spans: Vec<Value>) -> Bytes {

@@ -18,13 +18,15 @@ const PARENT: &str = "b7ad6b7169203331";
 struct Receiver {
     url: String,
     requests: Arc<Mutex<Vec<(HeaderMap, Value)>>>,
+    refusals: Arc<Mutex<std::ops::Range<usize>>>,
 }
 
 impl Receiver {
     /// It turns the first `refusals` requests away.
     async fn start(refusals: usize) -> Self {
         let requests = Arc::<Mutex<Vec<_>>>::default();
-        let (log, left) = (requests.clone(), Arc::new(Mutex::new(0..refusals)));
+        let refusals = Arc::new(Mutex::new(0..refusals));
+        let (log, left) = (requests.clone(), refusals.clone());
         let take = async move |headers: HeaderMap, body: String| {
             if left.lock().next().is_some() {
                 return StatusCode::SERVICE_UNAVAILABLE;
@@ -33,7 +35,7 @@ impl Receiver {
             StatusCode::OK
         };
         let router = axum::Router::new().route("/v1/traces", axum::routing::post(take));
-        Self { url: serve(router).await, requests }
+        Self { url: serve(router).await, requests, refusals }
     }
 
     fn collector(&self) -> Collector {
@@ -140,6 +142,27 @@ async fn content_is_exported_on_request_also_without_a_store_and_after_a_refusal
         "private-argument"
     );
     assert!(json!(spans).to_string().contains("private-reply"));
+}
+
+#[tokio::test]
+async fn a_trace_that_one_process_could_not_send_is_sent_by_the_next_with_that_collector() {
+    let (receiver, other) = (Receiver::start(usize::MAX).await, Receiver::start(0).await);
+    let store = TestStore::postgres_or_memory();
+    let start = |to: &Receiver| {
+        Runtime::builder().store(store.open()).traces(to.collector()).start().unwrap()
+    };
+    let flow = workflow(json!({ "type": "MAPPER", "config": { "mapping": { "a": "1" } } }));
+    let first = start(&receiver);
+    run_under(&first, &flow, "01").await;
+    in_time(first.shutdown()).await;
+    in_time(start(&other).shutdown()).await;
+    assert!(other.requests.lock().is_empty());
+
+    *receiver.refusals.lock() = 0..0;
+    for _ in 0..2 {
+        in_time(start(&receiver).shutdown()).await;
+        assert_eq!(receiver.spans().await.len(), 1);
+    }
 }
 
 #[tokio::test]

@@ -7,11 +7,12 @@ use serde::Deserialize;
 use super::Services;
 use super::outbox::{NOTICED, UNSENT};
 use super::shared_ledger::{BY_VALUES, PERIODS};
+use super::trace_queue::UNEXPORTED;
 use crate::store::{Entry, EntryFilter, PRUNE_BATCH, StoreError, Swap, json};
 use crate::timestamp::Timestamp;
 
 /// The kinds of entry that are kept only until they are due.
-const EXPIRING: [&str; 4] = [UNSENT, NOTICED, PERIODS, BY_VALUES];
+const EXPIRING: [&str; 5] = [UNSENT, NOTICED, PERIODS, BY_VALUES, UNEXPORTED];
 /// The kinds whose values hold text from a run, and name it as [`Origin`] reads it.
 const WITH_TEXT: [&str; 2] = [UNSENT, BY_VALUES];
 

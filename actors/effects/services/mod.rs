@@ -11,6 +11,7 @@ mod paces;
 mod rate_limit;
 mod shared_ledger;
 mod supervisor;
+mod trace_queue;
 mod warm_prefixes;
 
 use std::collections::HashMap;
@@ -18,7 +19,6 @@ use std::sync::Arc;
 
 use actix::Addr;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -40,6 +40,7 @@ pub use self::supervisor::Reset;
 pub(crate) use self::supervisor::{
     CountAccounts, Panicked, Restart, Subscribe, Supervisor, messages,
 };
+pub(crate) use self::trace_queue::TraceQueue;
 use self::warm_prefixes::WarmPrefixes;
 pub(super) use self::warm_prefixes::Writer;
 use super::Functions;
@@ -65,8 +66,8 @@ pub(crate) struct Services {
     /// The application's own, by name.
     pub models: std::collections::HashMap<String, super::CustomModel>,
     pub observer: Option<Arc<dyn Observer>>,
-    /// Takes the id of each run that ends here, if traces are exported.
-    pub ended_runs: Option<mpsc::Sender<Arc<str>>>,
+    /// `None` unless traces are exported.
+    pub traces: Option<TraceQueue>,
     /// By provider.
     pub rate_limiters: Mutex<HashMap<&'static str, Arc<RateLimiter>>>,
     pub paces: Paces,
