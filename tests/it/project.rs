@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use callboard::{Script, Settings, Test, Workflow};
 use regex::Regex;
 
-fn root() -> &'static Path {
+pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
 /// The files at or under `path` that end in `extension`, with their text.
-fn files(path: &Path, extension: &str) -> Vec<(PathBuf, String)> {
+pub fn files(path: &Path, extension: &str) -> Vec<(PathBuf, String)> {
     if path.is_dir() {
         let entries = fs::read_dir(path).unwrap();
         return entries.flat_map(|entry| files(&entry.unwrap().path(), extension)).collect();
@@ -20,7 +20,7 @@ fn files(path: &Path, extension: &str) -> Vec<(PathBuf, String)> {
     Vec::from_iter(wanted.then(|| (path.into(), fs::read_to_string(path).unwrap())))
 }
 
-fn manual() -> Vec<(PathBuf, String)> {
+pub fn manual() -> Vec<(PathBuf, String)> {
     ["README.md", "docs"].iter().flat_map(|part| files(&root().join(part), "md")).collect()
 }
 

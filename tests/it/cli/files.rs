@@ -1,8 +1,8 @@
-//! `init`, `check`, `graph`, `schema` and `completions`.
+//! `init`, `check`, `graph` and `completions`.
 
 use std::path::Path;
 
-use callboard::{Loader, Value, json};
+use callboard::{Value, json};
 
 use super::harness::{Project, text};
 
@@ -48,43 +48,6 @@ async fn a_bundle_is_checked_whole_and_run_or_drawn_by_workflow() {
     project.run("run flow.json").await.exits(2).notes("--workflow");
     assert_eq!(project.run("run flow.json --workflow b --json").await.json()["workflowId"], "b");
     project.run("graph flow.json --workflow b").await.exits(0).shows("flowchart").shows("right");
-}
-
-#[tokio::test]
-async fn the_schema_knows_every_option_and_refuses_typos() {
-    let schema = Project::new().run("schema").await.exits(0).json();
-    let schema = jsonschema::validator_for(&schema).unwrap();
-    for (node_type, options) in Loader::new().node_types() {
-        let config = Value::from_iter(options.into_iter().map(|option| (option, 1)));
-        let node = json!({ "nodeId": "n", "type": node_type, "config": config });
-        assert!(schema.is_valid(&node), "{node}");
-        assert!(
-            schema.is_valid(&json!({ "workflows": { "w": { "nodes": [node], "edges": [] } } }))
-        );
-    }
-    let agent = |rule| {
-        let server = json!({ "readOnly": true, "once": {}, "requireApproval": ["add", rule] });
-        json!({ "type": "AGENT", "config": { "readOnly": [], "servers": { "shop": server } } })
-    };
-    assert!(schema.is_valid(&agent(json!({ "tool": "refund", "when": "true", "editable": [] }))));
-    for wrong in [
-        agent(json!({ "tool": "refund", "editible": [] })),
-        agent(json!({ "when": "true" })),
-        json!({ "type": "LLM_CALL", "config": { "promt": "" } }),
-        json!({ "type": "LLM_CALL", "prompt": "" }),
-        json!({ "nodes": [{ "nodeId": "n", "type": "LLM" }] }),
-        json!({ "nodes": [], "edges": [{ "from": "a", "to": "b" }] }),
-    ] {
-        assert!(!schema.is_valid(&wrong), "{wrong}");
-    }
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let folders = ["src/bin/callboard/commands/starter", "examples"].map(|name| root.join(name));
-    let files = folders.iter().flat_map(std::fs::read_dir).flatten().map(|f| f.unwrap().path());
-    for file in files.filter(|file| Loader::new().all_in_file(file).is_ok()) {
-        let workflow: Value =
-            serde_saphyr::from_str(&std::fs::read_to_string(&file).unwrap()).unwrap();
-        schema.validate(&workflow).unwrap_or_else(|error| panic!("{}: {error}", file.display()));
-    }
 }
 
 #[tokio::test]

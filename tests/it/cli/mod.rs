@@ -19,6 +19,7 @@ mod replay;
 mod resuming_batches;
 mod running;
 mod saved_files;
+mod schema;
 mod server_files;
 mod tables;
 mod terminal;
