@@ -10,7 +10,7 @@ pub struct Desk {
     pub model: MockModel,
     pub runtime: Runtime,
     pub store: TestStore,
-    folder: TempDir,
+    _folder: TempDir,
 }
 
 impl Desk {
@@ -23,7 +23,7 @@ impl Desk {
         let store = TestStore::postgres_or_sqlite(folder.path().join(Store::FILE_NAME));
         let runtime = set_up(builder_on(&store)).start().unwrap();
         let model = MockModel::with(|request, _| obey(request)).await;
-        Self { bank: Bank::open().await, model, runtime, store, folder }
+        Self { bank: Bank::open().await, model, runtime, store, _folder: folder }
     }
 
     /// For one more process on the store. It resumes only what it is asked to.
@@ -98,16 +98,6 @@ impl Desk {
     /// The turns that the model was last sent, as JSON text.
     pub fn last_heard(&self) -> String {
         self.model.requests().pop().unwrap().body["messages"].to_string()
-    }
-
-    /// Whether `text` is anywhere in SQLite's bytes, or in PostgreSQL's rows.
-    pub fn holds(&self, text: &str) -> bool {
-        if self.store.is_postgres() {
-            return self.store.contents().iter().any(|row| row.contains(text));
-        }
-        // Closing a file drops this process's POSIX locks on it, so another process does the reading.
-        let mut grep = std::process::Command::new("grep");
-        grep.args(["-rqaF", text]).arg(self.folder.path()).status().unwrap().success()
     }
 }
 

@@ -83,12 +83,12 @@ async fn forget_cancels_what_is_unfinished_and_leaves_no_text() {
         desk.answer(&waiting, Answer::new("approve").text(PRIVATE)).await;
     }
     let waiting = desk.send(&flow, private_payment(3)).await;
-    assert!(desk.holds(PRIVATE));
+    assert!(desk.store.holds(PRIVATE));
 
     let gone = in_time(desk.runtime.forget(ConversationFilter::session("s"))).await.unwrap();
     assert_eq!((gone.conversations, gone.runs, gone.cancelled), (1, 4, 1));
-    eventually(async || !desk.holds(PRIVATE)).await;
-    assert!(desk.holds("to-be-kept"));
+    eventually(async || !desk.store.holds(PRIVATE)).await;
+    assert!(desk.store.holds("to-be-kept"));
     assert!(desk.runtime.answer(&question_of(&waiting).id, "approve", &operator()).await.is_err());
     assert!(!remembers(&desk, PRIVATE).await);
 }
@@ -104,7 +104,7 @@ async fn forget_leaves_no_text_of_a_run_that_another_process_is_driving() {
     desk.bank.release();
     assert_eq!((gone.cancelled, settle(run).await.status), (1, RunStatus::Cancelled));
     in_time(desk.runtime.idle()).await;
-    eventually(async || !desk.holds(PRIVATE)).await;
+    eventually(async || !desk.store.holds(PRIVATE)).await;
 }
 
 #[tokio::test]
@@ -112,9 +112,9 @@ async fn forget_reaches_the_runs_of_a_conversation_that_was_deleted() {
     let desk = Desk::open().await;
     desk.send(&desk.agent(json!({})), private_payment(1)).await;
     desk.send(&delete(), json!({})).await;
-    assert!(desk.holds(PRIVATE));
+    assert!(desk.store.holds(PRIVATE));
     desk.runtime.forget(ConversationFilter::session("s")).await.unwrap();
-    eventually(async || !desk.holds(PRIVATE)).await;
+    eventually(async || !desk.store.holds(PRIVATE)).await;
 }
 
 #[tokio::test]
@@ -130,8 +130,10 @@ async fn forget_takes_only_the_named_callers_and_workflows_conversation() {
     let filter = ConversationFilter::session("s").caller("ann").workflow("desk");
     let gone = desk.runtime.forget(filter).await.unwrap();
     assert_eq!((gone.conversations, gone.runs, gone.cancelled), (1, 1, 0));
-    eventually(async || !desk.holds("ann-at-desk")).await;
-    assert!(["ann-at-other", "bob-at-desk", "staff-at-desk"].iter().all(|text| desk.holds(text)));
+    eventually(async || !desk.store.holds("ann-at-desk")).await;
+    assert!(
+        ["ann-at-other", "bob-at-desk", "staff-at-desk"].iter().all(|text| desk.store.holds(text))
+    );
 }
 
 #[tokio::test]

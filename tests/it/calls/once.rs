@@ -180,7 +180,7 @@ async fn a_key_outlasts_forget_as_a_digest() {
     let input = asks([call("pay", json!({ "account": "acct-5521" }))]);
     desk.send(&flow, input.clone()).await;
     desk.runtime.forget(ConversationFilter::session("s")).await.unwrap();
-    eventually(async || !desk.holds("acct-5521") && !desk.holds("receipt 0")).await;
+    eventually(async || !desk.store.holds("acct-5521") && !desk.store.holds("receipt 0")).await;
     assert!(!told(&desk.send(&flow, input).await)[0].contains("receipt"));
     assert_eq!(desk.bank.count(), 1);
 }

@@ -269,7 +269,7 @@ async fn forgetting_reaches_a_retry_and_a_forgotten_run_cannot_be_retried() {
     let failed = desk.fail(&desk.failing_agent(json!({})), input).await;
     error_of(&desk.retry(&failed).await, RunStatus::Failure);
     assert_eq!(desk.runtime.forget(ConversationFilter::session("s")).await.unwrap().runs, 2);
-    assert!(!desk.holds("ada-lives-here"));
+    assert!(!desk.store.holds("ada-lives-here"));
     let refused = desk.runtime.retry(&failed.run_id).await.unwrap_err();
     assert!(refused.to_string().contains("it was forgotten"), "{refused}");
 }

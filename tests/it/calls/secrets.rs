@@ -20,7 +20,7 @@ async fn only_the_tool_gets_a_secret_that_is_bound() {
     assert_eq!(desk.bank.calls()[0]["arguments"]["account"], PIN);
     let steps = desk.runtime.steps(&report.run_id).await.unwrap();
     let seen = format!("{waiting:?} {report:?} {steps:?} {}", desk.last_heard());
-    assert!(!seen.contains(PIN) && !desk.holds(PIN), "{seen}");
+    assert!(!seen.contains(PIN) && !desk.store.holds(PIN), "{seen}");
 }
 
 #[tokio::test]

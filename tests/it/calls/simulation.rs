@@ -6,6 +6,7 @@
 
 mod history;
 mod model;
+mod night;
 mod rules;
 
 use std::collections::{BTreeSet, HashMap};
@@ -347,23 +348,42 @@ fn chosen_seeds() -> Option<Range<u64>> {
     })
 }
 
-/// Plays one seed on a new store, and gives the kinds of event that occurred.
-fn play(seed: u64, new_store: fn(&TempDir) -> TestStore) -> BTreeSet<&'static str> {
-    let _playing = Playing(seed);
+/// The kinds of event that occurred.
+type Events = BTreeSet<&'static str>;
+
+fn play<T>(
+    seed: u64,
+    new_store: fn(&TempDir) -> TestStore,
+    game: impl AsyncFn(&TestStore, u64) -> T,
+) -> T {
     let folder = TempDir::new().unwrap();
     let store = new_store(&folder);
     // The servers of a seed end with its tokio runtime.
     let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let history = tokio.block_on(async { Simulation::new(&store, seed).await.play().await });
+    tokio.block_on(game(&store, seed))
+}
+
+async fn bad_day(store: &TestStore, seed: u64) -> Events {
+    let history = Simulation::new(store, seed).await.play().await;
     rules::check(&history);
     history.events()
 }
 
-fn simulate(new_store: fn(&TempDir) -> TestStore) {
+fn database(folder: &TempDir) -> TestStore {
+    TestStore::postgres_or_sqlite(folder.path().join(Store::FILE_NAME))
+}
+
+/// Plays each seed on a new store.
+fn simulate(
+    new_store: fn(&TempDir) -> TestStore,
+    game: impl AsyncFn(&TestStore, u64) -> Events + Copy,
+    every_event: &[&'static str],
+) {
     let chosen = chosen_seeds();
-    let mut missing = BTreeSet::from(EVERY_EVENT);
+    let mut missing = Events::from_iter(every_event.iter().copied());
     for seed in chosen.clone().unwrap_or(0..MOST_SEEDS) {
-        missing = &missing - &play(seed, new_store);
+        let _playing = Playing(seed);
+        missing = &missing - &play(seed, new_store, game);
         if chosen.is_none() && missing.is_empty() && seed + 1 >= FEWEST_SEEDS {
             break;
         }
@@ -374,10 +394,10 @@ fn simulate(new_store: fn(&TempDir) -> TestStore) {
 
 #[test]
 fn the_rules_hold_in_memory() {
-    simulate(|_| TestStore::Memory(Store::memory()));
+    simulate(|_| TestStore::Memory(Store::memory()), bad_day, &EVERY_EVENT);
 }
 
 #[test]
 fn the_rules_hold_in_a_database() {
-    simulate(|folder| TestStore::postgres_or_sqlite(folder.path().join(Store::FILE_NAME)));
+    simulate(database, bad_day, &EVERY_EVENT);
 }

@@ -119,6 +119,16 @@ impl TestStore {
         }
     }
 
+    /// Whether `text` is anywhere in SQLite's bytes, or in PostgreSQL's rows. It may be open.
+    pub fn holds(&self, text: &str) -> bool {
+        let Self::Sqlite(file) = self else {
+            return self.contents().iter().any(|row| row.contains(text));
+        };
+        // Closing a file drops this process's POSIX locks on it, so another process does the reading.
+        let mut grep = std::process::Command::new("grep");
+        grep.args(["-rqaF", text]).arg(file.parent().unwrap()).status().unwrap().success()
+    }
+
     /// Frees the runs of killed processes, which PostgreSQL would keep for them for 10 s. Every
     /// process must have gone or be going. SQLite's locks go with their process.
     pub fn end_leases(&self) {
