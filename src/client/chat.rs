@@ -80,7 +80,9 @@ impl ChatError {
     /// How long the server asked the client to wait before trying again.
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         match self {
-            Self::Reply { error, retry_after } => retry_after.or(error.retry_delay()),
+            Self::Reply { error, retry_after } => {
+                retry_after.or(error.retry_delay().filter(|delay| *delay <= MAX_RETRY_AFTER))
+            }
             _ => None,
         }
     }

@@ -12,6 +12,8 @@ pub(crate) const LONGEST_STORM: Duration = Duration::from_mins(10);
 const WINDOW: Duration = Duration::from_secs(1);
 /// Each refusal holds all calls back for this long, since the next ones would be refused too.
 const PAUSE: Duration = Duration::from_millis(60);
+/// A wait that the server has asked for is given up once it admits a call, if more than this is left.
+const LONG_HOLD: Duration = Duration::from_secs(10);
 /// The share of the admitted rate that is used after a refusal.
 const HEADROOM: f64 = 0.98;
 /// The time after a refusal in which the rate doubles.
@@ -81,10 +83,14 @@ impl Pace {
         Ok(())
     }
 
-    pub(crate) fn note_success(&mut self) {
+    pub(crate) fn note_success(&mut self, now: Instant) {
         self.storm = None;
-        if let Some(slowdown) = self.slowdown.as_mut().filter(|it| it.is_a_guess) {
+        let Some(slowdown) = &mut self.slowdown else { return };
+        if slowdown.is_a_guess {
             slowdown.rate += slowdown.rate.min(1.0);
+        }
+        if slowdown.next_call > now + LONG_HOLD {
+            slowdown.next_call = now;
         }
     }
 
@@ -160,7 +166,7 @@ mod tests {
             let (now, has_a_reply) = workers.iter_mut().min().unwrap();
             let seconds = (*now - start).as_secs_f64();
             if std::mem::take(has_a_reply) {
-                pace.note_success();
+                pace.note_success(*now);
                 done += 1;
             }
             match pace.take_turn(*now) {
@@ -222,7 +228,18 @@ mod tests {
             pace.note_refusal(start + Duration::from_mins(minutes), Some(LONGEST_STORM));
         }
         assert!(pace.has_given_up() && pace.take_turn(start + Duration::from_mins(70)).is_ok());
-        pace.note_success();
+        pace.note_success(start + Duration::from_mins(70));
         assert!(!pace.has_given_up());
+    }
+
+    #[test]
+    fn a_long_wait_ends_once_the_server_admits_a_call() {
+        let start = Instant::now();
+        let mut pace = Pace::new(start);
+        pace.note_refusal(start, Some(Duration::from_hours(24)));
+        let later = start + Duration::from_mins(2);
+        assert!(pace.take_turn(later).is_err());
+        pace.note_success(later);
+        assert!(pace.take_turn(later).is_ok());
     }
 }

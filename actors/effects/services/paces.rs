@@ -62,7 +62,7 @@ impl SharedPace {
     ) -> Result<T, Failure> {
         let mut pace = self.pace.lock();
         match &outcome {
-            Ok(_) => pace.note_success(),
+            Ok(_) => pace.note_success(now()),
             Err(failure) if failure.model_fault() == Some(ModelFault::Busy) => {
                 pace.note_refusal(now(), failure.retry_after());
                 if waits_for_storms && pace.has_given_up() {

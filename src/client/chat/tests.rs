@@ -232,3 +232,13 @@ fn retry_hints_come_in_three_forms() {
         assert_eq!(millis(None, useless), None, "{useless}");
     }
 }
+
+#[test]
+fn a_delay_that_no_clock_could_hold_is_passed_over() {
+    let asked_for = |delay: &str| {
+        let body = serde_json::json!({ "error": { "details": [{ "retryDelay": delay }] } });
+        let error = ReplyError::Provider(ProviderError::new(Some(429), &body.to_string(), None));
+        ChatError::Reply { error, retry_after: None }.retry_after()
+    };
+    assert_eq!([asked_for("30s"), asked_for("1e19s")], [Some(Duration::from_secs(30)), None]);
+}
