@@ -32,7 +32,7 @@ impl Search {
             Value::from(String::from_iter(text.chars().take(QUICK_TEST_CHARS))).to_string();
         let start = regex::escape(&quoted[1..quoted.len() - 1]);
         let quick_test = Regex::new(&format!(r"(?i:{start})|\\[u/]")).ok();
-        Self { lowercase: text.to_lowercase(), quick_test }
+        Self { lowercase: in_lower_case(text), quick_test }
     }
 
     /// The longest stretch of the text that JSON never escapes and that needs no locale to change
@@ -49,7 +49,7 @@ impl Search {
 
     /// Whether a string or a number in `json` has the text. Keys and the data of files do not count.
     pub(super) fn is_in(&self, json: &str) -> bool {
-        let has_text = |value: &str| value.to_lowercase().contains(&self.lowercase);
+        let has_text = |value: &str| in_lower_case(value).contains(&self.lowercase);
         let tokens = JSON_TOKEN.iter().flat_map(|token| token.find_iter(json));
         let mut key = "";
         self.may_be_in(json)
@@ -76,6 +76,12 @@ impl Search {
     }
 }
 
+/// A sigma has another form at the end of a word, which a part of that word must match too.
+fn in_lower_case(text: &str) -> String {
+    let lower = text.to_lowercase();
+    if lower.contains('ς') { lower.replace('ς', "σ") } else { lower }
+}
+
 /// The fields of a report, a result or a question that are searched.
 #[derive(Default, Deserialize)]
 #[serde(default, bound = "'de: 'a")]
@@ -97,6 +103,7 @@ mod tests {
         for text in ["GRÜßE", "\"a/b\"\nc:", "12.5"] {
             assert!(Search::new(text).is_in(json), "{text}");
         }
+        assert!(Search::new("ΠΡΟΣ").is_in(r#""ΠΡΟΣΦΟΡΑ""#));
         for text in ["key", "nc", "u00fc", ".*", "[", &"x".repeat(1 << 20)] {
             assert!(!Search::new(text).is_in(json), "{text}");
         }
