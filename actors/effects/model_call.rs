@@ -208,7 +208,7 @@ impl Effects {
     fn check_priced(&self, call: &ModelCall<'_>) -> Result<(), Failure> {
         let spending = &self.run.spending;
         let mut accounts = self.accounts_of(call.budget.as_ref());
-        let limit = match call.prices {
+        let limit = match call.prices.filter(|prices| prices.are_complete()) {
             None if accounts.any(|(it, budget)| it.budgets.limit_cost_of(budget)) => {
                 "budget.maxCost"
             }

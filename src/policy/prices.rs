@@ -63,8 +63,13 @@ pub(crate) fn needs_prices(limit: &str, model: &str) -> String {
 
 impl WrittenPrices {
     /// Whether they price a model that the table lacks.
-    pub(crate) fn stand_alone(&self) -> bool {
+    fn stand_alone(&self) -> bool {
         self.input.or(self.output).is_some()
+    }
+
+    /// Whether they need nothing from the table.
+    pub(crate) fn are_complete(&self) -> bool {
+        self.input.and(self.output).is_some()
     }
 }
 
@@ -77,6 +82,11 @@ impl Prices {
     ) -> Option<Self> {
         let is_known = written.stand_alone() || listing.as_deref().is_some_and(Listing::has_prices);
         is_known.then_some(Self { written, listing, is_anthropic: provider == Provider::Anthropic })
+    }
+
+    /// Whether both input and output have a price, as a limit on cost needs.
+    pub(crate) fn are_complete(&self) -> bool {
+        self.written.are_complete() || self.listing.as_deref().is_some_and(Listing::has_prices)
     }
 
     pub(crate) fn rates(&self, prompt_tokens: u64, at: Timestamp) -> Rates {

@@ -17,8 +17,9 @@ impl ModelChoice {
 
     /// Where the prices will come from, as far as that is known before any message.
     pub(super) fn price_source(&self) -> PriceSource {
-        let needs_none =
-            |prices: &Dynamic<WrittenPrices>| prices.fixed().is_none_or(WrittenPrices::stand_alone);
+        let needs_none = |prices: &Dynamic<WrittenPrices>| {
+            prices.fixed().is_none_or(WrittenPrices::are_complete)
+        };
         let address = self.fixed_address().filter(|_| !self.prices.iter().any(needs_none));
         address.map_or(PriceSource::Options, PriceSource::Table)
     }

@@ -197,6 +197,7 @@ async fn a_cost_limit_from_a_placeholder_needs_prices_too() {
     let priced = merged(limited.clone(), json!({ "prices": { "input": 1, "output": 1 } }));
     let call = |id, more| node(id, "LLM_CALL", model.config(more));
     for nodes in [
+        vec![call("half", merged(limited.clone(), json!({ "prices": { "input": 1 } })))],
         vec![call("own", limited)],
         vec![call("other", json!({ "budget": { "maxCalls": 9 } })), call("priced", priced)],
     ] {

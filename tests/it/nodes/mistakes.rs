@@ -32,6 +32,7 @@ fn of_llm_call() {
         {"budget": 5} => budget must be a map
         {"budget": {"maxTokens": 0}} => budget.maxTokens must be a positive number
         {"budget": {"maxCost": 1}} => budget.maxCost needs prices to measure cost
+        {"budget": {"maxCost": 1}, "prices": {"input": 3}} => budget.maxCost needs prices
         {"budget": {"agent": 1}} => budget.agent must be text
         {"budget": {"hardStop": 1}} => budget.hardStop must be true or false
         {"budget": {"maxCall": 1}} => unknown key 'budget.maxCall' (did you mean 'maxCalls'?)
