@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::embedded::{bracketed, outside_code};
-use super::reply::LENGTH;
+use super::reply::{CONTENT_FILTER, LENGTH};
 use super::{ChatRequest, Completion, ReplyError, Route};
 
 /// Anthropic has stopped in the middle of its own tools' work.
@@ -38,6 +38,15 @@ impl Completion {
                 ))),
                 None => Ok(()),
             },
+        }
+    }
+
+    /// What stopped it before the model had finished, if anything did.
+    pub(crate) fn stopped_by(&self) -> Option<&'static str> {
+        match self.finish_reason.as_str() {
+            LENGTH => Some("maxTokens or the model's own limit"),
+            CONTENT_FILTER => Some("the provider's filter"),
+            _ => None,
         }
     }
 

@@ -105,6 +105,10 @@ impl<'a> Dialogue<'a> {
 
     /// Leaves out the oldest turns, so that the rest go to the model as a new request.
     pub(crate) fn drop_oldest(&mut self, turns: usize) {
+        let node = self.cx.node_id();
+        log::warn!(
+            "node '{node}': the history is too long, so its oldest {turns} turns are left out"
+        );
         self.turns.drain(..turns);
         self.sent = 0;
     }
@@ -183,6 +187,9 @@ impl<'a> Dialogue<'a> {
 
     /// The payload for a dialogue that ends with `last`.
     pub(crate) fn reply(self, last: Completion) -> LlmReply {
+        if let Some(cause) = last.stopped_by() {
+            log::warn!("node '{}': the answer was cut off by {cause}", self.cx.node_id());
+        }
         let (content, mut actions) = extract_actions(last.turn.content());
         actions.extend_from_slice(last.turn.actions());
         LlmReply {

@@ -44,3 +44,16 @@ async fn an_input_with_a_number_past_64_bits_is_refused() {
     project.run("run flow.json --each rows.jsonl").await.exits(1).notes("would be rounded");
     assert_eq!(model.calls(), 0);
 }
+
+#[tokio::test]
+async fn an_answer_that_was_cut_off_comes_with_a_warning() {
+    for (reason, cause) in [("length", "maxTokens"), ("content_filter", "the provider's filter")] {
+        let choice =
+            json!({ "message": { "content": "The total is 12" }, "finish_reason": reason });
+        let reply = ModelReply::json(200, json!({ "choices": [choice] }));
+        let model = MockModel::replying([reply]).await;
+        let project = Project::with(&llm("ask", &model, json!({})));
+        let ended = project.run("run flow.json -m hi").await.exits(0);
+        ended.notes(&format!("node 'ask': the answer was cut off by {cause}"));
+    }
+}
