@@ -14,7 +14,7 @@ use crate::store::Access;
 
 /// A conversation keeps this as the call's result if the run ends before the sub-agent does.
 pub(crate) const SUB_AGENT_STARTED: &str =
-    "The sub-agent was started, and may have acted. It has not answered yet.";
+    "The sub-agent was started, and may have acted. It had not answered at this point.";
 
 /// One call of a sub-agent.
 pub(crate) struct ChildCall<'a> {

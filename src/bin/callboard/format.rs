@@ -45,9 +45,9 @@ pub fn duration(time: Duration) -> String {
     match time.as_secs() {
         0 => format!("{} ms", time.as_millis()),
         1..60 => format!("{:.1} s", time.as_secs_f64()),
-        seconds @ 60..7_200 => format!("{} min", seconds / 60),
-        seconds @ 7_200..172_800 => format!("{} h", seconds / 3_600),
-        seconds => format!("{} days", seconds / 86_400),
+        seconds @ 60..7_200 => format!("{} min", (seconds + 30) / 60),
+        seconds @ 7_200..172_800 => format!("{} h", (seconds + 1_800) / 3_600),
+        seconds => format!("{} days", seconds.saturating_add(43_200) / 86_400),
     }
 }
 
@@ -129,4 +129,15 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
         line.trim_end().to_owned()
     };
     rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_time_is_rounded_to_the_nearest_unit() {
+        let shown = [89, 3_599, 86_399, 604_799].map(|it| duration(Duration::from_secs(it)));
+        assert_eq!(shown, ["1 min", "60 min", "24 h", "7 days"]);
+    }
 }
