@@ -40,7 +40,9 @@ impl Search {
     #[cfg(feature = "postgres")]
     pub(crate) fn ascii_part(&self) -> &str {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || " -_.,:@#".contains(c);
-        self.lowercase.split(|c| !is_plain(c)).max_by_key(|part| part.len()).unwrap_or_default()
+        // The Turkish `İ` has become an `i` and a dot, which the JSON does not have.
+        let parts = self.lowercase.split("i\u{307}").flat_map(|part| part.split(|c| !is_plain(c)));
+        parts.max_by_key(|part| part.len()).unwrap_or_default()
     }
 
     fn may_be_in(&self, json: &str) -> bool {
@@ -96,6 +98,12 @@ struct Said<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[cfg(feature = "postgres")]
+    #[test]
+    fn the_ascii_part_has_no_letter_that_only_lower_case_made() {
+        assert_eq!(Search::new("Kadir İn").ascii_part(), "kadir ");
+    }
 
     #[test]
     fn text_is_found_however_its_json_is_written() {
