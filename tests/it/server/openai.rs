@@ -80,6 +80,16 @@ async fn a_workflow_is_listed_as_a_model_and_answers_whole_or_streamed() {
 }
 
 #[tokio::test]
+async fn a_requests_temperature_and_limit_are_in_the_runs_input() {
+    let project = Project::new().await;
+    let server = project.serve(&KEYS).await;
+    let body = merged(says("chat", "a"), json!({ "temperature": 1, "max_tokens": 50 }));
+    server.send(chat(&server, &body)).await.expect(200);
+    let input = &server.get(ANN, "/v1/runs").await.expect(200)[0]["input"];
+    assert_eq!((input["temperature"].as_f64(), &input["maxTokens"]), (Some(1.0), &json!(50)));
+}
+
+#[tokio::test]
 async fn an_empty_memory_starts_from_the_messages_and_a_session_goes_on_without_them() {
     let project = Project::new().await;
     let server = project.serve(&KEYS).await;

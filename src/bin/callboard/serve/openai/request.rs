@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::serve::refusal::Refusal;
 
-/// OpenAI's request. How a model samples is the workflow's to say, so fields such as `temperature`
-/// are passed over. Those that ask for another form of reply are refused.
+/// OpenAI's request. How a model samples is the workflow's to say, so `temperature` and the like
+/// go into the run's input. Fields that ask for another form of reply are refused.
 #[derive(Deserialize, JsonSchema)]
 pub struct ChatRequest {
     /// A workflow's id.
@@ -17,6 +17,8 @@ pub struct ChatRequest {
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
     #[serde(flatten)]
+    sampling: Sampling,
+    #[serde(flatten)]
     #[schemars(skip)]
     unsupported: Unsupported,
 }
@@ -25,6 +27,29 @@ pub struct ChatRequest {
 struct StreamOptions {
     /// Whether the usage comes in a chunk of its own, and not with the `finish_reason`.
     include_usage: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Sampling {
+    /// The workflow reads it as `${start.temperature}`.
+    temperature: Option<f64>,
+    /// The workflow reads it as `${start.maxTokens}`.
+    max_completion_tokens: Option<i64>,
+    /// The older name of `max_completion_tokens`.
+    max_tokens: Option<i64>,
+}
+
+impl Sampling {
+    fn added_to(self, mut input: Value) -> Payload {
+        if let Some(temperature) = self.temperature {
+            input["temperature"] = temperature.into();
+        }
+        // Some front ends send 0 or -1 for no limit.
+        if let Some(most) = self.max_completion_tokens.or(self.max_tokens).filter(|it| *it > 0) {
+            input["maxTokens"] = most.into();
+        }
+        input.into()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -91,8 +116,9 @@ impl ChatRequest {
                 "this workflow takes no images or files: its model node needs attach: ${start.files}",
             ));
         }
-        Ok(json!({ "message": content, "messages": turns, "files": files, "sessionId": session })
-            .into())
+        let input =
+            json!({ "message": content, "messages": turns, "files": files, "sessionId": session });
+        Ok(self.sampling.added_to(input))
     }
 }
 
