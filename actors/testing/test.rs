@@ -138,7 +138,7 @@ impl Test {
         let document = Document::parse(&path.display().to_string(), &text)?;
         let top = Place::default();
         let mut faults = Vec::new();
-        let script = Script::read(&document, &mut faults).without_implied_real_tools();
+        let script = Script::read(&document, &mut faults);
         let expect = Expect::read(&document, &mut faults);
 
         let given = |key: &str| document.value().get(key).filter(|value| !value.is_null());
@@ -164,7 +164,8 @@ impl Test {
                 document.fault(&top, "a test needs workflow: the path from it to the file"),
             ),
         };
-        LoadError::check(faults).map(|()| Self { subject, start, script, expect })
+        LoadError::check(faults)?;
+        Ok(Self { subject, start, script: script.without_implied_real_tools(), expect })
     }
 }
 

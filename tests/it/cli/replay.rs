@@ -102,6 +102,15 @@ async fn a_replay_and_a_test_start_no_server_and_send_no_notice() {
 }
 
 #[tokio::test]
+async fn a_test_file_that_is_no_map_is_a_mistake() {
+    let project = Project::new();
+    for text in ["workfl", "[1]"] {
+        project.write("a.test.yaml", text);
+        project.run("test").await.exits(2).shows("a.test.yaml:1");
+    }
+}
+
+#[tokio::test]
 async fn the_starters_test_and_those_of_the_examples_pass() {
     let project = Project::new();
     project.run("test").await.exits(2).notes("there is no test");
