@@ -14,7 +14,7 @@ use actix_web::body::{BodySize, BodyStream, BoxBody, MessageBody, SizedStream};
 use actix_web::http::StatusCode;
 use actix_web::web::{Bytes, Payload};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::refusal::Refusal;
@@ -24,14 +24,30 @@ use super::refusal::Refusal;
 pub const SMALL_BYTES: usize = 64 << 10;
 /// How long a client may send or read nothing.
 const STALL_TIME: Duration = Duration::from_secs(30);
-/// How long it may read nothing while others take more than half of the room.
+/// How long it may read nothing while others take more than half of the room, or wait for it.
 const STALL_TIME_WHEN_SHORT: Duration = Duration::from_secs(2);
 /// The least that an upload must average, once it has had [`STALL_TIME`].
 const LEAST_BYTES_PER_SECOND: u64 = 4096;
+/// The large events that are on their way out, for all streams together.
+const EVENT_BYTES: u32 = 32 << 20;
 
 pub struct Buffers {
     limit: usize,
     held: AtomicUsize,
+    /// A permit for each byte, and one to spare. An event that waits takes all that are free.
+    event_room: Arc<Semaphore>,
+}
+
+/// A large event, which keeps its room until it has been sent.
+struct HeldEvent {
+    json: Bytes,
+    _room: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for HeldEvent {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
+    }
 }
 
 /// One body's part of the room. Dropping it frees that.
@@ -42,7 +58,29 @@ pub struct Room {
 
 impl Buffers {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, held: 0.into() })
+        let event_room = Arc::new(Semaphore::new(EVENT_BYTES as usize + 1));
+        Arc::new(Self { limit, held: 0.into(), event_room })
+    }
+
+    /// Admits an event to its stream, with the `room` that it has waited for or with room that is free
+    /// now. If neither is enough, it drops the event, waits, and leaves enough in `room` for next time.
+    pub async fn admit_event(
+        &self,
+        json: Bytes,
+        room: &mut Option<OwnedSemaphorePermit>,
+    ) -> Option<Bytes> {
+        if json.len() <= SMALL_BYTES {
+            return Some(json);
+        }
+        let needed = u32::try_from(json.len()).map_or(EVENT_BYTES, |bytes| bytes.min(EVENT_BYTES));
+        let free_now = || self.event_room.clone().try_acquire_many_owned(needed).ok();
+        let waited_for = room.take().filter(|room| room.num_permits() >= needed as usize);
+        if let Some(_room) = waited_for.or_else(free_now) {
+            return Some(Bytes::from_owner(HeldEvent { json, _room }));
+        }
+        drop(json);
+        *room = self.event_room.clone().acquire_many_owned(needed).await.ok();
+        None
     }
 
     pub fn room(self: &Arc<Self>) -> Room {
@@ -113,7 +151,7 @@ type Chunk = Result<Bytes, Box<dyn Error>>;
 impl Room {
     /// Takes room for `bytes` in all. The only large body fits whatever its size.
     pub fn grow_to(&mut self, bytes: usize) -> Result<(), Refusal> {
-        let Buffers { limit, held } = &*self.buffers;
+        let Buffers { limit, held, .. } = &*self.buffers;
         let others = held.load(Ordering::Relaxed) - self.bytes;
         if bytes > SMALL_BYTES && others > 0 && others.saturating_add(bytes) > *limit {
             let error =
@@ -158,11 +196,12 @@ impl Room {
     }
 
     async fn until_stalled(&self) {
-        let Buffers { limit, held } = &*self.buffers;
+        let Buffers { limit, held, event_room } = &*self.buffers;
         let until_short = async {
             loop {
                 tokio::time::sleep(STALL_TIME_WHEN_SHORT).await;
-                if held.load(Ordering::Relaxed) - self.bytes > limit / 2 {
+                let others = held.load(Ordering::Relaxed) - self.bytes;
+                if others > limit / 2 || event_room.available_permits() == 0 {
                     break;
                 }
             }
@@ -180,4 +219,30 @@ impl Drop for Room {
 pub fn too_large(limit: usize) -> Refusal {
     let error = format!("the body is larger than server.max-body-bytes ({limit})");
     Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn large_events_wait_for_room_and_small_ones_never_do() {
+        let buffers = Buffers::new(1 << 30);
+        let large = Bytes::from(vec![b' '; EVENT_BYTES as usize / 2]);
+        let admit_now = |json: &Bytes| buffers.admit_event(json.clone(), &mut None).now_or_never();
+        let first = admit_now(&large).unwrap().unwrap();
+        let _second = admit_now(&large).unwrap().unwrap();
+
+        let mut room = None;
+        let mut third = Box::pin(buffers.admit_event(large.clone(), &mut room));
+        assert!((&mut third).now_or_never().is_none());
+        assert_eq!(buffers.event_room.available_permits(), 0);
+        assert_eq!(admit_now(&"{}".into()), Some(Some("{}".into())));
+
+        drop(first);
+        assert!(third.await.is_none());
+        assert!(buffers.admit_event(large, &mut room).await.is_some());
+    }
 }

@@ -161,6 +161,11 @@ impl LogReader {
         Self { log, next }
     }
 
+    /// The id of the entry that it will read next.
+    pub fn place(&self) -> u64 {
+        self.next
+    }
+
     pub fn move_to(&mut self, id: u64) {
         self.next = id;
     }

@@ -89,14 +89,24 @@ pub fn response() -> HttpResponseBuilder {
 impl EventStream {
     /// A large frame comes in parts, so that all readers share the one copy of its event.
     async fn next_frame(&mut self) -> Result<Option<Vec<Bytes>>, Refusal> {
-        let Ok(next) = timeout(KEEP_ALIVE, self.reader.next()).await else {
-            return Ok(Some(vec![Bytes::from_static(b":\n\n")]));
-        };
-        let (id, json) = match next {
-            Some((id, LogEntry::Event(json))) => (id, json),
-            Some((id, LogEntry::Gap)) => (id, self.snapshot().await?),
-            None if self.reader.has_ended() && !self.has_sent_end => (LAST_ID, self.end().await?),
-            None => return Ok(None),
+        let place = self.reader.place();
+        let mut room = None;
+        let (id, json) = loop {
+            let Ok(next) = timeout(KEEP_ALIVE, self.reader.next()).await else {
+                return Ok(Some(vec![Bytes::from_static(b":\n\n")]));
+            };
+            let (id, json) = match next {
+                Some((id, LogEntry::Event(json))) => (id, json),
+                Some((id, LogEntry::Gap)) => (id, self.snapshot().await?),
+                None if self.reader.has_ended() && !self.has_sent_end => {
+                    (LAST_ID, self.end().await?)
+                }
+                None => return Ok(None),
+            };
+            match self.server.buffers.admit_event(json, &mut room).await {
+                Some(json) => break (id, json),
+                None => self.reader.move_to(place),
+            }
         };
         self.has_sent_end = id == LAST_ID;
         let parts = vec![format!("id: {id}\ndata: ").into(), json, Bytes::from_static(b"\n\n")];
