@@ -9,6 +9,7 @@ use super::{ChatRequest, Completion, ReplyError, Route};
 /// Anthropic has stopped in the middle of its own tools' work.
 const PAUSE_TURN: &str = "pause_turn";
 /// How models' chat templates open a call. A server that fails to parse one leaves it in the text.
+/// Each starts with `<` or `[`.
 const CALL_MARKS: [&str; 9] = [
     "<tool_call>",
     "<function_call>",
@@ -64,9 +65,9 @@ fn called_in_text<'r>(text: &str, route: &Route, request: &ChatRequest<'r>) -> O
         request.tools?.tools().iter().map(|tool| tool.name.as_str()).find(|tool| *tool == name)
     };
     let after_a_mark = |prose: &str| {
-        let start =
-            CALL_MARKS.iter().filter_map(|mark| Some(prose.find(mark)? + mark.len())).min()?;
-        prose[start..].split(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).find_map(offered)
+        let after = memchr::memchr2_iter(b'<', b'[', prose.as_bytes())
+            .find_map(|at| CALL_MARKS.iter().find_map(|mark| prose[at..].strip_prefix(mark)))?;
+        after.split(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).find_map(offered)
     };
     let as_a_function = || offered(text.strip_suffix(')')?.split_once('(')?.0);
     let as_closing_json = || {

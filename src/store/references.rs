@@ -65,10 +65,8 @@ impl StoredTexts {
     }
 
     fn cut(&mut self, json: &str, key: Option<&str>, part: Part) -> (String, Vec<Reference>) {
-        // Preparing a search takes as long as reading its text, which may hold large files.
-        let mut may_fit = self.histories.iter().filter(|(text, _)| text.len() <= json.len());
-        let history = may_fit.find_map(|(text, referent)| {
-            let at = memchr::memmem::find(json.as_bytes(), text.as_bytes())?;
+        let history = self.histories.iter().find_map(|(text, referent)| {
+            let at = find_history(json.as_bytes(), text.as_bytes())?;
             Some((at..at + text.len(), Some(referent.clone())))
         });
         let skipped = history.as_ref().map_or(0..0, |(range, _)| range.clone());
@@ -108,6 +106,17 @@ fn json_of(turns: &[Arc<Turn>], referent: &Referent) -> serde_json::Result<Strin
         Referent::Outlines(_) => serde_json::to_string(&Outlines(turns)),
         _ => serde_json::to_string(turns),
     }
+}
+
+/// Looks for the history's start, since preparing a search for all of it takes longer than storing it.
+fn find_history(json: &[u8], history: &[u8]) -> Option<usize> {
+    // The same start may come very often in a text that repeats itself.
+    const MOST_TRIES: usize = 16;
+    let start = history.get(..SHORTEST_HISTORY / 2)?;
+    let latest = json.len().checked_sub(history.len())?;
+    memchr::memmem::find_iter(&json[..latest + start.len()], start)
+        .take(MOST_TRIES)
+        .find(|&at| json[at..].starts_with(history))
 }
 
 fn without_brackets(list: &str) -> &str {

@@ -39,6 +39,8 @@ pub(super) fn connect(path: &Path, busy_timeout: Duration) -> Result<Connection,
     let mut connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(Duration::ZERO)?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    // SQLite would otherwise prepare a statement with `LIMIT ?` again each time that it is used.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     let was_migrated = match retry_while_locked(busy_timeout, || set_up(&mut connection, path)) {
         Ok(was_migrated) => was_migrated,
         Err(error) => {
