@@ -67,12 +67,12 @@ pub(crate) use self::model_call::{ModelCall, ModelResponse};
 use self::permit::MailboxPermit;
 pub(crate) use self::question::{AnswerSource, Question};
 pub(crate) use self::question_limit::{ASK_TOOL, QuestionCounts, form_step};
-pub(crate) use self::scope::ServerSession;
 pub(crate) use self::scope::{
     Branch, ChildRun, Hop, Journal, Listener, Listeners, MessagePath, REJECTED_KEY, RunCalls,
     RunScope, Spending, Substitutes, WorkflowNames,
 };
 pub use self::scope::{Event, Listen, Source};
+pub(crate) use self::scope::{ServerSession, wakes};
 pub(crate) use self::services::{
     Account, Allowances, Config, Connections, CountAccounts, OpenQuestions, Outbox, Panicked,
     Restart, Services, SharedLedger, Shutdown, Subscribe, Supervisor, TraceQueue, messages,

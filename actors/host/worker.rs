@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use super::job::AssignedJob;
 use super::task_pool::TaskPool;
 use crate::actors::effects::{
-    Connections, Reset, Services, Shutdown, Subscribe, ThreadServices, messages,
+    Connections, Reset, Services, Shutdown, Subscribe, ThreadServices, messages, wakes,
 };
 
 /// The handle on a runtime's workers.
@@ -108,6 +108,7 @@ impl Worker {
         let worker = Addr::new(sender);
         services.supervisor.do_send(Subscribe(worker.downgrade().recipient()));
         arbiter.spawn_fn(move || {
+            wakes::collect_on_this_thread();
             let connections =
                 Rc::new(Connections::new(services.config.clone(), Some(services.logins.clone())));
             let tasks = TaskPool::new(ThreadServices { services, connections });

@@ -13,7 +13,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::Runtime;
 use crate::actors::effects::{
     Account, Event, Listen, Listener, Listeners, MessagePath, RunScope, Spending, Substitutes,
-    WorkflowNames,
+    WorkflowNames, wakes,
 };
 use crate::actors::error::Error;
 use crate::actors::host::{BudgetOption, Handled, Host, NodeSpec, PendingReply, Reply, RunStart};
@@ -183,7 +183,8 @@ pub struct Call<R> {
 
 impl<R> Call<R> {
     fn poll_handled(&mut self, cx: &mut Context<'_>) -> Poll<Result<Handled, Failure>> {
-        self.pending.as_mut().map_err(|failure| failure.clone())?.poll_unpin(cx)
+        let pending = self.pending.as_mut().map_err(|failure| failure.clone())?;
+        pending.poll_unpin(&mut Context::from_waker(&wakes::batched(cx.waker())))
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 
 use super::event::{Event, Source};
 use super::text_so_far::TextSoFar;
+use super::wakes::{wake_for_reply, wake_for_text};
 use crate::llm::Delta;
 use crate::report::{RunReport, RunStatus};
 
@@ -49,8 +50,13 @@ fn awaits(report: &RunReport, input: Option<&str>) -> bool {
 
 impl Queue {
     fn push(&mut self, event: Event) {
+        if matches!(event, Event::Text { .. } | Event::Reasoning { .. }) {
+            // The waker stays, so that another kind of event does not wait with the text.
+            self.waker.iter().cloned().for_each(wake_for_text);
+        } else {
+            self.waker.take().into_iter().for_each(wake_for_reply);
+        }
         self.events.push_back(event);
-        self.waker.take().into_iter().for_each(Waker::wake);
     }
 
     fn push_delta(&mut self, from: &Source, delta: Delta<'_>) {

@@ -9,6 +9,7 @@ mod listeners;
 mod message_path;
 mod sessions;
 mod text_so_far;
+pub(crate) mod wakes;
 
 use std::sync::Arc;
 
