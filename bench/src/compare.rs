@@ -35,7 +35,7 @@ pub struct Outcome {
     pub workload: Workload,
     pub figure: Figure,
     pub ours: f64,
-    pub other_thread: Option<f64>,
+    pub inside_actix: Option<f64>,
     pub tenfold: Option<f64>,
     /// In the order of the workload's peers.
     pub theirs: Vec<f64>,
@@ -79,7 +79,7 @@ impl Options {
         entrants.extend(workload.peers.iter().map(|&(peer, _)| (peer, false)));
         let takes_too_long = workload.job == Job::Waiting || (self.quick && workload.slow);
         if workload.job.is_embedded() && !takes_too_long {
-            entrants.push((Client::OtherThread, false));
+            entrants.push((Client::InsideActix, false));
         }
         if workload.grow.is_some() && !self.quick && !self.usual_size {
             entrants.push((Client::Callboard, true));
@@ -138,7 +138,7 @@ fn outcome(workload: &Workload, figure: Figure, entrants: &[Entrant]) -> Option<
         workload: *workload,
         figure,
         ours: median(Client::Callboard, false)?,
-        other_thread: median(Client::OtherThread, false),
+        inside_actix: median(Client::InsideActix, false),
         tenfold: median(Client::Callboard, true),
         theirs: workload
             .peers

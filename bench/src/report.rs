@@ -6,10 +6,10 @@ use crate::compare::Outcome;
 use crate::workloads::{Client, Job};
 
 const BESIDE_PEERS: &str = "\
-| Workload | Unit | Callboard | From another thread | At ten times the size | Peer | Theirs | Ratio | Must reach |
+| Workload | Unit | Callboard | Inside actix | At ten times the size | Peer | Theirs | Ratio | Must reach |
 |---|---|--:|--:|--:|---|--:|--:|---|";
 const ALONE: &str = "\
-| Workload | Unit | Callboard | From another thread | At ten times the size |
+| Workload | Unit | Callboard | Inside actix | At ten times the size |
 |---|---|--:|--:|--:|";
 
 struct Comparison {
@@ -28,7 +28,7 @@ fn comparisons(outcome: &Outcome) -> impl Iterator<Item = Comparison> {
             Client::Rmcp => "rmcp",
             Client::Socket => "bare socket",
             Client::Langgraph => "LangGraph",
-            Client::Callboard | Client::OtherThread => "Callboard",
+            Client::Callboard | Client::InsideActix => "Callboard",
         };
         Comparison { peer, theirs, ratio: outcome.figure.ratio(outcome.ours, theirs), must_reach }
     })
@@ -45,7 +45,8 @@ pub fn json(outcomes: &[Outcome]) -> String {
             "unit": outcome.figure.unit(),
             "ratio": beside.map(|c| c.ratio),
             "mustReach": beside.and_then(|c| c.must_reach),
-            "oursFromAnotherThread": outcome.other_thread,
+            "oursFromAnotherThread": outcome.workload.job.is_embedded().then_some(outcome.ours),
+            "oursInsideActix": outcome.inside_actix,
             "oursTenfold": outcome.tenfold,
         })
     };
@@ -73,13 +74,13 @@ pub fn markdown(outcomes: &[Outcome]) -> String {
 }
 
 fn our_cells(outcome: &Outcome) -> String {
-    let Outcome { workload, figure, ours, other_thread, tenfold, .. } = outcome;
-    let other_thread = other_thread.map(rounded).unwrap_or_default();
+    let Outcome { workload, figure, ours, inside_actix, tenfold, .. } = outcome;
+    let inside_actix = inside_actix.map(rounded).unwrap_or_default();
     let tenfold = tenfold.map(|value| format!("{} ({:.1}x)", rounded(value), value / ours));
     let name = workload.name;
     let unit = figure.unit();
     let tenfold = tenfold.unwrap_or_default();
-    format!("| `{name}` | {unit} | {} | {other_thread} | {tenfold} |", rounded(*ours))
+    format!("| `{name}` | {unit} | {} | {inside_actix} | {tenfold} |", rounded(*ours))
 }
 
 fn their_cells(&Comparison { peer, theirs, ratio, must_reach }: &Comparison) -> String {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::workloads::{Client, Job};
 
-const NEEDS_PYTHON: &str = "the LangGraph workloads (graph, durable, start) need `python3`, 3.11 or \
+const NEEDS_PYTHON: &str = "the workloads that run LangGraph need `python3`, 3.11 or \
     newer, with its venv module: install it, or name other workloads with --only";
 
 pub fn in_package(path: &str) -> PathBuf {

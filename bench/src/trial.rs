@@ -97,9 +97,7 @@ pub fn run(options: Options) -> Result<()> {
 
     let measuring = clients::measure(client, trial);
     let figures = match client {
-        Client::Callboard if workload.job.is_embedded() => {
-            actix_rt::System::new().block_on(measuring)
-        }
+        Client::InsideActix => actix_rt::System::new().block_on(measuring),
         _ => {
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(measuring)
         }

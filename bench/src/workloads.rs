@@ -10,10 +10,10 @@ use crate::shape::{Manner, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Client {
-    /// Callboard, called inside its actix system.
+    /// Callboard, called from a Tokio runtime. Its actors have a thread of their own.
     Callboard,
-    /// Callboard, called from a Tokio runtime on another thread.
-    OtherThread,
+    /// Callboard, called inside its actix system.
+    InsideActix,
     AsyncOpenai,
     Rig,
     Rmcp,
@@ -33,6 +33,7 @@ impl fmt::Display for Client {
 pub enum Job {
     Chat,
     History,
+    HistoryStored,
     Stream,
     Tool,
     Agent,
@@ -87,7 +88,7 @@ const CHAT: Workload = Workload {
     callers: 16,
     count: 0,
     grow: Some(|w| (w.shape.prompt, w.shape.answer) = (w.shape.prompt * 10, w.shape.answer * 10)),
-    peers: &[(Client::AsyncOpenai, Some(1.2)), (Client::Rig, Some(3.0))],
+    peers: &[(Client::AsyncOpenai, Some(1.0)), (Client::Rig, None)],
     figures: &[Cpu],
     provider: (Provider::OpenAi, None),
     tls: false,
@@ -100,7 +101,7 @@ const HISTORY: Workload = Workload {
     job: Job::History,
     shape: Shape { prompt: 180, answer: 180, turns: 100, tools: 30, ..Shape::SMALL },
     grow: Some(|w| (w.shape.turns, w.shape.tools) = (w.shape.turns * 10, w.shape.tools * 10)),
-    peers: &[(Client::AsyncOpenai, Some(2.0)), (Client::Rig, Some(10.0))],
+    peers: &[(Client::AsyncOpenai, Some(2.0)), (Client::Rig, None)],
     ..CHAT
 };
 
@@ -117,7 +118,7 @@ const MCP: Workload = Workload {
     name: "mcp",
     job: Job::Tool,
     grow: Some(|w| w.shape.result *= 10),
-    peers: &[(Client::Rmcp, Some(2.0))],
+    peers: &[(Client::Rmcp, Some(1.8))],
     ..CHAT
 };
 
@@ -126,7 +127,7 @@ const AGENT: Workload = Workload {
     job: Job::Agent,
     shape: Shape { tools: 30, rounds: 10, result: 740, ..Shape::SMALL },
     grow: Some(|w| w.shape.rounds *= 10),
-    peers: &[(Client::AsyncOpenai, Some(2.0)), (Client::Rig, Some(6.0))],
+    peers: &[(Client::AsyncOpenai, Some(2.0)), (Client::Rig, None)],
     ..CHAT
 };
 
@@ -179,16 +180,26 @@ impl Workload {
 
 pub const ALL: &[Workload] = &[
     CHAT,
+    Workload {
+        name: "chat-uneven",
+        shape: Shape { manner: Manner::Uneven, ..CHAT.shape },
+        grow: None,
+        peers: &[(Client::AsyncOpenai, None)],
+        ..CHAT
+    },
     HISTORY,
+    Workload {
+        name: "history-stored",
+        job: Job::HistoryStored,
+        peers: &[(Client::Langgraph, Some(50.0))],
+        slow: true,
+        ..HISTORY
+    },
     STREAM,
     Workload {
         name: "stream-paced",
         shape: Shape { pace: 2, ..STREAM.shape },
-        peers: &[
-            (Client::AsyncOpenai, Some(1.0)),
-            (Client::Rig, Some(3.0)),
-            (Client::Socket, None),
-        ],
+        peers: &[(Client::AsyncOpenai, Some(1.0)), (Client::Rig, None), (Client::Socket, None)],
         slow: true,
         ..STREAM
     },
@@ -213,7 +224,7 @@ pub const ALL: &[Workload] = &[
         name: "durable",
         job: Job::Durable,
         callers: 64,
-        peers: &[(Client::Langgraph, Some(20.0))],
+        peers: &[(Client::Langgraph, Some(40.0))],
         figures: &[Rate],
         slow: true,
         ..AGENT
@@ -222,7 +233,7 @@ pub const ALL: &[Workload] = &[
         name: "start",
         job: Job::Start,
         callers: 1,
-        peers: &[(Client::Langgraph, Some(100.0))],
+        peers: &[(Client::Langgraph, Some(150.0))],
         figures: &[P50],
         slow: true,
         ..CHAT

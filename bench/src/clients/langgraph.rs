@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use crate::corpus::{KEY, MODEL};
+use crate::corpus::{self, KEY, MODEL};
 use crate::figure::Figures;
 use crate::meter::{Length, Operation};
 use crate::tooling;
@@ -16,6 +16,7 @@ fn command(script: &str, trial: &Trial) -> Result<Command> {
     let task = json!({
         "model": MODEL, "key": KEY, "baseUrl": trial.base_url(), "mcpUrl": trial.mcp_url(),
         "texts": trial.texts, "turns": trial.shape.turns, "rounds": trial.shape.rounds,
+        "tools": corpus::tools(trial.shape.tools),
         "callers": trial.workload.callers, "seconds": time.as_secs_f64(), "folder": trial.folder,
     });
     let mut python = Command::new(trial.program()?);

@@ -18,9 +18,12 @@ pub async fn measure(client: Client, trial: &'static Trial) -> Result<Figures> {
     let job = trial.workload.job;
     let operation = match (client, job) {
         (Client::Callboard, _) if !job.is_embedded() => return binary::measure(trial).await,
-        (Client::Callboard | Client::OtherThread, _) => return callboard::measure(trial).await,
+        (Client::Callboard | Client::InsideActix, _) => return callboard::measure(trial).await,
         (Client::Langgraph, Job::Start) => langgraph::start(trial)?,
         (Client::Langgraph, Job::History) => return langgraph::measure("graph.py", trial),
+        (Client::Langgraph, Job::HistoryStored) => {
+            return langgraph::measure("history_stored.py", trial);
+        }
         (Client::Langgraph, Job::Durable) => return langgraph::measure("durable.py", trial),
         (Client::AsyncOpenai, Job::Chat) => async_openai::chat(trial),
         (Client::AsyncOpenai, Job::History) => async_openai::history(trial),

@@ -36,6 +36,7 @@ pub async fn measure(trial: &'static Trial) -> Result<Figures> {
         Job::Stream | Job::OpenStreams => stream(&runtime, trial)?,
         Job::Tool => tool(&runtime, trial)?,
         Job::Agent => agent(&runtime, trial)?,
+        Job::HistoryStored => stored::history(runtime, trial).await?,
         Job::Durable => stored::durable(runtime, trial)?,
         Job::LlmActor => logic::llm_actor(runtime, trial).await?,
         Job::Machine => logic::machine(runtime, trial)?,
@@ -56,7 +57,8 @@ fn runtime(trial: &Trial) -> Result<Runtime> {
         settings.set("mcp-client.deny-argument-patterns", DENY_PATTERNS.to_vec())?;
     }
     let mut runtime = Runtime::builder().settings(settings);
-    if matches!(trial.workload.job, Job::Durable | Job::Resume | Job::Waiting) {
+    if matches!(trial.workload.job, Job::HistoryStored | Job::Durable | Job::Resume | Job::Waiting)
+    {
         runtime = runtime.store(Store::sqlite(trial.folder.join(Store::FILE_NAME))?);
     }
     Ok(runtime.start()?)

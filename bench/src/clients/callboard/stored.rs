@@ -17,6 +17,27 @@ pub fn durable(runtime: Runtime, trial: &'static Trial) -> Result<Operation> {
     }))
 }
 
+/// An agent with memory. Each conversation starts full, from the `messages` of its first run.
+pub async fn history(runtime: Runtime, trial: &'static Trial) -> Result<Operation> {
+    let turns = trial.shape.turns;
+    let agent = agent_node(trial)?.memory("${payload.user}").max_turns(turns.try_into()?);
+    let workflow = Workflow::builder("history").node("agent", agent.max_rounds(2)).build()?;
+    runtime.prepare(&workflow)?;
+    let input = move |caller| json!({ "user": caller, "message": trial.texts.prompt });
+    let exchange = [
+        json!({ "role": "user", "content": trial.texts.prompt }),
+        json!({ "role": "assistant", "content": trial.texts.answer }),
+    ];
+    for caller in 0..trial.workload.callers {
+        let mut first = input(caller);
+        first["messages"] = exchange.iter().cycle().take(turns).cloned().collect();
+        content(&runtime.run(&workflow, first).await?)?;
+    }
+    Ok(Operation::new((runtime, workflow), move |(runtime, workflow), caller| async move {
+        trial.texts.check_answer(content(&runtime.run(workflow, input(caller)).await?)?)
+    }))
+}
+
 /// Leaves runs waiting for a person, in SQLite.
 pub async fn waiting(runtime: Runtime, trial: &'static Trial) -> Result<Figures> {
     let ask = NodeSpec::new("ASK_INPUT").option("prompt", "${payload.message}");
