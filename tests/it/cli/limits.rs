@@ -93,6 +93,16 @@ async fn replies() {
 }
 
 #[tokio::test]
+async fn large_results_of_a_batch_come_back_from_the_store_in_order() {
+    let project = Project::with(&json!({ "type": "API_TRIGGER" }));
+    let rows = [30_000, 1, 40_000].map(|bytes| json!({ "text": "x".repeat(bytes) }));
+    project.write("rows.json", json!(rows).to_string());
+    let line = "run flow.json --each rows.json --parallel 64 --set limits.memory-bytes=8000000";
+    let reports = project.run(line).await.exits(0).json_lines();
+    assert!(reports.iter().map(|report| &report["results"][0]["payload"]).eq(&rows));
+}
+
+#[tokio::test]
 async fn run_messages() {
     let nodes = [("split", "SPLITTER"), ("end", "CONSOLE_TERMINAL")];
     let nodes = nodes.map(|(id, kind)| json!({ "nodeId": id, "type": kind }));

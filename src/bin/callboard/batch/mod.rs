@@ -17,10 +17,10 @@ use std::future::ready;
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::pin::pin;
 
 use callboard::{Workflow, json};
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::sync::{mpsc, oneshot};
 
 use self::history::{Found, History};
 use self::key::BatchId;
@@ -145,22 +145,35 @@ async fn run_rows(
     let parallel = parallel.map_or(rows.usual_parallel(), NonZeroUsize::get);
     let cut_short = Cell::new(None);
     let mut rows = rows.stream(limit.unwrap_or(usize::MAX), source.settings);
-    let finished = stream::poll_fn(|cx| rows.poll_recv(cx))
+    let largest_kept = source.settings.memory_limit() / rows::PARTS_OF_MEMORY / parallel;
+    let (in_order, mut outcomes) = mpsc::channel(parallel);
+    let running = stream::poll_fn(|cx| rows.poll_recv(cx))
+        .then(move |row| in_order.clone().reserve_owned().map(|place| (place, row)))
         .take_until(signal::received())
-        .scan((), |(), row| {
-            ready(unless_stdout_closed(row, source).map_err(|e| cut_short.set(Some(e))).ok())
+        .scan((), |(), (place, row)| {
+            let row = unless_stdout_closed(row, source).map_err(|e| cut_short.set(Some(e)));
+            ready(place.ok().zip(row.ok()))
         })
-        .map(|row| {
+        .for_each_concurrent(parallel, |(place, row)| {
             let history = history.as_mut().filter(|_| row.fault.is_none());
             let claim = history.map(|history| history.claim(&row));
-            async move { (runner.run_row(&row, claim).await, row) }
-        })
-        .buffered(parallel);
-    let mut finished = pin!(finished);
-    while let Some((outcome, row)) = finished.next().await {
-        tally.record(&row, outcome);
-        console::keep_up().await;
-    }
+            let (done, outcome) = oneshot::channel();
+            place.send(outcome);
+            async move {
+                let outcome = runner.run_row(&row, claim).await;
+                let _ = done.send((runner.set_aside(outcome, largest_kept), row));
+            }
+        });
+    // Rows go on while stdout is slow, so that a large result is set aside as soon as it is there.
+    let printing = async {
+        while let Some(outcome) = outcomes.recv().await
+            && let Ok((outcome, row)) = outcome.await
+        {
+            tally.record(&row, runner.read_back(outcome).await);
+            console::keep_up().await;
+        }
+    };
+    tokio::join!(running, printing);
     cut_short.take().map_or(Ok(()), Err)
 }
 

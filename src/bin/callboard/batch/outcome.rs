@@ -24,6 +24,8 @@ pub struct RowReport {
     pub outdated_input: Option<Payload>,
     /// The run was started on another version of the workflow, or another model.
     pub workflow_edited: bool,
+    /// The report lacks its results, which are in the store.
+    pub is_set_aside: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +43,13 @@ pub enum Kept {
 
 impl RowReport {
     pub fn new(report: RunReport) -> Self {
-        Self { report, kept: None, outdated_input: None, workflow_edited: false }
+        Self {
+            report,
+            kept: None,
+            outdated_input: None,
+            workflow_edited: false,
+            is_set_aside: false,
+        }
     }
 
     pub fn keep(self, why: Kept) -> RowOutcome {

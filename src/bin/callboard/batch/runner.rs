@@ -76,6 +76,39 @@ impl<'a> Runner<'a> {
         })
     }
 
+    /// Leaves results of more than `largest_kept` bytes in the store, while earlier rows are printed.
+    pub fn set_aside(&self, mut outcome: RowOutcome, largest_kept: usize) -> RowOutcome {
+        if let RowOutcome::Report(row) = &mut outcome
+            && self.session.durable
+        {
+            let results = &mut row.report.results;
+            let bytes: usize = results.iter().map(|result| result.payload.size().bytes()).sum();
+            if bytes > largest_kept {
+                results.clear();
+                row.is_set_aside = true;
+            }
+        }
+        outcome
+    }
+
+    /// Undoes [`Runner::set_aside`].
+    pub async fn read_back(&self, mut outcome: RowOutcome) -> RowOutcome {
+        if let RowOutcome::Report(row) = &mut outcome
+            && row.is_set_aside
+        {
+            let report = &mut row.report;
+            match self.session.runtime.report(&report.run_id).await {
+                Ok(stored) => report.results = stored.results,
+                // It then counts as interrupted, and `--resume` prints it.
+                Err(error) => {
+                    report.status = RunStatus::Running;
+                    report.error = Some(format!("its results cannot be read: {error}"));
+                }
+            }
+        }
+        outcome
+    }
+
     async fn resume(
         &self,
         row: &Row,

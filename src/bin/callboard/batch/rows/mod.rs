@@ -29,7 +29,7 @@ use crate::exit::CliError;
 
 const STDIN: &str = "-";
 /// The rows that have been read and not yet printed share this fraction of `limits.memory-bytes`.
-const PARTS_OF_MEMORY: usize = 8;
+pub const PARTS_OF_MEMORY: usize = 8;
 
 pub struct Row {
     /// Its place among the rows, counted from 1.
