@@ -103,12 +103,17 @@ impl Runtime {
         let playback = Playback::new(script.clone(), position, &[]);
         let prepare = Box::new(move |launch: &mut Launch| {
             launch.script = Some(playback);
-            launch.model_retries = model_retries;
-            launch.is_in_a_batch = batch;
             launch.basis = Some(Box::new(Basis::Replayed(replayed)));
         });
         let (input, caller) = (stored.input, stored.caller);
-        let start = Start { input, caller, variables, run_id: Some(id.into()) };
+        let start = Start {
+            input,
+            caller,
+            variables,
+            run_id: Some(id.into()),
+            is_in_a_batch: batch,
+            model_retries,
+        };
         let replay = self.run_in_sandbox(&workflow, &start, &script, prepare).await?;
 
         let services = self.services();

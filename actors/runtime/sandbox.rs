@@ -46,6 +46,8 @@ impl Runtime {
             let options = RunOptions::default().listen(Listen::Outcome).caller(&start.caller);
             let mut launch = sandbox.launch_of(workflow, start.input.clone(), &options)?;
             launch.environment.pinned = start.variables.clone();
+            launch.is_in_a_batch = start.is_in_a_batch;
+            launch.model_retries = start.model_retries;
             prepare(&mut launch);
             let (mut run, created) =
                 sandbox.start_as(id.as_str().into(), workflow, launch, options)?;

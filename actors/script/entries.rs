@@ -21,8 +21,17 @@ use crate::workflow::{Document, Fault, Place};
 pub(crate) const REAL: &str = "real";
 const KEYS: [&str; 6] = ["replies", "tools", "answers", "schemas", "history", "steps"];
 /// What a test has beside these. A test is still a script, and can go after `--script`.
-const TEST_KEYS: [&str; 7] =
-    ["workflow", "workflowId", "input", "caller", "variables", "runId", "expect"];
+const TEST_KEYS: [&str; 9] = [
+    "workflow",
+    "workflowId",
+    "input",
+    "caller",
+    "variables",
+    "runId",
+    "batch",
+    "modelRetries",
+    "expect",
+];
 
 /// Lists by a node's id, a message's key, a server's name or a session's id.
 type Lists<T> = BTreeMap<String, Vec<T>>;

@@ -1,7 +1,7 @@
 //! Playing a script: as a model, as a source of tools, and as the people who answer.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -26,6 +26,9 @@ use crate::store::json;
 use crate::wording::excerpt;
 
 const CONVERSATIONS_KEPT: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
+
+const NO_SCHEMAS: &str = "a real model is offered the script's tools by their names alone: add \
+    `schemas`, or use a test from `callboard replay RUN --save FILE`";
 
 /// A runtime's script, and how far each conversation has got in it.
 pub(crate) struct Scripts {
@@ -221,7 +224,12 @@ impl ToolSource for Playback {
             input_schema: json!({ "type": "object" }),
             read_only: None,
         });
-        ready(Ok(Arc::new(tools.collect()))).boxed_local()
+        let tools = Vec::from_iter(tools);
+        if !self.script.has_replies() && !tools.is_empty() {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| log::warn!("{NO_SCHEMAS}"));
+        }
+        ready(Ok(Arc::new(tools))).boxed_local()
     }
 
     fn call<'a>(

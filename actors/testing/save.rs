@@ -73,13 +73,17 @@ fn schemas(run: &Recording) -> Map<String, Value> {
 impl Replayed<'_> {
     /// The test, but for its `workflow`.
     pub(super) fn test(&self) -> Map<String, Value> {
-        let Start { input, caller, variables, run_id } = self.start;
+        let Start { input, caller, variables, run_id, is_in_a_batch, model_retries } = self.start;
+        let mut steps = self.replay.recording.steps.iter();
+        let has_model_errors = steps.any(|it| it.kind == StepKind::Model && it.failure.is_some());
         let mut test = json!({
             "workflowId": self.workflow.is_in_a_bundle().then(|| self.workflow.id()),
             "input": input,
             "caller": caller,
             "variables": variables,
             "runId": run_id.as_ref().filter(|id| self.calls_mention(id)),
+            "batch": (has_model_errors && *is_in_a_batch).then_some(true),
+            "modelRetries": (has_model_errors && *model_retries > 0).then_some(model_retries),
             "expect": self.expect(),
             "replies": self.replies(),
             "tools": self.tools(),

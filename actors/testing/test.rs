@@ -48,6 +48,9 @@ pub(crate) struct Start {
     pub variables: Variables,
     /// For a workflow that reads `${context.runId}`.
     pub run_id: Option<String>,
+    /// These two decide how often a batch's row asks a model that fails.
+    pub is_in_a_batch: bool,
+    pub model_retries: u32,
 }
 
 impl Test {
@@ -136,34 +139,32 @@ impl Test {
     fn load(path: &Path, settings: &Settings, loader: Option<&Loader>) -> Result<Self, LoadError> {
         let text = read_text(path, &allowing_for_files(settings))?;
         let document = Document::parse(&path.display().to_string(), &text)?;
-        let top = Place::default();
         let mut faults = Vec::new();
         let script = Script::read(&document, &mut faults);
         let expect = Expect::read(&document, &mut faults);
 
-        let given = |key: &str| document.value().get(key).filter(|value| !value.is_null());
-        let [file, id, caller, run_id] = ["workflow", "workflowId", "caller", "runId"].map(|key| {
-            let text = parse::text(key, given(key)?);
-            text.map_err(|why| faults.push(document.fault(&top.key(key), why))).ok()
-        });
-        let variables = given("variables").map_or(Ok(Variables::new()), read_variables);
-        let variables =
-            variables.map_err(|why| faults.push(document.fault(&top.key("variables"), why)));
         let start = Start {
             input: document.value().get("input").cloned().unwrap_or(json!({})).into(),
-            caller: caller.unwrap_or_default(),
-            variables: variables.unwrap_or_default(),
-            run_id,
+            caller: read(&document, "caller", parse::text, &mut faults).unwrap_or_default(),
+            variables: read(&document, "variables", variables, &mut faults).unwrap_or_default(),
+            run_id: read(&document, "runId", parse::text, &mut faults),
+            is_in_a_batch: read(&document, "batch", parse::boolean, &mut faults) == Some(true),
+            model_retries: read(&document, "modelRetries", parse::zero_or_more, &mut faults)
+                .unwrap_or_default(),
         };
-        let subject = match file {
-            Some(file) => {
-                let loader = loader.cloned().map(Box::new);
-                Subject::File { path: path.parent().unwrap_or(path).join(file), id, loader }
-            }
-            None => Subject::Missing(
-                document.fault(&top, "a test needs workflow: the path from it to the file"),
-            ),
-        };
+        let file = read(&document, "workflow", parse::text, &mut faults);
+        let id = read(&document, "workflowId", parse::text, &mut faults);
+        let subject =
+            match file {
+                Some(file) => {
+                    let loader = loader.cloned().map(Box::new);
+                    Subject::File { path: path.parent().unwrap_or(path).join(file), id, loader }
+                }
+                None => Subject::Missing(document.fault(
+                    &Place::default(),
+                    "a test needs workflow: the path from it to the file",
+                )),
+            };
         LoadError::check(faults)?;
         Ok(Self { subject, start, script: script.without_implied_real_tools(), expect })
     }
@@ -188,11 +189,23 @@ fn allowing_for_files(settings: &Settings) -> Settings {
     settings
 }
 
+/// The value of `key`, unless it is missing or has a mistake, which goes to `faults`.
+fn read<T>(
+    document: &Document,
+    key: &str,
+    parse: parse::Parse<T>,
+    faults: &mut Vec<Fault>,
+) -> Option<T> {
+    let place = Place::default().key(key);
+    let value = document.at(&place).filter(|value| !value.is_null())?;
+    parse(key, value).map_err(|why| faults.push(document.fault(&place, why))).ok()
+}
+
 /// `null` is a variable that is not set.
-fn read_variables(variables: &Value) -> Result<Variables, String> {
+fn variables(key: &str, variables: &Value) -> Result<Variables, String> {
     let read = |(name, value): (String, Value)| {
         let value = (!value.is_null()).then(|| parse::text(&name, &value)).transpose()?;
         Ok((name, value))
     };
-    parse::map("variables", variables)?.into_iter().map(read).collect()
+    parse::map(key, variables)?.into_iter().map(read).collect()
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use callboard::{
     ActionResult, Actions, Agent, ConversationFilter, Difference, Provider, Replay, ReplayOptions,
-    RetryOptions, Script,
+    RetryOptions, RunOptions, Script,
 };
 
 use super::desk::settle;
@@ -340,4 +340,17 @@ async fn a_scripted_run_is_replayed_with_its_scripts_one_list_for_all_servers() 
     assert_eq!(ran.status, RunStatus::Success);
     assert_replays(&desk.builder().start().unwrap(), &flow, &ran).await;
     assert_eq!((desk.bank.count(), desk.model.calls()), (0, 0));
+}
+
+#[tokio::test]
+async fn a_batchs_row_keeps_the_retries_that_the_batch_gave_it() {
+    let desk = Desk::open().await;
+    let model =
+        MockModel::replying([ModelReply::error(503, "down"), ModelReply::text("Up.")]).await;
+    let flow = chain([node("ask", "LLM_CALL", model.config(json!({})))]);
+    let options = RunOptions::default().in_batch().model_retries(1);
+    let ran = settle(desk.runtime.start_with(&flow, says("hello"), options).await.unwrap()).await;
+    assert_eq!(ran.status, RunStatus::Success);
+    desk.replays(&flow, &ran).await;
+    assert_eq!(model.calls(), 2);
 }

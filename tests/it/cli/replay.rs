@@ -74,6 +74,8 @@ async fn another_model_is_real_and_the_tools_are_still_recorded() {
         }
         assert_eq!(other.calls(), if exit == 0 { 4 } else { 2 });
     }
+    project.write("bare.yaml", "replies: real\ntools: {refund: ok}");
+    project.run("run flow.json --script bare.yaml -m hi").await.exits(0).notes("add `schemas`");
     assert_eq!(tools.calls().len(), 1);
 }
 
