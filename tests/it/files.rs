@@ -168,6 +168,35 @@ async fn an_earlier_messages_image_is_set_aside_and_the_latest_stays() {
 }
 
 #[tokio::test]
+async fn another_model_sees_the_files_of_the_history_the_input_and_a_tool_in_a_replay_and_a_test() {
+    let model = MockModel::with(|request, _| match request.to_string().contains("zoom") {
+        false if request["messages"][2].is_object() => ModelReply::call("shoot", json!({ "n": 3 })),
+        _ => ModelReply::text("Nice."),
+    })
+    .await;
+    let store = TestStore::postgres_or_memory();
+    let runtime = Runtime::builder().function(camera(|n| picture(n, 9_000))).store(store.open());
+    let runtime = runtime.start().unwrap();
+    let on = |name: &str| {
+        let options =
+            json!({ "model": name, "functions": ["shoot"], "memory": { "sessionId": "s" } });
+        workflow(node("AGENT", &model, options))
+    };
+    succeeds(&runtime, &on("m"), with(json!([picture(1, 9_000)]))).await;
+    let ran = succeeds(&runtime, &on("m"), with(json!([picture(2, 9_000)]))).await;
+    assert_replays(&runtime, &on("m"), &ran).await;
+    let sent = || (model.calls(), [1, 2, 3].map(|n| times_sent(&model, &picture(n, 9_000))));
+    assert_eq!(sent(), (3, [1, 1, 1]));
+
+    let options = ReplayOptions::default().workflow(&on("other"));
+    let replay = in_time(runtime.replay_with(&ran.run_id, options)).await.unwrap();
+    assert_eq!((replay.same, sent()), (true, (5, [1, 1, 1])));
+    let test = saved_test(&replay, &on("other")).0.real_models();
+    in_time(runtime.test(&test)).await.unwrap().assert_passed();
+    assert_eq!(sent(), (7, [1, 1, 1]));
+}
+
+#[tokio::test]
 async fn a_model_that_reads_only_text_is_told_of_a_tools_image() {
     let model = MockModel::with(|request, number| match number {
         _ if request.to_string().contains("image_url") => {

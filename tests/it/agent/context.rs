@@ -367,7 +367,8 @@ async fn a_chain_with_session_memory_leaves_out_old_exchanges_after_an_overflow(
 async fn a_run_that_overflowed_and_read_back_is_replayed() {
     let (function, asked) = pages(1_000);
     let model = reader_of(6, 3_000, true).await;
-    let runtime = runtime_with(&function, &TestStore::postgres_or_memory());
+    let store = TestStore::postgres_or_memory();
+    let runtime = runtime_with(&function, &store);
     let flow = paging_agent(&model, json!({}));
     let report = says(&runtime, &flow, "Read").await;
     assert_eq!(report.output().unwrap()["content"], "FACT 1 is 7");
@@ -380,7 +381,8 @@ async fn a_run_that_overflowed_and_read_back_is_replayed() {
 #[tokio::test]
 async fn runs_that_summarise_or_know_the_window_from_earlier_ones_are_replayed() {
     let model = talker(ModelReply::text(SUMMARY)).await;
-    let runtime = runtime_with(&pages(8).0, &TestStore::postgres_or_memory());
+    let store = TestStore::postgres_or_memory();
+    let runtime = runtime_with(&pages(8).0, &store);
     let flow = paging_agent(&model, memory());
     for turn in 0..10 {
         let report = says(&runtime, &flow, &format!("Turn {turn}")).await;
