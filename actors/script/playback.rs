@@ -125,6 +125,8 @@ impl Playback {
             tools: self.script.has_tools().then(|| self.clone() as _),
             answers: self.script.has_answers().then(|| self.clone() as _),
             fixtures: Some(self.clone()),
+            has_own_conversations: self.script.has_tools()
+                && !self.position.lock().uses_live_conversations,
         }
     }
 

@@ -24,6 +24,13 @@ pub(crate) struct Position {
     calls: HashMap<String, usize>,
     #[serde(default, skip_serializing_if = "HashMap::is_empty")]
     steps: HashMap<String, usize>,
+    /// True of a run that an earlier version stored. It began in the live conversation, and ends there.
+    #[serde(default = "always")]
+    pub(super) uses_live_conversations: bool,
+}
+
+fn always() -> bool {
+    true
 }
 
 impl Position {

@@ -123,6 +123,7 @@ pub(crate) struct Substitutes {
     pub tools: Option<Arc<dyn ToolSource + Send + Sync>>,
     pub answers: Option<Arc<dyn AnswerSource + Send + Sync>>,
     pub fixtures: Option<Arc<dyn Fixtures + Send + Sync>>,
+    pub has_own_conversations: bool,
 }
 
 impl RunScope {
@@ -187,7 +188,7 @@ impl Substitutes {
     /// The conversation that the run uses for `live`. Made-up results must not get into a real one,
     /// where a model would later take them for facts.
     pub(crate) fn conversation(&self, live: ConversationId) -> ConversationId {
-        if self.tools.is_none() {
+        if !self.has_own_conversations {
             return live;
         }
         ConversationId { namespace: json!({ "script": live.namespace }).to_string(), ..live }
