@@ -170,7 +170,8 @@ impl Effects {
         let cost = CallCost { tariff, request_bytes, most_output_tokens, has_own_limit };
         let if_killed = cost.if_killed();
         let if_lost = worst.or(if_killed);
-        let outlay = Outlay { is_model_call: true, worst, if_lost, lost_after: call.timeout };
+        let outlay =
+            Outlay { is_model_call: true, worst, if_lost, lost_after: call.timeout, step: None };
         let reserve = || step.reserve(call.budget.as_ref(), outlay);
         let reserved = match self.rate_limiter(model) {
             Some(limiter) => Box::pin(self.reserve_in_turn(&limiter, reserve())).await?,

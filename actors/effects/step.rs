@@ -6,6 +6,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::fmt::{self, Write};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -300,10 +301,12 @@ impl<'a> OpenStep<'a> {
     pub(super) async fn reserve(
         &'a self,
         budget: Option<&Budget>,
-        outlay: Outlay,
+        mut outlay: Outlay,
     ) -> Result<Reserved<'a>, Failure> {
         if let Some(entry) = &self.entry {
             let mut step = entry.step.borrow_mut();
+            let hasher = BuildHasherDefault::<DefaultHasher>::default();
+            outlay.step = Some(hasher.hash_one((&self.effects.run.id, &step.key)));
             (step.agent, step.child_agents) = self.effects.agents_of(budget);
         }
         let reservation = self.effects.reserve(budget, outlay).await?;
@@ -320,6 +323,7 @@ impl<'a> OpenStep<'a> {
             worst: WorstCase::FREE,
             if_lost: Usage::ONE_CALL,
             lost_after: Duration::ZERO,
+            step: None,
         };
         self.reserve(budget, outlay).await
     }

@@ -43,6 +43,9 @@ pub(crate) struct Hold {
     /// If it is not settled by then, its process is taken to have died, and it counts as `if_lost`.
     pub deadline: Timestamp,
     pub if_lost: Usage,
+    /// Stands for the call's step in a stored run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<u64>,
 }
 
 /// JSON has no infinity, which absurd prices can add up to.
@@ -79,6 +82,13 @@ impl SharedCounter {
         place.is_some()
     }
 
+    /// A step is taken again only after its process has died, so nobody need wait for its earlier
+    /// call. That is charged as lost from `now` on. Returns whether there was one.
+    pub(crate) fn give_up_on(&mut self, step: u64, now: Timestamp) -> bool {
+        let is_its = |hold: &&mut Hold| hold.step == Some(step) && hold.deadline > now;
+        self.holds.iter_mut().find(is_its).map(|hold| hold.deadline = now).is_some()
+    }
+
     pub(crate) fn add(&mut self, spent: Usage) {
         self.spent = storable(self.spent + spent);
     }
@@ -107,7 +117,7 @@ mod tests {
     fn holding_five_until_hour_two() -> SharedCounter {
         let mut counter = SharedCounter::default();
         let worst = WorstCase { tokens: None, cost: Some(5.0) };
-        counter.hold(Hold { id: 1, worst, deadline: hour(2), if_lost: costing(5.0) });
+        counter.hold(Hold { id: 1, worst, deadline: hour(2), if_lost: costing(5.0), step: None });
         counter
     }
 

@@ -140,6 +140,23 @@ async fn a_killed_workers_call_is_charged_its_worst_case_at_its_timeout() {
 }
 
 #[tokio::test]
+async fn a_resumed_run_does_not_wait_for_the_call_that_a_kill_cut_off() {
+    let project = project().await;
+    let options = json!({ "budget": each_customer(2.0), "maxTokens": 15, "timeout": 3600 });
+    shop(&project, "LLM_CALL", options);
+    project.model.hold();
+    let run = ["run", "shop.json", "--input", r#"{"customer":"ada"}"#];
+    let mut killed = project.command(&run).spawn().unwrap();
+    eventually(async || project.model.calls() == 1).await;
+    killed.kill().await.unwrap();
+    project.model.release();
+
+    let runs: Value = serde_json::from_str(&output(&project, &["runs", "--json"]).await).unwrap();
+    let resume = ["resume", runs[0]["runId"].as_str().unwrap(), "--json"];
+    assert!(output(&project, &resume).await.contains("cost budget of 2 used (3)"));
+}
+
+#[tokio::test]
 async fn forget_keeps_the_spend_under_a_digest() {
     let project = project().await;
     let memory = json!({ "sessionId": "${payload.sessionId}" });

@@ -106,10 +106,14 @@ impl Draft {
         counters: &[Counter],
     ) -> Decision {
         let now = self.now;
-        let Outlay { is_model_call, worst, if_lost, lost_after } = demand.outlay;
+        let Outlay { is_model_call, worst, if_lost, lost_after, step } = demand.outlay;
         let mut has_room = true;
         for counter in counters {
             let Some(drafted) = self.get(counter) else { continue };
+            if step.is_some_and(|step| drafted.counter.give_up_on(step, now)) {
+                drafted.tally = None;
+                drafted.is_changed = true;
+            }
             let limits = drafted.limits(counter);
             let limits = if is_model_call { limits } else { limits.calls_only() };
             match drafted.tally(now).has_room(&limits) {
@@ -123,7 +127,7 @@ impl Draft {
         if !has_room {
             return Decision::Queued;
         }
-        let hold = Hold { id, worst, deadline: now.after(lost_after), if_lost };
+        let hold = Hold { id, worst, deadline: now.after(lost_after), if_lost, step };
         for counter in counters {
             let Some(drafted) = self.get(counter) else { continue };
             drafted.tally(now).hold(worst);

@@ -49,6 +49,8 @@ pub(crate) struct Outlay {
     /// What it is charged if its process dies, once `lost_after` has passed.
     pub if_lost: Usage,
     pub lost_after: Duration,
+    /// A hash of the call's run and step, if the run is stored.
+    pub step: Option<u64>,
 }
 
 /// Why a call gets no room.
