@@ -29,7 +29,7 @@ const STALL_TIME_WHEN_SHORT: Duration = Duration::from_secs(2);
 /// The least that an upload must average, once it has had [`STALL_TIME`].
 const LEAST_BYTES_PER_SECOND: u64 = 4096;
 /// The large events that are on their way out, for all streams together.
-const EVENT_BYTES: u32 = 32 << 20;
+const EVENT_BYTES: u32 = 16 << 20;
 
 pub struct Buffers {
     limit: usize,

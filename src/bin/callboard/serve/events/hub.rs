@@ -20,7 +20,7 @@ const UNREAD_BYTES: usize = 2 * MIB;
 /// The total size of the cached logs: those of runs that have ended, or that wait with no reader.
 const CACHE_BYTES: usize = 16 * MIB;
 /// The total size of all logs, however many readers are stuck in them.
-const TOTAL_BYTES: usize = 48 * MIB;
+const TOTAL_BYTES: usize = 32 * MIB;
 /// The memory that a log takes in addition to its entries.
 const LOG_OVERHEAD_BYTES: usize = 1024;
 

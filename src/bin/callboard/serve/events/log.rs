@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use actix_web::web::Bytes;
 use callboard::{Event, RunReport, RunStatus};
+use serde::Serialize;
 use tokio::sync::watch;
 
 /// The id of a run's final event. It is fixed, so that any process can tell from `Last-Event-ID`
@@ -26,6 +27,11 @@ impl LogEntry {
     fn bytes(&self) -> usize {
         ENTRY_OVERHEAD_BYTES + if let Self::Event(json) = self { json.len() } else { 0 }
     }
+}
+
+/// It takes no more memory than its length, which is what the bounds count.
+pub fn to_json(event: &impl Serialize) -> serde_json::Result<Bytes> {
+    serde_json::to_vec(event).map(|json| json.into_boxed_slice().into())
 }
 
 /// What a run waits for, and the id of the event that said so.
@@ -84,8 +90,7 @@ impl Log {
             Event::RunEnd { report, .. } => self.ended = report.status.has_ended(),
             _ => {}
         }
-        let json = serde_json::to_vec(event).map(|json| Bytes::from(json.into_boxed_slice()));
-        self.push(json.map_or(LogEntry::Gap, LogEntry::Event));
+        self.push(to_json(event).map_or(LogEntry::Gap, LogEntry::Event));
     }
 
     /// Drops the oldest entries until the rest fit in `bytes`, but never the newest.

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::log::{LAST_ID, LogEntry, LogReader};
+use super::log::{LAST_ID, LogEntry, LogReader, to_json};
 use crate::serve::api::Journal;
 use crate::serve::auth::Principal;
 use crate::serve::buffers::SMALL_BYTES;
@@ -117,13 +117,12 @@ impl EventStream {
     async fn end(&self) -> Result<Bytes, Refusal> {
         let report = self.server.runtime.report(&self.run).await?;
         let end = RunEnd { run_id: &self.run, report };
-        serde_json::to_vec(&end).map(Bytes::from).map_err(Refusal::unavailable)
+        to_json(&end).map_err(Refusal::unavailable)
     }
 
     async fn snapshot(&self) -> Result<Bytes, Refusal> {
         let run = self.server.runtime.record(&self.run).await?;
         let journal = Journal::of(run, &self.server.runtime, &self.principal).await?;
-        let json = serde_json::to_vec(&Substitute::Snapshot(Box::new(journal)));
-        json.map(Bytes::from).map_err(Refusal::unavailable)
+        to_json(&Substitute::Snapshot(Box::new(journal))).map_err(Refusal::unavailable)
     }
 }
