@@ -43,7 +43,7 @@ pub(crate) struct Hold {
     /// If it is not settled by then, its process is taken to have died, and it counts as `if_lost`.
     pub deadline: Timestamp,
     pub if_lost: Usage,
-    /// Stands for the call's step in a stored run.
+    /// A hash of the call's run and step, by which a resumed run finds its earlier reservation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<u64>,
 }

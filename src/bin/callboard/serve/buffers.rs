@@ -34,7 +34,8 @@ const EVENT_BYTES: u32 = 16 << 20;
 pub struct Buffers {
     limit: usize,
     held: AtomicUsize,
-    /// A permit for each byte, and one to spare. An event that waits takes all that are free.
+    /// A permit for each byte of [`EVENT_BYTES`]. An event that waits takes all the free permits, so
+    /// none being free shows that one waits. An extra permit keeps a lone large event from looking so.
     event_room: Arc<Semaphore>,
 }
 
@@ -62,8 +63,9 @@ impl Buffers {
         Arc::new(Self { limit, held: 0.into(), event_room })
     }
 
-    /// Admits an event to its stream, with the `room` that it has waited for or with room that is free
-    /// now. If neither is enough, it drops the event, waits, and leaves enough in `room` for next time.
+    /// Returns the event if it may be sent now. Otherwise it drops the event, so that waiting takes no
+    /// memory, waits for room, puts that in `room` and returns `None`. The caller then reads the event
+    /// again, and calls this with the same `room`.
     pub async fn admit_event(
         &self,
         json: Bytes,
