@@ -7,14 +7,15 @@ use std::sync::Arc;
 
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::Effects;
 use super::step::OpenStep;
 use crate::failure::Failure;
 use crate::llm::context::BYTES_PER_TOKEN;
-use crate::llm::{Media, Turn};
+use crate::llm::{Media, Turn, WholeTurns};
+use crate::message::JsonSize;
 use crate::policy::calls::{EarlierCall, RunState};
 use crate::report::{StepKind, TurnRange};
 use crate::store::{
@@ -48,7 +49,12 @@ struct Loaded {
     epoch: u64,
     /// Where the first of `turns` are stored. The rest are pending turns.
     range: TurnRange,
+    #[serde(serialize_with = "whole")]
     turns: Turns,
+}
+
+fn whole<S: Serializer>(turns: &Turns, serializer: S) -> Result<S::Ok, S::Error> {
+    WholeTurns(turns).serialize(serializer)
 }
 
 /// [`Loaded`] in a journal, where format 3 has the turns alone.
@@ -178,6 +184,10 @@ impl Conversation<'_> {
         };
         let request = || json!({ "load": self.id.name() });
         let Journaled(loaded) = self.step("load", request, read).await?;
+        // Its text is bounded more tightly than its files, which can come to 128 MiB.
+        let files = loaded.turns.iter().flat_map(|turn| turn.files());
+        let file_bytes = JsonSize::of_bytes(files.map(Media::bytes).sum());
+        self.effects.run.memory.hold(file_bytes.memory_with_copies())?;
         self.offer_to_journal(&loaded);
         self.epoch.set(Some(loaded.epoch));
         self.effects.run.loaded.lock().insert(self.id.name(), loaded.epoch);

@@ -60,13 +60,16 @@ impl Attachment {
     }
 }
 
-/// Whether the string `text`, which stands under `key`, is a file's base64.
-pub(crate) fn is_file_data(key: &str, text: &str) -> bool {
-    // Anything shorter may be a word.
-    const SHORTEST: usize = 32;
-    let is_digit = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte);
-    let is_base64 = || text.len() >= SHORTEST && text.bytes().all(is_digit);
-    split_data_url(text).is_some() || (DATA_KEYS.contains(&key) && is_base64())
+/// The end of the string `text`, which stands under `key`, if that is a file's base64.
+pub(crate) fn file_data<'a>(key: &str, text: &'a str) -> Option<&'a str> {
+    // Anything shorter may be a word or a hash.
+    const SHORTEST: usize = 65;
+    if let Some((_, data)) = split_data_url(text) {
+        return Some(data);
+    }
+    let is_digit = |byte| matches!(byte, b'A'..=b'Z' | b'a'..=b'z' | b'/'..=b'9' | b'+' | b'=');
+    (DATA_KEYS.contains(&key) && text.len() >= SHORTEST && text.bytes().all(is_digit))
+        .then_some(text)
 }
 
 /// How many bytes the base64 `data` stands for.

@@ -17,7 +17,7 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use encoding_rs::{Encoding, UTF_8};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::json::{decoded_length, is_file_data};
+pub(crate) use self::json::{decoded_length, file_data};
 use crate::wording::excerpt;
 
 /// The most that any provider takes.

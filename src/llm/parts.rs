@@ -3,10 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Turn;
 use crate::attachment::{Attachment, AttachmentError, Content, Extent, decoded_length};
 use crate::digest;
 use crate::wording::excerpt;
@@ -164,7 +163,11 @@ impl Parts {
 
 /// Whether a turn's `content` is a list of parts. Any other list is data, which is sent as JSON.
 pub(super) fn is_a_list_of_parts(content: &Value) -> bool {
-    let has_data = |part: &Value| part["type"] == "input_audio" || Attachment::is_part(part);
+    // A program's own records may well have the fields `name` and `data`.
+    let has_a_type = |part: &Value| part.get("type").or(part.get("mediaType")).is_some();
+    let has_data = |part: &Value| {
+        part["type"] == "input_audio" || has_a_type(part) && Attachment::is_part(part)
+    };
     content.as_array().is_some_and(|items| {
         items.iter().any(has_data)
             || (!items.is_empty() && items.iter().all(|part| text_in(part).is_some()))
@@ -176,32 +179,5 @@ fn text_in(part: &Value) -> Option<&str> {
         "text" | "input_text" | "output_text" => part["text"].as_str(),
         "resource" => part["resource"]["text"].as_str(),
         _ => None,
-    }
-}
-
-/// Turns as a journal has them: each file is described, and its data is left out. The run's input,
-/// a tool's result, the workflow or the conversation has that already.
-pub(crate) struct Outlines<'a>(pub &'a [Arc<Turn>]);
-
-impl Serialize for Outlines<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        #[serde(untagged)]
-        enum Outline<'a> {
-            Whole(&'a Turn),
-            Described(Value),
-        }
-        let describe = |file: &Media| {
-            let Media { name, media_type, digest, .. } = file;
-            json!({ "name": name, "mediaType": media_type, "bytes": file.bytes(), "digest": digest })
-        };
-        serializer.collect_seq(self.0.iter().map(|turn| {
-            if turn.files().is_empty() {
-                return Outline::Whole(turn);
-            }
-            let mut outline = json!(turn.with_content(turn.content().into()));
-            outline["attached"] = turn.files().iter().map(describe).collect();
-            Outline::Described(outline)
-        }))
     }
 }

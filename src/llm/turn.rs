@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::context::BYTES_PER_TOKEN;
@@ -11,6 +12,7 @@ use super::parts::{PartError, is_a_list_of_parts};
 use super::reasoning::Reasoning;
 use super::wire::Format;
 use super::{Media, Parts, Quirks};
+use crate::attachment::Attachment;
 
 /// What a provider adds around a turn or a call.
 const FRAME_BYTES: usize = 20;
@@ -78,6 +80,9 @@ pub(crate) struct Turn {
     reasoning: Option<Reasoning>,
     #[serde(skip)]
     encoded: OnceLock<(Encoding, Box<[u8]>)>,
+    /// See [`Turn::keeping_its_json`].
+    #[serde(skip)]
+    json: Option<Box<RawValue>>,
     #[serde(skip)]
     digest: OnceLock<Digest>,
     #[serde(skip)]
@@ -163,7 +168,19 @@ impl Turn {
     }
 
     pub(crate) fn with_files(self, files: Vec<Media>) -> Self {
-        Self { files, ..self }
+        Self { files, json: None, ..self }
+    }
+
+    /// For a stored turn, which every run of its conversation journals again. One with files would
+    /// hold them twice, and stays as it is.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn keeping_its_json(self) -> Self {
+        let json = self.files.is_empty().then(|| serde_json::value::to_raw_value(&self));
+        Self { json: json.and_then(Result::ok), ..self }
+    }
+
+    pub(crate) fn kept_json(&self) -> Option<&RawValue> {
+        self.json.as_deref()
     }
 
     /// Its text, which is copied only if the turn is still in use.
@@ -208,7 +225,7 @@ impl Turn {
     }
 
     pub(super) fn with_reasoning(self, reasoning: Option<Reasoning>) -> Self {
-        Self { reasoning, ..self }
+        Self { reasoning, json: None, ..self }
     }
 
     pub(super) fn reasoning(&self) -> Option<&Reasoning> {
@@ -308,6 +325,7 @@ impl Turn {
             is_summary: false,
             reasoning: None,
             encoded: OnceLock::new(),
+            json: None,
             digest: OnceLock::new(),
             tokens: OnceLock::new(),
             cleared_by: OnceLock::new(),
@@ -321,7 +339,7 @@ fn parts_of(entry: &Map<String, Value>) -> Result<Parts, PartError> {
     // A field of this name may be a program's own, as in a list of file names.
     entry
         .get("files")
-        .filter(|it| is_a_list_of_parts(it))
+        .filter(|it| it.as_array().is_some_and(|files| files.iter().any(Attachment::is_part)))
         .map(|it| parts.push_json(it))
         .transpose()?;
     match entry.get("content").filter(|content| is_a_list_of_parts(content)) {

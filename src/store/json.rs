@@ -1,6 +1,8 @@
 //! Reads stored JSON back. A payload may nest up to `serde_json`'s limit of 128 levels, and a stored
 //! record wraps it in a few more, so the store needs a higher limit of its own.
 
+use std::ops::Range;
+
 use serde::Serialize;
 use serde::de::{DeserializeOwned, Error as _};
 use serde_json::{Deserializer, Error, Result};
@@ -9,6 +11,9 @@ use crate::message::RESERVED_KEY;
 
 /// The deepest nesting that a store accepts and parses. It bounds the parser's use of the stack.
 const MAX_DEPTH: usize = 400;
+
+/// A shorter string takes little more room than a reference to it.
+pub(super) const SHORTEST_STRING: usize = 1024;
 
 pub(crate) const UNREADABLE: &str =
     "is nested more than 400 deep, or has a key that serde_json reserves";
@@ -35,6 +40,25 @@ pub(crate) fn is_readable(text: &str) -> bool {
 /// Whether `item` can still be read back from two levels down, where a run's report keeps results.
 pub(crate) fn can_hold(item: &impl Serialize) -> bool {
     serde_json::to_string(&[[item]]).is_ok_and(|text| is_readable(&text))
+}
+
+/// The long strings in a stretch of `json` that begins outside any string, with their quotes. Keys
+/// are left out, since no placeholder can stand for one.
+pub(super) fn long_strings(json: &str, within: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let bytes = &json.as_bytes()[..within.end];
+    let mut next = within.start;
+    let strings = std::iter::from_fn(move || {
+        let start = next + memchr::memchr(b'"', bytes.get(next..)?)?;
+        next = start + 1;
+        loop {
+            next += memchr::memchr2(b'"', b'\\', bytes.get(next..)?)? + 1;
+            if bytes[next - 1] == b'"' {
+                return Some(start..next);
+            }
+            next += 1;
+        }
+    });
+    strings.filter(|range| range.len() >= SHORTEST_STRING && bytes.get(range.end) != Some(&b':'))
 }
 
 /// Whether the brackets outside strings nest more than [`MAX_DEPTH`] deep.

@@ -1,6 +1,8 @@
 //! Where conversations, runs, steps, calls and questions are kept.
 
 mod backend;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod blobs;
 #[cfg(test)]
 mod contract;
 mod conversation;
@@ -18,6 +20,8 @@ mod rows;
 mod sqlite;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod thread;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod turn_cache;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod upgrade;
 

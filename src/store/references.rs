@@ -9,21 +9,21 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
+use super::json::long_strings;
 use super::{Backend, StoreError};
 use crate::digest;
-use crate::llm::{Outlines, Turn};
+use crate::llm::{Outlines, Turn, WholeTurns};
 use crate::report::{Part, Reference, Referent, Step, TurnRange};
 
 /// A reference takes about a hundred bytes, so a shorter text stays where it is.
 const SHORTEST_HISTORY: usize = 256;
-const SHORTEST_STRING: usize = 1024;
 /// What stands in the place of a text, so that the JSON stays valid.
 const PLACEHOLDER: &str = "0";
 
 /// The texts that one run's steps can refer to.
 #[derive(Default)]
 pub(crate) struct StoredTexts {
-    /// Each history that the run has loaded: its turns as JSON, without the brackets.
+    /// Each history that the run has loaded, with its turns as a JSON list.
     histories: Vec<(String, Referent)>,
     /// By a digest of the string.
     strings: HashMap<String, Referent>,
@@ -39,7 +39,7 @@ impl StoredTexts {
                 && let Ok(json) = json_of(turns, &referent)
                 && json.len() >= SHORTEST_HISTORY
             {
-                self.histories.push((without_brackets(&json).into(), referent));
+                self.histories.push((json, referent));
             }
         }
     }
@@ -65,7 +65,8 @@ impl StoredTexts {
     }
 
     fn cut(&mut self, json: &str, key: Option<&str>, part: Part) -> (String, Vec<Reference>) {
-        let history = self.histories.iter().find_map(|(text, referent)| {
+        let history = self.histories.iter().find_map(|(list, referent)| {
+            let text = without_brackets(list);
             let at = find_history(json.as_bytes(), text.as_bytes())?;
             Some((at..at + text.len(), Some(referent.clone())))
         });
@@ -104,7 +105,7 @@ impl StoredTexts {
 fn json_of(turns: &[Arc<Turn>], referent: &Referent) -> serde_json::Result<String> {
     match referent {
         Referent::Outlines(_) => serde_json::to_string(&Outlines(turns)),
-        _ => serde_json::to_string(turns),
+        _ => serde_json::to_string(&WholeTurns(turns)),
     }
 }
 
@@ -121,25 +122,6 @@ fn find_history(json: &[u8], history: &[u8]) -> Option<usize> {
 
 fn without_brackets(list: &str) -> &str {
     list.get(1..list.len().saturating_sub(1)).unwrap_or_default()
-}
-
-/// The long strings in a stretch of `json` that begins outside any string, with their quotes. Keys
-/// are left out, since no placeholder can stand for one.
-fn long_strings(json: &str, within: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let bytes = &json.as_bytes()[..within.end];
-    let mut next = within.start;
-    let strings = std::iter::from_fn(move || {
-        let start = next + memchr::memchr(b'"', bytes.get(next..)?)?;
-        next = start + 1;
-        loop {
-            next += memchr::memchr2(b'"', b'\\', bytes.get(next..)?)? + 1;
-            if bytes[next - 1] == b'"' {
-                return Some(start..next);
-            }
-            next += 1;
-        }
-    });
-    strings.filter(|range| range.len() >= SHORTEST_STRING && bytes.get(range.end) != Some(&b':'))
 }
 
 /// Puts back into a run's `steps` what [`StoredTexts::shorten`] cut out.

@@ -269,7 +269,7 @@ mod stored {
         }
         // Forgetting something else empties SQLite's log.
         runtime.forget(ConversationFilter::session("other")).await.unwrap_err();
-        assert_eq!(copies(&store, 1), 2, "in its run's input, and in the conversation");
+        assert_eq!(copies(&store, 1), 1);
 
         runtime.forget(ConversationFilter::session("s")).await.unwrap();
         assert_eq!(copies(&store, 1), 0);

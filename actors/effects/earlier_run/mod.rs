@@ -135,7 +135,7 @@ impl Effects {
     ) -> Option<&Step> {
         let earlier = self.run.earlier.as_deref().filter(|_| !self.has_left_earlier_run.get())?;
         let place = self.place(StepKind::Model, name);
-        let request = self.masked(serde_json::json!(request()));
+        let request = self.masked(json::parse(&serde_json::to_string(&request()).ok()?).ok()?);
         match earlier {
             EarlierRun::Retried(retried) => retried.model_call(&place, &request),
             EarlierRun::Baseline(baseline) => baseline.model_call(&place, &request),

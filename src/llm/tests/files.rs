@@ -169,3 +169,9 @@ fn large_screenshots_stay_within_twenty_and_seldom_void_the_cache() {
     }
     assert_eq!(rewrites, 3);
 }
+
+#[test]
+fn records_with_a_name_and_data_are_not_taken_for_files() {
+    let records = json!([{ "name": "Rossi", "data": "2024-05-01" }]);
+    assert_eq!(said(records.clone()).content(), records.to_string());
+}

@@ -1,6 +1,8 @@
 //! What every store must do, as tests. A store joins with one `suite!` line, and if processes can
 //! share it, with a [`Site`] and a `shared_suite!` line.
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(super) mod blobs;
 mod calls;
 mod conversations;
 mod entries;

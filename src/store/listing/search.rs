@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::attachment::is_file_data;
+use crate::attachment::file_data;
 
 /// How much of the wanted text goes into the quick test.
 const QUICK_TEST_CHARS: usize = 32;
@@ -60,7 +60,7 @@ impl Search {
                     key = token.trim_matches(['"', ':', ' ']);
                     false
                 }
-                Some(b'"') if is_file_data(key, token.trim_matches('"')) => false,
+                Some(b'"') if file_data(key, token.trim_matches('"')).is_some() => false,
                 Some(b'"') => serde_json::from_str::<String>(token).is_ok_and(|it| has_text(&it)),
                 _ => has_text(token),
             })

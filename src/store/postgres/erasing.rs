@@ -41,6 +41,7 @@ impl Reader {
             .execute(&mut *tx)
             .await?;
         tx.commit().await?;
+        self.worker.turn_cache.clear();
         Ok(Erasure { conversations: conversations.unsigned_abs() as usize, runs: ids, unfinished })
     }
 

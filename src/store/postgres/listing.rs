@@ -28,9 +28,10 @@ impl Reader {
         };
         let now = self.worker.skew.to_database(now);
         let mut sql = Sql::new("WITH candidates AS (SELECT seq, coalesce(octet_length(report), 0)");
-        sql.push(" + CASE WHEN octet_length(input) <= ");
+        sql.push(" + CASE WHEN octet_length(input) + blob_bytes <= ");
         sql.push_bind(count(filter.longest_input_needed()));
-        sql.push(" THEN octet_length(input) ELSE 0 END + CASE WHEN ended_at IS NULL THEN (");
+        sql.push(" THEN octet_length(input) + blob_bytes ELSE 0 END");
+        sql.push(" + CASE WHEN ended_at IS NULL THEN (");
         sql.push("SELECT coalesce(sum(octet_length(request)), 0) FROM callboard.inputs");
         sql.push(" WHERE run = r.seq AND closed IS NULL) ELSE 0 END AS bytes");
         sql.push(" FROM callboard.runs r WHERE true");

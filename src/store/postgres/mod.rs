@@ -29,7 +29,7 @@ use sqlx::query_scalar;
 use tokio::sync::oneshot;
 
 use self::entries::EntryWrite;
-use self::job::{Job, OutagePolicy, OwnershipChange, Write, WriteReply, parse_all};
+use self::job::{Job, OutagePolicy, OwnershipChange, Write, WriteReply};
 use self::ops::{
     CallPut, ChangeWrite, ConversationAccess, Create, Op, StepWrite, name, to_readable_json,
 };
@@ -152,7 +152,8 @@ impl Backend for PostgresStore {
         retention: Retention,
     ) -> Pending<History> {
         let to = ConversationAccess::new(id, retention, &self.worker.skew);
-        self.submit_for_run(Ok(Op::History { to, reader: reader.map(name) }), records::history)
+        let op = Op::History { to, reader: reader.map(name) };
+        self.submit(Ok(op), OwnershipChange::None, OutagePolicy::Wait, records::history)
     }
 
     fn turn_roles(&self, id: &ConversationId, retention: Retention) -> Pending<(u64, Vec<Role>)> {
@@ -163,7 +164,8 @@ impl Backend for PostgresStore {
     }
 
     fn turns(&self, range: TurnRange) -> Pending<Vec<Arc<Turn>>> {
-        self.submit_for_run(Ok(Op::Turns(range)), |reply| parse_all(reply.values.as_slice()))
+        let read = move |reply, worker: &Worker| records::turns(reply, range, worker);
+        self.submit(Ok(Op::Turns(range)), OwnershipChange::None, OutagePolicy::Wait, read)
     }
 
     fn add_call(&self, call: CallWrite) -> Pending<Vec<EarlierCall>> {

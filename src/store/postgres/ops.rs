@@ -10,6 +10,7 @@ use super::server::PostgresError;
 use crate::digest;
 use crate::llm::Role;
 use crate::report::{RunStatus, Step, TurnRange};
+use crate::store::blobs::StoredJson;
 use crate::store::json::is_readable;
 use crate::store::rows::{CallRow, ConversationRow, call_key, review_number};
 use crate::store::{Access, CallWrite, Change, ConversationId, NewRun, Retention};
@@ -130,7 +131,7 @@ pub(super) struct Create<'a> {
     definition_id: Name<'a>,
     definition: String,
     start: String,
-    input: String,
+    input: StoredJson,
     caller: &'a str,
     conversations: Vec<ConversationRow>,
     workflow_id: Name<'a>,
@@ -171,7 +172,7 @@ impl<'a> Create<'a> {
             definition_id: name(&run.definition.id),
             definition: serde_json::to_string(&(&run.definition.id, &run.definition.text))?,
             start: serde_json::to_string(&start)?,
-            input: to_readable_json(&run.input)?,
+            input: StoredJson::new(to_readable_json(&run.input)?),
             caller: &run.caller,
             workflow_id: name(&run.workflow_id),
             started_at: started_at.as_millis(),
@@ -190,7 +191,7 @@ pub(super) struct StepWrite<'a> {
     key: Name<'a>,
     begins: bool,
     usage: String,
-    step: String,
+    step: StoredJson,
 }
 
 impl<'a> StepWrite<'a> {
@@ -200,7 +201,7 @@ impl<'a> StepWrite<'a> {
             key: name(&step.key),
             begins: !step.has_ended(),
             usage: serde_json::to_string(&step.usage)?,
-            step: serde_json::to_string(step)?,
+            step: StoredJson::new(serde_json::to_string(step)?),
         })
     }
 }
@@ -259,7 +260,7 @@ impl CallPut {
 pub(super) enum ChangeWrite {
     Append {
         to: ConversationAccess,
-        turns: Vec<(Role, String)>,
+        turns: Vec<(Role, StoredJson)>,
         keep_from: u64,
         replaces: Vec<String>,
         only_if_pending: bool,
@@ -278,8 +279,10 @@ impl ChangeWrite {
     pub(super) fn new(change: &Change, skew: &ClockSkew) -> Result<Self, PostgresError> {
         Ok(match change {
             Change::Append(append) => {
-                let turns =
-                    append.turns.iter().map(|it| Ok((it.role(), serde_json::to_string(it)?)));
+                let turns = append
+                    .turns
+                    .iter()
+                    .map(|it| Ok((it.role(), StoredJson::new(serde_json::to_string(it)?))));
                 Self::Append {
                     to: ConversationAccess::of(&append.to, skew),
                     turns: turns.collect::<serde_json::Result<_>>()?,

@@ -10,9 +10,10 @@ use super::job::{WriteReply, parse_all};
 use super::ops::{Start, count, name};
 use super::server::PostgresError;
 use super::worker::Worker;
+use crate::llm::Turn;
 use crate::policy::calls::{EarlierCall, Relation, RunState};
 use crate::policy::input::InputRequest;
-use crate::report::{RunRecord, RunReport, RunStatus, Step, retried_run};
+use crate::report::{RunRecord, RunReport, RunStatus, Step, TurnRange, retried_run};
 use crate::store::json::parse;
 use crate::store::listing::RunText;
 use crate::store::rows::read_call;
@@ -47,8 +48,9 @@ impl Reader {
     pub(super) fn push_select(&self, sql: &mut Sql, filter: &RunFilter, now: i64) {
         sql.push("SELECT seq, start, report, ended_at, caller, paused_for,");
         sql.push(" callboard.shown_status(r, ").push_bind(now).push(") AS shown,");
-        sql.push(" CASE WHEN octet_length(input) <= ");
-        sql.push_bind(count(filter.longest_input_needed())).push(" THEN input END AS input,");
+        sql.push(" CASE WHEN octet_length(input) + blob_bytes <= ");
+        sql.push_bind(count(filter.longest_input_needed()));
+        sql.push(" THEN callboard.whole(input) END AS input,");
         sql.push(" owner IS NOT NULL AND callboard.is_driven(").push_bind(self.worker.id).push(
             ", r) AS driven,
             ARRAY(SELECT usage FROM callboard.steps
@@ -101,7 +103,7 @@ impl Reader {
     }
 
     pub(super) async fn start_of(&self, run: &str) -> Result<Option<NewRun>, PostgresError> {
-        let sql = "SELECT caller, start, input, d.definition
+        let sql = "SELECT caller, start, callboard.whole(input), d.definition
             FROM callboard.runs r JOIN callboard.definitions d ON d.id = r.definition WHERE r.id = $1";
         let row: Option<(String, String, String, String)> =
             query_as(sql).bind(&*name(run)).fetch_optional(&self.pool).await?;
@@ -118,8 +120,9 @@ impl Reader {
         run: &str,
         now: Timestamp,
     ) -> Result<Option<Footprint>, PostgresError> {
-        let sql = "SELECT start, caller, octet_length(input)
-                + (SELECT coalesce(sum(octet_length(step)), 0) FROM callboard.steps WHERE run = r.seq)
+        let sql = "SELECT start, caller, octet_length(input) + blob_bytes + (
+                SELECT coalesce(sum(octet_length(step) + blob_bytes), 0)::bigint
+                FROM callboard.steps WHERE run = r.seq)
             FROM callboard.runs r WHERE id = $1 AND NOT cancel_requested
             AND callboard.is_ready(r, $2) AND NOT callboard.is_driven($3, r)";
         let statement = query_as(sql).bind(name(run).into_owned());
@@ -131,7 +134,7 @@ impl Reader {
     }
 
     pub(super) async fn steps(&self, run: &str) -> Result<Vec<Step>, PostgresError> {
-        let sql = "SELECT step FROM callboard.steps
+        let sql = "SELECT callboard.whole(step) FROM callboard.steps
             WHERE run = (SELECT seq FROM callboard.runs WHERE id = $1) ORDER BY seq";
         parse_all(&query_scalar(sql).bind(&*name(run)).fetch_all(&self.pool).await?)
     }
@@ -234,7 +237,7 @@ pub(super) fn calls(
     reply.json::<Vec<DescribedCall>>()?.iter().map(|call| call.read(otherwise)).collect()
 }
 
-pub(super) fn history(mut reply: WriteReply) -> Result<History, PostgresError> {
+pub(super) fn history(mut reply: WriteReply, worker: &Worker) -> Result<History, PostgresError> {
     if reply.values.as_slice().is_empty() {
         return Ok(History::default());
     }
@@ -246,7 +249,17 @@ pub(super) fn history(mut reply: WriteReply) -> Result<History, PostgresError> {
             pending.push((call.read(Relation::Conversation)?, parse(turns)?));
         }
     }
-    Ok(History { epoch, range, pending, turns: parse_all(reply.values.as_slice())? })
+    Ok(History { epoch, range, pending, turns: turns(reply, range, worker)? })
+}
+
+pub(super) fn turns(
+    reply: WriteReply,
+    range: TurnRange,
+    worker: &Worker,
+) -> Result<Vec<Arc<Turn>>, PostgresError> {
+    let mut turns = worker.turn_cache.reader(range);
+    reply.values.into_iter().try_for_each(|text| turns.read(&text))?;
+    Ok(turns.finish())
 }
 
 pub(super) fn claim(mut reply: WriteReply) -> Result<Option<Claim>, PostgresError> {

@@ -11,18 +11,20 @@ use crate::store::json::parse;
 use crate::store::upgrade::Upgrade;
 
 /// Add to the end, and never edit one. A database's version is how many of these it has applied.
-const MIGRATIONS: [&str; 5] = [
+const MIGRATIONS: [&str; 6] = [
     include_str!("v1.sql"),
     include_str!("v2.sql"),
     include_str!("v3.sql"),
     V4,
     include_str!("v5.sql"),
+    include_str!("v6.sql"),
 ];
 const V4: &str = include_str!("v4.sql");
 
 /// These are installed only after a migration has run, so changing what one does needs a new
 /// migration too.
-const FUNCTIONS: [&str; 8] = [
+const FUNCTIONS: [&str; 9] = [
+    include_str!("functions/blobs.sql"),
     include_str!("functions/leases.sql"),
     include_str!("functions/conversations.sql"),
     include_str!("functions/calls.sql"),

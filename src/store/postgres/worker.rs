@@ -15,6 +15,7 @@ use super::server::{LONG_TIMEOUT, PostgresError, Server, with_timeout};
 use super::write_batcher::WriteBatcher;
 use super::{leases, notices, schema};
 use crate::store::thread::StoreThread;
+use crate::store::turn_cache::TurnCache;
 use crate::store::{Notice, StoreError};
 
 const UNREAD_NOTICES: usize = 4096;
@@ -26,6 +27,7 @@ pub(super) struct Worker {
     pub state: Mutex<WorkerState>,
     pub notices: broadcast::Sender<Notice>,
     pub messages_sent: AtomicU64,
+    pub turn_cache: TurnCache,
 }
 
 #[derive(Default)]
@@ -49,6 +51,7 @@ impl Worker {
             state: Mutex::default(),
             notices: broadcast::Sender::new(UNREAD_NOTICES),
             messages_sent: AtomicU64::new(0),
+            turn_cache: TurnCache::default(),
         }
     }
 

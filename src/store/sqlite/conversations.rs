@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use rusqlite::Row;
 
+use super::blobs::{self, Holder};
 use super::error::SqliteError;
-use super::transaction::{Json, Millis, Tx, count, json};
+use super::transaction::{Json, Millis, Tx, count, json, to_json};
 use super::{calls, erasing};
 use crate::llm::{Role, Turn};
 use crate::report::TurnRange;
+use crate::store::blobs::StoredJson;
 use crate::store::rows::{ConversationRow, call_key};
 use crate::store::{Access, Append, ConversationId, History, PRUNE_BATCH, Retention};
 use crate::timestamp::Timestamp;
@@ -84,7 +86,13 @@ pub(super) fn turns(tx: &Tx, range: TurnRange) -> Result<Vec<Arc<Turn>>, SqliteE
     let sql = "SELECT turn FROM turns
         WHERE conversation = ?1 AND number >= ?2 AND number < ?2 + ?3 ORDER BY number";
     let params = [range.conversation, range.first, range.count].map(u64::cast_signed);
-    tx.all(sql, params, |row| json(row, 0))
+    tx.with_rows(sql, params, |mut rows| {
+        let mut turns = tx.session.turn_cache.reader(range);
+        while let Some(row) = rows.next()? {
+            turns.read(&blobs::whole(tx, row, 0)?)?;
+        }
+        Ok(turns.finish())
+    })
 }
 
 pub(super) fn append(tx: &Tx, append: &Append, writer: Option<&str>) -> Result<(), SqliteError> {
@@ -103,7 +111,9 @@ pub(super) fn append(tx: &Tx, append: &Append, writer: Option<&str>) -> Result<(
     }
     for (number, turn) in (found.next_turn.cast_signed()..).zip(&append.turns) {
         let sql = "INSERT INTO turns (conversation, number, role, turn) VALUES (?, ?, ?, ?)";
-        tx.execute(sql, (found.seq, number, Json(turn.role()), Json(turn)))?;
+        let stored = StoredJson::new(to_json(turn)?);
+        let seq = tx.insert(sql, (found.seq, number, Json(turn.role()), &stored.text))?;
+        blobs::add(tx, &stored, Holder::Turn(seq))?;
     }
     let first_turn = append.keep_from.min(found.next_turn).max(found.first_turn);
     let sql = "UPDATE conversations SET first_turn = ?, next_turn = next_turn + ? WHERE seq = ?";

@@ -74,7 +74,7 @@ fn erase_run(tx: &Tx, seq: i64, id: &str) -> Result<(), SqliteError> {
             WHERE run_id = ? AND conversation IS NULL";
     tx.execute(sql, (seq, id))?;
     unlink(tx, seq)?;
-    // A trigger deletes its start, its steps, its questions and its definition.
+    // Triggers delete its start, its steps, its questions, its blobs and its definition.
     tx.erase("DELETE FROM runs WHERE seq = ?", [seq])
 }
 
@@ -110,6 +110,7 @@ pub(super) fn forget(tx: &Tx, filter: &ConversationFilter) -> Result<Erasure, Sq
             erasure.unfinished.push(id);
         }
     }
+    tx.session.turn_cache.clear();
     tx.truncate_wal_before_reply();
     Ok(erasure)
 }
@@ -122,7 +123,8 @@ fn erase_text_of_run(tx: &Tx, seq: i64, id: &String) -> Result<(), SqliteError> 
         "UPDATE runs SET report = ?, queue_key = NULL, session = NULL WHERE seq = ?",
         (report, seq),
     )?;
-    tx.erase("UPDATE starts SET input = '{}', setup = '{}' WHERE run = ?", [seq])?;
+    tx.erase("UPDATE starts SET input = '{}', setup = '{}', blob_bytes = 0 WHERE run = ?", [seq])?;
+    tx.erase("DELETE FROM blob_uses WHERE run = ?", [seq])?;
     tx.erase("DELETE FROM steps WHERE run = ?", [seq])?;
     tx.erase("DELETE FROM inputs WHERE run_id = ?", [id])?;
     tx.erase("UPDATE calls SET text = NULL, pending = NULL WHERE run_id = ?", [id])?;

@@ -32,6 +32,8 @@ pub(super) enum SqliteError {
     TooNew { found: i64, known: usize },
     #[error("is damaged: it is cut short")]
     Truncated,
+    #[error("is damaged: it has lost a part of a run or of a conversation")]
+    BlobIsGone,
     #[error("is damaged: {0}")]
     Damaged(Sql),
     #[error("cannot be used: {0}")]

@@ -1,5 +1,6 @@
 //! The store in one SQLite file, which several processes may share.
 
+mod blobs;
 mod calls;
 mod conversations;
 mod entries;

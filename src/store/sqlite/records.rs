@@ -2,9 +2,11 @@
 
 use rusqlite::{Row, named_params};
 
+use super::blobs;
 use super::error::SqliteError;
 use super::transaction::{Millis, Tx, count, json};
 use crate::report::{RunRecord, RunReport, Step, retried_run};
+use crate::store::json::parse;
 use crate::store::listing::{RunText, Scanned};
 use crate::store::{InputState, RunFilter, Signals};
 use crate::timestamp::Timestamp;
@@ -19,7 +21,7 @@ pub(super) const STATUS: &str =
 pub(super) fn select(conditions: &str) -> String {
     format!(
         "SELECT seq, owner, id, workflow_id, {STATUS}, report,
-            iif(octet_length(input) <= :longest_input, input, NULL), tag, idempotency_key,
+            iif(octet_length(input) + blob_bytes <= :longest_input, input, NULL), tag, idempotency_key,
             started_at, ended_at, nullif(caller, ''), paused_for
         FROM runs LEFT JOIN starts ON run = seq WHERE {conditions}"
     )
@@ -41,7 +43,8 @@ pub(super) fn scan(
     now: Timestamp,
 ) -> Result<Scanned<RunRecord>, SqliteError> {
     let column = |index: usize| Ok::<_, rusqlite::Error>(row.get_ref(index)?.as_str_or_null()?);
-    let mut text = RunText { input: column(6)?, report: column(5)?, questions: Vec::new() };
+    let input = column(6)?.map(|_| blobs::whole(tx, row, 6)).transpose()?;
+    let mut text = RunText { input: input.as_deref(), report: column(5)?, questions: Vec::new() };
     if text.report.is_none() {
         let sql = "SELECT request FROM inputs
             WHERE run_id = ? AND closed IS NULL AND expires_at > ? ORDER BY seq";
@@ -89,7 +92,9 @@ fn record(
 pub(super) fn steps(tx: &Tx, id: &str) -> Result<Vec<Step>, SqliteError> {
     // Sorted here, since SQLite's sorter would copy every step.
     let sql = "SELECT seq, step FROM steps WHERE run = (SELECT seq FROM runs WHERE id = ?)";
-    let mut steps: Vec<(i64, Step)> = tx.all(sql, [id], |row| Ok((row.get(0)?, json(row, 1)?)))?;
+    let mut steps: Vec<(i64, Step)> = tx.with_rows(sql, [id], |rows| {
+        rows.and_then(|row| Ok((row.get(0)?, parse(&blobs::whole(tx, row, 1)?)?))).collect()
+    })?;
     steps.sort_unstable_by_key(|(seq, _)| *seq);
     Ok(steps.into_iter().map(|(_, step)| step).collect())
 }

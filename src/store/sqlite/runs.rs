@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use rusqlite::{Row, params};
 
+use super::blobs::{self, Holder};
 use super::error::SqliteError;
 use super::owners::OwnerId;
-use super::transaction::{Json, Millis, Tx, json, to_readable_json};
+use super::transaction::{Json, Millis, Tx, count, json, to_readable_json};
 use super::{conversations, entries, inputs, records};
 use crate::report::{RunReport, RunStatus, Step};
+use crate::store::blobs::StoredJson;
+use crate::store::json::parse;
 use crate::store::{
     Awaited, Claim, Created, Definition, Entry, Footprint, Input, InputState, NewRun, StoreError,
 };
@@ -113,8 +116,10 @@ pub(super) fn create(tx: &Tx, run: &NewRun) -> Result<Created, SqliteError> {
             run.retention.map(|time| millis(time).cast_signed())
         ],
     )?;
-    let sql = "INSERT INTO starts (run, input, setup) VALUES (?, ?, ?)";
-    tx.execute(sql, (seq, to_readable_json(&run.input)?, &run.setup))?;
+    let input = StoredJson::new(to_readable_json(&run.input)?);
+    let sql = "INSERT INTO starts (run, input, blob_bytes, setup) VALUES (?, ?, ?, ?)";
+    tx.execute(sql, (seq, &input.text, count(input.blob_bytes), &run.setup))?;
+    blobs::add(tx, &input, Holder::Run(seq))?;
     for conversation in &run.conversations {
         conversations::add_for_run(tx, conversation, Some(&run.id))?;
     }
@@ -126,9 +131,16 @@ pub(super) fn journal(tx: &Tx, id: &str, step: &Step) -> Result<(), SqliteError>
     if run.cancel_requested && !step.has_ended() {
         return Err(StoreError::Cancelled.into());
     }
-    let sql = "INSERT INTO steps (run, key, usage, step) VALUES (?, ?, ?, ?)
-        ON CONFLICT (run, key) DO UPDATE SET usage = excluded.usage, step = excluded.step";
-    tx.execute(sql, (run.seq, &step.key, Json(step.usage), Json(step))).map(drop)
+    tx.require_lock()?;
+    let stored = blobs::encode_step(step)?;
+    let sql = "INSERT INTO steps (run, key, usage, step, blob_bytes) VALUES (?, ?, ?, ?, ?)
+        ON CONFLICT (run, key) DO UPDATE
+        SET usage = excluded.usage, step = excluded.step, blob_bytes = excluded.blob_bytes";
+    tx.execute(
+        sql,
+        (run.seq, &step.key, Json(step.usage), &stored.text, count(stored.blob_bytes)),
+    )?;
+    blobs::add(tx, &stored, Holder::Run(run.seq))
 }
 
 pub(super) fn footprint(
@@ -142,8 +154,8 @@ pub(super) fn footprint(
         return Ok(None);
     }
     let sql = "SELECT workflow_id, caller,
-            (SELECT total(octet_length(input)) FROM starts WHERE run = ?1)
-            + (SELECT total(octet_length(step)) FROM steps WHERE run = ?1)
+            (SELECT total(octet_length(input) + blob_bytes) FROM starts WHERE run = ?1)
+            + (SELECT total(octet_length(step) + blob_bytes) FROM steps WHERE run = ?1)
         FROM runs WHERE seq = ?1";
     tx.first(sql, [run.seq], |row| {
         let bytes = row.get::<_, f64>(2)? as usize;
@@ -184,15 +196,15 @@ pub(super) fn start_of(tx: &Tx, id: &str) -> Result<Option<NewRun>, SqliteError>
             idempotency_key, queue_key, started_at, caller
         FROM runs LEFT JOIN starts ON run = seq LEFT JOIN definitions ON definitions.id = definition
         WHERE runs.id = ?";
-    tx.first(sql, [id], read_start)
+    tx.with_rows(sql, [id], |mut rows| rows.next()?.map(|row| read_start(tx, row)).transpose())
 }
 
-fn read_start(row: &Row) -> rusqlite::Result<NewRun> {
+fn read_start(tx: &Tx, row: &Row) -> Result<NewRun, SqliteError> {
     Ok(NewRun {
         id: row.get(0)?,
         workflow_id: row.get(1)?,
         definition: Arc::new(Definition { id: row.get(2)?, text: row.get(3)? }),
-        input: json(row, 4)?,
+        input: parse(&blobs::whole(tx, row, 4)?)?,
         setup: row.get(5)?,
         group: row.get(6)?,
         tag: row.get(7)?,

@@ -20,6 +20,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("v3.sql"),
     V4,
     include_str!("v5.sql"),
+    include_str!("v6.sql"),
 ];
 const V4: &str = include_str!("v4.sql");
 
@@ -32,6 +33,7 @@ const SETTINGS: &str = "
     PRAGMA fullfsync = ON;
     PRAGMA secure_delete = ON;
     PRAGMA temp_store = MEMORY;
+    PRAGMA cache_size = -16384;
     PRAGMA journal_size_limit = 16777216;";
 
 pub(super) fn connect(path: &Path, busy_timeout: Duration) -> Result<Connection, SqliteError> {

@@ -13,6 +13,7 @@ use crate::report::RunStatus;
 use crate::store::Append;
 use crate::store::Store;
 use crate::store::contract::Site;
+use crate::store::contract::blobs::a_file_is_stored_once_until_its_last_use_is_erased;
 use crate::store::contract::samples::*;
 
 pub(crate) struct Folder(TempDir);
@@ -335,6 +336,40 @@ async fn a_pruned_run_leaves_the_files() {
     assert!(folder.holds("private"));
     store.prune(at(2), forever()).await.unwrap();
     assert!(!folder.holds("private"));
+}
+
+#[tokio::test]
+async fn a_file_is_stored_once() {
+    let folder = Folder::default();
+    let store = folder.open();
+    let sql =
+        "SELECT count(*) FROM (SELECT data AS text FROM blobs UNION ALL SELECT input FROM starts
+        UNION ALL SELECT step FROM steps UNION ALL SELECT turn FROM turns) WHERE instr(text, ?)";
+    let copies = |text: &str| {
+        let rows: u32 = folder.outsider("").query_row(sql, [text], |row| row.get(0)).unwrap();
+        assert_eq!(folder.holds(&text[100..200]), rows > 0);
+        rows as usize
+    };
+    a_file_is_stored_once_until_its_last_use_is_erased(store.backend(), copies).await;
+}
+
+#[tokio::test]
+async fn runs_share_one_copy_of_a_list_of_tools() {
+    let folder = Folder::default();
+    let store = folder.store(BUSY_TIMEOUT);
+    let tools = vec![serde_json::json!({ "name": "refund", "description": "Pays back" }); 100];
+    let step = Step { kind: crate::StepKind::ToolList, ..done("tools", &tools) };
+    for run in ["a", "b"] {
+        start(&store, run).await;
+        store.write(Some((run, step.clone())), Vec::new()).await.unwrap();
+        store.finish(success(run), at(1)).await.unwrap();
+    }
+    let sql = "SELECT (SELECT count(*) FROM blobs), max(length(step)) < 1000 FROM steps";
+    assert_eq!(folder.outsider("").query_row(sql, [], |row| row.try_into()), Ok((1, true)));
+    store.erase_run("a").await.unwrap();
+    assert_eq!(serde_json::json!(store.steps("b").await.unwrap()), serde_json::json!([step]));
+    store.prune(at(2), forever()).await.unwrap();
+    assert!(!folder.holds("Pays back"));
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use super::error::SqliteError;
 use super::owners::{OwnerId, Owners};
 use crate::store::json::{is_readable, parse};
+use crate::store::turn_cache::TurnCache;
 use crate::store::{PRUNE_BATCH, StoreError};
 use crate::timestamp::Timestamp;
 
@@ -38,6 +39,7 @@ pub(super) struct Session {
     /// failed. The first write transaction after a run's last outcome is written corrects it.
     pub abandoned: HashSet<String>,
     pub wal_truncation: Cell<WalTruncation>,
+    pub turn_cache: TurnCache,
 }
 
 /// An open transaction. Without the write lock, the first change fails with [`SqliteError::NeedsLock`],
@@ -112,7 +114,7 @@ impl Tx<'_> {
         Ok(result?)
     }
 
-    fn require_lock(&self) -> Result<(), SqliteError> {
+    pub(super) fn require_lock(&self) -> Result<(), SqliteError> {
         if self.has_lock { Ok(()) } else { Err(SqliteError::NeedsLock) }
     }
 
@@ -213,8 +215,12 @@ impl<T: DeserializeOwned> FromSql for Json<T> {
 /// Encodes data that came from outside, and refuses what could not be parsed again. One such row
 /// would fail every listing that includes it.
 pub(super) fn to_readable_json(value: &impl Serialize) -> Result<String, SqliteError> {
-    let text = serde_json::to_string(value).map_err(std::io::Error::from)?;
+    let text = to_json(value)?;
     if is_readable(&text) { Ok(text) } else { Err(SqliteError::Unreadable) }
+}
+
+pub(super) fn to_json(value: &impl Serialize) -> Result<String, SqliteError> {
+    Ok(serde_json::to_string(value).map_err(std::io::Error::from)?)
 }
 
 pub(super) fn json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {

@@ -39,6 +39,7 @@ impl WorkerThread {
             journal_errors: Default::default(),
             abandoned: Default::default(),
             wal_truncation: Cell::new(WalTruncation::NotNeeded),
+            turn_cache: Default::default(),
         };
         let worker = Worker { session, path, busy_timeout, unwritten: Unwritten::default() };
         let (queue, jobs) = mpsc::channel();

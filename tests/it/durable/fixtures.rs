@@ -1,6 +1,6 @@
 //! Stores that earlier versions wrote. `tests/stores/README.md` says how one is made.
 
-use callboard::RunFilter;
+use callboard::{RunFilter, Script};
 
 use super::*;
 
@@ -39,7 +39,10 @@ async fn a_file_of_every_format_is_listed_and_its_waiting_runs_go_on() {
         let ended = answer(&runtime, &machine.report, "approve").await;
         assert_eq!((ended.status, ended.usage.calls), (RunStatus::Success, 1), "{ended:?}");
 
-        let history = history_of(&runtime, "ann").await;
+        // The versions that write format 6 keep a scripted conversation apart from the live one.
+        let script = Script::from_json(json!({ "tools": {} })).unwrap();
+        let scripted = site.builder().script(script).prune(false).start().unwrap();
+        let history = history_of(if format < 6 { &runtime } else { &scripted }, "ann").await;
         let turns = Vec::from_iter(history.as_array().unwrap().iter().map(|turn| &turn["content"]));
         assert_eq!(
             turns,

@@ -97,7 +97,9 @@ BEGIN
     END IF;
     UPDATE callboard.calls SET pending = NULL WHERE id = ANY (replaced) AND pending IS NOT NULL;
     INSERT INTO callboard.turns
-    SELECT c.seq, c.next_turn + ordinality - 1, value->>0, value->>1
+    SELECT c.seq, c.next_turn + ordinality - 1, value->>0, value#>>'{1,text}'
+    FROM jsonb_array_elements(change->'turns') WITH ORDINALITY;
+    PERFORM callboard.add_blobs(value#>'{1,blobs}', NULL, c.seq, c.next_turn + ordinality - 1)
     FROM jsonb_array_elements(change->'turns') WITH ORDINALITY;
     UPDATE callboard.conversations SET next_turn = next_turn + jsonb_array_length(change->'turns'),
         first_turn = greatest(first_turn, least((change->'keepFrom')::bigint, next_turn))
@@ -122,7 +124,7 @@ END $$;
 CREATE OR REPLACE FUNCTION callboard.turns_in(which bigint, first bigint, count bigint) RETURNS text[]
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN ARRAY(SELECT turn FROM callboard.turns
+    RETURN ARRAY(SELECT callboard.whole(turn) FROM callboard.turns
         WHERE conversation = which AND number >= first AND number < first + count ORDER BY number);
 END $$;
 

@@ -41,9 +41,11 @@ CREATE OR REPLACE FUNCTION callboard.erase_runs(ids text[], reports text[], star
 LANGUAGE plpgsql AS $$
 DECLARE erased bigint[] := ARRAY(SELECT seq FROM callboard.runs WHERE id = ANY (ids));
 BEGIN
-    UPDATE callboard.runs r SET report = new.report, start = new.start, input = '{}', queue_key = NULL, session = NULL
+    UPDATE callboard.runs r SET report = new.report, start = new.start, input = '{}', blob_bytes = 0,
+        queue_key = NULL, session = NULL
     FROM unnest(ids, reports, starts) AS new (id, report, start) WHERE r.id = new.id;
     DELETE FROM callboard.steps WHERE run = ANY (erased);
+    DELETE FROM callboard.blob_uses WHERE run = ANY (erased);
     DELETE FROM callboard.inputs WHERE run = ANY (erased);
     UPDATE callboard.calls SET text = NULL, pending = NULL WHERE run_id = ANY (ids);
     PERFORM callboard.unlink(erased);

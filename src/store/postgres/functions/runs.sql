@@ -10,6 +10,7 @@ END $$;
 CREATE OR REPLACE FUNCTION callboard.create_run(me bigint, op jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     holder text;
+    added bigint;
     goes boolean := NOT op ? 'queueKey' OR (callboard.first_in_queue(op->>'queueKey')).id IS NULL;
 BEGIN
     SELECT id INTO holder FROM callboard.runs WHERE idempotency_key = op->>'idempotencyKey';
@@ -20,17 +21,18 @@ BEGIN
     PERFORM pg_advisory_xact_lock_shared(hashtextextended('callboard definitions', 0));
     INSERT INTO callboard.definitions VALUES (op->>'definitionId', op->>'definition') ON CONFLICT DO NOTHING;
     INSERT INTO callboard.runs (
-        id, definition, run_group, tag, idempotency_key, queue_key, start, input, caller,
+        id, definition, run_group, tag, idempotency_key, queue_key, start, input, blob_bytes, caller,
         workflow_id, started_at, session, retention, status, message, owner, delivery
     ) VALUES (
         op->>'run', op->>'definitionId', op->>'group', op->>'tag', op->>'idempotencyKey',
-        op->>'queueKey', op->>'start', op->>'input', op->>'caller',
+        op->>'queueKey', op->>'start', op#>>'{input,text}', (op#>>'{input,blobBytes}')::bigint, op->>'caller',
         op->>'workflowId', (op->>'startedAt')::bigint, op->>'session', (op->>'retention')::bigint,
         CASE WHEN goes THEN 'RUNNING' ELSE 'QUEUED' END,
         CASE WHEN goes THEN callboard.send(op->>'run', op->>'group', callboard.lease_seconds()) END,
         CASE WHEN goes THEN me END,
         CASE WHEN goes THEN 0 END
-    );
+    ) RETURNING seq INTO added;
+    PERFORM callboard.add_blobs(op#>'{input,blobs}', added, NULL, NULL);
     PERFORM callboard.join_conversation(value, op->>'run') FROM jsonb_array_elements(op->'conversations');
     RETURN ARRAY[CASE WHEN goes THEN 'owned' ELSE 'queued' END];
 END $$;
@@ -77,8 +79,9 @@ END $$;
 CREATE OR REPLACE FUNCTION callboard.belongings(run_id text) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (
-        SELECT ARRAY[caller, start, input, (SELECT definition FROM callboard.definitions WHERE id = r.definition)]
-            || ARRAY(SELECT step FROM callboard.steps WHERE run = r.seq ORDER BY seq)
+        SELECT ARRAY[caller, start, callboard.whole(input)]
+            || (SELECT definition FROM callboard.definitions WHERE id = r.definition)
+            || ARRAY(SELECT callboard.whole(step) FROM callboard.steps WHERE run = r.seq ORDER BY seq)
         FROM callboard.runs r WHERE id = run_id);
 END $$;
 
@@ -91,8 +94,11 @@ BEGIN
         r := callboard.fence(me, op->>'run');
         IF r.id IS NULL THEN RETURN ARRAY['not owner']; END IF;
         IF r.cancel_requested AND (op->'begins')::boolean THEN RETURN ARRAY['cancelled']; END IF;
-        INSERT INTO callboard.steps (run, key, usage, step) VALUES (r.seq, op->>'key', op->>'usage', op->>'step')
-        ON CONFLICT (run, key) DO UPDATE SET usage = excluded.usage, step = excluded.step;
+        INSERT INTO callboard.steps (run, key, usage, step, blob_bytes)
+        VALUES (r.seq, op->>'key', op->>'usage', op#>>'{step,text}', (op#>>'{step,blobBytes}')::bigint)
+        ON CONFLICT (run, key) DO UPDATE
+        SET usage = excluded.usage, step = excluded.step, blob_bytes = excluded.blob_bytes;
+        PERFORM callboard.add_blobs(op#>'{step,blobs}', r.seq, NULL, NULL);
     END IF;
     FOR change IN SELECT jsonb_array_elements(op->'changes') LOOP
         CASE change->>'change'

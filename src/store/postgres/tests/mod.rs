@@ -10,6 +10,7 @@ use tokio::sync::broadcast::Receiver;
 use url::Url;
 
 use crate::store::contract::Site;
+use crate::store::contract::blobs::a_file_is_stored_once_until_its_last_use_is_erased;
 use crate::store::contract::samples::*;
 use crate::store::{Claim, Created, NewRun, Notice, RunFilter, Store};
 
@@ -132,4 +133,34 @@ async fn messages_of_any_length_arrive_whole_and_in_order() {
     start(a.backend(), "r").await;
     a.backend().release("r", None).await.unwrap();
     assert_eq!(next_notice(&mut heard_by_b).await, Notice::Work);
+}
+
+#[tokio::test]
+#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
+async fn a_file_is_stored_once() {
+    let database = Database::default();
+    let store = database.open();
+    let texts = "SELECT data FROM callboard.blobs UNION ALL SELECT input FROM callboard.runs
+        UNION ALL SELECT step FROM callboard.steps UNION ALL SELECT turn FROM callboard.turns";
+    let copies = |text: &str| database.execute(texts).concat().matches(text).count();
+    a_file_is_stored_once_until_its_last_use_is_erased(store.backend(), copies).await;
+}
+
+#[tokio::test]
+#[ignore = "needs CALLBOARD_TEST_POSTGRES"]
+async fn a_file_may_be_added_while_others_erase_it() {
+    let database = Database::default();
+    let input = serde_json::json!({ "data": "QUJD".repeat(1000) });
+    let add_and_erase = async |run: &str| {
+        let store = database.open();
+        let store = store.backend();
+        for _ in 0..30 {
+            store.create(NewRun { input: input.clone().into(), ..new_run(run) }).await.unwrap();
+            assert_eq!(*record(store, run).await.input, input);
+            store.finish(success(run), at(1)).await.unwrap();
+            store.erase_run(run).await.unwrap();
+        }
+    };
+    tokio::join!(add_and_erase("a"), add_and_erase("b"), add_and_erase("c"));
+    assert!(database.execute("SELECT digest FROM callboard.blobs").is_empty());
 }

@@ -38,7 +38,7 @@ fn a_wrong_password_is_not_shown() {
 fn many_may_set_a_database_up_at_once() {
     let database = Database::default();
     std::thread::scope(|scope| (0..6).for_each(|_| drop(scope.spawn(|| database.open()))));
-    assert_eq!(database.execute("SELECT number::text FROM callboard.version"), ["5"]);
+    assert_eq!(database.execute("SELECT number::text FROM callboard.version"), ["6"]);
 }
 
 #[test]
