@@ -131,10 +131,10 @@ impl ToolResponse {
                 None => told.push_text(&describe_block(block)),
             }
         }
-        if let Some(note) = note.filter(|note| *note != told.text) {
-            told.text = format!("{note}\n{}", told.text);
-        }
-        told
+        let Some(note) = note.filter(|note| *note != told.text) else { return told };
+        let mut with_note = Parts::from(note);
+        with_note.append(&told.text, &told.files);
+        with_note
     }
 }
 

@@ -53,13 +53,16 @@ fn number(value: &[u8]) -> usize {
 /// The content of the compressed object streams, in which most newer files keep their pages.
 fn packed_objects(bytes: &[u8]) -> Vec<u8> {
     let mut objects = Vec::new();
-    for rest in values_of(bytes, b"/ObjStm") {
+    let mut unread = bytes;
+    while let Some(rest) = values_of(unread, b"/ObjStm").next() {
+        unread = rest;
         let near = rest.get(..STREAM_REACH).unwrap_or(rest);
         let Some(start) = values_of(near, b"stream").next() else { continue };
         let data = &rest[near.len() - start.len()..];
         let room = MOST_UNPACKED_BYTES.saturating_sub(objects.len());
         // The unpacker sizes its buffer by its input, so it must not be given the rest of the file.
         let Some(end) = memmem::find(data, b"endstream") else { break };
+        unread = &data[end..];
         match decompress_to_vec_zlib_with_limit(&data[..end], room) {
             Ok(unpacked) => objects.extend(unpacked),
             Err(_) => break,

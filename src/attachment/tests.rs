@@ -132,3 +132,11 @@ fn every_form_of_part_gives_the_same_file() {
     }
     assert!(Attachment::from_part(&json!({ "type": "text", "text": "a" })).is_none());
 }
+
+#[test]
+fn each_stream_of_a_pdf_is_unpacked_once() {
+    let packed = compress_to_vec_zlib(b"<</Type /Page>>", 1);
+    let starts = [&b"/ObjStm stream\n"[..], &packed].concat().repeat(50);
+    let file = [&b"%PDF-1.5\n"[..], &starts, b"endstream %%EOF"].concat();
+    assert_eq!(seen("a.pdf", &file), (PDF, Extent::Pages(1)));
+}

@@ -35,6 +35,30 @@ struct Limits {
 /// Why each file is left out, by the number of its turn and its own number there.
 type LeftOut = BTreeMap<(usize, usize), String>;
 
+/// What some files come to.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    images: usize,
+    /// The longest of any image.
+    side: usize,
+    pages: usize,
+    bytes: usize,
+}
+
+impl Totals {
+    fn and(mut self, file: &Media) -> Self {
+        self.bytes += file.bytes();
+        match file.extent {
+            Extent::Pages(pages) => self.pages += pages,
+            Extent::Pixels(width, height) => {
+                self.images += 1;
+                self.side = width.max(height).max(self.side);
+            }
+        }
+        self
+    }
+}
+
 impl Limits {
     fn of(route: &Route, request: &ChatRequest<'_>) -> Self {
         let quirks = request.quirks.and(route.quirks);
@@ -78,23 +102,12 @@ impl Limits {
             Extent::Pixels(width, height) if width.max(height) > self.side => {
                 Some(format!("the provider takes no image with a side above {} pixels", self.side))
             }
-            _ => self.excess_of([file]),
+            _ => self.excess_of(Totals::default().and(file)),
         }
     }
 
-    /// Why `files` cannot be sent together.
-    fn excess_of<'a>(&self, files: impl IntoIterator<Item = &'a Media>) -> Option<String> {
-        let (mut images, mut side, mut pages, mut bytes) = (0, 0, 0, 0);
-        for file in files {
-            bytes += file.bytes();
-            match file.extent {
-                Extent::Pages(more) => pages += more,
-                Extent::Pixels(width, height) => {
-                    images += 1;
-                    side = width.max(height).max(side);
-                }
-            }
-        }
+    /// Why files with these totals cannot be sent together.
+    fn excess_of(&self, Totals { images, side, pages, bytes }: Totals) -> Option<String> {
         let limit = if bytes > self.bytes {
             format!("{} MB of files", self.bytes / MB)
         } else if pages > self.pages {
@@ -115,15 +128,19 @@ impl Limits {
         let task = latest_user_turns(turns);
         let mut left_out = LeftOut::new();
         let mut kept: Vec<((usize, usize), &Media)> = Vec::new();
+        let mut totals = Totals::default();
         for (number, turn) in turns.iter().enumerate() {
             for (index, file) in turn.files().iter().enumerate() {
                 let refuse = |why| format!("the file {file} cannot be sent: {why}");
                 match self.refusal_of(file) {
                     Some(why) if turn.role() == Role::User => return Err(refuse(why)),
                     Some(why) => _ = left_out.insert((number, index), why),
-                    None => kept.push(((number, index), file)),
+                    None => {
+                        kept.push(((number, index), file));
+                        totals = totals.and(file);
+                    }
                 }
-                while let Some(why) = self.excess_of(kept.iter().map(|(_, file)| *file)) {
+                while let Some(why) = self.excess_of(totals) {
                     let places = kept.iter().map(|(place, _)| *place);
                     let others = Vec::from_iter(places.filter(|(turn, _)| !task.contains(turn)));
                     if others.is_empty() {
@@ -132,6 +149,8 @@ impl Limits {
                     let older_half = &others[..others.len().div_ceil(2)];
                     left_out.extend(older_half.iter().map(|place| (*place, why.clone())));
                     kept.retain(|(place, _)| !left_out.contains_key(place));
+                    totals =
+                        kept.iter().map(|(_, file)| *file).fold(Totals::default(), Totals::and);
                 }
             }
         }
