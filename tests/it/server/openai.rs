@@ -80,6 +80,16 @@ async fn a_workflow_is_listed_as_a_model_and_answers_whole_or_streamed() {
 }
 
 #[tokio::test]
+async fn an_answer_that_was_cut_off_says_so() {
+    let choice = json!({ "message": { "content": "The total is 1" }, "finish_reason": "length" });
+    let cut = ModelReply::json(200, json!({ "choices": [choice] }));
+    let project = Project::with(MockModel::replying([cut]).await);
+    let server = project.serve(&KEYS).await;
+    let whole = server.send(chat(&server, &says("chat", "hi"))).await.expect(200);
+    assert_eq!(whole["choices"][0]["finish_reason"], "length");
+}
+
+#[tokio::test]
 async fn a_requests_temperature_and_limit_are_in_the_runs_input() {
     let project = Project::new().await;
     let server = project.serve(&KEYS).await;

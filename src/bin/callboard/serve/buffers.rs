@@ -39,17 +39,8 @@ pub struct Buffers {
     event_room: Arc<Semaphore>,
 }
 
-/// A large event, which keeps its room until it has been sent.
-struct HeldEvent {
-    json: Bytes,
-    _room: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for HeldEvent {
-    fn as_ref(&self) -> &[u8] {
-        &self.json
-    }
-}
+/// A large event's part of [`EVENT_BYTES`].
+pub type EventRoom = OwnedSemaphorePermit;
 
 /// One body's part of the room. Dropping it frees that.
 pub struct Room {
@@ -63,22 +54,18 @@ impl Buffers {
         Arc::new(Self { limit, held: 0.into(), event_room })
     }
 
-    /// Returns the event if it may be sent now. Otherwise it drops the event, so that waiting takes no
-    /// memory, waits for room, puts that in `room` and returns `None`. The caller then reads the event
-    /// again, and calls this with the same `room`.
-    pub async fn admit_event(
-        &self,
-        json: Bytes,
-        room: &mut Option<OwnedSemaphorePermit>,
-    ) -> Option<Bytes> {
+    /// Returns the event if it may be sent now, with its room in `room` if it is large. Otherwise it
+    /// drops the event, so that waiting takes no memory, waits for room, puts that in `room` and returns
+    /// `None`. The caller then reads the event again, and calls this with the same `room`.
+    pub async fn admit_event(&self, json: Bytes, room: &mut Option<EventRoom>) -> Option<Bytes> {
         if json.len() <= SMALL_BYTES {
             return Some(json);
         }
         let needed = u32::try_from(json.len()).map_or(EVENT_BYTES, |bytes| bytes.min(EVENT_BYTES));
         let free_now = || self.event_room.clone().try_acquire_many_owned(needed).ok();
-        let waited_for = room.take().filter(|room| room.num_permits() >= needed as usize);
-        if let Some(_room) = waited_for.or_else(free_now) {
-            return Some(Bytes::from_owner(HeldEvent { json, _room }));
+        *room = room.take().filter(|room| room.num_permits() >= needed as usize).or_else(free_now);
+        if room.is_some() {
+            return Some(json);
         }
         drop(json);
         *room = self.event_room.clone().acquire_many_owned(needed).await.ok();
@@ -115,13 +102,18 @@ impl Buffers {
         let chunks = stream::poll_fn(move |cx| Pin::new(&mut body).poll_next(cx));
         let pace = move |chunk: Bytes| match chunk.len() {
             ..=SMALL_BYTES => stream::iter([Ok(chunk)]).left_stream(),
-            _ => buffers.slices(chunk).right_stream(),
+            _ => buffers.slices(chunk, None).right_stream(),
         };
         chunks.map_ok(pace).try_flatten()
     }
 
-    /// A task holds the chunk, since nothing polls the body of a client that has stopped reading.
-    fn slices(self: &Arc<Self>, chunk: Bytes) -> impl Stream<Item = Chunk> + use<> {
+    /// A task holds the chunk and any room that it has as an event, since nothing polls the body of a
+    /// client that has stopped reading.
+    pub fn slices(
+        self: &Arc<Self>,
+        chunk: Bytes,
+        event_room: Option<EventRoom>,
+    ) -> impl Stream<Item = Chunk> + use<> {
         let mut unsent = chunk.len();
         let mut room = self.room();
         room.take(unsent);
@@ -131,7 +123,7 @@ impl Buffers {
                 tokio::select! {
                     Ok(place) = sender.reserve() => place.send(Bytes::copy_from_slice(slice)),
                     () = sender.closed() => return,
-                    () = room.until_stalled() => return,
+                    () = room.until_stalled(event_room.is_some()) => return,
                 }
             }
         });
@@ -148,7 +140,7 @@ impl Buffers {
     }
 }
 
-type Chunk = Result<Bytes, Box<dyn Error>>;
+pub type Chunk = Result<Bytes, Box<dyn Error>>;
 
 impl Room {
     /// Takes room for `bytes` in all. The only large body fits whatever its size.
@@ -197,13 +189,13 @@ impl Room {
         self.buffers.held.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Ordering::Relaxed);
     }
 
-    async fn until_stalled(&self) {
+    async fn until_stalled(&self, is_an_event: bool) {
         let Buffers { limit, held, event_room } = &*self.buffers;
         let until_short = async {
             loop {
                 tokio::time::sleep(STALL_TIME_WHEN_SHORT).await;
                 let others = held.load(Ordering::Relaxed) - self.bytes;
-                if others > limit / 2 || event_room.available_permits() == 0 {
+                if others > limit / 2 || is_an_event && event_room.available_permits() == 0 {
                     break;
                 }
             }
@@ -233,7 +225,10 @@ mod tests {
     async fn large_events_wait_for_room_and_small_ones_never_do() {
         let buffers = Buffers::new(1 << 30);
         let large = Bytes::from(vec![b' '; EVENT_BYTES as usize / 2]);
-        let admit_now = |json: &Bytes| buffers.admit_event(json.clone(), &mut None).now_or_never();
+        let admit_now = |json: &Bytes| {
+            let mut room = None;
+            buffers.admit_event(json.clone(), &mut room).now_or_never().flatten().map(|_| room)
+        };
         let first = admit_now(&large).unwrap().unwrap();
         let _second = admit_now(&large).unwrap().unwrap();
 
@@ -241,10 +236,21 @@ mod tests {
         let mut third = Box::pin(buffers.admit_event(large.clone(), &mut room));
         assert!((&mut third).now_or_never().is_none());
         assert_eq!(buffers.event_room.available_permits(), 0);
-        assert_eq!(admit_now(&"{}".into()), Some(Some("{}".into())));
+        assert!(matches!(admit_now(&"{}".into()), Some(None)));
 
         drop(first);
         assert!(third.await.is_none());
         assert!(buffers.admit_event(large, &mut room).await.is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_event_that_is_never_read_gives_its_room_back() {
+        let buffers = Buffers::new(1 << 30);
+        let large = Bytes::from(vec![b' '; EVENT_BYTES as usize]);
+        let mut room = None;
+        let json = buffers.admit_event(large.clone(), &mut room).await.unwrap();
+        let _unread = buffers.slices(json, room.take());
+        let waited = timeout(STALL_TIME / 2, buffers.admit_event(large, &mut room)).await;
+        assert!(waited.is_ok() && room.is_some());
     }
 }

@@ -1,5 +1,7 @@
 //! Sends a run's log as server-sent events.
 
+use std::array;
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,8 +9,9 @@ use actix_web::http::header;
 use actix_web::web::Bytes;
 use actix_web::{HttpResponse, HttpResponseBuilder};
 use callboard::RunReport;
-use futures_util::TryStreamExt;
-use futures_util::stream::{iter, try_unfold};
+use futures_util::future::Either;
+use futures_util::stream::{Iter, LocalBoxStream, iter, try_unfold};
+use futures_util::{StreamExt, TryStreamExt};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::timeout;
@@ -16,7 +19,7 @@ use tokio::time::timeout;
 use super::log::{LAST_ID, LogEntry, LogReader, to_json};
 use crate::serve::api::Journal;
 use crate::serve::auth::Principal;
-use crate::serve::buffers::SMALL_BYTES;
+use crate::serve::buffers::{Chunk, SMALL_BYTES};
 use crate::serve::refusal::Refusal;
 use crate::serve::request::{ApiRequest, Reply};
 use crate::serve::server::Server;
@@ -38,6 +41,13 @@ pub enum Substitute {
 struct RunEnd<'a> {
     run_id: &'a str,
     report: RunReport,
+}
+
+type Part = Iter<array::IntoIter<Chunk, 1>>;
+type Frame = Either<Part, LocalBoxStream<'static, Chunk>>;
+
+fn part(bytes: impl Into<Bytes>) -> Part {
+    iter([Ok(bytes.into())])
 }
 
 struct EventStream {
@@ -65,12 +75,8 @@ pub fn stream(request: ApiRequest, run: String, mut reader: LogReader) -> Reply 
         has_sent_end: false,
     };
     let frames = try_unfold(events, async |mut events| {
-        Ok::<_, Refusal>(
-            events
-                .next_frame()
-                .await?
-                .map(|frame| (iter(frame.into_iter().map(Ok::<_, Refusal>)), events)),
-        )
+        let frame = events.next_frame().await?;
+        Ok::<_, Box<dyn Error>>(frame.map(|frame| (frame, events)))
     });
     let frames = frames.try_flatten();
     Ok(response().insert_header((header::CONTENT_LOCATION, location)).streaming(frames))
@@ -88,12 +94,12 @@ pub fn response() -> HttpResponseBuilder {
 
 impl EventStream {
     /// A large frame comes in parts, so that all readers share the one copy of its event.
-    async fn next_frame(&mut self) -> Result<Option<Vec<Bytes>>, Refusal> {
+    async fn next_frame(&mut self) -> Result<Option<Frame>, Refusal> {
         let place = self.reader.place();
         let mut room = None;
         let (id, json) = loop {
             let Ok(next) = timeout(KEEP_ALIVE, self.reader.next()).await else {
-                return Ok(Some(vec![Bytes::from_static(b":\n\n")]));
+                return Ok(Some(part(":\n\n").left_stream()));
             };
             let (id, json) = match next {
                 Some((id, LogEntry::Event(json))) => (id, json),
@@ -109,8 +115,14 @@ impl EventStream {
             }
         };
         self.has_sent_end = id == LAST_ID;
-        let parts = vec![format!("id: {id}\ndata: ").into(), json, Bytes::from_static(b"\n\n")];
-        Ok(Some(if parts[1].len() > SMALL_BYTES { parts } else { vec![parts.concat().into()] }))
+        let (head, tail) = (format!("id: {id}\ndata: "), "\n\n");
+        if json.len() <= SMALL_BYTES {
+            return Ok(Some(
+                part([head.as_bytes(), &json, tail.as_bytes()].concat()).left_stream(),
+            ));
+        }
+        let slices = self.server.buffers.slices(json, room);
+        Ok(Some(part(head).chain(slices).chain(part(tail)).boxed_local().right_stream()))
     }
 
     /// The run's last event, for when that is no longer in memory.

@@ -7,7 +7,6 @@ use serde::Serialize;
 use crate::format;
 
 const ASSISTANT: &str = "assistant";
-const STOP: &str = "stop";
 
 #[derive(Serialize, JsonSchema)]
 pub struct ModelList {
@@ -125,7 +124,7 @@ impl Head {
 
     pub fn completion(self, report: &RunReport) -> Completion {
         let message = CompletionMessage { role: ASSISTANT, content: format::outcome(report) };
-        let choices = [Choice { index: 0, message, finish_reason: STOP }];
+        let choices = [Choice { index: 0, message, finish_reason: finish_reason(report) }];
         Completion { head: self, object: "chat.completion", choices, usage: report.usage.into() }
     }
 
@@ -139,7 +138,7 @@ impl Head {
 
     /// A client that has not asked for a chunk without choices may fail on one.
     pub fn closing(&self, report: &RunReport, has_usage_chunk: bool) -> Vec<Chunk<'_>> {
-        let stop = || self.chunk(Delta::default(), Some(STOP));
+        let stop = || self.chunk(Delta::default(), Some(finish_reason(report)));
         let with_usage = Chunk { usage: Some(report.usage.into()), ..stop() };
         match has_usage_chunk {
             true => vec![stop(), Chunk { choices: Vec::new(), ..with_usage }],
@@ -151,6 +150,12 @@ impl Head {
         let choices = vec![ChunkChoice { index: 0, delta, finish_reason }];
         Chunk { head: self, object: "chat.completion.chunk", choices, usage: None }
     }
+}
+
+/// Tells a client when the answer is not whole.
+fn finish_reason(report: &RunReport) -> &'static str {
+    let given = report.output().and_then(|reply| reply.field("finishReason")?.as_str());
+    ["length", "content_filter"].into_iter().find(|cut| given == Some(cut)).unwrap_or("stop")
 }
 
 impl Chunk<'_> {
