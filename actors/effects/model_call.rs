@@ -131,7 +131,8 @@ impl Effects {
         let ChatRequest { system, turns, .. } = call.chat;
         check_prompt(&self.config().settings, system, turns).map_err(Failure::refused)?;
         let mut reserved = step.reserve_one_call(call.budget.as_ref()).await?;
-        let Some(earlier) = earlier.filter(|_| self.run.substitutes.model.is_none()) else {
+        let is_scripted = self.run.substitutes.model_of(self.node_id()).is_some();
+        let Some(earlier) = earlier.filter(|_| !is_scripted) else {
             drop(reserved);
             self.leave_earlier_run();
             return self.take_model_step(call, step).await;
@@ -150,7 +151,7 @@ impl Effects {
         step: &OpenStep<'_>,
     ) -> Result<ModelResponse, Failure> {
         step.set_provider(call.model.provider());
-        let model = self.run.substitutes.model().unwrap_or(call.model);
+        let model = self.run.substitutes.model_of(self.node_id()).unwrap_or(call.model);
         let chat = ChatRequest { stream: call.is_heard && self.is_streamed(), ..call.chat };
         check_prompt(&self.config().settings, chat.system, chat.turns).map_err(Failure::refused)?;
         let body = model.encode(&chat)?;

@@ -98,8 +98,8 @@ impl Effects {
         }
         let allowance = allowance.filter(|it| it.has_a_limit()).map(|it| it.name().to_owned());
         // What is scripted must not use up a real period. A real model is paid for in any case.
-        let is_scripted =
-            substitutes.model.is_some() || !is_model_call && substitutes.tools.is_some();
+        let is_scripted = substitutes.model_of(self.node_id()).is_some()
+            || !is_model_call && substitutes.tools.is_some();
         let periodic = spending.budgets.periodic.iter().filter(|_| !is_scripted);
         let budgets = Vec::from_iter(periodic.filter(|it| it.covers(agent.as_ref())).cloned());
         if allowance.is_none() && budgets.is_empty() {

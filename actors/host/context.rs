@@ -344,7 +344,9 @@ impl Context {
 
     /// Called when a reply names a tool that was not offered. That fails the run if a script made it.
     pub(crate) fn check_unknown_tool(&self, tool: &str) -> Result<(), Failure> {
-        self.substitutes().model().map_or(Ok(()), |model| model.check_unknown_tool(tool))
+        self.substitutes()
+            .model_of(self.node_id())
+            .map_or(Ok(()), |model| model.check_unknown_tool(tool))
     }
 
     pub(crate) fn has_unrepeatable_call_in_flight(&self) -> bool {

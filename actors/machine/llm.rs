@@ -70,7 +70,7 @@ impl LlmAction {
         let Inspection { query, call, token, guards, target } =
             inspected.map_err(|_| Failure::shut_down())??;
         let substitutes = cx.substitutes();
-        let recipient = match (&query, substitutes.model()) {
+        let recipient = match (&query, substitutes.model_of(cx.node_id())) {
             (Query::Prompt(text), Some(model)) => Some(Recipient::SubstituteModel(model, text)),
             // A prompt is a call of a server's tool, which a replay or a test must not make.
             (Query::Prompt(_), None) if !cx.is_in_sandbox() => None,

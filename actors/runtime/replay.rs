@@ -93,14 +93,15 @@ impl Runtime {
 
         // A scripted run gets a real model only if one is named.
         let replying = self.script().or(earlier_script.as_ref());
-        let replying = replying.filter(|_| !options.overrides.names_a_model());
         let mut script = surroundings.clone();
         script["replies"] =
             replying.and_then(Script::written_replies).cloned().unwrap_or(REAL.into());
         script["answers"] = json!([]);
-        let script = Script::from_json(script)?;
+        script["realModels"] = json!(replying.map(Script::real_models));
+        let script = options.overrides.apply_to_script(Script::from_json(script)?);
         let position = position.filter(|_| self.script().is_none()).unwrap_or_default();
         let playback = Playback::new(script.clone(), position, &[]);
+        let substitutes = playback.substitutes();
         let prepare = Box::new(move |launch: &mut Launch| {
             launch.script = Some(playback);
             launch.basis = Some(Box::new(Basis::Replayed(replayed)));
@@ -123,7 +124,7 @@ impl Runtime {
             workflow: &workflow,
             start: &start,
             surroundings,
-            has_scripted_model: script.has_replies(),
+            substitutes,
             functions: &services.functions,
             secrets: &services.config.secrets,
         }))

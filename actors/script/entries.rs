@@ -19,7 +19,8 @@ use crate::workflow::{Document, Fault, Place};
 
 /// What `replies` has to say for real models to be called. Leaving the key out is not enough.
 pub(crate) const REAL: &str = "real";
-const KEYS: [&str; 6] = ["replies", "tools", "answers", "schemas", "history", "steps"];
+pub(super) const REAL_MODELS: &str = "realModels";
+const KEYS: [&str; 7] = ["replies", "tools", "answers", "schemas", "history", "steps", REAL_MODELS];
 /// What a test has beside these. A test is still a script, and can go after `--script`.
 const TEST_KEYS: [&str; 9] = [
     "workflow",
@@ -42,6 +43,8 @@ pub(super) struct Entries {
     /// The script as it was written, which is stored with each run that uses it.
     pub source: Value,
     pub replies: Option<Lists<Result<Reply, Failure>>>,
+    /// The nodes that call their own models, whatever `replies` has.
+    pub real_models: Vec<String>,
     pub tools: Option<Vec<(String, Vec<ToolCase>)>>,
     pub answers: Option<Vec<ScriptedAnswer>>,
     pub steps: Option<Lists<ScriptedStep>>,
@@ -112,6 +115,10 @@ impl Entries {
                 ("replies", Value::Object(nodes)) => {
                     entries.replies = Some(reader.lists(&place, nodes, read_reply));
                 }
+                (REAL_MODELS, nodes) => match typed("a list of node ids", nodes) {
+                    Ok(nodes) => entries.real_models = nodes,
+                    Err(why) => reader.fault(&place, why),
+                },
                 ("tools", Value::Object(tools)) => {
                     let read = |(tool, value): (&String, &Value)| {
                         (tool.clone(), reader.tool_cases(&place.key(tool), value))

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 pub use self::builder::ScriptBuilder;
-use self::entries::Entries;
 pub(crate) use self::entries::REAL;
+use self::entries::{Entries, REAL_MODELS};
 pub(crate) use self::matching::includes;
 pub(crate) use self::playback::{Playback, Scripts};
 pub(crate) use self::position::Position;
@@ -63,6 +63,12 @@ impl Script {
         self.changed("replies", REAL.into(), |entries| entries.replies = None)
     }
 
+    /// The same, but the node with this id calls its own model. In a file, that is `realModels: [id]`.
+    pub fn with_real_model(self, node: &str) -> Self {
+        let nodes = [&self.0.real_models[..], &[node.into()]].concat();
+        self.changed(REAL_MODELS, json!(nodes), |entries| entries.real_models = nodes)
+    }
+
     /// The same replies and tools, but real people answer.
     pub fn without_answers(self) -> Self {
         self.changed("answers", Value::Null, |entries| entries.answers = None)
@@ -79,8 +85,13 @@ impl Script {
     }
 
     /// Whether it stands in for tools.
-    pub(crate) fn has_tools(&self) -> bool {
+    pub fn has_tools(&self) -> bool {
         self.0.tools.is_some()
+    }
+
+    /// The nodes that call their own models although it has replies.
+    pub fn real_models(&self) -> &[String] {
+        &self.0.real_models
     }
 
     /// The same, but it leaves no tool to its real server unless it says `tools: real`.

@@ -122,6 +122,7 @@ impl Playback {
     pub(crate) fn substitutes(self: &Arc<Self>) -> Substitutes {
         Substitutes {
             model: self.script.has_replies().then(|| self.clone() as _),
+            real_models: self.script.real_models().into(),
             tools: self.script.has_tools().then(|| self.clone() as _),
             answers: self.script.has_answers().then(|| self.clone() as _),
             fixtures: Some(self.clone()),
@@ -227,7 +228,7 @@ impl ToolSource for Playback {
             read_only: None,
         });
         let tools = Vec::from_iter(tools);
-        if !self.script.has_replies() && !tools.is_empty() {
+        if (!self.script.has_replies() || !entries.real_models.is_empty()) && !tools.is_empty() {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| log::warn!("{NO_SCHEMAS}"));
         }

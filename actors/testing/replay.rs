@@ -40,13 +40,13 @@ impl Replay {
     pub(crate) fn new(replayed: Replayed<'_>) -> Self {
         let differences = differences::between(&replayed.run, &replayed.replay);
         let test = replayed.test();
-        let Replayed { run, replay, workflow, has_scripted_model, .. } = replayed;
+        let Replayed { run, replay, workflow, substitutes, .. } = replayed;
         let has_broken =
             run.report.status != RunStatus::Failure && replay.report.status != RunStatus::Success;
         let steps = replay.recording.steps.iter();
         let model_calls = steps.filter(|step| step.kind == StepKind::Model && step.sends > 0);
-        let (reused, made): (Vec<_>, Vec<_>) =
-            model_calls.partition(|step| step.reused || has_scripted_model);
+        let (reused, made): (Vec<_>, Vec<_>) = model_calls
+            .partition(|step| step.reused || substitutes.model_of(&step.node_id).is_some());
         Self {
             same: replay.report.status.has_ended()
                 && !has_broken

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use serde_json::{Map, Value, json};
 
 use super::{Ran, Start, masking};
+use crate::actors::effects::Substitutes;
 use crate::actors::effects::{CallProgress, Functions, RecordedCall, Recording, output_of};
 use crate::actors::nodes::FUNCTIONS;
 use crate::actors::script::write::{self, push};
@@ -24,7 +25,7 @@ pub(crate) struct Replayed<'a> {
     pub start: &'a Start,
     /// See [`surroundings`].
     pub surroundings: Value,
-    pub has_scripted_model: bool,
+    pub substitutes: Substitutes,
     pub functions: &'a Functions,
     pub secrets: &'a Secrets,
 }

@@ -125,6 +125,12 @@ impl Test {
         self
     }
 
+    /// As [`Test::real_models`], for the node with this id alone.
+    pub fn real_model(mut self, node: &str) -> Self {
+        self.script = self.script.with_real_model(node);
+        self
+    }
+
     pub(crate) fn load_workflow(&self, usual: &Loader) -> Result<Workflow, LoadError> {
         match &self.subject {
             Subject::Loaded(workflow) => Ok(workflow.clone()),

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::actors::host::parse;
 use crate::actors::nodes::{AGENTS, MODEL_TYPES};
+use crate::actors::script::Script;
 use crate::expr::escape;
 use crate::llm::Provider;
 use crate::suggest::did_you_mean;
@@ -34,8 +35,12 @@ impl Overrides {
         self.models.is_empty() && self.base_url.is_none()
     }
 
-    pub(crate) fn names_a_model(&self) -> bool {
-        !self.models.is_empty()
+    /// `script`, with real models for the nodes that this names one for.
+    pub(crate) fn apply_to_script(&self, script: Script) -> Script {
+        self.models.iter().fold(script, |script, model| match &model.node {
+            Some(node) => script.with_real_model(node),
+            None => script.without_replies(),
+        })
     }
 
     pub(super) fn has_same_models(&self, other: &Self) -> bool {

@@ -6,11 +6,13 @@ use super::{Structure, Workflow};
 use crate::actors::host::parse;
 use crate::actors::nodes::{FUNCTIONS, SERVERS, built_in_types};
 use crate::report::Step;
+use crate::store::json;
 use crate::workflow::NodeShape;
 use crate::workflow::machine::Role;
 
-/// The options that change what a model is asked, beside its prompt and its tools.
-const REQUEST_OPTIONS: [&str; 8] = [
+/// The options that change what a model is asked, beside its prompt and the names of its tools.
+const REQUEST_OPTIONS: [&str; 9] = [
+    "tools",
     "provider",
     "api",
     "model",
@@ -50,7 +52,11 @@ impl Workflow {
             workflow.node(&step.node_id)?.config.get(key).cloned()
         };
         let access = ACCESS_OPTIONS.iter().filter(|_| step.failure.is_some());
-        REQUEST_OPTIONS.iter().chain(access).all(|key| option(self, key) == option(earlier, key))
+        let asked =
+            json::parse::<Value>(step.request.get()).ok().and_then(|it| it.get("model").cloned());
+        let fallback = (asked != option(earlier, "model")).then_some(&"fallback");
+        let mut keys = REQUEST_OPTIONS.iter().chain(access).chain(fallback);
+        keys.all(|key| option(self, key) == option(earlier, key))
     }
 
     /// Whether it or a sub-agent has a node or an actor of the application's own.

@@ -120,6 +120,8 @@ pub(crate) struct Spending {
 #[derive(Clone, Default)]
 pub(crate) struct Substitutes {
     pub model: Option<Arc<dyn Model + Send + Sync>>,
+    /// The nodes that `model` does not reply for.
+    pub real_models: Vec<String>,
     pub tools: Option<Arc<dyn ToolSource + Send + Sync>>,
     pub answers: Option<Arc<dyn AnswerSource + Send + Sync>>,
     pub fixtures: Option<Arc<dyn Fixtures + Send + Sync>>,
@@ -194,8 +196,9 @@ impl Substitutes {
         ConversationId { namespace: json!({ "script": live.namespace }).to_string(), ..live }
     }
 
-    pub(crate) fn model(&self) -> Option<&dyn Model> {
-        self.model.as_deref().map(|model| model as _)
+    pub(crate) fn model_of(&self, node: &str) -> Option<&dyn Model> {
+        let model = self.model.as_deref().filter(|_| self.real_models.iter().all(|id| id != node));
+        model.map(|model| model as _)
     }
 
     pub(crate) fn tools(&self) -> Option<&dyn ToolSource> {

@@ -161,7 +161,7 @@ async fn summarise(
 ) -> Result<(), Failure> {
     let step = format!("summary.{}", dialogue.next_exchange());
     // A script has replies only for the agent's own rounds.
-    let has_a_model = cx.substitutes().model().is_none();
+    let has_a_model = cx.substitutes().model_of(cx.node_id()).is_none();
     let written = match has_a_model.then(|| view.summary_prompt()) {
         Some(prompt) => match dialogue.ask_aside(&step, prompt).await {
             Err(failure) if !failure.is_of_a_call() => return Err(failure),

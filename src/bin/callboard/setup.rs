@@ -25,7 +25,8 @@ enum StoreLocation {
 pub struct Setup {
     pub args: SharedArgs,
     pub settings: Settings,
-    script: Option<Script>,
+    /// Without what `--ask` and `--model` leave to the real thing.
+    pub script: Option<Script>,
     location: StoreLocation,
 }
 
@@ -38,6 +39,12 @@ impl Setup {
         let read_script = |path| Loader::new().settings(settings.clone()).script(path);
         let script = args.script.as_ref().map(read_script).transpose()?;
         let script = if args.ask { script.map(Script::without_answers) } else { script };
+        let script = script.map(|script| {
+            args.model.iter().fold(script, |script, choice| match &choice.node {
+                Some(node) => script.with_real_model(node),
+                None => script.without_replies(),
+            })
+        });
         let location = match &args.store {
             Some(given) => StoreLocation::named(given)?,
             None => StoreLocation::File(default_store(settings.state_folder())),
@@ -86,11 +93,7 @@ impl Setup {
             // Left to itself, the runtime would open the store that the settings name.
             builder = builder.store(Store::memory());
         }
-        match &self.script {
-            Some(script) if self.scripts_the_model() => builder.script(script.clone()),
-            Some(script) => builder.script(script.clone().without_replies()),
-            None => builder,
-        }
+        self.script.iter().cloned().fold(builder, RuntimeBuilder::script)
     }
 
     /// Whether other processes can see this one's runs, now and later.
@@ -124,21 +127,25 @@ impl Setup {
         relative.unwrap_or_default().to_string_lossy().into()
     }
 
-    /// With `--model`, a script only stands in for tools and people.
-    pub fn scripts_the_model(&self) -> bool {
-        self.script.as_ref().is_some_and(Script::has_replies) && self.args.model.is_empty()
-    }
-
     /// Says what the script replaces, so that nobody takes a scripted answer for a model's.
     pub fn announce_script(&self) {
-        let Some(file) = self.args.script.as_deref().map(Path::display) else { return };
-        console::note(match self.scripts_the_model() {
-            true => {
+        let Some((file, script)) = self.args.script.as_ref().zip(self.script.as_ref()) else {
+            return;
+        };
+        let file = file.display();
+        console::note(match (script.has_replies(), script.real_models()) {
+            (false, _) => format!("The model is real; any tools in {file} still stand in."),
+            (true, []) => {
                 format!("The model is scripted by {file}; --model PROVIDER:NAME calls a real one.")
             }
-            false => format!("The model is real; any tools in {file} still stand in."),
+            (true, nodes) => {
+                format!(
+                    "The model is real for {}, and otherwise scripted by {file}.",
+                    nodes.join(", ")
+                )
+            }
         });
-        if self.script.as_ref().is_some_and(Script::has_answers) {
+        if script.has_answers() {
             console::note(
                 "The script also answers questions and approvals; --ask puts them to you.",
             );

@@ -57,3 +57,27 @@ async fn an_answer_that_was_cut_off_comes_with_a_warning() {
         ended.notes(&format!("node 'ask': the answer was cut off by {cause}"));
     }
 }
+
+#[tokio::test]
+async fn a_model_for_one_node_leaves_the_others_to_the_script() {
+    let model = MockModel::echo().await;
+    let nodes = [
+        llm("draft", &model, json!({})),
+        llm("check", &model, json!({ "prompt": "${payload.content}" })),
+    ];
+    let project = Project::with(&json!({ "nodes": nodes }));
+    project.write(
+        "test.yaml",
+        "workflow: flow.json\ninput: {message: hi}\nreplies: {draft: [Drafted.], check: [No.]}",
+    );
+    let scripted = project.run("run flow.json -m hi --script test.yaml --json").await.json();
+    let run = text(&scripted["runId"]);
+    let commands =
+        ["run flow.json -m hi --script test.yaml", "test test.yaml", &format!("replay {run}")];
+    for (calls, command) in (1..).zip(commands) {
+        project.run(&format!("{command} --model check=openai:other")).await.exits(0);
+        let sent = model.requests().pop().unwrap().body;
+        assert_eq!((model.calls(), &sent["model"]), (calls, &json!("other")), "{command}");
+        assert!(sent["messages"].to_string().contains("Drafted."), "{sent}");
+    }
+}

@@ -79,6 +79,24 @@ async fn another_model_is_real_and_the_tools_are_still_recorded() {
     assert_eq!(tools.calls().len(), 1);
 }
 
+#[tokio::test]
+async fn a_reply_is_not_reused_once_the_tools_or_the_fallback_that_gave_it_have_changed() {
+    let down = MockModel::with(|_, _| ModelReply::error(503, "down")).await;
+    let spare = MockModel::echo().await;
+    let flow = |description: &str, temperature: f64| {
+        let fallback = json!({ "provider": "openai", "model": "spare", "baseUrl": spare.url, "temperature": temperature });
+        let tools = json!([{ "name": "look", "description": description }]);
+        super::llm("ask", &down, json!({ "tools": tools, "fallback": [fallback], "retries": 0 }))
+    };
+    let project = Project::with(&flow("Looks", 0.0));
+    let run = run_id(&project, 0).await;
+    for (calls, edited) in (1..).zip([flow("Looks", 0.0), flow("Looks", 1.0), flow("Peeks", 0.0)]) {
+        project.write("edited.json", edited.to_string());
+        project.run(&format!("replay {run} --with edited.json")).await.exits(0);
+        assert_eq!(spare.calls(), calls);
+    }
+}
+
 #[cfg(feature = "server")]
 #[tokio::test]
 async fn a_replay_and_a_test_start_no_server_and_send_no_notice() {

@@ -106,3 +106,39 @@ async fn redo_runs_the_chosen_rows_on_the_workflow_as_it_is_now() {
     assert_eq!(answers(capped), ["echo: new 1", "echo: new 2", "echo: old 3"]);
     assert_eq!(model.calls(), 5);
 }
+
+#[tokio::test]
+async fn a_batch_with_scripted_tools_is_not_resumed_by_a_real_one() {
+    let tools = ToolServer::start().await;
+    let project = acting(&tools);
+    write_rows(&project, "order", ["7".into()].into_iter());
+    project.write("script.yaml", "replies: real\ntools: {echo: made up}");
+    each(&project, "--script script.yaml").await.exits(0).shows("made up");
+    each(&project, "--resume").await.exits(0).notes("no earlier batch");
+    assert_eq!(tools.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn a_json_row_that_gets_a_field_which_others_had_runs_again() {
+    let model = MockModel::echo().await;
+    let project = Project::with(&asking(&model, "${payload.amount:-none}"));
+    let resume = "run flow.json --each rows.jsonl --resume";
+    project.write("rows.jsonl", "{\"id\":6,\"amount\":1}\n{\"id\":7}");
+    project.run(resume).await.exits(0);
+    project.write("rows.jsonl", "{\"id\":6,\"amount\":1}\n{\"id\":7,\"amount\":500}");
+    let reports = project.run(resume).await.exits(0).json_lines();
+    assert!(reports[1]["results"][0]["payload"]["content"].as_str().unwrap().contains("500"));
+    assert_eq!(model.calls(), 3);
+}
+
+#[tokio::test]
+async fn a_new_row_is_not_taken_for_a_deleted_one_with_the_same_sum() {
+    let tools = ToolServer::start().await;
+    let project = acting(&tools);
+    let row = |order: u32| format!("{order},name{order},{}.90", order % 5);
+    write_rows(&project, "order,name,sum", (1..=5).map(row));
+    each(&project, "").await.exits(0);
+    write_rows(&project, "order,name,sum", (2..=6).map(row));
+    each(&project, "--resume").await.exits(0);
+    assert_eq!(tools.calls().len(), 6);
+}

@@ -174,7 +174,7 @@ async fn model_flags_put_a_real_model_beside_the_scripts_tools() {
     project.write("script.yaml", "replies: {a: [Scripted.]}\ntools: {lookup: found it}");
     let flags = format!("--script script.yaml --model a=openai:small:1b --base-url {}", model.url);
     let ended = project.run(&format!("run flow.json {flags}")).await.exits(0).prints("Real.\n");
-    assert!(!ended.notes("lookup: found it").stderr.contains("scripted"));
+    ended.notes("lookup: found it").notes("The model is real for a,");
     assert_eq!(model.requests()[0].body["model"], "small:1b");
     project.run("check flow.json --model b=openai:m").await.exits(2).notes("no model node 'b'");
     project.run("run flow.json --model gpt").await.exits(2).notes("PROVIDER:NAME");

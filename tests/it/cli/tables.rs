@@ -167,3 +167,13 @@ async fn files_that_no_model_is_shown_get_a_warning() {
         project.run(&format!("run flow.json {flag}")).await.exits(0).notes("no model is shown");
     }
 }
+
+#[tokio::test]
+async fn a_mappers_field_that_is_called_data_is_a_column_like_any_other() {
+    let mapping = json!({ "verdict": "'fine'", "data": "payload" });
+    let project = Project::with(&json!({ "type": "MAPPER", "config": { "mapping": mapping } }));
+    project.write("rows.csv", "id\n7\n");
+    project.run("run flow.json --each rows.csv --out out.csv").await.exits(0);
+    let table = std::fs::read_to_string(project.path("out.csv")).unwrap();
+    assert!(table.contains("verdict,data,status") && table.contains("fine"), "{table}");
+}

@@ -15,7 +15,7 @@ const MOST_TRIES: usize = 64;
 const ROWS_TO_TRUST_ANY_COLUMN: usize = 5;
 
 /// The digest of a column's name.
-type Column = u64;
+pub type Column = u64;
 
 /// A row as digests: each column, with its value unless the cell is empty.
 pub struct Cells(Vec<(Column, Option<u64>)>);
@@ -24,6 +24,16 @@ impl Cells {
     pub fn of(row: &Value) -> Self {
         let fields = row.as_object().into_iter().flatten();
         Self(fields.map(|(name, value)| (digest(name), meaning(value))).collect())
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = Column> {
+        self.0.iter().map(|(column, _)| *column)
+    }
+
+    /// Whether `other` has at least half of its filled cells too.
+    fn resembles(&self, other: &Self) -> bool {
+        let filled = HashSet::<_>::from_iter(self.0.iter().filter(|(_, value)| value.is_some()));
+        other.0.iter().filter(|cell| filled.contains(cell)).count() * 2 >= filled.len()
     }
 
     /// Its columns, but for those that were empty and are no longer `present`.
@@ -89,11 +99,17 @@ pub struct Pair {
 }
 
 /// Pairs the runs that have lost their rows with the rows that have no run. `rows` is the whole
-/// file, and `new` are places in it.
-pub fn pair(runs: BTreeMap<usize, Cells>, rows: &[Cells], new: &[usize]) -> Vec<Pair> {
+/// file, and `new` are places in it. A row that has gained one of the `known` columns has been edited,
+/// whereas any other has been added to the file as a whole.
+pub fn pair(
+    runs: BTreeMap<usize, Cells>,
+    rows: &[Cells],
+    new: &[usize],
+    known: &BTreeSet<Column>,
+) -> Vec<Pair> {
     let new = new.iter().filter_map(|&place| Some((place, rows.get(place)?))).collect();
     let mut seen = HashSet::new();
-    let columns = rows.iter().flat_map(|row| &row.0).map(|(column, _)| *column);
+    let columns = rows.iter().flat_map(Cells::columns);
     let columns = Vec::from_iter(columns.filter(|column| seen.insert(*column)));
     let present = BTreeSet::from_iter(columns.iter().copied());
     let layouts = BTreeSet::from_iter(runs.values().map(|run| run.layout(&present)));
@@ -101,20 +117,23 @@ pub fn pair(runs: BTreeMap<usize, Cells>, rows: &[Cells], new: &[usize]) -> Vec<
     for layout in layouts.iter().take(MOST_TRIES) {
         // Columns that have both gone and come may have been renamed.
         let is_renamed = !layout.is_subset(&present) && !present.is_subset(layout);
-        let shared = (!is_renamed).then(|| layout & &present);
+        let shared = (!is_renamed).then(|| &(layout | known) & &present);
         let summary = |cells: &Cells| cells.summary(shared.as_ref());
         let of_run = |cells: &Cells| summary(cells).filter(|_| cells.layout(&present) == *layout);
-        unpaired.pair_by(&of_run, &summary, Fit::Resaved);
+        unpaired.pair_by(&of_run, &summary, Fit::Resaved, ANY_PAIR);
     }
     if columns == [NAME_KEY, FILES_KEY].map(digest) {
         // A file that has been renamed is still the same file.
         let content = |cells: &Cells| cells.get(digest(FILES_KEY));
-        unpaired.pair_by(&content, &content, Fit::Resaved);
+        unpaired.pair_by(&content, &content, Fit::Resaved, ANY_PAIR);
     }
     let keys = columns.into_iter().take(MOST_TRIES).filter(|column| is_a_key(*column, rows));
-    for key in keys.take(if rows.len() < ROWS_TO_TRUST_ANY_COLUMN { 1 } else { usize::MAX }) {
+    let keys = keys.take(if rows.len() < ROWS_TO_TRUST_ANY_COLUMN { 1 } else { usize::MAX });
+    for (rank, key) in keys.enumerate() {
         let value = |cells: &Cells| cells.get(key);
-        unpaired.pair_by(&value, &value, Fit::Changed);
+        // Once the first key has told two rows apart, one equal cell may well be chance.
+        let is_plausible = if rank == 0 { ANY_PAIR } else { Cells::resembles };
+        unpaired.pair_by(&value, &value, Fit::Changed, is_plausible);
     }
     unpaired.pairs
 }
@@ -132,9 +151,12 @@ struct Unpaired<'a> {
 }
 
 type Marker<'a> = &'a dyn Fn(&Cells) -> Option<u64>;
+type PairTest = fn(&Cells, &Cells) -> bool;
+
+const ANY_PAIR: PairTest = |_, _| true;
 
 impl Unpaired<'_> {
-    fn pair_by(&mut self, of_run: Marker<'_>, of_row: Marker<'_>, fit: Fit) {
+    fn pair_by(&mut self, of_run: Marker<'_>, of_row: Marker<'_>, fit: Fit, test: PairTest) {
         let mut runs = HashMap::<u64, Vec<usize>>::new();
         for (&run, cells) in self.runs.iter().rev() {
             if let Some(mark) = of_run(cells) {
@@ -142,7 +164,9 @@ impl Unpaired<'_> {
             }
         }
         self.rows.retain(|&row, cells| {
-            let Some(run) = of_row(cells).and_then(|mark| runs.get_mut(&mark)?.pop()) else {
+            let passes = |run: &mut usize| self.runs.get(run).is_some_and(|run| test(run, cells));
+            let Some(run) = of_row(cells).and_then(|mark| runs.get_mut(&mark)?.pop_if(passes))
+            else {
                 return true;
             };
             self.runs.remove(&run);
@@ -159,7 +183,7 @@ mod tests {
     use super::*;
 
     fn fit_of(run: Value, row: Value) -> Option<Fit> {
-        let pairs = pair([(0, Cells::of(&run))].into(), &[Cells::of(&row)], &[0]);
+        let pairs = pair([(0, Cells::of(&run))].into(), &[Cells::of(&row)], &[0], &[].into());
         pairs.first().map(|pair| pair.fit)
     }
 

@@ -18,7 +18,7 @@ use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use callboard::{Workflow, json};
+use callboard::{Script, Workflow, json};
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 
@@ -92,12 +92,14 @@ async fn history(
     }
     let args = source.args;
     let files = [&args.source.file, source.path].map(|file| setup.relative_to_store(file));
-    // Whether the model is scripted is part of the identity, so that a real batch never reprints a
-    // scripted answer.
-    let identity = json!([files, workflow.id(), setup.scripts_the_model()]);
+    // What is scripted is part of the identity, so that a real batch never reprints a made-up result.
+    let script = setup.script.as_ref();
+    let mut identity =
+        vec![json!(files), json!(workflow.id()), json!(script.is_some_and(Script::has_replies))];
+    identity.extend(script.map(|it| json!([it.real_models(), it.has_tools(), it.has_answers()])));
     let retention = setup.settings.retention();
     let batch = BatchId::new(retention, args.batch.limit.is_some());
-    let mut history = History::new(&identity.to_string(), batch);
+    let mut history = History::new(&json!(identity).to_string(), batch);
     if !args.batch.resume {
         if source.can_be_read_twice() && history.is_stored(runtime).await? {
             console::note("These rows have had a batch before. Without --resume, they run anew.");
@@ -105,7 +107,8 @@ async fn history(
         return Ok(Some(history));
     }
     let caller = setup.caller(args.input.caller.as_deref());
-    match history.resume(runtime, caller, retention, matches!(rows, Rows::Csv(_))).await? {
+    let is_csv = matches!(rows, Rows::Csv(_));
+    match history.resume(runtime, caller, retention, is_csv).await? {
         Found::Nothing if args.batch.redo.is_some() => {
             return Err(CliError::usage(
                 "the store has no earlier batch of this workflow and file, so there is nothing to \
@@ -128,7 +131,7 @@ async fn history(
                  would run again; put the remaining rows in a file of their own",
             ));
         }
-        Found::Batch => reconcile::reconcile(&mut history, source, runtime).await?,
+        Found::Batch => reconcile::reconcile(&mut history, source, is_csv, runtime).await?,
     }
     Ok(Some(history))
 }

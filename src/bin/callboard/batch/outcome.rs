@@ -110,7 +110,7 @@ impl<'a> Answer<'a> {
         match (&payload["data"], text) {
             (Value::Null, Some(text)) => Self::Content(text),
             (Value::Null, None) if payload["success"] == false => Self::Nothing,
-            (data, _) if !data.is_null() && (is_a_reply || data.is_object()) => Self::Data(data),
+            (data, _) if !data.is_null() && is_a_reply => Self::Data(data),
             _ => Self::Data(payload.json()),
         }
     }

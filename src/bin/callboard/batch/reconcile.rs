@@ -20,6 +20,7 @@ const MOST_RUN_AGAIN: usize = 10;
 pub async fn reconcile(
     history: &mut History,
     source: Source<'_>,
+    is_csv: bool,
     runtime: &Runtime,
 ) -> Result<(), CliError> {
     let mark = source.args.batch.csv.decimal;
@@ -33,7 +34,7 @@ pub async fn reconcile(
         ));
     }
     if source.can_be_read_twice() {
-        match_rows(history, source, runtime).await?;
+        match_rows(history, source, is_csv, runtime).await?;
     }
     let outdated = history.runs().iter().filter(|run| !run.status.has_ended());
     let outdated = outdated.filter(|run| run.fit >= Fit::Changed || run.decimal == misread);
@@ -59,6 +60,7 @@ pub fn many_have_changed(history: &History) -> bool {
 async fn match_rows(
     history: &mut History,
     source: Source<'_>,
+    is_csv: bool,
     runtime: &Runtime,
 ) -> Result<(), CliError> {
     let mut is_lost = vec![true; history.runs().len()];
@@ -81,7 +83,10 @@ async fn match_rows(
         let mut rows = Vec::new();
         for_each_row(source, &mut |row| rows.push(Cells::of(&row.input))).await?;
         let places = Vec::from_iter(new.keys().copied());
-        for pair in likeness::pair(runs, &rows, &places) {
+        // Each row of a table has every column, so none can gain one by an edit.
+        let unchanged = rows.iter().enumerate().filter(|(at, _)| !is_csv && !new.contains_key(at));
+        let known = unchanged.flat_map(|(_, row)| row.columns()).collect();
+        for pair in likeness::pair(runs, &rows, &places, &known) {
             changes.push((pair.run, pair.fit, new.remove(&pair.row)));
         }
     }

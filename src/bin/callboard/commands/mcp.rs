@@ -1,5 +1,7 @@
 //! `tools` and `call`: an MCP server, reached just as a workflow's node would reach it.
 
+use std::path::Path;
+
 use callboard::{
     Listen, McpTool, NodeSpec, RunOptions, Template, ToolList, ToolReply, Value, Workflow, json,
 };
@@ -92,6 +94,11 @@ fn with_server(
     let node = match (server.url.as_str(), stdio.command.as_slice()) {
         (STDIO, [program, args @ ..]) => {
             node.option("command", program).option("args", args.to_vec())
+        }
+        (file, []) if file != STDIO && Path::new(file).is_file() => {
+            return Err(CliError::usage(format_args!(
+                "{file} is a file; give a server's URL, or stdio with its command after --"
+            )));
         }
         (url, []) if url != STDIO => node.option("url", Template::new(url)),
         _ => {

@@ -59,7 +59,10 @@ pub async fn test(paths: &[PathBuf], setup: &Setup) -> CommandResult {
 
 async fn run(file: &Path, session: &Session<'_>) -> Result<TestReport, Error> {
     let test = session.setup.loader().test(file)?;
-    let test = if session.setup.args.model.is_empty() { test } else { test.real_models() };
+    let test = session.setup.args.model.iter().fold(test, |test, choice| match &choice.node {
+        Some(node) => test.real_model(node),
+        None => test.real_models(),
+    });
     session.runtime.test(&test).await
 }
 

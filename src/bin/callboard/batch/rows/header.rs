@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Once;
 
 use super::lines::{LineReader, NumberedLine};
+use super::quotes::without_spaces_before_quotes;
 use crate::console;
 
 /// An earlier one wins a tie. The comma is late because it is the likeliest to be part of a name.
@@ -148,7 +149,8 @@ fn filled<'a>(cells: impl Iterator<Item = &'a String>) -> usize {
 
 /// Trimmed.
 fn cells(line: &NumberedLine, delimiter: u8) -> Vec<String> {
-    let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).from_reader(&line.bytes[..]);
+    let text = without_spaces_before_quotes(&line.bytes, delimiter);
+    let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).from_reader(&text[..]);
     let record = reader.byte_headers().into_iter().flatten();
     record.map(|cell| String::from_utf8_lossy(cell.trim_ascii()).into()).collect()
 }

@@ -5,6 +5,7 @@ mod header;
 mod json;
 mod lines;
 pub mod numbers;
+mod quotes;
 mod records;
 mod table;
 #[cfg(test)]

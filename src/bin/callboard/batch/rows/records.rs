@@ -10,6 +10,7 @@ use csv::{ReaderBuilder, StringRecord, Terminator};
 
 use super::header;
 use super::lines::{LineReader, NumberedLine};
+use super::quotes::{Quotes, without_spaces_before_quotes};
 use crate::console;
 use crate::input::too_large;
 
@@ -26,6 +27,8 @@ pub struct Record {
     pub lines: RangeInclusive<usize>,
     /// A cell starts with a quote that nothing closes as it should.
     pub has_stray_quote: bool,
+    /// A space follows each delimiter.
+    pub is_spaced: bool,
 }
 
 impl Records {
@@ -60,7 +63,11 @@ impl Records {
             self.parse(&lines, is_open)?;
             if has_stray_quote || !self.cells.iter().all(|cell| cell.trim_ascii().is_empty()) {
                 let lines = first..=first + lines.len() - 1;
-                return Ok(Some(Record { lines, has_stray_quote }));
+                return Ok(Some(Record {
+                    lines,
+                    has_stray_quote,
+                    is_spaced: !quotes.has_unspaced_cell,
+                }));
             }
         }
     }
@@ -75,6 +82,13 @@ impl Records {
                 return Err(io::Error::other(format!("the row on line {start} is {size}")));
             }
             quotes.read(without_ending(&line.bytes), self.delimiter);
+            if quotes.has_bare_line_feed {
+                return Err(io::Error::other(format!(
+                    "line {} has a line feed, but the first line ends in a carriage return alone; \
+                     save the file with one kind of line ending",
+                    line.number
+                )));
+            }
             lines.push(line);
             let is_far_too_wide = quotes.delimiters > width.saturating_mul(2);
             if !quotes.is_open() || quotes.has_gone_astray || is_far_too_wide {
@@ -85,14 +99,14 @@ impl Records {
     }
 
     fn parse(&mut self, lines: &[NumberedLine], is_open: bool) -> io::Result<()> {
+        let record = Vec::from_iter(lines.iter().flat_map(|line| &line.bytes).copied());
+        let last_ending =
+            lines.last().map_or(0, |it| it.bytes.len() - without_ending(&it.bytes).len());
         let text = self.parser.get_mut();
-        for (line, place) in lines.iter().zip(1..) {
-            text.extend(if place < lines.len() {
-                &line.bytes[..]
-            } else {
-                without_ending(&line.bytes)
-            });
-        }
+        text.extend(without_spaces_before_quotes(
+            &record[..record.len() - last_ending],
+            self.delimiter,
+        ));
         text.extend(if is_open { "\"\n" } else { "\n" }.as_bytes());
         self.parser.read_record(&mut self.cells)?;
         Ok(())
@@ -130,50 +144,4 @@ fn note_hidden_rows(line: usize) {
 fn without_ending(line: &[u8]) -> &[u8] {
     let ending = line.iter().rev().take_while(|byte| b"\r\n".contains(byte)).count();
     &line[..line.len() - ending]
-}
-
-/// Follows the quotes of one record, as the parser will.
-#[derive(Default)]
-struct Quotes {
-    place: Place,
-    delimiters: usize,
-    /// The quoted cell began on an earlier line.
-    spans_lines: bool,
-    /// Such a cell has met a single quote that is not its end.
-    has_gone_astray: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
-    #[default]
-    CellStart,
-    Unquoted,
-    Quoted,
-    AfterQuote,
-}
-
-impl Quotes {
-    fn is_open(&self) -> bool {
-        self.place == Place::Quoted
-    }
-
-    fn read(&mut self, line: &[u8], delimiter: u8) {
-        self.spans_lines = self.is_open();
-        for &byte in line {
-            self.place = match (self.place, byte) {
-                (Place::Quoted, b'"') => Place::AfterQuote,
-                (Place::Quoted, _) | (Place::CellStart | Place::AfterQuote, b'"') => Place::Quoted,
-                _ if byte == delimiter => {
-                    self.delimiters += 1;
-                    self.spans_lines = false;
-                    Place::CellStart
-                }
-                _ => {
-                    // Spaces after a closing quote are common, and text is not.
-                    self.has_gone_astray |= self.spans_lines && byte != b' ';
-                    Place::Unquoted
-                }
-            };
-        }
-    }
 }

@@ -42,8 +42,7 @@ impl CsvRows {
             let bad = |problem| io::Error::other(format!("the header on line {line}: {problem}"));
             table.names = table.read_names(&header).map_err(bad)?;
             table.header_line = line;
-            let mut later_names = table.records.cells.iter().skip(1);
-            table.spaced = table.names.len() > 1 && later_names.all(|name| name.starts_with(' '));
+            table.spaced = table.names.len() > 1 && header.is_spaced;
         }
         Ok(table)
     }

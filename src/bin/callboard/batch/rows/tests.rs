@@ -45,6 +45,9 @@ fn every_way_of_saving_a_table_gives_the_same_rows_with_their_own_lines() {
         ("\n id , text \n\n1,\"a, b; c\"\n,\n  \n02,é\n\n", [4, 7]),
         ("id;text\n1;\"a, b; c\"\n02;é\n", [2, 3]),
         ("id| text\n1| a, b; c\n02| é\n", [2, 3]),
+        ("\"id\", \"text\"\n1, \"a, b; c\"\n02, é\n", [2, 3]),
+        ("id,text\n1, \"a, b; c\"\n02,é\n", [2, 3]),
+        ("id,text\r1,\"a, b; c\"\r\n\"02\",é\n", [2, 3]),
         ("id\ttext\n1\ta, b; c\n02\té\n", [2, 3]),
         ("sep=|\r\nid|text\r\n1|a, b; c\r\n02|é\r\n", [3, 4]),
         ("Tickets\n\nid,text\n1,\"a, b; c\"\n02,é\n", [4, 5]),
@@ -209,4 +212,12 @@ fn the_items_of_an_array_are_rows_however_it_is_laid_out() {
     let rows = read("", "[\n{oops},\n{\"a\":1},\n]").unwrap();
     assert!(says(&rows[0].1, "not valid JSON") && rows[1..] == [(3, json!({ "a": 1 }))]);
     assert_eq!(read("json", "[ ]"), Ok(Vec::new()));
+}
+
+#[test]
+fn line_endings_that_would_hide_rows_are_refused() {
+    for file in ["id,t\r1,a\r2,b\n3,c\n", "id,t\r,x\n1,a\r,y\n2,b\r,z\n"] {
+        assert!(read("csv", file).unwrap_err().contains("one kind of line ending"), "{file:?}");
+    }
+    assert_eq!(read("csv", "id,t\r1,\"a\nb\"\r"), Ok(vec![(2, json!({ "id": "1", "t": "a\nb" }))]));
 }
