@@ -11,6 +11,8 @@ use super::tool_call::JournaledCall;
 use crate::failure::Failure;
 use crate::policy::budget::Budget;
 use crate::report::{Step, StepKind};
+use crate::store::InputState;
+use crate::timestamp::Timestamp;
 use crate::usage::Usage;
 
 /// The tool with which a model asks a person.
@@ -63,6 +65,19 @@ fn is_counted(step: &Step) -> bool {
 }
 
 impl Effects {
+    /// Withdraws the forms that a server opened for the call `step` before this run was killed. Nothing
+    /// waits for their answers any more.
+    pub(super) async fn withdraw_forms(&self, step: &str) -> Result<(), Failure> {
+        let store = self.services().store.backend();
+        let prefix = self.step_key(StepKind::Question, format_args!("{step}.{FORM}."));
+        for open in store.open_inputs(Some(&self.run.id), Timestamp::now()).await? {
+            if open.step.is_some_and(|key| key.starts_with(&prefix)) {
+                store.close_input_with(&open.id, InputState::Withdrawn, Vec::new()).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Counts one more question from this node. The error says that there are more than `most`.
     pub(crate) fn count_question(&self, most: u32) -> Result<(), String> {
         if self.run.question_counts.add(self.node_id()) > most {

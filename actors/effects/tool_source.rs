@@ -27,6 +27,11 @@ pub(crate) trait ToolSource {
     /// Where its calls go. `None` if that cannot be worked out, and so no call can be sent.
     fn address(&self) -> Option<Address>;
 
+    /// A digest of what else may decide whose data its calls act on, such as a header.
+    fn settings_digest(&self) -> Option<String> {
+        None
+    }
+
     fn list<'a>(
         &'a self,
         freshness: Freshness,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::registry::RunLink;
-use super::{Engine, Hosts, Program};
+use super::{Engine, Hosts, Program, folder};
 use crate::actors::effects::{
     Account, Allowance, Baseline, EarlierRun, FinishedWork, Journal, QuestionCounts, ReplayedRun,
     RunCalls, RunScope, Spending, Substitutes,
@@ -75,6 +75,8 @@ pub(crate) struct Setup {
     /// Those of the workflow's secrets and other variables that were set.
     #[serde(rename = "had", skip_serializing_if = "Vec::is_empty")]
     set_at_start: Vec<EnvRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    folder: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     scheduled: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,7 +112,7 @@ pub(crate) fn trace_parent_in(setup: &str) -> Result<Option<TraceContext>, Store
 
 impl Launch {
     /// The [`Setup`] of a new run, as the store keeps it.
-    pub(crate) fn setup(&self, set_at_start: Vec<EnvRef>) -> String {
+    pub(crate) fn setup(&self, engine: &Engine, set_at_start: Vec<EnvRef>) -> String {
         let setup = Setup {
             model_retries: self.model_retries,
             batch: self.is_in_a_batch,
@@ -119,6 +121,7 @@ impl Launch {
             script: self.script.as_deref().map(Playback::saved),
             variables: self.environment.pinned.clone(),
             set_at_start,
+            folder: folder::to_stored(self.environment.folder.as_deref(), &engine.services.store),
             scheduled: self.is_scheduled,
             retried: self.retried_work().cloned(),
         };
@@ -126,7 +129,7 @@ impl Launch {
     }
 
     /// Makes a new run the retry of one that was stored with `setup`. It stays under the same
-    /// allowance and script, and reads its variables anew.
+    /// allowance and script and in the same folder, and reads its variables anew.
     pub(crate) fn take_over_setup(&mut self, engine: &Engine, setup: &str) -> Result<(), Error> {
         let mut setup = Setup::read(setup)?;
         self.script = setup.take_script(engine)?.map(|(script, at)| Playback::new(script, at, &[]));
@@ -134,6 +137,7 @@ impl Launch {
         self.is_in_a_batch = setup.batch;
         self.allowance = setup.allowance.map(|name| engine.allowances.get(&name, &engine.services));
         self.is_scheduled = setup.scheduled;
+        self.environment.folder = folder::from_stored(setup.folder, &engine.services.store);
         self.basis = Some(Box::new(Basis::Retried(setup.retried.unwrap_or_default())));
         Ok(())
     }
@@ -185,7 +189,8 @@ impl Launch {
         let secrets = &engine.services.config.secrets;
         let mut missing = setup.set_at_start;
         missing.retain(|name| !name.is_set(secrets));
-        let environment = Environment { pinned: setup.variables, missing };
+        let folder = folder::from_stored(setup.folder, &engine.services.store);
+        let environment = Environment { pinned: setup.variables, missing, folder };
         let (program, hosts) = engine.programs.restore(
             &run.definition,
             &environment,

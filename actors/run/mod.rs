@@ -4,6 +4,7 @@
 
 mod backoff;
 mod driver;
+mod folder;
 mod held_sessions;
 mod launch;
 mod lifecycle;

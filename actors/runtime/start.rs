@@ -253,7 +253,7 @@ impl Runtime {
                 workflow_id: workflow.id().into(),
                 definition: self.0.catalog.definition_of(workflow),
                 input: launch.input.clone(),
-                setup: launch.setup(set_at_start.cloned().collect()),
+                setup: launch.setup(engine, set_at_start.cloned().collect()),
                 group: engine.options.group.clone(),
                 caller: launch.caller.clone(),
                 tag,

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -23,10 +24,13 @@ pub(crate) struct Environment {
     pub pinned: Variables,
     /// What was set when the run started, and is not set in this process.
     pub missing: Vec<EnvRef>,
+    /// The working directory that the run was started in, unless it is this process's.
+    pub folder: Option<PathBuf>,
 }
 
 impl Environment {
-    pub(crate) const LIVE: &Self = &Self { pinned: Variables::new(), missing: Vec::new() };
+    pub(crate) const LIVE: &Self =
+        &Self { pinned: Variables::new(), missing: Vec::new(), folder: None };
 
     pub(super) fn variable(&self, name: &str) -> Option<String> {
         self.pinned.get(name).cloned().unwrap_or_else(|| std::env::var(name).ok())

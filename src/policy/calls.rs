@@ -19,6 +19,9 @@ pub(crate) struct ServerId {
     pub host: Option<String>,
     /// A digest of its whole address, without credentials.
     pub digest: String,
+    /// For a call with a `once` key, a digest of the server's headers or variables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -200,6 +203,13 @@ impl CallFacts {
         self.once_key.is_some() && self.once_key == other.once_key
     }
 
+    /// Whether its server had other headers or variables. They may or may not select a tenant, so only
+    /// a person can tell whether the two calls do the same thing.
+    pub(crate) fn has_other_settings_than(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|it| it.server.as_ref()?.settings.as_ref());
+        own.zip(other).is_some_and(|(own, other)| own != other)
+    }
+
     /// What approving this call would mean for `earlier`.
     pub(crate) fn review_of(&self, earlier: &EarlierCall) -> Review {
         let other = &earlier.record.facts;
@@ -248,6 +258,10 @@ pub(crate) fn judge<'a>(
         let state = other.state(now);
         let is_equal = call.equals(facts);
         let of_failed_node = other.relation == Relation::FailedNode && state.succeeded();
+        if shares_key && state.succeeded() && call.has_other_settings_than(facts) {
+            warnings.may_repeat.push(other);
+            continue;
+        }
         if (shares_key && state.succeeded()) || (of_failed_node && is_equal) {
             return Verdict::AlreadyMade(other);
         }

@@ -77,6 +77,9 @@ pub enum Event {
         success: bool,
         /// Its result, or what went wrong.
         text: String,
+        /// Whether nothing was sent, and the result is that of an earlier call, as in a retry.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        reused: bool,
     },
     /// An attempt failed and another follows. Text from the failed one is void.
     #[non_exhaustive]

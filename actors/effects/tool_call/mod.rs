@@ -185,7 +185,10 @@ impl OpenCall<'_> {
             effects.emit(|source| {
                 let text =
                     outcome.as_ref().map_or_else(Failure::cause, |done| &done.reply.text).into();
-                Event::ToolResult { source, tool: call.tool.into(), success: outcome.is_ok(), text }
+                let reused =
+                    reusable.is_some() || outcome.as_ref().is_ok_and(|it| it.is_of_earlier_call);
+                let (tool, success) = (call.tool.into(), outcome.is_ok());
+                Event::ToolResult { source, tool, success, text, reused }
             });
         }
         outcome
@@ -308,6 +311,7 @@ impl OpenCall<'_> {
     /// it was in flight. Unless it is safe to send again, a person says whether it went through.
     async fn take_interrupted(&self, step: &OpenStep<'_>) -> Result<ToolResponse, Failure> {
         let Self { effects, call, .. } = self;
+        effects.withdraw_forms(call.step).await?;
         let sends = step.sends();
         let resolution = if self.is_repeatable() || self.is_marked_read_only().await {
             Ok(Resolution::SendAgain)

@@ -63,7 +63,8 @@ impl OpenCall<'_> {
     pub(super) fn server(&self) -> Option<ServerId> {
         let address = self.source().address()?;
         let digest = digest::short(&[&address.whole]);
-        Some(ServerId { name: self.call.server_name.into(), host: address.host, digest })
+        let settings = self.once().and_then(|_| self.source().settings_digest());
+        Some(ServerId { name: self.call.server_name.into(), host: address.host, digest, settings })
     }
 
     /// A script's calls are not real, so they must neither take a key nor be stopped by one.

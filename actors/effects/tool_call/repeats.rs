@@ -202,6 +202,10 @@ fn notes(call: &CallFacts, warnings: &Warnings<'_>, now: Timestamp) -> Notes {
             "The run that this one retries has already called this tool. ",
         ),
         (
+            may_repeat.iter().any(|other| call.has_other_settings_than(&other.record.facts)),
+            "A call with this once key was already made, but with other headers or variables. ",
+        ),
+        (
             equal.iter().any(|it| !may_repeat.contains(it)),
             "An equal call was made earlier in this conversation. ",
         ),

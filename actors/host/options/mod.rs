@@ -70,7 +70,7 @@ pub(crate) struct ParsedOptions {
 impl ParsedOptions {
     pub(crate) fn with(pinned: &Variables) -> Self {
         Self {
-            environment: Environment { pinned: pinned.clone(), missing: Vec::new() },
+            environment: Environment { pinned: pinned.clone(), ..Environment::default() },
             ..Self::default()
         }
     }

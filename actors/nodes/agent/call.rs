@@ -212,6 +212,7 @@ impl<'a> PlannedCall<'a> {
             tool: self.tool.into(),
             success: false,
             text: why.into(),
+            reused: false,
         });
         Told::new(why.into(), false)
     }
@@ -239,6 +240,7 @@ impl<'a> PlannedCall<'a> {
             tool: (*tool).into(),
             success: true,
             text: text.clone(),
+            reused: false,
         });
         Told { parts: Parts { text, files: read.files.clone() }, ..Told::new(String::new(), true) }
     }

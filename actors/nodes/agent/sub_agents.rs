@@ -89,6 +89,7 @@ pub(super) async fn run(call: ChildCall<'_>, started: ToolResponse, cx: &Context
             tool: tool.into(),
             success,
             text: text.clone(),
+            reused: false,
         });
     }
     let ToolResponse { note, corrected_arguments, .. } = started;

@@ -20,6 +20,7 @@ use crate::actors::nodes::last_value_cache::LastValueCache;
 use crate::client::http::{HttpError, Target};
 use crate::client::mcp::{Connection, Server, SessionOwner, inherited_secrets};
 use crate::client::oauth::Credentials;
+use crate::expr::Scope;
 use crate::failure::Failure;
 use crate::mcp::{McpTool, ProtocolVersion, VersionChoice};
 use crate::secret::{MASK, Secret};
@@ -109,7 +110,8 @@ impl Endpoint {
                     Ok((name.clone(), value.resolve_entry(name, cx, &mut secrets)?))
                 });
                 let env = env.collect::<Result<_, Failure>>()?;
-                Ok(Arc::new(connect(Server::Stdio { command, args, env, cwd, secrets })))
+                let base = cx.environment().folder.clone();
+                Ok(Arc::new(connect(Server::Stdio { command, args, env, cwd, base, secrets })))
             }
             Transport::Http(access, auth, known) => {
                 let credentials = auth.as_ref().map(|auth| auth.resolve(cx)).transpose()?;

@@ -83,6 +83,10 @@ impl ToolSource for McpSource<'_> {
         Some(Address { host: Some(host), whole })
     }
 
+    fn settings_digest(&self) -> Option<String> {
+        Some(self.connection().ok()?.0.server.settings_digest())
+    }
+
     fn list<'a>(
         &'a self,
         freshness: Freshness,

@@ -1,5 +1,6 @@
 //! Where a call goes: a URL and its fixed headers, checked once and reused for every call.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -86,6 +87,13 @@ impl Target {
 
     pub(crate) fn has_header(&self, name: &str) -> bool {
         self.headers.iter().any(|(own, _)| own == name)
+    }
+
+    /// Its headers, apart from its credentials and those that every request has.
+    pub(crate) fn added_headers(&self) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
+        let usual = [header::USER_AGENT, header::ACCEPT_ENCODING, header::AUTHORIZATION];
+        let added = self.headers.iter().filter(move |(name, _)| !usual.contains(name));
+        added.map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())))
     }
 
     /// Whether a header or the query holds one of its secrets. Others are only there to be masked.

@@ -1,12 +1,14 @@
 //! Which server to talk to, and with which protocol options.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use url::Position;
 
 use crate::client::http::Target;
 use crate::client::oauth::Credentials;
+use crate::digest;
 use crate::mcp::VersionChoice;
 use crate::secret::{MASK, Secret, redact};
 
@@ -21,6 +23,8 @@ pub(crate) enum Server {
         args: Vec<String>,
         env: Vec<(String, String)>,
         cwd: Option<String>,
+        /// What `cwd` is relative to, unless that is this process's folder.
+        base: Option<PathBuf>,
         secrets: Vec<Secret>,
     },
 }
@@ -51,6 +55,21 @@ impl Server {
                 (self.to_string(), Vec::from_iter(words).join("\0"))
             }
         }
+    }
+
+    /// A digest of its headers or variables, without the keys in them. They may select a tenant.
+    pub(crate) fn settings_digest(&self) -> String {
+        let mut pairs: Vec<_> = match self {
+            Self::Http(target) => target.added_headers().collect(),
+            Self::Stdio { env, .. } => {
+                env.iter().map(|(name, value)| (name.as_str(), value.into())).collect()
+            }
+        };
+        pairs.sort_unstable();
+        let lines = pairs
+            .iter()
+            .map(|(name, value)| format!("{name}: {}\n", redact(value, self.secrets())));
+        digest::short(&[&String::from_iter(lines)])
     }
 
     /// The start of something that the server said, fit for an error message.

@@ -1,6 +1,7 @@
 //! A server's process: started with little of our environment, and never left running.
 
 use std::io;
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -77,7 +78,7 @@ impl Process {
         program: &str,
         args: &[String],
         env: &[(String, String)],
-        cwd: Option<&str>,
+        cwd: Option<&Path>,
     ) -> io::Result<(Self, Pipes)> {
         loop {
             match Self::spawn(program, args, env, cwd) {
@@ -92,7 +93,7 @@ impl Process {
         program: &str,
         args: &[String],
         env: &[(String, String)],
-        cwd: Option<&str>,
+        cwd: Option<&Path>,
     ) -> io::Result<(Self, Pipes)> {
         let inherited = INHERITED.iter().chain(PROXIES).chain(CERTIFICATES);
         let inherited = inherited.filter_map(|name| Some((name, std::env::var_os(name)?)));

@@ -83,17 +83,17 @@ impl Session {
                 actix_rt::spawn(connector.tasks.track_future(transport.clone().run(outbox)));
                 Some(transport)
             }
-            Server::Stdio { command, args, env, cwd, .. } => {
+            Server::Stdio { command, args, env, cwd, base, .. } => {
+                let in_base = |cwd| base.clone().unwrap_or_default().join(cwd);
+                let cwd = cwd.as_ref().map(in_base).or_else(|| base.clone());
                 let (process, pipes) =
                     Process::start(command, args, env, cwd.as_deref()).await.map_err(|error| {
                         let command = router.server().to_string();
                         let mut reason = error.to_string();
-                        if let Some(folder) =
-                            cwd.as_ref().filter(|it| !std::path::Path::new(it).is_dir())
-                        {
+                        if let Some(folder) = cwd.as_ref().filter(|it| !it.is_dir()) {
                             reason = format!(
                                 "its cwd '{}' is not a folder",
-                                router.server().excerpt(folder)
+                                router.server().excerpt(&folder.to_string_lossy())
                             );
                         } else if error.kind() == std::io::ErrorKind::NotFound
                             && command.contains(' ')

@@ -8,7 +8,12 @@ fn facts(run: &str, order: u32, state: CallState) -> CallFacts {
         id: format!("{run}/a/tool"),
         run: run.into(),
         caller: String::new(),
-        server: Some(ServerId { name: "shop".into(), host: None, digest: "shop".into() }),
+        server: Some(ServerId {
+            name: "shop".into(),
+            host: None,
+            digest: "shop".into(),
+            settings: None,
+        }),
         tool: "refund".into(),
         arguments_digest: digest_of(&json!({ "order": order })),
         once_key: None,

@@ -54,6 +54,37 @@ async fn another_workflow_server_or_bind_has_keys_of_its_own() {
 }
 
 #[tokio::test]
+async fn a_person_decides_when_a_header_may_select_another_tenant() {
+    let desk = Desk::open().await;
+    let flow = desk.agent(once(json!({ "headers": { "X-Tenant": "${start.session}" } })));
+    let pay_for = async |tenant| desk.send(&flow, in_session(tenant, asks([pay(1, 5)]))).await;
+    pay_for("first").await;
+    for (number, tenant) in [(1, "second"), (2, "third")] {
+        let waiting = pay_for(tenant).await;
+        assert!(question_of(&waiting).prompt.contains("other headers"));
+        assert!(told(&desk.answer(&waiting, "approve").await)[0].contains(&receipt(number)));
+    }
+    assert!(told(&pay_for("second").await)[0].contains(&receipt(1)));
+    assert_eq!(desk.bank.count(), 3);
+}
+
+#[tokio::test]
+async fn a_result_that_was_not_fetched_is_marked_as_reused() {
+    let desk = Desk::open().await;
+    let flow = chain([desk.tool_node(once(json!({})))]);
+    let mut marks = Vec::new();
+    for _ in 0..2 {
+        let mut run = desk.start(&flow, pay(1, 5)).await;
+        while let Some(event) = in_time(run.next()).await {
+            if let callboard::Event::ToolResult { reused, .. } = event {
+                marks.push(reused);
+            }
+        }
+    }
+    assert_eq!(marks, [false, true]);
+}
+
+#[tokio::test]
 async fn the_others_wait_while_it_is_in_flight_in_any_process() {
     let desk = Desk::open().await;
     let flow = desk.agent(once(json!({})));

@@ -1,7 +1,7 @@
 //! `tools` and `call`.
 
 use axum::http::{HeaderMap, StatusCode};
-use callboard::json;
+use callboard::{Value, json};
 
 use super::harness::{Process, Project, text};
 use crate::support::*;
@@ -51,6 +51,7 @@ async fn a_stdio_server_follows_two_dashes_and_may_ask_the_user() {
     project.run("call stdio show --env TOKEN -- sh server.sh --json").await.prints("--json 5\n");
     project.run("call stdio show -- sh server.sh ${x}").await.prints("${x} 0\n");
     project.run("tools stdio").await.exits(2).notes("after --");
+    project.run("tools server.sh").await.exits(2).notes("server.sh is a file");
 
     project.run("call stdio greet -- sh server.sh").await.exits(3).notes("Who?");
     let mut process = project.start_at_terminal("call stdio greet -- sh server.sh");
@@ -70,6 +71,41 @@ async fn an_approval_is_not_used_up_where_the_server_cannot_start() {
     stuck.notes("server.sh").notes(&format!("callboard resume {run}"));
     project.write("server.sh", include_str!("server.sh"));
     project.run(&format!("resume {run}")).await.exits(0).shows("ran 0");
+}
+
+/// A node whose server is the file `server.sh` of the project.
+fn project_with_a_server(config: Value) -> Project {
+    let config = merged(json!({ "command": "sh", "args": ["server.sh", "ran"] }), config);
+    let project = Project::with(&json!({ "type": "MCP_TOOL_CALL", "config": config }));
+    project.write("server.sh", include_str!("server.sh"));
+    project
+}
+
+#[tokio::test]
+async fn a_server_starts_in_the_folder_of_its_run_wherever_that_is_answered() {
+    let project = project_with_a_server(json!({ "tool": "show", "requireApproval": "*" }));
+    let waiting = project.run("run flow.json --json").await.exits(3).json();
+    std::fs::create_dir(project.path("elsewhere")).unwrap();
+    let (question, store) = (text(&waiting["inputs"][0]["id"]), project.store_or("../.callboard"));
+    let mut answer = project.command(&format!("answer {question} approve --store {store}"));
+    Process::start(answer.current_dir(project.path("elsewhere")))
+        .end()
+        .await
+        .exits(0)
+        .shows("ran 0");
+}
+
+#[tokio::test]
+async fn the_form_of_a_call_that_was_killed_is_withdrawn() {
+    // On PostgreSQL, the run could be resumed only once its lease had run out.
+    let project = project_with_a_server(json!({ "tool": "greet" })).on_sqlite();
+    let process = project.start_at_terminal("run flow.json");
+    process.shows(1, "Who?").await;
+    let asked = project.run("inputs --json").await.json();
+    drop(process);
+    project.run(&format!("resume {}", text(&asked[0]["runId"]))).await.exits(3);
+    let open = project.run("inputs").await.shows("outcome unknown");
+    assert!(!open.stdout.contains("Who?"), "{open:?}");
 }
 
 #[tokio::test]

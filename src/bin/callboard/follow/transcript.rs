@@ -80,11 +80,13 @@ impl Transcript {
                 let arguments = format::preview(&arguments.to_string());
                 console::note(format_args!("→ {} {arguments}", format::preview(&tool)));
             }
-            Event::ToolResult { tool, success, text, .. } => {
+            Event::ToolResult { tool, success, text, reused, .. } => {
                 self.end_segment(message_id);
                 let tool = format::preview(&tool);
                 let text = format::preview(&text);
-                console::note(format_args!("{} {tool}: {text}", if success { '←' } else { '✗' }));
+                let mark = if success { '←' } else { '✗' };
+                let remark = if reused { " (not sent again)" } else { "" };
+                console::note(format_args!("{mark} {tool}{remark}: {text}"));
             }
             Event::Retry { attempt, error, .. } => {
                 let void =

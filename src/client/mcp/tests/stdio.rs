@@ -10,6 +10,7 @@ fn program(command: &str, args: &[&str]) -> McpClient {
         args: args.iter().map(|&arg| arg.into()).collect(),
         env: vec![("KEY".into(), TOKEN.into())],
         cwd: None,
+        base: None,
         secrets: vec![TOKEN.into()],
     };
     client_of(Connection {
