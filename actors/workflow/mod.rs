@@ -5,13 +5,16 @@ mod budgets;
 mod builder;
 mod called_nodes;
 mod catalog;
+mod hosts;
 mod in_memory_parts;
 mod loader;
 mod overrides;
 mod replay;
 mod schedule;
 mod servers;
+mod stored;
 mod sub_agents;
+mod variables;
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -23,7 +26,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::builder::WorkflowBuilder;
@@ -33,23 +36,20 @@ pub use self::loader::Loader;
 pub(crate) use self::overrides::Overrides;
 pub use self::schedule::Schedule;
 use self::servers::ServerFile;
-use super::effects::{MessagePath, Services, WorkflowNames};
+use self::stored::Stored;
+use super::effects::{MessagePath, WorkflowNames};
 use super::error::{Error, LoadError};
-use super::host::{Blueprint, Host, InMemoryParts, Requirement, StartScope, Workers};
+use super::host::{Blueprint, InMemoryParts, StartScope, Workers};
 use super::machine;
 use super::nodes::may_ask_again;
 use super::run::{Execution, Hosts, Program, Results, Stopped, walk_graph};
-use super::script::Script;
-use crate::digest;
-use crate::expr::{EnvRef, Environment, Root, Template, Variables};
-use crate::llm::KEY_VARIABLES;
+use crate::expr::{EnvRef, Environment, Root, Template};
 use crate::message::Payload;
 use crate::policy::schema::Schema;
 use crate::store::{ConversationId, Definition};
-use crate::suggest::did_you_mean;
-use crate::workflow::machine::{Machine, Op};
+use crate::workflow::machine::Machine;
 use crate::workflow::schedule::ScheduleShape;
-use crate::workflow::{Document, Fault, Graph, diagram};
+use crate::workflow::{Document, Graph, diagram};
 
 /// A workflow without mistakes. It is cheap to clone, and clones share their actors.
 #[derive(Clone)]
@@ -102,46 +102,6 @@ impl Program for Loaded {
                 Ok(())
             }),
         }
-    }
-}
-
-/// A workflow as its runs store it, so that they outlive edits to its file.
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    file: String,
-    names: WorkflowNames,
-    overrides: Overrides,
-    /// Set if it has keys or custom nodes from Rust. Two workflows with the same text may then still
-    /// differ, and must not share an id.
-    salt: Option<u64>,
-    /// The variables of the options that are settled at load.
-    #[serde(default, skip_serializing_if = "Variables::is_empty")]
-    settled: Variables,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    server_files: BTreeMap<String, ServerFile>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    attached: BTreeMap<String, Value>,
-    /// Each with its node and its name there.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    sub_agents: Vec<(String, String, Stored)>,
-    /// As JSON text, which keeps the deepest document within the parser's limit.
-    document: String,
-}
-
-impl Stored {
-    fn read(definition: &Definition) -> Result<Self, Fault> {
-        serde_json::from_str(&definition.text).map_err(Self::fault)
-    }
-
-    fn override_with(&mut self, newer: &Overrides) {
-        self.overrides.replace_with(newer);
-        for (node, name, sub_agent) in &mut self.sub_agents {
-            sub_agent.override_with(&newer.below(&format!("{node}/{name}")));
-        }
-    }
-
-    fn fault(message: impl fmt::Display) -> Fault {
-        Fault { file: "the stored workflow".into(), line: 0, message: message.to_string() }
     }
 }
 
@@ -318,138 +278,6 @@ impl Workflow {
             .into_iter()
             .map(|session| self.0.names.conversation(session.into(), caller))
             .collect()
-    }
-
-    pub(crate) fn definition(&self) -> Arc<Definition> {
-        let write = || {
-            let text = json!(self.stored(self.ordinary_variables())).to_string();
-            Arc::new(Definition { id: digest::short(&[&text]), text })
-        };
-        self.0.definition.get_or_init(write).clone()
-    }
-
-    /// `storable` are the variables whose values may be kept.
-    fn stored(&self, storable: &[EnvRef]) -> Stored {
-        let Loaded { names, document, overrides, nodes, server_files, attached, .. } = &*self.0;
-        let mut settled = Variables::from_iter(nodes.iter().flat_map(|node| node.settled.clone()));
-        settled.retain(|name, _| storable.contains(&EnvRef::Env(name.clone())));
-        let sub_agents = self
-            .sub_agents()
-            .map(|(node, name, it)| (node.into(), name.into(), it.stored(storable)));
-        Stored {
-            file: document.name().into(),
-            names: WorkflowNames::clone(names),
-            overrides: overrides.clone(),
-            salt: self.has_in_memory_parts().then(crate::random::u64),
-            settled,
-            server_files: server_files.clone(),
-            attached: attached.clone(),
-            sub_agents: sub_agents.collect(),
-            document: Value::to_string(document.value()),
-        }
-    }
-
-    /// The variables and secrets that it may read.
-    pub(crate) fn env_refs(&self) -> &BTreeSet<EnvRef> {
-        self.0.env_refs.get_or_init(|| {
-            let mut names = KEY_VARIABLES.map(|name| EnvRef::Env(name.into())).into();
-            self.tree().iter().for_each(|it| EnvRef::collect(it.0.document.value(), &mut names));
-            names
-        })
-    }
-
-    /// The values that a new run keeps of its variables.
-    pub(crate) fn pin_variables(&self) -> Variables {
-        Environment::LIVE.pin(self.ordinary_variables())
-    }
-
-    fn ordinary_variables(&self) -> &[EnvRef] {
-        self.0.ordinary_variables.get_or_init(|| {
-            let mut live = BTreeSet::from(KEY_VARIABLES.map(|name| EnvRef::Env(name.into())));
-            for Self(loaded) in self.tree() {
-                live.extend(loaded.nodes.iter().flat_map(|node| node.read_live.clone()));
-                let Structure::Machine(machine) = &loaded.structure else { continue };
-                for act in machine.steps.iter().flat_map(|step| &step.actions) {
-                    match &act.op {
-                        Op::SetUrl(url) => EnvRef::collect_in(url, &mut live),
-                        Op::SetToken(token) => EnvRef::collect(&token.as_str().into(), &mut live),
-                        _ => {}
-                    }
-                }
-            }
-            self.env_refs().difference(&live).cloned().collect()
-        })
-    }
-
-    pub(crate) fn reads_at_load(&self, name: &EnvRef) -> bool {
-        self.tree()
-            .into_iter()
-            .flat_map(|it| &it.0.nodes)
-            .any(|node| node.read_at_load.contains(name))
-    }
-
-    /// Its actors on one runtime, which are started on first use.
-    pub(crate) fn hosts(
-        &self,
-        workers: &Arc<Workers>,
-        script: Option<&Script>,
-    ) -> Result<Hosts, Error> {
-        let mut started = self.0.hosts.lock();
-        if let Some((_, hosts)) = started.iter().find(|(on, _)| on.as_ptr() == Arc::as_ptr(workers))
-        {
-            return Ok(hosts.clone());
-        }
-        self.check_requirements(&workers.services, script)?;
-        for (.., sub_agent) in self.sub_agents() {
-            sub_agent.hosts(workers, script)?;
-        }
-        let start = |node: &Arc<Blueprint>| {
-            let unbuilt =
-                || self.0.document.fault(&node.shape.place, "the node could not be built").into();
-            Host::start(workers, node).ok_or_else(unbuilt)
-        };
-        let hosts: Hosts = self.0.nodes.iter().map(start).collect::<Result<_, LoadError>>()?;
-        started
-            .retain(|(on, _)| on.upgrade().is_some_and(|on| !on.services.shutdown.is_requested()));
-        started.push((Arc::downgrade(workers), hosts.clone()));
-        Ok(hosts)
-    }
-
-    fn check_requirements(
-        &self,
-        services: &Services,
-        script: Option<&Script>,
-    ) -> Result<(), LoadError> {
-        let routes = &services.config.settings.input.routes;
-        let functions = &services.functions.by_name;
-        let mut faults = Vec::new();
-        for node in &self.0.nodes {
-            for (place, requirement) in &node.requirements {
-                let lack = match requirement {
-                    Requirement::Route(name) if !routes.contains_key(name) => {
-                        let hint = did_you_mean(name, routes.keys().map(String::as_str));
-                        format!("route '{name}' is not in input.routes{hint}")
-                    }
-                    Requirement::Function(name)
-                        if !functions.contains_key(name)
-                            && !script.is_some_and(Script::has_tools) =>
-                    {
-                        let hint = did_you_mean(name, functions.keys().map(String::as_str));
-                        format!("function '{name}' is not registered on the runtime{hint}")
-                    }
-                    Requirement::Model(name)
-                        if !services.models.contains_key(name)
-                            && !script.is_some_and(Script::has_replies) =>
-                    {
-                        let hint = did_you_mean(name, services.models.keys().map(String::as_str));
-                        format!("model '{name}' is not registered on the runtime{hint}")
-                    }
-                    _ => continue,
-                };
-                faults.push(self.0.document.fault(place, format!("node '{}': {lack}", node.id)));
-            }
-        }
-        LoadError::check(faults)
     }
 }
 

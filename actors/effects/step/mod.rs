@@ -4,28 +4,30 @@
 //! [`OpenStep`], then [`Reserved`] once the budget has room, then [`InFlight`] once the journal has
 //! the intent. A call gets its connections from the last.
 
+mod journal_entry;
+mod names;
+
 use std::cell::{Cell, RefCell};
-use std::fmt::{self, Write};
+use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::to_raw_value;
 
+use self::journal_entry::{JournalEntry, outcome_of};
 use super::services::{Outlay, Reservation, Stopwatch};
-use super::{Baseline, Connections, Effects, Journal};
+use super::{Connections, Effects, Journal};
 use crate::failure::{Failure, FailureKind};
 use crate::policy::budget::{Budget, WorstCase};
 use crate::report::{Step, StepKind};
-use crate::secret::{Secrets, could_mask_to, redact_json};
-use crate::store::{Change, StoreError, json};
-use crate::timestamp::{Timestamp, millis};
+use crate::secret::could_mask_to;
+use crate::store::{Change, json};
+use crate::timestamp::Timestamp;
 use crate::trace_context::TraceContext;
 use crate::usage::Usage;
-
-const USUAL_ID_BYTES: usize = 96;
 
 /// A step that the journal has no outcome for, so that it is being taken now.
 pub(super) struct OpenStep<'a> {
@@ -47,17 +49,6 @@ pub(super) struct Reserved<'a> {
 
 /// A step whose intent is on record, so that it may send. Dropping it settles the budget.
 pub(super) struct InFlight<'a>(Reserved<'a>);
-
-struct JournalEntry<'a> {
-    journal: &'a Journal,
-    secrets: &'a Secrets,
-    step: RefCell<Step>,
-    /// The journal has the intent of a call that is now known not to have been sent.
-    intent_is_void: Cell<bool>,
-    /// False for a value that the run has made up itself, such as a clock reading.
-    is_a_result: Cell<bool>,
-    baseline: Option<&'a Baseline>,
-}
 
 impl Effects {
     /// Gives the step's outcome from the journal, or else takes the step and journals its outcome.
@@ -179,45 +170,6 @@ impl Effects {
         let earlier = self.earlier_record(&self.place(kind, name))?;
         drop(journal.write(Step { key, reused: true, ..earlier.clone() }, Vec::new()));
         outcome_of(earlier)?.ok()
-    }
-
-    /// Names the step `name` for other systems. It is the same in every attempt, after a resume, and
-    /// when a retry sends the step again.
-    pub(crate) fn idempotency_key(&self, name: impl fmt::Display) -> String {
-        self.key_in_run(self.first_sender.get().map_or(&*self.run.id, |run| &**run), name)
-    }
-
-    pub(super) fn key_in_run(&self, run: &str, name: impl fmt::Display) -> String {
-        let mut id = String::with_capacity(USUAL_ID_BYTES);
-        let _infallible = write!(id, "{run}/{}{}/{name}", self.path, self.local_id());
-        id
-    }
-
-    /// Where a step stands in a trace, for the server that it calls. `key` is its key in the journal.
-    pub(crate) fn trace_context(
-        &self,
-        key: impl FnOnce() -> Option<String>,
-    ) -> Option<Box<TraceContext>> {
-        let parent = self.run.trace_parent.as_deref();
-        let is_exported =
-            self.services().traces.is_some() && parent.is_none_or(TraceContext::is_sampled);
-        let own = is_exported
-            .then(key)
-            .flatten()
-            .map(|key| TraceContext::of_span(&self.run.id, parent, &key));
-        own.map(Box::new).or_else(|| self.run.trace_parent.clone())
-    }
-
-    /// The step's key in the journal.
-    pub(crate) fn step_key(&self, kind: StepKind, name: impl fmt::Display) -> String {
-        let path = &self.path;
-        let node = self.local_id();
-        // A person is asked once, however many attempts it takes to act on the answer.
-        if self.attempt > 1 && kind != StepKind::Question {
-            format!("{path}{node}/{name}~{}", self.attempt)
-        } else {
-            format!("{path}{node}/{name}")
-        }
     }
 
     /// The step as the journal has it, or else a new one.
@@ -390,70 +342,4 @@ impl<'a> InFlight<'a> {
             entry.intent_is_void.set(true);
         }
     }
-}
-
-impl JournalEntry<'_> {
-    fn write_intent(
-        &self,
-        estimate: Usage,
-        changes: Vec<Change>,
-    ) -> impl Future<Output = Result<(), StoreError>> {
-        let mut step = self.step.borrow_mut();
-        if step.sends == 0 {
-            // Waiting for an approval or for budget is not part of the step's duration.
-            step.started_at = Timestamp::now();
-        }
-        step.sends += 1;
-        let mut intent = step.clone();
-        intent.usage = intent.usage + estimate;
-        mask(&mut intent.request, self.secrets);
-        self.journal.write(intent, changes)
-    }
-
-    /// Journals the outcome, and gives it back as a resumed run would read it: with secrets masked.
-    fn write_outcome<T: Serialize + DeserializeOwned>(
-        self,
-        mut outcome: Result<T, Failure>,
-        mut spent: Usage,
-        changes: Vec<Change>,
-    ) -> Result<T, Failure> {
-        let mut step = self.step.into_inner();
-        match &outcome {
-            Ok(output) => step.output = Some(to_raw_value(output).map_err(Failure::fatal)?),
-            Err(failure) if failure.kind() != FailureKind::Interrupted => {
-                step.failure = Some(failure.clone())
-            }
-            // An interrupted step gets no outcome, so that a resumed run takes it. Its void intent
-            // is overwritten, or that run would think that the call had been sent.
-            Err(_) if self.intent_is_void.get() => spent = Usage::default(),
-            Err(_) => return outcome,
-        }
-        mask(&mut step.request, self.secrets);
-        if step.output.as_mut().is_some_and(|output| mask(output, self.secrets)) {
-            outcome = outcome_of(&step).unwrap_or(outcome);
-        }
-        step.usage = step.usage + spent;
-        step.duration_ms = millis(Timestamp::now().since(step.started_at));
-        self.baseline.inspect(|baseline| baseline.note(&step, self.is_a_result.get()));
-        // The store commits in order, so waiting for the next intent or the run's end covers this.
-        drop(self.journal.write(step, changes));
-        outcome
-    }
-}
-
-/// Masks the secrets in `text`, and says whether there were any.
-fn mask(text: &mut Box<RawValue>, secrets: &Secrets) -> bool {
-    let found = secrets.found_in_json(text.get());
-    if !found.is_empty() {
-        let mut value: Value = json::parse(text.get()).unwrap_or_default();
-        redact_json(&mut value, &found);
-        *text = to_raw_value(&value).unwrap_or_default();
-    }
-    !found.is_empty()
-}
-
-fn outcome_of<T: DeserializeOwned>(step: &Step) -> Option<Result<T, Failure>> {
-    let Some(output) = &step.output else { return step.failure.clone().map(Err) };
-    let unreadable = |e| Failure::fatal(format_args!("step '{}' cannot be read: {e}", step.key));
-    Some(json::parse(output.get()).map_err(unreadable))
 }
