@@ -19,7 +19,7 @@ pub(crate) struct ServerId {
     pub host: Option<String>,
     /// A digest of its whole address, without credentials.
     pub digest: String,
-    /// For a call with a `once` key, a digest of the server's headers or variables.
+    /// For a call with a `once` key, a digest of what may select a tenant on the server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settings: Option<String>,
 }
@@ -203,7 +203,7 @@ impl CallFacts {
         self.once_key.is_some() && self.once_key == other.once_key
     }
 
-    /// Whether its server had other headers or variables. They may or may not select a tenant, so only
+    /// Whether its server had other settings. They may or may not select a tenant, so only
     /// a person can tell whether the two calls do the same thing.
     pub(crate) fn has_other_settings_than(&self, other: &Self) -> bool {
         let [own, other] = [self, other].map(|it| it.server.as_ref()?.settings.as_ref());

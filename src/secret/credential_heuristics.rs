@@ -1,6 +1,6 @@
 //! Guesses whether something is a credential, from its name or its form.
 
-use super::SHORTEST_MASKED_IN_DATA;
+use super::{MASK, SHORTEST_MASKED_IN_DATA};
 
 /// The `user:password` of a URL, which may have placeholders or be malformed.
 fn login_in(url: &str) -> Option<&str> {
@@ -85,6 +85,14 @@ fn looks_like_a_token(value: &str) -> bool {
 /// because masking one such as `STAGE=production` would garble the server's and the model's output.
 pub(crate) fn may_hold_a_key(name: &str, value: &str) -> bool {
     hints_at_a_key(name) || looks_like_a_token(value) || passwords_in(value).next().is_some()
+}
+
+/// `value` with a mask for each key that `name`, or a name within it, points to.
+pub(crate) fn without_keys(name: &str, value: &str) -> String {
+    if hints_at_a_key(name) {
+        return MASK.into();
+    }
+    passwords_in(value).fold(value.into(), |text: String, password| text.replace(password, MASK))
 }
 
 /// The key in a header's value such as `Bearer abc`.

@@ -15,7 +15,7 @@ use serde_json::Value;
 use self::credential_heuristics::without_scheme;
 pub(crate) use self::credential_heuristics::{
     hints_at_a_key, keys_in_query, may_hold_a_key, names_a_credential, passwords_in,
-    spells_out_a_credential,
+    spells_out_a_credential, without_keys,
 };
 use self::search::occurrences;
 pub(crate) use self::stream::StreamMasker;

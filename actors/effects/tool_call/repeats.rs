@@ -86,11 +86,11 @@ impl OpenCall<'_> {
         match self.admit().await? {
             Admission::AlreadyMade(response) => Ok(Some(response)),
             Admission::Proceed(notes) if notes.may_repeat.iter().all(is_known) => Ok(None),
-            Admission::Proceed(_) => {
+            Admission::Proceed(Notes { warning, .. }) => {
                 self.state.set(CallState::Refused);
                 Err(Failure::refused(format_args!(
-                    "Tool '{tool}' was not called: it may repeat a call of unknown outcome that its \
-                     approval did not mention"
+                    "Tool '{tool}' was not called: it may repeat a call that its approval did not \
+                     mention. {warning}Call it again to have a person decide."
                 )))
             }
         }
@@ -203,7 +203,7 @@ fn notes(call: &CallFacts, warnings: &Warnings<'_>, now: Timestamp) -> Notes {
         ),
         (
             may_repeat.iter().any(|other| call.has_other_settings_than(&other.record.facts)),
-            "A call with this once key was already made, but with other headers or variables. ",
+            "A call with this once key was already made, but with other headers, variables or parts of the address. ",
         ),
         (
             equal.iter().any(|it| !may_repeat.contains(it)),

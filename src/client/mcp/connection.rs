@@ -10,7 +10,7 @@ use crate::client::http::Target;
 use crate::client::oauth::Credentials;
 use crate::digest;
 use crate::mcp::VersionChoice;
-use crate::secret::{MASK, Secret, redact};
+use crate::secret::{MASK, Secret, redact, without_keys};
 
 const EXCERPT_BYTES: usize = 500;
 
@@ -57,19 +57,28 @@ impl Server {
         }
     }
 
-    /// A digest of its headers or variables, without the keys in them. They may select a tenant.
+    /// A digest of whatever may select a tenant: its path, query and headers, or its arguments and
+    /// variables. A tenant's id can look like a key, so only what is named as one is left out.
     pub(crate) fn settings_digest(&self) -> String {
-        let mut pairs: Vec<_> = match self {
-            Self::Http(target) => target.added_headers().collect(),
-            Self::Stdio { env, .. } => {
-                env.iter().map(|(name, value)| (name.as_str(), value.into())).collect()
+        let line = |name: &str, value: &str| format!("{name}: {}\n", without_keys(name, value));
+        let mut lines = Vec::new();
+        match self {
+            Self::Http(target) => {
+                lines.push(line("", target.url().path()));
+                lines.extend(target.url().query_pairs().map(|(name, value)| line(&name, &value)));
+                lines.extend(target.added_headers().map(|(name, value)| line(name, &value)));
             }
-        };
-        pairs.sort_unstable();
-        let lines = pairs
-            .iter()
-            .map(|(name, value)| format!("{name}: {}\n", redact(value, self.secrets())));
-        digest::short(&[&String::from_iter(lines)])
+            Self::Stdio { args, env, .. } => {
+                let takes_a_value = |arg: &str| arg.starts_with('-') && !arg.contains('=');
+                let flags = args.iter().map(|arg| if takes_a_value(arg) { arg } else { "" });
+                lines.extend(
+                    [""].into_iter().chain(flags).zip(args).map(|(flag, arg)| line(flag, arg)),
+                );
+                lines.extend(env.iter().map(|(name, value)| line(name, value)));
+            }
+        }
+        lines.sort_unstable();
+        digest::short(&[&lines.concat()])
     }
 
     /// The start of something that the server said, fit for an error message.
@@ -105,4 +114,42 @@ pub(crate) struct Connection {
     pub(crate) elicitation: bool,
     /// The OAuth client to act as, in place of a person's login.
     pub(crate) credentials: Option<Arc<Credentials>>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const IDS: [&str; 2] =
+        ["0b6f3c1e-52a4-4d0e-9a77-3c1f5e8d2b90", "7d21a9f4-e3b8-46c5-8f10-b94e60a7c3d2"];
+
+    /// Whether two servers differ that have different ids for `ID`, which is masked in both.
+    fn differ(server: impl Fn(&dyn Fn(&str) -> String, Vec<Secret>) -> Server) -> bool {
+        let [a, b] = IDS.map(|id| server(&|text| text.replace("ID", id), vec![id.into()]));
+        a.settings_digest() != b.settings_digest()
+    }
+
+    #[test]
+    fn a_tenant_counts_however_it_looks_and_a_key_does_not() {
+        for (arguments, (name, value), is_a_tenant) in [
+            ("--tenant ID", ("A", ""), true),
+            ("--token=k ID", ("A", ""), true),
+            ("--api-key ID", ("A", ""), false),
+            ("--api-key=ID", ("A", ""), false),
+            ("", ("TENANT", "ID"), true),
+            ("", ("SHOP_TOKEN", "ID"), false),
+            ("", ("DATABASE", "db://me:pw@host/ID"), true),
+            ("", ("DATABASE", "db://me:ID@host/shop"), false),
+        ] {
+            let differs = differ(|fill, secrets| Server::Stdio {
+                command: "shop".into(),
+                args: arguments.split(' ').map(fill).collect(),
+                env: [(name.into(), fill(value))].into(),
+                cwd: None,
+                base: None,
+                secrets,
+            });
+            assert_eq!(differs, is_a_tenant, "{arguments} {name}={value}");
+        }
+    }
 }

@@ -69,6 +69,18 @@ async fn a_person_decides_when_a_header_may_select_another_tenant() {
 }
 
 #[tokio::test]
+async fn an_approval_that_another_tenants_call_has_overtaken_says_so() {
+    let desk = Desk::open().await;
+    let headers = json!({ "X-Tenant": "${start.session}" });
+    let flow = desk.agent(once(json!({ "headers": headers, "requireApproval": ["pay"] })));
+    let first = desk.send(&flow, in_session("first", asks([pay(1, 5)]))).await;
+    let second = desk.send(&flow, in_session("second", asks([pay(1, 5)]))).await;
+    desk.answer(&first, "approve").await;
+    assert!(told(&desk.answer(&second, "approve").await)[0].contains("other headers"));
+    assert_eq!(desk.bank.count(), 1);
+}
+
+#[tokio::test]
 async fn a_result_that_was_not_fetched_is_marked_as_reused() {
     let desk = Desk::open().await;
     let flow = chain([desk.tool_node(once(json!({})))]);
