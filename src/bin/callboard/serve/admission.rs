@@ -2,7 +2,7 @@
 //!
 //! It takes any while it is within `server.max-queued-runs` and `server.max-queued-bytes`. Past
 //! them, it still takes a run whose caller or queue has less than an equal share, so that whoever has
-//! filled the server shuts nobody else out.
+//! filled the server shuts nobody else out. Of that extra room, none gets more than it leaves to others.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -13,9 +13,6 @@ use callboard::cli_support::ServerSettings;
 use parking_lot::Mutex;
 
 use super::refusal::Refusal;
-
-/// How many times its limits the server holds at most, with the runs that it takes to be fair.
-const CEILING: usize = 2;
 
 pub struct Admission {
     limit: Load,
@@ -78,9 +75,15 @@ impl Admission {
 
         let fits = |measure: fn(Load) -> usize| {
             let limit = measure(self.limit);
-            let share = limit / callers;
-            let is_fair = measure(of_caller) <= share || measure(of_queue) <= share / queues;
-            measure(total) <= if is_fair { limit.saturating_mul(CEILING) } else { limit }
+            let earlier = |own| measure(own) - measure(Load { runs: 1, bytes });
+            let is_fair = |own, share, extra_room| {
+                measure(own) <= share
+                    && measure(total) + earlier(own) <= limit.saturating_add(extra_room)
+            };
+            // One caller's queues cannot take all the room that is there for other callers.
+            measure(total) <= limit
+                || is_fair(of_caller, limit / callers, limit)
+                || is_fair(of_queue, limit / callers / queues, limit.div_ceil(2))
         };
         let Load { runs, bytes } = self.limit;
         let error = if !fits(|load| load.runs) {
@@ -133,14 +136,14 @@ mod tests {
     }
 
     #[test]
-    fn a_full_server_gives_each_caller_and_queue_an_equal_share() {
+    fn a_full_server_leaves_room_for_the_next_caller_and_queue() {
         let admission = admission(12, 1000);
         let fill = |caller, key| {
             let admit = || admission.admit(caller, ("flow", Some(key)), 1).ok();
             Vec::from_iter(std::iter::from_fn(admit))
         };
         let held = [fill("ann", "a"), fill("ann", "b"), fill("bob", "a"), fill("cy", "a")];
-        assert_eq!(held.each_ref().map(Vec::len), [12, 6, 6, 0]);
+        assert_eq!(held.each_ref().map(Vec::len), [12, 3, 5, 2]);
         drop(held);
         assert!(admission.held.lock().callers.is_empty());
     }
@@ -150,6 +153,17 @@ mod tests {
         let admission = admission(10, 1000);
         let admit = |key: usize| admission.admit("ann", ("flow", Some(&key.to_string())), 1).ok();
         assert_eq!(Vec::from_iter((0..30).filter_map(admit)).len(), 10);
+    }
+
+    #[test]
+    fn one_callers_queues_leave_room_for_other_callers() {
+        let admission = admission(10, 1000);
+        let admit =
+            |caller, key: usize| admission.admit(caller, ("flow", Some(&key.to_string())), 1);
+        let keys = [0; 10].into_iter().chain(1..30);
+        let flood = Vec::from_iter(keys.filter_map(|key| admit("ann", key).ok()));
+        let others = ["bob", "cy", "di"].map(|caller| admit(caller, 0));
+        assert!(flood.len() == 15 && others.iter().all(Result::is_ok));
     }
 
     #[test]

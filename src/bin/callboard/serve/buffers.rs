@@ -23,23 +23,27 @@ use super::refusal::Refusal;
 /// of this size.
 pub const SMALL_BYTES: usize = 64 << 10;
 /// How long a client may send or read nothing.
-const STALL_TIME: Duration = Duration::from_secs(30);
+pub const STALL_TIME: Duration = Duration::from_secs(30);
 /// How long it may read nothing while others take more than half of the room, or wait for it.
 const STALL_TIME_WHEN_SHORT: Duration = Duration::from_secs(2);
 /// The least that an upload must average, once it has had [`STALL_TIME`].
 const LEAST_BYTES_PER_SECOND: u64 = 4096;
-/// The large events that are on their way out, for all streams together.
-const EVENT_BYTES: u32 = 16 << 20;
+/// Events up to this size have room of their own, so that they never wait behind a much larger one.
+const MEDIUM_BYTES: usize = 1 << 20;
+/// The medium events that are on their way out, for all streams together.
+const MEDIUM_EVENT_BYTES: u32 = 4 << 20;
+/// The same for larger ones.
+const LARGE_EVENT_BYTES: u32 = 16 << 20;
 
 pub struct Buffers {
     limit: usize,
     held: AtomicUsize,
-    /// A permit for each byte of [`EVENT_BYTES`]. An event that waits takes all the free permits, so
-    /// none being free shows that one waits. An extra permit keeps a lone large event from looking so.
-    event_room: Arc<Semaphore>,
+    medium_events: Arc<Semaphore>,
+    large_events: Arc<Semaphore>,
 }
 
-/// A large event's part of [`EVENT_BYTES`].
+/// An event's part of the room for events of its size, with a permit for each byte. An event that waits
+/// takes all the free permits, so none being free shows that one waits.
 pub type EventRoom = OwnedSemaphorePermit;
 
 /// One body's part of the room. Dropping it frees that.
@@ -50,8 +54,10 @@ pub struct Room {
 
 impl Buffers {
     pub fn new(limit: usize) -> Arc<Self> {
-        let event_room = Arc::new(Semaphore::new(EVENT_BYTES as usize + 1));
-        Arc::new(Self { limit, held: 0.into(), event_room })
+        // The extra permit keeps a room that is just full from looking as if an event waited.
+        let [medium_events, large_events] = [MEDIUM_EVENT_BYTES, LARGE_EVENT_BYTES]
+            .map(|bytes| Arc::new(Semaphore::new(bytes as usize + 1)));
+        Arc::new(Self { limit, held: 0.into(), medium_events, large_events })
     }
 
     /// Returns the event if it may be sent now, with its room in `room` if it is large. Otherwise it
@@ -61,14 +67,16 @@ impl Buffers {
         if json.len() <= SMALL_BYTES {
             return Some(json);
         }
-        let needed = u32::try_from(json.len()).map_or(EVENT_BYTES, |bytes| bytes.min(EVENT_BYTES));
-        let free_now = || self.event_room.clone().try_acquire_many_owned(needed).ok();
+        let events =
+            if json.len() <= MEDIUM_BYTES { &self.medium_events } else { &self.large_events };
+        let needed = json.len().min(LARGE_EVENT_BYTES as usize) as u32;
+        let free_now = || events.clone().try_acquire_many_owned(needed).ok();
         *room = room.take().filter(|room| room.num_permits() >= needed as usize).or_else(free_now);
         if room.is_some() {
             return Some(json);
         }
         drop(json);
-        *room = self.event_room.clone().acquire_many_owned(needed).await.ok();
+        *room = events.clone().acquire_many_owned(needed).await.ok();
         None
     }
 
@@ -123,7 +131,7 @@ impl Buffers {
                 tokio::select! {
                     Ok(place) = sender.reserve() => place.send(Bytes::copy_from_slice(slice)),
                     () = sender.closed() => return,
-                    () = room.until_stalled(event_room.is_some()) => return,
+                    () = room.until_stalled(event_room.as_ref()) => return,
                 }
             }
         });
@@ -189,13 +197,14 @@ impl Room {
         self.buffers.held.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Ordering::Relaxed);
     }
 
-    async fn until_stalled(&self, is_an_event: bool) {
-        let Buffers { limit, held, event_room } = &*self.buffers;
+    async fn until_stalled(&self, event_room: Option<&EventRoom>) {
+        let Buffers { limit, held, .. } = &*self.buffers;
         let until_short = async {
             loop {
                 tokio::time::sleep(STALL_TIME_WHEN_SHORT).await;
                 let others = held.load(Ordering::Relaxed) - self.bytes;
-                if others > limit / 2 || is_an_event && event_room.available_permits() == 0 {
+                let has_a_queue = |room: &EventRoom| room.semaphore().available_permits() == 0;
+                if others > limit / 2 || event_room.is_some_and(has_a_queue) {
                     break;
                 }
             }
@@ -222,9 +231,9 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn large_events_wait_for_room_and_small_ones_never_do() {
+    async fn large_events_wait_for_room_and_smaller_ones_go_past_them() {
         let buffers = Buffers::new(1 << 30);
-        let large = Bytes::from(vec![b' '; EVENT_BYTES as usize / 2]);
+        let large = Bytes::from(vec![b' '; LARGE_EVENT_BYTES as usize / 2]);
         let admit_now = |json: &Bytes| {
             let mut room = None;
             buffers.admit_event(json.clone(), &mut room).now_or_never().flatten().map(|_| room)
@@ -235,8 +244,9 @@ mod tests {
         let mut room = None;
         let mut third = Box::pin(buffers.admit_event(large.clone(), &mut room));
         assert!((&mut third).now_or_never().is_none());
-        assert_eq!(buffers.event_room.available_permits(), 0);
+        assert_eq!(buffers.large_events.available_permits(), 0);
         assert!(matches!(admit_now(&"{}".into()), Some(None)));
+        assert!(admit_now(&vec![b' '; MEDIUM_BYTES].into()).is_some());
 
         drop(first);
         assert!(third.await.is_none());
@@ -246,7 +256,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_event_that_is_never_read_gives_its_room_back() {
         let buffers = Buffers::new(1 << 30);
-        let large = Bytes::from(vec![b' '; EVENT_BYTES as usize]);
+        let large = Bytes::from(vec![b' '; LARGE_EVENT_BYTES as usize]);
         let mut room = None;
         let json = buffers.admit_event(large.clone(), &mut room).await.unwrap();
         let _unread = buffers.slices(json, room.take());

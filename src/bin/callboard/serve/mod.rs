@@ -155,6 +155,10 @@ fn bind(address: SocketAddr) -> io::Result<(std::net::TcpListener, SocketAddr)> 
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // On Windows this would let another program take the port over.
     socket.set_reuseaddr(cfg!(unix))?;
+    // actix has no timeout for writing, and would keep a client that never reads. Accepted sockets
+    // inherit this one.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(2 * buffers::STALL_TIME))?;
     socket.bind(address)?;
     let bound = socket.local_addr()?;
     Ok((socket.listen(BACKLOG)?.into_std()?, bound))
@@ -244,6 +248,19 @@ mod tests {
     use callboard::Settings;
 
     use super::*;
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_client_that_takes_no_data_has_a_timeout() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        let (listener, bound) =
+            runtime.block_on(async { bind(([127, 0, 0, 1], 0).into()) }).unwrap();
+        listener.set_nonblocking(false).unwrap();
+        let _client = std::net::TcpStream::connect(bound).unwrap();
+        let (accepted, _) = listener.accept().unwrap();
+        let timeout = socket2::SockRef::from(&accepted).tcp_user_timeout().unwrap();
+        assert_eq!(timeout.map(|it| it.as_secs()), Some(60));
+    }
 
     #[test]
     fn only_keys_open_the_way_beyond_loopback() {

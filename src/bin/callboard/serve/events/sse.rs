@@ -97,9 +97,10 @@ impl EventStream {
     async fn next_frame(&mut self) -> Result<Option<Frame>, Refusal> {
         let place = self.reader.place();
         let mut room = None;
+        let keep_alive = || Ok(Some(part(":\n\n").left_stream()));
         let (id, json) = loop {
             let Ok(next) = timeout(KEEP_ALIVE, self.reader.next()).await else {
-                return Ok(Some(part(":\n\n").left_stream()));
+                return keep_alive();
             };
             let (id, json) = match next {
                 Some((id, LogEntry::Event(json))) => (id, json),
@@ -109,9 +110,14 @@ impl EventStream {
                 }
                 None => return Ok(None),
             };
-            match self.server.buffers.admit_event(json, &mut room).await {
-                Some(json) => break (id, json),
-                None => self.reader.move_to(place),
+            let admitted =
+                timeout(KEEP_ALIVE, self.server.buffers.admit_event(json, &mut room)).await;
+            if let Ok(Some(json)) = admitted {
+                break (id, json);
+            }
+            self.reader.move_to(place);
+            if admitted.is_err() {
+                return keep_alive();
             }
         };
         self.has_sent_end = id == LAST_ID;
