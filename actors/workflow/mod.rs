@@ -17,6 +17,7 @@ mod sub_agents;
 mod variables;
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::path::Path;
@@ -46,7 +47,7 @@ use super::run::{Execution, Hosts, Program, Results, Stopped, walk_graph};
 use crate::expr::{EnvRef, Environment, Root, Template};
 use crate::message::Payload;
 use crate::policy::schema::Schema;
-use crate::store::{ConversationId, Definition};
+use crate::store::{ConversationId, Definition, session_in};
 use crate::workflow::machine::Machine;
 use crate::workflow::schedule::ScheduleShape;
 use crate::workflow::{Document, Graph, diagram};
@@ -164,12 +165,13 @@ impl Workflow {
     }
 
     /// Whether `other` and its sub-agents say the same as this one, and were loaded with the same
-    /// [models](Loader::model). The file's name, its layout and its comments do not count.
+    /// attached files and [models](Loader::model). The file's name, its layout and its comments do not count.
     pub fn has_same_text(&self, other: &Self) -> bool {
         let (own, others) = (self.tree(), other.tree());
         own.len() == others.len()
             && own.iter().zip(others).all(|(Self(own), Self(other))| {
                 own.document.value() == other.document.value()
+                    && own.attached == other.attached
                     && own.overrides.has_same_models(&other.overrides)
             })
     }
@@ -270,10 +272,14 @@ impl Workflow {
     /// forgetting one also finds the runs that are queued for it.
     pub(crate) fn conversations(&self, input: &Payload, caller: &str) -> Vec<ConversationId> {
         let scope = StartScope::new(input, Environment::LIVE);
-        let templates = self.0.nodes.iter().flat_map(|node| &node.session_ids);
+        let mut templates = self.0.nodes.iter().flat_map(|node| &node.session_ids).peekable();
+        // A workflow with no memory stores a customer's words too, in its runs.
+        let without_memory =
+            templates.peek().is_none().then(|| session_in(input)).flatten().map(Cow::from);
         let templates =
             templates.filter(|it| it.reads_only(&[Root::Payload, Root::Start, Root::Env]));
-        let sessions: BTreeSet<_> = templates.filter_map(|it| it.render(&scope).ok()).collect();
+        let sessions: BTreeSet<_> =
+            templates.filter_map(|it| it.render(&scope).ok()).chain(without_memory).collect();
         sessions
             .into_iter()
             .map(|session| self.0.names.conversation(session.into(), caller))

@@ -37,9 +37,11 @@ impl Attachment {
         match json {
             Value::Array(items) => items.iter_mut().for_each(Self::abridge),
             Value::Object(map) => {
-                let has_a_type = TYPE_KEYS.iter().any(|key| map.contains_key(*key));
+                let has = |key: &str| map.contains_key(key);
+                // An MCP resource need not give its type.
+                let is_a_file = TYPE_KEYS.into_iter().any(has) || (has("uri") && has("blob"));
                 for (key, value) in map {
-                    match value.as_str().filter(|_| has_a_type && DATA_KEYS.contains(&&**key)) {
+                    match value.as_str().filter(|_| is_a_file && DATA_KEYS.contains(&&**key)) {
                         Some(data) => *value = note(data),
                         None => Self::abridge(value),
                     }

@@ -140,3 +140,10 @@ fn each_stream_of_a_pdf_is_unpacked_once() {
     let file = [&b"%PDF-1.5\n"[..], &starts, b"endstream %%EOF"].concat();
     assert_eq!(seen("a.pdf", &file), (PDF, Extent::Pages(1)));
 }
+
+#[test]
+fn a_resource_with_no_type_is_abridged() {
+    let mut resource = json!({ "uri": "file:///a.pdf", "blob": "QUJD" });
+    Attachment::abridge(&mut resource);
+    assert_eq!(resource["blob"], "[3 bytes]");
+}

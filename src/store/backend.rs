@@ -293,9 +293,14 @@ pub(crate) struct NewRun {
 impl NewRun {
     /// Its input's `sessionId`, by which it is found even if it uses no conversation.
     pub(super) fn session(&self) -> Option<String> {
-        let id = self.input.field("sessionId")?;
-        id.as_str().map(String::from).or_else(|| id.as_number().map(ToString::to_string))
+        session_in(&self.input)
     }
+}
+
+/// The `sessionId` of a run's input.
+pub(crate) fn session_in(input: &Payload) -> Option<String> {
+    let id = input.field("sessionId")?;
+    id.as_str().map(String::from).or_else(|| id.as_number().map(ToString::to_string))
 }
 
 /// The result of [`Backend::create`].

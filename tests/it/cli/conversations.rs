@@ -62,6 +62,17 @@ async fn forget_erases_one_callers_conversation_and_fails_if_there_is_none() {
 }
 
 #[tokio::test]
+async fn forget_reaches_the_runs_of_a_workflow_with_no_memory() {
+    let model = MockModel::echo().await;
+    let project = Project::with(&super::llm("ask", &model, json!({})));
+    say(&project, "private", "").await;
+    project.run("run flow.json --session other -m kept").await.exits(0);
+    assert_eq!(project.run("forget --session s --json").await.exits(0).json()["runs"], 1);
+    let runs = project.run("runs --json").await.stdout;
+    assert!(runs.contains("kept") && !runs.contains("private"), "{runs}");
+}
+
+#[tokio::test]
 async fn forget_cancels_a_run_that_waits() {
     let ask = json!({ "nodeId": "ask", "type": "ASK_INPUT", "config": { "prompt": "Sure?" } });
     let project = Project::with(&json!({ "nodes": [parrot().await.0, ask] }));

@@ -102,6 +102,37 @@ async fn a_table_is_whole_after_a_kill_and_a_resume() {
 }
 
 #[tokio::test]
+async fn a_resume_that_is_stopped_takes_no_answer_out_of_the_table() {
+    let model = MockModel::echo().await;
+    let project = Project::with(&llm("ask", &model, json!({})));
+    let each = "run flow.json --each rows.csv --out out.csv --parallel 1 --resume";
+    project.write("rows.csv", "message\npaid\n");
+    project.run(each).await.exits(0);
+    project.write("rows.csv", "message\nnew\nnewer\npaid\n");
+    model.hold();
+    let process = project.start(each);
+    eventually(async || model.calls() == 2).await;
+    process.signal(Signal::INT);
+    process.end().await.exits(130).notes("out.csv is left as it was");
+    assert!(table(&project).contains("echo: paid"));
+}
+
+#[tokio::test]
+async fn another_attached_file_is_an_edit_of_the_workflow() {
+    let model = MockModel::echo().await;
+    let project = Project::with(&llm("ask", &model, json!({ "attach": ["rules.txt"] })));
+    let each = "run flow.json --each rows.csv --resume";
+    project.write("rows.csv", "message\na\n");
+    project.write("rules.txt", "Be brief.");
+    project.run(each).await.exits(0);
+    for (rules, calls) in [("Be brief.", 1), ("Be kind.", 2)] {
+        project.write("rules.txt", rules);
+        project.run(&format!("{each} --redo workflowEdited")).await.exits(0);
+        assert_eq!(model.calls(), calls);
+    }
+}
+
+#[tokio::test]
 async fn a_table_that_would_harm_the_input_or_cannot_be_written_is_refused_at_once() {
     let project = Project::with(&json!({ "type": "API_TRIGGER" }));
     std::fs::create_dir(project.path("in")).unwrap();

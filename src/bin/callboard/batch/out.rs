@@ -16,7 +16,7 @@ use super::rows::{self, Rows, Source, numbers};
 use crate::args::DecimalMark;
 use crate::exit::CliError;
 use crate::setup::resolve;
-use crate::{attach, format};
+use crate::{attach, console, format};
 
 /// Without it, Excel takes UTF-8 for the system's own encoding.
 const BYTE_ORDER_MARK: &str = "\u{feff}";
@@ -113,6 +113,14 @@ impl Table {
 
     fn number(&self, with_point: String) -> String {
         if self.has_decimal_comma { with_point.replace('.', ",") } else { with_point }
+    }
+
+    pub fn finish_unless_there_is_one(self) -> Result<(), CliError> {
+        if !self.path.exists() {
+            return self.finish();
+        }
+        console::note(format_args!("{} is left as it was.", self.path.display()));
+        Ok(())
     }
 
     pub fn finish(self) -> Result<(), CliError> {
