@@ -168,8 +168,8 @@ fn tool(runtime: &Runtime, trial: &'static Trial) -> Result<Operation> {
 fn agent_node(trial: &Trial) -> Result<Agent> {
     let server = McpServer::new(trial.mcp_url()).concurrency(trial.workload.callers);
     let rounds = u32::try_from(trial.shape.rounds)?;
-    // The peers send every result in every round, so the agent has to as well.
-    let agent = model_node!(Agent, trial).keep_rounds(rounds + 1);
+    // The peers send every turn and result in every round, so the agent has to as well.
+    let agent = model_node!(Agent, trial).keep_rounds(rounds + 1).context_window(1_000_000);
     Ok(agent.server("shop", server).max_rounds(rounds + 1))
 }
 
