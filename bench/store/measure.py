@@ -23,6 +23,8 @@ KEY = "the-benchmark's-key"
 ENVIRONMENT = {"CALLBOARD_OPERATOR_KEY": KEY}
 REPEATS = 9
 PAGE = 50
+# What resuming a batch of up to a million rows may take.
+MOST_MEGABYTES = 200
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -132,6 +134,7 @@ def resume(store: Store) -> str:
     assert (batch.returncode, rows) == (0, store.runs)
     [newest] = store.cli("runs", "--json", "--limit=1")
     assert newest["workflowId"] == "gate", "a row was run again"
+    assert peak < MOST_MEGABYTES * 1024, f"resuming {rows:,} rows took {peak // 1024} MB"
     return f"Resuming a batch of {rows:,} finished rows: {took:.1f} s, peak {peak / 1024:.0f} MB"
 
 

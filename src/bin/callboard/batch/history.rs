@@ -4,7 +4,6 @@
 //! its row's content. So a row that has moved keeps its run.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::future::ready;
 use std::ops::Range;
 use std::time::Duration;
@@ -17,7 +16,8 @@ use super::rows::Row;
 use super::rows::numbers::is_comma_number;
 use crate::conversation::caller_of;
 
-/// A row's earlier run. A batch may have millions, so its input and its report stay in the store.
+/// A row's earlier run. A batch may have millions, so its input and its report stay in the store,
+/// and they are sorted in place.
 #[derive(Clone)]
 pub struct EarlierRun {
     pub id: Box<str>,
@@ -31,6 +31,8 @@ pub struct EarlierRun {
     number: usize,
     attempt: u32,
     content: Content,
+    /// How many rows of its batch have the same content and come before it.
+    equal_rows_before: u32,
 }
 
 /// How the row that a run was started on compares with the file as it is now.
@@ -96,8 +98,9 @@ pub struct History {
     earlier: Vec<EarlierRun>,
     /// At the place of each content's first run in `earlier`: how many rows have had that content.
     rows_seen: Vec<usize>,
-    /// By a row's original content, the highest number that a key has with it.
-    last_numbers: HashMap<Content, usize>,
+    /// For each original content, in order, the highest number that a key has with it. Half of the
+    /// digest is enough, since a number that is higher than it need be does no harm.
+    last_numbers: Vec<(u64, usize)>,
 }
 
 impl History {
@@ -110,7 +113,7 @@ impl History {
             unfinished: Vec::new(),
             earlier: Vec::new(),
             rows_seen: Vec::new(),
-            last_numbers: HashMap::new(),
+            last_numbers: Vec::new(),
         }
     }
 
@@ -158,6 +161,8 @@ impl History {
             }
         }
         self.batches = batches;
+        self.last_numbers.sort_unstable_by_key(|&(original, number)| (original, Reverse(number)));
+        self.last_numbers.dedup_by_key(|(original, _)| *original);
         self.keep_one_run_for_each_row();
         self.sort();
         Ok(Found::Batch)
@@ -181,8 +186,7 @@ impl History {
         let &RowKey { original, number, attempt, content, .. } = key;
         let (id, status) = (&run.report.run_id, run.report.status);
         self.unfinished.extend((!status.has_ended()).then(|| id.clone()));
-        let last = self.last_numbers.entry(original).or_default();
-        *last = number.max(*last);
+        self.last_numbers.push((original as u64, number));
         self.earlier.push(EarlierRun {
             id: id.as_str().into(),
             status,
@@ -193,6 +197,7 @@ impl History {
             number,
             attempt,
             content,
+            equal_rows_before: 0,
         });
     }
 
@@ -200,29 +205,29 @@ impl History {
     /// or else the newest run.
     fn keep_one_run_for_each_row(&mut self) {
         let runs = &mut self.earlier;
-        runs.sort_by_cached_key(|run| (run.batch, run.original, run.number, Reverse(run.attempt)));
+        runs.sort_unstable_by_key(|run| {
+            (run.batch, run.original, run.number, Reverse(run.attempt))
+        });
         runs.dedup_by_key(|run| (run.batch, run.original, run.number));
         if self.batches.len() == 1 {
             return;
         }
-        let mut equal_rows = HashMap::<_, usize>::new();
-        let mut best = HashMap::<_, EarlierRun>::new();
-        let merit =
-            |run: &EarlierRun| (run.status == RunStatus::Success, self.batches[run.batch].began());
-        for run in runs.drain(..) {
-            let among_equals = equal_rows.entry((run.batch, run.content)).or_default();
-            *among_equals += 1;
-            let row = (run.content, *among_equals);
-            if best.get(&row).is_none_or(|other| merit(&run) > merit(other)) {
-                best.insert(row, run);
-            }
+        runs.sort_unstable_by_key(|run| (run.batch, run.content, run.original, run.number));
+        for equal in runs.chunk_by_mut(|a, b| (a.batch, a.content) == (b.batch, b.content)) {
+            equal.iter_mut().zip(0..).for_each(|(run, before)| run.equal_rows_before = before);
         }
-        runs.extend(best.into_values());
+        let began = Vec::from_iter(self.batches.iter().map(BatchId::began));
+        let row = |run: &EarlierRun| (run.content, run.equal_rows_before);
+        let merit = |run: &EarlierRun| (run.status == RunStatus::Success, began[run.batch]);
+        runs.sort_unstable_by_key(|run| (row(run), Reverse(merit(run)), run.batch));
+        runs.dedup_by_key(|run| row(run));
     }
 
     /// Puts the runs in the order in which rows claim them. The batch with most of them is the main one.
     fn sort(&mut self) {
-        self.earlier.sort_by_cached_key(|run| (run.content, run.fit, run.number, run.batch));
+        self.earlier.sort_unstable_by_key(|run| {
+            (run.content, run.fit, run.number, run.batch, run.original)
+        });
         self.rows_seen = vec![0; self.earlier.len()];
         let mut counts = vec![0_usize; self.batches.len()];
         self.earlier
@@ -267,7 +272,10 @@ impl History {
 
     /// A row's own number, unless an equal row that has moved may have that in its key.
     fn unused_number(&mut self, original: Content, number: usize) -> usize {
-        let Some(last) = self.last_numbers.get_mut(&original) else { return number };
+        let found = self.last_numbers.binary_search_by_key(&(original as u64), |(it, _)| *it);
+        let Some((_, last)) = found.ok().and_then(|at| self.last_numbers.get_mut(at)) else {
+            return number;
+        };
         *last = number.max(*last + 1);
         *last
     }
