@@ -17,7 +17,6 @@ mod sub_agents;
 mod variables;
 
 use std::any::Any;
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::path::Path;
@@ -165,7 +164,8 @@ impl Workflow {
     }
 
     /// Whether `other` and its sub-agents say the same as this one, and were loaded with the same
-    /// attached files and [models](Loader::model). The file's name, its layout and its comments do not count.
+    /// attached files and [models](Loader::model). The file's name, its layout and its comments do
+    /// not count.
     pub fn has_same_text(&self, other: &Self) -> bool {
         let (own, others) = (self.tree(), other.tree());
         own.len() == others.len()
@@ -271,19 +271,17 @@ impl Workflow {
     /// The conversations that `input` names. A run belongs to them before it has loaded them, so that
     /// forgetting one also finds the runs that are queued for it.
     pub(crate) fn conversations(&self, input: &Payload, caller: &str) -> Vec<ConversationId> {
+        let conversation = |session| self.0.names.conversation(session, caller);
+        // A workflow with no memory still has a customer's words in its runs, which `forget` must find.
+        if self.0.nodes.iter().all(|node| node.session_ids.is_empty()) {
+            return Vec::from_iter(session_in(input).map(conversation));
+        }
         let scope = StartScope::new(input, Environment::LIVE);
-        let mut templates = self.0.nodes.iter().flat_map(|node| &node.session_ids).peekable();
-        // A workflow with no memory stores a customer's words too, in its runs.
-        let without_memory =
-            templates.peek().is_none().then(|| session_in(input)).flatten().map(Cow::from);
+        let templates = self.0.nodes.iter().flat_map(|node| &node.session_ids);
         let templates =
             templates.filter(|it| it.reads_only(&[Root::Payload, Root::Start, Root::Env]));
-        let sessions: BTreeSet<_> =
-            templates.filter_map(|it| it.render(&scope).ok()).chain(without_memory).collect();
-        sessions
-            .into_iter()
-            .map(|session| self.0.names.conversation(session.into(), caller))
-            .collect()
+        let sessions: BTreeSet<_> = templates.filter_map(|it| it.render(&scope).ok()).collect();
+        sessions.into_iter().map(|session| conversation(session.into())).collect()
     }
 }
 

@@ -87,7 +87,8 @@ pub(crate) fn may_hold_a_key(name: &str, value: &str) -> bool {
     hints_at_a_key(name) || looks_like_a_token(value) || passwords_in(value).next().is_some()
 }
 
-/// `value` with a mask for each key that `name`, or a name within it, points to.
+/// Masks all of `value` if `name` suggests a key, as `SHOP_TOKEN` does. Otherwise it masks only the
+/// passwords within it, as in `db://me:abc@host`.
 pub(crate) fn without_keys(name: &str, value: &str) -> String {
     if hints_at_a_key(name) {
         return MASK.into();

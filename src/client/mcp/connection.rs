@@ -58,7 +58,8 @@ impl Server {
     }
 
     /// A digest of whatever may select a tenant: its path, query and headers, or its arguments and
-    /// variables. A tenant's id can look like a key, so only what is named as one is left out.
+    /// variables. A tenant's id can look like a key, so a value is left out only if its name
+    /// suggests a key.
     pub(crate) fn settings_digest(&self) -> String {
         let line = |name: &str, value: &str| format!("{name}: {}\n", without_keys(name, value));
         let mut lines = Vec::new();
@@ -69,11 +70,12 @@ impl Server {
                 lines.extend(target.added_headers().map(|(name, value)| line(name, &value)));
             }
             Self::Stdio { args, env, .. } => {
-                let takes_a_value = |arg: &str| arg.starts_with('-') && !arg.contains('=');
-                let flags = args.iter().map(|arg| if takes_a_value(arg) { arg } else { "" });
-                lines.extend(
-                    [""].into_iter().chain(flags).zip(args).map(|(flag, arg)| line(flag, arg)),
-                );
+                // An argument is named by the flag before it, as in `--api-key abc`.
+                let mut flag = "";
+                for arg in args {
+                    lines.push(line(flag, arg));
+                    flag = if arg.starts_with('-') && !arg.contains('=') { arg } else { "" };
+                }
                 lines.extend(env.iter().map(|(name, value)| line(name, value)));
             }
         }
@@ -123,7 +125,7 @@ mod tests {
     const IDS: [&str; 2] =
         ["0b6f3c1e-52a4-4d0e-9a77-3c1f5e8d2b90", "7d21a9f4-e3b8-46c5-8f10-b94e60a7c3d2"];
 
-    /// Whether two servers differ that have different ids for `ID`, which is masked in both.
+    /// Builds a server twice, each time with another secret in place of `ID`, and compares the digests.
     fn differ(server: impl Fn(&dyn Fn(&str) -> String, Vec<Secret>) -> Server) -> bool {
         let [a, b] = IDS.map(|id| server(&|text| text.replace("ID", id), vec![id.into()]));
         a.settings_digest() != b.settings_digest()

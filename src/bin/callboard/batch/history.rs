@@ -16,8 +16,7 @@ use super::rows::Row;
 use super::rows::numbers::is_comma_number;
 use crate::conversation::caller_of;
 
-/// A row's earlier run. A batch may have millions, so its input and its report stay in the store,
-/// and they are sorted in place.
+/// A row's earlier run. A batch may have millions, so its input and its report stay in the store.
 #[derive(Clone)]
 pub struct EarlierRun {
     pub id: Box<str>,
@@ -94,12 +93,13 @@ pub struct History {
     main: usize,
     /// The runs that have not ended, newest first.
     pub unfinished: Vec<String>,
-    /// The latest attempt at each row, sorted by content and then as equal rows take them.
+    /// The latest attempt at each row, sorted by content and then as equal rows take them. Its sorts
+    /// are unstable, because a stable sort would need a second buffer.
     earlier: Vec<EarlierRun>,
     /// At the place of each content's first run in `earlier`: how many rows have had that content.
     rows_seen: Vec<usize>,
-    /// For each original content, in order, the highest number that a key has with it. Half of the
-    /// digest is enough, since a number that is higher than it need be does no harm.
+    /// The highest number that a key has with each original content, sorted by that content. To save
+    /// memory, a content is cut to 64 bits. If two then collide, a row only gets a higher number.
     last_numbers: Vec<(u64, usize)>,
 }
 

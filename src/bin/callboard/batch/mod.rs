@@ -57,9 +57,10 @@ pub async fn run(path: &Path, args: &RunArgs, setup: &Setup) -> CommandResult {
         let cut_short = run_rows(source, rows, history, &runner, &mut tally).await;
         let exit = tally.finish();
         // The old table may have answers for the rows that this pass has not come to.
-        let lacks_answers =
+        let is_an_unfinished_resume =
             args.batch.resume && (cut_short.is_err() || signal::pending().is_some());
-        let finish = if lacks_answers { Table::finish_unless_there_is_one } else { Table::finish };
+        let finish =
+            if is_an_unfinished_resume { Table::finish_without_replacing } else { Table::finish };
         let written = tally.table.take().map_or(Ok(()), finish);
         if args.batch.resume && signal::pending().is_none() {
             tally.mention_costs(spent_before, runner.allowance.spent().await?);

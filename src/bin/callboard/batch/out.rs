@@ -115,7 +115,8 @@ impl Table {
         if self.has_decimal_comma { with_point.replace('.', ",") } else { with_point }
     }
 
-    pub fn finish_unless_there_is_one(self) -> Result<(), CliError> {
+    /// Writes the table only if no file has its name yet.
+    pub fn finish_without_replacing(self) -> Result<(), CliError> {
         if !self.path.exists() {
             return self.finish();
         }

@@ -2,7 +2,10 @@
 //!
 //! It takes any while it is within `server.max-queued-runs` and `server.max-queued-bytes`. Past
 //! them, it still takes a run whose caller or queue has less than an equal share, so that whoever has
-//! filled the server shuts nobody else out. Of that extra room, none gets more than it leaves to others.
+//! filled the server shuts nobody else out.
+//!
+//! Each caller takes at most half of the extra room that it finds, so that some is left for the next.
+//! With a limit of 12, four callers that flood the server in turn get 12, 6, 3 and 2 places.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -75,12 +78,13 @@ impl Admission {
 
         let fits = |measure: fn(Load) -> usize| {
             let limit = measure(self.limit);
-            let earlier = |own| measure(own) - measure(Load { runs: 1, bytes });
+            let before_this_run = |own| measure(own) - measure(Load { runs: 1, bytes });
+            // Counting what it has a second time keeps as much again free for others.
             let is_fair = |own, share, extra_room| {
                 measure(own) <= share
-                    && measure(total) + earlier(own) <= limit.saturating_add(extra_room)
+                    && measure(total) + before_this_run(own) <= limit.saturating_add(extra_room)
             };
-            // One caller's queues cannot take all the room that is there for other callers.
+            // Queues get only half of the extra room, or one caller with many could shut out the rest.
             measure(total) <= limit
                 || is_fair(of_caller, limit / callers, limit)
                 || is_fair(of_queue, limit / callers / queues, limit.div_ceil(2))
@@ -146,6 +150,15 @@ mod tests {
         assert_eq!(held.each_ref().map(Vec::len), [12, 3, 5, 2]);
         drop(held);
         assert!(admission.held.lock().callers.is_empty());
+    }
+
+    #[test]
+    fn each_flooding_caller_takes_half_of_the_room_that_is_left() {
+        let admission = admission(12, 1000);
+        let held = ["ann", "bob", "cy", "di"].map(|caller| {
+            Vec::from_iter(std::iter::from_fn(|| admission.admit(caller, ("flow", None), 1).ok()))
+        });
+        assert_eq!(held.each_ref().map(Vec::len), [12, 6, 3, 2]);
     }
 
     #[test]

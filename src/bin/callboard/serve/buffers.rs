@@ -29,11 +29,11 @@ const STALL_TIME_WHEN_SHORT: Duration = Duration::from_secs(2);
 /// The least that an upload must average, once it has had [`STALL_TIME`].
 const LEAST_BYTES_PER_SECOND: u64 = 4096;
 /// Events up to this size have room of their own, so that they never wait behind a much larger one.
-const MEDIUM_BYTES: usize = 1 << 20;
-/// The medium events that are on their way out, for all streams together.
-const MEDIUM_EVENT_BYTES: u32 = 4 << 20;
+const LARGEST_MEDIUM_EVENT: usize = 1 << 20;
+/// The bytes of medium events that may be on their way out, for all streams together.
+const ROOM_FOR_MEDIUM_EVENTS: u32 = 4 << 20;
 /// The same for larger ones.
-const LARGE_EVENT_BYTES: u32 = 16 << 20;
+const ROOM_FOR_LARGE_EVENTS: u32 = 16 << 20;
 
 pub struct Buffers {
     limit: usize,
@@ -55,7 +55,7 @@ pub struct Room {
 impl Buffers {
     pub fn new(limit: usize) -> Arc<Self> {
         // The extra permit keeps a room that is just full from looking as if an event waited.
-        let [medium_events, large_events] = [MEDIUM_EVENT_BYTES, LARGE_EVENT_BYTES]
+        let [medium_events, large_events] = [ROOM_FOR_MEDIUM_EVENTS, ROOM_FOR_LARGE_EVENTS]
             .map(|bytes| Arc::new(Semaphore::new(bytes as usize + 1)));
         Arc::new(Self { limit, held: 0.into(), medium_events, large_events })
     }
@@ -67,9 +67,12 @@ impl Buffers {
         if json.len() <= SMALL_BYTES {
             return Some(json);
         }
-        let events =
-            if json.len() <= MEDIUM_BYTES { &self.medium_events } else { &self.large_events };
-        let needed = json.len().min(LARGE_EVENT_BYTES as usize) as u32;
+        let events = if json.len() <= LARGEST_MEDIUM_EVENT {
+            &self.medium_events
+        } else {
+            &self.large_events
+        };
+        let needed = json.len().min(ROOM_FOR_LARGE_EVENTS as usize) as u32;
         let free_now = || events.clone().try_acquire_many_owned(needed).ok();
         *room = room.take().filter(|room| room.num_permits() >= needed as usize).or_else(free_now);
         if room.is_some() {
@@ -233,7 +236,7 @@ mod tests {
     #[tokio::test]
     async fn large_events_wait_for_room_and_smaller_ones_go_past_them() {
         let buffers = Buffers::new(1 << 30);
-        let large = Bytes::from(vec![b' '; LARGE_EVENT_BYTES as usize / 2]);
+        let large = Bytes::from(vec![b' '; ROOM_FOR_LARGE_EVENTS as usize / 2]);
         let admit_now = |json: &Bytes| {
             let mut room = None;
             buffers.admit_event(json.clone(), &mut room).now_or_never().flatten().map(|_| room)
@@ -246,7 +249,7 @@ mod tests {
         assert!((&mut third).now_or_never().is_none());
         assert_eq!(buffers.large_events.available_permits(), 0);
         assert!(matches!(admit_now(&"{}".into()), Some(None)));
-        assert!(admit_now(&vec![b' '; MEDIUM_BYTES].into()).is_some());
+        assert!(admit_now(&vec![b' '; LARGEST_MEDIUM_EVENT].into()).is_some());
 
         drop(first);
         assert!(third.await.is_none());
@@ -256,7 +259,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_event_that_is_never_read_gives_its_room_back() {
         let buffers = Buffers::new(1 << 30);
-        let large = Bytes::from(vec![b' '; LARGE_EVENT_BYTES as usize]);
+        let large = Bytes::from(vec![b' '; ROOM_FOR_LARGE_EVENTS as usize]);
         let mut room = None;
         let json = buffers.admit_event(large.clone(), &mut room).await.unwrap();
         let _unread = buffers.slices(json, room.take());

@@ -156,7 +156,7 @@ fn bind(address: SocketAddr) -> io::Result<(std::net::TcpListener, SocketAddr)> 
     // On Windows this would let another program take the port over.
     socket.set_reuseaddr(cfg!(unix))?;
     // actix has no timeout for writing, and would keep a client that never reads. Accepted sockets
-    // inherit this one.
+    // inherit this timeout from the listener.
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(2 * buffers::STALL_TIME))?;
     socket.bind(address)?;
@@ -250,11 +250,9 @@ mod tests {
     use super::*;
 
     #[cfg(target_os = "linux")]
-    #[test]
-    fn a_client_that_takes_no_data_has_a_timeout() {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
-        let (listener, bound) =
-            runtime.block_on(async { bind(([127, 0, 0, 1], 0).into()) }).unwrap();
+    #[tokio::test]
+    async fn a_client_that_takes_no_data_has_a_timeout() {
+        let (listener, bound) = bind(([127, 0, 0, 1], 0).into()).unwrap();
         listener.set_nonblocking(false).unwrap();
         let _client = std::net::TcpStream::connect(bound).unwrap();
         let (accepted, _) = listener.accept().unwrap();
